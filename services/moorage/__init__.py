@@ -1,0 +1,1 @@
+"""Moorage: a placement scheduler for VMs and containers."""

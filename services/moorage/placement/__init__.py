@@ -1,0 +1,1 @@
+"""The placement service: decides each command, and proposes the changes."""

@@ -1,0 +1,1 @@
+"""The request service: bytes in, typed commands or a clear refusal out."""

@@ -1,0 +1,1 @@
+"""The validation service: replays proposals, and announces only what holds."""
