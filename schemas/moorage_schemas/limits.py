@@ -1,0 +1,30 @@
+"""Every stated limit on a command. Each is set well above real use."""
+
+MAX_RECORD_BYTES = 512 * 1024
+MAX_NAME_CHARACTERS = 1024
+MAX_COUNT = 100_000
+MAX_TAGS = 256
+MAX_RULES = 4096
+MAX_LABELS = 512
+MAX_RESOURCES = 64
+MAX_META_BYTES = 16 * 1024
+
+MAX_RULE_VALUES = 10_000
+"""Names in one rule's `in`, `not_in` or `tenants`."""
+
+MAX_RULE_BOUND = 1_000_000_000
+"""The `min` or `max` of a cardinality rule."""
+
+MAX_NESTING = 32
+"""Levels of objects and lists in `meta`, the only field of free shape."""
+
+MAX_QUANTITY_CHARACTERS = 64
+
+MAX_AMOUNT = 8 * 10**15
+"""Bytes or thousandths. Up to here, each thousandth of a unit has a 64-bit float of its own."""
+
+MIN_BYTES = 2**20
+"""Less memory or disk than this, but more than none, is taken for a forgotten unit."""
+
+MAX_AT_SECONDS = 10**11
+"""Room for any Unix time in seconds, but not for one in milliseconds."""

@@ -1,0 +1,95 @@
+"""The rules that a request may set on where it runs."""
+
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import Discriminator, Field, Tag, model_validator
+
+from moorage_schemas import limits
+from moorage_schemas.fields import NODE_SCOPE, Name, Strict, Text
+
+Bound = Annotated[int, Field(ge=0, le=limits.MAX_RULE_BOUND)]
+Values = Annotated[list[Text], Field(max_length=limits.MAX_RULE_VALUES, fail_fast=True)]
+TenantNames = Annotated[
+    list[Name], Field(min_length=1, max_length=limits.MAX_RULE_VALUES, fail_fast=True)
+]
+
+
+def _form_of_tenants(tenants: object) -> str:
+    return "word" if isinstance(tenants, str) else "names"
+
+
+Tenants = Annotated[
+    Annotated[Literal["all", "others"], Tag("word")] | Annotated[TenantNames, Tag("names")],
+    Discriminator(_form_of_tenants),
+]
+
+
+class TagRule(Strict):
+    """A rule about the allocations that carry a tag in a domain."""
+
+    tag: Name = Field(description="The tag whose carriers are counted.")
+    scope: Name = Field(
+        default=NODE_SCOPE,
+        description='What makes a domain: "node", or a label whose value the nodes share.',
+    )
+    tenants: Tenants | None = Field(
+        default=None,
+        description='Whose tags count: "all", "others" or a list. Left out, the same tenant\'s.',
+    )
+
+
+class AntiAffinity(TagRule):
+    """No other allocation in the domain carries the tag."""
+
+    kind: Literal["anti_affinity"] = Field(description="The kind of rule.")
+
+
+class Affinity(TagRule):
+    """Another allocation in the domain carries the tag, or this is its only carrier anywhere."""
+
+    kind: Literal["affinity"] = Field(description="The kind of rule.")
+
+
+class Cardinality(TagRule):
+    """The carriers of the tag in the domain, this one included, number within the bounds."""
+
+    kind: Literal["cardinality"] = Field(description="The kind of rule.")
+    min: Bound | None = Field(default=None, description="The fewest. Give this, `max` or both.")
+    max: Bound | None = Field(default=None, description="The most. Left out, there is no limit.")
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError('needs "min", "max" or both')
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"has a min of {self.min}, which is above its max of {self.max}")
+        return self
+
+
+class Label(Strict):
+    """The node's label is among some values, or is not. Give one of `in` and `not_in`."""
+
+    kind: Literal["label"] = Field(description="The kind of rule.")
+    key: Name = Field(description='The label to look at; "node" is the node\'s id.')
+    in_: Annotated[Values, Field(min_length=1)] | None = Field(
+        default=None, alias="in", description="Allowed values. A node without the label fails."
+    )
+    not_in: Values | None = Field(
+        default=None, description="Forbidden values. A node without the label passes."
+    )
+
+    @model_validator(mode="after")
+    def _check_one_list(self) -> Self:
+        if (self.in_ is None) == (self.not_in is None):
+            raise ValueError('needs exactly one of "in" and "not_in"')
+        return self
+
+
+AnyRule = AntiAffinity | Affinity | Cardinality | Label
+Rule = Annotated[AnyRule, Field(discriminator="kind")]
+Rules = Annotated[list[Rule], Field(max_length=limits.MAX_RULES, fail_fast=True)]
+
+RULES: dict[str, type[Strict]] = {
+    get_args(model.model_fields["kind"].annotation)[0]: model for model in get_args(AnyRule)
+}
+"""Each rule's model, by its `kind`."""

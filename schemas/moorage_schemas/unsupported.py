@@ -1,0 +1,24 @@
+"""Names kept for features that are not built yet. Using one is refused, never ignored.
+
+To add a feature, give its model the field (or add the model) and take the name out of here.
+"""
+
+COMMANDS = {
+    *("update", "resize", "place_spec", "tenant", "schedule"),
+    *("drain", "node_down", "rebalance", "check_failover", "move", "move_done", "move_failed"),
+}
+RULE_KINDS = {"spread", "any", "all"}
+RULE_FIELDS = {"soft"}
+RESOURCES = {"ecu"}
+FIELDS = {
+    "node": {"overcommit", "core_speed", "devices", "taints"},
+    "place": {
+        *("movable", "priority", "evictable", "expires_in"),
+        *("cores", "io", "devices", "tolerates"),
+    },
+    "adopt": {"movable", "priority", "evictable", "cores", "devices"},
+    "configure": {
+        *("make_room", "move_cost", "max_moving", "move_timeout", "paused"),
+        *("patience", "default_resources"),
+    },
+}

@@ -1,0 +1,153 @@
+"""Bytes in, a typed command or a clear refusal out.
+
+Most commands repeat an earlier one in all but their head: id, ref and the like. So the head is
+checked each time, and a body goes through its model only the first time that it is seen.
+"""
+
+from codecs import BOM_UTF8
+from contextlib import suppress
+from typing import Any
+
+import orjson
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from moorage.model.wire import Command, Json, Origin
+from moorage.request.canonical import canonical_body, canonical_text
+from moorage.request.faults import explain, explain_type, shown
+from moorage_schemas.commands import COMMANDS
+from moorage_schemas.fields import DEFAULT_POOL, Meta, Name, Seconds, Text
+from moorage_schemas.limits import MAX_RECORD_BYTES
+
+CACHE_BYTES = 16 * 2**20
+_ENTRY_OVERHEAD_BYTES = 256
+# An oversized record is still parsed up to here, so that its refusal can carry its ref.
+_MOST_PARSED_BYTES = 8 * MAX_RECORD_BYTES
+
+_Head = tuple[Name, Name | None, Text | None, Name | None, Seconds | None, Meta | None]
+_check_head = TypeAdapter[_Head](_Head, config=ConfigDict(strict=True)).validator.validate_python
+_BLANK_HEAD = {
+    "pool": DEFAULT_POOL,
+    "id": None,
+    "ref": None,
+    "once": None,
+    "at": None,
+    "meta": None,
+}
+
+
+class BodyCache(dict[bytes, tuple[str, str]]):
+    """The kind and canonical body of valid commands, by their text without its head."""
+
+    size_bytes = 0
+
+    def learn(self, shape: bytes, fields: Json) -> tuple[str, str]:
+        """Check a body that is new. Raises if it is not valid."""
+        kind = fields["type"]
+        COMMANDS[kind].__pydantic_validator__.validate_python(fields)
+        body = canonical_body(fields)
+        size_bytes = len(shape) + body.__sizeof__() + _ENTRY_OVERHEAD_BYTES
+        self.size_bytes += size_bytes
+        if self.size_bytes > CACHE_BYTES:
+            # Starting afresh costs one miss for each body in use, and a hit keeps no accounts.
+            self.clear()
+            self.size_bytes = size_bytes
+        self[shape] = entry = kind, body
+        return entry
+
+
+_bodies = BodyCache()
+
+
+def read_command(record: bytes | None, origin: Origin, key: bytes | None = None) -> Command:
+    """The command in a record, or one of kind `invalid` that says what is wrong. Never raises."""
+    if record and len(record) <= MAX_RECORD_BYTES:
+        try:
+            fields = orjson.loads(record)
+            take = fields.pop
+            pool, name, ref, once, at, meta = _check_head(
+                (
+                    take("pool", DEFAULT_POOL),
+                    fields.get("id"),
+                    take("ref", None),
+                    take("once", None),
+                    take("at", None),
+                    fields.get("meta"),
+                )
+            )
+            # Only some commands may have these two, so a stand-in stays for the model to judge.
+            if name is not None:
+                fields["id"] = "-"
+            if meta is not None:
+                fields["meta"] = {}
+                meta = canonical_text(meta)
+            shape = orjson.dumps(fields)
+            kind, body = _bodies.get(shape) or _bodies.learn(shape, fields)
+        except (ValueError, TypeError, KeyError, AttributeError):
+            pass  # Something is amiss, and reading it in full says what.
+        else:
+            return kind, pool, name or "", body, meta, ref, once, at, origin
+    return read_in_full(record, origin, key)
+
+
+def read_in_full(record: bytes | None, origin: Origin, key: bytes | None = None) -> Command:
+    """The same result as `read_command`, with no cache and no short cut."""
+    fields: Json = {}
+    try:
+        fields = _parse(record or b"")
+        _check_size(record or b"", MAX_RECORD_BYTES)
+        kind = fields.get("type")
+        if not isinstance(kind, str) or kind not in COMMANDS:
+            raise ValueError(explain_type(fields))
+        command = COMMANDS[kind].model_validate(fields)
+    except ValidationError as error:
+        return _refusal(explain(error, fields), fields, origin, key)
+    except ValueError as error:
+        return _refusal(str(error), fields, origin, key)
+    meta = None if fields.get("meta") is None else canonical_text(fields["meta"])
+    name, body = fields.get("id", ""), canonical_body(fields)
+    return kind, command.pool, name, body, meta, command.ref, command.once, command.at, origin
+
+
+def _parse(record: bytes) -> Json:
+    _check_size(record, _MOST_PARSED_BYTES)
+    text = record.removeprefix(BOM_UTF8)
+    if not text.strip():
+        raise ValueError("the record is empty; a command is one JSON object")
+    try:
+        fields = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise ValueError(
+            f"the record is not JSON: {error.msg}, at character {error.pos + 1}"
+        ) from None
+    if not isinstance(fields, dict):
+        raise ValueError(f"a command is one JSON object, not {shown(fields)}")
+    return fields
+
+
+def _check_size(record: bytes, most_bytes: int) -> None:
+    if len(record) > most_bytes:
+        raise ValueError(
+            f"the record takes {len(record):,} bytes; the limit is {MAX_RECORD_BYTES:,}"
+        )
+
+
+def _refusal(detail: str, fields: Json, origin: Origin, key: bytes | None) -> Command:
+    pool = _sound("pool", fields.get("pool")) or _pool_of(key)
+    name, ref, at = (_sound(field, fields.get(field)) for field in ("id", "ref", "at"))
+    body = canonical_text({"detail": detail})
+    return "invalid", pool, name or "", body, None, ref, None, at, origin
+
+
+def _pool_of(key: bytes | None) -> str:
+    with suppress(UnicodeDecodeError):
+        return _sound("pool", (key or b"").decode()) or DEFAULT_POOL
+    return DEFAULT_POOL
+
+
+def _sound(field: str, value: object) -> Any:
+    """The value if that field of the head may have it, else None."""
+    try:
+        head = _check_head(tuple((_BLANK_HEAD | {field: value}).values()))
+    except ValidationError:
+        return None
+    return dict(zip(_BLANK_HEAD, head, strict=True))[field]
