@@ -1,0 +1,78 @@
+"""Fixtures for tests on real servers. A test that uses one is marked `live` for that reason."""
+
+import os
+import signal
+
+import pytest
+
+from tests.stack import Kafka, MissingProgram, Redis, Stack
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "live: needs programs that uv does not install")
+    # Unwind as on Ctrl-C, so that no server outlives the run.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"kafka_server", "redis_server"} & set(item.fixturenames):
+            item.add_marker("live")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A missing program skips a test. In CI nothing excuses a live test."""
+    report = yield
+    if os.environ.get("CI") == "true":
+        if report.skipped and item.get_closest_marker("live"):
+            report.outcome = "failed"
+            report.longrepr = f"a live test may not be skipped in CI: {report.longrepr}"
+    elif call.excinfo and call.excinfo.errisinstance(MissingProgram):
+        report.outcome = "skipped"
+        report.longrepr = (str(item.path), item.location[1] + 1, str(call.excinfo.value))
+    return report
+
+
+@pytest.fixture(scope="session")
+def kafka_server(tmp_path_factory):
+    server = Kafka(tmp_path_factory.mktemp("kafka"))
+    yield server
+    server.kill()
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    server = Redis(tmp_path_factory.mktemp("redis"))
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def kafka(kafka_server):
+    """The session's broker, running, with no topics."""
+    kafka_server.reset()
+    return kafka_server
+
+
+@pytest.fixture
+def redis(redis_server):
+    """The session's Redis, running and empty."""
+    redis_server.reset()
+    return redis_server
+
+
+@pytest.fixture
+def idle_stack(kafka, redis, tmp_path):
+    """Clean servers and no services yet: `spawn` or `start` them."""
+    with Stack(kafka, redis, tmp_path / "services") as stack:
+        yield stack
+    print(stack.tails())  # shown if the test failed
+
+
+@pytest.fixture
+def stack(idle_stack):
+    """Every service, ready, on clean servers."""
+    idle_stack.start()
+    return idle_stack

@@ -1,0 +1,147 @@
+"""A one-node Apache Kafka broker, run from the jars that pom.xml names."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import uuid
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from aiokafka.admin import AIOKafkaAdminClient
+
+from tests.stack.process import HOST, Process, StackError, free_ports, require
+
+POM = Path(__file__).with_name("pom.xml")
+COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+
+# The broker shares a few cores with the services. The optimising compiler and the concurrent
+# collector would take more from them than a short-lived broker wins back.
+JVM_OPTIONS = [
+    "-Xms256m",
+    "-Xmx512m",
+    "-XX:+UseSerialGC",
+    "-XX:TieredStopAtLevel=1",
+    "-XX:-UsePerfData",
+    "-Djava.net.preferIPv4Stack=true",
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+    "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
+]
+STARTED = "Kafka Server started"
+
+SETTINGS = """\
+process.roles=broker,controller
+node.id=1
+controller.quorum.voters=1@{host}:{controller_port}
+controller.listener.names=CONTROLLER
+listeners=PLAINTEXT://{host}:{port},CONTROLLER://{host}:{controller_port}
+log.dirs=data
+auto.create.topics.enable=false
+offsets.topic.replication.factor=1
+offsets.topic.num.partitions=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+transaction.state.log.num.partitions=1
+group.initial.rebalance.delay.ms=0
+group.min.session.timeout.ms=1000
+# After a crash, the broker cannot register again until its old session has run out.
+broker.session.timeout.ms=3000
+broker.heartbeat.interval.ms=500
+num.network.threads=1
+num.io.threads=2
+background.threads=2
+group.coordinator.threads=1
+log.cleaner.dedupe.buffer.size=4194304
+socket.send.buffer.bytes=-1
+socket.receive.buffer.bytes=-1
+"""
+
+
+def fetch_jars() -> Path:
+    """The folder of the broker's jars, which are fetched once into the user's cache."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "moorage"
+    jars = cache / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
+    if jars.is_dir():
+        return jars
+    maven = require("mvn", "Maven (Debian: maven)")
+    print(f"Fetching Apache Kafka into {jars}", file=sys.stderr)
+    cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        shutil.copy(POM, scratch)
+        _run([maven, "-B", "-q", COPY_JARS, "-DoutputDirectory=jars"], Path(scratch), "fetch Kafka")
+        try:
+            Path(scratch, "jars").rename(jars)  # so that the cache is whole or absent
+        except OSError:
+            if not jars.is_dir():  # else another run fetched them meanwhile
+                raise
+    return jars
+
+
+def _run(command: list[str], folder: Path, purpose: str) -> None:
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise StackError(f"could not {purpose}:\n{done.stdout}{done.stderr}")
+
+
+class Kafka(Process):
+    def __init__(self, folder: Path) -> None:
+        java = require("java", "Java 17 or later (Debian: default-jre-headless)")
+        self._java = [java, *JVM_OPTIONS, "-cp", str(fetch_jars() / "*")]
+        self._folder = folder
+        self.port, controller_port = free_ports(2)
+        self.address = f"{HOST}:{self.port}"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "server.properties").write_text(
+            SETTINGS.format(host=HOST, port=self.port, controller_port=controller_port)
+        )
+        super().__init__([*self._java, "kafka.Kafka", "server.properties"], folder / "kafka.log")
+
+    def start(self) -> None:
+        """Returns once it takes requests."""
+        if not (self._folder / "data").exists():
+            command = [*self._java, "kafka.tools.StorageTool", "format", "-c", "server.properties"]
+            command += ["--cluster-id", uuid.uuid4().hex[:22]]
+            _run(command, self._folder, "format Kafka's storage (it needs Java 17 or later)")
+        self.log.touch()
+        earlier_starts = self.output().count(STARTED)
+        super().start()
+        self.wait_for(lambda: self.output().count(STARTED) > earlier_starts)
+
+    def reset(self) -> None:
+        """Leave it running with no topics, offsets or group members, whatever was done to it."""
+        self.send_signal(signal.SIGCONT)
+        if self.running and not asyncio.run(self._has_group_members()):
+            asyncio.run(self._delete_topics())
+            return
+        # A killed consumer keeps its partitions until its session runs out. This is quicker.
+        self.kill()
+        shutil.rmtree(self._folder / "data", ignore_errors=True)
+        self.start()
+
+    @contextlib.asynccontextmanager
+    async def admin(self) -> AsyncIterator[AIOKafkaAdminClient]:
+        client = AIOKafkaAdminClient(bootstrap_servers=self.address)
+        try:
+            await client.start()
+            yield client
+        finally:
+            await client.close()
+
+    async def _has_group_members(self) -> bool:
+        async with self.admin() as admin:
+            for group, *_ in await admin.list_consumer_groups():
+                (answer,) = await admin.describe_consumer_groups([group])
+                if answer.to_object()["groups"][0]["members"]:
+                    return True
+        return False
+
+    async def _delete_topics(self) -> None:
+        async with self.admin() as admin:
+            while topics := [t for t in await admin.list_topics() if not t.startswith("__")]:
+                await admin.delete_topics(topics)
+                await asyncio.sleep(0.05)
