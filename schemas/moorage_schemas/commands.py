@@ -1,6 +1,6 @@
 """What producers send: one command a record."""
 
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -17,6 +17,7 @@ from moorage_schemas.fields import (
     Strict,
     Tags,
     Text,
+    by_tag,
 )
 from moorage_schemas.rules import Rules
 
@@ -144,7 +145,5 @@ class Configure(BaseCommand):
 AnyCommand = Node | Place | Adopt | Release | Forget | Cordon | Uncordon | RemoveNode | Configure
 Command = Annotated[AnyCommand, Field(discriminator="type")]
 
-COMMANDS: dict[str, type[BaseCommand]] = {
-    get_args(model.model_fields["type"].annotation)[0]: model for model in get_args(AnyCommand)
-}
+COMMANDS: dict[str, type[BaseCommand]] = by_tag(AnyCommand, "type")
 """Each command's model, by its `type`."""

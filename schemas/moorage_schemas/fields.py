@@ -1,9 +1,17 @@
 """The types of field that several messages share, each with its checks."""
 
 from collections.abc import Collection
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SkipValidation
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    SkipValidation,
+)
 from pydantic_core import to_json
 
 from moorage_schemas import limits, unsupported
@@ -26,6 +34,11 @@ class Strict(BaseModel):
         defer_build=True,
         serialize_by_alias=True,
     )
+
+
+def by_tag(union: object, field: str) -> dict[str, Any]:
+    """The models of a union, by the one value that each allows in a field."""
+    return {get_args(model.model_fields[field].annotation)[0]: model for model in get_args(union)}
 
 
 class EntryError(ValueError):
@@ -88,7 +101,7 @@ Labels = Annotated[
 
 # What a quantity may be depends on its resource, so the object that holds it checks it.
 # It stays as it was written; `quantities.stored` gives its amount.
-Quantity = SkipValidation[Annotated[float, Field(ge=0)] | str]
+Quantity = SkipValidation[NonNegativeInt | NonNegativeFloat | str]
 Resources = Annotated[
     dict[Name, Quantity], Field(max_length=limits.MAX_RESOURCES), AfterValidator(_check_resources)
 ]

@@ -78,10 +78,13 @@ def _parse(name: str, text: str) -> int:
         most = f"{published(name, MAX_AMOUNT):,}{' bytes' if in_bytes else ''}"
         raise ValueError(f"is {text}, which is over the limit of {most}")
     if in_bytes and 0 < amount < MIN_BYTES:
+        if scale >= _THOUSANDTHS["M"]:
+            raise ValueError(f"is {text}, which is under the least size, 1 MiB")
         number = text.removesuffix(unit).strip()
+        meant = f'"{number}Mi" or "{number}Gi"' if float(number) >= 1 else f'"{number}Gi"'
         raise ValueError(
             f"is {text}, which is under 1 MiB and looks like a forgotten unit; "
-            f'did you mean "{number}Mi" or "{number}Gi"?'
+            f"did you mean {meant}?"
         )
     return amount
 

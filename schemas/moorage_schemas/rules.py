@@ -1,11 +1,11 @@
 """The rules that a request may set on where it runs."""
 
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
 
 from moorage_schemas import limits
-from moorage_schemas.fields import NODE_SCOPE, Name, Strict, Text
+from moorage_schemas.fields import NODE_SCOPE, Name, Strict, Text, by_tag
 
 Bound = Annotated[int, Field(ge=0, le=limits.MAX_RULE_BOUND)]
 Values = Annotated[list[Text], Field(max_length=limits.MAX_RULE_VALUES, fail_fast=True)]
@@ -22,6 +22,11 @@ Tenants = Annotated[
     Annotated[Literal["all", "others"], Tag("word")] | Annotated[TenantNames, Tag("names")],
     Discriminator(_form_of_tenants),
 ]
+
+
+def _given(field: str, json_type: str) -> dict[str, Any]:
+    """JSON Schema for a field that is there and is not null."""
+    return {"required": [field], "properties": {field: {"type": json_type}}}
 
 
 class TagRule(Strict):
@@ -53,6 +58,10 @@ class Affinity(TagRule):
 class Cardinality(TagRule):
     """The carriers of the tag in the domain, this one included, number within the bounds."""
 
+    model_config = ConfigDict(
+        json_schema_extra={"anyOf": [_given("min", "integer"), _given("max", "integer")]}
+    )
+
     kind: Literal["cardinality"] = Field(description="The kind of rule.")
     min: Bound | None = Field(default=None, description="The fewest. Give this, `max` or both.")
     max: Bound | None = Field(default=None, description="The most. Left out, there is no limit.")
@@ -68,6 +77,10 @@ class Cardinality(TagRule):
 
 class Label(Strict):
     """The node's label is among some values, or is not. Give one of `in` and `not_in`."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"oneOf": [_given("in", "array"), _given("not_in", "array")]}
+    )
 
     kind: Literal["label"] = Field(description="The kind of rule.")
     key: Name = Field(description='The label to look at; "node" is the node\'s id.')
@@ -89,7 +102,5 @@ AnyRule = AntiAffinity | Affinity | Cardinality | Label
 Rule = Annotated[AnyRule, Field(discriminator="kind")]
 Rules = Annotated[list[Rule], Field(max_length=limits.MAX_RULES, fail_fast=True)]
 
-RULES: dict[str, type[Strict]] = {
-    get_args(model.model_fields["kind"].annotation)[0]: model for model in get_args(AnyRule)
-}
+RULES: dict[str, type[Strict]] = by_tag(AnyRule, "kind")
 """Each rule's model, by its `kind`."""

@@ -58,7 +58,8 @@ def explain(error: ValidationError, fields: Json) -> str:
     sentences = [_sentence(fault, fields) for fault in faults[:_MOST_FAULTS]]
     if len(faults) > _MOST_FAULTS:
         sentences.append(f"and {len(faults) - _MOST_FAULTS:,} more")
-    return "; ".join(sentences).replace("?;", "?")
+    leading = (f"{text} " if text.endswith("?") else f"{text}; " for text in sentences[:-1])
+    return "".join(leading) + sentences[-1]
 
 
 def _sentence(fault: ErrorDetails, fields: Json) -> str:

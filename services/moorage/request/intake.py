@@ -16,7 +16,7 @@ from moorage.request.canonical import canonical_body, canonical_text
 from moorage.request.faults import explain, explain_type, shown
 from moorage_schemas.commands import COMMANDS
 from moorage_schemas.fields import DEFAULT_POOL, Meta, Name, Seconds, Text
-from moorage_schemas.limits import MAX_RECORD_BYTES
+from moorage_schemas.limits import MAX_NESTING, MAX_RECORD_BYTES
 
 CACHE_BYTES = 16 * 2**20
 _ENTRY_OVERHEAD_BYTES = 256
@@ -95,6 +95,7 @@ def read_in_full(record: bytes | None, origin: Origin, key: bytes | None = None)
     try:
         fields = _parse(record or b"")
         _check_size(record or b"", MAX_RECORD_BYTES)
+        _check_writable(fields)
         kind = fields.get("type")
         if not isinstance(kind, str) or kind not in COMMANDS:
             raise ValueError(explain_type(fields))
@@ -129,6 +130,14 @@ def _check_size(record: bytes, most_bytes: int) -> None:
         raise ValueError(
             f"the record takes {len(record):,} bytes; the limit is {MAX_RECORD_BYTES:,}"
         )
+
+
+def _check_writable(fields: Json) -> None:
+    # orjson reads deeper than it writes, and than pydantic can describe in an error.
+    try:
+        orjson.dumps(fields)
+    except orjson.JSONEncodeError:
+        raise ValueError(f"the record is nested far past the limit of {MAX_NESTING}") from None
 
 
 def _refusal(detail: str, fields: Json, origin: Origin, key: bytes | None) -> Command:
