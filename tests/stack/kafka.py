@@ -91,22 +91,22 @@ def _run(command: list[str], folder: Path, purpose: str) -> None:
 class Kafka(Process):
     def __init__(self, folder: Path) -> None:
         java = require("java", "Java 17 or later (Debian: default-jre-headless)")
-        self._java = [java, *JVM_OPTIONS, "-cp", str(fetch_jars() / "*")]
-        self._folder = folder
+        self.java = [java, *JVM_OPTIONS, "-cp", str(fetch_jars() / "*")]
+        self.folder = folder
         self.port, controller_port = free_ports(2)
         self.address = f"{HOST}:{self.port}"
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "server.properties").write_text(
             SETTINGS.format(host=HOST, port=self.port, controller_port=controller_port)
         )
-        super().__init__([*self._java, "kafka.Kafka", "server.properties"], folder / "kafka.log")
+        super().__init__([*self.java, "kafka.Kafka", "server.properties"], folder / "kafka.log")
 
     def start(self) -> None:
         """Returns once it takes requests."""
-        if not (self._folder / "data").exists():
-            command = [*self._java, "kafka.tools.StorageTool", "format", "-c", "server.properties"]
+        if not (self.folder / "data").exists():
+            command = [*self.java, "kafka.tools.StorageTool", "format", "-c", "server.properties"]
             command += ["--cluster-id", uuid.uuid4().hex[:22]]
-            _run(command, self._folder, "format Kafka's storage (it needs Java 17 or later)")
+            _run(command, self.folder, "format Kafka's storage (it needs Java 17 or later)")
         self.log.touch()
         earlier_starts = self.output().count(STARTED)
         super().start()
@@ -120,7 +120,7 @@ class Kafka(Process):
             return
         # A killed consumer keeps its partitions until its session runs out. This is quicker.
         self.kill()
-        shutil.rmtree(self._folder / "data", ignore_errors=True)
+        shutil.rmtree(self.folder / "data", ignore_errors=True)
         self.start()
 
     @contextlib.asynccontextmanager
