@@ -1,0 +1,231 @@
+"""The bus, on Kafka."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
+from aiokafka.errors import KafkaError, KafkaTimeoutError
+from aiokafka.partitioner import murmur2
+
+from moorage.adapters.ports import Feed, Record, Unavailable
+from moorage.adapters.protocol import Halt, Keyed
+from moorage.adapters.settings import Settings
+
+SESSION_SECONDS = 6
+"""How long a dead worker keeps its partitions. Brokers allow no less by default."""
+HEARTBEAT_SECONDS = 1
+COMMIT_SECONDS = 1
+GOODBYE_SECONDS = 3
+BATCH_BYTES = 512 * 1024
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def reaching(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except KafkaError as error:
+        where = f"Kafka at {settings.kafka_address} (MOORAGE_KAFKA)"
+        if error.retriable or isinstance(error, KafkaTimeoutError):
+            raise Unavailable(f"{where}: {error}") from error
+        raise Halt(f"{where} answered {error}") from error
+
+
+async def take_leave(closing: Awaitable[object]) -> None:
+    """Wait for a client to close, but not for a broker that is gone."""
+    with suppress(TimeoutError, KafkaError):
+        await asyncio.wait_for(closing, GOODBYE_SECONDS)
+
+
+@lru_cache(maxsize=1 << 14)
+def _hash(pool: str) -> int:
+    return int(murmur2(pool.encode())) & 0x7FFFFFFF
+
+
+class KafkaBus:
+    def __init__(self, settings: Settings, partitions: int) -> None:
+        self._settings = settings
+        self._partitions = partitions
+        self._producer = AIOKafkaProducer(
+            bootstrap_servers=list(settings.kafka),
+            client_id="moorage",
+            enable_idempotence=True,
+            max_batch_size=BATCH_BYTES,
+        )
+        self._offsets = self._consumer()
+
+    async def start(self) -> None:
+        with reaching(self._settings):
+            await self._producer.start()
+            await self._offsets.start()
+
+    async def close(self) -> None:
+        await take_leave(asyncio.gather(self._producer.stop(), self._offsets.stop()))
+
+    def partition_of(self, pool: str) -> int:
+        """The partition that Kafka's own partitioner gives a record keyed by that pool."""
+        return _hash(pool) % self._partitions
+
+    async def send(self, topic: str, partition: int, records: Sequence[Keyed]) -> int:
+        end = 0
+        with reaching(self._settings):
+            # One batch at a time, so that none can arrive after one that failed.
+            for batch in self._batches(records):
+                receipt = await self._producer.send_batch(batch, topic, partition=partition)
+                end = (await receipt).offset + batch.record_count()
+        return end
+
+    async def end_offset(self, topic: str, partition: int) -> int:
+        where = TopicPartition(topic, partition)
+        with reaching(self._settings):
+            return int((await self._offsets.end_offsets([where]))[where])
+
+    async def first_offset(self, topic: str, partition: int) -> int:
+        where = TopicPartition(topic, partition)
+        with reaching(self._settings):
+            return int((await self._offsets.beginning_offsets([where]))[where])
+
+    async def scan(
+        self, topic: str, partition: int, start: int, end: int
+    ) -> AsyncGenerator[Record]:
+        where, consumer = TopicPartition(topic, partition), self._consumer()
+        try:
+            with reaching(self._settings):
+                await consumer.start()
+                consumer.assign([where])
+                consumer.seek(where, start)
+                while await consumer.position(where) < end:
+                    for record in (await consumer.getmany(timeout_ms=500)).get(where, ()):
+                        if record.offset < end:
+                            yield record
+        finally:
+            await take_leave(consumer.stop())
+
+    async def serve(
+        self,
+        topic: str,
+        group: str,
+        work: Callable[[Feed], Awaitable[None]],
+        joined: Callable[[], None],
+    ) -> None:
+        """Run `work` on each partition that the group gives this worker, until it is taken away."""
+        consumer = self._consumer(
+            group_id=group,
+            isolation_level="read_committed",
+            session_timeout_ms=SESSION_SECONDS * 1000,
+            heartbeat_interval_ms=HEARTBEAT_SECONDS * 1000,
+            # A partition that was busy when a fetch went out waits this long for the next one.
+            fetch_max_wait_ms=100,
+        )
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                member = _Member(self, consumer, tasks, work, joined)
+                consumer.subscribe([topic], listener=member)
+                try:
+                    with reaching(self._settings):
+                        await consumer.start()
+                    while True:
+                        await asyncio.sleep(COMMIT_SECONDS)
+                        await member.commit()
+                finally:
+                    await take_leave(member.on_partitions_revoked(()))
+        finally:
+            await take_leave(consumer.stop())
+
+    def _consumer(self, **options: object) -> Any:
+        return AIOKafkaConsumer(
+            bootstrap_servers=list(self._settings.kafka),
+            client_id="moorage",
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            **options,
+        )
+
+    def _batches(self, records: Sequence[Keyed]) -> Iterator[Any]:
+        batch = self._producer.create_batch()
+        for key, value in records:
+            if batch.append(key=key, value=value, timestamp=None) is None:
+                yield batch
+                batch = self._producer.create_batch()
+                batch.append(key=key, value=value, timestamp=None)  # the first always fits
+        if batch.record_count():
+            yield batch
+
+
+class _Feed:
+    def __init__(self, bus: KafkaBus, consumer: Any, where: Any) -> None:
+        self.partition: int = where.partition
+        self.uncommitted: int | None = None
+        self._bus, self._consumer, self._where = bus, consumer, where
+
+    async def seek(self, offset: int) -> None:
+        topic = self._where.topic
+        first = await self._bus.first_offset(topic, self.partition)
+        end = await self._bus.end_offset(topic, self.partition)
+        if offset > end:
+            raise Halt(
+                f"Partition {self.partition} of {topic} ends at offset {end}, but {offset} was "
+                "reached before: Kafka has lost records."
+            )
+        if offset < first:
+            log.error(
+                "Kafka deleted offsets %d to %d of %s, partition %d, before they were handled.",
+                *(offset, first - 1, topic, self.partition),
+            )
+        self._consumer.seek(self._where, max(offset, first))
+
+    async def read(self, wait_seconds: float) -> Sequence[Record]:
+        with reaching(self._bus._settings):
+            fetched = await self._consumer.getmany(self._where, timeout_ms=wait_seconds * 1000)
+        records: Sequence[Record] = fetched.get(self._where, ())
+        return records
+
+    def done(self, offset: int) -> None:
+        self.uncommitted = offset
+
+
+class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Keeps one task running for each assigned partition."""
+
+    def __init__(
+        self,
+        bus: KafkaBus,
+        consumer: Any,
+        tasks: asyncio.TaskGroup,
+        work: Callable[[Feed], Awaitable[None]],
+        joined: Callable[[], None],
+    ) -> None:
+        self._bus, self._consumer, self._tasks = bus, consumer, tasks
+        self._work, self._joined = work, joined
+        self._feeds: dict[Any, _Feed] = {}
+        self._running: list[asyncio.Task[None]] = []
+
+    async def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
+        self._feeds = {where: _Feed(self._bus, self._consumer, where) for where in assigned}
+        self._running = [self._tasks.create_task(self._run(feed)) for feed in self._feeds.values()]
+        self._joined()
+
+    async def on_partitions_revoked(self, revoked: Iterable[Any]) -> None:
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+        await self.commit()
+        self._feeds, self._running = {}, []
+
+    async def commit(self) -> None:
+        offsets = {}
+        for where, feed in self._feeds.items():
+            if feed.uncommitted is not None:
+                offsets[where], feed.uncommitted = feed.uncommitted, None
+        if offsets:
+            # A lost commit only makes the next owner repeat records, and watermarks drop those.
+            with suppress(KafkaError):
+                await self._consumer.commit(offsets)
+
+    async def _run(self, feed: _Feed) -> None:
+        await self._work(feed)

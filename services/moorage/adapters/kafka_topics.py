@@ -1,0 +1,157 @@
+"""Creating the topics, and telling whether they are still the same ones."""
+
+import asyncio
+import base64
+import struct
+from typing import Any
+
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import TopicAlreadyExistsError, for_code
+from aiokafka.protocol.api import Request, RequestStruct, Response
+from aiokafka.protocol.types import (
+    Boolean,
+    CompactArray,
+    CompactString,
+    Int16,
+    Int32,
+    Int64,
+    Schema,
+    TaggedFields,
+)
+
+from moorage.adapters.kafka_bus import reaching, take_leave
+from moorage.adapters.ports import Unavailable
+from moorage.adapters.protocol import COMMANDS, EVENTS, PROPOSALS, REQUESTS
+from moorage.adapters.settings import Settings
+from moorage.model.wire import Json
+
+# A request of 1 MB grows when it is quoted inside an envelope.
+_ROOMY = {"max.message.bytes": str(16 * 1024 * 1024)}
+
+TOPICS: dict[str, dict[str, str]] = {
+    EVENTS: _ROOMY,
+    REQUESTS: {},
+    COMMANDS: _ROOMY,
+    PROPOSALS: {"retention.ms": str(3600 * 1000), "segment.ms": str(3600 * 1000)},
+}
+
+
+class KafkaTopics:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._admin: Any = AIOKafkaAdminClient(
+            bootstrap_servers=list(settings.kafka), client_id="moorage", request_timeout_ms=10_000
+        )
+
+    async def start(self) -> None:
+        with reaching(self._settings):
+            await self._admin.start()
+
+    async def close(self) -> None:
+        await take_leave(self._admin.close())
+
+    async def describe(self) -> dict[str, Json]:
+        """Return the id and the partition count of each of our topics that exists."""
+        with reaching(self._settings):
+            answer = await self._admin._send_request(_Describe())
+        return {
+            name: {"id": _spell(high, low), "partitions": len(partitions)}
+            for _, name, high, low, _, partitions, *_ in answer.topics
+            if partitions
+        }
+
+    async def create(self) -> dict[str, Json]:
+        """Create those that are missing, and describe them all."""
+        # An early consumer may have made the events topic, and the others must match it.
+        found = await self._create([EVENTS], self._settings.partitions)
+        return await self._create(list(TOPICS), found[EVENTS]["partitions"])
+
+    async def _create(self, names: list[str], partitions: int) -> dict[str, Json]:
+        found = await self.describe()
+        missing = [name for name in names if name not in found]
+        if not missing:
+            return found
+        with reaching(self._settings):
+            copies = min(3, len((await self._admin.describe_cluster())["brokers"]))
+            answer = await self._admin.create_topics(
+                [NewTopic(name, partitions, copies, topic_configs=TOPICS[name]) for name in missing]
+            )
+            for name, code, *why in answer.topic_errors:
+                if code not in (0, TopicAlreadyExistsError.errno):
+                    raise for_code(code)(f"cannot create {name}: {why[0] if why else ''}")
+        for _ in range(20):  # brokers learn of a new topic a moment after the controller
+            if (found := await self.describe()).keys() >= set(names):
+                return found
+            await asyncio.sleep(0.1)
+        raise Unavailable(f"Kafka at {self._settings.kafka_address} to create the topics")
+
+
+def _spell(high: int, low: int) -> str:
+    """Write a topic's id as Kafka's own tools do."""
+    return base64.urlsafe_b64encode(struct.pack(">qq", high, low)).rstrip(b"=").decode()
+
+
+# Only its id tells a topic from one made again under the same name. Ids came with version 10 of
+# the Metadata call (Kafka 2.8), and aiokafka stops at version 5.
+
+_TEXT = CompactString("utf-8")
+_ID = (("id_high", Int64), ("id_low", Int64))
+_TAGS = ("tags", TaggedFields)
+
+
+class _Description(Response):  # type: ignore[misc]
+    API_KEY, API_VERSION = 3, 10
+    SCHEMA = Schema(
+        ("throttle_time_ms", Int32),
+        (
+            "brokers",
+            CompactArray(("id", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT), _TAGS),
+        ),
+        ("cluster_id", _TEXT),
+        ("controller_id", Int32),
+        (
+            "topics",
+            CompactArray(
+                ("error_code", Int16),
+                ("name", _TEXT),
+                *_ID,
+                ("is_internal", Boolean),
+                (
+                    "partitions",
+                    CompactArray(
+                        ("error_code", Int16),
+                        ("index", Int32),
+                        ("leader", Int32),
+                        ("leader_epoch", Int32),
+                        ("replicas", CompactArray(Int32)),
+                        ("in_sync", CompactArray(Int32)),
+                        ("offline", CompactArray(Int32)),
+                        _TAGS,
+                    ),
+                ),
+                ("topic_operations", Int32),
+                _TAGS,
+            ),
+        ),
+        ("cluster_operations", Int32),
+        _TAGS,
+    )
+
+
+class _DescribeVersion10(RequestStruct):  # type: ignore[misc]
+    API_KEY, API_VERSION, FLEXIBLE_VERSION = 3, 10, True
+    RESPONSE_TYPE = _Description
+    SCHEMA = Schema(
+        ("topics", CompactArray(*_ID, ("name", _TEXT), _TAGS)),
+        ("allow_auto_topic_creation", Boolean),
+        ("include_cluster_operations", Boolean),
+        ("include_topic_operations", Boolean),
+        _TAGS,
+    )
+
+
+class _Describe(Request[_DescribeVersion10]):  # type: ignore[misc]
+    API_KEY = 3
+
+    def build(self, request_struct_class: Any) -> Any:
+        return request_struct_class([(0, 0, name, {}) for name in TOPICS], False, False, False, {})

@@ -1,0 +1,108 @@
+"""All that the shells of the live services ask of the world outside them."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, Protocol, TypeVar
+
+from moorage.adapters.protocol import Announcement, Commit, Head, Keyed, PoolMark
+
+T = TypeVar("T")
+
+Tables = Mapping[str, Mapping[bytes, bytes]]
+
+LONGEST_PAUSE_SECONDS = 2.0
+TRIES_BETWEEN_REPORTS = 15
+
+log = logging.getLogger(__name__)
+_deciding_thread = ThreadPoolExecutor(1, "decide")
+
+
+class Unavailable(Exception):
+    """A server did not answer or said no. What was asked of it may or may not have happened."""
+
+
+class Record(Protocol):
+    @property
+    def offset(self) -> int: ...
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def value(self) -> bytes | None: ...
+
+
+class Feed(Protocol):
+    """One partition of a topic, for as long as it is assigned to this worker."""
+
+    partition: int
+
+    async def seek(self, offset: int) -> None: ...
+
+    async def read(self, wait_seconds: float) -> Sequence[Record]:
+        """Return what has arrived. Wait only if nothing has."""
+
+    def done(self, offset: int) -> None:
+        """Note that the next owner may start at this offset."""
+
+
+class Bus(Protocol):
+    def partition_of(self, pool: str) -> int: ...
+
+    async def send(self, topic: str, partition: int, records: Sequence[Keyed]) -> int:
+        """Append the records, and return the offset after them. A failure leaves a prefix."""
+
+    async def end_offset(self, topic: str, partition: int) -> int: ...
+
+    def scan(self, topic: str, partition: int, start: int, end: int) -> AsyncGenerator[Record]:
+        """Yield the records between two offsets that the topic still has."""
+
+
+class Snapshot(NamedTuple):
+    """A pool's rows, and the head at the same instant."""
+
+    head: Head
+    tables: Tables
+
+
+class Store(Protocol):
+    """The committed state of one partition. Each call is atomic."""
+
+    async def head(self) -> Head: ...
+
+    async def pools(self) -> dict[str, PoolMark]: ...
+
+    async def snapshot(self, pool: str) -> Snapshot: ...
+
+    async def raise_epoch(self, only_from: int | None = None) -> Head:
+        """Void every proposal in flight. With `only_from`, do so only if that is the epoch."""
+
+    async def commit(self, commit: Commit) -> bool:
+        """Apply it, or return False and change nothing. `events_offset` is left to `trim`."""
+
+    async def outbox(self) -> list[Announcement]:
+        """Return what was committed and may not have been published, oldest first."""
+
+    async def trim(self, number: int, events_offset: int) -> None:
+        """Drop the outbox up to that commit. Do nothing if the head is behind it."""
+
+
+async def off_loop(work: Callable[[], T]) -> T:
+    """Run a decision while the loop sends heartbeats, or a long one would cost the partition.
+
+    There is one such thread, so decisions never run side by side.
+    """
+    return await asyncio.get_running_loop().run_in_executor(_deciding_thread, work)
+
+
+async def persist(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Try until the servers answer. `attempt` must be safe to repeat."""
+    tries = 0
+    while True:
+        try:
+            return await attempt()
+        except Unavailable as trouble:
+            if tries % TRIES_BETWEEN_REPORTS == 0:
+                log.warning("Waiting for %s", trouble)
+        tries += 1
+        await asyncio.sleep(min(0.2 * tries, LONGEST_PAUSE_SECONDS))

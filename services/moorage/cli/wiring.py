@@ -1,0 +1,76 @@
+"""Joins each live service to Kafka and Redis. Each imports only what it runs."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import uvloop
+
+from moorage.adapters.ports import Feed
+from moorage.adapters.process import Servers, Service, run_services
+from moorage.adapters.protocol import COMMANDS, REQUESTS, Halt
+from moorage.adapters.settings import Settings
+from moorage.model.memory import tune_collector
+
+log = logging.getLogger(__name__)
+
+
+def _request() -> Service:
+    from moorage.request.service import GROUP, forward
+
+    async def run(servers: Servers, joined: Callable[[], None]) -> None:
+        await servers.bus.serve(REQUESTS, GROUP, partial(forward, servers.bus), joined)
+
+    return run
+
+
+def _placement() -> Service:
+    from moorage.placement.service import GROUP, PlacementWorker
+    from moorage.search.scan import warm_up
+
+    warm_up()
+
+    async def run(servers: Servers, joined: Callable[[], None]) -> None:
+        async def work(feed: Feed) -> None:
+            await PlacementWorker(servers.bus, servers.redis.store(feed.partition), feed).run()
+
+        await servers.bus.serve(COMMANDS, GROUP, work, joined)
+
+    return run
+
+
+def _validation() -> Service:
+    from moorage.validation.agent import run_agent
+    from moorage.validation.service import ValidationWorker
+
+    async def run(servers: Servers, joined: Callable[[], None]) -> None:
+        def new_worker(partition: int) -> ValidationWorker:
+            return ValidationWorker(servers.bus, servers.redis.store(partition), partition)
+
+        await run_agent(servers.settings, new_worker, joined)
+
+    return run
+
+
+SERVICES = {"request": _request, "placement": _placement, "validation": _validation}
+
+
+def serve(settings: Settings, names: Sequence[str]) -> None:
+    """Run those services until a signal stops them. Exit with status 1 if they halt."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("moorage").setLevel(logging.INFO)
+    # It logs every retry, many times a second. What matters reaches us as an exception.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    services = {name: SERVICES[name]() for name in names}
+    tune_collector()
+    try:
+        with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+            runner.run(run_services(settings, services))
+    except* Halt as halts:
+        first: BaseException = halts
+        while isinstance(first, BaseExceptionGroup):
+            first = first.exceptions[0]
+        log.critical("Halted. %s", first)
+        sys.exit(1)

@@ -1,0 +1,87 @@
+"""The placement service: commands in, proposals out."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+
+from moorage.adapters.ports import Bus, Feed, Store, off_loop, persist
+from moorage.adapters.protocol import (
+    COMMANDS,
+    PROPOSALS,
+    Keyed,
+    Unreadable,
+    split_proposal,
+    unpack_commands,
+)
+from moorage.placement.partition import Proposer
+
+GROUP = "moorage-placement"
+
+# How often to read the head: when held back by it, with proposals in flight, and with none.
+LOOK_FULL_SECONDS = 0.005
+LOOK_BUSY_SECONDS = 0.025
+LOOK_IDLE_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class PlacementWorker:
+    """Serves one partition of the commands topic."""
+
+    def __init__(
+        self, bus: Bus, store: Store, feed: Feed, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._bus, self._store, self._feed, self._clock = bus, store, feed, clock
+        self._proposer = Proposer()
+
+    async def run(self) -> None:
+        while True:
+            why = await persist(self._serve_one_epoch)
+            log.info("Partition %d goes back to its last commit: %s.", self._feed.partition, why)
+
+    async def _serve_one_epoch(self) -> str:
+        await self._take_over()
+        flight, loop = self._proposer.flight, asyncio.get_running_loop()
+        looked, cursor = loop.time(), None
+        while True:
+            pause = LOOK_BUSY_SECONDS if flight.count else LOOK_IDLE_SECONDS
+            if flight.is_full:
+                await asyncio.sleep(LOOK_FULL_SECONDS)
+            else:
+                await self._work(pause)
+            if flight.is_full or loop.time() - looked >= pause:
+                head, looked = await self._store.head(), loop.time()
+                if why := flight.observe(head.link, looked):
+                    return why
+                if head.cursor != cursor:
+                    cursor = head.cursor
+                    self._feed.done(cursor.offset)  # only so that Kafka's tools show the lag
+
+    async def _take_over(self) -> None:
+        # From here only our proposals can commit, so the reads below agree with each other. If
+        # the epoch is raised again they may not, but then nothing built on them commits.
+        head = await self._store.raise_epoch()
+        pools = await self._store.pools()
+        for pool in self._proposer.rewind(head, pools):
+            snapshot = await self._store.snapshot(pool)
+            await off_loop(partial(self._proposer.load, pool, pools[pool].link, snapshot.tables))
+        await self._feed.seek(head.cursor.offset)
+
+    async def _work(self, longest_wait: float) -> None:
+        proposer, partition = self._proposer, self._feed.partition
+        if not proposer.has_backlog:
+            wait = min(longest_wait, proposer.idle_seconds(self._clock()))
+            for record in await self._feed.read(wait):
+                try:
+                    proposer.receive(record.offset, unpack_commands(record.key, record.value))
+                except Unreadable as why:
+                    where = f"offset {record.offset} of {COMMANDS}, partition {partition}"
+                    log.error("Skipped %s: %s.", where, why)
+        if proposer.idle_seconds(self._clock()) == 0 and (parts := await off_loop(self._propose)):
+            await self._bus.send(PROPOSALS, partition, parts)
+
+    def _propose(self) -> list[Keyed]:
+        proposal = self._proposer.propose(self._clock())
+        return split_proposal(proposal) if proposal else []

@@ -1,0 +1,146 @@
+"""What validation does with one partition of the proposals topic. No I/O happens here."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from enum import Enum, auto
+
+import orjson
+
+from moorage.adapters.ports import Tables
+from moorage.adapters.protocol import (
+    EVENTS,
+    Announcement,
+    Commit,
+    Cursor,
+    Halt,
+    Head,
+    Link,
+    Part,
+    PoolMark,
+    Proposal,
+    Refused,
+    join_parts,
+)
+from moorage.model.books import Books
+from moorage.model.rows import load_books, take_changed_rows
+from moorage.model.wire import Refusal
+from moorage.validation.validator import Validator
+
+REFUSALS_KEPT = 3
+
+
+class Standing(Enum):
+    """Where a proposal stands in the chain."""
+
+    NEXT = auto()
+    VOID = auto()
+    """A repeat, or of another epoch."""
+    GAP = auto()
+
+
+def standing(link: Link, committed: Link) -> Standing:
+    if link.epoch != committed.epoch or link.number <= committed.number:
+        return Standing.VOID
+    return Standing.NEXT if link.number == committed.number + 1 else Standing.GAP
+
+
+class Assembly:
+    """Collects the parts of the next proposal."""
+
+    def __init__(self) -> None:
+        self._parts: list[Part] = []
+
+    def add(self, part: Part) -> Standing:
+        if self._parts and self._parts[0].link != part.link:
+            self._parts = []
+        if part.item > len(self._parts):
+            return Standing.GAP
+        self._parts[part.item : part.item + 1] = [part]  # a repeat replaces itself
+        return Standing.NEXT
+
+    def whole(self) -> Proposal | None:
+        return join_parts(self._parts) if len(self._parts) == self._parts[0].total else None
+
+    def clear(self) -> None:
+        self._parts = []
+
+
+class Ledger:
+    """A cache of the committed state at `head`, which turns proposals into commits.
+
+    `judge` runs it ahead of the store. If that commit does not go through, throw the ledger away.
+    """
+
+    def __init__(self, head: Head) -> None:
+        self.head = head
+        self._pools: dict[str, tuple[Books, Validator]] = {}
+
+    def missing_pools(self, proposal: Proposal) -> list[str]:
+        return sorted({decision[0] for decision in proposal.decisions} - self._pools.keys())
+
+    def load(self, pool: str, tables: Tables) -> None:
+        books = load_books(pool, tables)
+        self._pools[pool] = books, Validator(books)
+
+    def judge(self, proposal: Proposal, offset: int) -> Commit:
+        """Replay a proposal, whose last part is at `offset`, as far as it holds."""
+        events: defaultdict[str, list[bytes]] = defaultdict(list)
+        pools, passed, refusal = self._pools, 0, None
+        for decision in proposal.decisions:
+            outcome = pools[decision[0]][1].replay(decision)
+            if isinstance(outcome, Refusal):
+                refusal = outcome
+                break
+            events[decision[0]] += outcome
+            passed += 1
+        after = self.head.link
+        head = self.head = replace(
+            self._advance(proposal, passed, refusal), proposals_offset=offset + 1
+        )
+        # After a refusal the marks carry the new epoch, which tells placement that its own
+        # copies of these pools have run ahead.
+        return Commit(
+            after,
+            head,
+            pools={pool: PoolMark(pools[pool][0].seq, head.link) for pool in events},
+            rows={pool: take_changed_rows(pools[pool][0]) for pool in events},
+            outbox=[Announcement(head.number, pool, own) for pool, own in events.items() if own],
+        )
+
+    def _advance(self, proposal: Proposal, passed: int, refusal: Refusal | None) -> Head:
+        old = self.head
+        watermarks, last = dict(old.watermarks), None
+        for source in proposal.sources[:passed]:
+            if not isinstance(source, str):
+                last = source
+                if len(source) > 2:
+                    watermarks[source[2]] = source[3]
+        head = replace(old, number=old.number + 1, watermarks=watermarks)
+        if refusal is None:
+            return replace(head, cursor=proposal.cursor, refused=None if passed else old.refused)
+        source = proposal.sources[passed]
+        if not isinstance(source, str):
+            cursor = Cursor(source[0], source[1])
+        else:
+            cursor = Cursor(last[0], last[1] + 1) if last else old.cursor
+        again = old.refused and not passed and old.refused.source == source
+        earlier = old.refused.refusals if old.refused and again else []
+        refused = Refused(source, [*earlier, refusal][-REFUSALS_KEPT:])
+        return replace(head, epoch=old.epoch + 1, cursor=cursor, refused=refused)
+
+
+def require_committed(event: bytes | None, pools: Mapping[str, PoolMark]) -> None:
+    """Halt if the store does not know of this published event: its `seq` would be used again."""
+    try:
+        fields = orjson.loads(event or b"")
+    except orjson.JSONDecodeError:
+        return
+    match fields:
+        case {"pool": str(pool), "seq": int(seq)}:
+            committed = pools[pool].seq if pool in pools else 0
+            if seq > committed:
+                raise Halt(
+                    f"Redis is behind {EVENTS}: event {seq} of pool {pool!r} was published, but "
+                    f"its state ends at event {committed}. Restore a later copy of Redis."
+                )

@@ -1,0 +1,109 @@
+"""The validation service: proposals in, commits and events out."""
+
+import asyncio
+import logging
+from contextlib import aclosing
+from functools import partial
+
+from moorage.adapters.ports import Bus, Record, Store, off_loop, persist
+from moorage.adapters.protocol import (
+    EVENTS,
+    PROPOSALS,
+    Announcement,
+    Halt,
+    Head,
+    Part,
+    Proposal,
+    Unreadable,
+    read_part,
+)
+from moorage.validation.partition import Assembly, Ledger, Standing, require_committed, standing
+
+log = logging.getLogger(__name__)
+
+
+class ValidationWorker:
+    """Serves one partition of the proposals topic."""
+
+    def __init__(self, bus: Bus, store: Store, partition: int) -> None:
+        self._bus, self._store, self._partition = bus, store, partition
+        self._assembly = Assembly()
+        self._ledger: Ledger | None = None
+        """None whenever the store or the outbox may hold something that we have not seen to."""
+        self._turn = asyncio.Lock()
+
+    async def handle(self, record: Record) -> None:
+        async with self._turn:
+            try:
+                part = read_part(record.key, record.value)
+                await persist(partial(self._handle, part, record.offset))
+            except Unreadable as why:
+                where = f"offset {record.offset} of {PROPOSALS}, partition {self._partition}"
+                log.error("Skipped %s: %s.", where, why)
+
+    async def sweep(self) -> None:
+        """Publish whatever another worker committed and left. Call on assignment and on a timer."""
+        async with self._turn:
+            await persist(self._catch_up)
+
+    async def _handle(self, part: Part, offset: int) -> None:
+        ledger = self._ledger
+        if ledger is None or standing(part.link, ledger.head.link) is not Standing.NEXT:
+            ledger = await self._catch_up()
+        verdict = standing(part.link, ledger.head.link)
+        if verdict is Standing.NEXT:
+            verdict = self._assembly.add(part)
+        if verdict is Standing.GAP:
+            log.info("Partition %d missed a proposal, and raises the epoch.", self._partition)
+            await self._store.raise_epoch(only_from=part.link.epoch)
+        elif verdict is Standing.NEXT and (proposal := self._assembly.whole()):
+            await self._confirm(ledger, proposal, offset)
+            self._assembly.clear()
+
+    async def _confirm(self, ledger: Ledger, proposal: Proposal, offset: int) -> None:
+        """Commit before announcing: a crash may repeat an event but cannot lose one."""
+        self._ledger = None
+        for pool in ledger.missing_pools(proposal):
+            snapshot = await self._store.snapshot(pool)
+            await off_loop(partial(ledger.load, pool, snapshot.tables))
+        commit = await off_loop(partial(ledger.judge, proposal, offset))
+        if await self._store.commit(commit):
+            await self._publish(commit.outbox)
+            self._ledger = ledger
+
+    async def _catch_up(self) -> Ledger:
+        head, ledger = await self._store.head(), self._ledger
+        if ledger and ledger.head.number == head.number:
+            ledger.head = head
+            return ledger
+        self._ledger = None
+        await self._require_not_behind(head)
+        await self._publish(await self._store.outbox())
+        self._ledger = Ledger(head)
+        return self._ledger
+
+    async def _require_not_behind(self, head: Head) -> None:
+        end = await self._bus.end_offset(EVENTS, self._partition)
+        if end <= head.events_offset:
+            return
+        pools = await self._store.pools()  # read after `end`, as another worker may be committing
+        published = self._bus.scan(EVENTS, self._partition, head.events_offset, end)
+        found = False
+        async with aclosing(published):
+            async for record in published:
+                require_committed(record.value, pools)
+                found = True
+        if not found and not pools:
+            raise Halt(
+                f"Redis is behind {EVENTS}: it knows of no pool in partition {self._partition}, "
+                "where events were published. Restore a copy of Redis."
+            )
+
+    async def _publish(self, outbox: list[Announcement]) -> None:
+        if outbox:
+            records = []
+            for _, pool, events in outbox:
+                key = pool.encode()
+                records += [(key, event) for event in events]
+            end = await self._bus.send(EVENTS, self._partition, records)
+            await self._store.trim(outbox[-1].number, end)
