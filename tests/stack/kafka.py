@@ -48,7 +48,6 @@ transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
 transaction.state.log.num.partitions=1
 group.initial.rebalance.delay.ms=0
-group.min.session.timeout.ms=1000
 # After a crash, the broker cannot register again until its old session has run out.
 broker.session.timeout.ms=3000
 broker.heartbeat.interval.ms=500
