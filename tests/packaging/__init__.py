@@ -1,0 +1,1 @@
+"""Tests of the ways in which Moorage is installed and deployed."""
