@@ -141,7 +141,7 @@ def _check_writable(fields: Json) -> None:
 
 
 def _refusal(detail: str, fields: Json, origin: Origin, key: bytes | None) -> Command:
-    pool = _sound("pool", fields.get("pool")) or _pool_of(key)
+    pool = _sound("pool", fields.get("pool", DEFAULT_POOL if fields else None)) or _pool_of(key)
     name, ref, at = (_sound(field, fields.get(field)) for field in ("id", "ref", "at"))
     body = canonical_text({"detail": detail})
     return "invalid", pool, name or "", body, None, ref, None, at, origin

@@ -1,0 +1,16 @@
+"""The `moorage` command. Each subcommand imports what it needs only when it runs."""
+
+import click
+
+from moorage.cli.run import run
+from moorage.cli.service import service
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="moorage")
+def main() -> None:
+    """Decide where VMs and containers run."""
+
+
+main.add_command(run)
+main.add_command(service)

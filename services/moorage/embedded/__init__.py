@@ -1,0 +1,1 @@
+"""All the services in one process, with no servers."""

@@ -1,0 +1,247 @@
+"""The books of one pool. They change only through `apply`, and every change can be undone.
+
+Placement and validation each keep a copy: one applies what it decides, the other what it has
+checked. The books record; they do not judge.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from moorage.model import indexes
+from moorage.model.indexes import Indexes
+from moorage.model.nodes import Node
+from moorage.model.requests import Member, Request, Spec
+from moorage.model.rules import bind_rules
+from moorage.model.tallies import Tallies
+from moorage.model.wire import Change, Json
+
+Undo = tuple[Any, ...]
+"""A function, then its arguments."""
+
+RECORDS = ("settings", "once", "arrivals", "learned")
+"""The tables of plain JSON values that `put` writes."""
+
+DEFAULT_SETTINGS: Json = {"policy": "adaptive", "perfect_fit": False, "enforce": "placement"}
+
+
+class Books:
+    def __init__(self, pool: str) -> None:
+        self.pool = pool
+        self.seq = 0
+        self.clock = 0.0
+        self.admitted = 0
+        self.generation = 0
+        self.nodes: dict[str, Node] = {}
+        self.requests: dict[str, Request] = {}
+        self.records: dict[str, dict[str, Any]] = {name: {} for name in RECORDS}
+        self.settings = dict(DEFAULT_SETTINGS)
+        self.tallies = Tallies()
+        self.specs: dict[str, Spec] = {}
+        self.usage: dict[str, defaultdict[str, int]] = {}
+        """What each tenant's running members take."""
+
+        # What has changed, until the search or the store takes note.
+        self.changes: list[Change] = []
+        self.touched_nodes: dict[Node, None] = {}
+        self.described_nodes: dict[Node, None] = {}
+        self.stale_rows: list[tuple[str, str]] = []
+
+        self._undo: list[Undo] = []
+        self._unused: list[Spec] = []
+        self._slots = bytearray()
+        self._full_below = 0
+        self._handlers: dict[str, Callable[[Change], Undo | None]] = {
+            "say": lambda change: None,
+            "put": self._put,
+            "node": self._node,
+            "admit": self._admit,
+            "drop": self._drop,
+            "start": self._start,
+            "adopt": self._start,
+            "stop": self._stop,
+        }
+
+    def apply(self, change: Change) -> None:
+        """Make one change.
+
+        | Change | Meaning |
+        | --- | --- |
+        | `say`, event | Announce something; the books stay as they are |
+        | `put`, table, key, value | Write a record, or with None delete it |
+        | `node`, id, fields | Describe a node, or with None remove it |
+        | `admit`, id, spec, meta, the body as asked if it differs | A new request, all waiting |
+        | `drop`, id, index | That member, or with None every member, stops waiting |
+        | `start` or `adopt`, id, index, node | A waiting member runs |
+        | `stop`, id, index, event type | A running member is taken off its node |
+        """
+        self._undo.append(self._handlers[change[0]](change) or ())
+        self.changes.append(change)
+
+    def mark(self) -> int:
+        return len(self._undo)
+
+    def rewind(self, mark: int = 0) -> None:
+        """Undo the changes made since `mark`."""
+        while len(self._undo) > mark:
+            self.changes.pop()
+            if undo := self._undo.pop():
+                undo[0](*undo[1:])
+
+    def settle(self) -> None:
+        """Make the changes so far final."""
+        self._undo.clear()
+        while self._unused:
+            spec = self._unused.pop()
+            if not spec.requests and self.specs.pop(spec.text, None):
+                self.tallies.remove(spec)
+
+    def forget_changes(self) -> None:
+        """For books that neither a search nor a store follows."""
+        self.changes.clear()
+        self.touched_nodes.clear()
+        self.described_nodes.clear()
+        self.tallies.touched.clear()
+
+    def spec(self, text: str) -> Spec:
+        if (spec := self.specs.get(text)) is None:
+            spec = self.specs[text] = Spec(text)
+            bind_rules(spec, self.tallies)
+            self._unused.append(spec)
+        return spec
+
+    def spare_slot(self) -> int:
+        """The lowest position in the search's columns that no node has."""
+        slot = self._slots.find(0, self._full_below)
+        self._full_below = len(self._slots) if slot < 0 else slot
+        return self._full_below
+
+    def enlist(self, request: Request) -> None:
+        self.requests[request.id] = request.spec.requests[request.id] = request
+
+    def seat(self, member: Member) -> None:
+        request = member.request
+        request.members[member.index] = member
+        member.charge = request.spec.amounts
+        member.node.members[member] = None
+        self._charge(member, 1)
+
+    def _unseat(self, member: Member) -> None:
+        self._charge(member, -1)
+        del member.request.members[member.index], member.node.members[member]
+
+    def _charge(self, member: Member, step: int) -> None:
+        spec, free = member.request.spec, member.node.free
+        if (usage := self.usage.get(spec.tenant)) is None:
+            usage = self.usage[spec.tenant] = defaultdict(int)
+        for name, amount in member.charge:
+            amount *= step
+            free[name] = free.get(name, 0) - amount
+            usage[name] += amount
+        if step < 0 and not any(usage.values()):
+            del self.usage[spec.tenant]
+        self.touched_nodes[member.node] = None
+        if spec.feeds or spec.watches:
+            self.tallies.count(member, step)
+
+    def _put(self, change: Change) -> Undo:
+        _, table, key, value = change
+        records = self.records[table]
+        before = records.get(key)
+        if value is None:
+            records.pop(key, None)
+        else:
+            records[key] = value
+        if table == "settings":
+            self.settings = DEFAULT_SETTINGS | records
+        return self._put, ("put", table, key, before)
+
+    def _node(self, change: Change) -> Undo:
+        _, node_id, fields = change
+        if (node := self.nodes.get(node_id)) is None:
+            node, before = Node(node_id, fields), None
+        else:
+            before = node.fields
+        self._describe(node, fields)
+        return self._describe, node, before
+
+    def _describe(self, node: Node, fields: Json | None) -> None:
+        self.described_nodes[node] = self.touched_nodes[node] = None
+        if fields is None:
+            del self.nodes[node.id]
+            self._slots[node.slot] = 0
+            self._full_below = min(self._full_below, node.slot)
+            return
+        self.nodes[node.id] = node
+        self._slots += bytes(max(node.slot + 1 - len(self._slots), 0))
+        self._slots[node.slot] = 1
+        members = list(node.members)
+        for member in members:
+            self._unseat(member)
+        node.describe(fields)
+        for member in members:
+            self.seat(member)
+
+    def _admit(self, change: Change) -> Undo:
+        _, request_id, text, meta, asked = change
+        spec = self.spec(text)
+        self.admitted += 1
+        request = Request(request_id, spec, asked or spec.text, meta, self.admitted, self.clock)
+        self.enlist(request)
+        arrivals = self.records["arrivals"]
+        before = arrivals.get(spec.size)
+        arrivals[spec.size] = (before or 0) + spec.count
+        return self._unadmit, request, before
+
+    def _unadmit(self, request: Request, arrivals: int | None) -> None:
+        self.admitted -= 1
+        self._put(("put", "arrivals", request.spec.size, arrivals))
+        self._set_waiting(request, ())
+
+    def _drop(self, change: Change) -> Undo:
+        _, request_id, index = change
+        request = self.requests[request_id]
+        before = request.waiting
+        self._set_waiting(request, () if index is None else indexes.toggled(before, index))
+        return self._set_waiting, request, before
+
+    def _set_waiting(self, request: Request, waiting: Indexes) -> None:
+        """A request is on the books for as long as any of it runs or waits."""
+        request.waiting = waiting
+        if waiting or request.members:
+            self.enlist(request)
+        else:
+            spec = request.spec
+            del self.requests[request.id], spec.requests[request.id]
+            if not spec.requests:
+                self._unused.append(spec)
+
+    def _start(self, change: Change) -> Undo:
+        _, request_id, index, node_id = change
+        request = self.requests[request_id]
+        member = Member(request, index, self.nodes[node_id], self.generation + 1)
+        undo = self._unstart, member, request.waiting, request.fresh
+        self.generation += 1
+        request.waiting, request.fresh = indexes.toggled(request.waiting, index), False
+        self.seat(member)
+        return undo
+
+    def _unstart(self, member: Member, waiting: Indexes, fresh: bool) -> None:
+        self._unseat(member)
+        self.generation -= 1
+        member.request.waiting, member.request.fresh = waiting, fresh
+
+    def _stop(self, change: Change) -> Undo:
+        _, request_id, index, _ = change
+        request = self.requests[request_id]
+        member = request.members[index]
+        undo = self._unstop, member, request.waiting
+        self._unseat(member)
+        self._set_waiting(request, request.waiting)
+        return undo
+
+    def _unstop(self, member: Member, waiting: Indexes) -> None:
+        self.seat(member)
+        self._set_waiting(member.request, waiting)

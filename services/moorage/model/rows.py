@@ -1,0 +1,137 @@
+"""The books as tables of JSON rows, which is how a store keeps them.
+
+Usage and tag counts are written for people and tools to read. Loading recounts them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import orjson
+
+from moorage.model.books import RECORDS, Books
+from moorage.model.nodes import Node
+from moorage.model.requests import Member, Request, size_of
+from moorage.model.tallies import Tally
+from moorage.model.wire import Json
+
+TABLES = ("pool", "nodes", "requests", "allocations", "tags", *RECORDS)
+_COUNTERS = ("seq", "clock", "admitted", "generation")
+
+Rows = dict[str, dict[str, bytes | None]]
+
+
+def load_books(pool: str, tables: Mapping[str, Mapping[bytes, bytes]]) -> Books:
+    books = Books(pool)
+
+    def read(table: str) -> dict[str, Json]:
+        return {key.decode(): orjson.loads(row) for key, row in tables.get(table, {}).items()}
+
+    for name, value in read("pool").items():
+        setattr(books, name, value)
+    for table in RECORDS:
+        for key, value in sorted(read(table).items()):
+            books.apply(("put", table, key, value))
+    for node_id, row in sorted(read("nodes").items(), key=lambda item: item[1]["slot"]):
+        del row["used"]
+        books.apply(("node", node_id, row))
+    for key, text in tables.get("requests", {}).items():
+        books.enlist(_read_request(books, key.decode(), orjson.loads(text)))
+    members = []
+    for key, text in tables.get("allocations", {}).items():
+        request_id, _, index = key.decode().rpartition("/")
+        row = orjson.loads(text)
+        request, node = books.requests[request_id], books.nodes[row["node"]]
+        members.append(Member(request, int(index), node, row["generation"]))
+    for member in sorted(members, key=lambda member: member.generation):
+        books.seat(member)
+    books.settle()
+    books.forget_changes()
+    books.stale_rows = _stale_tag_rows(books, tables.get("tags", {}))
+    return books
+
+
+def take_changed_rows(books: Books) -> Rows:
+    """Every row that has changed since the last call; None deletes one."""
+    rows: Rows = {table: {} for table in TABLES}
+    requests, allocations = rows["requests"], rows["allocations"]
+    for table, key in books.stale_rows:
+        rows[table][key] = None
+    books.stale_rows = []
+    sizes = set()
+    for change in books.changes:
+        kind = change[0]
+        if kind == "put":
+            rows[change[1]][change[2]] = _record_row(books, change[1], change[2])
+        elif kind not in ("say", "node"):
+            request = books.requests.get(change[1])
+            if change[1] not in requests:
+                requests[change[1]] = request and _request_row(request)
+            if kind == "admit":
+                spec = books.specs.get(change[2])
+                sizes.add(spec.size if spec else size_of(orjson.loads(change[2])))
+            elif kind != "drop":
+                member = request and request.members.get(change[2])
+                allocations[f"{change[1]}/{change[2]}"] = member and _member_row(member)
+    for size in sizes:
+        rows["arrivals"][size] = _record_row(books, "arrivals", size)
+    for touched in books.touched_nodes:
+        node = books.nodes.get(touched.id)
+        rows["nodes"][touched.id] = node and _node_row(node)
+    for counts, domain in books.tallies.touched:
+        if isinstance(counts, Tally) and (key := _tag_key(counts, domain)):
+            tally = books.tallies.all.get((counts.tag, counts.scope, counts.tenants))
+            count = tally and tally.at.get(domain)
+            rows["tags"][key] = b"%d" % count if count else None
+    rows["pool"] = {name: orjson.dumps(getattr(books, name)) for name in _COUNTERS}
+    books.forget_changes()
+    return {table: changed for table, changed in rows.items() if changed}
+
+
+def _record_row(books: Books, table: str, key: str) -> bytes | None:
+    value = books.records[table].get(key)
+    return None if value is None else orjson.dumps(value)
+
+
+def _node_row(node: Node) -> bytes:
+    return orjson.dumps({**node.fields, "used": node.used()})
+
+
+def _member_row(member: Member) -> bytes:
+    return orjson.dumps({"node": member.node.id, "generation": member.generation})
+
+
+def _request_row(request: Request) -> bytes:
+    text = request.spec.text
+    row: Json = {"spec": orjson.Fragment(text), "order": request.order, "since": request.since}
+    if request.waiting:
+        row["waiting"], row["fresh"] = request.waiting, request.fresh
+    if request.meta is not None:
+        row["meta"] = request.meta
+    if request.asked != text:
+        row["asked"] = request.asked
+    return orjson.dumps(row)
+
+
+def _read_request(books: Books, request_id: str, row: Json) -> Request:
+    spec = books.spec(orjson.dumps(row["spec"]).decode())
+    asked = row.get("asked", spec.text)
+    request = Request(request_id, spec, asked, row.get("meta"), row["order"], row["since"])
+    request.waiting, request.fresh = tuple(row.get("waiting", ())), row.get("fresh", False)
+    return request
+
+
+def _tag_key(tally: Tally, domain: str) -> str | None:
+    """Counts across tenants are sums of these, and are not stored."""
+    owner = tally.owner
+    return owner and orjson.dumps((owner, tally.tag, tally.scope, domain)).decode()
+
+
+def _stale_tag_rows(books: Books, stored: Mapping[bytes, bytes]) -> list[tuple[str, str]]:
+    """Counts at a scope that no rule names any more: nothing would keep them right."""
+    stale = []
+    for key in stored:
+        tenant, tag, scope, _ = orjson.loads(key)
+        if (tag, scope, ((tenant,), False)) not in books.tallies.all:
+            stale.append(("tags", key.decode()))
+    return stale

@@ -1,0 +1,168 @@
+"""Tag counts by domain: the indexes from which every rule is answered."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import count
+
+from moorage.model.nodes import NODE
+from moorage.model.requests import Member, Spec
+
+Tenants = tuple[tuple[str, ...], bool]
+"""Whose work counts: these names, or with True everyone but these."""
+
+
+class Counts:
+    """A number for each domain of one scope. Domains at zero are left out."""
+
+    __slots__ = ("at", "id", "mirrored", "scope", "users")
+
+    def __init__(self, counts_id: int, scope: str) -> None:
+        self.id = counts_id
+        self.scope = scope
+        self.at: dict[str, int] = {}
+        self.users = 0
+        self.mirrored = False
+        """The search keeps a copy."""
+
+
+class Tally(Counts):
+    """How many allocations carry one tag, and what the rules of those present ask of that."""
+
+    __slots__ = ("ceilings", "highest_floor", "tag", "tenants", "total", "watchers")
+
+    def __init__(self, tally_id: int, tag: str, scope: str, tenants: Tenants) -> None:
+        super().__init__(tally_id, scope)
+        self.tag = tag
+        self.tenants = tenants
+        self.total = 0
+        self.ceilings: dict[int, Counts] = {}
+        """For each upper bound, how many residents of each domain insist on it."""
+        self.watchers: dict[str, dict[Member, None]] = {}
+        """The residents of each domain whose rules ask more of it than an upper bound."""
+        self.highest_floor = 0
+
+    def covers(self, tenant: str) -> bool:
+        names, inverted = self.tenants
+        return (tenant in names) != inverted
+
+    @property
+    def owner(self) -> str | None:
+        """The tenant, if it counts the work of just one."""
+        names, inverted = self.tenants
+        return names[0] if len(names) == 1 and not inverted else None
+
+
+class Tallies:
+    """Makes tallies as specs need them, keeps them right, and drops them after."""
+
+    def __init__(self) -> None:
+        self.all: dict[tuple[str, str, Tenants], Tally] = {}
+        self.touched: list[tuple[Counts, str]] = []
+        """Each count that changed, until its reader takes it."""
+        self._carriers: dict[str, dict[str, dict[Spec, None]]] = {}
+        self._by_owner: dict[tuple[str, str | None], dict[Tally, None]] = {}
+        self._ids = count(1)
+
+    def add_carrier(self, spec: Spec) -> None:
+        tenant = spec.tenant
+        for tag in spec.tags:
+            # Every tag is counted by node, rule or no rule: those counts are published.
+            self._find(tag, NODE, ((tenant,), False))
+            self._carriers.setdefault(tag, {}).setdefault(tenant, {})[spec] = None
+            spec.feeds += self._by_owner[tag, tenant]
+            if wide := self._by_owner.get((tag, None)):
+                spec.feeds += [tally for tally in wide if tally.covers(tenant)]
+
+    def watch(self, spec: Spec, tag: str, scope: str, tenants: Tenants) -> Tally:
+        tally = self._find(tag, scope, tenants)
+        tally.users += 1
+        spec.watches.append(tally)
+        return tally
+
+    def set_ceiling(self, spec: Spec, tally: Tally, most: int) -> None:
+        if (counts := tally.ceilings.get(most)) is None:
+            counts = tally.ceilings[most] = Counts(next(self._ids), tally.scope)
+            for feeder in self._feeders(tally):
+                feeder.queries.clear()
+        counts.users += 1
+        spec.ceilings.append(counts)
+
+    def remove(self, spec: Spec) -> None:
+        """Forget a spec that no request uses any more."""
+        for tag in spec.tags:
+            tenants = self._carriers[tag]
+            del tenants[spec.tenant][spec]
+            if not tenants[spec.tenant]:
+                del tenants[spec.tenant]
+                if not tenants:
+                    del self._carriers[tag]
+        for counts in spec.ceilings:
+            counts.users -= 1
+        for tally in spec.watches:
+            tally.users -= 1
+            for most in [most for most, counts in tally.ceilings.items() if not counts.users]:
+                del tally.ceilings[most]
+        for tally in dict.fromkeys(spec.watches + spec.feeds):
+            # A tally that is cheap to keep outlives its rules, or it would be recounted whenever
+            # a short-lived request named a popular tag.
+            kept = tally.owner is not None or not tally.tenants[0]
+            if not tally.users and not (kept and any(self._feeders(tally))):
+                self._drop(tally)
+        spec.queries.clear()
+
+    def count(self, member: Member, step: int) -> None:
+        """Add a member to its domains, or with a step of -1 take it out."""
+        spec, domains = member.request.spec, member.node.domains
+        for tally in spec.feeds:
+            tally.total += step
+            self._step(tally, domains, step)
+        for counts in spec.ceilings:
+            self._step(counts, domains, step)
+        for tally in spec.watchful:
+            if (domain := domains.get(tally.scope)) is None:
+                continue
+            if step > 0:
+                tally.watchers.setdefault(domain, {})[member] = None
+            else:
+                del tally.watchers[domain][member]
+                if not tally.watchers[domain]:
+                    del tally.watchers[domain]
+
+    def _step(self, counts: Counts, domains: dict[str, str], step: int) -> None:
+        if (domain := domains.get(counts.scope)) is not None:
+            if number := counts.at.get(domain, 0) + step:
+                counts.at[domain] = number
+            else:
+                del counts.at[domain]
+            self.touched.append((counts, domain))
+
+    def _find(self, tag: str, scope: str, tenants: Tenants) -> Tally:
+        if (tally := self.all.get((tag, scope, tenants))) is None:
+            tally = self.all[tag, scope, tenants] = Tally(next(self._ids), tag, scope, tenants)
+            self._by_owner.setdefault((tag, tally.owner), {})[tally] = None
+            for spec in self._feeders(tally):
+                spec.feeds.append(tally)
+                for request in spec.requests.values():
+                    for member in request.members.values():
+                        tally.total += 1
+                        self._step(tally, member.node.domains, 1)
+        return tally
+
+    def _drop(self, tally: Tally) -> None:
+        del self.all[tally.tag, tally.scope, tally.tenants]
+        siblings = self._by_owner[tally.tag, tally.owner]
+        del siblings[tally]
+        if not siblings:
+            del self._by_owner[tally.tag, tally.owner]
+        for spec in self._feeders(tally):
+            spec.feeds.remove(tally)
+            spec.queries.clear()
+        self.touched += [(tally, domain) for domain in tally.at]
+        tally.at.clear()
+
+    def _feeders(self, tally: Tally) -> Iterator[Spec]:
+        if carriers := self._carriers.get(tally.tag):
+            names, inverted = tally.tenants
+            for tenant in filter(tally.covers, carriers) if inverted else names:
+                yield from carriers.get(tenant, ())

@@ -1,0 +1,145 @@
+"""What the handlers of commands share: the books, the search, the queue and ways to answer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from moorage.model import checker, indexes
+from moorage.model.books import Books
+from moorage.model.nodes import Node
+from moorage.model.requests import Member, Request, Spec
+from moorage.model.rules import describe
+from moorage.model.wire import Origin
+from moorage.placement import explain
+from moorage.placement.queue import Queue
+from moorage.search import gangs, policy
+from moorage.search.finder import Finder
+from moorage.search.queries import Waive
+
+
+class Rejection(Exception):
+    """The command is refused, and all that it did is undone: a reason, then a sentence."""
+
+
+class Desk:
+    def __init__(self, books: Books) -> None:
+        self.books = books
+        self.finder = Finder(books)
+        self.origin: Origin = ()
+        self.waived = 0
+        self.reset()
+
+    def reset(self) -> None:
+        """Work out again from the books all that is not in them."""
+        self.queue = Queue(self.finder.columns)
+        self.freed: dict[Node, None] = {}
+        """The nodes that have gained room since the waiting last had their turn."""
+        for request in self.books.requests.values():
+            if request.waiting:
+                self.queue.update(request)
+        self.apply_policy()
+
+    def apply_policy(self) -> None:
+        self.finder.columns.sync()
+        self.finder.set_policy(policy.terms(self.finder))
+        one_way = self.books.settings["enforce"] == "validator"
+        self.usually_waived = Waive.RESIDENTS.value if one_way else 0
+
+    def say(self, kind: str, **fields: object) -> None:
+        self.books.apply(("say", {"type": kind, **fields}))
+
+    def reject(self, subject: str, reason: str, detail: str, **more: object) -> None:
+        names = ("line",) if len(self.origin) == 1 else ("partition", "offset")
+        more |= zip(names, self.origin, strict=False)
+        if subject:
+            more["id"] = subject
+        self.say("rejected", reason=reason, detail=detail, **more)
+
+    def only_rejected(self) -> bool:
+        """Whether the command came to nothing, although it was worked through."""
+        changes = self.books.changes
+        rejected = any(change[0] == "say" and change[1]["type"] == "rejected" for change in changes)
+        return rejected and not any(change[0] == "start" for change in changes)
+
+    def request(self, request_id: str) -> Request:
+        if (request := self.books.requests.get(request_id)) is None:
+            raise Rejection("unknown", f"no request {request_id!r} is running or waiting")
+        return request
+
+    def node(self, node_id: str) -> Node:
+        if (node := self.books.nodes.get(node_id)) is None:
+            raise Rejection("unknown", f"the pool has no node {node_id!r}")
+        return node
+
+    def start(self, request: Request, most: int) -> int:
+        """Start as many waiting members as can be, up to `most`."""
+        spec = request.spec
+        if most > 1 or spec.watchful:
+            started = gangs.start_members(self.finder, request, request.need(), most, self.waived)
+        else:
+            started = gangs.one_by_one(self.finder, request, 1, self.waived)
+        if started and self.queue.lines:
+            self.queue.note_start(spec)
+        return started
+
+    def stop(self, members: Iterable[Member], event: str) -> None:
+        """Take members off their nodes, and report those whom that leaves short of company."""
+        members = list(members)
+        dependants = checker.dependants(members)
+        for member in members:
+            self.books.apply(("stop", member.request.id, member.index, event))
+            self.freed[member.node] = None
+        if self.queue.lines:
+            for spec in dict.fromkeys(member.request.spec for member in members):
+                self.queue.note_stop(spec)
+        self.report_broken(member for member in dependants if member in member.node.members)
+
+    def concerned_by(self, specs: Iterable[Spec], node: Node, most: int) -> dict[Member, None]:
+        """Those whose rules might break if up to `most` of these came to a node, or left it."""
+        found: dict[Member, None] = {}
+        for spec in specs:
+            found |= dict.fromkeys(founder for founder, _ in checker.founders(spec))
+            for tally in spec.feeds:
+                if (domain := node.domains.get(tally.scope)) is None:
+                    continue
+                found |= tally.watchers.get(domain, {})
+                count = tally.at.get(domain, 0) + most
+                if any(count > high and domain in who.at for high, who in tally.ceilings.items()):
+                    for near in self.finder.nodes_in(tally.scope, domain):
+                        found |= {m: None for m in near.members if tally in m.request.spec.watches}
+        return found
+
+    def report_broken(self, members: Iterable[Member]) -> None:
+        for member in sorted(members, key=lambda member: member.generation):
+            if rule := checker.unmet(member):
+                self.violation(member, f"its rule {describe(rule)} does not hold")
+
+    def violation(self, member: Member, what: str) -> None:
+        detail = f"{member.name} runs on {member.node.id}, where {what}"
+        self.say("violation", id=member.request.id, index=member.index, detail=detail)
+
+    def keep_waiting(self, request: Request) -> None:
+        """Say why the rest of a request waits, and put it in its line."""
+        reason, detail = explain.obstacle(self.finder, request)
+        count = indexes.size(request.waiting)
+        self.say("pending", id=request.id, count=count, reason=reason, detail=detail)
+        if line := self.queue.update(request):
+            self.queue.park(line, explain.awaited(self.finder, request.spec))
+
+    def wake(self) -> None:
+        """Start whatever the latest changes have let in, in fair order."""
+        queue, advanced = self.queue, {}
+        while queue.lines and (line := queue.next(self.freed)):
+            request = line.first()
+            # Shares are reckoned anew after each start, so start no more than must go together.
+            most = indexes.size(request.waiting) if gangs.own_floors(line.spec) else line.need
+            if self.start(request, most):
+                advanced[request] = None
+                queue.update(request)
+            else:
+                queue.pass_over(line, explain.awaited(self.finder, line.spec))
+        queue.end_round()
+        self.freed.clear()
+        for request in advanced:
+            if request.waiting:
+                self.keep_waiting(request)

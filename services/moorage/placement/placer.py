@@ -1,0 +1,124 @@
+"""Decides one pool's commands, one after another. No I/O: time comes in, changes go out."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+
+import orjson
+
+from moorage.model.books import Books
+from moorage.model.wire import Command, Decision, Refusal
+from moorage.placement import fleet, work
+from moorage.placement.desk import Desk, Rejection
+from moorage.placement.once import OnceKeys, digest
+from moorage.search import policy
+
+log = logging.getLogger(__name__)
+
+
+def _invalid(desk: Desk, _: str, body: str, meta: str | None) -> None:
+    raise Rejection("invalid", orjson.loads(body)["detail"])
+
+
+HANDLERS: dict[str, Callable[[Desk, str, str, str | None], None]] = {
+    "invalid": _invalid,
+    "place": work.place,
+    "adopt": work.adopt,
+    "release": work.release,
+    "forget": work.forget,
+    "node": fleet.node,
+    "cordon": fleet.cordon,
+    "uncordon": fleet.uncordon,
+    "remove_node": fleet.remove_node,
+    "configure": fleet.configure,
+}
+
+
+class Placer:
+    def __init__(self, books: Books) -> None:
+        self.books = books
+        self.desk = Desk(books)
+        self._once = OnceKeys(books)
+
+    def decide(self, command: Command, now: float, refusals: Sequence[Refusal] = ()) -> Decision:
+        """Answer a command, and start whatever it lets in.
+
+        `refusals` are validation's answers to earlier tries at this same command.
+        """
+        kind, pool, subject, body, meta, ref, once, _, origin = command
+        books, desk = self._begin(now), self.desk
+        desk.waived, desk.origin = 0 if refusals else desk.usually_waived, origin
+        try:
+            if refusals:
+                self._note_refusals(refusals)
+            if once is None or kind == "invalid":
+                HANDLERS[kind](desk, subject, body, meta)
+            else:
+                self._handle_once(once, kind, subject, body, meta)
+            self._follow_up()
+        except Rejection as rejection:
+            books.rewind()
+            desk.reject(subject, *rejection.args)
+        except Exception as error:  # one command must never stop its pool
+            log.exception("a %s command failed in pool %r", kind, pool)
+            self.take_back()
+            desk.reject(subject, "internal", f"nothing was changed; the cause was {error!r}")
+        return pool, ref, books.clock, books.changes
+
+    def due(self) -> float | None:
+        """When `tick` next has something to do."""
+        return None
+
+    def tick(self, now: float, refusals: Sequence[Refusal] = ()) -> Decision | None:
+        return None
+
+    def take_back(self) -> None:
+        """Undo the latest decision."""
+        self.books.changes = self.books.changes.copy()
+        self.books.rewind()
+        self.desk.reset()
+        self._once = OnceKeys(self.books)
+
+    def _begin(self, now: float) -> Books:
+        books = self.books
+        books.settle()
+        books.changes = []
+        if now > books.clock:
+            books.clock = now
+        return books
+
+    def _note_refusals(self, refusals: Sequence[Refusal]) -> None:
+        request_id, detail = refusals[-1]
+        if len(refusals) > 1:
+            raise Rejection("internal", f"validation refused it twice: {detail}")
+        self.desk.say("retried", id=request_id, detail=detail)
+
+    def _handle_once(self, key: str, kind: str, subject: str, body: str, meta: str | None) -> None:
+        content = digest(kind, subject, body, meta)
+        if (earlier := self._once.recall(key)) is None:
+            HANDLERS[kind](self.desk, subject, body, meta)
+            if not self.desk.only_rejected():
+                self._once.remember(key, content)
+        elif earlier == content:
+            self.desk.say("accepted", **({"id": subject} if subject else {}))
+        else:
+            raise Rejection("conflict", f"the key {key!r} was used for another command")
+
+    def _follow_up(self) -> None:
+        books, desk = self.books, self.desk
+        if desk.freed or desk.queue.roused:
+            desk.wake()
+        if books.admitted >= books.records["learned"].get("next", 1):
+            self._learn()
+
+    def _learn(self) -> None:
+        books, finder = self.books, self.desk.finder
+        finder.columns.tidy()
+        lesson = policy.learn(finder) if books.settings["policy"] == "adaptive" else {}
+        lesson["next"] = books.admitted + policy.lesson_interval(len(books.nodes))
+        for name, value in lesson.items():
+            books.apply(("put", "learned", name, value))
+        for size in sorted(books.records["arrivals"]):
+            books.apply(("put", "arrivals", size, None))
+        self.desk.apply_policy()

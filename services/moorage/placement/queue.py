@@ -1,0 +1,239 @@
+"""The waiting requests, arranged so that a change finds only those that it could help."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from enum import Enum, auto
+from heapq import heappop, heappush
+
+import numpy as np
+
+from moorage.model.nodes import Node
+from moorage.model.requests import Request, Spec
+from moorage.model.tallies import Tally
+from moorage.placement.picking import AGE, DEMANDS, LINES, NEVER, pick, summarise
+from moorage.placement.shares import dominant_share
+from moorage.search.columns import Columns
+from moorage.search.compiled import Ints
+
+
+class Awaits(Enum):
+    """What it takes for a line to be tried again."""
+
+    ROOM = auto()
+    """Room for one member on a node that has just gained some."""
+    ROOM_OR_RULES = auto()
+    RULES = auto()
+    """A change in the tags that it minds, or in the nodes: no node would do even if empty."""
+    NOTHING = auto()
+    """Something has changed, and its turn is coming."""
+
+
+class Line:
+    """The waiting requests that ask alike, oldest first. If the first cannot start, none can."""
+
+    __slots__ = ("_ages", "awaits", "minds", "need", "place", "requests", "spec")
+
+    def __init__(self, spec: Spec, need: int, place: int) -> None:
+        self.spec = spec
+        self.need = need
+        self.place = place
+        self.awaits = Awaits.NOTHING
+        self.minds: list[Tally] = []
+        self.requests: dict[int, Request] = {}
+        self._ages: list[int] = []
+
+    def add(self, request: Request) -> None:
+        self.requests[request.order] = request
+        heappush(self._ages, request.order)
+        if len(self._ages) > 2 * len(self.requests) + 8:
+            self._ages = sorted(self.requests)
+
+    def first(self) -> Request:
+        while self._ages[0] not in self.requests:
+            heappop(self._ages)
+        return self.requests[self._ages[0]]
+
+
+class Queue:
+    def __init__(self, columns: Columns) -> None:
+        self.lines: dict[tuple[Spec, int], Line] = {}
+        self.roused = False
+        self._columns = columns
+        self._line_of: dict[Request, Line] = {}
+        self._minding: dict[Tally, dict[Line, None]] = {}
+        self._ruled: dict[Line, None] = {}
+        self._passed: list[Line] = []
+        self._stale_shares: set[str] = set()
+        self._clear()
+
+    def __contains__(self, request: Request) -> bool:
+        return request in self._line_of
+
+    def update(self, request: Request) -> Line | None:
+        """Put a request in the line that it now belongs in, if any of it waits."""
+        before = self._line_of.get(request)
+        key = (request.spec, request.need()) if request.waiting else None
+        if before and key == (before.spec, before.need):
+            return before
+        if before:
+            del self._line_of[request], before.requests[request.order]
+            if before.requests:
+                self._write(before)
+            else:
+                self._close(before)
+        if key is None:
+            return None
+        if (line := self.lines.get(key)) is None:
+            line = self._open(*key)
+        self._line_of[request] = line
+        line.add(request)
+        self._write(line)
+        return line
+
+    def park(self, line: Line, awaits: Awaits) -> None:
+        self._unmind(line)
+        line.awaits = awaits
+        if awaits in (Awaits.RULES, Awaits.ROOM_OR_RULES):
+            self._ruled[line] = None
+            line.minds = list(dict.fromkeys(line.spec.feeds + line.spec.watches))
+            for tally in line.minds:
+                self._minding.setdefault(tally, {})[line] = None
+        self._write(line)
+
+    def pass_over(self, line: Line, awaits: Awaits) -> None:
+        """Park a line that has had its turn, and keep it from another in this round."""
+        self.park(line, awaits)
+        self._write(line, hidden=True)
+        self._passed.append(line)
+
+    def end_round(self) -> None:
+        for line in self._passed:
+            if line.requests:
+                self._write(line)
+        self._passed.clear()
+        self.roused = False
+
+    def note_start(self, spec: Spec) -> None:
+        """An arrival helps only those who want company."""
+        self._stale_shares.add(spec.tenant)
+        for tally in spec.feeds:
+            if lines := self._minding.get(tally):
+                self._rouse([line for line in lines if line.spec.watchful])
+
+    def note_stop(self, spec: Spec) -> None:
+        self._stale_shares.add(spec.tenant)
+        for tally in spec.feeds + spec.watches:
+            if lines := self._minding.get(tally):
+                self._rouse(list(lines))
+
+    def note_nodes(self) -> None:
+        """Nodes have come, gone, opened, closed or been described anew."""
+        self._stale_shares.update(self._tenants)
+        self._rouse(list(self._ruled))
+
+    def next(self, freed: Collection[Node]) -> Line | None:
+        """The line whose turn it is, among those roused or that might fit on these nodes."""
+        for tenant in self._stale_shares:
+            if tenant in self._tenants:
+                self._shares[self._tenants[tenant]] = dominant_share(self._columns, tenant)
+        self._stale_shares.clear()
+        self._room[:] = -1
+        room = self._room.data
+        for node in freed:
+            if node.open:
+                room[0] = 0
+                for name, free in node.free.items():
+                    if (column := self._resources.get(name)) and free > room[column]:
+                        room[column] = free
+        place = pick(self._blocks, self._summaries, self._owners, self._shares, self._room)
+        return self._at[place] if place >= 0 else None
+
+    def _rouse(self, lines: Iterable[Line]) -> None:
+        for line in lines:
+            self.park(line, Awaits.NOTHING)
+            self.roused = True
+
+    def _unmind(self, line: Line) -> None:
+        self._ruled.pop(line, None)
+        for tally in line.minds:
+            del self._minding[tally][line]
+            if not self._minding[tally]:
+                del self._minding[tally]
+        line.minds = []
+
+    def _write(self, line: Line, hidden: bool = False) -> None:
+        block, row = divmod(line.place, LINES)
+        entry = self._blocks[block, row]
+        if hidden or line.awaits is Awaits.RULES or not line.requests:
+            entry[:] = NEVER
+        else:
+            entry[:] = -1
+            entry[AGE] = line.first().order
+            if line.awaits is not Awaits.NOTHING:
+                entry[DEMANDS] = 0
+                for name, amount in line.spec.amounts:
+                    entry[DEMANDS + self._resources[name]] = amount
+        summarise(self._blocks, self._summaries, block)
+
+    def _open(self, spec: Spec, need: int) -> Line:
+        for name, _ in spec.amounts:
+            if name not in self._resources:
+                self._add_resource(name)
+        owner = 0, spec.tenant
+        if not (places := self._spare_places.setdefault(owner, [])):
+            block = self._take_block(*owner)
+            places += range((block + 1) * LINES - 1, block * LINES - 1, -1)
+        line = self.lines[spec, need] = Line(spec, need, places.pop())
+        self._at[line.place] = line
+        self.roused = True
+        return line
+
+    def _close(self, line: Line) -> None:
+        self._unmind(line)
+        self._write(line)
+        del self.lines[line.spec, line.need], self._at[line.place]
+        self._spare_places[0, line.spec.tenant].append(line.place)
+        if len(self._blocks) > 64 + 2 * len(self.lines):
+            self._compact()
+
+    def _take_block(self, priority: int, tenant: str) -> int:
+        block, self._taken = self._taken, self._taken + 1
+        if block == len(self._blocks):
+            more = (0, block // 4 + 1)
+            self._blocks = np.pad(self._blocks, (more, (0, 0), (0, 0)), constant_values=NEVER)
+            self._summaries = np.pad(self._summaries, (more, (0, 0)), constant_values=NEVER)
+            self._owners = np.pad(self._owners, (more, (0, 0)))
+            self._shares = np.pad(self._shares, more)
+        self._owners[block] = priority, self._tenants.setdefault(tenant, len(self._tenants))
+        self._stale_shares.add(tenant)
+        return block
+
+    def _add_resource(self, name: str) -> None:
+        self._resources[name] = len(self._room)
+        self._room = np.pad(self._room, (0, 1))
+        self._blocks = np.pad(self._blocks, ((0, 0), (0, 0), (0, 1)), constant_values=-1)
+        self._summaries = np.pad(self._summaries, ((0, 0), (0, 1)), constant_values=-1)
+
+    def _compact(self) -> None:
+        """Give back the blocks, tenants and columns of lines that are gone."""
+        lines, roused = list(self.lines.values()), self.roused
+        self._clear()
+        for line in lines:
+            line.place = self._open(line.spec, line.need).place
+            self.lines[line.spec, line.need] = self._at[line.place] = line
+            self._write(line)
+        self.roused = roused
+
+    def _clear(self) -> None:
+        self._at: dict[int, Line] = {}
+        self._spare_places: dict[tuple[int, str], list[int]] = {}
+        self._tenants: dict[str, int] = {}
+        self._resources: dict[str, int] = {}
+        self._taken = 0
+        # The first demand is for any open node at all; a roused line does not even make that.
+        self._room: Ints = np.zeros(1, np.int64)
+        self._blocks: Ints = np.zeros((0, LINES, DEMANDS + 1), np.int64)
+        self._summaries: Ints = np.zeros((0, DEMANDS + 1), np.int64)
+        self._owners: Ints = np.zeros((0, 2), np.int64)
+        self._shares = np.zeros(0, np.float64)

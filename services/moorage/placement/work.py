@@ -1,0 +1,80 @@
+"""The commands about work: place, adopt, release and forget."""
+
+from __future__ import annotations
+
+import orjson
+
+from moorage.model import checker, indexes
+from moorage.model.requests import Request
+from moorage.placement import explain
+from moorage.placement.desk import Desk, Rejection
+
+
+def place(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
+    books = desk.books
+    if request_id in books.requests:
+        return _repeat(desk, books.requests[request_id], body, meta)
+    books.apply(("admit", request_id, body, meta, None))
+    request = books.requests[request_id]
+    desk.start(request, request.spec.count)
+    if not request.waiting:
+        return None
+    if request.spec.wait:
+        return desk.keep_waiting(request)
+    detail, count = explain.obstacle(desk.finder, request).detail, indexes.size(request.waiting)
+    desk.reject(request_id, "no_room", detail, count=count)
+    return books.apply(("drop", request_id, None))
+
+
+def adopt(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
+    books = desk.books
+    if request_id in books.requests:
+        return _repeat(desk, books.requests[request_id], body, meta)
+    fields = orjson.loads(body)
+    node = desk.node(fields.pop("node"))
+    text = orjson.dumps(fields).decode()
+    spec = books.spec(text)
+    lack = checker.lack_of_room(spec.amounts, node)
+    neighbours = [near for near in desk.concerned_by([spec], node, 1) if not checker.unmet(near)]
+    books.apply(("admit", request_id, text, meta, body))
+    books.apply(("adopt", request_id, 0, node.id))
+    member = books.requests[request_id].members[0]
+    if lack:
+        desk.violation(member, f"it overfills the node: it {lack}")
+    desk.report_broken([*neighbours, member])
+    return desk.queue.note_start(spec)
+
+
+def release(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
+    _end(desk, desk.request(request_id), orjson.loads(body).get("index"), "released")
+
+
+def forget(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
+    _end(desk, desk.request(request_id), None, "forgotten")
+
+
+def _end(desk: Desk, request: Request, index: int | None, event: str) -> None:
+    if index is None:
+        members = [request.members[index] for index in sorted(request.members)]
+        waits = bool(request.waiting)
+    else:
+        members = [request.members[index]] if index in request.members else []
+        waits = indexes.holds(request.waiting, index)
+    if not members and not waits:
+        raise Rejection("unknown", f"member {index} of {request.id!r} is not running or waiting")
+    if waits:
+        desk.books.apply(("drop", request.id, index))
+        desk.queue.update(request)
+    if members:
+        desk.stop(members, event)
+    else:
+        desk.say("accepted", id=request.id)
+
+
+def _repeat(desk: Desk, request: Request, body: str, meta: str | None) -> None:
+    if (request.asked, request.meta) != (body, meta):
+        raise Rejection(
+            "conflict",
+            f"{request.id!r} is in use by a request with other content; release it first",
+        )
+    desk.say("accepted", id=request.id)

@@ -1,0 +1,161 @@
+"""The nodes as columns of integers, kept in step with the books."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+
+from moorage.model.books import Books
+from moorage.model.nodes import Node
+from moorage.model.tallies import Counts
+from moorage.search.compiled import Floats, Ints
+from moorage.search.scan import BLOCK, NOTHING, OPEN
+from moorage.search.table import CountTable
+
+
+class Columns:
+    def __init__(self, books: Books) -> None:
+        self.books = books
+        self.now = 0
+        """Counts the changes of nodes; `log` holds the slots of the latest."""
+        self.layout = 0
+        """Rises when rows or codes change their meaning, and queries must be translated again."""
+        self._start_over()
+
+    def sync(self) -> None:
+        books = self.books
+        if books.described_nodes:
+            self._describe_nodes()
+        if books.touched_nodes:
+            cells, log, rows, now = self._cells, self._log, self.resource_rows, self.now
+            last = len(log) - 1
+            for node in books.touched_nodes:
+                slot = node.slot
+                if self.nodes[slot] is node:
+                    for name, free in node.free.items():
+                        if name in rows:
+                            cells[rows[name], slot] = free
+                log[now & last] = slot
+                now += 1
+            self.now = now
+            books.touched_nodes.clear()
+        if touched := books.tallies.touched:
+            for counts, domain in touched:
+                if counts.mirrored:
+                    self.table.store(counts.id, self.code(domain), counts.at.get(domain, 0))
+            touched.clear()
+
+    def code(self, value: str) -> int:
+        """A number for a domain; zero stands for a missing label."""
+        return self._codes.setdefault(value, len(self._codes) + 1)
+
+    def scope_row(self, scope: str) -> int:
+        """The row that holds the code of each node's domain."""
+        if scope not in self._label_users:
+            return NOTHING
+        if (row := self._scope_rows.get(scope)) is None:
+            row = self._scope_rows[scope] = self._new_row()
+            for node in self.books.nodes.values():
+                if scope in node.domains:
+                    self._cells[row, node.slot] = self.code(node.domains[scope])
+        return row
+
+    def resource_row(self, name: str) -> int:
+        """The row that holds what each node has free."""
+        if name not in self.capacity:
+            return NOTHING
+        if (row := self.resource_rows.get(name)) is None:
+            row = self.resource_rows[name] = self._new_row()
+            for node in self.books.nodes.values():
+                self._write_resource(node, name, row)
+        return row
+
+    def mirror(self, counts: Counts) -> int:
+        """Keep a copy of some counts where the kernels can read it."""
+        if not counts.mirrored:
+            counts.mirrored = True
+            for domain, count in counts.at.items():
+                self.table.store(counts.id, self.code(domain), count)
+        return counts.id
+
+    def tidy(self) -> None:
+        """Forget the codes of values that have come and gone, once they are the most."""
+        if len(self._codes) > 4 * self._label_users.total() + 10_000:
+            self._start_over()
+
+    def _start_over(self) -> None:
+        self.nodes: list[Node | None] = []
+        self.capacity: Counter[str] = Counter()
+        """What all the nodes have of each resource."""
+        self.resource_rows: dict[str, int] = {}
+        self.table = CountTable()
+        self.values: Ints = np.zeros((2, 0), np.int64)
+        self.weights: Floats = np.zeros((2, 0), np.float32)
+        """The inverse of each node's limit."""
+        self._scope_rows: dict[str, int] = {}
+        self._codes: dict[str, int] = {}
+        self._label_users: Counter[str] = Counter()
+        self._counted: dict[Node, tuple[int, dict[str, int], dict[str, str]]] = {}
+        self._resize(2, BLOCK)
+        for tally in self.books.tallies.all.values():
+            for counts in (tally, *tally.ceilings.values()):
+                counts.mirrored = False
+        self.books.described_nodes |= dict.fromkeys(self.books.nodes.values())
+        self.sync()
+
+    def _describe_nodes(self) -> None:
+        described, current = self.books.described_nodes, self.books.nodes
+        if (needed := max(node.slot for node in described) + 1) > len(self.nodes):
+            self._resize(len(self.values), -(-(needed + needed // 4) // BLOCK) * BLOCK)
+        for node in described:
+            if counted := self._counted.pop(node, None):
+                slot, limits, domains = counted
+                self.capacity.subtract(limits)
+                self._label_users.subtract(domains.keys())
+                self.values[:, slot] = self.weights[:, slot] = 0
+                self.nodes[slot] = None
+        names = len(self.capacity) + len(self._label_users)
+        for node in described:
+            if current.get(node.id) is node:
+                self._write(node)
+        if names != len(self.capacity) + len(self._label_users):
+            self.layout += 1
+        self.books.touched_nodes |= described
+        described.clear()
+
+    def _write(self, node: Node) -> None:
+        slot = node.slot
+        self.nodes[slot] = node
+        self._counted[node] = slot, node.limits, node.domains
+        for name, limit in node.limits.items():
+            self.capacity[name] += limit
+            if name in self.resource_rows:
+                self._write_resource(node, name, self.resource_rows[name])
+        for scope, domain in node.domains.items():
+            self._label_users[scope] += 1
+            if scope in self._scope_rows:
+                self._cells[self._scope_rows[scope], slot] = self.code(domain)
+        self._cells[OPEN, slot] = node.open
+
+    def _write_resource(self, node: Node, name: str, row: int) -> None:
+        self._cells[row, node.slot] = node.free.get(name, 0)
+        if limit := node.limits.get(name):
+            self.weights[row, node.slot] = 1 / limit
+
+    def _new_row(self) -> int:
+        row = len(self.values)
+        self._reshape(row + 1, len(self.nodes))
+        return row
+
+    def _resize(self, rows: int, slots: int) -> None:
+        self._reshape(rows, slots)
+        self.nodes += [None] * (slots - len(self.nodes))
+        self.log: Ints = np.zeros(1 << (slots // 16).bit_length(), np.int64)
+        self._log = self.log.data
+        self.layout += 1
+
+    def _reshape(self, rows: int, slots: int) -> None:
+        more = (0, rows - len(self.values)), (0, slots - self.values.shape[1])
+        self.values, self.weights = np.pad(self.values, more), np.pad(self.weights, more)
+        self._cells = self.values.data  # a memoryview writes one cell faster than NumPy does

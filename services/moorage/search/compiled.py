@@ -1,0 +1,20 @@
+"""How kernels are compiled, and the arrays that they take."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float32]
+Mask = NDArray[np.bool_]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile a function that allocates nothing, so that it can do without reference counts."""
+    compiler = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy", _nrt=False)
+    return cast(_Function, compiler(function))

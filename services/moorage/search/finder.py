@@ -1,0 +1,128 @@
+"""Finds the best node for one member. Placement and every planner ask here."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.model import checker
+from moorage.model.books import Books
+from moorage.model.nodes import NODE, Node
+from moorage.model.requests import Spec
+from moorage.search.columns import Columns
+from moorage.search.compiled import Floats, Ints, Mask
+from moorage.search.queries import Query, Shape, Waive
+from moorage.search.scan import (
+    BLOCK,
+    NOWHERE,
+    POLICY_TERMS,
+    SLOTS,
+    best_key,
+    new_scratch,
+    survey,
+)
+
+CACHE_BYTES = 96 << 20
+CACHE_SHAPES = 4096
+EVERYWHERE: Mask = np.zeros(0, np.bool_)
+
+
+class Survey(NamedTuple):
+    """Every slot as one spec sees it."""
+
+    copies: Ints
+    """How many members it has room for, rules aside."""
+    verdicts: Ints
+    """Below zero if a rule forbids the next member: the complement of that rule's number."""
+    query: Query
+
+
+class Finder:
+    def __init__(self, books: Books) -> None:
+        self.books = books
+        self.columns = Columns(books)
+        self.policy: Floats = np.zeros(POLICY_TERMS, np.float32)
+        self._scratch = new_scratch()
+        self._shapes: dict[tuple[int, ...], Shape] = {}
+        self._layout = -1
+
+    def set_policy(self, policy: Floats) -> None:
+        if not np.array_equal(policy, self.policy):
+            self.policy = policy
+            for shape in self._shapes.values():
+                shape.seen = -1
+
+    def find(self, spec: Spec, waived: int = 0, allowed: Mask = EVERYWHERE) -> Node | None:
+        """The best open node with room on which no hard rule would be broken."""
+        columns = self.columns
+        query = self._query(spec, waived)
+        shape = query.shape
+        if shape is None or shape.keys is None:
+            shape = query.shape = self._shape(query.name)
+        if spec.feeds and not waived & Waive.RESIDENTS.value:
+            allowed = self._beside_founders(spec, allowed)
+        key = best_key(
+            columns.values, columns.weights, columns.table.cells, columns.log, self.policy,
+            self._scratch, query.array, shape.keys, allowed, shape.seen, columns.now,  # type: ignore[arg-type]
+        )  # fmt: skip
+        shape.seen = columns.now
+        return None if key == NOWHERE else columns.nodes[key & SLOTS]
+
+    def survey(self, spec: Spec, waived: int = 0) -> Survey:
+        query, columns = self._query(spec, waived), self.columns
+        copies, verdicts = np.zeros((2, len(columns.nodes)), np.int64)
+        survey(columns.values, columns.table.cells, query.array, copies, verdicts)
+        return Survey(copies, verdicts, query)
+
+    def domains(self, scope: str) -> Ints:
+        """The code of each slot's domain."""
+        self.columns.sync()
+        row = self.columns.scope_row(scope)
+        codes: Ints = self.columns.values[row]
+        return codes
+
+    def nodes_in(self, scope: str, domain: str) -> list[Node]:
+        if scope == NODE:
+            return [self.books.nodes[domain]]
+        return self.nodes_at(self.domains(scope) == self.columns.code(domain))
+
+    def nodes_at(self, mask: Mask) -> list[Node]:
+        nodes = self.columns.nodes
+        return [node for slot in np.flatnonzero(mask).tolist() if (node := nodes[slot])]
+
+    def beside(self, node: Node, scope: str, allowed: Mask = EVERYWHERE) -> Mask:
+        """Those of the allowed slots that share a node's domain."""
+        codes = self.domains(scope)
+        near: Mask = codes == codes[node.slot]
+        return near & allowed if len(allowed) else near
+
+    def _beside_founders(self, spec: Spec, allowed: Mask) -> Mask:
+        """The second to carry a tag must join the first, if the first has affinity to that tag."""
+        for founder, scope in checker.founders(spec):
+            allowed = self.beside(founder.node, scope, allowed)
+        return allowed
+
+    def _query(self, spec: Spec, waived: int) -> Query:
+        columns = self.columns
+        columns.sync()
+        query: Query | None = spec.queries.get(waived)
+        if query is None or query.layout != columns.layout:
+            query = spec.queries[waived] = Query(columns, spec, waived)
+        for at, tally in query.founding:
+            query.array[at] = tally.total > 0
+        return query
+
+    def _shape(self, name: tuple[int, ...]) -> Shape:
+        shapes, slots = self._shapes, len(self.columns.nodes)
+        if self._layout != self.columns.layout:
+            self._layout = self.columns.layout
+            shapes.clear()
+        if (shape := shapes.get(name)) is None:
+            shape = shapes[name] = Shape(name)
+            if len(shapes) > min(CACHE_SHAPES, CACHE_BYTES // (8 * slots)):
+                oldest = shapes.pop(next(iter(shapes)))
+                shape.keys, oldest.keys = oldest.keys, None
+            else:
+                shape.keys = np.empty(slots + slots // BLOCK, np.int64)
+        return shape

@@ -1,0 +1,170 @@
+"""Starts several members of one request, so that their lower bounds hold when all are in."""
+
+from __future__ import annotations
+
+from itertools import islice
+
+import numpy as np
+
+from moorage.model import checker, indexes
+from moorage.model.nodes import NODE
+from moorage.model.requests import Request, Spec
+from moorage.model.rules import Bound
+from moorage.search.compiled import Ints, Mask
+from moorage.search.finder import EVERYWHERE, Finder
+from moorage.search.queries import Waive
+
+LARGE_GANG = 16
+"""From here up, a count of the room is cheaper than a trial that fails."""
+
+
+def start_members(finder: Finder, request: Request, need: int, most: int, waived: int) -> int:
+    """Start from `need` to `most` waiting members, or none. Returns how many."""
+    books, spec = finder.books, request.spec
+    if need >= LARGE_GANG and room_for(finder, spec, waived).sum() < need:
+        return 0
+    mark = books.mark()
+    floors = own_floors(spec)
+    started = _in_bundles(finder, request, floors, need, most, waived) if floors else 0
+    started += one_by_one(finder, request, most - started, waived)
+    if started < need:
+        books.rewind(mark)
+        return 0
+    return started
+
+
+def one_by_one(
+    finder: Finder, request: Request, most: int, waived: int, allowed: Mask = EVERYWHERE
+) -> int:
+    for started in range(most):
+        if (node := finder.find(request.spec, waived, allowed)) is None:
+            return started
+        finder.books.apply(("start", request.id, request.waiting[0], node.id))
+    return most
+
+
+def room_for(finder: Finder, spec: Spec, waived: int) -> Ints:
+    """For each slot, no fewer members than it could take."""
+    copies, verdicts, _ = finder.survey(spec, waived | Waive.OWN_FLOORS.value)
+    copies[verdicts < 0] = 0
+    for rule in spec.rules:
+        if isinstance(rule, Bound) and rule.own and rule.tally.scope == NODE:
+            np.minimum(copies, rule.high, out=copies)
+    return copies
+
+
+def own_floors(spec: Spec) -> list[Bound]:
+    """The lower bounds that its own members help to meet."""
+    if not spec.watchful:
+        return []
+    return [rule for rule in spec.rules if isinstance(rule, Bound) and rule.own and rule.low > 1]
+
+
+def _in_bundles(
+    finder: Finder, request: Request, floors: list[Bound], need: int, most: int, waived: int
+) -> int:
+    """Put into one domain after another as many as its lower bounds ask for.
+
+    Those left over can then join them one by one.
+    """
+    founding = [rule for rule in floors if rule.founding and not rule.tally.total]
+    counted = [rule for rule in floors if not rule.founding]
+    started = 0
+    if founding:
+        # The first member decides where all the rest may go, so look for room for all of them.
+        whole = indexes.size(request.waiting)
+        for wanted in dict.fromkeys((whole, need)):
+            if started := _found(finder, request, founding, counted, need, most, wanted, waived):
+                break
+        return started
+    while counted and (bundle := _bundle(finder, request, counted, most - started, waived)):
+        started += bundle
+    return started
+
+
+def _found(
+    finder: Finder, request: Request, founding: list[Bound], counted: list[Bound],
+    need: int, most: int, wanted: int, waived: int,
+) -> int:  # fmt: skip
+    books, spec = finder.books, request.spec
+    mark, room = books.mark(), room_for(finder, spec, waived)
+    allowed = _roomy(finder, room, founding, wanted)
+    while first := finder.find(spec, waived | Waive.OWN_FLOORS.value, allowed):
+        home = allowed
+        for rule in founding:
+            home = finder.beside(first, rule.tally.scope, home)
+        started = 0
+        while counted and (size := _bundle(finder, request, counted, most - started, waived, home)):
+            started += size
+        started += one_by_one(finder, request, most - started, waived, home)
+        if started >= max(need, min(wanted, most)):
+            return started
+        books.rewind(mark)
+        allowed = allowed & ~home
+    return 0
+
+
+def _bundle(
+    finder: Finder, request: Request, floors: list[Bound], most: int, waived: int,
+    within: Mask = EVERYWHERE,
+) -> int:  # fmt: skip
+    """Bring one more domain up to the lower bounds. Returns how many members that took."""
+    books, spec = finder.books, request.spec
+    relaxed = waived | Waive.OWN_FLOORS.value
+    if not most:
+        return 0
+    mark, room = books.mark(), room_for(finder, spec, waived)
+    short = np.zeros(len(room), np.bool_)
+    possible = within.copy() if len(within) else ~short
+    for rule in floors:
+        lacking = _lacking(finder, rule)
+        short |= lacking > 1
+        possible &= lacking <= np.minimum(_domain_totals(finder, room, rule), most)
+    allowed = short & possible
+    while first := finder.find(spec, relaxed, allowed):
+        started, node = 0, first
+        while started < most:
+            books.apply(("start", request.id, request.waiting[0], node.id))
+            started += 1
+            unmet = [r for r in floors if r.tally.at[first.domains[r.tally.scope]] < r.low]
+            if not unmet:
+                if _all_met(request, started):
+                    return started
+                break
+            near = possible
+            for rule in unmet:
+                near = finder.beside(first, rule.tally.scope, near)
+            if (following := finder.find(spec, relaxed, near)) is None:
+                break
+            node = following
+        books.rewind(mark)
+        tried = allowed
+        for rule in floors:
+            tried = finder.beside(first, rule.tally.scope, tried)
+        allowed = allowed & ~tried
+    return 0
+
+
+def _all_met(request: Request, latest: int) -> bool:
+    members = reversed(request.members.values())
+    return not any(checker.unmet(member) for member in islice(members, latest))
+
+
+def _lacking(finder: Finder, rule: Bound) -> Ints:
+    """For each slot, how far its domain is below the lower bound."""
+    codes, at = finder.domains(rule.tally.scope), rule.tally.at
+    known = np.fromiter(map(finder.columns.code, at), np.int64, len(at))
+    counts = np.bincount(known, list(at.values()), codes.max() + 1).astype(np.int64)
+    return rule.low - counts[codes]
+
+
+def _domain_totals(finder: Finder, room: Ints, rule: Bound) -> Ints:
+    codes = finder.domains(rule.tally.scope)
+    return np.bincount(codes, room).astype(np.int64)[codes]
+
+
+def _roomy(finder: Finder, room: Ints, rules: list[Bound], wanted: int) -> Mask:
+    """The slots whose domains could take that many."""
+    enough = [_domain_totals(finder, room, rule) >= wanted for rule in rules]
+    roomy: Mask = np.logical_and.reduce(enough)
+    return roomy

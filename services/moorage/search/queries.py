@@ -1,0 +1,111 @@
+"""Translates a spec into the integers that the scan reads."""
+
+from __future__ import annotations
+
+from enum import IntFlag
+
+import numpy as np
+
+from moorage.model.requests import Spec
+from moorage.model.rules import UNBOUNDED, Bound, Label, Rule, describe
+from moorage.model.tallies import Tally
+from moorage.search.columns import Columns
+from moorage.search.compiled import Ints
+from moorage.search.scan import AMONG, DEMANDS, NOTHING, REQUIRE, RESIDENT, WITHIN
+
+ALWAYS_WEIGHED = ("cpu", "memory")
+"""These count towards a node's utilisation even for a request that asks for neither."""
+
+
+class Waive(IntFlag):
+    """What a search leaves for its caller to make good."""
+
+    NOTHING = 0
+    RESIDENTS = 1
+    """The rules of those already there."""
+    OWN_FLOORS = 2
+    """A `min` that further members of the same request can meet."""
+
+
+class Shape:
+    """The cached keys of every node, shared by all queries that differ only in tag rules."""
+
+    __slots__ = ("keys", "name", "seen")
+
+    def __init__(self, name: tuple[int, ...]) -> None:
+        self.name = name
+        self.keys: Ints | None = None
+        self.seen = -1
+
+
+class Query:
+    __slots__ = ("_columns", "_program", "array", "causes", "founding", "layout", "name", "shape")
+
+    def __init__(self, columns: Columns, spec: Spec, waived: int) -> None:
+        self._columns = columns
+        self.shape: Shape | None = None
+        self.causes: list[Rule | Tally] = []
+        """By number, each rule of its own, or the tally on which residents have one."""
+        self.founding: list[tuple[int, Tally]] = []
+        """Where a lower bound stands that is waived while the tally is empty."""
+
+        program = self._program = [0] * DEMANDS
+        demands = dict(spec.amounts)
+        for name in ALWAYS_WEIGHED:
+            if name in columns.capacity:
+                demands.setdefault(name, 0)
+        for name, amount in demands.items():
+            program += columns.resource_row(name), amount
+        static = len(program)
+        for rule in spec.rules:
+            if isinstance(rule, Label):
+                self._add(rule, waived)
+        dynamic = len(program)
+        self.name = (static, *program[DEMANDS:])
+        for rule in spec.rules:
+            if not isinstance(rule, Label):
+                self._add(rule, waived)
+        if not waived & Waive.RESIDENTS.value:
+            for tally in spec.feeds:
+                self._add_residents(spec, tally)
+        program[:DEMANDS] = static, dynamic, len(program)
+        program.append(0)
+        self.array: Ints = np.array(program, np.int64)
+        self.layout = columns.layout
+
+    def cause(self, number: int) -> str:
+        cause = self.causes[number]
+        if isinstance(cause, Tally):
+            return f"a rule of running work about the tag {cause.tag} at scope {cause.scope}"
+        return f"its rule {describe(cause)}"
+
+    def _add(self, rule: Rule, waived: int) -> None:
+        columns, program = self._columns, self._program
+        if isinstance(rule, Label):
+            codes = sorted(map(columns.code, rule.values))
+            program += AMONG, columns.scope_row(rule.key), rule.wanted, len(codes), *codes
+        else:
+            low = rule.low - rule.own
+            if rule.founding:
+                self.founding.append((len(program) + 3, rule.tally))
+            elif rule.own and waived & Waive.OWN_FLOORS.value:
+                low = 0
+            self._add_range(rule.tally, low, rule.high - rule.own)
+        self._require(rule)
+
+    def _add_range(self, tally: Tally, low: int, high: int) -> None:
+        row = self._columns.scope_row(tally.scope)
+        self._program += WITHIN, row, self._columns.mirror(tally), low, high
+
+    def _add_residents(self, spec: Spec, tally: Tally) -> None:
+        columns, program = self._columns, self._program
+        own = [rule for rule in spec.rules if isinstance(rule, Bound) and rule.tally is tally]
+        strictest = min([rule.high for rule in own], default=UNBOUNDED)
+        for most, insisting in tally.ceilings.items():
+            if most < strictest and (row := columns.scope_row(tally.scope)) != NOTHING:
+                program += RESIDENT, row, columns.mirror(tally), columns.mirror(insisting), most - 1
+                self._require(tally)
+
+    def _require(self, cause: Rule | Tally) -> None:
+        self._program += REQUIRE, len(self.causes)
+        self.causes.append(cause)

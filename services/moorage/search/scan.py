@@ -1,0 +1,237 @@
+"""The kernels that choose a node.
+
+Each node has a key for each shape of request: its preferences, then the policy's score, then its
+slot, so that the least key wins. Keys are cached, and only the nodes that have changed are scored
+again. Tag rules change too often to cache: they are tested last, on those nodes alone that would
+beat the best so far.
+
+Numba renews its cache only when a kernel's own file changes, so the layouts live here too.
+"""
+
+import numpy as np
+
+from moorage.search.compiled import Floats, Ints, Mask, kernel
+from moorage.search.table import CountTable, look_up
+
+BLOCK = 64
+"""The least key of each block of nodes follows the keys themselves."""
+SLOT_BITS = 20
+SLOTS = (1 << SLOT_BITS) - 1
+SCORE_BITS = 27
+SCORE_SCALE = 1 << 20
+IMPERFECT = 1 << (SLOT_BITS + SCORE_BITS)
+PENALTY = IMPERFECT << 1
+WORST_PENALTY = (1 << 13) - 1
+NOWHERE = (1 << 62) - 1
+
+# Rows of the columns that are always there. The rest are free amounts and codes of domains.
+OPEN, NOTHING = 0, 1
+
+# A query: where its parts begin, pairs of a row and an amount, and two programs. What comes
+# before the second program is its shape.
+STATIC, DYNAMIC, STACK, DEMANDS = 0, 1, 2, 3
+
+# A program is in postfix order. Each test leaves on the stack how far it is from holding.
+WITHIN = 0  # row, counts, low, high
+RESIDENT = 1  # row, counts, the counts of those who insist, high
+AMONG = 2  # row, wanted, how many codes, the codes in order
+REQUIRE = 3  # the number of the rule
+
+# A policy: its terms, the rows that the sizes name, then each size's weight and inverse amounts.
+SIGN, PERFECT_FIT, GAP_WEIGHT, SIZES, ROWS, POLICY_TERMS = 0, 1, 2, 3, 4, 5
+
+SCRATCH_ROWS = 6
+_STRIDE = 8 * BLOCK
+
+
+def new_scratch() -> Floats:
+    return np.empty((SCRATCH_ROWS, _STRIDE), np.float32)
+
+
+@kernel
+def _penalty(columns: Ints, cells: Ints, query: Ints, at: int, end: int, node: int) -> int:
+    """What the soft rules hold against a node; below zero, the complement of a broken rule."""
+    top, penalty = query[STACK] - 1, 0
+    while at < end:
+        step = query[at]
+        if step == REQUIRE:
+            if query[top]:
+                return int(~query[at + 1])
+            top -= 1
+            at += 2
+            continue
+        top += 1
+        domain = columns[query[at + 1], node]
+        if step == AMONG:
+            low, high = at + 4, at + 4 + query[at + 3]
+            after = high
+            while high - low > 1:
+                middle = (low + high) >> 1
+                if query[middle] <= domain:
+                    low = middle
+                else:
+                    high = middle
+            query[top] = (low < after and query[low] == domain) != query[at + 2]
+            at = after
+            continue
+        count = look_up(cells, query[at + 2], domain) if domain else 0
+        if step == WITHIN:
+            query[top] = max(query[at + 3] - count, count - query[at + 4], 0) if domain else 1
+        elif count > query[at + 4] and look_up(cells, query[at + 3], domain):
+            query[top] = count - query[at + 4]
+        else:
+            query[top] = 0
+        at += 5
+    return penalty
+
+
+@kernel
+def _count_lost_copies(
+    columns: Ints, query: Ints, policy: Floats, scratch: Floats, first: int, width: int
+) -> None:
+    """Add to each score the copies of the scarce sizes that would no longer fit."""
+    score, before, after = scratch[0], scratch[4], scratch[5]
+    rows, nudge = int(policy[ROWS]), np.float32(1e-3)
+    for size in range(int(policy[SIZES])):
+        at = POLICY_TERMS + rows + size * (rows + 1)
+        for i in range(width):
+            before[i] = after[i] = 1e6
+        for term in range(rows):
+            inverse = policy[at + 1 + term]
+            if inverse == 0:
+                continue
+            row, taken = int(policy[POLICY_TERMS + term]), np.float32(0)
+            for pair in range(DEMANDS, query[STATIC], 2):
+                if query[pair] == row:
+                    taken = np.float32(query[pair + 1])
+            free = columns[row, first:]
+            for i in range(width):
+                before[i] = min(before[i], np.float32(free[i]) * inverse)
+                after[i] = min(after[i], (np.float32(free[i]) - taken) * inverse)
+        for i in range(width):
+            lost = np.floor(max(before[i], nudge) + nudge) - np.floor(max(after[i], nudge) + nudge)
+            score[i] += policy[at] * lost
+
+
+@kernel
+def _score(
+    columns: Ints, weights: Floats, cells: Ints, query: Ints, policy: Floats, scratch: Floats,
+    keys: Ints, first: int, width: int,
+) -> None:  # fmt: skip
+    """Write the keys of a run of nodes, one column at a time so that each loop is vectorised."""
+    score, emptiest, fullest, scored = scratch[0], scratch[1], scratch[2], scratch[3]
+    out, is_open = keys[first:], columns[OPEN, first:]
+    zero, one = np.float32(0), np.float32(1)
+    imperfect = IMPERFECT if policy[PERFECT_FIT] else 0
+    for i in range(width):
+        out[i] = 0 if is_open[i] else NOWHERE
+        score[i] = emptiest[i] = scored[i] = zero
+        fullest[i] = one
+    for pair in range(DEMANDS, query[STATIC], 2):
+        free, weight = columns[query[pair], first:], weights[query[pair], first:]
+        amount = query[pair + 1]
+        if amount:
+            for i in range(width):
+                out[i] |= NOWHERE if free[i] < amount else imperfect if free[i] > amount else 0
+        for i in range(width):
+            share, present = max(np.float32(free[i] - amount) * weight[i], zero), weight[i] > 0
+            score[i] += share
+            scored[i] += one if present else zero
+            emptiest[i] = max(emptiest[i], share)
+            fullest[i] = min(fullest[i], share if present else one)
+    for i in range(width):
+        gap = max(emptiest[i] - fullest[i], zero)
+        score[i] = one - policy[SIGN] * score[i] / max(scored[i], one) + policy[GAP_WEIGHT] * gap
+    _count_lost_copies(columns, query, policy, scratch, first, width)
+    most = np.float32((1 << SCORE_BITS) - 64)
+    for i in range(width):
+        rounded = np.int32(min(score[i] * np.float32(SCORE_SCALE), most))
+        out[i] |= np.int64(rounded) << SLOT_BITS | (first + i)
+    if query[STATIC] < query[DYNAMIC]:
+        for i in range(width):
+            if out[i] < NOWHERE:
+                penalty = _penalty(columns, cells, query, query[STATIC], query[DYNAMIC], first + i)
+                out[i] = _penalised(out[i], penalty)
+
+
+@kernel
+def _penalised(key: int, penalty: int) -> int:
+    if penalty < 0:
+        return NOWHERE
+    return key + min(penalty, WORST_PENALTY - key // PENALTY) * PENALTY
+
+
+@kernel
+def _least(keys: Ints, first: int, width: int) -> int:
+    least, run = NOWHERE, keys[first:]
+    for i in range(width):
+        least = min(least, run[i])
+    return least
+
+
+@kernel
+def best_key(
+    columns: Ints, weights: Floats, cells: Ints, log: Ints, policy: Floats, scratch: Floats,
+    query: Ints, keys: Ints, allowed: Mask, seen: int, now: int,
+) -> int:  # fmt: skip
+    """The key of the best node. `log` holds the slots that changed from `seen` until `now`."""
+    size = columns.shape[1]
+    blocks = size // BLOCK
+    afresh = seen < 0 or now - seen > min(len(log), size // 16)
+    for step in range((size + _STRIDE - 1) // _STRIDE if afresh else now - seen):
+        first = step * _STRIDE if afresh else log[(seen + step) & (len(log) - 1)]
+        width = min(_STRIDE, size - first) if afresh else 1
+        _score(columns, weights, cells, query, policy, scratch, keys, first, width)
+        for block in range(first // BLOCK, (first + width - 1) // BLOCK + 1):
+            keys[size + block] = _least(keys, block * BLOCK, BLOCK)
+
+    hope = _least(keys, size, blocks)
+    if hope == NOWHERE:
+        return NOWHERE
+    start, end, masked = query[DYNAMIC], query[STACK], len(allowed) > 0
+    best = NOWHERE
+    if not masked or allowed[hope & SLOTS]:
+        best = _penalised(hope, _penalty(columns, cells, query, start, end, hope & SLOTS))
+    if best == hope:
+        return best
+    for block in range(blocks):
+        if keys[size + block] < best:
+            for node in range(block * BLOCK, (block + 1) * BLOCK):
+                if keys[node] < best and (not masked or allowed[node]):
+                    penalty = _penalty(columns, cells, query, start, end, node)
+                    best = min(best, _penalised(keys[node], penalty))
+    return best
+
+
+@kernel
+def survey(columns: Ints, cells: Ints, query: Ints, copies: Ints, verdicts: Ints) -> None:
+    """For each node, how many copies it has room for, and what the rules say of the first.
+
+    `verdicts` is as `_penalty` gives it, and is written only for open nodes.
+    """
+    for node in range(len(copies)):
+        copies[node] = columns[OPEN, node] << 20
+    for pair in range(DEMANDS, query[STATIC], 2):
+        amount = query[pair + 1]
+        if amount:
+            free = columns[query[pair]]
+            for node in range(len(copies)):
+                # Floats hold every quantity exactly, and their division is vectorised.
+                fit = np.int64(max(free[node], 0) / amount + 1e-9)
+                copies[node] = min(copies[node], fit - (fit * amount > max(free[node], 0)))
+    if query[STATIC] < query[STACK]:
+        for node in range(len(copies)):
+            if columns[OPEN, node]:
+                verdicts[node] = _penalty(columns, cells, query, query[STATIC], query[STACK], node)
+
+
+def warm_up() -> None:
+    """Load or compile the kernels now, rather than under the first request."""
+    columns, query = np.zeros((2, BLOCK), np.int64), np.full(DEMANDS, DEMANDS)
+    ints, table = np.zeros(BLOCK + 1, np.int64), CountTable()
+    policy = np.zeros(POLICY_TERMS, np.float32)
+    weights, mask = columns.astype(np.float32), np.zeros(0, np.bool_)
+    best_key(columns, weights, table.cells, ints, policy, new_scratch(), query, ints, mask, -1, 0)
+    survey(columns, table.cells, query, ints[:BLOCK], ints)
+    for domain in range(1, 20):
+        table.store(1, domain, 1)

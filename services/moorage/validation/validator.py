@@ -1,0 +1,145 @@
+"""Replays one pool's decisions against the committed books, and words the events."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import orjson
+
+from moorage.model import checker, indexes
+from moorage.model.books import Books
+from moorage.model.requests import Member, Request
+from moorage.model.rules import describe
+from moorage.model.wire import Change, Decision, Json, Refusal
+
+
+class Objection(Exception):
+    """The id of the request at fault, and a sentence."""
+
+
+class Validator:
+    def __init__(self, books: Books) -> None:
+        self.books = books
+        self._starting: dict[Request, int] = {}
+        self._due: list[Member] = []
+        """Those whose lower bounds must hold when the decision ends."""
+        self._checks: dict[str, Callable[[Change], Json | None]] = {
+            "say": self._say,
+            "put": books.apply,
+            "node": self._node,
+            "admit": self._admit,
+            "drop": self._drop,
+            "start": self._start,
+            "adopt": self._adopt,
+            "stop": self._stop,
+        }
+
+    def replay(self, decision: Decision) -> list[bytes] | Refusal:
+        """Apply all of a decision and return its events, or apply none of it and say why."""
+        pool, ref, clock, changes = decision
+        books, checks, events = self.books, self._checks, []
+        seq, clock_before, books.clock = books.seq, books.clock, clock
+        try:
+            for change in changes:
+                if event := checks[change[0]](change):
+                    seq += 1
+                    event["pool"], event["seq"] = pool, seq
+                    if ref is not None:
+                        event["ref"], ref = ref, None
+                    events.append(orjson.dumps(event))
+            if self._starting or self._due:
+                self._check_end()
+        except Objection as objection:
+            refusal = Refusal(*objection.args)
+        except Exception as error:  # a proposal that makes no sense must not stop the pool
+            refusal = Refusal("", f"the proposal does not match the books: {error!r}")
+        else:
+            books.seq = seq
+            books.settle()
+            return events
+        books.rewind()
+        books.settle()
+        books.clock = clock_before
+        self._starting.clear()
+        self._due.clear()
+        return refusal
+
+    def _check_end(self) -> None:
+        for request, least in self._starting.items():
+            if len(request.members) < least:
+                raise Objection(request.id, f"fewer than {least} members would start together")
+        for member in self._due:
+            if member in member.node.members and (rule := checker.unmet(member)):
+                detail = f"{member.name} on {member.node.id} would lack {describe(rule)}"
+                raise Objection(member.request.id, detail)
+        self._starting.clear()
+        self._due.clear()
+
+    def _say(self, change: Change) -> Json:
+        return dict(change[1])
+
+    def _node(self, change: Change) -> None:
+        _, node_id, fields = change
+        if fields is None and self.books.nodes[node_id].members:
+            raise Objection(node_id, "the node is not empty")
+        self.books.apply(change)
+
+    def _admit(self, change: Change) -> None:
+        if change[1] in self.books.requests:
+            raise Objection(change[1], "the id is in use")
+        self.books.apply(change)
+
+    def _drop(self, change: Change) -> None:
+        if change[2] is not None:
+            self._waiting(change[1], change[2])
+        self.books.apply(change)
+
+    def _start(self, change: Change) -> Json:
+        _, request_id, index, node_id = change
+        request, node = self._waiting(request_id, index), self.books.nodes[node_id]
+        spec = request.spec
+        if not node.open:
+            raise Objection(request_id, f"{node_id} takes no new work")
+        if detail := checker.lack_of_room(spec.amounts, node):
+            raise Objection(request_id, detail)
+        if (spec.feeds or spec.rules) and (detail := checker.objection(spec, node)):
+            raise Objection(request_id, detail)
+        if spec.min_count > 1 and request.fresh:
+            self._starting[request] = request.need()
+        self.books.apply(change)
+        if spec.watchful:
+            self._due.append(request.members[index])
+        return _placed(request.members[index])
+
+    def _adopt(self, change: Change) -> Json:
+        request = self._waiting(change[1], change[2])
+        self.books.apply(change)
+        return _placed(request.members[change[2]]) | {"adopted": True}
+
+    def _stop(self, change: Change) -> Json:
+        _, request_id, index, kind = change
+        node = self.books.requests[request_id].members[index].node
+        self.books.apply(change)
+        return {"type": kind, "id": request_id, "index": index, "node": node.id}
+
+    def _waiting(self, request_id: str, index: int) -> Request:
+        request = self.books.requests[request_id]
+        if not indexes.holds(request.waiting, index):
+            raise Objection(request_id, f"member {index} is not waiting")
+        return request
+
+
+def _placed(member: Member) -> Json:
+    request = member.request
+    event = {
+        "type": "placed",
+        "id": request.id,
+        "index": member.index,
+        "node": member.node.id,
+        "tenant": request.spec.tenant,
+        "resources": request.spec.published,
+        "generation": member.generation,
+    }
+    if request.meta is not None:
+        event["meta"] = orjson.Fragment(request.meta)
+    return event
