@@ -102,7 +102,9 @@ class Stack:
                 await producer.send_and_wait(REQUESTS, json.dumps(command).encode(), pool.encode())
             while True:
                 for records in (await events.getmany(timeout_ms=200)).values():
-                    ours = (json.loads(each.value) for each in records if each.key == pool.encode())
-                    if any(event["type"] == "placed" for event in ours):
-                        return
+                    for event in (json.loads(r.value) for r in records if r.key == pool.encode()):
+                        if event["type"] == "placed":
+                            return
+                        if event["type"] != "accepted":
+                            raise StackError(f"the probe was answered with {event}")
                 keep_waiting()

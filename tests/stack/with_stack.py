@@ -1,6 +1,7 @@
 """The body of `scripts/with-stack`."""
 
 import contextlib
+import logging
 import os
 import shutil
 import signal
@@ -47,6 +48,8 @@ def main(command: list[str]) -> int:
     if not shutil.which(command[0]):
         _say(f"{command[0]}: not found, or not a program")
         return NO_COMMAND
+    # The probe's retries on a new topic are routine, and a real failure is raised.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     for number in STOP_SIGNALS:
         signal.signal(number, _interrupt)
     with contextlib.ExitStack() as cleanup:
