@@ -6,7 +6,7 @@ import struct
 from typing import Any
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import TopicAlreadyExistsError, for_code
+from aiokafka.errors import TopicAlreadyExistsError, UnknownTopicOrPartitionError, for_code
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.types import (
     Boolean,
@@ -54,6 +54,9 @@ class KafkaTopics:
         """Return the id and the partition count of each of our topics that exists."""
         with reaching(self._settings):
             answer = await self._admin._send_request(_Describe())
+            for code, name, *_ in answer.topics:
+                if code not in (0, UnknownTopicOrPartitionError.errno):
+                    raise for_code(code)(f"cannot describe {name}")
         return {
             name: {"id": _spell(high, low), "partitions": len(partitions)}
             for _, name, high, low, _, partitions, *_ in answer.topics

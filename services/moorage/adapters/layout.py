@@ -4,6 +4,8 @@ Every offset and watermark in Redis is about those very topics, and a pool's par
 their size.
 """
 
+import asyncio
+
 from moorage.adapters.kafka_topics import KafkaTopics
 from moorage.adapters.protocol import (
     COMMANDS,
@@ -34,6 +36,9 @@ async def check_layout(topics: KafkaTopics, redis: RedisServer) -> int:
         raise Halt(f"Redis has lost {LAYOUT_KEY}, and perhaps the rest. Restore it from a backup.")
     require_known_format(layout["format"], "The state in Redis")
     found = await topics.describe()
+    if found != layout["topics"]:
+        await asyncio.sleep(1)  # that broker may not have heard of a new topic yet
+        found = await topics.describe()
     for name, recorded in layout["topics"].items():
         if change := _change(recorded, found.get(name)):
             raise Halt(

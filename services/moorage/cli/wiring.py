@@ -8,7 +8,7 @@ from functools import partial
 
 import uvloop
 
-from moorage.adapters.ports import Feed
+from moorage.adapters.ports import Feed, Unavailable
 from moorage.adapters.process import Servers, Service, run_services
 from moorage.adapters.protocol import COMMANDS, REQUESTS, Halt
 from moorage.adapters.settings import Settings
@@ -68,7 +68,7 @@ def serve(settings: Settings, names: Sequence[str]) -> None:
     try:
         with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
             runner.run(run_services(settings, services))
-    except* Halt as halts:
+    except* (Halt, Unavailable) as halts:
         first: BaseException = halts
         while isinstance(first, BaseExceptionGroup):
             first = first.exceptions[0]

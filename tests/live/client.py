@@ -1,0 +1,89 @@
+"""A stranger's view of one pool on a live stack."""
+
+import asyncio
+import json
+import time
+import uuid
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+
+PATIENCE_SECONDS = 90
+
+
+class Client:
+    """Blocking. It fails the test if a repeated event differs or a first one is out of order."""
+
+    def __init__(self, stack, pool=None, **producer_options):
+        self.pool = pool or f"pool-{uuid.uuid4().hex[:8]}"
+        self.events = []
+        self._stack, self._options = stack, producer_options
+        self._runner = asyncio.Runner()
+
+    def __enter__(self):
+        self._runner.run(self._open())
+        return self
+
+    def __exit__(self, *_):
+        self._runner.run(self._producer.stop())
+        self._runner.run(self._consumer.stop())
+        self._runner.close()
+
+    def send(self, commands, **where):
+        self.send_raw([json.dumps(c | {"pool": self.pool}).encode() for c in commands], **where)
+
+    def send_raw(self, records, topic="moorage.requests", partition=None):
+        async def send():
+            key = self.pool.encode()
+            sent = [await self._producer.send(topic, each, key, partition) for each in records]
+            await asyncio.gather(*sent)
+
+        self._runner.run(send())
+
+    def ask(self, commands, **where):
+        """Send the commands, and return every event that they set off."""
+        start, last = len(self.events), uuid.uuid4().hex
+        self.send([*commands, {"type": "configure", "ref": last}], **where)
+        self.wait_for(lambda: self.events and self.events[-1].get("ref") == last)
+        return self.events[start:-1]
+
+    def wait_for(self, enough):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not enough():
+            assert time.monotonic() < deadline, f"{self.events[-3:]}\n{self._stack.tails()}"
+            for records in self._runner.run(self._consumer.getmany(timeout_ms=100)).values():
+                for record in records:
+                    if record.key == self.pool.encode():
+                        self._take(json.loads(record.value))
+
+    def _take(self, event):
+        if event["seq"] <= len(self.events):
+            assert event == self.events[event["seq"] - 1]
+        else:
+            assert event["seq"] == len(self.events) + 1
+            self.events.append(event)
+
+    async def _open(self):
+        servers = self._stack.kafka.address
+        self._producer = AIOKafkaProducer(
+            bootstrap_servers=servers,
+            enable_idempotence=True,
+            max_batch_size=1 << 18,
+            **self._options,
+        )
+        self._consumer = AIOKafkaConsumer(
+            "moorage.events", bootstrap_servers=servers, auto_offset_reset="earliest"
+        )
+        await self._producer.start()
+        await self._consumer.start()
+
+
+def node(name, cpu=4, **fields):
+    return {"type": "node", "id": name, "capacity": {"cpu": cpu}, **fields}
+
+
+def place(name, cpu=1, **fields):
+    return {"type": "place", "id": name, "resources": {"cpu": cpu}, **fields}
+
+
+def kinds(events):
+    return [event["type"] for event in events]

@@ -1,0 +1,52 @@
+"""Whatever dies, every command is answered once and nothing is booked twice."""
+
+import json
+from collections import Counter
+
+from tests.live.client import Client, kinds, node, place
+from tests.stack import SERVICES
+
+NODES, CPUS, WAVE = 200, 100, 4000
+
+
+def test_killing_each_service_and_server_under_load(shared_stack):
+    victims = [*(shared_stack[name] for name in SERVICES), shared_stack.redis, shared_stack.kafka]
+    requests = [place(f"w{i}", ref=f"w{i}") for i in range(WAVE * len(victims))]
+    with Client(shared_stack) as client:
+        client.ask([node(f"n{i}", CPUS) for i in range(NODES)])
+        start = len(client.events)
+        for turn, victim in enumerate(victims):
+            wave = requests[turn * WAVE : (turn + 1) * WAVE]
+            client.send(wave[: WAVE // 8])
+            client.wait_for(lambda turn=turn: len(client.events) > start + turn * WAVE)
+            client.send(wave[WAVE // 8 : WAVE // 2])
+            victim.restart()
+            client.send(wave[WAVE // 2 :])
+        client.ask([])
+    answers = client.events[start:-1]
+    assert [event["ref"] for event in answers] == [request["ref"] for request in requests]
+    assert set(kinds(answers)) == {"placed"}
+    assert max(Counter(event["node"] for event in answers).values()) <= CPUS
+    with shared_stack.redis.client() as redis:
+        (key,) = redis.keys(f"moorage:v1:*:table:allocations:{client.pool}")
+        stored = {name: json.loads(row)["node"] for name, row in redis.hgetall(key).items()}
+    assert stored == {f"{event['id']}/0": event["node"] for event in answers}
+
+
+def test_services_stop_cleanly_and_go_on_from_redis(shared_stack):
+    alone = {"tags": ["db"], "rules": [{"kind": "anti_affinity", "tag": "db"}]}
+    with Client(shared_stack) as client:
+        before = client.ask([node("a"), place("first", **alone), place("second", **alone)])
+        assert kinds(before) == ["accepted", "placed", "pending"]
+        for name in SERVICES:
+            shared_stack[name].terminate()
+        for name in SERVICES:
+            assert shared_stack[name].wait(10) == 0
+            assert shared_stack[name].output().endswith("Stopped.\n")
+            shared_stack[name].start()
+        after = client.ask([place("first", 2), {"type": "release", "id": "first"}])
+    assert [(event["type"], event["id"]) for event in after] == [
+        ("rejected", "first"),
+        ("released", "first"),
+        ("placed", "second"),
+    ]

@@ -1,0 +1,116 @@
+"""`moorage service`: starting, waiting, health, and the reasons to halt."""
+
+import asyncio
+import json
+import os
+import subprocess
+
+import pytest
+from aiokafka.admin import NewPartitions, NewTopic
+
+from tests.live.client import Client, kinds, node, place
+from tests.stack import wait_until
+from tests.stack.process import HOST
+from tests.stack.services import MOORAGE
+
+
+def moorage_service(*arguments, **environment):
+    command = [MOORAGE, "service", *arguments]
+    return subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, timeout=60
+    )
+
+
+def ready(process, name):
+    process.wait_for(lambda: f"The {name} service is ready" in process.output())
+    return process
+
+
+def halts(process, why):
+    assert process.wait(30) == 1
+    last = process.output().splitlines()[-1]
+    assert "Halted." in last and why in last, process.tail()
+    assert "Traceback" not in process.output()
+
+
+def administer(stack, work):
+    async def run():
+        async with stack.kafka.admin() as admin:
+            return await work(admin)
+
+    return asyncio.run(run())
+
+
+def test_all_waits_for_redis_reports_its_health_and_halts_when_redis_loses_events(idle_stack):
+    stack = idle_stack
+
+    def healthy():
+        return moorage_service("all", "--check", **stack.environment).returncode == 0
+
+    stack.redis.stop()
+    everything = stack.spawn("all")
+    everything.wait_for(lambda: "Waiting for Redis at" in everything.output())
+    assert not healthy()
+    stack.redis.start()
+    everything.wait_for(healthy)
+    with Client(stack) as client, stack.redis.client() as redis:
+        client.ask([node("a")])
+        (pools,) = redis.keys("moorage:v1:*:pools")
+        head = pools.replace("pools", "head")
+        wait_until(lambda: not redis.xlen(pools.replace("pools", "outbox")), "an empty outbox")
+        backup = {key: redis.hgetall(key) for key in (pools, head)}
+        assert kinds(client.ask([place("web")])) == ["placed"]
+        rollback = redis.pipeline()
+        for key, fields in backup.items():
+            rollback.hset(key, mapping=fields)
+        rollback.execute()
+        halts(everything, "Redis is behind moorage.events: event 3 of pool")
+        assert not healthy()
+
+        redis.flushall()
+        halts(stack.spawn("validation"), "Redis is behind moorage.events: event 1 of pool")
+
+
+def test_changed_topics_halt_a_service(idle_stack):
+    request = ready(idle_stack.spawn("request", MOORAGE_PARTITIONS="2"), "request")
+    more = {"moorage.requests": NewPartitions(3)}
+    administer(idle_stack, lambda admin: admin.create_partitions(more))
+    halts(request, "moorage.requests had 2 partitions and has 3")
+
+    administer(idle_stack, lambda admin: admin.delete_topics(["moorage.requests"]))
+    halts(idle_stack.spawn("request"), "moorage.requests is gone")
+
+    administer(idle_stack, lambda admin: admin.create_topics([NewTopic("moorage.requests", 2, 1)]))
+    halts(idle_stack.spawn("request"), "moorage.requests was made again")
+
+
+def test_a_newer_format_is_refused_untouched(idle_stack):
+    with idle_stack.redis.client() as redis:
+        redis.set("moorage:layout", layout := json.dumps({"format": 2}))
+        halts(idle_stack.spawn("request"), "has format 2")
+        assert redis.keys() == ["moorage:layout"] and redis.get("moorage:layout") == layout
+    topics = administer(idle_stack, lambda admin: admin.list_topics())
+    assert not [topic for topic in topics if topic.startswith("moorage")]
+
+
+def test_a_wrong_password_halts_and_is_not_logged(idle_stack):
+    url = f"redis://nobody:hunter2@{HOST}:{idle_stack.redis.port}/0"
+    request = idle_stack.spawn("request", MOORAGE_REDIS=url)
+    halts(request, "refused the user or password")
+    assert "hunter2" not in request.output()
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("MOORAGE_REDIS", "redis://me:hunter2/x@cache:6379"),
+        ("MOORAGE_REDIS", "redis://me:12#hunter2@cache"),
+        ("MOORAGE_REDIS", "cache:6379"),
+        ("MOORAGE_KAFKA", "me:hunter2@broker:9092"),
+        ("MOORAGE_PARTITIONS", "0"),
+    ],
+)
+def test_a_bad_setting_is_named_and_not_repeated(name, value):
+    refused = moorage_service("request", "--check", **{name: value})
+    assert refused.returncode == 2
+    assert f"{name} must" in refused.stderr and "hunter2" not in refused.stderr
