@@ -1,15 +1,95 @@
+"""`moorage run FILE`."""
+
+import gc
+import os
+import signal
 import sys
+import time
+from contextlib import ExitStack
+from io import BufferedIOBase
+from typing import NoReturn, cast
+
 import click
 
+from moorage.cli.words import inert
+from moorage.model.memory import tune_collector
+
+INVALID, COULD_NOT_RUN, CLOSED_PIPE = 1, 2, 141
+
+
 @click.command()
-@click.argument("file", type=click.File("rb"))
-def run(file):
-    from moorage.embedded.engine import Engine
-    from moorage.model.memory import tune_collector
-    tune_collector()
-    engine, bad, out = Engine(), False, sys.stdout.buffer
-    for n, line in enumerate(file, 1):
-        for e in engine.read(line, n):
-            out.write(e + b"\n")
-            bad |= b'"reason":"invalid"' in e
-    sys.exit(bad)
+@click.argument("file", type=click.Path(allow_dash=True, readable=False))
+def run(file: str) -> None:
+    """Run a file of commands in one process, with no servers.
+
+    FILE has one JSON command a line; - is standard input. Events go to standard output, one JSON
+    object a line. A terminal gets readable events or progress instead, and a summary.
+
+    \b
+    Exit status:
+      0  every line was valid
+      1  some were invalid, and all the others were handled
+      2  it could not run
+    """
+    with ExitStack() as stack:
+        # Compiled code and the compiler would delay a KeyboardInterrupt, or swallow it.
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            stack.callback(signal.signal, signal.SIGINT, signal.default_int_handler)
+        name = "standard input" if file == "-" else click.format_filename(file)
+        if sys.stdout is None or (file == "-" and sys.stdin is None):
+            _give_up("Cannot run with standard input or output closed.")
+        try:
+            source = stack.enter_context(click.open_file(file, "rb"))
+            all_valid = _run(cast(BufferedIOBase, source))
+        except OSError as error:
+            doing = f"read {name}" if error.filename in (None, file) else f"use {error.filename}"
+            _give_up(f"Cannot {doing}: {error.strerror or error}.")
+        except Exception as error:
+            _give_up(f"Cannot run {name}: {error!r}.")
+    gc.freeze()  # or Python would walk the whole state once more on its way out
+    sys.exit(0 if all_valid else INVALID)
+
+
+def _run(source: BufferedIOBase) -> bool:
+    began, terminal = time.monotonic(), None
+    tune_collector()  # first for the imports, which are most of a short run
+    with ExitStack() as stack:
+        if sys.stdout.isatty() or (sys.stderr and sys.stderr.isatty()):
+            from moorage.cli.terminal import Terminal
+
+            terminal = stack.enter_context(Terminal(source))
+        from moorage.cli.command_file import read_batches
+        from moorage.cli.feed import Feed
+
+        feed = Feed(terminal.show if terminal and sys.stdout.isatty() else _write)
+        tune_collector()
+        for batch in read_batches(source):
+            feed.take(batch)
+            if terminal:
+                terminal.advance(feed.commands)
+    if terminal:
+        from moorage.cli.summary import print_summary
+
+        print_summary(terminal.console, feed, time.monotonic() - began, terminal.hid_events)
+    complaint = feed.outcome.complaint()
+    for sentence in filter(None, (complaint, feed.outcome.advice)):
+        click.echo(inert(sentence), err=True)
+    return complaint is None
+
+
+def _write(_: list[bytes], text: bytes) -> None:
+    try:
+        sys.stdout.buffer.write(text)
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        # Python flushes again as it exits, and would complain of the same fault.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            sys.exit(CLOSED_PIPE)
+        _give_up(f"Cannot write the events: {error.strerror}.")
+
+
+def _give_up(sentence: str) -> NoReturn:
+    click.echo(inert(sentence), err=True)
+    sys.exit(COULD_NOT_RUN)

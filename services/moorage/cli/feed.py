@@ -1,0 +1,56 @@
+"""Takes a file's lines through the engine, and hands on their events in large pieces."""
+
+from collections.abc import Callable
+
+import orjson
+
+from moorage.cli.command_file import LONGEST_LINE_BYTES, Batch, layout_advice
+from moorage.cli.outcome import Outcome
+from moorage.embedded.engine import Engine
+from moorage.model.wire import Command
+from moorage_schemas.fields import DEFAULT_POOL
+from moorage_schemas.limits import MAX_RECORD_BYTES
+
+HELD_EVENTS = 4096
+"""A batch of large gangs is handed on in parts, once it has this many."""
+
+Sink = Callable[[list[bytes], bytes], None]
+"""Takes events, and the same events as JSON Lines."""
+
+
+class Feed:
+    def __init__(self, sink: Sink) -> None:
+        self.engine = Engine()
+        self.outcome = Outcome()
+        self.commands = 0
+        self._sink = sink
+
+    def take(self, batch: Batch) -> None:
+        if batch.cut:
+            self.commands += 1
+            return self._hand_on(self.engine.handle(_too_long(batch.first)), batch)
+        read, blank = self.engine.read, 0
+        events: list[bytes] = []
+        for number, line in enumerate(batch.lines, batch.first):
+            if not line or line.isspace():
+                blank += 1
+                continue
+            events += read(line, number)
+            if len(events) >= HELD_EVENTS:
+                self._hand_on(events, batch)
+                events = []
+        self.commands += len(batch.lines) - blank
+        return self._hand_on(events, batch)
+
+    def _hand_on(self, events: list[bytes], batch: Batch) -> None:
+        if events:
+            text, outcome = b"\n".join([*events, b""]), self.outcome
+            for number in outcome.note(events, text):
+                outcome.advice = outcome.advice or layout_advice(batch.lines[number - batch.first])
+            self._sink(events, text)
+
+
+def _too_long(line: int) -> Command:
+    detail = f"the line takes over {LONGEST_LINE_BYTES:,} bytes; the limit is {MAX_RECORD_BYTES:,}"
+    body = orjson.dumps({"detail": detail}).decode()
+    return "invalid", DEFAULT_POOL, "", body, None, None, None, None, (line,)

@@ -1,0 +1,53 @@
+"""What went wrong in a run, noted from its events at next to no cost for the others."""
+
+from collections import Counter
+
+import orjson
+
+from moorage.model.wire import Json
+
+KEPT = 10
+"""Rejections, and violations, that are kept to be shown."""
+
+
+class Outcome:
+    def __init__(self) -> None:
+        self.events = 0
+        self.reasons: Counter[str] = Counter()
+        self.rejections: list[Json] = []
+        self.violation_count = 0
+        self.violations: list[Json] = []
+        self.first_invalid: Json | None = None
+        self.advice: str | None = None
+
+    def note(self, events: list[bytes], text: bytes) -> list[int]:
+        """Take in events and their joined text. Returns the lines rejected as invalid."""
+        self.events += len(events)
+        invalid = []
+        # Users can write these words too, so they only choose which events are worth parsing.
+        if b'"rejected"' in text or b'"violation"' in text:
+            suspects = [raw for raw in events if b'"rejected"' in raw or b'"violation"' in raw]
+            for event in map(orjson.loads, suspects):
+                if event["type"] == "rejected":
+                    self.reasons[event["reason"]] += 1
+                    _keep(self.rejections, event)
+                    if event["reason"] == "invalid":
+                        self.first_invalid = self.first_invalid or event
+                        invalid.append(event["line"])
+                elif event["type"] == "violation":
+                    self.violation_count += 1
+                    _keep(self.violations, event)
+        return invalid
+
+    def complaint(self) -> str | None:
+        """Why the exit status is 1, if it is."""
+        if (first := self.first_invalid) is None:
+            return None
+        count = self.reasons["invalid"]
+        lead = f"{count:,} lines are invalid. The first is line" if count > 1 else "Invalid line"
+        return f"{lead} {first['line']}: {first['detail']}"
+
+
+def _keep(kept: list[Json], event: Json) -> None:
+    if len(kept) < KEPT:
+        kept.append(event)
