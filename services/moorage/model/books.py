@@ -95,7 +95,8 @@ class Books:
         self._undo.clear()
         while self._unused:
             spec = self._unused.pop()
-            if not spec.requests and self.specs.pop(spec.text, None):
+            if not spec.requests and spec.text in self.specs:
+                del self.specs[spec.text]
                 self.tallies.remove(spec)
 
     def forget_changes(self) -> None:

@@ -28,19 +28,20 @@ def objection(spec: Spec, node: Node) -> str | None:
     for rule in spec.rules:
         if not _holds(rule, node, arriving=True):
             return f"on {node.id} it would break its rule {describe(rule)}"
+    found = []
     for tally in spec.feeds:
         if tally.ceilings and (domain := node.domains.get(tally.scope)) is not None:
             count = tally.at.get(domain, 0)
-            for most, insisting in tally.ceilings.items():
+            for (most, _), insisting in tally.ceilings.items():
                 if count >= most and domain in insisting.at:
-                    return (
+                    found.append(
                         f"work already in {tally.scope} {domain} allows "
                         f"at most {most} tagged {tally.tag} there"
                     )
     for founder, scope in founders(spec):
         if node.domains.get(scope) != founder.node.domains[scope]:
-            return f"it would leave {founder.name} alone in its {scope}, against its affinity"
-    return None
+            found.append(f"it would leave {founder.name} alone in its {scope}, against its rule")
+    return min(found) if found else None  # the same one, whatever order the books were filled in
 
 
 def unmet(member: Member) -> Rule | None:
@@ -71,14 +72,15 @@ def _founds(rule: Rule, tally: Tally) -> bool:
 def dependants(members: Iterable[Member]) -> dict[Member, None]:
     """Those whose lower bounds hold now, and might not if these members left."""
     found: dict[Member, None] = {}
-    leaving: dict[tuple[int, str], int] = {}
+    leaving: dict[tuple[Tally, str], int] = {}
     for member in members:
         for tally in member.request.spec.feeds:
             domain = member.node.domains.get(tally.scope)
             if domain in tally.watchers:
-                gone = leaving[tally.id, domain] = leaving.get((tally.id, domain), 0) + 1
-                if 0 <= tally.at[domain] - gone < tally.highest_floor:
-                    found |= tally.watchers[domain]
+                leaving[tally, domain] = leaving.get((tally, domain), 0) + 1
+    for (tally, domain), gone in leaving.items():
+        if tally.at[domain] - gone < tally.highest_floor:
+            found |= tally.watchers[domain]
     return {member: None for member in found if not unmet(member)}
 
 

@@ -43,7 +43,7 @@ class Spec:
         self.tenant: str = fields.get("tenant", "default")
         self.tags: list[str] = fields.get("tags", [])
         self.count: int = fields.get("count", 1)
-        self.min_count: int = fields.get("min_count", self.count)
+        self.min_count: int = fields.get("min_count") or self.count
         self.wait: bool = fields.get("wait", True)
         self.amounts: Amounts = tuple([item for item in resources.items() if item[1]])
         self.size = size_of(fields)

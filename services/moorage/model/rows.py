@@ -35,11 +35,11 @@ def load_books(pool: str, tables: Mapping[str, Mapping[bytes, bytes]]) -> Books:
     for node_id, row in sorted(read("nodes").items(), key=lambda item: item[1]["slot"]):
         del row["used"]
         books.apply(("node", node_id, row))
-    for key, text in tables.get("requests", {}).items():
-        books.enlist(_read_request(books, key.decode(), orjson.loads(text)))
+    for stored_key, text in tables.get("requests", {}).items():
+        books.enlist(_read_request(books, stored_key.decode(), orjson.loads(text)))
     members = []
-    for key, text in tables.get("allocations", {}).items():
-        request_id, _, index = key.decode().rpartition("/")
+    for stored_key, text in tables.get("allocations", {}).items():
+        request_id, _, index = stored_key.decode().rpartition("/")
         row = orjson.loads(text)
         request, node = books.requests[request_id], books.nodes[row["node"]]
         members.append(Member(request, int(index), node, row["generation"]))
@@ -66,23 +66,23 @@ def take_changed_rows(books: Books) -> Rows:
         elif kind not in ("say", "node"):
             request = books.requests.get(change[1])
             if change[1] not in requests:
-                requests[change[1]] = request and _request_row(request)
+                requests[change[1]] = _request_row(request) if request else None
             if kind == "admit":
                 spec = books.specs.get(change[2])
                 sizes.add(spec.size if spec else size_of(orjson.loads(change[2])))
             elif kind != "drop":
-                member = request and request.members.get(change[2])
-                allocations[f"{change[1]}/{change[2]}"] = member and _member_row(member)
+                member = request.members.get(change[2]) if request else None
+                allocations[f"{change[1]}/{change[2]}"] = _member_row(member) if member else None
     for size in sizes:
         rows["arrivals"][size] = _record_row(books, "arrivals", size)
     for touched in books.touched_nodes:
         node = books.nodes.get(touched.id)
-        rows["nodes"][touched.id] = node and _node_row(node)
+        rows["nodes"][touched.id] = _node_row(node) if node else None
     for counts, domain in books.tallies.touched:
-        if isinstance(counts, Tally) and (key := _tag_key(counts, domain)):
+        if isinstance(counts, Tally) and (tag_key := _tag_key(counts, domain)):
             tally = books.tallies.all.get((counts.tag, counts.scope, counts.tenants))
             count = tally and tally.at.get(domain)
-            rows["tags"][key] = b"%d" % count if count else None
+            rows["tags"][tag_key] = b"%d" % count if count else None
     rows["pool"] = {name: orjson.dumps(getattr(books, name)) for name in _COUNTERS}
     books.forget_changes()
     return {table: changed for table, changed in rows.items() if changed}

@@ -27,21 +27,21 @@ class Desk:
         self.finder = Finder(books)
         self.origin: Origin = ()
         self.waived = 0
-        self.reset()
+        self.reset(books.requests)
 
-    def reset(self) -> None:
-        """Work out again from the books all that is not in them."""
+    def reset(self, request_ids: Iterable[str]) -> None:
+        """Work out again all that is not in the books. Only these requests may be waiting."""
         self.queue = Queue(self.finder.columns)
         self.freed: dict[Node, None] = {}
         """The nodes that have gained room since the waiting last had their turn."""
-        for request in self.books.requests.values():
-            if request.waiting:
+        for request in map(self.books.requests.get, request_ids):
+            if request and request.waiting:
                 self.queue.update(request)
         self.apply_policy()
 
     def apply_policy(self) -> None:
         self.finder.columns.sync()
-        self.finder.set_policy(policy.terms(self.finder))
+        self.finder.set_policy(policy.terms(self.finder.columns))
         one_way = self.books.settings["enforce"] == "validator"
         self.usually_waived = Waive.RESIDENTS.value if one_way else 0
 
@@ -79,7 +79,7 @@ class Desk:
         else:
             started = gangs.one_by_one(self.finder, request, 1, self.waived)
         if started and self.queue.lines:
-            self.queue.note_start(spec)
+            self.queue.note_start(spec, started)
         return started
 
     def stop(self, members: Iterable[Member], event: str) -> None:
@@ -95,16 +95,16 @@ class Desk:
         self.report_broken(member for member in dependants if member in member.node.members)
 
     def concerned_by(self, specs: Iterable[Spec], node: Node, most: int) -> dict[Member, None]:
-        """Those whose rules might break if up to `most` of these came to a node, or left it."""
+        """Those whose rules might break if up to `most` of these came to a node."""
         found: dict[Member, None] = {}
         for spec in specs:
             found |= dict.fromkeys(founder for founder, _ in checker.founders(spec))
             for tally in spec.feeds:
                 if (domain := node.domains.get(tally.scope)) is None:
                     continue
-                found |= tally.watchers.get(domain, {})
-                count = tally.at.get(domain, 0) + most
-                if any(count > high and domain in who.at for high, who in tally.ceilings.items()):
+                count = tally.at.get(domain, 0)
+                ceilings = (high for (high, _), who in tally.ceilings.items() if domain in who.at)
+                if any(count <= high < count + most for high in ceilings):
                     for near in self.finder.nodes_in(tally.scope, domain):
                         found |= {m: None for m in near.members if tally in m.request.spec.watches}
         return found
@@ -128,11 +128,13 @@ class Desk:
 
     def wake(self) -> None:
         """Start whatever the latest changes have let in, in fair order."""
-        queue, advanced = self.queue, {}
+        queue = self.queue
+        advanced: dict[Request, None] = {}
         while queue.lines and (line := queue.next(self.freed)):
             request = line.first()
             # Shares are reckoned anew after each start, so start no more than must go together.
-            most = indexes.size(request.waiting) if gangs.own_floors(line.spec) else line.need
+            bundled = any(not rule.founding for rule in gangs.own_floors(line.spec))
+            most = indexes.size(request.waiting) if bundled else line.need
             if self.start(request, most):
                 advanced[request] = None
                 queue.update(request)

@@ -30,7 +30,7 @@ def obstacle(finder: Finder, request: Request) -> Obstacle:
         wanted = f"needs {_amounts(spec)}" if spec.amounts else "needs a node"
         return Obstacle("capacity", f"{wanted}, and the pool has no open node")
     free = {name: free_on_open_nodes(finder, name) for name, _ in spec.amounts}
-    totals = {name: int(amounts.sum(dtype=np.float64)) for name, amounts in free.items()}
+    totals = {name: _total(amounts) for name, amounts in free.items()}
     if short := [(name, each) for name, each in spec.amounts if each * need > totals[name]]:
         wanted = " and ".join(f"{readable(name, each * need)} {name}" for name, each in short)
         left = " and ".join(f"{readable(name, totals[name])} {name}" for name, _ in short)
@@ -58,6 +58,11 @@ def free_on_open_nodes(finder: Finder, name: str) -> Ints:
     row = columns.resource_row(name)
     free: Ints = np.maximum(columns.values[row], 0) * columns.values[OPEN]
     return free
+
+
+def _total(amounts: Ints) -> int:
+    """Summed in halves, because the whole may overflow 64 bits and a float would round it."""
+    return (int((amounts >> 32).sum()) << 32) + int((amounts & 0xFFFFFFFF).sum())
 
 
 def _amounts(spec: Spec) -> str:

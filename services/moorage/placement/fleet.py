@@ -71,8 +71,8 @@ def _describe_anew(desk: Desk, known: Node, fields: Json) -> None:
     concerned = dict(known.members) if relabelled else {}
     if relabelled:
         specs = dict.fromkeys(member.request.spec for member in known.members)
-        for where in known, Node(known.id, fields):
-            concerned |= desk.concerned_by(specs, where, len(known.members))
+        concerned |= checker.dependants(known.members)
+        concerned |= desk.concerned_by(specs, Node(known.id, fields), len(known.members))
     sound = [member for member in concerned if not checker.unmet(member)]
     free_before = known.free
     _describe(desk, known.id, fields)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from hashlib import blake2b
 
 import orjson
 
 from moorage.model.books import Books
+from moorage.model.wire import Change
 
 REMEMBERED_SECONDS = 86_400
 REMEMBERED_KEYS = 1_000_000
@@ -26,6 +28,7 @@ class OnceKeys:
         self._books = books
         self._records = books.records["once"]
         self._ages = deque(sorted((record[0], key) for key, record in self._records.items()))
+        self._latest = self._ages[-1][0] if self._ages else 0
 
     def recall(self, key: str) -> str | None:
         record = self._records.get(key)
@@ -33,7 +36,7 @@ class OnceKeys:
 
     def remember(self, key: str, content: str) -> None:
         books, ages = self._books, self._ages
-        number = ages[-1][0] + 1 if ages else 0
+        number = self._latest = self._latest + 1
         books.apply(("put", "once", key, [number, books.clock, content]))
         ages.append((number, key))
         for _ in range(_SWEEP):
@@ -44,6 +47,19 @@ class OnceKeys:
                     break
                 books.apply(("put", "once", oldest, None))
             ages.popleft()
+
+    def take_back(self, undone: Sequence[Change]) -> None:
+        """Follow the books, once they have undone these changes."""
+        for change in reversed(undone):
+            if change[:2] != ("put", "once"):
+                continue
+            _, _, key, written = change
+            if written and self._ages and self._ages[-1] == (written[0], key):
+                self._ages.pop()
+                self._latest -= 1
+            # What the sweep dropped is back. So is an expired key that was written over.
+            if record := self._records.get(key):
+                self._ages.appendleft((record[0], key))
 
     def _expired(self, since: float) -> bool:
         return self._books.clock - since > REMEMBERED_SECONDS

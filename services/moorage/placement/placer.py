@@ -75,10 +75,12 @@ class Placer:
 
     def take_back(self) -> None:
         """Undo the latest decision."""
-        self.books.changes = self.books.changes.copy()
+        undone = self.books.changes
+        self.books.changes = undone.copy()
         self.books.rewind()
-        self.desk.reset()
-        self._once = OnceKeys(self.books)
+        dequeued = [change[1] for change in undone if change[0] in ("start", "drop")]
+        self.desk.reset([request.id for request in self.desk.queue] + dequeued)
+        self._once.take_back(undone)
 
     def _begin(self, now: float) -> Books:
         books = self.books
@@ -115,7 +117,7 @@ class Placer:
     def _learn(self) -> None:
         books, finder = self.books, self.desk.finder
         finder.columns.tidy()
-        lesson = policy.learn(finder) if books.settings["policy"] == "adaptive" else {}
+        lesson = policy.learn(finder.columns) if books.settings["policy"] == "adaptive" else {}
         lesson["next"] = books.admitted + policy.lesson_interval(len(books.nodes))
         for name, value in lesson.items():
             books.apply(("put", "learned", name, value))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from enum import Enum, auto
 from heapq import heappop, heappush
 
@@ -67,8 +67,24 @@ class Queue:
         self._stale_shares: set[str] = set()
         self._clear()
 
+    def _clear(self) -> None:
+        self._at: dict[int, Line] = {}
+        self._spare_places: dict[tuple[int, str], list[int]] = {}
+        self._tenants: dict[str, int] = {}
+        self._resources: dict[str, int] = {}
+        self._taken = 0
+        # The first demand is for any open node at all; a roused line does not even make that.
+        self._room: Ints = np.zeros(1, np.int64)
+        self._blocks: Ints = np.zeros((0, LINES, DEMANDS + 1), np.int64)
+        self._summaries: Ints = np.zeros((0, DEMANDS + 1), np.int64)
+        self._owners: Ints = np.zeros((0, 2), np.int64)
+        self._shares = np.zeros(0, np.float64)
+
     def __contains__(self, request: Request) -> bool:
         return request in self._line_of
+
+    def __iter__(self) -> Iterator[Request]:
+        return iter(self._line_of)
 
     def update(self, request: Request) -> Line | None:
         """Put a request in the line that it now belongs in, if any of it waits."""
@@ -114,12 +130,13 @@ class Queue:
         self._passed.clear()
         self.roused = False
 
-    def note_start(self, spec: Spec) -> None:
-        """An arrival helps only those who want company."""
+    def note_start(self, spec: Spec, started: int) -> None:
+        """An arrival helps those who want company, and those who had to join a lone founder."""
         self._stale_shares.add(spec.tenant)
         for tally in spec.feeds:
             if lines := self._minding.get(tally):
-                self._rouse([line for line in lines if line.spec.watchful])
+                joined = bool(tally.watchers) and tally.total - started == 1
+                self._rouse([line for line in lines if joined or line.spec.watchful])
 
     def note_stop(self, spec: Spec) -> None:
         self._stale_shares.add(spec.tenant)
@@ -186,6 +203,7 @@ class Queue:
             places += range((block + 1) * LINES - 1, block * LINES - 1, -1)
         line = self.lines[spec, need] = Line(spec, need, places.pop())
         self._at[line.place] = line
+        self._stale_shares.add(spec.tenant)  # shares are not followed while nothing waits
         self.roused = True
         return line
 
@@ -206,7 +224,6 @@ class Queue:
             self._owners = np.pad(self._owners, (more, (0, 0)))
             self._shares = np.pad(self._shares, more)
         self._owners[block] = priority, self._tenants.setdefault(tenant, len(self._tenants))
-        self._stale_shares.add(tenant)
         return block
 
     def _add_resource(self, name: str) -> None:
@@ -224,16 +241,3 @@ class Queue:
             self.lines[line.spec, line.need] = self._at[line.place] = line
             self._write(line)
         self.roused = roused
-
-    def _clear(self) -> None:
-        self._at: dict[int, Line] = {}
-        self._spare_places: dict[tuple[int, str], list[int]] = {}
-        self._tenants: dict[str, int] = {}
-        self._resources: dict[str, int] = {}
-        self._taken = 0
-        # The first demand is for any open node at all; a roused line does not even make that.
-        self._room: Ints = np.zeros(1, np.int64)
-        self._blocks: Ints = np.zeros((0, LINES, DEMANDS + 1), np.int64)
-        self._summaries: Ints = np.zeros((0, DEMANDS + 1), np.int64)
-        self._owners: Ints = np.zeros((0, 2), np.int64)
-        self._shares = np.zeros(0, np.float64)

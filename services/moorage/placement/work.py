@@ -8,6 +8,11 @@ from moorage.model import checker, indexes
 from moorage.model.requests import Request
 from moorage.placement import explain
 from moorage.placement.desk import Desk, Rejection
+from moorage_schemas.limits import MAX_AMOUNT
+from moorage_schemas.quantities import readable
+
+MOST_OVERFILLED = 100 * MAX_AMOUNT
+"""Adoption has no other bound, and what a node has free must fit in 64 bits."""
 
 
 def place(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
@@ -34,6 +39,10 @@ def adopt(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
     node = desk.node(fields.pop("node"))
     text = orjson.dumps(fields).decode()
     spec = books.spec(text)
+    for name, amount in spec.amounts:
+        if amount - node.free.get(name, 0) > MOST_OVERFILLED:
+            most = readable(name, MOST_OVERFILLED)
+            raise Rejection("refused", f"it would overfill {node.id} by more than {most} {name}")
     lack = checker.lack_of_room(spec.amounts, node)
     neighbours = [near for near in desk.concerned_by([spec], node, 1) if not checker.unmet(near)]
     books.apply(("admit", request_id, text, meta, body))
@@ -42,7 +51,7 @@ def adopt(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
     if lack:
         desk.violation(member, f"it overfills the node: it {lack}")
     desk.report_broken([*neighbours, member])
-    return desk.queue.note_start(spec)
+    return desk.queue.note_start(spec, 1)
 
 
 def release(desk: Desk, request_id: str, body: str, meta: str | None) -> None:

@@ -66,7 +66,9 @@ class Query:
             if not isinstance(rule, Label):
                 self._add(rule, waived)
         if not waived & Waive.RESIDENTS.value:
-            for tally in spec.feeds:
+            # Sorted, so that the same rule gets the blame after a restart.
+            bounded = [tally for tally in spec.feeds if tally.ceilings]
+            for tally in sorted(bounded, key=lambda tally: (tally.tag, tally.scope, tally.tenants)):
                 self._add_residents(spec, tally)
         program[:DEMANDS] = static, dynamic, len(program)
         program.append(0)
@@ -101,7 +103,7 @@ class Query:
         columns, program = self._columns, self._program
         own = [rule for rule in spec.rules if isinstance(rule, Bound) and rule.tally is tally]
         strictest = min([rule.high for rule in own], default=UNBOUNDED)
-        for most, insisting in tally.ceilings.items():
+        for (most, _), insisting in sorted(tally.ceilings.items()):
             if most < strictest and (row := columns.scope_row(tally.scope)) != NOTHING:
                 program += RESIDENT, row, columns.mirror(tally), columns.mirror(insisting), most - 1
                 self._require(tally)
