@@ -1,0 +1,82 @@
+"""The books: stored and loaded, and changed and changed back."""
+
+from collections import Counter
+from random import Random
+
+import orjson
+import pytest
+
+from moorage.model import indexes
+from moorage.model.rows import load_books
+from moorage.request.intake import read_command
+from tests.support.books import StoredHarness, picture
+from tests.support.harness import Harness, configure
+from tests.support.workloads import Workload
+
+
+def with_once_keys(workload, count):
+    for number, command in enumerate(workload.commands(count)):
+        key = f"k{workload.random.randrange(40)}" if workload.chance(0.2) else None
+        yield command | {"once": key, "at": number * 2000}
+
+
+def outcome(events):
+    """A restart tries each waiting request again, which may earn one more `retried`."""
+    return [event | {"seq": 0, "ref": None} for event in events if event["type"] != "retried"]
+
+
+def check_published_counts(books, tables):
+    members = [member for node in books.nodes.values() for member in node.members]
+    stored = {tuple(orjson.loads(key)): int(n) for key, n in tables.get("tags", {}).items()}
+    kept = {key[:3] for key in stored}
+    assert stored == Counter(
+        (spec.tenant, tag, scope, domain)
+        for member in members
+        for spec in [member.request.spec]
+        for tag in spec.tags
+        for scope, domain in member.node.domains.items()
+        if scope == "node" or (spec.tenant, tag, scope) in kept
+    )
+    for node in books.nodes.values():
+        used = sum((Counter(m.request.spec.fields["resources"]) for m in node.members), Counter())
+        assert +Counter(orjson.loads(tables["nodes"][node.id.encode()])["used"]) == used
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_stored_rows_give_the_same_books_and_the_same_later_events(seed):
+    start = configure(enforce=["placement", "validator"][seed % 2])
+    harness, workload, restarted = StoredHarness(start), Workload(seed), Harness(start)
+    for command in with_once_keys(workload, 300):
+        assert outcome(restarted.send(command)) == outcome(harness.send(command))
+        if workload.chance(0.08):
+            tables = harness.save()
+            check_published_counts(harness.books, tables)
+            assert picture(load_books("default", tables)) == picture(harness.books)
+            restarted = Harness.restarted(tables)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_decision_taken_back_leaves_no_trace(seed):
+    harness, undisturbed, workload = Harness(), Harness(), Workload(seed)
+    placer = harness.pool.placer
+    for command in with_once_keys(workload, 200):
+        placer.books.settle()
+        before = picture(placer.books)
+        trial = workload.command() | {"once": f"k{workload.random.randrange(40)}"}
+        placer.decide(read_command(orjson.dumps(trial), (1,)), command["at"])
+        placer.take_back()
+        placer.books.settle()
+        assert picture(placer.books) == before
+        assert harness.send(command) == undisturbed.send(command)
+    assert picture(harness.books) == picture(undisturbed.books)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_indexes_behave_as_a_set(seed):
+    random, runs, plain = Random(seed), (0, 12), set(range(12))
+    for _ in range(500):
+        index = random.randrange(14)
+        runs, plain = indexes.toggled(runs, index), plain ^ {index}
+        assert {index for index in range(16) if indexes.holds(runs, index)} == plain
+        assert indexes.size(runs) == len(plain)
+        assert list(runs) == sorted(set(runs))

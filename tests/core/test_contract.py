@@ -1,0 +1,38 @@
+"""Random commands, with every event judged by the naive model."""
+
+import pytest
+
+from tests.support.books import picture
+from tests.support.harness import Harness, configure, release
+from tests.support.naive import NaivePool
+from tests.support.workloads import Workload
+
+
+@pytest.mark.parametrize("enforce", ["placement", "validator"])
+@pytest.mark.parametrize("seed", range(30))
+def test_no_order_of_commands_breaks_a_rule_or_a_turn_or_leaves_work_waiting(seed, enforce):
+    harness, naive = Harness(configure(enforce=enforce)), NaivePool()
+    for command in Workload(seed).commands(250):
+        events = harness.send(command)
+        naive.follow(command, events)
+        assert enforce == "validator" or events[0]["type"] != "retried"
+    running = {(copy.work.id, copy.index, copy.node.id) for copy in naive.copies}
+    members = [member for node in harness.books.nodes.values() for member in node.members]
+    assert running == {(member.request.id, member.index, member.node.id) for member in members}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_both_copies_of_the_books_agree_and_nothing_outlives_its_release(seed):
+    harness, workload = Harness(configure(enforce="validator")), Workload(seed)
+    placer = harness.pool.placer
+    harness.send(*workload.commands(300))
+    placer.books.settle()
+    assert picture(placer.books) == picture(harness.books)
+
+    harness.send(*map(release, workload.requests))
+    placer.books.settle()
+    for books in placer.books, harness.books:
+        assert (books.requests, books.specs, books.usage, books.tallies.all) == ({}, {}, {}, {})
+        assert not any(any(node.used().values()) for node in books.nodes.values())
+    assert not placer.desk.queue.lines
+    assert not list(placer.desk.queue)

@@ -1,0 +1,69 @@
+"""Books as plain values to compare, and a store made of dicts."""
+
+from moorage.model.rows import take_changed_rows
+from tests.support.harness import Harness
+
+
+def picture(books):
+    """All that decisions depend on, apart from `seq`, which only validation counts."""
+
+    def some(amounts):
+        return {name: amount for name, amount in amounts.items() if amount}
+
+    def names(members):
+        return sorted(member.name for member in members)
+
+    return {
+        "counters": (books.admitted, books.generation),
+        "settings": dict(books.settings),
+        "records": {table: dict(records) for table, records in books.records.items()},
+        "nodes": {n.id: (n.fields, some(n.free), names(n.members)) for n in books.nodes.values()},
+        "requests": {
+            r.id: (
+                (r.spec.text, r.asked, r.meta, r.order, r.since, r.waiting),
+                r.fresh and bool(r.waiting),
+                {index: (m.node.id, m.generation) for index, m in r.members.items()},
+            )
+            for r in books.requests.values()
+        },
+        "specs": sorted(books.specs),
+        "usage": {tenant: some(usage) for tenant, usage in books.usage.items() if some(usage)},
+        "tallies": {
+            key: (
+                (tally.total, dict(tally.at), tally.users),
+                {most: dict(counts.at) for most, counts in tally.ceilings.items()},
+                {domain: names(members) for domain, members in tally.watchers.items()},
+            )
+            for key, tally in books.tallies.all.items()
+            if tally.users
+        },
+    }
+
+
+def save(books, tables):
+    for table, rows in take_changed_rows(books).items():
+        stored = tables.setdefault(table, {})
+        for key, row in rows.items():
+            if row is None:
+                stored.pop(key.encode(), None)
+            else:
+                stored[key.encode()] = row
+    return tables
+
+
+class StoredHarness(Harness):
+    """Its committed books remember what has changed until `save` takes it, as on a live stack."""
+
+    def __init__(self, *commands):
+        self.tables = {}
+        super().__init__(*commands)
+
+    def _send(self, command):
+        self.books.forget_changes = lambda: None
+        try:
+            return super()._send(command)
+        finally:
+            del self.books.forget_changes
+
+    def save(self):
+        return save(self.books, self.tables)

@@ -1,0 +1,71 @@
+"""One pool in this process: commands go in as dicts, and events come out as dicts."""
+
+import orjson
+
+from moorage.embedded.engine import Engine, Pool
+from moorage.model.rows import load_books
+from moorage.placement.placer import Placer
+from moorage.validation.validator import Validator
+from moorage_schemas.events import EVENTS
+
+
+def node(node_id, labels=None, **capacity):
+    return {"type": "node", "id": node_id, "capacity": capacity, "labels": labels}
+
+
+def place(request_id, resources=None, **fields):
+    return {"type": "place", "id": request_id, "resources": resources or {"cpu": 1}, **fields}
+
+
+def adopt(request_id, node_id, resources=None, **fields):
+    return place(request_id, resources, **fields) | {"type": "adopt", "node": node_id}
+
+
+def release(request_id, **fields):
+    return {"type": "release", "id": request_id, **fields}
+
+
+def configure(**settings):
+    return {"type": "configure", **settings}
+
+
+def rule(kind, tag, scope="node", **fields):
+    return {"kind": kind, "tag": tag, "scope": scope, **fields}
+
+
+class Harness:
+    """Checks, of every command, what holds for all: it is answered, in valid, numbered events."""
+
+    def __init__(self, *commands):
+        self.engine = Engine()
+        self.pool = self.engine.pools["default"] = Pool("default")
+        self._seqs = {}
+        self.send(*commands)
+
+    @classmethod
+    def restarted(cls, tables):
+        """A pool that goes on from stored rows."""
+        harness = cls()
+        harness.pool.placer = Placer(load_books("default", tables))
+        harness.pool.validator = Validator(load_books("default", tables))
+        harness._seqs["default"] = harness.books.seq
+        return harness
+
+    @property
+    def books(self):
+        """The committed books."""
+        return self.pool.validator.books
+
+    def send(self, *commands):
+        return [event for command in commands for event in self._send(command)]
+
+    def _send(self, command):
+        texts = self.engine.read(orjson.dumps({"ref": "asked"} | command), 1)
+        events = [orjson.loads(text) for text in texts]
+        refs = [event.get("ref") for event in events]
+        assert refs == [command.get("ref", "asked")] + [None] * (len(events) - 1), command
+        for text, event in zip(texts, events, strict=True):
+            EVENTS[event["type"]].model_validate_json(text)
+            self._seqs[event["pool"]] = self._seqs.get(event["pool"], 0) + 1
+            assert event["seq"] == self._seqs[event["pool"]]
+        return events

@@ -1,0 +1,77 @@
+"""Seeded commands, with few enough names that they collide."""
+
+from random import Random
+
+from tests.support.harness import adopt, configure, node, place, release, rule
+
+TAGS = "web", "db", "log"
+TENANTS = "red", "blue"
+LABELS = {"zone": ["east", "west"], "rack": ["r1", "r2", "r3"]}
+
+
+class Workload:
+    def __init__(self, seed, nodes=5, requests=16):
+        self.random = Random(seed)
+        self.nodes = [f"n{number}" for number in range(nodes)]
+        self.requests = [f"w{number}" for number in range(requests)]
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def commands(self, count):
+        """Some nodes, then a mix in which the rest of them appear."""
+        first = [self.node(name) for name in self.nodes[: len(self.nodes) * 3 // 4]]
+        return first + [self.command() for _ in range(count)]
+
+    def command(self):
+        choice = self.random.choice
+        node_id, request_id = choice(self.nodes), choice(self.requests)
+        makers = [
+            (45, lambda: self.place(request_id)),
+            (4, lambda: adopt(request_id, node_id, **self.work())),
+            (18, lambda: release(request_id)),
+            (6, lambda: release(request_id, index=self.random.randrange(3))),
+            (2, lambda: {"type": "forget", "id": request_id}),
+            (7, lambda: self.node(node_id)),
+            (2, lambda: {"type": "cordon", "node": node_id}),
+            (4, lambda: {"type": "uncordon", "node": node_id}),
+            (3, lambda: {"type": "remove_node", "node": node_id}),
+            (1, lambda: configure(policy=choice(["spread", "pack", "adaptive"]))),
+            (1, lambda: configure(perfect_fit=self.chance(0.5))),
+        ]
+        weights, makers = zip(*makers, strict=True)
+        return self.random.choices(makers, weights)[0]()
+
+    def node(self, node_id):
+        choice = self.random.choice
+        labels = {key: choice(values) for key, values in LABELS.items() if self.chance(0.85)}
+        capacity = {"cpu": choice([2, 4, 8]), "slots": choice([2, 4, 6])}
+        return node(node_id, labels, **capacity, **({"gpu": 2} if self.chance(0.2) else {}))
+
+    def place(self, request_id):
+        count = self.random.choice([1, 1, 1, 2, 3, 4])
+        fields = {"count": count, "min_count": self.random.randint(1, count)}
+        return place(request_id, **self.work(), **fields, wait=self.chance(0.9))
+
+    def work(self):
+        choice = self.random.choice
+        resources = {"cpu": choice([0, 1, 1, 2, 3]), "slots": choice([0, 1, 1, 2])}
+        return {
+            "resources": resources | ({"gpu": 1} if self.chance(0.1) else {}),
+            "tenant": choice(TENANTS),
+            "tags": self.random.sample(TAGS, choice([0, 1, 1, 2])),
+            "rules": [self.rule() for _ in range(choice([0, 0, 1, 1, 2]))],
+        }
+
+    def rule(self):
+        choice = self.random.choice
+        kind = choice(["anti_affinity", "affinity", "cardinality", "label"])
+        if kind == "label":
+            key, values = choice([*LABELS.items(), ("node", self.nodes)])
+            return {"kind": kind, "key": key, choice(["in", "not_in"]): [choice(values)]}
+        fields = {}
+        if kind == "cardinality":
+            fields |= choice([{"max": 0}, {"max": 2}, {"min": 1}, {"min": 2}, {"min": 2, "max": 3}])
+        if self.chance(0.4):
+            fields["tenants"] = choice(["all", "others", ["red"], list(TENANTS)])
+        return rule(kind, choice(TAGS), choice(["node", *LABELS]), **fields)
