@@ -11,6 +11,9 @@ from moorage.model.requests import Member, Spec
 Tenants = tuple[tuple[str, ...], bool]
 """Whose work counts: these names, or with True everyone but these."""
 
+FEW_RULES = 3
+"""A spec with more counts its members once for all its upper bounds, rather than under each."""
+
 
 class Counts:
     """A number for each domain of one scope. Domains at zero are left out."""
@@ -36,8 +39,11 @@ class Tally(Counts):
         self.tag = tag
         self.tenants = tenants
         self.total = 0
-        self.ceilings: dict[int, Counts] = {}
-        """For each upper bound, how many residents of each domain insist on it."""
+        self.ceilings: dict[tuple[int, str], Counts] = {}
+        """For each upper bound, how many residents of each domain insist on it.
+
+        Beside the bound stands the text of the spec, where that keeps counts of its own.
+        """
         self.watchers: dict[str, dict[Member, None]] = {}
         """The residents of each domain whose rules ask more of it than an upper bound."""
         self.highest_floor = 0
@@ -81,12 +87,18 @@ class Tallies:
         return tally
 
     def set_ceiling(self, spec: Spec, tally: Tally, most: int) -> None:
-        if (counts := tally.ceilings.get(most)) is None:
-            counts = tally.ceilings[most] = Counts(next(self._ids), tally.scope)
+        private = len(spec.fields["rules"]) > FEW_RULES
+        key = most, spec.text if private else ""
+        if (counts := tally.ceilings.get(key)) is None:
+            alike = [own for own in spec.ceilings if own.scope == tally.scope] if private else []
+            counts = tally.ceilings[key] = (
+                alike[0] if alike else Counts(next(self._ids), tally.scope)
+            )
             for feeder in self._feeders(tally):
                 feeder.queries.clear()
-        counts.users += 1
-        spec.ceilings.append(counts)
+        if counts not in spec.ceilings:
+            counts.users += 1
+            spec.ceilings.append(counts)
 
     def remove(self, spec: Spec) -> None:
         """Forget a spec that no request uses any more."""
@@ -101,8 +113,8 @@ class Tallies:
             counts.users -= 1
         for tally in spec.watches:
             tally.users -= 1
-            for most in [most for most, counts in tally.ceilings.items() if not counts.users]:
-                del tally.ceilings[most]
+            for key in [key for key, counts in tally.ceilings.items() if not counts.users]:
+                del tally.ceilings[key]
         for tally in dict.fromkeys(spec.watches + spec.feeds):
             # A tally that is cheap to keep outlives its rules, or it would be recounted whenever
             # a short-lived request named a popular tag.

@@ -10,8 +10,11 @@ from moorage.model.books import Books
 from moorage.model.nodes import Node
 from moorage.model.tallies import Counts
 from moorage.search.compiled import Floats, Ints
-from moorage.search.scan import BLOCK, NOTHING, OPEN
+from moorage.search.scan import BLOCK, NOTHING, OPEN, SPARE
 from moorage.search.table import CountTable
+
+SPARE_EVERY = 128
+"""`adaptive` fills one node in this many last: nothing warns of the first very large request."""
 
 
 class Columns:
@@ -36,6 +39,8 @@ class Columns:
                     for name, free in node.free.items():
                         if name in rows:
                             cells[rows[name], slot] = free
+                    if slot % SPARE_EVERY == SPARE_EVERY - 1:
+                        self.weights[SPARE, slot] = not node.members
                 log[now & last] = slot
                 now += 1
             self.now = now

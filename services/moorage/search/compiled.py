@@ -12,9 +12,15 @@ Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_OPTIONS: dict[str, Any] = {
+    "cache": True,
+    "nogil": True,
+    "fastmath": True,
+    "error_model": "numpy",
+    "_nrt": False,
+}
 
 
 def kernel(function: _Function) -> _Function:
     """Compile a function that allocates nothing, so that it can do without reference counts."""
-    compiler = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy", _nrt=False)
-    return cast(_Function, compiler(function))
+    return cast(_Function, numba.njit(**_OPTIONS)(function))

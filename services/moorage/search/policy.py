@@ -2,28 +2,36 @@
 
 `adaptive` spreads until room for a size that really arrives grows scarce: until, node by node,
 far fewer copies of it fit than would fit in the pooled free space. It then also counts against
-each node the copies of those sizes that the newcomer would destroy.
+each node the copies of those sizes that the newcomer would destroy, and how lopsided it would
+leave the node. If copies run out nonetheless, it leaves alone the nodes nearest to holding one
+more, so that departures open them up.
 """
 
 from __future__ import annotations
 
+from functools import lru_cache
+from math import ceil
+
 import numpy as np
+import orjson
 
-from moorage.model.requests import Spec
 from moorage.model.wire import Json
+from moorage.search.columns import Columns
 from moorage.search.compiled import Floats
-from moorage.search.finder import Finder
-from moorage.search.scan import OPEN
+from moorage.search.scan import NUDGE, OPEN
 
-REMEMBERED_SIZES = 256
+REMEMBERED_SIZES = 128
 WATCHED_SIZES = 24
 SCARCE_SIZES = 6
-MEMORY = 20_000
-"""In arrivals: after this many, a size has lost half of its weight."""
+HALF_LIFE = 20_000
+"""In arrivals."""
 FORGOTTEN = 0.05
 SCARCE_BELOW = 0.5
-COPY_WEIGHT = 1.0
+RECOVER_BELOW = 0.25
+"""Both are the copies that fit node by node, over those that would fit in the pooled space."""
 GAP_WEIGHT = 4.0
+SPARE_WEIGHT = 8.0
+NO_RECOVERY = 2.0
 
 
 def lesson_interval(nodes: int) -> int:
@@ -31,49 +39,107 @@ def lesson_interval(nodes: int) -> int:
     return max(16, nodes // 8)
 
 
-def learn(finder: Finder) -> Json:
+def learn(columns: Columns) -> Json:
     """Fold the latest arrivals into the sizes remembered, and judge which are scarce."""
-    records = finder.books.records
+    columns.sync()
+    records = columns.books.records
     arrivals = records["arrivals"]
-    fade = 0.5 ** (sum(arrivals.values()) / MEMORY)
+    fade = 0.5 ** (sum(arrivals.values()) / HALF_LIFE)
     weights = {size: weight * fade for size, weight in records["learned"].get("sizes", {}).items()}
     for size, count in arrivals.items():
         weights[size] = weights.get(size, 0) + count
-    ranked = sorted(weights, key=lambda size: (-weights[size], size))[:REMEMBERED_SIZES]
-    sizes = {size: round(weights[size], 4) for size in ranked if weights[size] > FORGOTTEN}
-    return {"sizes": sizes, "scarce": _scarce(finder, sizes)}
+    bulk = {size: _bulk(columns, size) for size, weight in weights.items() if weight > FORGOTTEN}
+    known = sorted((size for size in bulk if bulk[size]), key=lambda size: (bulk[size], size))
+    if len(known) > REMEMBERED_SIZES:
+        weights = _condensed(known, weights, bulk, REMEMBERED_SIZES // 2)
+        known = list(weights)
+    watched = known
+    if len(known) > WATCHED_SIZES:
+        watched = list(_condensed(known, weights, bulk, WATCHED_SIZES))
+    return {"sizes": {size: weights[size] for size in known}, "scarce": _scarce(columns, watched)}
 
 
-def _scarce(finder: Finder, sizes: dict[str, float]) -> dict[str, float]:
-    ratios = {}
-    columns = finder.columns
-    for size in list(sizes)[:WATCHED_SIZES]:
-        spec = finder.books.spec(size)
-        copies = finder.survey(spec).copies.sum()
-        pooled = min(
-            (
-                np.maximum(columns.values[columns.resource_row(name)], 0)
-                @ columns.values[OPEN]
-                / amount
-                for name, amount in spec.amounts
-            ),
-            default=0,
-        )
-        if pooled >= 1 and copies <= SCARCE_BELOW * pooled:
-            ratios[size] = copies / pooled
-    return dict.fromkeys(sorted(sorted(ratios, key=ratios.__getitem__)[:SCARCE_SIZES]), COPY_WEIGHT)
-
-
-def terms(finder: Finder) -> Floats:
+def terms(columns: Columns) -> Floats:
     """The pool's policy, laid out for the scan."""
-    settings = finder.books.settings
+    columns.sync()
+    settings = columns.books.settings
     adaptive = settings["policy"] == "adaptive"
-    scarce = finder.books.records["learned"].get("scarce", {}) if adaptive else {}
-    sizes = [(dict(Spec(size).amounts), weight) for size, weight in scarce.items()]
-    names = sorted({name for amounts, _ in sizes for name in amounts})
-    sign = -1 if settings["policy"] == "pack" else 1
-    values = [sign, settings["perfect_fit"], GAP_WEIGHT if sizes else 0, len(sizes), len(names)]
-    values += map(finder.columns.resource_row, names)
-    for amounts, weight in sizes:
-        values += weight, *(1 / amounts[name] if name in amounts else 0 for name in names)
+    scarce = columns.books.records["learned"].get("scarce", {}) if adaptive else {}
+    names = sorted({name for size in scarce for name in _amounts(size)})
+    values = [
+        -1 if settings["policy"] == "pack" else 1,
+        settings["perfect_fit"],
+        GAP_WEIGHT if scarce else 0,
+        SPARE_WEIGHT if adaptive else 0,
+        len(scarce),
+        len(names),
+        *map(columns.resource_row, names),
+    ]
+    for size, nearly in scarce.items():
+        amounts = _amounts(size)
+        values += nearly, *(1 / amounts[name] if name in amounts else 0 for name in names)
     return np.array(values, np.float32)
+
+
+@lru_cache(maxsize=4096)
+def _amounts(size: str) -> dict[str, int]:
+    return {name: amount for name, amount in orjson.loads(size)["resources"].items() if amount}
+
+
+def _bulk(columns: Columns, size: str) -> float:
+    """The largest share of the pool's resources that a size takes; zero if the pool lacks one."""
+    bulk, capacity = 0.0, columns.capacity
+    for name, amount in _amounts(size).items():
+        if not (total := capacity.get(name)):
+            return 0
+        bulk = max(bulk, amount / total)
+    return bulk
+
+
+def _condensed(
+    ascending: list[str], weights: dict[str, float], bulk: dict[str, float], most: int
+) -> dict[str, float]:
+    """Let the largest of each band of sizes stand for it. The bands ask for equal room in all."""
+    volumes = np.cumsum([weights[size] * bulk[size] for size in ascending])
+    edges = np.searchsorted(volumes, volumes[-1] * np.arange(1, most) / most)
+    chosen = np.unique([*edges, len(ascending) - 1])
+    bands = np.diff(volumes[chosen], prepend=0)
+    sizes = [ascending[position] for position in chosen]
+    return {size: float(band / bulk[size]) for size, band in zip(sizes, bands, strict=True)}
+
+
+def _scarce(columns: Columns, sizes: list[str]) -> dict[str, float]:
+    """The scarcest sizes, each with the part of a further copy from which a node is left alone."""
+    names = sorted({name for size in sizes for name in _amounts(size)})
+    if not names:
+        return {}
+    rows = [columns.resource_row(name) for name in names]
+    free = (np.maximum(columns.values[rows], 0) * columns.values[OPEN]).astype(np.float32)
+    needs = np.array([[_amounts(size).get(name, 0) for name in names] for size in sizes])
+    inverse = (1 / np.maximum(needs, 1)).astype(np.float32)
+    unneeded = np.where(needs > 0, 0, np.inf).astype(np.float32)
+    room = np.full((len(sizes), free.shape[1]), np.inf, np.float32)
+    for term, amounts in enumerate(free):
+        np.minimum(room, amounts * inverse[:, term, None] + unneeded[:, term, None], out=room)
+    room += NUDGE
+    whole = np.floor(room)
+    copies = whole.sum(axis=1)
+    pooled = (free.sum(axis=1) * inverse + unneeded).min(axis=1)
+    ratios = copies / np.maximum(pooled, NUDGE)
+    scarce = {}
+    for position in sorted(np.argsort(ratios, kind="stable")[:SCARCE_SIZES].tolist()):
+        if ratios[position] <= SCARCE_BELOW and _could_fit(columns, sizes[position]):
+            wanted = min(ceil(RECOVER_BELOW * pooled[position]), SCARCE_BELOW * pooled[position])
+            short = min(int(wanted - copies[position]), room.shape[1])
+            parts = room[position] - whole[position]
+            nearly = np.partition(parts, -short)[-short] - NUDGE / 2 if short > 0 else NO_RECOVERY
+            scarce[sizes[position]] = float(nearly)
+    return scarce
+
+
+def _could_fit(columns: Columns, size: str) -> bool:
+    """Whether some node is large enough. A size that none could take is a slip, not a need."""
+    shares = [columns.weights[columns.resource_row(name)] * n for name, n in _amounts(size).items()]
+    return bool(
+        np.logical_and.reduce([(share > 0) & (share <= 1 + 1e-6) for share in shares]).any()
+    )

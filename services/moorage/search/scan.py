@@ -26,6 +26,8 @@ NOWHERE = (1 << 62) - 1
 
 # Rows of the columns that are always there. The rest are free amounts and codes of domains.
 OPEN, NOTHING = 0, 1
+SPARE = OPEN
+"""In the weights: 1 for an empty node that is kept for a size not seen yet."""
 
 # A query: where its parts begin, pairs of a row and an amount, and two programs. What comes
 # before the second program is its shape.
@@ -37,8 +39,12 @@ RESIDENT = 1  # row, counts, the counts of those who insist, high
 AMONG = 2  # row, wanted, how many codes, the codes in order
 REQUIRE = 3  # the number of the rule
 
-# A policy: its terms, the rows that the sizes name, then each size's weight and inverse amounts.
-SIGN, PERFECT_FIT, GAP_WEIGHT, SIZES, ROWS, POLICY_TERMS = 0, 1, 2, 3, 4, 5
+# A policy: its terms, the rows that the scarce sizes name, then for each size the part of a copy
+# from which a node is left alone, and its inverse amounts.
+SIGN, PERFECT_FIT, GAP_WEIGHT, SPARE_WEIGHT, SIZES, ROWS, POLICY_TERMS = range(7)
+LOST_COPY, NEARLY_A_COPY = 2.0, 1.0
+NUDGE = 1e-3
+"""Keeps a whole number of copies from rounding down."""
 
 SCRATCH_ROWS = 6
 _STRIDE = 8 * BLOCK
@@ -91,7 +97,7 @@ def _count_lost_copies(
 ) -> None:
     """Add to each score the copies of the scarce sizes that would no longer fit."""
     score, before, after = scratch[0], scratch[4], scratch[5]
-    rows, nudge = int(policy[ROWS]), np.float32(1e-3)
+    rows, nudge = int(policy[ROWS]), np.float32(NUDGE)
     for size in range(int(policy[SIZES])):
         at = POLICY_TERMS + rows + size * (rows + 1)
         for i in range(width):
@@ -108,9 +114,12 @@ def _count_lost_copies(
             for i in range(width):
                 before[i] = min(before[i], np.float32(free[i]) * inverse)
                 after[i] = min(after[i], (np.float32(free[i]) - taken) * inverse)
+        nearly, zero = policy[at], np.float32(0)
         for i in range(width):
-            lost = np.floor(max(before[i], nudge) + nudge) - np.floor(max(after[i], nudge) + nudge)
-            score[i] += policy[at] * lost
+            room = max(before[i], zero) + nudge
+            lost = np.floor(room) - np.floor(max(after[i], zero) + nudge)
+            recovering = np.float32(NEARLY_A_COPY) if room - np.floor(room) >= nearly else zero
+            score[i] += np.float32(LOST_COPY) * lost + recovering
 
 
 @kernel
@@ -139,9 +148,11 @@ def _score(
             scored[i] += one if present else zero
             emptiest[i] = max(emptiest[i], share)
             fullest[i] = min(fullest[i], share if present else one)
+    sign, spare = policy[SIGN], weights[SPARE, first:]
+    gap_weight, spare_weight = policy[GAP_WEIGHT], policy[SPARE_WEIGHT]
     for i in range(width):
-        gap = max(emptiest[i] - fullest[i], zero)
-        score[i] = one - policy[SIGN] * score[i] / max(scored[i], one) + policy[GAP_WEIGHT] * gap
+        aside = gap_weight * max(emptiest[i] - fullest[i], zero) + spare_weight * spare[i]
+        score[i] = one - sign * score[i] / max(scored[i], one) + aside
     _count_lost_copies(columns, query, policy, scratch, first, width)
     most = np.float32((1 << SCORE_BITS) - 64)
     for i in range(width):
