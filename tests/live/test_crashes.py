@@ -1,6 +1,7 @@
 """Whatever dies, every command is answered once and nothing is booked twice."""
 
 import json
+import signal
 from collections import Counter
 
 from tests.live.client import Client, kinds, node, place
@@ -50,3 +51,21 @@ def test_services_stop_cleanly_and_go_on_from_redis(shared_stack):
         ("released", "first"),
         ("placed", "second"),
     ]
+
+
+def test_frozen_workers_that_wake_after_their_successors_repeat_nothing(shared_stack):
+    requests = [place(f"w{i}", ref=f"w{i}") for i in range(2 * WAVE)]
+    with Client(shared_stack) as client:
+        start = len(client.ask([node(f"n{i}", CPUS) for i in range(NODES)])) + 1
+        client.send(requests[:WAVE])
+        for name in SERVICES:
+            shared_stack[name].send_signal(signal.SIGSTOP)
+        successors = [shared_stack.spawn(name) for name in SERVICES]
+        client.ask([])
+        for name in SERVICES:
+            shared_stack[name].send_signal(signal.SIGCONT)
+        client.ask(requests[WAVE:])
+        assert [successor.stop() for successor in successors] == [0, 0, 0]
+        assert kinds(client.ask([place("last", ref="last")])) == ["placed"]
+    placed = [event["ref"] for event in client.events[start:] if event["type"] != "accepted"]
+    assert placed == [*(request["ref"] for request in requests), "last"]

@@ -65,3 +65,22 @@ def test_the_outbox_is_trimmed_no_further_than_what_was_published(redis):
         assert (await store.head()).events_offset == 20
 
     with_store(redis, story)
+
+
+def test_a_call_that_is_cancelled_at_any_step_ends(redis):
+    """A worker that missed its cancellation would keep its process out of the group for ever."""
+
+    async def story(store):
+        async def poll():
+            for _ in range(50):
+                await store.head()
+
+        for steps in range(60):
+            polling = asyncio.create_task(poll())
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            polling.cancel()
+            await asyncio.wait([polling])
+            assert polling.cancelled(), steps
+
+    with_store(redis, story)

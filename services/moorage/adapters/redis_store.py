@@ -1,5 +1,6 @@
 """The committed state, in Redis. docs/operations.md lists the keys."""
 
+import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.resources import files
@@ -99,6 +100,10 @@ class RedisServer:
             ) from None
         except exceptions.RedisError as error:
             raise Unavailable(f"Redis at {self._address} (MOORAGE_REDIS): {error}") from error
+        finally:
+            # The client uses asyncio.wait_for, which on Python 3.11 can swallow a cancellation.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError
 
 
 class RedisStore:

@@ -6,8 +6,6 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import uvloop
-
 from moorage.adapters.ports import Feed, Unavailable
 from moorage.adapters.process import Servers, Service, run_services
 from moorage.adapters.protocol import COMMANDS, REQUESTS, Halt
@@ -66,8 +64,8 @@ def serve(settings: Settings, names: Sequence[str]) -> None:
     services = {name: SERVICES[name]() for name in names}
     tune_collector()
     try:
-        with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-            runner.run(run_services(settings, services))
+        # Not uvloop: it raises on a write to a closed socket, and that ends aiokafka's own tasks.
+        asyncio.run(run_services(settings, services))
     except* (Halt, Unavailable) as halts:
         first: BaseException = halts
         while isinstance(first, BaseExceptionGroup):

@@ -30,6 +30,8 @@ class ValidationWorker:
         self._assembly = Assembly()
         self._ledger: Ledger | None = None
         """None whenever the store or the outbox may hold something that we have not seen to."""
+        self._untrimmed: tuple[int, int] | None = None
+        """The last commit that we published, and the offset after its events."""
         self._turn = asyncio.Lock()
 
     async def handle(self, record: Record) -> None:
@@ -42,9 +44,10 @@ class ValidationWorker:
                 log.error("Skipped %s: %s.", where, why)
 
     async def sweep(self) -> None:
-        """Publish whatever another worker committed and left. Call on assignment and on a timer."""
+        """Publish what another worker left, and trim. Call on assignment and on a timer."""
         async with self._turn:
             await persist(self._catch_up)
+            await persist(self._trim)
 
     async def _handle(self, part: Part, offset: int) -> None:
         ledger = self._ledger
@@ -77,6 +80,7 @@ class ValidationWorker:
             ledger.head = head
             return ledger
         self._ledger = None
+        await self._trim()
         await self._require_not_behind(head)
         await self._publish(await self._store.outbox())
         self._ledger = Ledger(head)
@@ -106,4 +110,9 @@ class ValidationWorker:
                 key = pool.encode()
                 records += [(key, event) for event in events]
             end = await self._bus.send(EVENTS, self._partition, records)
-            await self._store.trim(outbox[-1].number, end)
+            self._untrimmed = outbox[-1].number, end
+
+    async def _trim(self) -> None:
+        if self._untrimmed:
+            await self._store.trim(*self._untrimmed)
+            self._untrimmed = None
