@@ -6,17 +6,23 @@ from pydantic import Field, model_validator
 
 from moorage_schemas.fields import (
     DEFAULT_POOL,
+    NODE_SCOPE,
+    Budget,
     Count,
     EntryError,
+    Goal,
     Index,
     Labels,
     Meta,
+    MoveNumber,
     Name,
+    OneOrMoreNames,
     Resources,
     Seconds,
     Strict,
     Tags,
     Text,
+    Weight,
     by_tag,
 )
 from moorage_schemas.rules import Rules
@@ -59,6 +65,9 @@ class Work(BaseCommand):
     rules: Rules = Field(default_factory=list, description="Where each member may run, for life.")
     tenant: Name = Field(default="default", description="Its owner. Tags are counted by tenant.")
     meta: Meta | None = Field(default=None, description="Any small object, echoed in `placed`.")
+    movable: bool | None = Field(
+        default=None, description="Whether it may be moved. Left out, yes, unless it asks for disk."
+    )
 
 
 class Place(Work):
@@ -126,6 +135,59 @@ class RemoveNode(BaseCommand):
     node: Name = Field(description="The node's id.")
 
 
+class Drain(BaseCommand):
+    """Close a node to new work, and move its work away."""
+
+    type: Literal["drain"] = Field(description=_TYPE)
+    node: Name = Field(description="The node's id.")
+
+
+class NodeDown(BaseCommand):
+    """Say that nodes have failed and are fenced. Their work is lost, and waits again."""
+
+    type: Literal["node_down"] = Field(description=_TYPE)
+    node: OneOrMoreNames = Field(description="The node's id, or a list of those that fail as one.")
+
+
+class Move(BaseCommand):
+    """Move one member to a node, and nothing else."""
+
+    type: Literal["move"] = Field(description=_TYPE)
+    id: Name = Field(description="The request.")
+    index: Index = Field(default=0, description="The member, from 0.")
+    to: Name = Field(description="The node that it goes to.")
+
+
+class MoveDone(BaseCommand):
+    """Confirm that the member now runs at the move's destination, and only there."""
+
+    type: Literal["move_done"] = Field(description=_TYPE)
+    move: MoveNumber = Field(description="The number in `move_started`.")
+
+
+class MoveFailed(BaseCommand):
+    """Say that a move failed, and that no copy runs at its destination."""
+
+    type: Literal["move_failed"] = Field(description=_TYPE)
+    move: MoveNumber = Field(description="The number in `move_started`.")
+
+
+class Rebalance(BaseCommand):
+    """Move work to even out load, to empty nodes or to mend broken rules."""
+
+    type: Literal["rebalance"] = Field(description=_TYPE)
+    goal: Goal = Field(default="balance", description="What the moves are for.")
+    max_moves: Budget | None = Field(default=None, description="The most moves. Left out, any.")
+    dry_run: bool = Field(default=False, description="Answer with the plan, and move nothing.")
+
+
+class CheckFailover(BaseCommand):
+    """Ask whether the work of each node or domain could restart elsewhere. Changes nothing."""
+
+    type: Literal["check_failover"] = Field(description=_TYPE)
+    scope: Name = Field(default=NODE_SCOPE, description='What fails as one: "node", or a label.')
+
+
 class Configure(BaseCommand):
     """Change the pool's settings that are named here, and keep the others."""
 
@@ -140,9 +202,53 @@ class Configure(BaseCommand):
         default=None,
         description='Who first checks the rules of work already there. At first, "placement".',
     )
+    make_room: bool | None = Field(
+        default=None, description="Move work to let a waiting request start. On at first."
+    )
+    move_cost: Literal["count", "size"] | None = Field(
+        default=None, description='What a plan keeps low: moves, or memory. At first, "count".'
+    )
+    unevenness_cost: Weight | None = Field(
+        default=None,
+        description="What one unit of standard deviation of utilisation is worth, in moves, or in"
+        ' GiB under "size". At first, 0.',
+    )
+    max_moving: Annotated[Budget, Field(ge=1)] | None = Field(
+        default=None, description="The most moves in or out of one node at once. At first, 2."
+    )
+    move_timeout: Seconds | None = Field(
+        default=None, description="Seconds until a move counts as stalled. At first, 1,800."
+    )
+    paused: bool | None = Field(default=None, description="Start no move. Off at first.")
+    auto_balance: bool | None = Field(
+        default=None, description="Even out load without being asked. Off at first."
+    )
+    balance_above: Weight | None = Field(
+        default=None, description="The unevenness at which `auto_balance` acts. At first, 0.1."
+    )
+    balance_moves_per_hour: Budget | None = Field(
+        default=None, description="The most moves an hour for `auto_balance`. At first, 10."
+    )
 
 
-AnyCommand = Node | Place | Adopt | Release | Forget | Cordon | Uncordon | RemoveNode | Configure
+AnyCommand = (
+    Node
+    | Place
+    | Adopt
+    | Release
+    | Forget
+    | Cordon
+    | Uncordon
+    | RemoveNode
+    | Drain
+    | NodeDown
+    | Move
+    | MoveDone
+    | MoveFailed
+    | Rebalance
+    | CheckFailover
+    | Configure
+)
 Command = Annotated[AnyCommand, Field(discriminator="type")]
 
 COMMANDS: dict[str, type[BaseCommand]] = by_tag(AnyCommand, "type")

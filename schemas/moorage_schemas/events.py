@@ -4,18 +4,30 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from moorage_schemas.fields import by_tag
+from moorage_schemas.fields import Goal, by_tag
 
 _TYPE = "The kind of event."
+_DETAIL = "The cause, in words for a person. Do not parse it."
 
 RequestId = Annotated[str, Field(description="The request.")]
-Detail = Annotated[str, Field(description="The cause, in words for a person. Do not parse it.")]
+Detail = Annotated[str, Field(description=_DETAIL)]
+Index = Annotated[int, Field(ge=0, description="The member, from 0.")]
+Source = Annotated[str, Field(alias="from", description="The node that it moves from.")]
+Target = Annotated[str, Field(description="The node that it moves to.")]
+Part = Annotated[int, Field(ge=1, description="Which event of the answer this is, from 1.")]
+Parts = Annotated[int, Field(ge=1, description="How many events the answer takes.")]
 
 
-class BaseEvent(BaseModel):
-    """The fields that every event has. Unknown ones are kept, so that more can be added."""
+class Open(BaseModel):
+    """A part of an event. Unknown fields are kept, so that more can be added."""
 
-    model_config = ConfigDict(strict=True, extra="allow", frozen=True, defer_build=True)
+    model_config = ConfigDict(
+        strict=True, extra="allow", frozen=True, defer_build=True, serialize_by_alias=True
+    )
+
+
+class BaseEvent(Open):
+    """The fields that every event has."""
 
     pool: str = Field(description="The pool.")
     seq: int = Field(ge=1, description="1, 2, 3... in each pool. Ignore a number already handled.")
@@ -26,7 +38,7 @@ class MemberEvent(BaseEvent):
     """An event about one member of a request."""
 
     id: RequestId
-    index: int = Field(ge=0, description="The member, from 0.")
+    index: Index
 
 
 class Accepted(BaseEvent):
@@ -55,10 +67,12 @@ class Pending(BaseEvent):
     type: Literal["pending"] = Field(description=_TYPE)
     id: RequestId
     count: int = Field(ge=1, description="How many members still wait.")
-    reason: Literal["capacity", "fragmentation", "rules"] = Field(
-        description="Too little room in total, room in the wrong places, or a rule forbids it."
+    reason: Literal["capacity", "fragmentation", "rules", "reserved"] = Field(
+        description="Too little room, room in the wrong places, a rule, or room held for others."
     )
     detail: Detail
+    more_nodes: int | None = Field(default=None, description="How many more nodes would do.")
+    like: str | None = Field(default=None, description="A node of the shape that those need.")
 
 
 class Rejected(BaseEvent):
@@ -80,6 +94,7 @@ class Released(MemberEvent):
 
     type: Literal["released"] = Field(description=_TYPE)
     node: str = Field(description="Where it ran.")
+    to: str | None = Field(default=None, description="Where it was moving. Stop it there too.")
 
 
 class Forgotten(MemberEvent):
@@ -87,6 +102,7 @@ class Forgotten(MemberEvent):
 
     type: Literal["forgotten"] = Field(description=_TYPE)
     node: str = Field(description="Where it runs.")
+    to: str | None = Field(default=None, description="Where it was moving, if it was.")
 
 
 class Retried(BaseEvent):
@@ -104,7 +120,145 @@ class Violation(MemberEvent):
     detail: Detail
 
 
-AnyEvent = Accepted | Placed | Pending | Rejected | Released | Forgotten | Retried | Violation
+class Lost(MemberEvent):
+    """This member's node is down. It waits to be placed again."""
+
+    type: Literal["lost"] = Field(description=_TYPE)
+    node: str = Field(description="Where it ran.")
+
+
+class MoveEvent(MemberEvent):
+    """An event in the life of a move."""
+
+    move: int = Field(ge=1, description="1, 2, 3... in each pool.")
+    from_: Source
+    to: Target
+
+
+class MoveStarted(MoveEvent):
+    """Move this member, then send `move_done` or `move_failed`. It holds room on both nodes."""
+
+    type: Literal["move_started"] = Field(description=_TYPE)
+    cause: Literal["make_room", "drain", "move"] | Goal = Field(description="What it is for.")
+    resources: dict[str, int | float] = Field(description="What it holds, as in `placed`.")
+
+
+class Moved(MoveEvent):
+    """The move is done, and the room at its source is free."""
+
+    type: Literal["moved"] = Field(description=_TYPE)
+
+
+class MoveAborted(MoveEvent):
+    """The move is over without success, and the room at its destination is free."""
+
+    type: Literal["move_aborted"] = Field(description=_TYPE)
+    detail: str | None = Field(default=None, description=_DETAIL)
+
+
+class MoveStalled(MoveEvent):
+    """Nobody knows where this member runs. Settle it with `move_done` or `move_failed`."""
+
+    type: Literal["move_stalled"] = Field(description=_TYPE)
+    detail: str | None = Field(default=None, description=_DETAIL)
+
+
+class Drained(BaseEvent):
+    """This node is closed and empty."""
+
+    type: Literal["drained"] = Field(description=_TYPE)
+    node: str = Field(description="The node's id.")
+
+
+class DrainBlocked(BaseEvent):
+    """Some work cannot leave this node now. The drain goes on when it can."""
+
+    type: Literal["drain_blocked"] = Field(description=_TYPE)
+    node: str = Field(description="The node's id.")
+    detail: Detail
+
+
+class PlannedMove(Open):
+    """One move of a plan."""
+
+    id: RequestId
+    index: Index
+    from_: Source
+    to: Target
+
+
+class Figures(Open):
+    """How a pool stands."""
+
+    unevenness: float = Field(description="The standard deviation of the nodes' utilisation.")
+    nodes_in_use: int = Field(description="How many nodes have work.")
+    violations: int = Field(description="How many violations there are.")
+
+
+class Planned(BaseEvent):
+    """The plan for a `rebalance`. A long one takes several events."""
+
+    type: Literal["planned"] = Field(description=_TYPE)
+    goal: Goal = Field(description="What the moves are for.")
+    dry_run: bool = Field(description="If true, nothing will move.")
+    moves: list[PlannedMove] = Field(description="This part's moves, in order.")
+    count: int = Field(ge=0, description="How many moves there are in all parts.")
+    cost: dict[str, int | float] = Field(
+        description="`moves`, and the amount moved of each resource."
+    )
+    before: Figures = Field(description="The pool without the plan.")
+    after: Figures = Field(description="The pool once the plan has ended.")
+    part: Part
+    parts: Parts
+
+
+class Stuck(Open):
+    """A member that could not restart."""
+
+    id: RequestId
+    index: Index
+    reason: str = Field(description="Why not.")
+
+
+class Failure(Open):
+    """A domain whose work could not all restart elsewhere."""
+
+    domain: str = Field(description="The node's id, or the label's value.")
+    count: int = Field(ge=1, description="How many members could not restart.")
+    stuck: list[Stuck] = Field(description="Those members.")
+
+
+class FailoverChecked(BaseEvent):
+    """The answer to `check_failover`. A long one takes several events."""
+
+    type: Literal["failover_checked"] = Field(description=_TYPE)
+    scope: str = Field(description="What was taken to fail as one.")
+    survives: bool = Field(description="Whether all work could restart, whichever domain failed.")
+    domains: int = Field(ge=0, description="How many domains were checked.")
+    failures: list[Failure] = Field(description="This part's domains that would lose work.")
+    part: Part
+    parts: Parts
+
+
+AnyEvent = (
+    Accepted
+    | Placed
+    | Pending
+    | Rejected
+    | Released
+    | Forgotten
+    | Retried
+    | Violation
+    | Lost
+    | MoveStarted
+    | Moved
+    | MoveAborted
+    | MoveStalled
+    | Drained
+    | DrainBlocked
+    | Planned
+    | FailoverChecked
+)
 Event = Annotated[AnyEvent, Field(discriminator="type")]
 
 EVENTS: dict[str, type[BaseEvent]] = by_tag(AnyEvent, "type")

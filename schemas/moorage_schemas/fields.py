@@ -1,16 +1,18 @@
 """The types of field that several messages share, each with its checks."""
 
 from collections.abc import Collection
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    Discriminator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     SkipValidation,
+    Tag,
 )
 from pydantic_core import to_json
 
@@ -20,6 +22,9 @@ from moorage_schemas.quantities import BYTE_RESOURCES, stored
 DEFAULT_POOL = "default"
 NODE_SCOPE = "node"
 """As a scope or a label's key, this stands for the node's id."""
+
+ONE = "[one]"
+"""The step that pydantic adds to the path of a fault in a name that could have been a list."""
 
 _BUILT_IN_RESOURCES = BYTE_RESOURCES | {"cpu"}
 
@@ -93,6 +98,17 @@ Name = Annotated[str, Field(min_length=1, max_length=limits.MAX_NAME_CHARACTERS)
 Seconds = Annotated[float, Field(ge=0, le=limits.MAX_AT_SECONDS, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1, le=limits.MAX_COUNT)]
 Index = Annotated[int, Field(ge=0, le=limits.MAX_COUNT - 1)]
+Budget = Annotated[int, Field(ge=0, le=limits.MAX_MOVES)]
+Weight = Annotated[float, Field(ge=0, le=limits.MAX_WEIGHT, allow_inf_nan=False)]
+MoveNumber = Annotated[int, Field(ge=1, le=limits.MAX_MOVE_NUMBER)]
+Goal = Literal["balance", "consolidate", "repair"]
+_Names = Annotated[
+    list[Name], Field(min_length=1, max_length=limits.MAX_NODES_DOWN, fail_fast=True)
+]
+OneOrMoreNames = Annotated[
+    Annotated[Name, Tag(ONE)] | Annotated[_Names, Tag("many")],
+    Discriminator(lambda value: "many" if isinstance(value, list) else ONE),
+]
 Tags = Annotated[list[Name], Field(max_length=limits.MAX_TAGS, fail_fast=True)]
 Meta = Annotated[dict[str, Any], AfterValidator(_check_meta)]
 Labels = Annotated[

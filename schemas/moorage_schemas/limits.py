@@ -15,6 +15,17 @@ MAX_RULE_VALUES = 10_000
 MAX_RULE_BOUND = 1_000_000_000
 """The `min` or `max` of a cardinality rule."""
 
+MAX_NODES_DOWN = 100_000
+"""Names in one `node_down`."""
+
+MAX_MOVES = 1_000_000_000
+"""Any budget of moves."""
+
+MAX_WEIGHT = 10**12
+"""A price or a threshold of unevenness."""
+
+MAX_MOVE_NUMBER = 2**53
+
 MAX_NESTING = 32
 """Levels of objects and lists in `meta`, the only field of free shape."""
 

@@ -3,22 +3,16 @@
 To add a feature, give its model the field (or add the model) and take the name out of here.
 """
 
-COMMANDS = {
-    *("update", "resize", "place_spec", "tenant", "schedule"),
-    *("drain", "node_down", "rebalance", "check_failover", "move", "move_done", "move_failed"),
-}
+COMMANDS = {"update", "resize", "place_spec", "tenant", "schedule"}
 RULE_KINDS = {"spread", "any", "all"}
 RULE_FIELDS = {"soft"}
 RESOURCES = {"ecu"}
 FIELDS = {
     "node": {"overcommit", "core_speed", "devices", "taints"},
     "place": {
-        *("movable", "priority", "evictable", "expires_in"),
+        *("priority", "evictable", "expires_in"),
         *("cores", "io", "devices", "tolerates"),
     },
-    "adopt": {"movable", "priority", "evictable", "cores", "devices"},
-    "configure": {
-        *("make_room", "move_cost", "max_moving", "move_timeout", "paused"),
-        *("patience", "default_resources"),
-    },
+    "adopt": {"priority", "evictable", "cores", "devices"},
+    "configure": {"patience", "default_resources"},
 }

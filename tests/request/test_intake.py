@@ -60,6 +60,18 @@ def test_what_differs_from_a_default_is_kept():
     assert body({"type": "release", "id": "a", "index": 0}) == {"index": 0}
 
 
+@pytest.mark.parametrize("movable", [True, False])
+def test_movable_is_kept_whenever_it_is_given(movable):
+    assert body(place(movable=movable))["movable"] is movable
+
+
+def test_commands_about_moves_leave_out_their_defaults():
+    assert body({"type": "move", "id": "a", "index": 0, "to": "n"}) == {"to": "n"}
+    assert body({"type": "rebalance", "goal": "balance", "max_moves": 0}) == {"max_moves": 0}
+    assert body({"type": "check_failover", "scope": "node"}) == {}
+    assert body({"type": "node_down", "node": ["b", "a", "b"]}) == {"node": ["a", "b"]}
+
+
 def test_an_update_holds_exactly_what_it_names():
     assert body({"type": "node", "id": "n", "labels": {}}) == {"labels": {}}
     assert body({"type": "node", "id": "n", "capacity": {"cpu": 2}}) == {"capacity": {"cpu": 2000}}
@@ -105,6 +117,16 @@ REFUSALS = [
     ({"type": []}, "type must be text, not a list"),
     ({"type": "plaec"}, 'type "plaec" is unknown; did you mean "place"?'),
     ({"type": "schedule"}, 'type "schedule" is not supported yet'),
+    ({"type": "plan"}, 'type "plan" is unknown'),
+    ({"type": "node_down", "node": []}, "node must not be empty"),
+    ({"type": "node_down", "node": {}}, "node must be text, not an object"),
+    ({"type": "node_down", "node": ["a", 1]}, "node[1] must be text, not 1"),
+    ({"type": "move", "id": "a"}, "to is required"),
+    ({"type": "move_done", "move": 0}, "move must be at least 1, not 0"),
+    ({"type": "rebalance", "goal": "balanse"}, 'did you mean "balance"?'),
+    ({"type": "rebalance", "max_moves": -1}, "max_moves must be at least 0"),
+    ({"type": "configure", "max_moving": 0}, "max_moving must be at least 1"),
+    ({"type": "configure", "unevenness_cost": -1}, "unevenness_cost must be at least 0"),
     ({"type": "release"}, "id is required"),
     ({"type": "cordon", "id": "n"}, 'id is not a field of "cordon"'),
     ({"type": "release", "id": "a", "meta": {}}, 'meta is not a field of "release"'),
@@ -219,6 +241,15 @@ GOOD = {
     "policy": ["pack"],
     "perfect_fit": [True],
     "enforce": ["validator"],
+    "movable": [True, False],
+    "to": ["n"],
+    "move": [1, 2],
+    "goal": ["balance", "repair"],
+    "max_moves": [0, 5],
+    "dry_run": [True, False],
+    "scope": ["node", "zone"],
+    "max_moving": [1],
+    "unevenness_cost": [0, 2.5],
 }
 ODD = [None, True, 0, 1, 1.0, -1, 2**63, 1e308, "", "1", "[key]", [], [[]], {}, {"": {}}, {"a": 1}]
 
@@ -234,7 +265,7 @@ def spoilt(value, chance):
 
 def test_the_short_cut_always_agrees_with_the_full_model():
     chance, kinds = random.Random(2), Counter()
-    for _ in range(10_000):
+    for _ in range(15_000):
         kind = chance.choice(["place", *COMMANDS])
         command = {"type": kind} | {
             name: chance.choice(GOOD[name])

@@ -63,6 +63,7 @@ def _rules(rules: list[Json]) -> list[Json]:
 _SPELLINGS: dict[str, Callable[[Any], object]] = {
     "resources": _amounts,
     "capacity": _amounts,
+    "node": lambda node: _names(node) if isinstance(node, list) else node,
     "tags": _names,
     "rules": _rules,
 }

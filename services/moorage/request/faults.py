@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 from moorage.model.wire import Json
 from moorage_schemas import unsupported
 from moorage_schemas.commands import COMMANDS
-from moorage_schemas.fields import EntryError
+from moorage_schemas.fields import ONE, EntryError
 from moorage_schemas.rules import RULES
 
 _MOST_FAULTS = 3
@@ -103,7 +103,7 @@ def _locate(fault: ErrorDetails, fields: Json) -> tuple[Path, str | None]:
     for step in fault["loc"]:
         if entering_rule:
             rule_kind, entering_rule = str(step), False
-        elif isinstance(value, dict):
+        elif isinstance(value, dict) and (step != ONE or ONE in value):
             path.append(step)
             value = value.get(step)
         elif isinstance(value, list) and isinstance(step, int):
