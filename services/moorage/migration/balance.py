@@ -1,0 +1,274 @@
+"""Evens out the nodes' utilisation, by always making the move that gains most for its cost.
+
+A gain is the fall in the sum of the squared deviations from the mean utilisation. Arithmetic on
+the columns proposes a move; a trial in the sandbox judges it.
+"""
+
+from __future__ import annotations
+
+from heapq import heapify, heappop, heappush
+from math import inf, log, sqrt
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage.model.nodes import Node
+from moorage.model.requests import Amounts, Member
+from moorage.search import loads
+from moorage.search.compiled import Mask
+from moorage.search.sandbox import Sandbox
+
+NEGLIGIBLE_GAP = 0.005
+"""A move must gain more than a member of average size does by crossing this gap in utilisation."""
+NEARLY_BEST = 0.1
+"""A move within about this share of the best is made without looking at the other nodes again."""
+ATTEMPTS = 4
+"""The destinations tried for one member."""
+MOST_WORK = 5_000_000
+
+
+class Move(NamedTuple):
+    worth: float
+    """The logarithm of its gain for its cost: a `size` cost may be too large for a float."""
+    member: Member
+    to: Node
+
+
+def balance(box: Sandbox, max_moves: int, priced: bool = False, until: float = 0.0) -> None:
+    """Make moves that lower unevenness, until it is at most `until` or none gains enough.
+
+    With `priced`, each must gain more, at `unevenness_cost`, than it costs.
+    """
+    if np.count_nonzero(~np.isnan(loads.utilisations(box.finder.columns))) > 1:
+        _Balancer(box, max_moves, priced, until).run()
+
+
+class _Levels:
+    """The open nodes' utilisation, kept up to date move by move."""
+
+    def __init__(self, box: Sandbox) -> None:
+        columns = box.finder.columns
+        names = loads.weighed(columns)
+        shares = loads.utilisations(columns)
+        self.counted: Mask = ~np.isnan(shares)
+        self.nodes = box.finder.nodes_at(self.counted)
+        self.count = len(self.nodes)
+        # The columns' weights are too coarse to tell a small gain from none.
+        self.weights = {name: np.zeros(len(shares)) for name in names}
+        self._terms: dict[Node, dict[str, float]] = {}
+        self.at = np.zeros(len(shares))
+        for node in self.nodes:
+            limits = {name: limit for name in names if (limit := node.limits.get(name))}
+            self._terms[node] = {name: 1 / (limit * len(limits)) for name, limit in limits.items()}
+            for name, weight in self._terms[node].items():
+                self.weights[name][node.slot] = weight
+            self.at[node.slot] = self._read(node)
+        self.mean = float(self.at.sum()) / self.count
+        self.squares = float(((self.at[self.counted] - self.mean) ** 2).sum())
+
+    def unevenness(self, after_gain: float = 0.0) -> float:
+        return sqrt(max(self.squares - after_gain, 0) / self.count)
+
+    def usual_share(self) -> float:
+        """What the average member takes of the average node. Moves do not change it."""
+        used = [
+            1 - sum(node.free.get(name, 0) for node in self.nodes) / total
+            for name in self.weights
+            if (total := sum(node.limits.get(name, 0) for node in self.nodes))
+        ]
+        members = sum(len(node.members) for node in self.nodes)
+        return sum(used) / len(used) * self.count / max(members, 1)
+
+    def share(self, charge: Amounts, node: Node) -> float:
+        terms = self._terms[node]
+        return sum([amount * terms[name] for name, amount in charge if name in terms])
+
+    def relief(self, node: Node, share: float) -> float:
+        """The part of a move's gain that does not depend on where it goes."""
+        deviation: float = self.at.item(node.slot) - self.mean
+        return share * (2 * deviation - share + share / self.count)
+
+    def burdens(self, charge: Amounts, left: float) -> NDArray[np.float64]:
+        """For each slot, the part that is lost by arriving there, having freed the share `left`."""
+        added = np.zeros(len(self.at))
+        for name, amount in charge:
+            if name in self.weights:
+                added += self.weights[name] * amount
+        halves = added * (0.5 - 0.5 / self.count)
+        halves += self.at
+        halves += left / self.count - self.mean
+        halves *= added
+        return halves + halves
+
+    def gain(self, *changed: Node) -> float:
+        """What has been gained on these nodes since they were last noted."""
+        squares = drift = 0.0
+        for node in changed:
+            before, after = self.at.item(node.slot) - self.mean, self._read(node) - self.mean
+            squares += before * before - after * after
+            drift += after - before
+        return squares + drift * drift / self.count
+
+    def note(self, *changed: Node) -> None:
+        self.squares -= self.gain(*changed)
+        for node in changed:
+            level = self._read(node)
+            self.mean += (level - self.at.item(node.slot)) / self.count
+            self.at[node.slot] = level
+
+    def _read(self, node: Node) -> float:
+        return 1 - sum([node.free[name] * weight for name, weight in self._terms[node].items()])
+
+
+class _Balancer:
+    def __init__(self, box: Sandbox, max_moves: int, priced: bool, until: float) -> None:
+        self._box = box
+        self._priced = priced
+        self._until = until
+        self._last_step = len(box.steps) + max_moves
+        self._last_work = box.work + MOST_WORK
+        self._levels = _Levels(box)
+        self._targets = box.targets & self._levels.counted
+        self._least_gain = max(2 * NEGLIGIBLE_GAP * self._levels.usual_share(), 1e-12)
+        self._moved = {step.member for step in box.steps}
+        self._least_burden: dict[tuple[Amounts, float], float] = {}
+        """By size, as last seen. The cold nodes warm up, so within a sweep these seldom fall."""
+
+    def run(self) -> None:
+        while not self._done() and self._sweep():
+            pass
+
+    def _done(self) -> bool:
+        box = self._box
+        spent = len(box.steps) >= self._last_step or box.work >= self._last_work
+        return spent or self._levels.unevenness() <= self._until
+
+    def _sweep(self) -> bool:
+        """Unload the nodes, each queued by the worth of its best move when it was last seen."""
+        box, before = self._box, len(self._box.steps)
+        self._least_burden.clear()
+        queue = [(-inf, node.slot, node) for node in self._levels.nodes if node.members]
+        heapify(queue)
+        while queue and not self._done():
+            _, slot, source = heappop(queue)
+            if (move := self._best_from(source)) is None:
+                continue
+            if not queue or move.worth + NEARLY_BEST >= -queue[0][0]:
+                box.shift(move.member, move.to)
+                self._moved.add(move.member)
+                self._levels.note(source, move.to)
+            heappush(queue, (-move.worth, slot, source))
+        return len(box.steps) > before
+
+    def _best_from(self, source: Node) -> Move | None:
+        box, levels = self._box, self._levels
+        box.work += 1 + len(source.members) // 8
+        sizes: dict[Amounts, list[Member]] = {}
+        for member in source.members:
+            sizes.setdefault(member.charge, []).append(member)
+        hopes = []
+        for charge, members in sizes.items():
+            share = levels.share(charge, source)
+            if (burden := self._least_burden.get((charge, share))) is None:
+                self._gains(charge, source)
+                burden = self._least_burden[charge, share]
+            if (hope := levels.relief(source, share) - burden) > self._least_gain:
+                hopes.append((log(hope) - log(box.cost(members[0])), charge))
+        best = None
+        for hope, charge in sorted(hopes, reverse=True):
+            if best and best.worth + NEARLY_BEST >= hope:
+                break
+            move = self._best_of(sizes[charge], source)
+            if move and (best is None or move.worth > best.worth):
+                best = move
+        return best
+
+    def _gains(self, charge: Amounts, source: Node) -> NDArray[np.float64]:
+        """For each slot that seems to have room, what a move there would gain."""
+        levels, columns = self._levels, self._box.finder.columns
+        self._box.work += 2 + len(levels.at) // 2000
+        columns.sync()
+        roomy = self._targets.copy()
+        for name, amount in charge:
+            row = columns.resource_row(name)
+            roomy &= columns.values[row] >= amount
+        share = levels.share(charge, source)
+        burdens = np.where(roomy, levels.burdens(charge, share), inf)
+        self._least_burden[charge, share] = float(burdens.min())
+        return levels.relief(source, share) - burdens
+
+    def _best_of(self, alike: list[Member], source: Node) -> Move | None:
+        """The best move for any of some members of one size."""
+        box = self._box
+        free = [member for member in alike if member not in self._moved and box.movable(member)]
+        if not free:
+            return None
+        gains = self._gains(free[0].charge, source)
+        most = float(gains.max())
+        if not self._enough(most, free[0]):
+            return None
+        ideal = log(most) - log(box.cost(free[0]))
+        # Members of one spec on one node are interchangeable: the newest stands for them all.
+        free.sort(key=lambda member: member.generation)
+        best = None
+        for member in reversed({member.request.spec: member for member in free}.values()):
+            move = self._best_for(member, gains)
+            if move and (best is None or move.worth > best.worth):
+                best = move
+                if best.worth + NEARLY_BEST >= ideal:
+                    break
+        return best
+
+    def _best_for(self, member: Member, gains: NDArray[np.float64]) -> Move | None:
+        box = self._box
+        for attempt in range(ATTEMPTS):
+            slot = int(gains.argmax())
+            node = box.finder.columns.nodes[slot]
+            if node is None or not self._enough(gains.item(slot), member):
+                break
+            if gain := self._acceptable_gain(member, node):
+                return Move(log(gain) - log(box.cost(member)), member, node)
+            if attempt == 0:
+                gains = np.where(self._lawful(member), gains, -inf)
+            elif attempt == ATTEMPTS - 2:
+                gains = np.where(self._near_dependants(member), gains, -inf)
+            gains[slot] = -inf
+        return None
+
+    def _lawful(self, member: Member) -> Mask:
+        """The slots on which the finder sees no rule against it."""
+        box = self._box
+        box.work += 2 + len(self._targets) // 1000
+        box.books.unseat(member)
+        copies, verdicts, _ = box.finder.survey(member.request.spec)
+        box.books.seat(member)
+        return (copies > 0) & (verdicts >= 0)
+
+    def _near_dependants(self, member: Member) -> Mask:
+        """The slots from which it would still count for those whose lower bounds it helps meet."""
+        near = self._box.everywhere()
+        for tally in member.request.spec.feeds:
+            if member.node.domains.get(tally.scope) in tally.watchers:
+                near = self._box.finder.beside(member.node, tally.scope, near)
+        return near
+
+    def _acceptable_gain(self, member: Member, node: Node) -> float:
+        """What a move really gains, or zero if it is not to be made. Every move passes here."""
+        box, source = self._box, member.node
+        if node is source or not box.allows(member, node):
+            return 0.0
+        mark = box.mark()
+        box.shift(member, node)
+        gain = self._levels.gain(source, node) if box.sound(mark) else 0.0
+        box.rewind(mark)
+        return gain if self._enough(gain, member) else 0.0
+
+    def _enough(self, gain: float, member: Member) -> bool:
+        if gain <= self._least_gain:
+            return False
+        if not self._priced:
+            return True
+        box, levels = self._box, self._levels
+        fall = levels.unevenness() - levels.unevenness(gain)
+        return bool(fall * box.books.settings["unevenness_cost"] > box.price(box.cost(member)))

@@ -1,0 +1,181 @@
+"""Says how many more nodes, like one that the pool has, would let a waiting request start."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+
+import numpy as np
+
+from moorage.model import checker, indexes
+from moorage.model.nodes import NODE, Node
+from moorage.model.requests import Request, Spec
+from moorage.model.rules import Bound
+from moorage.model.wire import Json
+from moorage.search import scan
+from moorage.search.compiled import Floats, Ints, Mask
+from moorage.search.finder import Finder
+from moorage.search.gangs import one_by_one, room_for, start_members
+from moorage.search.queries import Waive
+
+MOST_SHAPES = 8
+"""The unlike nodes that are tried, the most promising first."""
+LARGEST_TRIAL = 1000
+"""A larger gang gets advice only if no rule ties its nodes to each other."""
+_NEVER = 1 << 40
+_ROUNDING = 1 + 1e-6
+"""The columns hold the nodes' limits as 32-bit inverses, so estimates err towards hope."""
+_TRIAL_ID = "\0{}"
+_STATES = ("cordoned", "draining", "down")
+
+
+def more_nodes(finder: Finder, request: Request) -> tuple[int, str] | None:
+    """The fewest more nodes that would let the next members start, and the node to copy.
+
+    Of the shapes that need equally few, it names the smallest. None if none was found to do.
+    """
+    spec, need, columns = request.spec, request.need(), finder.columns
+    columns.sync()
+    if not finder.books.nodes:
+        return None
+    room = _room_when_empty(finder, spec)
+    ruled = bool(spec.rules) or any(tally.ceilings or tally.watchers for tally in spec.feeds)
+    if ruled:
+        room *= _lawful_when_empty(finder, spec)
+    least = _at_least(finder, spec, need, room) if need > 1 else None
+    models = columns.nodes.copy() if least is not None or spec.watchful else columns.nodes
+    # Fewest nodes first, then the smallest.
+    ranks = np.where(room >= 1, room if least is None else least * 2.0**21 + room, np.inf)
+    best = None
+    for _ in range(MOST_SHAPES):
+        slot = int(ranks.argmin())
+        fewest, model = 1 if least is None else int(least[slot]), models[slot]
+        if model is None or ranks[slot] >= _NEVER or (best and best[0] <= fewest):
+            break
+        count = _count(finder, request, model, fewest, ruled)
+        if count and (best is None or count < best[0]):
+            best = count, model.id
+        if count == fewest:
+            break
+        ranks[_alike(finder, spec, model)[: len(ranks)]] = np.inf
+    return best
+
+
+def _room_when_empty(finder: Finder, spec: Spec) -> Floats:
+    """For each slot, no fewer members than an empty node of its capacity has room for."""
+    columns = finder.columns
+    if not spec.amounts:
+        return (finder.domains(NODE) > 0) * np.float32(scan.SLOTS)
+    room = np.full(len(columns.nodes), scan.SLOTS, np.float32)
+    for name, amount in spec.amounts:
+        row = columns.resource_row(name)
+        weights = columns.weights[row]
+        copies = np.float32(_ROUNDING / amount) / np.maximum(weights, np.float32(1e-30))
+        np.minimum(room, copies * (weights > 0), out=room)
+    return room
+
+
+def _lawful_when_empty(finder: Finder, spec: Spec) -> Mask:
+    """The slots whose copies the rules would let the first member on: same labels, new name."""
+    columns = finder.columns
+    query = finder.survey(spec, Waive.OWN_FLOORS.value).query
+    names = columns.scope_row(NODE)
+    values = columns.values.copy()
+    values[scan.OPEN] = values[names] > 0
+    values[names] = columns.code(_TRIAL_ID.format(0))
+    copies, verdicts = np.zeros((2, len(columns.nodes)), np.int64)
+    scan.survey(values, columns.table.cells, query.array, copies, verdicts)
+    lawful: Mask = verdicts >= 0
+    for founder, scope in checker.founders(spec):
+        lawful &= finder.beside(founder.node, scope) & (scope != NODE)
+    return lawful
+
+
+def _at_least(finder: Finder, spec: Spec, need: int, room: Floats) -> Ints:
+    """For each slot, no more copies of its node than a gang needs."""
+    present, each = room_for(finder, spec, 0), room.astype(np.int64)
+    missing = np.full(len(each), need - present.sum())
+    for rule in spec.rules:
+        if not isinstance(rule, Bound) or not rule.own:
+            continue
+        if rule.tally.scope == NODE:
+            each = np.minimum(each, rule.high) * (each >= (need if rule.founding else rule.low))
+            continue
+        codes = finder.domains(rule.tally.scope)
+        totals = np.minimum(np.bincount(codes, present).astype(np.int64), rule.high)
+        elsewhere = 0 if rule.founding else totals.sum() - totals[codes]
+        missing = np.maximum(missing, need - elsewhere - totals[codes])
+        each *= elsewhere + rule.high >= need
+    return np.where(each, np.maximum(-(-missing // np.maximum(each, 1)), 1), _NEVER)
+
+
+def _count(finder: Finder, request: Request, model: Node, fewest: int, ruled: bool) -> int | None:
+    """How many copies of one node it really takes."""
+    spec, need = request.spec, request.need()
+    if need == 1 and not spec.watchful:
+        copy = Node(_TRIAL_ID.format(0), _fields(model, model.slot))
+        refused = checker.lack_of_room(spec.amounts, copy) or checker.objection(spec, copy)
+        return None if refused else 1
+    if not spec.watchful and _tag_scopes(spec) <= {NODE}:
+        return _count_node_by_node(finder, request, model, ruled)
+    if need > LARGEST_TRIAL:
+        return None
+    if _would_start(finder, request, model, fewest):
+        return fewest
+    if fewest >= need or not _would_start(finder, request, model, need):
+        return None
+    return bisect_left(
+        range(need), True, fewest + 1, key=lambda count: _would_start(finder, request, model, count)
+    )
+
+
+def _count_node_by_node(finder: Finder, request: Request, model: Node, ruled: bool) -> int | None:
+    """Where no node's members bear on another's, one new node speaks for any number."""
+    books, spec, need = finder.books, request.spec, request.need()
+    mark = books.mark()
+    if ruled:
+        missing = need - one_by_one(finder, request, need - 1, 0)
+    else:
+        missing = max(need - int(finder.survey(spec).copies.sum()), 1)
+    copy = _add_copy(finder, model, 0)
+    each = one_by_one(finder, request, missing, 0, finder.beside(copy, NODE))
+    books.rewind(mark)
+    return -(-missing // each) if each else None
+
+
+def _would_start(finder: Finder, request: Request, model: Node, count: int) -> bool:
+    mark, need = finder.books.mark(), request.need()
+    for number in range(count):
+        _add_copy(finder, model, number)
+    started = start_members(finder, request, need, indexes.size(request.waiting), 0)
+    finder.books.rewind(mark)
+    return started > 0
+
+
+def _add_copy(finder: Finder, model: Node, number: int) -> Node:
+    books, node_id = finder.books, _TRIAL_ID.format(number)
+    books.apply(("node", node_id, _fields(model, books.spare_slot())))
+    return books.nodes[node_id]
+
+
+def _fields(model: Node, slot: int) -> Json:
+    """What a node is, without the state that it is in."""
+    kept = {name: value for name, value in model.fields.items() if name not in _STATES}
+    return kept | {"slot": slot}
+
+
+def _tag_scopes(spec: Spec) -> set[str]:
+    minded = [tally for tally in spec.feeds if tally.ceilings or tally.watchers]
+    return {tally.scope for tally in spec.watches + minded}
+
+
+def _alike(finder: Finder, spec: Spec, model: Node) -> Mask:
+    """The slots whose copies this spec could not tell from those of the model."""
+    columns = finder.columns
+    columns.sync()
+    alike = np.ones(len(columns.nodes), np.bool_)
+    for scope in _tag_scopes(spec) - {NODE}:
+        alike = finder.beside(model, scope, alike)
+    for name, _ in spec.amounts:
+        row = columns.resource_row(name)
+        alike &= columns.weights[row] == columns.weights[row, model.slot]
+    return alike
