@@ -25,7 +25,16 @@ NEARLY_BEST = 0.1
 """A move within about this share of the best is made without looking at the other nodes again."""
 ATTEMPTS = 4
 """The destinations tried for one member."""
-MOST_WORK = 5_000_000
+REVISIONS = 4
+"""How often the plan is rewritten, and how often one rewriting retries the moves that must wait."""
+MOST_WORK = 3_000_000
+
+
+class _Limits(NamedTuple):
+    last_step: int
+    last_work: int
+    until: float
+    priced: bool
 
 
 class Move(NamedTuple):
@@ -40,8 +49,27 @@ def balance(box: Sandbox, max_moves: int, priced: bool = False, until: float = 0
 
     With `priced`, each must gain more, at `unevenness_cost`, than it costs.
     """
-    if np.count_nonzero(~np.isnan(loads.utilisations(box.finder.columns))) > 1:
-        _Balancer(box, max_moves, priced, until).run()
+    if np.count_nonzero(~np.isnan(loads.utilisations(box.finder.columns))) < 2:
+        return
+    start, last_step, last_work = box.mark(), len(box.steps) + max_moves, box.work + MOST_WORK
+    frozen = {step.member for step in box.steps}
+    balancer = _Balancer(box, frozen, _Limits(last_step, last_work, until, priced))
+    balancer.run()
+    # One that moved early may by now have a better home. It should go straight there.
+    for _ in range(REVISIONS):
+        plan, unevenness = box.steps[start.steps :], balancer.levels.unevenness()
+        if not balancer.run(again=True):
+            break
+        homes = {step.member: step.to for step in box.steps[start.steps :]}
+        box.rewind(start)
+        balancer = _Balancer(box, frozen, balancer.limits)
+        balancer.follow(homes)
+        balancer.run()
+        if balancer.levels.unevenness() >= unevenness:
+            box.rewind(start)
+            for step in plan:
+                box.shift(step.member, step.to)
+            break
 
 
 class _Levels:
@@ -122,47 +150,61 @@ class _Levels:
 
 
 class _Balancer:
-    def __init__(self, box: Sandbox, max_moves: int, priced: bool, until: float) -> None:
+    def __init__(self, box: Sandbox, frozen: set[Member], limits: _Limits) -> None:
         self._box = box
-        self._priced = priced
-        self._until = until
-        self._last_step = len(box.steps) + max_moves
-        self._last_work = box.work + MOST_WORK
-        self._levels = _Levels(box)
-        self._targets = box.targets & self._levels.counted
-        self._least_gain = max(2 * NEGLIGIBLE_GAP * self._levels.usual_share(), 1e-12)
-        self._moved = {step.member for step in box.steps}
+        self.limits = limits
+        self.levels = _Levels(box)
+        self._targets = box.targets & self.levels.counted
+        self._least_gain = max(2 * NEGLIGIBLE_GAP * self.levels.usual_share(), 1e-12)
+        self._frozen = frozen
+        self._moved = set(frozen)
         self._least_burden: dict[tuple[Amounts, float], float] = {}
         """By size, as last seen. The cold nodes warm up, so within a sweep these seldom fall."""
 
-    def run(self) -> None:
+    def run(self, again: bool = False) -> bool:
+        """Make moves while any gains, and return whether one did. `again` frees those moved."""
+        before = len(self._box.steps)
+        if again:
+            self._moved = set(self._frozen)
         while not self._done() and self._sweep():
             pass
+        return len(self._box.steps) > before
+
+    def follow(self, homes: dict[Member, Node]) -> None:
+        """Make those of these moves that are acceptable, in their order as far as possible."""
+        for _ in range(REVISIONS):
+            for member, node in homes.items():
+                if member not in self._moved and self._acceptable_gain(member, node):
+                    self._make(member, node)
+
+    def _make(self, member: Member, node: Node) -> None:
+        source = member.node
+        self._box.shift(member, node)
+        self._moved.add(member)
+        self.levels.note(source, node)
 
     def _done(self) -> bool:
-        box = self._box
-        spent = len(box.steps) >= self._last_step or box.work >= self._last_work
-        return spent or self._levels.unevenness() <= self._until
+        box, limits = self._box, self.limits
+        spent = len(box.steps) >= limits.last_step or box.work >= limits.last_work
+        return spent or self.levels.unevenness() <= limits.until
 
     def _sweep(self) -> bool:
         """Unload the nodes, each queued by the worth of its best move when it was last seen."""
         box, before = self._box, len(self._box.steps)
         self._least_burden.clear()
-        queue = [(-inf, node.slot, node) for node in self._levels.nodes if node.members]
+        queue = [(-inf, node.slot, node) for node in self.levels.nodes if node.members]
         heapify(queue)
         while queue and not self._done():
             _, slot, source = heappop(queue)
             if (move := self._best_from(source)) is None:
                 continue
             if not queue or move.worth + NEARLY_BEST >= -queue[0][0]:
-                box.shift(move.member, move.to)
-                self._moved.add(move.member)
-                self._levels.note(source, move.to)
+                self._make(move.member, move.to)
             heappush(queue, (-move.worth, slot, source))
         return len(box.steps) > before
 
     def _best_from(self, source: Node) -> Move | None:
-        box, levels = self._box, self._levels
+        box, levels = self._box, self.levels
         box.work += 1 + len(source.members) // 8
         sizes: dict[Amounts, list[Member]] = {}
         for member in source.members:
@@ -186,7 +228,7 @@ class _Balancer:
 
     def _gains(self, charge: Amounts, source: Node) -> NDArray[np.float64]:
         """For each slot that seems to have room, what a move there would gain."""
-        levels, columns = self._levels, self._box.finder.columns
+        levels, columns = self.levels, self._box.finder.columns
         self._box.work += 2 + len(levels.at) // 2000
         columns.sync()
         roomy = self._targets.copy()
@@ -260,15 +302,15 @@ class _Balancer:
             return 0.0
         mark = box.mark()
         box.shift(member, node)
-        gain = self._levels.gain(source, node) if box.sound(mark) else 0.0
+        gain = self.levels.gain(source, node) if box.sound(mark) else 0.0
         box.rewind(mark)
         return gain if self._enough(gain, member) else 0.0
 
     def _enough(self, gain: float, member: Member) -> bool:
         if gain <= self._least_gain:
             return False
-        if not self._priced:
+        if not self.limits.priced:
             return True
-        box, levels = self._box, self._levels
+        box, levels = self._box, self.levels
         fall = levels.unevenness() - levels.unevenness(gain)
         return bool(fall * box.books.settings["unevenness_cost"] > box.price(box.cost(member)))
