@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from heapq import heappop, heappush
 
 from moorage.model import indexes
 from moorage.model.nodes import Node
@@ -66,19 +67,21 @@ def _restart(finder: Finder, oldest_first: list[Request]) -> bool:
     lines: dict[str, deque[Request]] = {}
     for request in oldest_first:
         lines.setdefault(request.spec.tenant, deque()).append(request)
-    shares = {tenant: dominant_share(finder.columns, tenant) for tenant in lines}
-    progressed = False
-    while lines:
-        tenant = min(lines, key=lambda tenant: (shares[tenant], lines[tenant][0].order))
+
+    def turn(tenant: str) -> tuple[float, int, str]:
+        share = dominant_share(finder.columns, tenant) if len(lines) > 1 else 0
+        return share, lines[tenant][0].order, tenant
+
+    turns, progressed = sorted(map(turn, lines)), False
+    while turns:
+        tenant = heappop(turns)[2]
         line = lines[tenant]
-        if started := _start(finder, line[0]):
-            progressed = True
-            if len(lines) > 1:
-                shares[tenant] = dominant_share(finder.columns, tenant)
+        started = _start(finder, line[0]) > 0
+        progressed |= started
         if not started or not line[0].waiting:
             line.popleft()
-            if not line:
-                del lines[tenant]
+        if line:
+            heappush(turns, turn(tenant))
     return progressed
 
 
