@@ -12,6 +12,7 @@ from typing import Any
 
 from moorage.model import indexes
 from moorage.model.indexes import Indexes
+from moorage.model.moves import MOVING, TRANSITIONS
 from moorage.model.nodes import Node
 from moorage.model.requests import Member, Request, Spec
 from moorage.model.rules import bind_rules
@@ -21,10 +22,26 @@ from moorage.model.wire import Change, Json
 Undo = tuple[Any, ...]
 """A function, then its arguments."""
 
-RECORDS = ("settings", "once", "arrivals", "learned")
+RECORDS = (
+    *("settings", "once", "arrivals", "learned"),
+    *("moves", "plans", "steps", "holds", "asks", "drains", "avoided", "balanced", "notes"),
+)
 """The tables of plain JSON values that `put` writes."""
 
-DEFAULT_SETTINGS: Json = {"policy": "adaptive", "perfect_fit": False, "enforce": "placement"}
+DEFAULT_SETTINGS: Json = {
+    "policy": "adaptive",
+    "perfect_fit": False,
+    "enforce": "placement",
+    "make_room": True,
+    "move_cost": "count",
+    "unevenness_cost": 0,
+    "max_moving": 2,
+    "move_timeout": 1800,
+    "paused": False,
+    "auto_balance": False,
+    "balance_above": 0.1,
+    "balance_moves_per_hour": 10,
+}
 
 
 class Books:
@@ -34,6 +51,7 @@ class Books:
         self.clock = 0.0
         self.admitted = 0
         self.generation = 0
+        self.moves = 0
         self.nodes: dict[str, Node] = {}
         self.requests: dict[str, Request] = {}
         self.records: dict[str, dict[str, Any]] = {name: {} for name in RECORDS}
@@ -42,6 +60,8 @@ class Books:
         self.specs: dict[str, Spec] = {}
         self.usage: dict[str, defaultdict[str, int]] = {}
         """What each tenant's running members take."""
+        self.stranded: dict[str, dict[tuple[Request, int], None]] = {}
+        """For each node, the members that can run nowhere else and wait for it."""
 
         # What has changed, until the search or the store takes note.
         self.changes: list[Change] = []
@@ -62,6 +82,9 @@ class Books:
             "start": self._start,
             "adopt": self._start,
             "stop": self._stop,
+            "move": self._move,
+            "advance": self._advance,
+            "shift": self._shift,
         }
 
     def apply(self, change: Change) -> None:
@@ -76,6 +99,9 @@ class Books:
         | `drop`, id, index | That member, or with None every member, stops waiting |
         | `start` or `adopt`, id, index, node | A waiting member runs |
         | `stop`, id, index, event type | A running member is taken off its node |
+        | `move`, id, index, number, node, cause, step, moves that must follow | A move starts |
+        | `advance`, id, index, number, what befell it, detail | See `moves.TRANSITIONS` |
+        | `shift`, id, index, node | A move that takes no time: for trials, never proposed |
         """
         self._undo.append(self._handlers[change[0]](change) or ())
         self.changes.append(change)
@@ -122,25 +148,57 @@ class Books:
     def enlist(self, request: Request) -> None:
         self.requests[request.id] = request.spec.requests[request.id] = request
 
+    def member(self, request_id: str, index: int) -> Member | None:
+        request = self.requests.get(request_id)
+        return request.members.get(index) if request else None
+
     def seat(self, member: Member) -> None:
+        """Enter a member on its node, and its twin too. No change is recorded."""
         request = member.request
         request.members[member.index] = member
         member.charge = request.spec.amounts
         member.node.members[member] = None
         self._charge(member, 1)
+        if twin := member.twin:
+            twin.charge = request.spec.amounts
+            twin.node.members[twin] = None
+            self._charge(twin, 1)
 
-    def _unseat(self, member: Member) -> None:
+    def unseat(self, member: Member) -> None:
+        if twin := member.twin:
+            self._charge(twin, -1)
+            del twin.node.members[twin]
         self._charge(member, -1)
         del member.request.members[member.index], member.node.members[member]
+
+    def set_course(self, member: Member, node: Node, to: Node | None, move: int) -> None:
+        """Have a member run on one node and, if `to` is given, be moving to another."""
+        self.unseat(member)
+        member.node, member.twin, member.move = node, None, move
+        if to:
+            twin = member.twin = Member(member.request, member.index, to, member.generation)
+            twin.twin, twin.incoming = member, True
+        self.seat(member)
+
+    def strand(self, request: Request, index: int, node_id: str | None) -> None:
+        """Have a member wait for one node, or with None no longer."""
+        if node_id is None:
+            node_id = request.stranded.pop(index)
+            del self.stranded[node_id][request, index]
+            if not self.stranded[node_id]:
+                del self.stranded[node_id]
+        else:
+            request.stranded[index] = node_id
+            self.stranded.setdefault(node_id, {})[request, index] = None
 
     def _charge(self, member: Member, step: int) -> None:
         spec, free = member.request.spec, member.node.free
         if (usage := self.usage.get(spec.tenant)) is None:
             usage = self.usage[spec.tenant] = defaultdict(int)
+        owed = 0 if member.incoming else step  # a tenant is charged once
         for name, amount in member.charge:
-            amount *= step
-            free[name] = free.get(name, 0) - amount
-            usage[name] += amount
+            free[name] = free.get(name, 0) - amount * step
+            usage[name] += amount * owed
         if step < 0 and not any(usage.values()):
             del self.usage[spec.tenant]
         self.touched_nodes[member.node] = None
@@ -157,6 +215,11 @@ class Books:
             records[key] = value
         if table == "settings":
             self.settings = DEFAULT_SETTINGS | records
+        elif table == "holds":
+            node = self.nodes[key.partition("/")[2]]
+            node.hold(before or {}, -1)
+            node.hold(value or {}, 1)
+            self.touched_nodes[node] = None
         return self._put, ("put", table, key, before)
 
     def _node(self, change: Change) -> Undo:
@@ -178,9 +241,9 @@ class Books:
         self.nodes[node.id] = node
         self._slots += bytes(max(node.slot + 1 - len(self._slots), 0))
         self._slots[node.slot] = 1
-        members = list(node.members)
+        members = [seat.itself for seat in node.members]
         for member in members:
-            self._unseat(member)
+            self.unseat(member)
         node.describe(fields)
         for member in members:
             self.seat(member)
@@ -204,14 +267,27 @@ class Books:
     def _drop(self, change: Change) -> Undo:
         _, request_id, index = change
         request = self.requests[request_id]
-        before = request.waiting
-        self._set_waiting(request, () if index is None else indexes.toggled(before, index))
-        return self._set_waiting, request, before
+        waiting, stranded = request.waiting, request.stranded
+        if index is None:
+            unstranded, left = dict(stranded), waiting[:0]
+        elif index in stranded:
+            unstranded, left = {index: stranded[index]}, waiting
+        else:
+            unstranded, left = {}, indexes.toggled(waiting, index)
+        for each in unstranded:
+            self.strand(request, each, None)
+        self._set_waiting(request, left)
+        return self._undrop, request, waiting, unstranded
+
+    def _undrop(self, request: Request, waiting: Indexes, stranded: dict[int, str]) -> None:
+        for index, node_id in stranded.items():
+            self.strand(request, index, node_id)
+        self._set_waiting(request, waiting)
 
     def _set_waiting(self, request: Request, waiting: Indexes) -> None:
         """A request is on the books for as long as any of it runs or waits."""
         request.waiting = waiting
-        if waiting or request.members:
+        if waiting or request.members or request.stranded:
             self.enlist(request)
         else:
             spec = request.spec
@@ -223,26 +299,76 @@ class Books:
         _, request_id, index, node_id = change
         request = self.requests[request_id]
         member = Member(request, index, self.nodes[node_id], self.generation + 1)
-        undo = self._unstart, member, request.waiting, request.fresh
+        undo = self._unstart, member, request.waiting, request.fresh, index in request.stranded
         self.generation += 1
-        request.waiting, request.fresh = indexes.toggled(request.waiting, index), False
+        if undo[-1]:
+            self.strand(request, index, None)
+        else:
+            request.waiting, request.fresh = indexes.toggled(request.waiting, index), False
         self.seat(member)
         return undo
 
-    def _unstart(self, member: Member, waiting: Indexes, fresh: bool) -> None:
-        self._unseat(member)
+    def _unstart(self, member: Member, waiting: Indexes, fresh: bool, stranded: bool) -> None:
+        self.unseat(member)
+        if stranded:
+            self.strand(member.request, member.index, member.node.id)
         self.generation -= 1
         member.request.waiting, member.request.fresh = waiting, fresh
 
     def _stop(self, change: Change) -> Undo:
-        _, request_id, index, _ = change
+        _, request_id, index, event = change
         request = self.requests[request_id]
-        member = request.members[index]
-        undo = self._unstop, member, request.waiting
-        self._unseat(member)
-        self._set_waiting(request, request.waiting)
+        member, waiting = request.members[index], request.waiting
+        undo = self._unstop, member, waiting
+        self.unseat(member)
+        if event == "lost" and not request.spec.movable:
+            self.strand(request, index, member.node.id)
+        elif event == "lost":
+            waiting = indexes.toggled(waiting, index)
+        self._set_waiting(request, waiting)
         return undo
 
     def _unstop(self, member: Member, waiting: Indexes) -> None:
+        if member.index in member.request.stranded:
+            self.strand(member.request, member.index, None)
         self.seat(member)
         self._set_waiting(member.request, waiting)
+
+    def _shift(self, change: Change) -> Undo:
+        _, request_id, index, node_id = change
+        member = self.requests[request_id].members[index]
+        undo = self.set_course, member, member.node, None, 0
+        self.set_course(member, self.nodes[node_id], None, 0)
+        return undo
+
+    def _move(self, change: Change) -> Undo:
+        _, request_id, index, number, node_id, cause, step, _ = change
+        member, to = self.requests[request_id].members[index], self.nodes[node_id]
+        self.moves = number
+        self.records["moves"][str(number)] = {
+            **{"id": request_id, "index": index, "from": member.node.id, "to": node_id},
+            **{"cause": cause, "step": step, "state": MOVING, "since": self.clock},
+        }
+        self.set_course(member, member.node, to, number)
+        return self._unmove, member
+
+    def _unmove(self, member: Member) -> None:
+        del self.records["moves"][str(self.moves)]
+        self.moves -= 1
+        self.set_course(member, member.node, None, 0)
+
+    def _advance(self, change: Change) -> Undo:
+        _, _, _, number, happening, _ = change
+        move = self.records["moves"][str(number)]
+        outcome = TRANSITIONS[move["state"], happening]
+        after = move | {"state": outcome.state} if outcome.state else None
+        self._put(("put", "moves", str(number), after))
+        member = self.member(move["id"], move["index"])
+        if member and not after:
+            self.set_course(member, member.destination if outcome.arrives else member.node, None, 0)
+        return self._retreat, number, move
+
+    def _retreat(self, number: int, move: Json) -> None:
+        self.records["moves"][str(number)] = move
+        if member := self.member(move["id"], move["index"]):
+            self.set_course(member, self.nodes[move["from"]], self.nodes[move["to"]], number)

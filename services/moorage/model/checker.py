@@ -20,17 +20,18 @@ def lack_of_room(charge: Amounts, node: Node) -> str | None:
     return None
 
 
-def objection(spec: Spec, node: Node) -> str | None:
+def objection(spec: Spec, node: Node, source: Node | None = None) -> str | None:
     """Why a member may not arrive on a node now, by its own rules or by those of the residents.
 
-    Lower bounds are due later, when the whole decision is made: see `unmet`.
+    `source` is where it comes from, if it is moving. Lower bounds are due later, when the whole
+    decision or plan is made: see `unmet`.
     """
     for rule in spec.rules:
-        if not _holds(rule, node, arriving=True):
+        if not _admits(rule, node, source):
             return f"on {node.id} it would break its rule {describe(rule)}"
     found = []
     for tally in spec.feeds:
-        if tally.ceilings and (domain := node.domains.get(tally.scope)) is not None:
+        if tally.ceilings and (domain := _entered(tally, node, source)) is not None:
             count = tally.at.get(domain, 0)
             for (most, _), insisting in tally.ceilings.items():
                 if count >= most and domain in insisting.at:
@@ -38,18 +39,58 @@ def objection(spec: Spec, node: Node) -> str | None:
                         f"work already in {tally.scope} {domain} allows "
                         f"at most {most} tagged {tally.tag} there"
                     )
-    for founder, scope in founders(spec):
+    for founder, scope in () if source else founders(spec):
         if node.domains.get(scope) != founder.node.domains[scope]:
             found.append(f"it would leave {founder.name} alone in its {scope}, against its rule")
     return min(found) if found else None  # the same one, whatever order the books were filled in
 
 
+def move_objection(member: Member, node: Node) -> str | None:
+    """Why a member may not start to move to a node now, lower bounds aside."""
+    spec = member.request.spec
+    return (
+        move_ban(member, node)
+        or lack_of_room(spec.amounts, node)
+        or objection(spec, node, member.node)
+    )
+
+
+def move_ban(member: Member, node: Node) -> str | None:
+    if not member.request.spec.movable:
+        return f"{member.name} is not movable"
+    if member.twin:
+        return f"{member.name} is already moving to {member.twin.node.id}"
+    if node is member.node:
+        return f"{member.name} already runs on {node.id}"
+    return None if node.open else f"{node.id} takes no new work"
+
+
 def unmet(member: Member) -> Rule | None:
-    """A rule of a running member that does not hold."""
+    """A rule of a running member that does not hold, or will not once the moves under way end."""
     for rule in member.request.spec.rules:
-        if not _holds(rule, member.node, arriving=False):
+        if shortfall(member, rule) or excess(member, rule):
             return rule
     return None
+
+
+def shortfall(member: Member, rule: Rule) -> int:
+    """By how many the member's domain is below the rule's lower bound."""
+    if isinstance(rule, Label):
+        return 0
+    tally = rule.tally
+    if (domain := member.destination.domains.get(tally.scope)) is None:
+        return 0
+    return 0 if rule.founding and tally.total == 1 else max(rule.low - tally.staying(domain), 0)
+
+
+def excess(member: Member, rule: Rule) -> int:
+    """By how many it is above the upper bound; 1 for a wrong or missing label."""
+    node = member.destination
+    if isinstance(rule, Label):
+        return not _admits(rule, node, None)
+    if (domain := node.domains.get(rule.tally.scope)) is None:
+        return 1
+    return max(rule.tally.at.get(domain, 0) - rule.high, 0)
 
 
 def founders(spec: Spec) -> list[tuple[Member, str]]:
@@ -58,41 +99,55 @@ def founders(spec: Spec) -> list[tuple[Member, str]]:
     found = []
     for tally in spec.feeds:
         if tally.watchers and tally.total == 1:
-            for domain in tally.at:
+            for domain in filter(tally.staying, tally.at):
                 for member in tally.watchers.get(domain, ()):
-                    if any(_founds(rule, tally) for rule in member.request.spec.rules):
+                    if any(_founds(rule, tally) for rule in member.request.spec.floors):
                         found.append((member, tally.scope))
     return found
+
+
+def watchers_near(seats: Iterable[Member], staying_in: Node | None = None) -> dict[Member, None]:
+    """Those whose lower bounds might not hold if these left their domains.
+
+    Domains that contain `staying_in` are not left.
+    """
+    leaving: dict[tuple[Tally, str], int] = {}
+    for seat in seats:
+        for tally in seat.request.spec.feeds:
+            domain = _entered(tally, seat.node, staying_in)
+            if domain is not None and domain in tally.watchers:
+                leaving[tally, domain] = leaving.get((tally, domain), 0) + 1
+    found: dict[Member, None] = {}
+    for (tally, domain), gone in leaving.items():
+        if tally.staying(domain) - gone < tally.highest_floor:
+            found |= dict.fromkeys(seat.itself for seat in tally.watchers[domain])
+    return found
+
+
+def dependants(seats: Iterable[Member]) -> dict[Member, None]:
+    """Those whose rules hold now, and might not if these left."""
+    return {member: None for member in watchers_near(seats) if not unmet(member)}
 
 
 def _founds(rule: Rule, tally: Tally) -> bool:
     return isinstance(rule, Bound) and rule.founding and rule.tally is tally
 
 
-def dependants(members: Iterable[Member]) -> dict[Member, None]:
-    """Those whose lower bounds hold now, and might not if these members left."""
-    found: dict[Member, None] = {}
-    leaving: dict[tuple[Tally, str], int] = {}
-    for member in members:
-        for tally in member.request.spec.feeds:
-            domain = member.node.domains.get(tally.scope)
-            if domain in tally.watchers:
-                leaving[tally, domain] = leaving.get((tally, domain), 0) + 1
-    for (tally, domain), gone in leaving.items():
-        if tally.at[domain] - gone < tally.highest_floor:
-            found |= tally.watchers[domain]
-    return {member: None for member in found if not unmet(member)}
+def _entered(tally: Tally, node: Node, other: Node | None) -> str | None:
+    """The node's domain, unless the other node shares it."""
+    domain = node.domains.get(tally.scope)
+    return None if other and other.domains.get(tally.scope) == domain else domain
 
 
-def _holds(rule: Rule, node: Node, arriving: bool) -> bool:
+def _admits(rule: Rule, node: Node, source: Node | None) -> bool:
     if isinstance(rule, Label):
         return (node.domains.get(rule.key) in rule.values) == rule.wanted
     tally = rule.tally
     if (domain := node.domains.get(tally.scope)) is None:
         return False
-    uncounted = rule.own if arriving else 0
-    count = tally.at.get(domain, 0) + uncounted
-    if rule.founding:
+    if source and source.domains.get(tally.scope) == domain:
+        return True
+    if rule.founding and not source:
         # Due on arrival, so that a group cannot start in two domains at once.
-        return count >= rule.low or tally.total + uncounted == 1
-    return count <= rule.high and (arriving or count >= rule.low)
+        return not tally.total or tally.staying(domain) > 0
+    return tally.at.get(domain, 0) + rule.own <= rule.high

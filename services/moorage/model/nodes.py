@@ -14,22 +14,39 @@ NODE = "node"
 
 
 class Node:
-    __slots__ = ("domains", "fields", "free", "id", "limits", "members", "open", "slot")
+    __slots__ = ("domains", "fields", "free", "held", "id", "limits", "members", "open", "slot")
 
     def __init__(self, node_id: str, fields: Json) -> None:
         self.id = node_id
         self.members: dict[Member, None] = {}
+        self.held: dict[str, int] = {}
+        """Room that is kept for work to come. It is not part of `free`."""
         self.describe(fields)
 
     def describe(self, fields: Json) -> None:
         """Take on a new description. Its members must have left, to be charged afresh."""
         self.fields = fields
         self.slot: int = fields["slot"]
-        self.open = not fields.get("cordoned")
+        self.open = not (fields.get("cordoned") or fields.get("down"))
         self.domains: dict[str, str] = {**fields.get("labels", {}), NODE: self.id}
         self.limits: dict[str, int] = dict(fields.get("capacity", {}))
         self.free = dict(self.limits)
+        for name, amount in self.held.items():
+            self.free[name] = self.free.get(name, 0) - amount
+
+    def hold(self, amounts: dict[str, int], step: int) -> None:
+        for name, amount in amounts.items():
+            self.free[name] = self.free.get(name, 0) - step * amount
+            self.held[name] = self.held.get(name, 0) + step * amount
+            if not self.held[name]:
+                del self.held[name]
+
+    def unused(self, name: str) -> int:
+        """What no member takes, held or not. Below zero, the node is overfilled."""
+        return self.free.get(name, 0) + self.held.get(name, 0)
 
     def used(self) -> dict[str, int]:
-        limits = self.limits
-        return {name: limits.get(name, 0) - free for name, free in self.free.items()}
+        limits, held = self.limits, self.held
+        return {
+            name: limits.get(name, 0) - free - held.get(name, 0) for name, free in self.free.items()
+        }

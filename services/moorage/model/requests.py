@@ -31,8 +31,9 @@ class Spec:
     """
 
     __slots__ = (
-        "amounts", "ceilings", "count", "feeds", "fields", "min_count", "published", "queries",
-        "requests", "rules", "size", "tags", "tenant", "text", "wait", "watches", "watchful",
+        "amounts", "ceilings", "count", "feeds", "fields", "floors", "min_count", "movable",
+        "published", "queries", "requests", "rules", "size", "tags", "tenant", "text", "wait",
+        "watches", "watchful",
     )  # fmt: skip
 
     def __init__(self, text: str) -> None:
@@ -45,11 +46,15 @@ class Spec:
         self.count: int = fields.get("count", 1)
         self.min_count: int = fields.get("min_count") or self.count
         self.wait: bool = fields.get("wait", True)
+        # A disk's data would stay behind.
+        self.movable: bool = fields.get("movable", not resources.get("disk"))
         self.amounts: Amounts = tuple([item for item in resources.items() if item[1]])
         self.size = size_of(fields)
         self.published = {name: published(name, amount) for name, amount in resources.items()}
         self.requests: dict[str, Request] = {}
         self.rules: list[Rule] = []
+        self.floors: list[Rule] = []
+        """Those of its rules that others can break by leaving."""
         self.feeds: list[Tally] = []
         """The tallies that count its members."""
         self.watches: list[Tally] = []
@@ -63,7 +68,9 @@ class Spec:
 
 
 class Request:
-    __slots__ = ("asked", "fresh", "id", "members", "meta", "order", "since", "spec", "waiting")
+    __slots__ = (
+        "asked", "fresh", "id", "members", "meta", "order", "since", "spec", "stranded", "waiting",
+    )  # fmt: skip
 
     def __init__(
         self, request_id: str, spec: Spec, asked: str, meta: str | None, order: int, since: float
@@ -79,6 +86,8 @@ class Request:
         """No member has started yet, so `min_count` applies."""
         self.waiting: Indexes = (0, spec.count)
         self.members: dict[int, Member] = {}
+        self.stranded: dict[int, str] = {}
+        """Members that were lost and cannot move, with the node that each waits for."""
 
     def need(self) -> int:
         """The fewest members that could start next."""
@@ -87,9 +96,12 @@ class Request:
 
 
 class Member:
-    """One running copy of a request: an allocation."""
+    """One running copy of a request: an allocation.
 
-    __slots__ = ("charge", "generation", "index", "node", "request")
+    While it moves, a twin keeps its seat at the destination.
+    """
+
+    __slots__ = ("charge", "generation", "incoming", "index", "move", "node", "request", "twin")
 
     def __init__(self, request: Request, index: int, node: Node, generation: int) -> None:
         self.request = request
@@ -97,6 +109,19 @@ class Member:
         self.node = node
         self.generation = generation
         self.charge: Amounts = ()
+        self.twin: Member | None = None
+        self.incoming = False
+        """This is the twin."""
+        self.move = 0
+
+    @property
+    def itself(self) -> Member:
+        """The allocation for which this seat stands."""
+        return self.twin if self.incoming and self.twin else self
+
+    @property
+    def destination(self) -> Node:
+        return self.twin.node if self.twin and not self.incoming else self.node
 
     @property
     def name(self) -> str:

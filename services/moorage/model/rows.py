@@ -16,7 +16,7 @@ from moorage.model.tallies import Tally
 from moorage.model.wire import Json
 
 TABLES = ("pool", "nodes", "requests", "allocations", "tags", *RECORDS)
-_COUNTERS = ("seq", "clock", "admitted", "generation")
+_COUNTERS = ("seq", "clock", "admitted", "generation", "moves")
 
 Rows = dict[str, dict[str, bytes | None]]
 
@@ -29,12 +29,12 @@ def load_books(pool: str, tables: Mapping[str, Mapping[bytes, bytes]]) -> Books:
 
     for name, value in read("pool").items():
         setattr(books, name, value)
-    for table in RECORDS:
-        for key, value in sorted(read(table).items()):
-            books.apply(("put", table, key, value))
     for node_id, row in sorted(read("nodes").items(), key=lambda item: item[1]["slot"]):
         del row["used"]
         books.apply(("node", node_id, row))
+    for table in RECORDS:
+        for key, value in sorted(read(table).items()):
+            books.apply(("put", table, key, value))
     for stored_key, text in tables.get("requests", {}).items():
         books.enlist(_read_request(books, stored_key.decode(), orjson.loads(text)))
     members = []
@@ -45,6 +45,9 @@ def load_books(pool: str, tables: Mapping[str, Mapping[bytes, bytes]]) -> Books:
         members.append(Member(request, int(index), node, row["generation"]))
     for member in sorted(members, key=lambda member: member.generation):
         books.seat(member)
+    for number, move in books.records["moves"].items():
+        member = books.requests[move["id"]].members[move["index"]]
+        books.set_course(member, member.node, books.nodes[move["to"]], int(number))
     books.settle()
     books.forget_changes()
     books.stale_rows = _stale_tag_rows(books, tables.get("tags", {}))
@@ -73,6 +76,8 @@ def take_changed_rows(books: Books) -> Rows:
             elif kind != "drop":
                 member = request.members.get(change[2]) if request else None
                 allocations[f"{change[1]}/{change[2]}"] = _member_row(member) if member else None
+                if kind in ("move", "advance"):
+                    rows["moves"][str(change[3])] = _record_row(books, "moves", str(change[3]))
     for size in sizes:
         rows["arrivals"][size] = _record_row(books, "arrivals", size)
     for touched in books.touched_nodes:
@@ -106,6 +111,8 @@ def _request_row(request: Request) -> bytes:
     row: Json = {"spec": orjson.Fragment(text), "order": request.order, "since": request.since}
     if request.waiting:
         row["waiting"], row["fresh"] = request.waiting, request.fresh
+    if request.stranded:
+        row["stranded"] = sorted(request.stranded.items())
     if request.meta is not None:
         row["meta"] = request.meta
     if request.asked != text:
@@ -118,6 +125,8 @@ def _read_request(books: Books, request_id: str, row: Json) -> Request:
     asked = row.get("asked", spec.text)
     request = Request(request_id, spec, asked, row.get("meta"), row["order"], row["since"])
     request.waiting, request.fresh = tuple(row.get("waiting", ())), row.get("fresh", False)
+    for index, node_id in row.get("stranded", ()):
+        books.strand(request, index, node_id)
     return request
 
 

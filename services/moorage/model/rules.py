@@ -11,7 +11,7 @@ from moorage.model.wire import Json
 UNBOUNDED = 1 << 40
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Bound:
     """The tally in the member's domain, itself included if it counts, is from `low` to `high`."""
 
@@ -24,13 +24,21 @@ class Bound:
     founding: bool = False
     """The lower bound is waived while the member is the only one anywhere that counts."""
 
+    @property
+    def scopes(self) -> list[str]:
+        return [self.tally.scope]
 
-@dataclass(slots=True)
+
+@dataclass(slots=True, eq=False)
 class Label:
     source: Json
     key: str
     values: frozenset[str]
     wanted: bool
+
+    @property
+    def scopes(self) -> list[str]:
+        return [self.key]
 
 
 Rule = Bound | Label
@@ -47,6 +55,7 @@ def bind_rules(spec: Spec, tallies: Tallies) -> None:
             if rule.high < UNBOUNDED:
                 tallies.set_ceiling(spec, tally, rule.high)
             if rule.low > rule.own:
+                spec.floors.append(rule)
                 tally.highest_floor = max(tally.highest_floor, rule.low)
                 if tally not in spec.watchful:
                     spec.watchful.append(tally)

@@ -32,7 +32,7 @@ class Counts:
 class Tally(Counts):
     """How many allocations carry one tag, and what the rules of those present ask of that."""
 
-    __slots__ = ("ceilings", "highest_floor", "tag", "tenants", "total", "watchers")
+    __slots__ = ("ceilings", "highest_floor", "leaving", "tag", "tenants", "total", "watchers")
 
     def __init__(self, tally_id: int, tag: str, scope: str, tenants: Tenants) -> None:
         super().__init__(tally_id, scope)
@@ -47,6 +47,12 @@ class Tally(Counts):
         self.watchers: dict[str, dict[Member, None]] = {}
         """The residents of each domain whose rules ask more of it than an upper bound."""
         self.highest_floor = 0
+        self.leaving = Counts(-tally_id, scope)
+        """Those who still count in a domain, but are moving out of it."""
+
+    def staying(self, domain: str) -> int:
+        """The count on which a lower bound may rely."""
+        return self.at.get(domain, 0) - self.leaving.at.get(domain, 0)
 
     def covers(self, tenant: str) -> bool:
         names, inverted = self.tenants
@@ -127,8 +133,11 @@ class Tallies:
         """Add a member to its domains, or with a step of -1 take it out."""
         spec, domains = member.request.spec, member.node.domains
         for tally in spec.feeds:
-            tally.total += step
-            self._step(tally, domains, step)
+            if member.incoming:
+                self._count_twin(tally, member, step)
+            else:
+                tally.total += step
+                self._step(tally, domains, step)
         for counts in spec.ceilings:
             self._step(counts, domains, step)
         for tally in spec.watchful:
@@ -140,6 +149,13 @@ class Tallies:
                 del tally.watchers[domain][member]
                 if not tally.watchers[domain]:
                     del tally.watchers[domain]
+
+    def _count_twin(self, tally: Tally, twin: Member, step: int) -> None:
+        """A moving member counts in both domains, or once if they are the same."""
+        old, new = twin.itself.node.domains, twin.node.domains
+        if old.get(tally.scope) != new.get(tally.scope):
+            self._step(tally, new, step)
+            self._step(tally.leaving, old, step)
 
     def _step(self, counts: Counts, domains: dict[str, str], step: int) -> None:
         if (domain := domains.get(counts.scope)) is not None:
@@ -159,6 +175,8 @@ class Tallies:
                     for member in request.members.values():
                         tally.total += 1
                         self._step(tally, member.node.domains, 1)
+                        if member.twin:
+                            self._count_twin(tally, member.twin, 1)
         return tally
 
     def _drop(self, tally: Tally) -> None:
@@ -170,8 +188,9 @@ class Tallies:
         for spec in self._feeders(tally):
             spec.feeds.remove(tally)
             spec.queries.clear()
-        self.touched += [(tally, domain) for domain in tally.at]
-        tally.at.clear()
+        for counts in tally, tally.leaving:
+            self.touched += [(counts, domain) for domain in counts.at]
+            counts.at.clear()
 
     def _feeders(self, tally: Tally) -> Iterator[Spec]:
         if carriers := self._carriers.get(tally.tag):

@@ -10,11 +10,8 @@ from moorage.model.books import Books
 from moorage.model.nodes import Node
 from moorage.model.tallies import Counts
 from moorage.search.compiled import Floats, Ints
-from moorage.search.scan import BLOCK, NOTHING, OPEN, SPARE
+from moorage.search.scan import BLOCK, FIXED_ROWS, MEMBERS, NOTHING, OPEN
 from moorage.search.table import CountTable
-
-SPARE_EVERY = 128
-"""`adaptive` fills one node in this many last: nothing warns of the first very large request."""
 
 
 class Columns:
@@ -39,8 +36,7 @@ class Columns:
                     for name, free in node.free.items():
                         if name in rows:
                             cells[rows[name], slot] = free
-                    if slot % SPARE_EVERY == SPARE_EVERY - 1:
-                        self.weights[SPARE, slot] = not node.members
+                    cells[MEMBERS, slot] = len(node.members)
                 log[now & last] = slot
                 now += 1
             self.now = now
@@ -95,16 +91,16 @@ class Columns:
         """What all the nodes have of each resource."""
         self.resource_rows: dict[str, int] = {}
         self.table = CountTable()
-        self.values: Ints = np.zeros((2, 0), np.int64)
-        self.weights: Floats = np.zeros((2, 0), np.float32)
+        self.values: Ints = np.zeros((FIXED_ROWS, 0), np.int64)
+        self.weights: Floats = np.zeros((FIXED_ROWS, 0), np.float32)
         """The inverse of each node's limit."""
         self._scope_rows: dict[str, int] = {}
         self._codes: dict[str, int] = {}
         self._label_users: Counter[str] = Counter()
         self._counted: dict[Node, tuple[int, dict[str, int], dict[str, str]]] = {}
-        self._resize(2, BLOCK)
+        self._resize(FIXED_ROWS, BLOCK)
         for tally in self.books.tallies.all.values():
-            for counts in (tally, *tally.ceilings.values()):
+            for counts in (tally, tally.leaving, *tally.ceilings.values()):
                 counts.mirrored = False
         self.books.described_nodes |= dict.fromkeys(self.books.nodes.values())
         self.sync()

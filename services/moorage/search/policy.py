@@ -59,10 +59,10 @@ def learn(columns: Columns) -> Json:
     return {"sizes": {size: weights[size] for size in known}, "scarce": _scarce(columns, watched)}
 
 
-def terms(columns: Columns) -> Floats:
-    """The pool's policy, laid out for the scan."""
+def terms(columns: Columns, **instead: object) -> Floats:
+    """The pool's policy, or one with other settings, laid out for the scan."""
     columns.sync()
-    settings = columns.books.settings
+    settings = columns.books.settings | instead
     adaptive = settings["policy"] == "adaptive"
     scarce = columns.books.records["learned"].get("scarce", {}) if adaptive else {}
     names = sorted({name for size in scarce for name in _amounts(size)})

@@ -25,6 +25,8 @@ class Waive(IntFlag):
     """The rules of those already there."""
     OWN_FLOORS = 2
     """A `min` that further members of the same request can meet."""
+    FLOORS = 4
+    CEILINGS = 8
 
 
 class Shape:
@@ -88,15 +90,20 @@ class Query:
             program += AMONG, columns.scope_row(rule.key), rule.wanted, len(codes), *codes
         else:
             low = rule.low - rule.own
-            if rule.founding:
+            high = UNBOUNDED if waived & Waive.CEILINGS.value else rule.high - rule.own
+            if waived & Waive.FLOORS.value:
+                low = 0
+            elif rule.founding:
                 self.founding.append((len(program) + 3, rule.tally))
             elif rule.own and waived & Waive.OWN_FLOORS.value:
                 low = 0
-            self._add_range(rule.tally, low, rule.high - rule.own)
+            self._add_range(rule.tally, low, high)
         self._require(rule)
 
     def _add_range(self, tally: Tally, low: int, high: int) -> None:
         row = self._columns.scope_row(tally.scope)
+        if low > 0:
+            self._columns.mirror(tally.leaving)
         self._program += WITHIN, row, self._columns.mirror(tally), low, high
 
     def _add_residents(self, spec: Spec, tally: Tally) -> None:

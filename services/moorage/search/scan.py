@@ -25,16 +25,16 @@ WORST_PENALTY = (1 << 13) - 1
 NOWHERE = (1 << 62) - 1
 
 # Rows of the columns that are always there. The rest are free amounts and codes of domains.
-OPEN, NOTHING = 0, 1
-SPARE = OPEN
-"""In the weights: 1 for an empty node that is kept for a size not seen yet."""
+OPEN, NOTHING, MEMBERS, FIXED_ROWS = range(4)
+SPARE_EVERY = 128
+"""`adaptive` fills one node in this many last: nothing warns of the first very large request."""
 
 # A query: where its parts begin, pairs of a row and an amount, and two programs. What comes
 # before the second program is its shape.
 STATIC, DYNAMIC, STACK, DEMANDS = 0, 1, 2, 3
 
 # A program is in postfix order. Each test leaves on the stack how far it is from holding.
-WITHIN = 0  # row, counts, low, high
+WITHIN = 0  # row, counts, low, high; the counts of those leaving have the negated id
 RESIDENT = 1  # row, counts, the counts of those who insist, high
 AMONG = 2  # row, wanted, how many codes, the codes in order
 REQUIRE = 3  # the number of the rule
@@ -82,7 +82,10 @@ def _penalty(columns: Ints, cells: Ints, query: Ints, at: int, end: int, node: i
             continue
         count = look_up(cells, query[at + 2], domain) if domain else 0
         if step == WITHIN:
-            query[top] = max(query[at + 3] - count, count - query[at + 4], 0) if domain else 1
+            short = query[at + 3] - count
+            if count and query[at + 3] > 0:
+                short += look_up(cells, -query[at + 2], domain)
+            query[top] = max(short, count - query[at + 4], 0) if domain else 1
         elif count > query[at + 4] and look_up(cells, query[at + 3], domain):
             query[top] = count - query[at + 4]
         else:
@@ -148,10 +151,11 @@ def _score(
             scored[i] += one if present else zero
             emptiest[i] = max(emptiest[i], share)
             fullest[i] = min(fullest[i], share if present else one)
-    sign, spare = policy[SIGN], weights[SPARE, first:]
+    sign, members = policy[SIGN], columns[MEMBERS, first:]
     gap_weight, spare_weight = policy[GAP_WEIGHT], policy[SPARE_WEIGHT]
     for i in range(width):
-        aside = gap_weight * max(emptiest[i] - fullest[i], zero) + spare_weight * spare[i]
+        spare = ((first + i + 1) & (SPARE_EVERY - 1) | members[i]) == 0
+        aside = gap_weight * max(emptiest[i] - fullest[i], zero) + spare_weight * np.float32(spare)
         score[i] = one - sign * score[i] / max(scored[i], one) + aside
     _count_lost_copies(columns, query, policy, scratch, first, width)
     most = np.float32((1 << SCORE_BITS) - 64)
@@ -238,7 +242,7 @@ def survey(columns: Ints, cells: Ints, query: Ints, copies: Ints, verdicts: Ints
 
 def warm_up() -> None:
     """Load or compile the kernels now, rather than under the first request."""
-    columns, query = np.zeros((2, BLOCK), np.int64), np.full(DEMANDS, DEMANDS)
+    columns, query = np.zeros((FIXED_ROWS, BLOCK), np.int64), np.full(DEMANDS, DEMANDS)
     ints, table = np.zeros(BLOCK + 1, np.int64), CountTable()
     policy = np.zeros(POLICY_TERMS, np.float32)
     weights, mask = columns.astype(np.float32), np.zeros(0, np.bool_)

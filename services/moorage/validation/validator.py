@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 import orjson
 
-from moorage.model import checker, indexes
+from moorage.model import checker, floors, indexes
 from moorage.model.books import Books
+from moorage.model.moves import TRANSITIONS
 from moorage.model.requests import Member, Request
 from moorage.model.rules import describe
 from moorage.model.wire import Change, Decision, Json, Refusal
@@ -32,6 +33,8 @@ class Validator:
             "start": self._start,
             "adopt": self._adopt,
             "stop": self._stop,
+            "move": self._move,
+            "advance": self._advance,
         }
 
     def replay(self, decision: Decision) -> list[bytes] | Refusal:
@@ -98,6 +101,10 @@ class Validator:
         _, request_id, index, node_id = change
         request, node = self._waiting(request_id, index), self.books.nodes[node_id]
         spec = request.spec
+        if request.stranded.get(index, node_id) != node_id:
+            raise Objection(
+                request_id, f"it is not movable, and waits for {request.stranded[index]}"
+            )
         if not node.open:
             raise Objection(request_id, f"{node_id} takes no new work")
         if detail := checker.lack_of_room(spec.amounts, node):
@@ -118,15 +125,52 @@ class Validator:
 
     def _stop(self, change: Change) -> Json:
         _, request_id, index, kind = change
-        node = self.books.requests[request_id].members[index].node
+        member = self.books.requests[request_id].members[index]
+        if kind == "lost" and (member.twin or not member.node.fields.get("down")):
+            raise Objection(request_id, f"{member.name} may still be running")
         self.books.apply(change)
-        return {"type": kind, "id": request_id, "index": index, "node": node.id}
+        event = {"type": kind, "id": request_id, "index": index, "node": member.node.id}
+        if member.twin:
+            event["to"] = member.twin.node.id
+        return event
+
+    def _move(self, change: Change) -> Json:
+        _, request_id, index, number, node_id, cause, _, later = change
+        books = self.books
+        member, node = books.requests[request_id].members[index], books.nodes[node_id]
+        if number != books.moves + 1:
+            raise Objection(request_id, f"move {books.moves + 1} is next, not {number}")
+        if detail := checker.move_objection(member, node):
+            raise Objection(request_id, detail)
+        at_stake = floors.stakes(member, node)
+        books.apply(change)
+        if at_stake and floors.moves_to_mend(books, at_stake, later) is None:
+            raise Objection(request_id, f"moving {member.name} would leave a lower bound unmet")
+        details = {"cause": cause, "resources": member.request.spec.published}
+        return _about_move("move_started", number, books.records["moves"][str(number)]) | details
+
+    def _advance(self, change: Change) -> Json | None:
+        _, _, _, number, happening, detail = change
+        move = self.books.records["moves"][str(number)]
+        kind = TRANSITIONS[move["state"], happening].event
+        self.books.apply(change)
+        return (
+            _about_move(kind, number, move) | ({"detail": detail} if detail else {})
+            if kind
+            else None
+        )
 
     def _waiting(self, request_id: str, index: int) -> Request:
         request = self.books.requests[request_id]
-        if not indexes.holds(request.waiting, index):
+        if not indexes.holds(request.waiting, index) and index not in request.stranded:
             raise Objection(request_id, f"member {index} is not waiting")
         return request
+
+
+def _about_move(kind: str, number: int, move: Json) -> Json:
+    return {"type": kind, "move": number} | {
+        key: move[key] for key in ("id", "index", "from", "to")
+    }
 
 
 def _placed(member: Member) -> Json:

@@ -1,0 +1,1 @@
+"""The migration service: searches for plans of moves, and only suggests them."""

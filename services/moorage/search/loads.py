@@ -1,0 +1,36 @@
+"""How utilised the nodes are, and how evenly."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage.search.columns import Columns
+from moorage.search.queries import ALWAYS_WEIGHED
+from moorage.search.scan import OPEN
+
+MOST_WEIGHED = 8
+
+
+def weighed(columns: Columns) -> list[str]:
+    """The resources that make up utilisation: CPU and memory, or in a pool with neither, others."""
+    columns.sync()
+    present = sorted(name for name, total in columns.capacity.items() if total)
+    return [name for name in ALWAYS_WEIGHED if name in present] or present[:MOST_WEIGHED]
+
+
+def utilisations(columns: Columns) -> NDArray[np.float64]:
+    """For each slot, the mean share in use of those resources; NaN where there is no open node."""
+    rows = [columns.resource_row(name) for name in weighed(columns)]
+    weights = columns.weights[rows]
+    present = (weights > 0).sum(axis=0) * columns.values[OPEN]
+    free = (columns.values[rows] * weights).sum(axis=0)
+    shares: NDArray[np.float64] = np.where(present, 1 - free / np.maximum(present, 1), np.nan)
+    return shares
+
+
+def unevenness(columns: Columns) -> float:
+    """The standard deviation of the open nodes' utilisation."""
+    shares = utilisations(columns)
+    shares = shares[~np.isnan(shares)]
+    return round(float(shares.std()), 6) if len(shares) else 0.0

@@ -1,0 +1,151 @@
+"""Tries moves out on the books and takes them back. Planners search in it; placement rehearses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from moorage.model import checker
+from moorage.model.floors import Stake, broken, stakes
+from moorage.model.nodes import NODE, Node
+from moorage.model.requests import Member
+from moorage.search import loads
+from moorage.search.compiled import Floats, Mask
+from moorage.search.finder import EVERYWHERE, Finder
+from moorage.search.scan import OPEN
+
+_DIGIT_BITS = 80
+"""Each term of a `size` cost outweighs any sum of the terms after it."""
+_GIB = 1 << 30
+
+
+class Step(NamedTuple):
+    member: Member
+    source: Node
+    to: Node
+
+
+class Mark(NamedTuple):
+    changes: int
+    steps: int
+    stakes: int
+
+
+class Sandbox:
+    """Use it as a context manager: on leaving, the books and the policy are as they were.
+
+    Its moves take no time. Each is legal when it is made, except that lower bounds may be left
+    unmet until later ones: ask `sound` when a group of moves is complete.
+    """
+
+    def __init__(self, finder: Finder, pinned: Iterable[tuple[str, int]] = ()) -> None:
+        books = self.books = finder.books
+        self.finder = finder
+        self.steps: list[Step] = []
+        self.work = 0
+        """Counted effort, in units of about ten microseconds. Searches stop by it."""
+        finder.columns.sync()
+        self.targets: Mask = finder.columns.values[OPEN] > 0
+        """The slots that may take a move: open, and with no recent failure."""
+        for node_id in books.records["avoided"]:
+            if node_id in books.nodes:
+                self.targets[books.nodes[node_id].slot] = False
+        self._pinned = {(step[0], step[1]) for step in books.records["steps"].values()}
+        self._pinned.update(pinned)
+        self._generation = books.generation
+        """Members placed later are only on trial."""
+        self._stakes: list[Stake] = []
+        self._policy: Floats = finder.policy
+        self._start = self.mark()
+        self._by_size = books.settings["move_cost"] == "size"
+        others = sorted(set(finder.columns.capacity) - {"memory", "cpu"})
+        self._ranks = {name: rank for rank, name in enumerate([*reversed(others), "cpu", "memory"])}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.rewind(self._start)
+        self.finder.set_policy(self._policy)
+
+    def mark(self) -> Mark:
+        return Mark(self.books.mark(), len(self.steps), len(self._stakes))
+
+    def rewind(self, mark: Mark) -> None:
+        self.books.rewind(mark.changes)
+        del self.steps[mark.steps :], self._stakes[mark.stakes :]
+
+    def movable(self, member: Member) -> bool:
+        """It may be moved, and no move or plan has it already."""
+        request = member.request
+        return (
+            request.spec.movable
+            and member.twin is None
+            and member.generation <= self._generation
+            and (request.id, member.index) not in self._pinned
+        )
+
+    def cost(self, member: Member) -> int:
+        """What moving it costs. Sums of these compare as `move_cost` says that plans do."""
+        if not self._by_size:
+            return 1
+        return 1 + sum(amount << _DIGIT_BITS * self._rank(name) for name, amount in member.charge)
+
+    def price(self, cost: int) -> float:
+        """A cost in the unit of `unevenness_cost`: moves, or GiB of memory."""
+        return cost / (_GIB << _DIGIT_BITS * len(self._ranks)) if self._by_size else cost
+
+    def effort(self, member: Member) -> float:
+        """Roughly its cost, for estimates."""
+        if not self._by_size:
+            return 1
+        top = len(self._ranks)
+        return 1e-30 + sum(n * 1e-4 ** min(top - self._rank(name), 4) for name, n in member.charge)
+
+    def _rank(self, name: str) -> int:
+        return self._ranks.get(name, 0) + 1
+
+    def spent(self, since: Mark | None = None) -> int:
+        return sum(self.cost(step.member) for step in self.steps[since.steps if since else 0 :])
+
+    def allows(self, member: Member, node: Node) -> bool:
+        """Whether it could move there now, lower bounds aside."""
+        self.work += 1
+        return bool(self.targets[node.slot]) and not checker.move_objection(member, node)
+
+    def best_home(self, member: Member, allowed: Mask = EVERYWHERE, waived: int = 0) -> Node | None:
+        """Where else the finder's policy would put it."""
+        self.work += 2
+        spec = member.request.spec
+        allowed = self.targets & allowed if len(allowed) else self.targets.copy()
+        allowed[member.node.slot] = False
+        if all(tally.scope == NODE and not tally.watchers for tally in spec.feeds):
+            return self.finder.find(spec, waived, allowed)
+        # It must not count against itself in a domain that it does not leave.
+        self.books.unseat(member)
+        home = self.finder.find(spec, waived, allowed)
+        self.books.seat(member)
+        return home if home and self.allows(member, home) else None
+
+    def shift(self, member: Member, node: Node) -> None:
+        """Make a move that `allows` or `best_home` has passed."""
+        self.work += 1
+        self._stakes += stakes(member, node)
+        self.steps.append(Step(member, member.node, node))
+        self.books.apply(("shift", member.request.id, member.index, node.id))
+
+    def sound(self, since: Mark | None = None) -> bool:
+        """Whether the moves have left every lower bound as it must be at the end of a plan."""
+        return not self.shorted(since)
+
+    def shorted(self, since: Mark | None = None) -> list[Member]:
+        return broken(self._stakes[since.stakes if since else 0 :])
+
+    def unevenness(self) -> float:
+        self.work += 2
+        return loads.unevenness(self.finder.columns)
+
+    def everywhere(self) -> Mask:
+        return np.ones(len(self.targets), np.bool_)
