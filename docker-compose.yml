@@ -47,6 +47,13 @@ services:
       <<: *health
       test: [CMD, moorage, service, validation, --check]
 
+  migration:
+    <<: *service
+    command: [service, migration]
+    healthcheck:
+      <<: *health
+      test: [CMD, moorage, service, migration, --check]
+
   kafka:
     <<: *unprivileged
     image: apache/kafka:4.1.1

@@ -65,7 +65,7 @@ def test_frozen_workers_that_wake_after_their_successors_repeat_nothing(shared_s
         for name in SERVICES:
             shared_stack[name].send_signal(signal.SIGCONT)
         client.ask(requests[WAVE:])
-        assert [successor.stop() for successor in successors] == [0, 0, 0]
+        assert [successor.stop() for successor in successors] == [0] * len(SERVICES)
         assert kinds(client.ask([place("last", ref="last")])) == ["placed"]
     placed = [event["ref"] for event in client.events[start:] if event["type"] != "accepted"]
     assert placed == [*(request["ref"] for request in requests), "last"]

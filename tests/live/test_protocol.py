@@ -88,6 +88,15 @@ def test_envelopes_keep_their_order_and_their_size(monkeypatch):
     assert [command[2] for command in unpacked] == [f"n{i}" for i in range(40)]
 
 
+def test_a_large_command_is_compressed():
+    plan = ["plan", "p", "1", json.dumps([["w", i, "n"] for i in range(100_000)]), *[None] * 4, []]
+    ((key, value),) = protocol.pack_commands([plan])
+    assert len(value) < protocol.PART_BYTES
+    assert protocol.unpack_commands(key, value) == [plan]
+    with pytest.raises(protocol.Unreadable, match="not compressed"):
+        protocol.unpack_commands(key, value[:-1])
+
+
 def test_a_record_of_a_newer_format_halts():
     with pytest.raises(Halt, match="format 2"):
         protocol.unpack_commands(b"[2]", b"[]")

@@ -21,17 +21,16 @@ from aiokafka.protocol.types import (
 
 from moorage.adapters.kafka_bus import reaching, take_leave
 from moorage.adapters.ports import Unavailable
-from moorage.adapters.protocol import COMMANDS, EVENTS, PROPOSALS, REQUESTS
+from moorage.adapters.protocol import COMMANDS, ENVELOPE_BYTES, EVENTS, PROPOSALS, REQUESTS
 from moorage.adapters.settings import Settings
 from moorage.model.wire import Json
 
-# A request of 1 MB grows when it is quoted inside an envelope.
-_ROOMY = {"max.message.bytes": str(16 * 1024 * 1024)}
+_MIB = 1024 * 1024
 
 TOPICS: dict[str, dict[str, str]] = {
-    EVENTS: _ROOMY,
+    EVENTS: {"max.message.bytes": str(16 * _MIB)},
     REQUESTS: {},
-    COMMANDS: _ROOMY,
+    COMMANDS: {"max.message.bytes": str(ENVELOPE_BYTES + _MIB)},
     PROPOSALS: {"retention.ms": str(3600 * 1000), "segment.ms": str(3600 * 1000)},
 }
 

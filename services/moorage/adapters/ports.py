@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple, Protocol, TypeVar
 
 from moorage.adapters.protocol import Announcement, Commit, Head, Keyed, PoolMark
@@ -72,6 +73,9 @@ class Store(Protocol):
 
     async def pools(self) -> dict[str, PoolMark]: ...
 
+    async def pools_with_rows(self, table: str) -> list[str]:
+        """Those in which that table is not empty. Each pool is read at its own instant."""
+
     async def snapshot(self, pool: str) -> Snapshot: ...
 
     async def raise_epoch(self, only_from: int | None = None) -> Head:
@@ -93,6 +97,22 @@ async def off_loop(work: Callable[[], T]) -> T:
     There is one such thread, so decisions never run side by side.
     """
     return await asyncio.get_running_loop().run_in_executor(_deciding_thread, work)
+
+
+async def aside(work: Callable[[], T]) -> T:
+    """Run a search on a thread of its own, for which neither a decision nor an exit waits."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(work())
+            except Exception as error:
+                outcome.set_exception(error)
+
+    # An executor's threads are joined at exit, and a search can take a minute.
+    threading.Thread(target=run, name="search", daemon=True).start()
+    return await asyncio.wrap_future(outcome)
 
 
 async def persist(attempt: Callable[[], Awaitable[T]]) -> T:

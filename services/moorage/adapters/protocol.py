@@ -4,6 +4,7 @@ A record's key is a small JSON list that starts with the format, so that a reade
 record without parsing its value.
 """
 
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -20,6 +21,11 @@ PROPOSALS = "moorage.proposals"
 EVENTS = "moorage.events"
 
 PART_BYTES = 512 * 1024
+ENVELOPE_BYTES = 63 * 1024 * 1024
+"""The most that one envelope may take, compressed. Only a plan comes near it."""
+
+_COMPRESSED = "zlib"
+_ASK = b'["put","asks",'
 
 Keyed = tuple[bytes, bytes]
 """A record to send: `(key, value)`."""
@@ -116,13 +122,17 @@ class Part(NamedTuple):
     item: int
     total: int
     data: bytes
+    asks: bool
+    """If false, the proposal asks for no search, and migration need not parse it."""
 
 
 def pack_commands(commands: Sequence[Command]) -> Iterator[Keyed]:
-    """Make envelopes, in order. Only one that holds a single command passes `PART_BYTES`."""
+    """Make envelopes, in order. A single command that passes `PART_BYTES` is compressed."""
     value = orjson.dumps(commands)
-    if len(value) <= PART_BYTES or len(commands) == 1:
+    if len(value) <= PART_BYTES:
         yield orjson.dumps([FORMAT]), value
+    elif len(commands) == 1:
+        yield orjson.dumps([FORMAT, _COMPRESSED]), zlib.compress(value)
     else:
         middle = len(commands) // 2
         yield from pack_commands(commands[:middle])
@@ -130,7 +140,11 @@ def pack_commands(commands: Sequence[Command]) -> Iterator[Keyed]:
 
 
 def unpack_commands(key: bytes | None, value: bytes | None) -> list[Command]:
-    _read_key(key, COMMANDS)
+    if _read_key(key, COMMANDS) == [_COMPRESSED]:
+        try:
+            value = zlib.decompress(value or b"")
+        except zlib.error as error:
+            raise Unreadable("its value is not compressed as its key says") from error
     match _read_json(value):
         case list(commands):
             return commands
@@ -140,16 +154,17 @@ def unpack_commands(key: bytes | None, value: bytes | None) -> list[Command]:
 def split_proposal(proposal: Proposal) -> list[Keyed]:
     data = orjson.dumps([proposal.decisions, proposal.sources, *proposal.cursor])
     starts = range(0, len(data), PART_BYTES)
+    total, asks = len(starts), _ASK in data
     return [
-        (orjson.dumps([FORMAT, *proposal.link, item, len(starts)]), data[at : at + PART_BYTES])
+        (orjson.dumps([FORMAT, *proposal.link, item, total, asks]), data[at : at + PART_BYTES])
         for item, at in enumerate(starts)
     ]
 
 
 def read_part(key: bytes | None, value: bytes | None) -> Part:
     match _read_key(key, PROPOSALS):
-        case [int(epoch), int(number), int(item), int(total)] if value:
-            return Part(Link(epoch, number), item, total, value)
+        case [int(epoch), int(number), int(item), int(total), bool(asks)] if value:
+            return Part(Link(epoch, number), item, total, value, asks)
     raise Unreadable("it is not a part of a proposal")
 
 

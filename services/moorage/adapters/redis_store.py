@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.resources import files
+from itertools import compress
 from typing import Any
 
 import orjson
@@ -131,6 +132,13 @@ class RedisStore:
         with self._reaching():
             stored = await self._client.hgetall(self._pools)
         return {pool.decode(): _read_mark(mark) for pool, mark in stored.items()}
+
+    async def pools_with_rows(self, table: str) -> list[str]:
+        pools, each = await self.pools(), self._client.pipeline(transaction=False)
+        for pool in pools:
+            each.exists(self.table_key(pool, table))
+        with self._reaching():
+            return list(compress(pools, await each.execute()))
 
     async def snapshot(self, pool: str) -> Snapshot:
         together = self._client.pipeline(transaction=True).hgetall(self._head)

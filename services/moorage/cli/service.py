@@ -4,7 +4,7 @@ import os
 
 import click
 
-NAMES = ("request", "placement", "validation")
+NAMES = ("request", "placement", "validation", "migration")
 
 
 @click.command()
@@ -17,8 +17,8 @@ NAMES = ("request", "placement", "validation")
 def service(name: str, check: bool) -> None:
     """Run a live service on Kafka and Redis.
 
-    NAME is request, placement or validation, or all to run them in one process. It creates the
-    topics, waits for the servers, and stops on SIGTERM or Ctrl-C.
+    NAME is request, placement, validation or migration, or all to run them in one process. It
+    creates the topics, waits for the servers, and stops on SIGTERM or Ctrl-C.
 
     \b
     MOORAGE_KAFKA       bootstrap servers (localhost:9092)

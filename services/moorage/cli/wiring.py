@@ -8,7 +8,7 @@ from functools import partial
 
 from moorage.adapters.ports import Feed, Unavailable
 from moorage.adapters.process import Servers, Service, run_services
-from moorage.adapters.protocol import COMMANDS, REQUESTS, Halt
+from moorage.adapters.protocol import COMMANDS, PROPOSALS, REQUESTS, Halt
 from moorage.adapters.settings import Settings
 from moorage.model.memory import tune_collector
 
@@ -52,7 +52,27 @@ def _validation() -> Service:
     return run
 
 
-SERVICES = {"request": _request, "placement": _placement, "validation": _validation}
+def _migration() -> Service:
+    from moorage.migration.service import GROUP, MigrationWorker
+    from moorage.search.scan import warm_up
+
+    warm_up()
+
+    async def run(servers: Servers, joined: Callable[[], None]) -> None:
+        async def work(feed: Feed) -> None:
+            await MigrationWorker(servers.bus, servers.redis.store(feed.partition), feed).run()
+
+        await servers.bus.serve(PROPOSALS, GROUP, work, joined)
+
+    return run
+
+
+SERVICES = {
+    "request": _request,
+    "placement": _placement,
+    "validation": _validation,
+    "migration": _migration,
+}
 
 
 def serve(settings: Settings, names: Sequence[str]) -> None:

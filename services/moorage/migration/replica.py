@@ -1,0 +1,154 @@
+"""What migration does with one partition of the proposals topic. No I/O happens here."""
+
+import logging
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from moorage.adapters.ports import Snapshot
+from moorage.adapters.protocol import Link, Part, Proposal
+from moorage.migration.planner import Planner
+from moorage.model.rows import load_books
+from moorage.model.wire import Command, Decision
+from moorage.search.finder import Finder
+from moorage.validation.partition import Assembly, Standing, standing
+
+IDLE_SECONDS = 180.0
+"""How long a replica is kept after its pool's last ask."""
+
+log = logging.getLogger(__name__)
+
+
+class Replica:
+    """One pool's books as placement has proposed them, which may be ahead of what is committed."""
+
+    def __init__(self, pool: str, snapshot: Snapshot, now: float) -> None:
+        self.books = load_books(pool, snapshot.tables)
+        self.planner = Planner(Finder(self.books))
+        self.loaded = snapshot.head.number
+        """The last proposal that the snapshot held."""
+        self.used = now
+
+    def apply(self, decision: Decision) -> None:
+        books = self.books
+        _, _, books.clock, changes = decision
+        for change in changes:
+            books.apply(change)
+        books.settle()
+        books.changes.clear()
+
+
+class Ask(NamedTuple):
+    """An open request for a search. The oldest sorts first."""
+
+    since: float
+    number: int
+    pool: str
+    key: str
+
+
+class Follower:
+    """Follows a partition's chain of proposals, with replicas of the pools that ask."""
+
+    def __init__(self) -> None:
+        self.replicas: dict[str, Replica] = {}
+        self._answered: dict[tuple[str, str], tuple[Ask, float]] = {}
+        """The last ask answered under each key, and the time up to which its repeats are too."""
+        self.restart(Link(0, 0), ())
+
+    def restart(self, link: Link, asking: Iterable[str]) -> None:
+        """Go on from a commit, at which those pools have open asks."""
+        self.link = link
+        self.is_lost = False
+        """The chain has a gap or a new epoch, and only `restart` finds it again."""
+        self.wanted = set(asking)
+        """The pools to `load`."""
+        self.replicas.clear()
+        self._assembly = Assembly()
+        # An ask that is made anew may have the number of one that was voided.
+        self._answered = {name: (ask, ask.since) for name, (ask, _) in self._answered.items()}
+
+    def needs(self, part: Part) -> bool:
+        """Whether following this part may take parsing and time."""
+        return part.asks or bool(self.replicas)
+
+    def follow(self, part: Part) -> None:
+        if self.is_lost:
+            return
+        verdict = standing(part.link, self.link)
+        if verdict is Standing.NEXT:
+            verdict = self._assembly.add(part)
+        if verdict is Standing.GAP:
+            self.is_lost = True
+        elif verdict is Standing.NEXT and part.item == part.total - 1:
+            if self.needs(part) and (proposal := self._assembly.whole()):
+                self._apply(proposal, part.asks)
+            self._assembly.clear()
+            self.link = part.link
+
+    def can_load_at(self, committed: Link) -> bool:
+        """A snapshot must hold every proposal that has gone by, unless those are void."""
+        return committed.epoch != self.link.epoch or committed.number >= self.link.number
+
+    def load(self, pool: str, snapshot: Snapshot, now: float) -> None:
+        self.wanted.discard(pool)
+        self.replicas[pool] = Replica(pool, snapshot, now)
+        if snapshot.head.epoch != self.link.epoch:
+            self.is_lost = True
+
+    def next_ask(self) -> Ask | None:
+        asks = (
+            Ask(fields["since"], fields["number"], pool, key)
+            for pool, replica in self.replicas.items()
+            for key, fields in replica.books.records["asks"].items()
+        )
+        return min((ask for ask in asks if not self._is_answered(ask)), default=None)
+
+    def search(self, ask: Ask) -> Command | None:
+        """The answer, or None if the search failed. One pool's trouble must not stop the others."""
+        try:
+            return self.replicas[ask.pool].planner.answer(ask.key)
+        except Exception:
+            log.exception("The search for %r in pool %r failed.", ask.key, ask.pool)
+            self._reload(ask.pool)
+            return None
+
+    def note_answered(self, ask: Ask, now: float) -> None:
+        # A repeat that was written during a long search needs no search of its own.
+        self._answered[ask.pool, ask.key] = ask, max(ask.since, now)
+        if replica := self.replicas.get(ask.pool):
+            replica.used = now
+
+    def drop_idle(self, now: float) -> None:
+        long_ago = now - IDLE_SECONDS
+        for pool, replica in list(self.replicas.items()):
+            if replica.used < long_ago and not replica.books.records["asks"]:
+                del self.replicas[pool]
+        self._answered = {name: was for name, was in self._answered.items() if was[1] >= long_ago}
+
+    def _is_answered(self, ask: Ask) -> bool:
+        last = self._answered.get((ask.pool, ask.key))
+        return last is not None and last[0].number == ask.number and ask.since <= last[1]
+
+    def _apply(self, proposal: Proposal, has_asks: bool) -> None:
+        for decision in proposal.decisions:
+            pool = decision[0]
+            if (replica := self.replicas.get(pool)) is None:
+                if has_asks and _asks_for_a_search(decision):
+                    self.wanted.add(pool)
+            elif replica.loaded < proposal.link.number:
+                try:
+                    replica.apply(decision)
+                except Exception:  # validation has not judged it yet, and will refuse it
+                    log.exception("A proposal does not fit the replica of pool %r.", pool)
+                    self._reload(pool)
+
+    def _reload(self, pool: str) -> None:
+        del self.replicas[pool]
+        self.wanted.add(pool)
+
+
+def _asks_for_a_search(decision: Decision) -> bool:
+    return any(
+        change[0] == "put" and change[1] == "asks" and change[3] is not None
+        for change in decision[3]
+    )
