@@ -19,8 +19,8 @@ Sink = Callable[[list[bytes], bytes], None]
 
 
 class Feed:
-    def __init__(self, sink: Sink) -> None:
-        self.engine = Engine()
+    def __init__(self, sink: Sink, manual_moves: bool = False) -> None:
+        self.engine = Engine(manual_moves)
         self.outcome = Outcome()
         self.commands = 0
         self._sink = sink

@@ -19,7 +19,12 @@ INVALID, COULD_NOT_RUN, CLOSED_PIPE = 1, 2, 141
 
 @click.command()
 @click.argument("file", type=click.Path(allow_dash=True, readable=False))
-def run(file: str) -> None:
+@click.option(
+    "--manual-moves",
+    is_flag=True,
+    help="Leave each move open until a move_done or move_failed command settles it.",
+)
+def run(file: str, manual_moves: bool) -> None:
     """Run a file of commands in one process, with no servers.
 
     FILE has one JSON command a line; - is standard input. Events go to standard output, one JSON
@@ -41,7 +46,7 @@ def run(file: str) -> None:
             _give_up("Cannot run with standard input or output closed.")
         try:
             source = stack.enter_context(click.open_file(file, "rb"))
-            all_valid = _run(cast(BufferedIOBase, source))
+            all_valid = _run(cast(BufferedIOBase, source), manual_moves)
         except OSError as error:
             doing = f"read {name}" if error.filename in (None, file) else f"use {error.filename}"
             _give_up(f"Cannot {doing}: {error.strerror or error}.")
@@ -51,7 +56,7 @@ def run(file: str) -> None:
     sys.exit(0 if all_valid else INVALID)
 
 
-def _run(source: BufferedIOBase) -> bool:
+def _run(source: BufferedIOBase, manual_moves: bool) -> bool:
     began, terminal = time.monotonic(), None
     tune_collector()  # first for the imports, which are most of a short run
     with ExitStack() as stack:
@@ -62,7 +67,7 @@ def _run(source: BufferedIOBase) -> bool:
         from moorage.cli.command_file import read_batches
         from moorage.cli.feed import Feed
 
-        feed = Feed(terminal.show if terminal and sys.stdout.isatty() else _write)
+        feed = Feed(terminal.show if terminal and sys.stdout.isatty() else _write, manual_moves)
         tune_collector()
         for batch in read_batches(source):
             feed.take(batch)

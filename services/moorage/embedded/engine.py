@@ -2,38 +2,84 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
+
 from moorage.model.books import Books
-from moorage.model.wire import Command, Refusal
+from moorage.model.wire import Command, Decision, Refusal
 from moorage.placement.placer import Placer
 from moorage.request.intake import read_command
 from moorage.validation.validator import Validator
 
 
 class Pool:
-    def __init__(self, name: str) -> None:
-        self.placer = Placer(Books(name))
+    def __init__(self, name: str, manual_moves: bool = False) -> None:
+        self.placer = Placer(Books(name), idles=False)
         self.validator = Validator(Books(name))
+        self.manual_moves = manual_moves
 
     def handle(self, command: Command) -> list[bytes]:
-        at = command[7] or 0.0
-        refusals: list[Refusal] = []
+        books, at = self.placer.books, command[7] or 0.0
+        events = self.pass_time(at) if at > books.clock else []
+        events += self._commit(partial(self.placer.decide, command, at))
+        records = books.records
+        if records["asks"] or records["moves"]:
+            events += self._finish()
+        return events
+
+    def pass_time(self, until: float) -> list[bytes]:
+        """Fire each timer that is due by then, at its own time."""
+        events: list[bytes] = []
+        while (due := self.placer.due()) is not None and due <= until:
+            events += self._commit(partial(self.placer.tick, due)) + self._finish()
+            if self.placer.due() == due:
+                break
+        return events
+
+    def _finish(self) -> list[bytes]:
+        """Play the migration service, and the executor unless that is left to commands."""
+        books = self.placer.books
+        moves, asks = books.records["moves"], books.records["asks"]
+        events: list[bytes] = []
         while True:
-            events = self.validator.replay(self.placer.decide(command, at, refusals))
+            if moves and not self.manual_moves:
+                done = [f'{{"move":{number}}}' for number in moves]
+                commands: list[Command] = [
+                    ("move_done", books.pool, "", body, None, None, None, None, ()) for body in done
+                ]
+            elif asks:
+                # Imported late: most runs never search, and need not load the planners' kernels.
+                from moorage.migration.planner import Planner
+
+                commands = [Planner(self.placer.desk.finder).answer(next(iter(asks)))]
+            else:
+                return events
+            for command in commands:
+                events += self._commit(partial(self.placer.decide, command, 0.0))
+
+    def _commit(self, decide: Callable[[Sequence[Refusal]], Decision | None]) -> list[bytes]:
+        refusals: list[Refusal] = []
+        while decision := decide(refusals):
+            events = self.validator.replay(decision)
             self.validator.books.forget_changes()
             if not isinstance(events, Refusal):
                 return events
             self.placer.take_back()
             refusals.append(events)
+            if len(refusals) > 2:
+                break
+        return []
 
 
 class Engine:
-    def __init__(self) -> None:
+    def __init__(self, manual_moves: bool = False) -> None:
         self.pools: dict[str, Pool] = {}
+        self._manual_moves = manual_moves
 
     def handle(self, command: Command) -> list[bytes]:
         """The events of a command and of all that it sets off, as JSON."""
         if (pool := self.pools.get(command[1])) is None:
-            pool = self.pools[command[1]] = Pool(command[1])
+            pool = self.pools[command[1]] = Pool(command[1], self._manual_moves)
         return pool.handle(command)
 
     def read(self, record: bytes, line: int) -> list[bytes]:

@@ -24,7 +24,7 @@ class Leaver(NamedTuple):
 def leavers(
     box: Sandbox, spec: Spec, node: Node, weight: Weight, mover: Member | None = None
 ) -> list[Leaver] | None:
-    """Whoever blocks by a rule, then a cheap set that covers the shortfall. None if there is none."""
+    """Whoever blocks by a rule, then a cheap set that covers the shortfall, if one does."""
     chosen: dict[Member, str | None] = {}
     for tally, blocking, count in _blockers(box, spec, node, mover):
         blocking = sorted(filter(box.movable, blocking), key=lambda m: (m not in chosen, weight(m)))
@@ -89,7 +89,7 @@ def _credit(short: dict[str, int], member: Member, step: int) -> None:
 def _blockers(
     box: Sandbox, spec: Spec, node: Node, mover: Member | None
 ) -> Iterable[tuple[Tally, list[Member], int]]:
-    """For each upper bound in the way: its tally, who could mend it by leaving, and how many must."""
+    """For each upper bound in the way: its tally, who could leave, and how many must."""
 
     def entered(tally: Tally) -> str | None:
         domain = node.domains.get(tally.scope)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from moorage.model.wire import Json
@@ -44,6 +45,10 @@ class Node:
     def unused(self, name: str) -> int:
         """What no member takes, held or not. Below zero, the node is overfilled."""
         return self.free.get(name, 0) + self.held.get(name, 0)
+
+    def share(self, amounts: Iterable[tuple[str, int]]) -> float:
+        """The largest part of any one resource that these amounts would take."""
+        return max([amount / (self.limits.get(name) or 1) for name, amount in amounts], default=0)
 
     def used(self) -> dict[str, int]:
         limits, held = self.limits, self.held

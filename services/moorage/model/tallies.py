@@ -150,6 +150,11 @@ class Tallies:
                 if not tally.watchers[domain]:
                     del tally.watchers[domain]
 
+    def members(self, tally: Tally) -> Iterator[Member]:
+        for spec in self._feeders(tally):
+            for request in spec.requests.values():
+                yield from request.members.values()
+
     def _count_twin(self, tally: Tally, twin: Member, step: int) -> None:
         """A moving member counts in both domains, or once if they are the same."""
         old, new = twin.itself.node.domains, twin.node.domains
@@ -171,12 +176,11 @@ class Tallies:
             self._by_owner.setdefault((tag, tally.owner), {})[tally] = None
             for spec in self._feeders(tally):
                 spec.feeds.append(tally)
-                for request in spec.requests.values():
-                    for member in request.members.values():
-                        tally.total += 1
-                        self._step(tally, member.node.domains, 1)
-                        if member.twin:
-                            self._count_twin(tally, member.twin, 1)
+            for member in self.members(tally) if tag in self._carriers else ():
+                tally.total += 1
+                self._step(tally, member.node.domains, 1)
+                if member.twin:
+                    self._count_twin(tally, member.twin, 1)
         return tally
 
     def _drop(self, tally: Tally) -> None:

@@ -6,12 +6,15 @@ from collections.abc import Iterable
 
 from moorage.model import checker, indexes
 from moorage.model.books import Books
-from moorage.model.nodes import Node
+from moorage.model.nodes import NODE, Node
 from moorage.model.requests import Member, Request, Spec
 from moorage.model.rules import describe
-from moorage.model.wire import Origin
+from moorage.model.wire import Json, Origin
 from moorage.placement import explain
+from moorage.placement.advice import more_nodes
+from moorage.placement.plans import Plans
 from moorage.placement.queue import Queue
+from moorage.placement.searches import Searches
 from moorage.search import gangs, policy
 from moorage.search.finder import Finder
 from moorage.search.queries import Waive
@@ -37,6 +40,10 @@ class Desk:
         for request in map(self.books.requests.get, request_ids):
             if request and request.waiting:
                 self.queue.update(request)
+        self.searches = Searches(self)
+        self.plans = Plans(self)
+        self.unsettled: dict[Request, None] = {}
+        """Those of which some member has been lost, and that are owed an answer."""
         self.apply_policy()
 
     def apply_policy(self) -> None:
@@ -85,14 +92,46 @@ class Desk:
     def stop(self, members: Iterable[Member], event: str) -> None:
         """Take members off their nodes, and report those whom that leaves short of company."""
         members = list(members)
-        dependants = checker.dependants(members)
+        dependants = checker.dependants([member.twin or member for member in members])
         for member in members:
-            self.books.apply(("stop", member.request.id, member.index, event))
+            request = member.request
+            self.books.apply(("stop", request.id, member.index, event))
             self.freed[member.node] = None
+            if member.twin:
+                self.advance(member.move, "released", f"its allocation was {event}")
+            if self.plans.all:
+                self.plans.note_stop(member)
+            if event == "lost":
+                self.unsettled[request] = None
+                self.queue.update(request, rouse=True)
         if self.queue.lines:
             for spec in dict.fromkeys(member.request.spec for member in members):
                 self.queue.note_stop(spec)
         self.report_broken(member for member in dependants if member in member.node.members)
+
+    def advance(self, number: int, happening: str, detail: str | None = None) -> None:
+        """Take a move through one of its transitions."""
+        books = self.books
+        move = books.records["moves"][str(number)]
+        books.apply(("advance", move["id"], move["index"], number, happening, detail))
+        self.plans.underway.pop(str(number), None)
+        if str(number) not in books.records["moves"]:
+            self.freed |= {books.nodes[move["from"]]: None, books.nodes[move["to"]]: None}
+            self.plans.note_move_end(move, failed=happening == "failed")
+            if self.queue.lines and (request := books.requests.get(move["id"])):
+                self.queue.note_stop(request.spec)
+
+    def serve(self, cause: str, subject: str) -> None:
+        """A plan has run to its end: its request has the first call on the room that it made."""
+        request = self.books.requests.get(subject) if cause == "make_room" else None
+        if request and request.waiting and self.start(request, request.need()):
+            self.unsettled[request] = None
+            self.requeue(request)
+
+    def requeue(self, request: Request) -> None:
+        self.queue.update(request)
+        if self.plans.serving and not request.waiting:
+            self.plans.cancel("make_room", request.id)
 
     def concerned_by(self, specs: Iterable[Spec], node: Node, most: int) -> dict[Member, None]:
         """Those whose rules might break if up to `most` of these came to a node."""
@@ -120,28 +159,61 @@ class Desk:
 
     def keep_waiting(self, request: Request) -> None:
         """Say why the rest of a request waits, and put it in its line."""
+        count = indexes.size(request.waiting) + len(request.stranded)
+        if not request.waiting:
+            homes = sorted(set(request.stranded.values()))
+            detail = f"it is not movable, and waits for room on {', '.join(homes[:5])}"
+            return self.say("pending", id=request.id, count=count, reason="capacity", detail=detail)
         reason, detail = explain.obstacle(self.finder, request)
-        count = indexes.size(request.waiting)
-        self.say("pending", id=request.id, count=count, reason=reason, detail=detail)
+        advice: Json = {}
+        if reason != "reserved" and (more := more_nodes(self.finder, request)):
+            advice = {"more_nodes": more[0], "like": more[1]}
+            detail += f"; {more[0]} more node{'s' * (more[0] > 1)} like {more[1]} would do"
+        self.say("pending", id=request.id, count=count, reason=reason, detail=detail, **advice)
         if line := self.queue.update(request):
             self.queue.park(line, explain.awaited(self.finder, request.spec))
+            if len(line.requests) == 1:
+                self.searches.note_waiting(line)
+        return None
 
     def wake(self) -> None:
         """Start whatever the latest changes have let in, in fair order."""
         queue = self.queue
-        advanced: dict[Request, None] = {}
+        if self.books.stranded:
+            self._restart_stranded()
         while queue.lines and (line := queue.next(self.freed)):
             request = line.first()
             # Shares are reckoned anew after each start, so start no more than must go together.
             bundled = any(not rule.founding for rule in gangs.own_floors(line.spec))
             most = indexes.size(request.waiting) if bundled else line.need
             if self.start(request, most):
-                advanced[request] = None
-                queue.update(request)
+                self.unsettled[request] = None
+                self.requeue(request)
             else:
                 queue.pass_over(line, explain.awaited(self.finder, line.spec))
         queue.end_round()
+        if queue.lines or self.books.records["drains"]:
+            self.searches.note_change()
+            self._note_drained()
         self.freed.clear()
-        for request in advanced:
-            if request.waiting:
+        for request in self.unsettled:
+            if request.waiting or request.stranded:
                 self.keep_waiting(request)
+        self.unsettled.clear()
+
+    def _restart_stranded(self) -> None:
+        """What can run on one node only has the first call on it."""
+        books = self.books
+        for node_id in sorted(books.stranded):
+            if (node := books.nodes.get(node_id)) is None or not node.open:
+                continue
+            for request, index in sorted(books.stranded[node_id], key=lambda s: (s[0].order, s[1])):
+                if self.finder.find(request.spec, 0, self.finder.beside(node, NODE)):
+                    books.apply(("start", request.id, index, node_id))
+                    self.queue.note_start(request.spec, 1)
+
+    def _note_drained(self) -> None:
+        for node in self.freed:
+            if not node.members and node.id in self.books.records["drains"]:
+                self.books.apply(("put", "drains", node.id, None))
+                self.say("drained", node=node.id)

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.model.requests import Request, Spec
+from moorage.model.requests import Member, Request, Spec
 from moorage.placement.queue import Awaits
 from moorage.search.compiled import Ints
 from moorage.search.finder import Finder, Survey
 from moorage.search.gangs import one_by_one
+from moorage.search.sandbox import Sandbox
 from moorage.search.scan import OPEN
 from moorage_schemas.quantities import readable
 
@@ -24,6 +25,8 @@ def obstacle(finder: Finder, request: Request) -> Obstacle:
     """What keeps the fewest members that could start next from starting."""
     spec, need = request.spec, request.need()
     survey = finder.survey(spec)
+    if finder.books.records["holds"] and (held := _held_back(finder, request, survey)):
+        return Obstacle("reserved", held)
     columns = finder.columns
     open_nodes = int(columns.values[OPEN].sum())
     if not open_nodes:
@@ -40,6 +43,52 @@ def obstacle(finder: Finder, request: Request) -> Obstacle:
     if (fitting := int(survey.copies.sum())) < need:
         return Obstacle("fragmentation", _scattered(spec, need, fitting, free, totals))
     return Obstacle("rules", _forbidden(finder, request, need))
+
+
+def moves_might_help(finder: Finder, request: Request) -> bool:
+    """Whether the open nodes have the room in total."""
+    finder.columns.sync()
+    need = request.need()
+    return all(
+        each * need <= _total(free_on_open_nodes(finder, name))
+        for name, each in request.spec.amounts
+    )
+
+
+def why_stuck(box: Sandbox, member: Member) -> str:
+    """Why no plan moves a member off its node."""
+    spec = member.request.spec
+    if not spec.movable:
+        return "is not movable"
+    survey = box.finder.survey(spec)
+    failed = (survey.copies > 0) & (survey.verdicts >= 0) & ~box.targets
+    survey.copies[~box.targets] = 0
+    if failed.any():
+        return "waits, because a move to the node that could take it has just failed"
+    if not survey.copies.any():
+        return f"needs {_amounts(spec) or 'a node'}, and no open node has room, even after moves"
+    if (survey.verdicts[survey.copies > 0] >= 0).any():
+        return "cannot leave without partners that need it, and they cannot all follow"
+    return f"cannot go: {_causes(survey)}"
+
+
+def _held_back(finder: Finder, request: Request, survey: Survey) -> str | None:
+    """Say so, if the request could start but for room that is held."""
+    spec, need, books = request.spec, request.need(), finder.books
+    fitting, gained, where = int(survey.copies[survey.verdicts >= 0].sum()), 0, []
+    for key in books.records["holds"]:
+        node = books.nodes[key.partition("/")[2]]
+        if node.open and node.id not in where and survey.verdicts[node.slot] >= 0:
+            copies = min([node.unused(name) // each for name, each in spec.amounts], default=0)
+            if (more := copies - int(survey.copies[node.slot])) > 0:
+                gained += more
+                where.append(node.id)
+                if fitting + gained >= need > fitting:
+                    return (
+                        f"needs {_amounts(spec)}; the room on {', '.join(where[:3])} is held "
+                        "for an older request or a plan of moves"
+                    )
+    return None
 
 
 def awaited(finder: Finder, spec: Spec) -> Awaits:

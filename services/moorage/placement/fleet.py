@@ -4,35 +4,42 @@ from __future__ import annotations
 
 import orjson
 
-from moorage.model import checker
+from moorage.model import audit, checker
 from moorage.model.nodes import Node
 from moorage.model.wire import Json
 from moorage.placement.desk import Desk, Rejection
 from moorage.search.scan import SLOTS
 from moorage_schemas.quantities import readable
 
+_BACK = {"down": False, "cordoned": True}
+
 
 def node(desk: Desk, node_id: str, body: str, meta: str | None) -> None:
     fields = orjson.loads(body)
     if known := desk.books.nodes.get(node_id):
         desk.say("accepted", id=node_id)
-        return _describe_anew(desk, known, known.fields | fields)
+        return _describe_anew(
+            desk, known, known.fields | fields | (_BACK if known.fields.get("down") else {})
+        )
     if "capacity" not in fields:
         raise Rejection("invalid", f"capacity: required, because the pool has no node {node_id!r}")
     if len(desk.books.nodes) > SLOTS:
         raise Rejection("refused", f"a pool holds at most {SLOTS + 1:,} nodes")
     desk.say("accepted", id=node_id)
-    return _describe(desk, node_id, fields | {"slot": desk.books.spare_slot()})
+    return describe(desk, node_id, fields | {"slot": desk.books.spare_slot()})
 
 
 def cordon(desk: Desk, _: str, body: str, meta: str | None) -> None:
     known = _accept(desk, body)
-    _describe(desk, known.id, known.fields | {"cordoned": True})
+    describe(desk, known.id, known.fields | {"cordoned": True})
 
 
 def uncordon(desk: Desk, _: str, body: str, meta: str | None) -> None:
     known = _accept(desk, body)
-    _describe(desk, known.id, known.fields | {"cordoned": False})
+    describe(desk, known.id, known.fields | {"cordoned": False})
+    if known.id in desk.books.records["drains"]:
+        desk.books.apply(("put", "drains", known.id, None))
+        desk.plans.cancel("drain", known.id)
 
 
 def remove_node(desk: Desk, _: str, body: str, meta: str | None) -> None:
@@ -41,7 +48,10 @@ def remove_node(desk: Desk, _: str, body: str, meta: str | None) -> None:
         names = sorted(member.name for member in known.members)
         shown = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
         raise Rejection("refused", f"{known.id} is not empty: it runs {shown}")
-    _describe(desk, known.id, None)
+    desk.plans.note_removed(known.id)
+    if known.id in desk.books.records["drains"]:
+        desk.books.apply(("put", "drains", known.id, None))
+    describe(desk, known.id, None)
 
 
 def configure(desk: Desk, _: str, body: str, meta: str | None) -> None:
@@ -49,6 +59,8 @@ def configure(desk: Desk, _: str, body: str, meta: str | None) -> None:
     for name, value in orjson.loads(body).items():
         desk.books.apply(("put", "settings", name, value))
     desk.apply_policy()
+    desk.plans.visit_all()
+    desk.searches.note_change()
 
 
 def _accept(desk: Desk, body: str) -> Node:
@@ -57,28 +69,30 @@ def _accept(desk: Desk, body: str) -> Node:
     return known
 
 
-def _describe(desk: Desk, node_id: str, fields: Json | None) -> None:
+def describe(desk: Desk, node_id: str, fields: Json | None) -> None:
     desk.books.apply(("node", node_id, fields))
     if desk.queue.lines:
         desk.queue.note_nodes()
-        if fields is not None:
-            desk.freed[desk.books.nodes[node_id]] = None
+    if fields is not None:
+        desk.freed[node := desk.books.nodes[node_id]] = None
+        if not node.open and desk.plans.all:
+            desk.plans.note_closed(node_id)
 
 
 def _describe_anew(desk: Desk, known: Node, fields: Json) -> None:
     """New labels or less capacity may break what held: that is reported, and nothing stops."""
     relabelled = fields.get("labels") != known.fields.get("labels")
-    concerned = dict(known.members) if relabelled else {}
+    concerned = dict.fromkeys(seat.itself for seat in known.members) if relabelled else {}
     if relabelled:
         specs = dict.fromkeys(member.request.spec for member in known.members)
         concerned |= checker.dependants(known.members)
         concerned |= desk.concerned_by(specs, Node(known.id, fields), len(known.members))
     sound = [member for member in concerned if not checker.unmet(member)]
-    free_before = known.free
-    _describe(desk, known.id, fields)
-    for name, free in known.free.items():
-        if free < min(free_before.get(name, 0), 0):
-            over = f"{name} is overfilled by {readable(name, -free)}"
+    overfill_before = audit.overfill(known)
+    describe(desk, known.id, fields)
+    for name, amount in audit.overfill(known).items():
+        if amount > overfill_before.get(name, 0):
+            over = f"{name} is overfilled by {readable(name, amount)}"
             for member in sorted(known.members, key=lambda member: member.generation):
                 if any(charged == name for charged, _ in member.charge):
                     desk.violation(member, over)

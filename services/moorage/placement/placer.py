@@ -9,9 +9,10 @@ import orjson
 
 from moorage.model.books import Books
 from moorage.model.wire import Command, Decision, Refusal
-from moorage.placement import fleet, work
+from moorage.placement import answers, fleet, moving, timers, work
 from moorage.placement.desk import Desk, Rejection
 from moorage.placement.once import OnceKeys, digest
+from moorage.placement.searches import EARNED_BY_COMMAND, EARNED_BY_SECOND, LEAST_WORK
 from moorage.search import policy
 
 log = logging.getLogger(__name__)
@@ -32,11 +33,21 @@ HANDLERS: dict[str, Callable[[Desk, str, str, str | None], None]] = {
     "uncordon": fleet.uncordon,
     "remove_node": fleet.remove_node,
     "configure": fleet.configure,
+    "move": moving.move,
+    "move_done": moving.move_done,
+    "move_failed": moving.move_failed,
+    "drain": moving.drain,
+    "node_down": moving.node_down,
+    "rebalance": moving.rebalance,
+    "check_failover": moving.check_failover,
+    "plan": answers.plan,
 }
 
 
 class Placer:
-    def __init__(self, books: Books) -> None:
+    def __init__(self, books: Books, idles: bool = True) -> None:
+        """With `idles`, time that passes between commands may be spent on searching again."""
+        self._idles = idles
         self.books = books
         self.desk = Desk(books)
         self._once = OnceKeys(books)
@@ -63,15 +74,33 @@ class Placer:
         except Exception as error:  # one command must never stop its pool
             log.exception("a %s command failed in pool %r", kind, pool)
             self.take_back()
-            desk.reject(subject, "internal", f"nothing was changed; the cause was {error!r}")
+            desk.reject(subject, "internal", f"nothing was changed, after a {type(error).__name__}")
+        if kind == "plan" and subject in books.records["asks"] and books.changes:
+            books.apply(("put", "asks", subject, None))  # or it would fail for ever
         return pool, ref, books.clock, books.changes
 
     def due(self) -> float | None:
         """When `tick` next has something to do."""
-        return None
+        due = timers.next_due(self.desk)
+        if self._idles and self.desk.searches.wanted and not self.books.records["asks"]:
+            soon = self.books.clock + 1
+            return soon if due is None else min(due, soon)
+        return due
 
     def tick(self, now: float, refusals: Sequence[Refusal] = ()) -> Decision | None:
-        return None
+        """Do what has come due. Rules are always checked both ways here."""
+        idle = now - self.books.clock if self._idles else 0
+        books, desk = self._begin(now), self.desk
+        desk.waived, desk.origin = 0, ()
+        desk.searches.earn(idle * EARNED_BY_SECOND)
+        try:
+            timers.fire(desk)
+            if not refusals:
+                self._follow_up()
+        except Exception:
+            log.exception("a timer failed in pool %r", books.pool)
+            self.take_back()
+        return (books.pool, None, books.clock, books.changes) if books.changes else None
 
     def take_back(self) -> None:
         """Undo the latest decision."""
@@ -79,7 +108,9 @@ class Placer:
         self.books.changes = undone.copy()
         self.books.rewind()
         dequeued = [change[1] for change in undone if change[0] in ("start", "drop")]
+        allowance = self.desk.searches.allowance
         self.desk.reset([request.id for request in self.desk.queue] + dequeued)
+        self.desk.searches.allowance = allowance - LEAST_WORK
         self._once.take_back(undone)
 
     def _begin(self, now: float) -> Books:
@@ -109,8 +140,13 @@ class Placer:
 
     def _follow_up(self) -> None:
         books, desk = self.books, self.desk
-        if desk.freed or desk.queue.roused:
+        plans, searches = desk.plans, desk.searches
+        while desk.freed or desk.queue.roused or plans.to_review or plans.to_visit:
+            plans.advance()
             desk.wake()
+        if searches.wanted:
+            searches.earn(EARNED_BY_COMMAND)
+            searches.seek()
         if books.admitted >= books.records["learned"].get("next", 1):
             self._learn()
 

@@ -86,11 +86,19 @@ class Queue:
     def __iter__(self) -> Iterator[Request]:
         return iter(self._line_of)
 
-    def update(self, request: Request) -> Line | None:
+    def line_of(self, request: Request) -> Line:
+        return self._line_of[request]
+
+    def rank(self, line: Line) -> tuple[float, int]:
+        """The lower goes first."""
+        return dominant_share(self._columns, line.spec.tenant), line.first().order
+
+    def update(self, request: Request, rouse: bool = False) -> Line | None:
         """Put a request in the line that it now belongs in, if any of it waits."""
         before = self._line_of.get(request)
         key = (request.spec, request.need()) if request.waiting else None
         if before and key == (before.spec, before.need):
+            self._rouse([before] if rouse else ())
             return before
         if before:
             del self._line_of[request], before.requests[request.order]
@@ -104,6 +112,7 @@ class Queue:
             line = self._open(*key)
         self._line_of[request] = line
         line.add(request)
+        self._rouse([line] if rouse else ())
         self._write(line)
         return line
 

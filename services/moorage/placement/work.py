@@ -43,7 +43,10 @@ def adopt(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
         if amount - node.free.get(name, 0) > MOST_OVERFILLED:
             most = readable(name, MOST_OVERFILLED)
             raise Rejection("refused", f"it would overfill {node.id} by more than {most} {name}")
-    lack = checker.lack_of_room(spec.amounts, node)
+    if node.fields.get("down"):
+        raise Rejection("refused", f"{node.id} is down, so nothing runs there")
+    fits = all(amount <= node.unused(name) for name, amount in spec.amounts)
+    lack = None if fits else checker.lack_of_room(spec.amounts, node)
     neighbours = [near for near in desk.concerned_by([spec], node, 1) if not checker.unmet(near)]
     books.apply(("admit", request_id, text, meta, body))
     books.apply(("adopt", request_id, 0, node.id))
@@ -65,19 +68,20 @@ def forget(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
 def _end(desk: Desk, request: Request, index: int | None, event: str) -> None:
     if index is None:
         members = [request.members[index] for index in sorted(request.members)]
-        waits = bool(request.waiting)
+        waits = bool(request.waiting or request.stranded)
     else:
         members = [request.members[index]] if index in request.members else []
-        waits = indexes.holds(request.waiting, index)
+        waits = indexes.holds(request.waiting, index) or index in request.stranded
     if not members and not waits:
         raise Rejection("unknown", f"member {index} of {request.id!r} is not running or waiting")
     if waits:
         desk.books.apply(("drop", request.id, index))
-        desk.queue.update(request)
     if members:
         desk.stop(members, event)
     else:
         desk.say("accepted", id=request.id)
+    if waits:
+        desk.requeue(request)
 
 
 def _repeat(desk: Desk, request: Request, body: str, meta: str | None) -> None:

@@ -1,0 +1,66 @@
+"""Mends broken rules and overfilled nodes, moving only what it must."""
+
+from __future__ import annotations
+
+from moorage.migration.leavers import cover, in_domain
+from moorage.migration.rehoming import Rehomer
+from moorage.model import audit, checker
+from moorage.model.requests import Member
+from moorage.model.rules import Bound
+from moorage.search.compiled import Mask
+from moorage.search.sandbox import Sandbox
+
+REPAIR_WORK = 3_000_000
+
+
+def repair(box: Sandbox, max_moves: int) -> None:
+    rehomer, stop_at = Rehomer(box, 2_000), box.work + REPAIR_WORK
+    for member in audit.rule_breakers(box.books):
+        if box.work < stop_at and len(box.steps) < max_moves and checker.unmet(member):
+            _mend(box, rehomer, member, max_moves)
+    for node in audit.overfilled(box.books):
+        stuck: set[Member] = set()
+        while box.work < stop_at and (short := audit.overfill(node)):
+            movable = [each for each in node.members if box.movable(each) and each not in stuck]
+            if not (leaving := cover(short, movable, box.effort)):
+                break
+            mark = box.mark()
+            if not rehomer.rehome(leaving[0], box.targets) or len(box.steps) > max_moves:
+                box.rewind(mark)
+                stuck.add(leaving[0])
+
+
+def _mend(box: Sandbox, rehomer: Rehomer, member: Member, max_moves: int) -> None:
+    """Move the member itself, or those whom it objects to: whichever mends more for its cost."""
+    ways = [[(member, box.targets)]] if box.movable(member) else []
+    neighbours = [member]
+    rule = checker.unmet(member)
+    if isinstance(rule, Bound) and (domain := member.node.domains.get(rule.tally.scope)):
+        tally = rule.tally
+        there = box.finder.beside(member.node, tally.scope)
+        near = in_domain(box, tally.scope, domain)
+        neighbours = [other for other in near if tally in other.request.spec.watches]
+        if over := checker.excess(member, rule):
+            carriers = [m for m in near if tally in m.request.spec.feeds and m is not member]
+            ways.append(_cheapest(box, carriers, over, box.targets & ~there))
+        else:
+            away = [m for m in box.books.tallies.members(tally) if not there[m.node.slot]]
+            ways.append(_cheapest(box, away, checker.shortfall(member, rule), box.targets & there))
+    faulty, mark, best = [each for each in neighbours if checker.unmet(each)], box.mark(), None
+    for way in ways:
+        moved = all(rehomer.rehome(mover, allowed) for mover, allowed in way)
+        if moved and not checker.unmet(member) and len(box.steps) <= max_moves:
+            mended = sum(not checker.unmet(each) for each in faulty)
+            cost = box.spent(mark)
+            if best is None or cost * best[1] < best[0] * mended:
+                best = cost, mended, box.steps[mark.steps :]
+        box.rewind(mark)
+    if best:
+        rehomer.replay(best[2])
+
+
+def _cheapest(
+    box: Sandbox, members: list[Member], count: int, allowed: Mask
+) -> list[tuple[Member, Mask]]:
+    movable = sorted(filter(box.movable, members), key=lambda m: (box.cost(m), -m.generation))
+    return [(member, allowed) for member in movable[:count]]

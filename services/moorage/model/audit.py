@@ -1,0 +1,37 @@
+"""Finds what is amiss in the books: facts from outside can break rules and overfill nodes."""
+
+from __future__ import annotations
+
+from moorage.model import checker
+from moorage.model.books import Books
+from moorage.model.nodes import Node
+from moorage.model.requests import Member
+
+
+def rule_breakers(books: Books) -> list[Member]:
+    """The running members whose rules do not hold, the latest first."""
+    found = [
+        member
+        for spec in books.specs.values()
+        if spec.rules
+        for request in spec.requests.values()
+        for member in request.members.values()
+        if checker.unmet(member)
+    ]
+    return sorted(found, key=lambda member: -member.generation)
+
+
+def overfill(node: Node) -> dict[str, int]:
+    return {
+        name: -node.unused(name)
+        for name, free in node.free.items()
+        if free < 0 and node.unused(name) < 0
+    }
+
+
+def overfilled(books: Books) -> list[Node]:
+    return [node for node in books.nodes.values() if overfill(node)]
+
+
+def faults(books: Books) -> int:
+    return len(rule_breakers(books)) + len(overfilled(books))
