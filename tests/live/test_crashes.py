@@ -7,7 +7,7 @@ from collections import Counter
 from tests.live.client import Client, kinds, node, place
 from tests.stack import SERVICES
 
-NODES, CPUS, WAVE = 200, 100, 4000
+NODES, CPUS, WAVE = 240, 100, 4000
 
 
 def test_killing_each_service_and_server_under_load(shared_stack):

@@ -16,7 +16,8 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 def workload(seed, enforce):
     chance = random.Random(seed)
-    commands = [{"type": "configure", "enforce": enforce}]
+    # Live, a plan arrives whenever its search ends, so moves would change the order.
+    commands = [{"type": "configure", "enforce": enforce, "make_room": False}]
     commands += [node(f"n{i}", 8, labels={"rack": f"r{i % 3}"}) for i in range(9)]
     for i in range(300):
         roll = chance.random()
