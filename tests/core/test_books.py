@@ -44,7 +44,7 @@ def check_published_counts(books, tables):
 
 @pytest.mark.parametrize("seed", range(15))
 def test_stored_rows_give_the_same_books_and_the_same_later_events(seed):
-    start = configure(enforce=["placement", "validator"][seed % 2])
+    start = configure(enforce=["placement", "validator"][seed % 2], make_room=False)
     harness, workload, restarted = StoredHarness(start), Workload(seed), Harness(start)
     for command in with_once_keys(workload, 300):
         assert outcome(restarted.send(command)) == outcome(harness.send(command))
@@ -57,7 +57,8 @@ def test_stored_rows_give_the_same_books_and_the_same_later_events(seed):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_decision_taken_back_leaves_no_trace(seed):
-    harness, undisturbed, workload = Harness(), Harness(), Workload(seed)
+    start = configure(make_room=False)
+    harness, undisturbed, workload = Harness(start), Harness(start), Workload(seed)
     placer = harness.pool.placer
     for command in with_once_keys(workload, 200):
         placer.books.settle()

@@ -11,7 +11,7 @@ from tests.support.workloads import Workload
 @pytest.mark.parametrize("enforce", ["placement", "validator"])
 @pytest.mark.parametrize("seed", range(30))
 def test_no_order_of_commands_breaks_a_rule_or_a_turn_or_leaves_work_waiting(seed, enforce):
-    harness, naive = Harness(configure(enforce=enforce)), NaivePool()
+    harness, naive = Harness(configure(enforce=enforce, make_room=False)), NaivePool()
     for command in Workload(seed).commands(250):
         events = harness.send(command)
         naive.follow(command, events)

@@ -8,7 +8,7 @@ from moorage.model.rules import Bound
 from moorage.request.canonical import canonical_body
 from moorage.search import finder as finder_module
 from tests.support.books import StoredHarness
-from tests.support.harness import Harness, place
+from tests.support.harness import Harness, configure, place
 from tests.support.workloads import Workload
 
 
@@ -49,7 +49,7 @@ def test_search_and_checker_agree_on_every_node(seed):
 @pytest.mark.parametrize(("seed", "shapes"), [(0, 4096), (1, 4096), (2, 24), (3, 2)])
 def test_cached_choices_equal_fresh_ones_on_a_large_pool(seed, shapes, monkeypatch):
     monkeypatch.setattr(finder_module, "CACHE_SHAPES", shapes)
-    harness, workload = StoredHarness(), Workload(seed, nodes=700, requests=400)
+    harness, workload = StoredHarness(configure(make_room=False)), Workload(seed, 700, 400)
     placer, texts = harness.pool.placer, probes(workload, 10)
     harness.send(*workload.commands(300))
     for _ in range(20):

@@ -3,7 +3,8 @@
 `nodes` gives each node's capacity and `labels`. `rules` names rules, for a file or for a table.
 `given` and `when` are commands: a type, an id or node, then `name=value` words, where a name that
 is not a field is a resource and `labels.KEY` is a label. `then` is every event of `when`; leave out
-what follows the colon where the sentence does not matter.
+what follows the colon where the sentence does not matter. With `manual_moves`, commands
+settle the moves.
 """
 
 import tomllib
@@ -51,12 +52,16 @@ def sentence(event):
     words = ["adopted" if event.get("adopted") else event["type"]]
     if event["type"] == "accepted":
         return "accepted"
-    if event.get("count", 1) > 1:
+    if event.get("count", 1) > 1 and "id" in event:
         words.append(f"{event['count']} of")
     if "id" in event:
         words.append(event["id"] + (f"[{event['index']}]" if event.get("index") else ""))
     if "node" in event:
         words.append(f"on {event['node']}")
+    if "move" in event:
+        words.append(f"from {event['from']} to {event['to']}")
+    if event["type"] == "planned":
+        words.append(f"{len(event['moves'])} moves")
     if "reason" in event:
         words.append(f"({event['reason']})")
     return " ".join(words) + (f": {event['detail']}" if "detail" in event else "")
@@ -64,7 +69,7 @@ def sentence(event):
 
 @pytest.mark.parametrize(("scenario", "rules"), list(scenarios()))
 def test_scenario(scenario, rules):
-    harness = Harness()
+    harness = Harness(manual_moves=scenario.get("manual_moves", False))
     setup = [node(name, **fields) for name, fields in scenario.get("nodes", {}).items()]
     setup += [command(line, rules) for line in scenario.get("given", [])]
     assert not [event for event in harness.send(*setup) if event["type"] == "rejected"]

@@ -14,15 +14,18 @@ def picture(books):
         return sorted(member.name for member in members)
 
     return {
-        "counters": (books.admitted, books.generation),
+        "counters": (books.admitted, books.generation, books.moves),
         "settings": dict(books.settings),
         "records": {table: dict(records) for table, records in books.records.items()},
-        "nodes": {n.id: (n.fields, some(n.free), names(n.members)) for n in books.nodes.values()},
+        "nodes": {
+            n.id: (n.fields, some(n.free), dict(n.held), names(n.members))
+            for n in books.nodes.values()
+        },
         "requests": {
             r.id: (
-                (r.spec.text, r.asked, r.meta, r.order, r.since, r.waiting),
+                (r.spec.text, r.asked, r.meta, r.order, r.since, r.waiting, dict(r.stranded)),
                 r.fresh and bool(r.waiting),
-                {index: (m.node.id, m.generation) for index, m in r.members.items()},
+                {index: (m.node.id, m.generation, m.move) for index, m in r.members.items()},
             )
             for r in books.requests.values()
         },
@@ -54,9 +57,9 @@ def save(books, tables):
 class StoredHarness(Harness):
     """Its committed books remember what has changed until `save` takes it, as on a live stack."""
 
-    def __init__(self, *commands):
+    def __init__(self, *commands, manual_moves=False):
         self.tables = {}
-        super().__init__(*commands)
+        super().__init__(*commands, manual_moves=manual_moves)
 
     def _send(self, command):
         self.books.forget_changes = lambda: None

@@ -36,17 +36,17 @@ def rule(kind, tag, scope="node", **fields):
 class Harness:
     """Checks, of every command, what holds for all: it is answered, in valid, numbered events."""
 
-    def __init__(self, *commands):
+    def __init__(self, *commands, manual_moves=False):
         self.engine = Engine()
-        self.pool = self.engine.pools["default"] = Pool("default")
+        self.pool = self.engine.pools["default"] = Pool("default", manual_moves)
         self._seqs = {}
         self.send(*commands)
 
     @classmethod
-    def restarted(cls, tables):
+    def restarted(cls, tables, manual_moves=False):
         """A pool that goes on from stored rows."""
-        harness = cls()
-        harness.pool.placer = Placer(load_books("default", tables))
+        harness = cls(manual_moves=manual_moves)
+        harness.pool.placer = Placer(load_books("default", tables), idles=False)
         harness.pool.validator = Validator(load_books("default", tables))
         harness._seqs["default"] = harness.books.seq
         return harness
@@ -63,7 +63,8 @@ class Harness:
         texts = self.engine.read(orjson.dumps({"ref": "asked"} | command), 1)
         events = [orjson.loads(text) for text in texts]
         refs = [event.get("ref") for event in events]
-        assert refs == [command.get("ref", "asked")] + [None] * (len(events) - 1), command
+        assert [ref for ref in refs if ref] == [command.get("ref", "asked")], command
+        assert refs[0] or "at" in command, "only timers may speak before the answer"
         for text, event in zip(texts, events, strict=True):
             EVENTS[event["type"]].model_validate_json(text)
             self._seqs[event["pool"]] = self._seqs.get(event["pool"], 0) + 1

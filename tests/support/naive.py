@@ -18,6 +18,7 @@ class Work:
     min_count: int
     waiting: set
     started: bool = False
+    movable: bool = True
 
     def need(self):
         return 1 if self.started else min(self.min_count, len(self.waiting))
@@ -39,6 +40,11 @@ class Copy:
     work: Work
     index: int
     node: Machine
+
+    @property
+    def member(self):
+        """The two copies of one that moves count once in a domain."""
+        return self.work, self.index
 
 
 class NaivePool:
@@ -66,13 +72,13 @@ class NaivePool:
         if (domain := copy.node.domain(scope)) is None:
             return False
         everywhere = self.carriers(copy.work, rule)
-        here = [other for other in everywhere if other.node.domain(scope) == domain]
-        others = [other for other in here if other is not copy]
+        here = {other.member for other in everywhere if other.node.domain(scope) == domain}
+        others = here - {copy.member}
         match rule["kind"]:
             case "anti_affinity":
                 return not others
             case "affinity":
-                return bool(others) or everywhere == [copy]
+                return bool(others) or {other.member for other in everywhere} == {copy.member}
             case "cardinality":
                 least = rule.get("min", 0) if floors else 0
                 return least <= len(here) <= rule.get("max", len(here))
@@ -183,7 +189,7 @@ class NaivePool:
         work = Work(
             command["id"], command["resources"], command.get("tenant", "default"),
             command.get("tags", []), command.get("rules", []), command.get("min_count", count),
-            set(range(count)),
+            set(range(count)), movable=command.get("movable", True),
         )  # fmt: skip
         self.works.setdefault(work.id, work)
 

@@ -75,3 +75,37 @@ class Workload:
         if self.chance(0.4):
             fields["tenants"] = choice(["all", "others", ["red"], list(TENANTS)])
         return rule(kind, choice(TAGS), choice(["node", *LABELS]), **fields)
+
+
+class MovingWorkload(Workload):
+    """Adds the commands about moves. It looks at the naive pool, so that most of them hit."""
+
+    def __init__(self, seed, naive):
+        super().__init__(seed, requests=12)
+        self.naive, self.clock = naive, 0
+
+    def work(self):
+        work = super().work()
+        return work | {"movable": self.chance(0.9), "rules": work["rules"] * self.chance(0.6)}
+
+    def command(self):
+        choice, node_id = self.random.choice, self.random.choice(self.nodes)
+        members = [(copy.work.id, copy.index) for copy in self.naive.copies]
+        request_id, index = choice([*members, ("w0", 0)])
+        move = choice([*self.naive.moves] * 5 + [1])
+        busy = 1 + 5 * bool(self.naive.moves)
+        rebalance = {"goal": choice(["balance", "repair"]), "dry_run": self.chance(0.2)}
+        makers = [
+            (50, super().command),
+            (8, lambda: {"type": "move", "id": request_id, "index": index, "to": node_id}),
+            (3 * busy, lambda: {"type": "move_done", "move": move}),
+            (busy, lambda: {"type": "move_failed", "move": move}),
+            (4, lambda: {"type": "drain", "node": node_id}),
+            (9, lambda: {"type": "uncordon", "node": node_id}),
+            (1, lambda: {"type": "node_down", "node": node_id}),
+            (4, lambda: {"type": "rebalance", **rebalance}),
+            (2, lambda: configure(paused=self.chance(0.25), max_moving=choice([1, 2, 3]))),
+        ]
+        weights, makers = zip(*makers, strict=True)
+        self.clock += choice([0, 0, 1, 10, 300])
+        return self.random.choices(makers, weights)[0]() | {"at": self.clock}

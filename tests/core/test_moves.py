@@ -1,0 +1,57 @@
+"""Random commands in the middle of plans, with restarts, judged by the naive model."""
+
+import pytest
+
+from moorage.model.rows import load_books
+from tests.support.books import StoredHarness, picture
+from tests.support.harness import configure
+from tests.support.naive_moves import NaiveMovingPool
+from tests.support.workloads import MovingWorkload
+
+
+class Run:
+    def __init__(self, manual_moves):
+        self.harness, self.naive = StoredHarness(manual_moves=manual_moves), NaiveMovingPool()
+
+    def send(self, command):
+        self.naive.follow(command, self.harness.send(command))
+        if not self.naive.moves and not self.harness.books.records["plans"]:
+            self.naive.check_at_rest()
+            self.check_nothing_is_held()
+
+    def restart(self):
+        old = self.harness
+        tables = old.save()
+        old.pool.placer.books.settle()
+        assert picture(old.pool.placer.books) == picture(old.books)
+        assert picture(load_books("default", tables)) == picture(old.books)
+        self.harness = StoredHarness.restarted(tables, old.pool.manual_moves)
+        self.harness.tables = tables
+
+    def check_nothing_is_held(self):
+        books, naive = self.harness.books, self.naive
+        assert not any(books.records[name] for name in ("moves", "plans", "steps", "holds", "asks"))
+        for node in books.nodes.values():
+            assert not node.held
+            for name, free in node.free.items():
+                assert free == 1000 * naive.free(naive.nodes[node.id], name)
+
+
+@pytest.mark.parametrize("manual_moves", [True, False])
+@pytest.mark.parametrize("seed", range(15))
+def test_nothing_in_the_middle_of_a_plan_breaks_a_rule_or_leaks_room(seed, manual_moves):
+    run = Run(manual_moves)
+    workload = MovingWorkload(seed, run.naive)
+    for node_id in workload.nodes:
+        run.send(workload.node(node_id))
+    for _ in range(200):
+        run.send(workload.command())
+        if workload.chance(0.1 if run.naive.moves else 0.02):
+            run.restart()
+
+    run.send(configure(paused=False))
+    for _ in range(200):
+        if run.naive.moves:
+            run.send({"type": "move_done", "move": min(run.naive.moves)})
+    run.check_nothing_is_held()
+    run.restart()
