@@ -17,6 +17,8 @@ from moorage.model.wire import Json
 
 SHORT_FILE_BYTES = 32 * 1024
 SHOWN_EVENTS = 100
+NAMED = 5
+"""How many of a plan's moves, or of a failover's domains and members, a line names."""
 
 STYLES = {
     "placed": "green",
@@ -25,6 +27,12 @@ STYLES = {
     "rejected": "red",
     "violation": "red",
     "accepted": "dim",
+    "lost": "red",
+    "moved": "green",
+    "move_aborted": "red",
+    "move_stalled": "red",
+    "drained": "green",
+    "drain_blocked": "yellow",
 }
 
 
@@ -87,6 +95,15 @@ def _line(event: Json) -> Text:
     words = [subject]
     if "id" in event and "node" in event:
         words.append(f"on {event['node']}")
+    if "move" in event:
+        cause = f", {event['cause']}" if "cause" in event else ""
+        words.append(f"from {event['from']} to {event['to']} (move {event['move']}{cause})")
+    elif "to" in event:
+        words.append(f"(was moving to {event['to']})")
+    if event["type"] == "planned":
+        words.append(_plan(event))
+    if event["type"] == "failover_checked":
+        words.append(_failover(event))
     if event.get("adopted"):
         words.append("(adopted)")
     if "line" in event:
@@ -96,4 +113,39 @@ def _line(event: Json) -> Text:
     if "reason" in event:
         words.append(f"({event['reason']})")
     said = " ".join(filter(None, words)) + (f": {event['detail']}" if "detail" in event else "")
-    return Text.assemble((f"{event['type']:<10}", STYLES.get(event["type"], "cyan")), inert(said))
+    return Text.assemble((f"{event['type']:<9} ", STYLES.get(event["type"], "cyan")), inert(said))
+
+
+def _plan(event: Json) -> str:
+    before, after = event["before"], event["after"]
+    said = (
+        f"{event['goal']}{' (dry run)' if event['dry_run'] else ''}: "
+        f"{counted(event['count'], 'move')}; "
+        f"unevenness {before['unevenness']:.3f} to {after['unevenness']:.3f}, "
+        f"nodes in use {before['nodes_in_use']:,} to {after['nodes_in_use']:,}, "
+        f"violations {before['violations']:,} to {after['violations']:,}"
+    )
+    if event["dry_run"] and event["moves"]:  # otherwise each move gets its own line
+        said += "; " + _some([f"{_name(move)} to {move['to']}" for move in event["moves"]], ", ")
+    return said
+
+
+def _failover(event: Json) -> str:
+    checked = f"{counted(event['domains'], 'domain')} at scope {event['scope']}"
+    if event["survives"]:
+        return f"{checked}: all work could restart, whichever fails"
+    losses = [
+        f"without {failure['domain']}, {_some([*map(_name, failure['stuck'])], ', ')} "
+        "could not restart"
+        for failure in event["failures"]
+    ]
+    return f"{checked}: {_some(losses, '; ')}"
+
+
+def _name(member: Json) -> str:
+    return f"{member['id']}[{member['index']}]"
+
+
+def _some(items: list[str], separator: str) -> str:
+    rest = [f"and {len(items) - NAMED:,} more"] if len(items) > NAMED else []
+    return separator.join(items[:NAMED] + rest)
