@@ -118,7 +118,7 @@ class Rehomer:
         """Nodes that could be cleared for a member, and who must leave each, cheapest first."""
         found = []
         for node in self._shortlist(spec, allowed, waived):
-            self.box.work += 4
+            self.box.work += 4 + len(spec.rules) // 4
             leaving = leavers(self.box, spec, node, self._weight, mover)
             if leaving:
                 found.append(

@@ -26,6 +26,7 @@ from moorage.search.scan import (
 CACHE_BYTES = 96 << 20
 CACHE_SHAPES = 4096
 EVERYWHERE: Mask = np.zeros(0, np.bool_)
+_NO_FOUNDERS = Waive.RESIDENTS.value | Waive.FLOORS.value
 
 
 class Survey(NamedTuple):
@@ -60,7 +61,7 @@ class Finder:
         shape = query.shape
         if shape is None or shape.keys is None:
             shape = query.shape = self._shape(query.name)
-        if spec.feeds and not waived & Waive.RESIDENTS.value:
+        if spec.feeds and not waived & _NO_FOUNDERS:
             allowed = self._beside_founders(spec, allowed)
         key = best_key(
             columns.values, columns.weights, columns.table.cells, columns.log, self.policy,

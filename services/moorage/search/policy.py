@@ -2,9 +2,11 @@
 
 `adaptive` spreads until room for a size that really arrives grows scarce: until, node by node,
 far fewer copies of it fit than would fit in the pooled free space. It then also counts against
-each node the copies of those sizes that the newcomer would destroy, and how lopsided it would
-leave the node. If copies run out nonetheless, it leaves alone the nodes nearest to holding one
-more, so that departures open them up.
+each node the copies of those sizes that the newcomer would destroy. If copies run out nonetheless,
+it leaves alone the nodes nearest to holding one more, so that departures open them up.
+
+Once it knows of two sizes, it also weighs how lopsided a node would be left. That cannot wait for
+scarcity: by then, every node has stranded one resource or another.
 """
 
 from __future__ import annotations
@@ -64,12 +66,13 @@ def terms(columns: Columns, **instead: object) -> Floats:
     columns.sync()
     settings = columns.books.settings | instead
     adaptive = settings["policy"] == "adaptive"
-    scarce = columns.books.records["learned"].get("scarce", {}) if adaptive else {}
+    learned = columns.books.records["learned"] if adaptive else {}
+    scarce = learned.get("scarce", {})
     names = sorted({name for size in scarce for name in _amounts(size)})
     values = [
         -1 if settings["policy"] == "pack" else 1,
         settings["perfect_fit"],
-        GAP_WEIGHT if scarce else 0,
+        GAP_WEIGHT if scarce or len(learned.get("sizes", ())) > 1 else 0,
         SPARE_WEIGHT if adaptive else 0,
         len(scarce),
         len(names),

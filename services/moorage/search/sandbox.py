@@ -117,8 +117,8 @@ class Sandbox:
 
     def best_home(self, member: Member, allowed: Mask = EVERYWHERE, waived: int = 0) -> Node | None:
         """Where else the finder's policy would put it."""
-        self.work += 2
         spec = member.request.spec
+        self.work += 2 + (len(spec.rules) + len(spec.feeds)) // 4
         allowed = self.targets & allowed if len(allowed) else self.targets.copy()
         allowed[member.node.slot] = False
         if all(tally.scope == NODE and not tally.watchers for tally in spec.feeds):
