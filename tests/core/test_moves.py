@@ -3,8 +3,9 @@
 import pytest
 
 from moorage.model.rows import load_books
+from moorage.placement.plans import Plans
 from tests.support.books import StoredHarness, picture
-from tests.support.harness import configure
+from tests.support.harness import Harness, adopt, configure, node, place
 from tests.support.naive_moves import NaiveMovingPool
 from tests.support.workloads import MovingWorkload
 
@@ -31,10 +32,10 @@ class Run:
     def check_nothing_is_held(self):
         books, naive = self.harness.books, self.naive
         assert not any(books.records[name] for name in ("moves", "plans", "steps", "holds", "asks"))
-        for node in books.nodes.values():
-            assert not node.held
-            for name, free in node.free.items():
-                assert free == 1000 * naive.free(naive.nodes[node.id], name)
+        for known in books.nodes.values():
+            assert not known.held
+            for name, free in known.free.items():
+                assert free == 1000 * naive.free(naive.nodes[known.id], name)
 
 
 @pytest.mark.parametrize("manual_moves", [True, False])
@@ -55,3 +56,17 @@ def test_nothing_in_the_middle_of_a_plan_breaks_a_rule_or_leaks_room(seed, manua
             run.send({"type": "move_done", "move": min(run.naive.moves)})
     run.check_nothing_is_held()
     run.restart()
+
+
+def test_a_plan_that_never_can_start_is_not_searched_for_ever(monkeypatch):
+    tries = []
+
+    def refuse(*arguments):
+        tries.append(arguments)
+        return len(tries) > 100 and pytest.fail("it is searched again without end")
+
+    monkeypatch.setattr(Plans, "start_move", refuse)
+    harness = Harness(node("a", cpu=2), node("b", cpu=1), adopt("small", "a"))
+    assert [event["type"] for event in harness.send(place("big", {"cpu": 2}))] == ["pending"]
+    assert tries
+    assert not harness.books.records["holds"]

@@ -21,10 +21,16 @@ class Stake(NamedTuple):
     """The member itself has changed domain, which ends any excuse."""
 
 
+def _matters(member: Member) -> bool:
+    """Whether it has a lower bound, or counts towards one."""
+    spec = member.request.spec
+    return bool(spec.watchful) or any(tally.watchers for tally in spec.feeds)
+
+
 def stakes(member: Member, to: Node) -> list[Stake]:
     """The rules that moving a member would put at risk. Ask before it moves."""
     spec, source = member.request.spec, member.node
-    if not spec.watchful and not any(tally.watchers for tally in spec.feeds):
+    if not _matters(member):
         return []
     found = [
         Stake(other, rule, checker.shortfall(other, rule))
@@ -64,8 +70,8 @@ def moves_to_mend(
             break
         request, to = books.requests.get(step[0]), books.nodes.get(step[2])
         member = request.members.get(step[1]) if request else None
-        if member and to and not member.twin and (more := stakes(member, to)):
-            at_stake += more
+        if member and to and not member.twin and _matters(member):
+            at_stake += stakes(member, to)
             needed.append(step)
             books.apply(("shift", *step))
     books.rewind(mark)

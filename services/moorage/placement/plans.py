@@ -269,6 +269,7 @@ class Plans:
     def _give_up(self, step: Step) -> None:
         plan = step.plan
         if plan.cause not in SELF_CONTAINED or step in plan.bound:
+            self._desk.searches.note_stale()
             self.end(plan)
         elif step in plan.steps and not step.started:
             self._remove(step)
@@ -278,7 +279,7 @@ class Plans:
 
     def _bind(self, plan: Plan, steps: list[Step], at_stake: list[floors.Stake]) -> None:
         plan.bound |= dict.fromkeys(steps)
-        owed = [(member.request.id, member.index) for member in floors.broken(at_stake)]
+        owed = [[member.request.id, member.index] for member in floors.broken(at_stake)]
         before = (
             self._books.records["plans"][plan.key].get("owed", [])
             if len(plan.bound) > len(steps)

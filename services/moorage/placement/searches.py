@@ -23,6 +23,7 @@ ALLOWANCE = 600_000
 LEAST_WORK = 100
 EARNED_BY_COMMAND = 4
 EARNED_BY_SECOND = 20_000
+STALE_PLAN = 20_000
 LINES_AT_ONCE = 8
 ASK_AGAIN_SECONDS = 60
 BALANCE_EVERY_SECONDS = 60
@@ -51,6 +52,10 @@ class Searches:
     def note_waiting(self, line: Line) -> None:
         self._new_lines[line] = None
         self.wanted = True
+
+    def note_stale(self) -> None:
+        """A plan that cannot be carried out is paid for too, or it could be found for ever."""
+        self.allowance -= STALE_PLAN
 
     def note_drain(self, node: str) -> None:
         self._drains_tried.pop(node, None)
