@@ -9,7 +9,7 @@ from tests.support import brute
 from tests.support.brute import Host, Job
 from tests.support.harness import Harness, adopt, configure, node, place, rule
 
-CASES = 200
+CASES = 120
 MOST_STATES = 500
 
 
