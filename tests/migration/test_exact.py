@@ -160,3 +160,8 @@ def test_plans_are_as_cheap_and_as_even_as_brute_force_finds(compare, move_cost)
             continue
     assert lengths.total() > CASES * 0.7
     assert lengths[None] and lengths[1] and lengths[2] and lengths[3], lengths
+
+
+def test_a_member_may_leave_its_partner_and_rejoin_it_later(monkeypatch):
+    monkeypatch.setitem(globals(), "MOST_STATES", 1500)
+    assert compare_make_room(345, "size")

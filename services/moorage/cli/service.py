@@ -41,4 +41,6 @@ def service(name: str, check: bool) -> None:
 
     from moorage.cli.wiring import serve
 
+    if name == "migration":
+        os.nice(15)  # on shared cores, a search must not slow a placement
     serve(settings, names)

@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 class Planner:
     def __init__(self, finder: Finder) -> None:
         self.finder = finder
+        self._exact_work = EXACT_WORK
 
     def answer(self, key: str) -> Command:
         books = self.finder.books
@@ -51,6 +52,7 @@ class Planner:
 
     def _search(self, ask: Json) -> Json:
         books, cause = self.finder.books, ask["cause"]
+        self._exact_work = EXACT_WORK // 10 if ask.get("brief") else EXACT_WORK
         if cause == "failover":
             domains, failures = check_failover(self.finder, ask["scope"])
             return {"domains": domains, "failures": failures}
@@ -85,7 +87,7 @@ class Planner:
             self._use_policy("pack")  # best fit leaves larger holes for the rest of a chain
             ways = ways_to_make_room(box, request)
             self._use_policy("spread")
-        if _take_best(box, goal, ways) and box.books.settings["unevenness_cost"]:
+        if _take_best(box, goal, ways, self._exact_work) and box.books.settings["unevenness_cost"]:
             self._buy_evenness(box, goal)
 
     def _buy_evenness(self, box: Sandbox, goal: exact.Goal) -> None:
@@ -114,7 +116,7 @@ class Planner:
             if not ways[-1][0]:
                 break
         goal = goals.Emptied(box, node)
-        if not _take_best(box, goal, [steps for _, steps in ways]):
+        if not _take_best(box, goal, [steps for _, steps in ways], self._exact_work):
             Rehomer(box).replay(min(ways, key=lambda way: way[0])[1])  # as much as can go
         elif box.books.settings["unevenness_cost"]:
             self._buy_evenness(box, goal)
@@ -125,13 +127,13 @@ class Planner:
         steps, left = box.steps[start.steps :], audit.faults(box.books)
         box.rewind(start)
         if before:
-            _take_best(box, goals.Mended(box, min(left, before - 1)), [steps])
+            _take_best(box, goals.Mended(box, min(left, before - 1)), [steps], EXACT_WORK)
         if len(box.steps) > most:
             box.rewind(start)
             Rehomer(box).replay(steps)
 
 
-def _take_best(box: Sandbox, goal: exact.Goal, ways: Iterable[list[Step]]) -> bool:
+def _take_best(box: Sandbox, goal: exact.Goal, ways: Iterable[list[Step]], work: int) -> bool:
     """Make the best of these plans, or a better one, in the sandbox."""
     start, best, rehomer = box.mark(), None, Rehomer(box)
     for steps in ways:
@@ -141,9 +143,9 @@ def _take_best(box: Sandbox, goal: exact.Goal, ways: Iterable[list[Step]]) -> bo
             best = plan if best is None or plan.rank < best.rank else best
         box.rewind(start)
     if (nodes := len(box.books.nodes)) <= HANDFUL:
-        best = exact.cheapest(box, goal, best, EXACT_WORK)
+        best = exact.cheapest(box, goal, best, work)
     elif nodes <= SMALL_POOL and (best is None or len(best.steps) > 1):
-        best = exact.cheapest(box, goal, best, SMALL_POOL_WORK)
+        best = exact.cheapest(box, goal, best, min(work, SMALL_POOL_WORK))
     if best:
         rehomer.replay(best.steps)
     return best is not None

@@ -70,7 +70,9 @@ def moves_to_mend(
             break
         request, to = books.requests.get(step[0]), books.nodes.get(step[2])
         member = request.members.get(step[1]) if request else None
-        if member and to and not member.twin and _matters(member):
+        if member and to and _matters(member):
+            if member.twin:
+                books.apply(("advance", step[0], step[1], member.move, "done", None))
             at_stake += stakes(member, to)
             needed.append(step)
             books.apply(("shift", *step))

@@ -79,11 +79,12 @@ class Searches:
         books = self._books
         if any(ask["subject"] for ask in books.records["asks"].values()):
             return
+        brief = self.allowance < ALLOWANCE // 2  # many have failed of late
         if node := self._next_drain():
+            self.ask("drain", node, brief=brief)
             self._drains_tried[node] = self.revision
-            self.ask("drain", node)
         elif request := self._next_request():
-            self.ask("make_room", request.id)
+            self.ask("make_room", request.id, brief=brief)
 
     def may_be_uneven(self) -> bool:
         """Whether anything has changed since balancing last found nothing to do."""

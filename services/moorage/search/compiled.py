@@ -15,7 +15,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {
     "cache": True,
     "nogil": True,
-    "fastmath": True,
+    # Not `contract` or `reassoc`: a node must get the same score alone as in a vectorised run.
+    "fastmath": {"nnan", "ninf", "nsz"},
     "error_model": "numpy",
     "_nrt": False,
 }
