@@ -4,10 +4,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from moorage_schemas.devices import Claims, CoreCount, CoreNumbers, Devices, Holdings, Sharing
 from moorage_schemas.fields import (
     DEFAULT_POOL,
     NODE_SCOPE,
     Budget,
+    Capacity,
+    CoreSpeed,
     Count,
     EntryError,
     Goal,
@@ -17,6 +20,8 @@ from moorage_schemas.fields import (
     MoveNumber,
     Name,
     OneOrMoreNames,
+    Overcommit,
+    ResourceNames,
     Resources,
     Seconds,
     Strict,
@@ -48,26 +53,43 @@ class Node(BaseCommand):
 
     type: Literal["node"] = Field(description=_TYPE)
     id: Name = Field(description="The node's name in its pool.")
-    capacity: Resources | None = Field(
+    capacity: Capacity | None = Field(
         default=None, description="How much it has of each resource. It has none of any other."
     )
     labels: Labels | None = Field(
         default=None, description='Facts for rules to use, such as its zone. "node" is reserved.'
     )
+    overcommit: Overcommit | None = Field(
+        default=None, description="By resource, how many times its capacity may be handed out."
+    )
+    core_speed: CoreSpeed | None = Field(default=None, description="ECU per core. At first, 1.")
+    devices: Devices | None = Field(default=None, description="Its disks, GPUs and the like.")
 
 
 class Work(BaseCommand):
     """The fields that describe a workload."""
 
     id: Name = Field(description="The request's name in its pool, free again after its release.")
-    resources: Resources = Field(description="What each member needs of each resource.")
+    resources: Resources | None = Field(
+        default=None,
+        description="What each member needs of each resource. Required, unless it has `cores`,"
+        " `io` or `devices`.",
+    )
     tags: Tags = Field(default_factory=list, description="What rules know each member by.")
     rules: Rules = Field(default_factory=list, description="Where each member may run, for life.")
     tenant: Name = Field(default="default", description="Its owner. Tags are counted by tenant.")
     meta: Meta | None = Field(default=None, description="Any small object, echoed in `placed`.")
     movable: bool | None = Field(
-        default=None, description="Whether it may be moved. Left out, yes, unless it asks for disk."
+        default=None,
+        description="Whether it may be moved. Left out, yes, unless it has disk or a device.",
     )
+
+    @model_validator(mode="after")
+    def _check_asks_for_something(self) -> Self:
+        others = (getattr(self, name, None) for name in ("cores", "io", "devices"))
+        if self.resources is None and not any(others):
+            raise EntryError("resources", "is required")
+        return self
 
 
 class Place(Work):
@@ -81,6 +103,11 @@ class Place(Work):
     wait: bool = Field(
         default=True, description="Whether members that cannot start now wait, or are rejected."
     )
+    cores: CoreCount = Field(default=0, description="Whole cores that each member has to itself.")
+    io: Literal["light", "medium", "heavy"] | None = Field(
+        default=None, description="1, 2 or 4 `vdisks`. Heavy work also prefers to stay apart."
+    )
+    devices: Claims = Field(default_factory=list, description="Each member's claims on devices.")
 
     @model_validator(mode="after")
     def _check_min_count(self) -> Self:
@@ -95,6 +122,17 @@ class Adopt(Work):
 
     type: Literal["adopt"] = Field(description=_TYPE)
     node: Name = Field(description="The node that it runs on.")
+    cores: CoreNumbers = Field(default_factory=list, description="The cores that it has to itself.")
+    devices: Holdings = Field(default_factory=list, description="What it holds on each device.")
+
+
+class Resize(BaseCommand):
+    """Change what every member of a request holds, in place or by moves."""
+
+    type: Literal["resize"] = Field(description=_TYPE)
+    id: Name = Field(description="The request.")
+    resources: Resources = Field(description="New amounts for each member. Those not named stay.")
+    wait: bool = Field(default=True, description="Whether it may wait for moves that make room.")
 
 
 class Release(BaseCommand):
@@ -229,12 +267,22 @@ class Configure(BaseCommand):
     balance_moves_per_hour: Budget | None = Field(
         default=None, description="The most moves an hour for `auto_balance`. At first, 10."
     )
+    default_resources: Resources | None = Field(
+        default=None, description="Added to each new request that does not name the resource."
+    )
+    unscheduled_resources: ResourceNames | None = Field(
+        default=None, description="Resources that new requests are not charged for."
+    )
+    sharing: Sharing | None = Field(
+        default=None, description="By kind of device, the plug-in that says what a claim costs."
+    )
 
 
 AnyCommand = (
     Node
     | Place
     | Adopt
+    | Resize
     | Release
     | Forget
     | Cordon

@@ -26,6 +26,14 @@ class Open(BaseModel):
     )
 
 
+class HeldDevice(Open):
+    """What a member holds on one device."""
+
+    id: str = Field(description="The device's name on its node.")
+    resources: dict[str, int | float] = Field(description="What it holds there.")
+    exclusive: bool = Field(default=False, description="Whether it has the device to itself.")
+
+
 class BaseEvent(Open):
     """The fields that every event has."""
 
@@ -59,6 +67,16 @@ class Placed(MemberEvent):
     generation: int = Field(description="Rises each time it is placed. Older copies must stop.")
     meta: dict[str, Any] | None = Field(default=None, description="The request's `meta`.")
     adopted: bool = Field(default=False, description="If true, it already runs: start nothing.")
+    cores: list[int] | None = Field(default=None, description="The cores that it has to itself.")
+    devices: list[HeldDevice] | None = Field(default=None, description="The devices that it uses.")
+
+
+class Resized(MemberEvent):
+    """Give this member its new size."""
+
+    type: Literal["resized"] = Field(description=_TYPE)
+    node: str = Field(description="Where it runs.")
+    resources: dict[str, int | float] = Field(description="What it now holds, as in `placed`.")
 
 
 class Pending(BaseEvent):
@@ -139,8 +157,12 @@ class MoveStarted(MoveEvent):
     """Move this member, then send `move_done` or `move_failed`. It holds room on both nodes."""
 
     type: Literal["move_started"] = Field(description=_TYPE)
-    cause: Literal["make_room", "drain", "move"] | Goal = Field(description="What it is for.")
+    cause: Literal["make_room", "drain", "move", "resize"] | Goal = Field(
+        description="What it is for."
+    )
     resources: dict[str, int | float] = Field(description="What it holds, as in `placed`.")
+    cores: list[int] | None = Field(default=None, description="Its cores on the new node.")
+    devices: list[HeldDevice] | None = Field(default=None, description="Its devices there.")
 
 
 class Moved(MoveEvent):
@@ -243,6 +265,7 @@ class FailoverChecked(BaseEvent):
 AnyEvent = (
     Accepted
     | Placed
+    | Resized
     | Pending
     | Rejected
     | Released

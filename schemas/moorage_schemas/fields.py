@@ -1,5 +1,6 @@
 """The types of field that several messages share, each with its checks."""
 
+import re
 from collections.abc import Collection
 from typing import Annotated, Any, Literal, get_args
 
@@ -16,7 +17,7 @@ from pydantic import (
 )
 from pydantic_core import to_json
 
-from moorage_schemas import limits, unsupported
+from moorage_schemas import limits
 from moorage_schemas.quantities import BYTE_RESOURCES, stored
 
 DEFAULT_POOL = "default"
@@ -26,7 +27,10 @@ NODE_SCOPE = "node"
 ONE = "[one]"
 """The step that pydantic adds to the path of a fault in a name that could have been a list."""
 
-_BUILT_IN_RESOURCES = BYTE_RESOURCES | {"cpu"}
+ONE_OR_MANY = Discriminator(lambda value: "many" if isinstance(value, list) else ONE)
+
+_BUILT_IN_RESOURCES = BYTE_RESOURCES | {"cpu", "ecu"}
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 class Strict(BaseModel):
@@ -55,13 +59,36 @@ class EntryError(ValueError):
         self.cause = cause
 
 
+def _check_plain(name: str) -> str:
+    if _CONTROL_CHARACTER.search(name):
+        raise ValueError("must not hold a control character, such as a tab or a line break")
+    return name
+
+
+def _check_resource_name(name: str) -> str:
+    if name not in _BUILT_IN_RESOURCES and (meant := name.strip().lower()) in _BUILT_IN_RESOURCES:
+        raise ValueError(f'would be a resource of its own; did you mean "{meant}"?')
+    return name
+
+
+def _check_no_ecu(by_resource: dict[str, Any]) -> dict[str, Any]:
+    if "ecu" in by_resource:
+        cause = 'belongs only in the "resources" of a request; a node has "cpu" and "core_speed"'
+        raise EntryError("ecu", cause)
+    return by_resource
+
+
+def _check_resource_names(by_resource: dict[str, Any]) -> dict[str, Any]:
+    for name in by_resource:
+        try:
+            _check_resource_name(name)
+        except ValueError as error:
+            raise EntryError(name, str(error)) from None
+    return by_resource
+
+
 def _check_resources(resources: dict[str, Any]) -> dict[str, Any]:
-    for name, quantity in resources.items():
-        if name not in _BUILT_IN_RESOURCES:
-            if (meant := name.strip().lower()) in _BUILT_IN_RESOURCES:
-                raise EntryError(name, f'would be a resource of its own; did you mean "{meant}"?')
-            if name in unsupported.RESOURCES:
-                raise EntryError(name, "is not supported yet")
+    for name, quantity in _check_resource_names(resources).items():
         try:
             stored(name, quantity)
         except ValueError as error:
@@ -95,6 +122,7 @@ def _check_meta(meta: dict[str, Any]) -> dict[str, Any]:
 
 Text = Annotated[str, Field(max_length=limits.MAX_NAME_CHARACTERS)]
 Name = Annotated[str, Field(min_length=1, max_length=limits.MAX_NAME_CHARACTERS)]
+PlainName = Annotated[Name, AfterValidator(_check_plain)]
 Seconds = Annotated[float, Field(ge=0, le=limits.MAX_AT_SECONDS, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1, le=limits.MAX_COUNT)]
 Index = Annotated[int, Field(ge=0, le=limits.MAX_COUNT - 1)]
@@ -107,7 +135,7 @@ _Names = Annotated[
 ]
 OneOrMoreNames = Annotated[
     Annotated[Name, Tag(ONE)] | Annotated[_Names, Tag("many")],
-    Discriminator(lambda value: "many" if isinstance(value, list) else ONE),
+    ONE_OR_MANY,
 ]
 Tags = Annotated[list[Name], Field(max_length=limits.MAX_TAGS, fail_fast=True)]
 Meta = Annotated[dict[str, Any], AfterValidator(_check_meta)]
@@ -119,5 +147,22 @@ Labels = Annotated[
 # It stays as it was written; `quantities.stored` gives its amount.
 Quantity = SkipValidation[NonNegativeInt | NonNegativeFloat | str]
 Resources = Annotated[
-    dict[Name, Quantity], Field(max_length=limits.MAX_RESOURCES), AfterValidator(_check_resources)
+    dict[PlainName, Quantity],
+    Field(max_length=limits.MAX_RESOURCES),
+    AfterValidator(_check_resources),
+]
+Capacity = Annotated[Resources, AfterValidator(_check_no_ecu)]
+ResourceNames = Annotated[
+    list[Annotated[PlainName, AfterValidator(_check_resource_name)]],
+    Field(max_length=limits.MAX_RESOURCES, fail_fast=True),
+]
+Ratio = Annotated[float, Field(gt=0, le=limits.MAX_OVERCOMMIT, allow_inf_nan=False)]
+Overcommit = Annotated[
+    dict[PlainName, Ratio],
+    Field(max_length=limits.MAX_RESOURCES),
+    AfterValidator(_check_resource_names),
+    AfterValidator(_check_no_ecu),
+]
+CoreSpeed = Annotated[
+    float, Field(ge=limits.MIN_CORE_SPEED, le=limits.MAX_CORE_SPEED, allow_inf_nan=False)
 ]

@@ -8,6 +8,18 @@ MAX_RULES = 4096
 MAX_LABELS = 512
 MAX_RESOURCES = 64
 MAX_META_BYTES = 16 * 1024
+MAX_DEVICES = 128
+MAX_CLAIMS = 16
+MAX_CLAIM_KINDS = 16
+MAX_CORES = 4096
+MAX_CORE_NUMBER = MAX_CORES - 1
+
+MAX_OVERCOMMIT = 100
+"""The largest amount times this still fits a 64-bit integer many times over."""
+
+MIN_CORE_SPEED = 0.01
+MAX_CORE_SPEED = 1_000_000
+"""ECU per core. At the least speed, the largest `ecu` costs no more than an overcommitted node."""
 
 MAX_RULE_VALUES = 10_000
 """Names in one rule's `in`, `not_in` or `tenants`."""

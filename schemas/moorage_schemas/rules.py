@@ -29,7 +29,13 @@ def _given(field: str, json_type: str) -> dict[str, Any]:
     return {"required": [field], "properties": {field: {"type": json_type}}}
 
 
-class TagRule(Strict):
+class BaseRule(Strict):
+    """The fields that every rule may have."""
+
+    soft: bool = Field(default=False, description="If true, a preference that forbids nothing.")
+
+
+class TagRule(BaseRule):
     """A rule about the allocations that carry a tag in a domain."""
 
     tag: Name = Field(description="The tag whose carriers are counted.")
@@ -75,7 +81,7 @@ class Cardinality(TagRule):
         return self
 
 
-class Label(Strict):
+class Label(BaseRule):
     """The node's label is among some values, or is not. Give one of `in` and `not_in`."""
 
     model_config = ConfigDict(

@@ -69,5 +69,3 @@ def test_nothing_built_is_listed_as_unsupported():
     assert not unsupported.RULE_KINDS & RULES.keys()
     for kind, fields in unsupported.FIELDS.items():
         assert not fields & COMMANDS[kind].model_fields.keys()
-    for rule in RULES.values():
-        assert not unsupported.RULE_FIELDS & rule.model_fields.keys()

@@ -29,12 +29,15 @@ def canonical_text(value: Json) -> str:
 
 def canonical_body(fields: Json) -> str:
     """The body of a command that its model has passed."""
-    defaults = _DEFAULTS[fields["type"]]
+    kind = fields["type"]
+    defaults, spellings = _DEFAULTS[kind], _SPELLINGS_BY_KIND.get(kind, _SPELLINGS)
     body = {
-        name: _SPELLINGS[name](value) if name in _SPELLINGS else value
+        name: spellings[name](value) if name in spellings else value
         for name, value in fields.items()
         if name not in HEAD and value is not None and value != defaults[name]
     }
+    if "resources" in defaults:
+        body.setdefault("resources", {})
     if body.get("min_count") == body.get("count", 1):
         del body["min_count"]
     return canonical_text(body)
@@ -51,7 +54,7 @@ def _names(names: list[str]) -> list[str]:
 def _rule(written: Json) -> Json:
     rule: Json = {"scope": NODE_SCOPE} if "tag" in written else {}
     for name, value in written.items():
-        if value is not None and (value or name != "min"):
+        if value is not None and (value or name not in ("min", "soft")):
             rule[name] = _names(value) if isinstance(value, list) else value
     return rule
 
@@ -60,10 +63,45 @@ def _rules(rules: list[Json]) -> list[Json]:
     return list(map(_rule, rules))
 
 
+def _devices(devices: list[Json]) -> list[Json]:
+    return [device | {"capacity": _amounts(device["capacity"])} for device in devices]
+
+
+def _share(written: Json) -> Json:
+    """What a claim and a holding have in common."""
+    exclusive = {"exclusive": True} if written.get("exclusive") else {}
+    return {"resources": _amounts(written["resources"]), **exclusive}
+
+
+def _claim(written: Json) -> Json:
+    kinds = written["kind"]
+    claim = _share(written) | {
+        "kind": [kinds] if isinstance(kinds, str) else list(dict.fromkeys(kinds)),
+        # The body's keys are sorted, which would lose the resource that a claim is split by.
+        "first": next(iter(written["resources"])),
+    }
+    if written.get("span", "one") != "one":
+        claim["span"] = written["span"]
+    return claim
+
+
+def _holdings(holdings: list[Json]) -> list[Json]:
+    return [_share(holding) | {"id": holding["id"]} for holding in holdings]
+
+
 _SPELLINGS: dict[str, Callable[[Any], object]] = {
     "resources": _amounts,
     "capacity": _amounts,
     "node": lambda node: _names(node) if isinstance(node, list) else node,
     "tags": _names,
     "rules": _rules,
+    "overcommit": lambda ratios: {name: float(ratio) for name, ratio in ratios.items()},
+    "core_speed": float,
+    "default_resources": _amounts,
+    "unscheduled_resources": _names,
+}
+_SPELLINGS_BY_KIND: dict[str, dict[str, Callable[[Any], object]]] = {
+    "node": _SPELLINGS | {"devices": _devices},
+    "place": _SPELLINGS | {"devices": lambda claims: list(map(_claim, claims))},
+    "adopt": _SPELLINGS | {"devices": _holdings, "cores": sorted},
 }

@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 from moorage.model.wire import Json
 from moorage_schemas import unsupported
 from moorage_schemas.commands import COMMANDS
+from moorage_schemas.devices import DEVICE_PARTS
 from moorage_schemas.fields import ONE, EntryError
 from moorage_schemas.rules import RULES
 
@@ -24,12 +25,14 @@ _CAUSES = {
     "bool_type": "must be true or false, not {value}",
     "list_type": "must be a list, not {value}",
     "dict_type": "must be an object, not {value}",
+    "model_type": "must be an object, not {value}",
     "model_attributes_type": "must be an object, not {value}",
     "string_too_short": "must not be empty",
     "too_short": "must not be empty",
     "string_too_long": "is longer than the limit of {max_length:,} characters",
     "too_long": "has more entries than the limit of {max_length:,}",
-    "greater_than_equal": "must be at least {ge:,.0f}, not {value}",
+    "greater_than": "must be above {gt:,g}, not {value}",
+    "greater_than_equal": "must be at least {ge:,g}, not {value}",
     "less_than_equal": "must be at most {le:,.0f}, not {value}",
 }
 
@@ -64,11 +67,12 @@ def explain(error: ValidationError, fields: Json) -> str:
 
 def _sentence(fault: ErrorDetails, fields: Json) -> str:
     path, rule_kind = _locate(fault, fields)
-    model: type[BaseModel] = RULES[rule_kind] if rule_kind else COMMANDS[fields["type"]]
+    owner, model = _owner(path, rule_kind, fields["type"])
     context, value = fault.get("ctx", {}), fault["input"]
     match fault["type"]:
         case "extra_forbidden":
-            cause = _unknown_field(str(path[-1]), model, rule_kind, fields["type"])
+            planned = unsupported.FIELDS.get(fields["type"], ()) if len(path) == 1 else ()
+            cause = _unknown_field(str(path[-1]), model, owner, planned)
         case "union_tag_invalid" | "union_tag_not_found" if isinstance(value, dict):
             path.append("kind")
             cause = _bad_choice(value, "kind", RULES, unsupported.RULE_KINDS)
@@ -123,12 +127,19 @@ def _written(path: Path) -> str:
     return "".join(steps).removeprefix(".")
 
 
-def _unknown_field(name: str, model: type[BaseModel], rule_kind: str | None, kind: str) -> str:
-    planned = unsupported.RULE_FIELDS if rule_kind else unsupported.FIELDS.get(kind, set())
+def _owner(path: Path, rule_kind: str | None, kind: str) -> tuple[str, type[BaseModel]]:
+    """What to call the object that a path leads into, and its model."""
+    if rule_kind:
+        return f'a rule of kind "{rule_kind}"', RULES[rule_kind]
+    if len(path) > 1 and path[0] == "devices":
+        return DEVICE_PARTS[kind]
+    return f'"{kind}"', COMMANDS[kind]
+
+
+def _unknown_field(name: str, model: type[BaseModel], owner: str, planned: Collection[str]) -> str:
     if name in planned:
         return "is not supported yet"
     known = [field.alias or attribute for attribute, field in model.model_fields.items()]
-    owner = f'a rule of kind "{rule_kind}"' if rule_kind else f'"{kind}"'
     return f"is not a field of {owner}{_hint(name, known) or _listed(known)}"
 
 
