@@ -12,7 +12,7 @@ from tests.support.harness import Harness, adopt, node, place, release, rule
 
 def proposal(*nodes, **fields):
     admit = "admit", "new", canonical_body(place("new", **fields)), None, None
-    return [admit, *[("start", "new", index, node_id) for index, node_id in enumerate(nodes)]]
+    return [admit, *[("start", "new", index, node_id, None) for index, node_id in enumerate(nodes)]]
 
 
 FORGERIES = {
@@ -23,7 +23,7 @@ FORGERIES = {
     "would leave founder alone": proposal("b", tags=["club"]),
     "would lack affinity": proposal("b", rules=[rule("affinity", "bar")]),
     "closed takes no new work": proposal("closed"),
-    "member 0 is not waiting": [*proposal("a"), ("start", "new", 0, "b")],
+    "member 0 is not waiting": [*proposal("a"), ("start", "new", 0, "b", None)],
     "fewer than 3 members": proposal("b", "b", count=3),
     "the id is in use": proposal("b") * 2,
     "the node is not empty": [("node", "a", None)],

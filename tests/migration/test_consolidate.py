@@ -29,7 +29,7 @@ def plan(finder, max_moves=10_000):
     with Sandbox(finder) as box:
         for member, source, to in steps:
             assert member.node is source
-            assert checker.move_objection(member, to) is None
+            assert checker.move_objection(member, to, None) is None
             box.shift(member, to)
         assert box.sound()
         assert len(steps) <= max_moves

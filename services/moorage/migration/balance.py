@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from moorage.model.equipment import Amounts
 from moorage.model.nodes import Node
-from moorage.model.requests import Amounts, Member
+from moorage.model.requests import Member
 from moorage.search import loads
 from moorage.search.compiled import Mask
 from moorage.search.sandbox import Sandbox

@@ -8,12 +8,13 @@ from itertools import count
 from typing import NamedTuple, Protocol
 
 from moorage.model.nodes import Node
-from moorage.model.requests import Member, Spec
+from moorage.model.requests import Member, Request, Spec
 from moorage.search.sandbox import Sandbox, Step
 
 TIE_WORK = 3_000
 """Spent, once a cheapest plan is known, on finding a more even one that costs the same."""
 
+Kind = Spec | Request | Member
 Contents = tuple[int, ...]
 """How many movable members of each kind a node has. Members of a kind are interchangeable."""
 State = tuple[Contents, ...]
@@ -38,8 +39,10 @@ class Layout:
     def __init__(self, box: Sandbox) -> None:
         self.nodes = sorted(box.books.nodes.values(), key=lambda node: node.slot)
         movable = [member for node in self.nodes for member in node.members if box.movable(member)]
-        samples = {member.request.spec: member for member in movable}
-        self.kinds: list[Spec] = list(samples)
+        samples = {_kind(box, member): member for member in movable}
+        self.kinds: list[Kind] = list(samples)
+        self.amounts = [dict(member.request.spec.usage) for member in samples.values()]
+        self.equipped = any(member.request.spec.equipped for member in movable)
         self.costs = [box.cost(member) for member in samples.values()]
         self.start: State = tuple(
             tuple(len(alike(box, node, kind)) for kind in self.kinds) for node in self.nodes
@@ -54,10 +57,13 @@ class Goal(Protocol):
         """The unevenness that results, if the sandbox as it stands meets the goal."""
 
 
-def alike(box: Sandbox, node: Node, kind: Spec) -> list[Member]:
-    return [
-        member for member in node.members if member.request.spec is kind and box.movable(member)
-    ]
+def _kind(box: Sandbox, member: Member) -> Kind:
+    request = member.request
+    return member if member.grant else request if request is box.singled_out else request.spec
+
+
+def alike(box: Sandbox, node: Node, kind: Kind) -> list[Member]:
+    return [member for member in node.members if _kind(box, member) is kind and box.movable(member)]
 
 
 def cheapest(box: Sandbox, goal: Goal, known: Plan | None, work: int) -> Plan | None:

@@ -40,15 +40,15 @@ class RoomFor:
 
     def bounder(self, layout: Layout) -> Bounder:
         spec, need = self.request.spec, self.request.need()
+        if layout.equipped:
+            return lambda state: 0  # what they take differs from node to node
         verdicts = self.box.finder.survey(spec, BY_MOVING).verdicts
         ceilings = [r.high for r in spec.rules if isinstance(r, Bound) and _alone_on_node(r)]
         most = [
             min([need, *ceilings]) if node.open and verdicts[node.slot] >= 0 else 0
             for node in layout.nodes
         ]
-        sizes = [
-            [dict(kind.amounts).get(name, 0) for kind in layout.kinds] for name, _ in spec.amounts
-        ]
+        sizes = [[amounts.get(name, 0) for amounts in layout.amounts] for name, _ in spec.amounts]
         vacant = [
             [
                 node.free.get(name, 0) + sum(map(mul, size, contents))

@@ -32,7 +32,7 @@ def leavers(
             return None
         for member in blocking[:count]:
             chosen[member] = chosen.get(member) or (tally.scope if tally.scope != NODE else None)
-    short = {name: amount - node.free.get(name, 0) for name, amount in spec.amounts}
+    short = {name: amount - node.free.get(name, 0) for name, amount in spec.charge(node)}
     for member in chosen:
         if member.node is node:
             _credit(short, member, 1)
@@ -40,15 +40,20 @@ def leavers(
     if (covering := cover(short, others, weight)) is None:
         return None
     chosen |= dict.fromkeys(covering)
+    if spec.claims:
+        holders = sorted((m for m in others if m.grant and m not in chosen), key=weight)
+        if (more := _free_devices(box, spec, node, list(chosen), holders)) is None:
+            return None
+        chosen |= dict.fromkeys(more)
     return [Leaver(member, member.node, scope) for member, scope in chosen.items()]
 
 
 def cover(short: dict[str, int], members: list[Member], weight: Weight) -> list[Member] | None:
     """Members that between them free what is short, the largest first."""
     short = {name: amount for name, amount in short.items() if amount > 0}
-    kinds: dict[Spec, list[Member]] = {}
+    kinds: dict[object, list[Member]] = {}
     for member in sorted(members, key=lambda member: member.generation):
-        kinds.setdefault(member.request.spec, []).append(member)
+        kinds.setdefault(member.charge if member.grant else member.request.spec, []).append(member)
     whole, chosen = dict(short), []
     while any(amount > 0 for amount in short.values()):
         best, best_worth = None, (0.0, 0.0)
@@ -72,6 +77,29 @@ def cover(short: dict[str, int], members: list[Member], weight: Weight) -> list[
         else:
             chosen.remove(member)
     return chosen
+
+
+def _free_devices(
+    box: Sandbox, spec: Spec, node: Node, leaving: list[Member], holders: list[Member]
+) -> list[Member] | None:
+    """Who else must go for the claims to fit: all are lifted, then the dearest are put back."""
+
+    def fits() -> bool:
+        box.work += 1
+        return "devices" in (box.finder.grant(spec, node) or {})
+
+    books, needed = box.books, []
+    for member in leaving + holders:
+        books.unseat(member)
+    possible = fits()
+    for member in reversed(holders):
+        books.seat(member)
+        if possible and not fits():
+            books.unseat(member)
+            needed.append(member)
+    for member in leaving + needed:
+        books.seat(member)
+    return needed if possible else None
 
 
 def in_domain(box: Sandbox, scope: str, domain: str) -> list[Member]:

@@ -11,11 +11,13 @@ import orjson
 from moorage.migration import exact, goals
 from moorage.migration.balance import balance
 from moorage.migration.failover import check_failover
+from moorage.migration.growing import Grown
 from moorage.migration.rehoming import Rehomer
 from moorage.migration.repair import repair
 from moorage.migration.room import ways_to_make_room
 from moorage.model import audit
 from moorage.model.nodes import Node
+from moorage.model.requests import Request
 from moorage.model.wire import Command, Json
 from moorage.search import policy
 from moorage.search.finder import Finder
@@ -64,6 +66,8 @@ class Planner:
                 self._make_room(box, ask["subject"])
             elif cause == "drain" and ask["subject"] in books.nodes:
                 self._drain(box, books.nodes[ask["subject"]])
+            elif cause == "resize" and (request := books.requests.get(ask["subject"])):
+                self._resize(box, request, ask["resources"])
             elif cause == "balance":
                 balance(box, most, until=ask.get("until", 0.0))
             elif cause == "consolidate":
@@ -89,6 +93,11 @@ class Planner:
             self._use_policy("spread")
         if _take_best(box, goal, ways, self._exact_work) and box.books.settings["unevenness_cost"]:
             self._buy_evenness(box, goal)
+
+    def _resize(self, box: Sandbox, request: Request, resources: dict[str, int]) -> None:
+        box.singled_out = request
+        goal = Grown(box, request, box.books.spec(request.spec.resized(resources)))
+        _take_best(box, goal, goal.ways(), EXACT_WORK)
 
     def _buy_evenness(self, box: Sandbox, goal: exact.Goal) -> None:
         """In a pool too large for the exact search, add the moves that are worth their price."""

@@ -33,10 +33,10 @@ class Rehomer:
         self._stop_at = 0
         self._has_home: dict[Spec, bool] = {}
 
-    def rehome(self, member: Member, allowed: Mask) -> bool:
+    def rehome(self, member: Member, allowed: Mask, deepest: int = DEEPEST) -> bool:
         """Move a member to an allowed node, by the shortest chain found."""
         self._begin()
-        return any(self._rehome(member, allowed, allowed, depth) for depth in range(DEEPEST))
+        return any(self._rehome(member, allowed, allowed, depth) for depth in range(deepest))
 
     def clear_for(self, spec: Spec, allowed: Mask, waived: int = 0) -> Node | None:
         """Make one of the allowed nodes able to take a member, as cheaply as can be found."""
@@ -59,6 +59,10 @@ class Rehomer:
                 self.replay(best[3])
                 return best[2]
         return None
+
+    def clear(self, node: Node, leaving: list[Leaver], depth: int) -> bool:
+        self._begin()
+        return self._clear(node, leaving, self.box.targets, depth)
 
     def replay(self, steps: list[Step]) -> None:
         for member, _, to in steps:
@@ -144,9 +148,11 @@ class Rehomer:
             hopeless = finder.survey(spec, waived | _BY_LEAVING).verdicts < 0
             allowed = allowed & ~hopeless
         columns.sync()
+        for options, _ in spec.claims:
+            allowed = allowed & columns.shelves.with_kind(options[-1].kinds + options[0].kinds)
         slots = np.flatnonzero(allowed)
         short, leaving = np.zeros((2, len(slots)), np.float32)
-        for name, amount in spec.amounts:
+        for name, amount in spec.amounts if spec.claims or spec.ecu else spec.usage:
             row = columns.resource_row(name)
             free, weight = columns.values[row, slots], columns.weights[row, slots]
             lacking = np.maximum(amount - free, 0) * weight

@@ -64,5 +64,5 @@ def _seat_members(box: Sandbox, request: Request, allowed: Mask) -> bool:
         node = box.finder.find(spec, waived, allowed) or rehomer.clear_for(spec, allowed, waived)
         if node is None or box.work > stop_at:
             return False
-        box.books.apply(("start", request.id, request.waiting[0], node.id))
+        box.finder.start(request, node)
     return True

@@ -25,6 +25,7 @@ Undo = tuple[Any, ...]
 RECORDS = (
     *("settings", "once", "arrivals", "learned"),
     *("moves", "plans", "steps", "holds", "asks", "drains", "avoided", "balanced", "notes"),
+    *("resizes",),
 )
 """The tables of plain JSON values that `put` writes."""
 
@@ -41,6 +42,9 @@ DEFAULT_SETTINGS: Json = {
     "auto_balance": False,
     "balance_above": 0.1,
     "balance_moves_per_hour": 10,
+    "default_resources": {},
+    "unscheduled_resources": [],
+    "sharing": {},
 }
 
 
@@ -85,6 +89,7 @@ class Books:
             "move": self._move,
             "advance": self._advance,
             "shift": self._shift,
+            "respec": self._respec,
         }
 
     def apply(self, change: Change) -> None:
@@ -97,11 +102,12 @@ class Books:
         | `node`, id, fields | Describe a node, or with None remove it |
         | `admit`, id, spec, meta, the body as asked if it differs | A new request, all waiting |
         | `drop`, id, index | That member, or with None every member, stops waiting |
-        | `start` or `adopt`, id, index, node | A waiting member runs |
+        | `start` or `adopt`, id, index, node, grant | A waiting member runs |
         | `stop`, id, index, event type | A running member is taken off its node |
-        | `move`, id, index, number, node, cause, step, moves that must follow | A move starts |
+        | `move`, id, index, number, node, grant, cause, step, later moves | A move starts |
         | `advance`, id, index, number, what befell it, detail | See `moves.TRANSITIONS` |
-        | `shift`, id, index, node | A move that takes no time: for trials, never proposed |
+        | `shift`, id, index, node, grant | A move that takes no time, only ever on trial |
+        | `respec`, id, spec, meta | A request takes on another spec |
         """
         self._undo.append(self._handlers[change[0]](change) or ())
         self.changes.append(change)
@@ -156,11 +162,11 @@ class Books:
         """Enter a member on its node, and its twin too. No change is recorded."""
         request = member.request
         request.members[member.index] = member
-        member.charge = request.spec.amounts
+        member.charge = request.spec.charge(member.node, member.grant)
         member.node.members[member] = None
         self._charge(member, 1)
         if twin := member.twin:
-            twin.charge = request.spec.amounts
+            twin.charge = request.spec.charge(twin.node, twin.grant)
             twin.node.members[twin] = None
             self._charge(twin, 1)
 
@@ -171,12 +177,14 @@ class Books:
         self._charge(member, -1)
         del member.request.members[member.index], member.node.members[member]
 
-    def set_course(self, member: Member, node: Node, to: Node | None, move: int) -> None:
-        """Have a member run on one node and, if `to` is given, be moving to another."""
+    def set_course(self, member: Member, node: Node, grant: Json | None, move: int = 0) -> None:
+        """Have a member run on one node and, if a move is given, be on its way to another."""
         self.unseat(member)
-        member.node, member.twin, member.move = node, None, move
-        if to:
-            twin = member.twin = Member(member.request, member.index, to, member.generation)
+        member.node, member.grant, member.twin, member.move = node, grant, None, move
+        if move:
+            record = self.records["moves"][str(move)]
+            to, given = self.nodes[record["to"]], record["grant"]
+            twin = member.twin = Member(member.request, member.index, to, member.generation, given)
             twin.twin, twin.incoming = member, True
         self.seat(member)
 
@@ -193,14 +201,17 @@ class Books:
 
     def _charge(self, member: Member, step: int) -> None:
         spec, free = member.request.spec, member.node.free
-        if (usage := self.usage.get(spec.tenant)) is None:
-            usage = self.usage[spec.tenant] = defaultdict(int)
-        owed = 0 if member.incoming else step  # a tenant is charged once
         for name, amount in member.charge:
             free[name] = free.get(name, 0) - amount * step
-            usage[name] += amount * owed
-        if step < 0 and not any(usage.values()):
-            del self.usage[spec.tenant]
+        if spec.cores and member.grant:
+            member.node.dedicate(member.grant["cores"], step)
+        if not member.incoming:  # a tenant is charged once
+            if (usage := self.usage.get(spec.tenant)) is None:
+                usage = self.usage[spec.tenant] = defaultdict(int)
+            for name, amount in spec.usage:
+                usage[name] += amount * step
+            if step < 0 and not any(usage.values()):
+                del self.usage[spec.tenant]
         self.touched_nodes[member.node] = None
         if spec.feeds or spec.watches:
             self.tallies.count(member, step)
@@ -241,6 +252,8 @@ class Books:
         self.nodes[node.id] = node
         self._slots += bytes(max(node.slot + 1 - len(self._slots), 0))
         self._slots[node.slot] = 1
+        if fields is node.fields:
+            return  # it is new, or is being put back as it was
         members = [seat.itself for seat in node.members]
         for member in members:
             self.unseat(member)
@@ -296,9 +309,9 @@ class Books:
                 self._unused.append(spec)
 
     def _start(self, change: Change) -> Undo:
-        _, request_id, index, node_id = change
+        _, request_id, index, node_id, grant = change
         request = self.requests[request_id]
-        member = Member(request, index, self.nodes[node_id], self.generation + 1)
+        member = Member(request, index, self.nodes[node_id], self.generation + 1, grant)
         undo = self._unstart, member, request.waiting, request.fresh, index in request.stranded
         self.generation += 1
         if undo[-1]:
@@ -335,27 +348,42 @@ class Books:
         self._set_waiting(member.request, waiting)
 
     def _shift(self, change: Change) -> Undo:
-        _, request_id, index, node_id = change
+        _, request_id, index, node_id, grant = change
         member = self.requests[request_id].members[index]
-        undo = self.set_course, member, member.node, None, 0
-        self.set_course(member, self.nodes[node_id], None, 0)
+        undo = self.set_course, member, member.node, member.grant
+        self.set_course(member, self.nodes[node_id], grant)
+        return undo
+
+    def _respec(self, change: Change) -> Undo:
+        _, request_id, text, meta = change
+        request, spec = self.requests[request_id], self.spec(text)
+        before, members = request.spec, list(request.members.values())
+        for member in members:
+            self.unseat(member)
+        del before.requests[request_id]
+        self._unused.append(before)
+        undo = self._respec, ("respec", request_id, before.text, request.meta)
+        request.spec, request.meta = spec, meta
+        self.enlist(request)
+        for member in members:
+            self.seat(member)
         return undo
 
     def _move(self, change: Change) -> Undo:
-        _, request_id, index, number, node_id, cause, step, _ = change
-        member, to = self.requests[request_id].members[index], self.nodes[node_id]
+        _, request_id, index, number, node_id, grant, cause, step, _ = change
+        member = self.requests[request_id].members[index]
         self.moves = number
         self.records["moves"][str(number)] = {
             **{"id": request_id, "index": index, "from": member.node.id, "to": node_id},
-            **{"cause": cause, "step": step, "state": MOVING, "since": self.clock},
+            **{"grant": grant, "cause": cause, "step": step, "state": MOVING, "since": self.clock},
         }
-        self.set_course(member, member.node, to, number)
+        self.set_course(member, member.node, member.grant, number)
         return self._unmove, member
 
     def _unmove(self, member: Member) -> None:
         del self.records["moves"][str(self.moves)]
         self.moves -= 1
-        self.set_course(member, member.node, None, 0)
+        self.set_course(member, member.node, member.grant)
 
     def _advance(self, change: Change) -> Undo:
         _, _, _, number, happening, _ = change
@@ -364,11 +392,13 @@ class Books:
         after = move | {"state": outcome.state} if outcome.state else None
         self._put(("put", "moves", str(number), after))
         member = self.member(move["id"], move["index"])
+        undo = self._retreat, number, move, member and member.grant
         if member and not after:
-            self.set_course(member, member.destination if outcome.arrives else member.node, None, 0)
-        return self._retreat, number, move
+            seat = member.twin if member.twin and outcome.arrives else member
+            self.set_course(member, seat.node, seat.grant)
+        return undo
 
-    def _retreat(self, number: int, move: Json) -> None:
+    def _retreat(self, number: int, move: Json, grant: Json | None) -> None:
         self.records["moves"][str(number)] = move
         if member := self.member(move["id"], move["index"]):
-            self.set_course(member, self.nodes[move["from"]], self.nodes[move["to"]], number)
+            self.set_course(member, self.nodes[move["from"]], grant, number)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 
+from moorage.model.equipment import Amounts, amount_in_words, grant_objection, resource_of
 from moorage.model.nodes import Node
-from moorage.model.requests import Amounts, Member, Spec
+from moorage.model.requests import Member, Request, Spec
 from moorage.model.rules import Bound, Label, Rule, describe
 from moorage.model.tallies import Tally
+from moorage.model.wire import Json
 from moorage_schemas.quantities import readable
 
 
@@ -15,8 +18,36 @@ def lack_of_room(charge: Amounts, node: Node) -> str | None:
     free = node.free
     for name, amount in charge:
         if amount > free.get(name, 0):
-            left = readable(name, max(free.get(name, 0), 0))
-            return f"needs {readable(name, amount)} {name}, and {node.id} has {left} free"
+            resource = resource_of(name)
+            left = readable(resource, max(free.get(name, 0), 0)) if resource else "none"
+            return f"needs {amount_in_words(name, amount)}, and {node.id} has {left} free"
+    return None
+
+
+def misfit(spec: Spec, node: Node, grant: Json | None) -> str | None:
+    """Why a member does not fit on a node with the cores and devices that it would be given."""
+    if not spec.equipped:
+        return lack_of_room(spec.amounts, node)
+    return lack_of_room(spec.charge(node, grant), node) or grant_objection(
+        spec.cores, spec.claims, node, grant or {}
+    )
+
+
+def growth(request: Request, spec: Spec) -> dict[Node, dict[str, int]]:
+    """What more each node would have to give if the running members took on another spec."""
+    found: dict[Node, Counter[str]] = {}
+    for member in request.members.values():
+        for seat in filter(None, (member, member.twin)):
+            more = found.setdefault(seat.node, Counter())
+            more.update(dict(spec.charge(seat.node, seat.grant)))
+            more.subtract(dict(seat.charge))
+    return {node: dict(+more) for node, more in found.items() if +more}
+
+
+def lack_to_resize(request: Request, spec: Spec) -> str | None:
+    for node, more in growth(request, spec).items():
+        if lack := lack_of_room(tuple(more.items()), node):
+            return f"to grow, it {lack}"
     return None
 
 
@@ -45,14 +76,10 @@ def objection(spec: Spec, node: Node, source: Node | None = None) -> str | None:
     return min(found) if found else None  # the same one, whatever order the books were filled in
 
 
-def move_objection(member: Member, node: Node) -> str | None:
+def move_objection(member: Member, node: Node, grant: Json | None) -> str | None:
     """Why a member may not start to move to a node now, lower bounds aside."""
     spec = member.request.spec
-    return (
-        move_ban(member, node)
-        or lack_of_room(spec.amounts, node)
-        or objection(spec, node, member.node)
-    )
+    return move_ban(member, node) or misfit(spec, node, grant) or objection(spec, node, member.node)
 
 
 def move_ban(member: Member, node: Node) -> str | None:

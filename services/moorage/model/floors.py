@@ -75,6 +75,6 @@ def moves_to_mend(
                 books.apply(("advance", step[0], step[1], member.move, "done", None))
             at_stake += stakes(member, to)
             needed.append(step)
-            books.apply(("shift", *step))
+            books.apply(("shift", *step, None))
     books.rewind(mark)
     return None if unsound else needed

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from fractions import Fraction
+from functools import lru_cache
+from itertools import filterfalse, islice
+from math import ceil
 from typing import TYPE_CHECKING
 
+from moorage.model.equipment import SEAT, SEATS, SEPARATOR, device_key
 from moorage.model.wire import Json
 
 if TYPE_CHECKING:
@@ -15,13 +20,18 @@ NODE = "node"
 
 
 class Node:
-    __slots__ = ("domains", "fields", "free", "held", "id", "limits", "members", "open", "slot")
+    __slots__ = (
+        "cores", "devices", "domains", "fields", "free", "held", "id", "limits", "members", "open",
+        "pace", "slot", "whole_cores",
+    )  # fmt: skip
 
     def __init__(self, node_id: str, fields: Json) -> None:
         self.id = node_id
         self.members: dict[Member, None] = {}
         self.held: dict[str, int] = {}
         """Room that is kept for work to come. It is not part of `free`."""
+        self.cores: dict[int, int] = {}
+        """For each dedicated core, its holders: one, unless an adoption says otherwise."""
         self.describe(fields)
 
     def describe(self, fields: Json) -> None:
@@ -31,7 +41,19 @@ class Node:
         self.open = not (fields.get("cordoned") or fields.get("down"))
         self.domains: dict[str, str] = {**fields.get("labels", {}), NODE: self.id}
         self.limits: dict[str, int] = dict(fields.get("capacity", {}))
+        self.whole_cores = self.limits.get("cpu", 0) // 1000
+        ratios = fields.get("overcommit", {})
+        for name in ratios.keys() & self.limits.keys():
+            self.limits[name] = int(self.limits[name] * _exact(ratios[name]))
+        self.pace: tuple[float, float] = fields.get("core_speed", 1), ratios.get("cpu", 1)
+        """All that decides what `ecu` and `cores` cost here."""
         self.free = dict(self.limits)
+        self.devices: dict[str, str] = {}
+        """The kind of each."""
+        for device in fields.get("devices", ()):
+            self.devices[device["id"]] = device["kind"]
+            for name, amount in {**device["capacity"], SEAT: SEATS}.items():
+                self.free[device_key(device["id"], name)] = amount
         for name, amount in self.held.items():
             self.free[name] = self.free.get(name, 0) - amount
 
@@ -48,10 +70,37 @@ class Node:
 
     def share(self, amounts: Iterable[tuple[str, int]]) -> float:
         """The largest part of any one resource that these amounts would take."""
-        return max([amount / (self.limits.get(name) or 1) for name, amount in amounts], default=0)
+        limits = self.limits
+        return max(
+            [amount / limits[name] for name, amount in amounts if limits.get(name)], default=0
+        )
 
     def used(self) -> dict[str, int]:
+        """Of the node's own resources. What its devices give is listed with each allocation."""
         limits, held = self.limits, self.held
         return {
-            name: limits.get(name, 0) - free - held.get(name, 0) for name, free in self.free.items()
+            name: limits.get(name, 0) - free - held.get(name, 0)
+            for name, free in self.free.items()
+            if SEPARATOR not in name
         }
+
+    def dedicate(self, cores: list[int], step: int) -> None:
+        for core in cores:
+            self.cores[core] = self.cores.get(core, 0) + step
+            if not self.cores[core]:
+                del self.cores[core]
+
+    def spare_cores(self, count: int) -> list[int]:
+        return list(islice(filterfalse(self.cores.__contains__, range(self.whole_cores)), count))
+
+
+@lru_cache(maxsize=4096)
+def cpu_for(ecu: int, cores: int, pace: tuple[float, float]) -> int:
+    """What these cost of a node's `cpu`. A dedicated core takes its overcommitment with it."""
+    speed, ratio = pace
+    return min(ceil(ecu / _exact(speed)) + ceil(1000 * cores * _exact(ratio)), 1 << 61)
+
+
+def _exact(number: float) -> Fraction:
+    """The decimal that was written, not the float nearest to it."""
+    return Fraction(str(number))

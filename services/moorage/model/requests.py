@@ -2,26 +2,45 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import orjson
 
 from moorage.model import indexes
+from moorage.model.equipment import Amounts, device_charge, read_claim
 from moorage.model.indexes import Indexes
+from moorage.model.nodes import NODE, Node, cpu_for
 from moorage.model.wire import Json
 from moorage_schemas.quantities import published
 
 if TYPE_CHECKING:
-    from moorage.model.nodes import Node
     from moorage.model.rules import Rule
     from moorage.model.tallies import Counts, Tally
 
-Amounts = tuple[tuple[str, int], ...]
+IO_VDISKS = {"light": 1000, "medium": 2000, "heavy": 4000}
+HEAVY_IO = "io-heavy"
+_KEEP_APART = {
+    "kind": "anti_affinity",
+    "tag": HEAVY_IO,
+    "scope": NODE,
+    "tenants": "all",
+    "soft": True,
+}
+
+
+def text_of(fields: Json) -> str:
+    return orjson.dumps(fields, option=orjson.OPT_SORT_KEYS).decode()
 
 
 def size_of(fields: Json) -> str:
-    """The room that a spec asks for, as the text of a spec that asks for nothing else."""
-    return orjson.dumps({"resources": fields["resources"]}).decode()
+    """The room that a spec asks for, as far as the policy learns it."""
+    size = {"resources": fields["resources"]}
+    if "devices" in fields:
+        claim = fields["devices"][0]
+        first = claim["first"]
+        size["device"] = claim["kind"][0], first, claim["resources"][first], "span" in claim
+    return orjson.dumps(size).decode()
 
 
 class Spec:
@@ -31,9 +50,9 @@ class Spec:
     """
 
     __slots__ = (
-        "amounts", "ceilings", "count", "feeds", "fields", "floors", "min_count", "movable",
-        "published", "queries", "requests", "rules", "size", "tags", "tenant", "text", "wait",
-        "watches", "watchful",
+        "amounts", "ceilings", "claims", "cores", "count", "ecu", "equipped", "feeds", "fields",
+        "floors", "min_count", "movable", "published", "queries", "requests", "rules", "size",
+        "sources", "tags", "tenant", "text", "usage", "wait", "watches", "watchful", "wishes",
     )  # fmt: skip
 
     def __init__(self, text: str) -> None:
@@ -43,16 +62,37 @@ class Spec:
         self.fields = fields
         self.tenant: str = fields.get("tenant", "default")
         self.tags: list[str] = fields.get("tags", [])
+        self.sources: list[Json] = fields.get("rules", [])
+        """Its rules as they were written."""
+        if io := fields.get("io"):
+            resources = {"vdisks": IO_VDISKS[io]} | resources
+            if io == "heavy":
+                self.tags = sorted({*self.tags, HEAVY_IO})
+                self.sources = [*self.sources, _KEEP_APART]
         self.count: int = fields.get("count", 1)
         self.min_count: int = fields.get("min_count") or self.count
         self.wait: bool = fields.get("wait", True)
         # A disk's data would stay behind.
-        self.movable: bool = fields.get("movable", not resources.get("disk"))
-        self.amounts: Amounts = tuple([item for item in resources.items() if item[1]])
+        self.movable: bool = fields.get(
+            "movable", not (resources.get("disk") or "devices" in fields)
+        )
+        skipped = fields.get("unscheduled", ())
+        charged = {name: n for name, n in resources.items() if n and name not in skipped}
+        self.ecu = charged.pop("ecu", 0)
+        self.cores: int = fields.get("cores", 0)
+        self.claims = [read_claim(claim) for claim in fields.get("devices", ())]
+        self.equipped = bool(self.ecu or self.cores or self.claims)
+        """What it is charged depends on its node."""
+        self.amounts: Amounts = tuple(charged.items())
+        """What it is charged on any node, before `ecu`, cores and devices."""
+        self.usage = self._usage() if self.equipped else self.amounts
+        """What counts towards its tenant's share and quota."""
         self.size = size_of(fields)
         self.published = {name: published(name, amount) for name, amount in resources.items()}
         self.requests: dict[str, Request] = {}
         self.rules: list[Rule] = []
+        self.wishes: list[Rule] = []
+        """Its soft rules; `rules` has the hard ones."""
         self.floors: list[Rule] = []
         """Those of its rules that others can break by leaving."""
         self.feeds: list[Tally] = []
@@ -65,6 +105,26 @@ class Spec:
         """The tallies on which it has a hard rule that is more than an upper bound."""
         self.queries: dict[int, Any] = {}
         """The search's translation of it; emptied when other specs' rules change that."""
+
+    def charge(self, node: Node, grant: Json | None = None) -> Amounts:
+        if not self.equipped:
+            return self.amounts
+        charge = self.amounts
+        if self.ecu or self.cores:
+            own = dict(charge)
+            own["cpu"] = own.get("cpu", 0) + cpu_for(self.ecu, self.cores, node.pace)
+            charge = tuple(own.items())
+        return charge + device_charge(grant) if grant and self.claims else charge
+
+    def resized(self, resources: dict[str, int]) -> str:
+        fields = self.fields | {"resources": self.fields["resources"] | resources}
+        return text_of(fields)
+
+    def _usage(self) -> Amounts:
+        usage = Counter(dict(self.amounts)) + Counter(ecu=self.ecu, cpu=1000 * self.cores)
+        for claim in self.claims:
+            usage.update(dict(claim.options[0].amounts))
+        return tuple(usage.items())
 
 
 class Request:
@@ -101,10 +161,23 @@ class Member:
     While it moves, a twin keeps its seat at the destination.
     """
 
-    __slots__ = ("charge", "generation", "incoming", "index", "move", "node", "request", "twin")
+    __slots__ = (
+        "charge",
+        "generation",
+        "grant",
+        "incoming",
+        "index",
+        "move",
+        "node",
+        "request",
+        "twin",
+    )
 
-    def __init__(self, request: Request, index: int, node: Node, generation: int) -> None:
+    def __init__(
+        self, request: Request, index: int, node: Node, generation: int, grant: Json | None
+    ) -> None:
         self.request = request
+        self.grant = grant
         self.index = index
         self.node = node
         self.generation = generation

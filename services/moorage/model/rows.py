@@ -42,12 +42,12 @@ def load_books(pool: str, tables: Mapping[str, Mapping[bytes, bytes]]) -> Books:
         request_id, _, index = stored_key.decode().rpartition("/")
         row = orjson.loads(text)
         request, node = books.requests[request_id], books.nodes[row["node"]]
-        members.append(Member(request, int(index), node, row["generation"]))
+        members.append(Member(request, int(index), node, row["generation"], row.get("grant")))
     for member in sorted(members, key=lambda member: member.generation):
         books.seat(member)
     for number, move in books.records["moves"].items():
         member = books.requests[move["id"]].members[move["index"]]
-        books.set_course(member, member.node, books.nodes[move["to"]], int(number))
+        books.set_course(member, member.node, member.grant, int(number))
     books.settle()
     books.forget_changes()
     books.stale_rows = _stale_tag_rows(books, tables.get("tags", {}))
@@ -73,7 +73,7 @@ def take_changed_rows(books: Books) -> Rows:
             if kind == "admit":
                 spec = books.specs.get(change[2])
                 sizes.add(spec.size if spec else size_of(orjson.loads(change[2])))
-            elif kind != "drop":
+            elif kind not in ("drop", "respec"):
                 member = request.members.get(change[2]) if request else None
                 allocations[f"{change[1]}/{change[2]}"] = _member_row(member) if member else None
                 if kind in ("move", "advance"):
@@ -103,7 +103,8 @@ def _node_row(node: Node) -> bytes:
 
 
 def _member_row(member: Member) -> bytes:
-    return orjson.dumps({"node": member.node.id, "generation": member.generation})
+    row = {"node": member.node.id, "generation": member.generation}
+    return orjson.dumps(row | {"grant": member.grant} if member.grant else row)
 
 
 def _request_row(request: Request) -> bytes:

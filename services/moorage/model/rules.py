@@ -47,14 +47,14 @@ Rule = Bound | Label
 def bind_rules(spec: Spec, tallies: Tallies) -> None:
     """Give a new spec its rules, and enter them in the indexes."""
     tallies.add_carrier(spec)
-    for source in spec.fields.get("rules", ()):
-        rule = _translate(source, spec, tallies)
-        spec.rules.append(rule)
+    for source in spec.sources:
+        rule, soft = _translate(source, spec, tallies), "soft" in source
+        (spec.wishes if soft else spec.rules).append(rule)
         if isinstance(rule, Bound):
             tally = rule.tally
             if rule.high < UNBOUNDED:
-                tallies.set_ceiling(spec, tally, rule.high)
-            if rule.low > rule.own:
+                tallies.set_ceiling(spec, tally, rule.high, soft)
+            if rule.low > rule.own and not soft:
                 spec.floors.append(rule)
                 tally.highest_floor = max(tally.highest_floor, rule.low)
                 if tally not in spec.watchful:

@@ -32,7 +32,16 @@ class Counts:
 class Tally(Counts):
     """How many allocations carry one tag, and what the rules of those present ask of that."""
 
-    __slots__ = ("ceilings", "highest_floor", "leaving", "tag", "tenants", "total", "watchers")
+    __slots__ = (
+        "ceilings",
+        "highest_floor",
+        "leaving",
+        "tag",
+        "tenants",
+        "total",
+        "watchers",
+        "wished",
+    )
 
     def __init__(self, tally_id: int, tag: str, scope: str, tenants: Tenants) -> None:
         super().__init__(tally_id, scope)
@@ -44,6 +53,8 @@ class Tally(Counts):
 
         Beside the bound stands the text of the spec, where that keeps counts of its own.
         """
+        self.wished: dict[tuple[int, str], Counts] = {}
+        """The same for soft rules."""
         self.watchers: dict[str, dict[Member, None]] = {}
         """The residents of each domain whose rules ask more of it than an upper bound."""
         self.highest_floor = 0
@@ -92,14 +103,13 @@ class Tallies:
         spec.watches.append(tally)
         return tally
 
-    def set_ceiling(self, spec: Spec, tally: Tally, most: int) -> None:
-        private = len(spec.fields["rules"]) > FEW_RULES
+    def set_ceiling(self, spec: Spec, tally: Tally, most: int, soft: bool) -> None:
+        bounds = tally.wished if soft else tally.ceilings
+        private = len(spec.sources) > FEW_RULES
         key = most, spec.text if private else ""
-        if (counts := tally.ceilings.get(key)) is None:
+        if (counts := bounds.get(key)) is None:
             alike = [own for own in spec.ceilings if own.scope == tally.scope] if private else []
-            counts = tally.ceilings[key] = (
-                alike[0] if alike else Counts(next(self._ids), tally.scope)
-            )
+            counts = bounds[key] = alike[0] if alike else Counts(next(self._ids), tally.scope)
             for feeder in self._feeders(tally):
                 feeder.queries.clear()
         if counts not in spec.ceilings:
@@ -119,8 +129,9 @@ class Tallies:
             counts.users -= 1
         for tally in spec.watches:
             tally.users -= 1
-            for key in [key for key, counts in tally.ceilings.items() if not counts.users]:
-                del tally.ceilings[key]
+            for bounds in tally.ceilings, tally.wished:
+                for key in [key for key, counts in bounds.items() if not counts.users]:
+                    del bounds[key]
         for tally in dict.fromkeys(spec.watches + spec.feeds):
             # A tally that is cheap to keep outlives its rules, or it would be recounted whenever
             # a short-lived request named a popular tag.

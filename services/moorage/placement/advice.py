@@ -13,6 +13,7 @@ from moorage.model.rules import Bound
 from moorage.model.wire import Json
 from moorage.search import scan
 from moorage.search.compiled import Floats, Ints, Mask
+from moorage.search.devices import KIND
 from moorage.search.finder import Finder
 from moorage.search.gangs import one_by_one, room_for, start_members
 from moorage.search.queries import Waive
@@ -38,11 +39,17 @@ def more_nodes(finder: Finder, request: Request) -> tuple[int, str] | None:
     if not finder.books.nodes:
         return None
     room = _room_when_empty(finder, spec)
+    for options, _ in spec.claims:
+        room *= columns.shelves.with_kind(tuple(k for option in options for k in option.kinds))
     ruled = bool(spec.rules) or any(tally.ceilings or tally.watchers for tally in spec.feeds)
     if ruled:
         room *= _lawful_when_empty(finder, spec)
     least = _at_least(finder, spec, need, room) if need > 1 else None
-    models = columns.nodes.copy() if least is not None or spec.watchful else columns.nodes
+    models = (
+        columns.nodes.copy()
+        if least is not None or spec.watchful or spec.equipped
+        else columns.nodes
+    )
     # Fewest nodes first, then the smallest.
     ranks = np.where(room >= 1, room if least is None else least * 2.0**21 + room, np.inf)
     best = None
@@ -83,7 +90,8 @@ def _lawful_when_empty(finder: Finder, spec: Spec) -> Mask:
     values[scan.OPEN] = values[names] > 0
     values[names] = columns.code(_TRIAL_ID.format(0))
     copies, verdicts = np.zeros((2, len(columns.nodes)), np.int64)
-    scan.survey(values, columns.table.cells, query.array, copies, verdicts)
+    shelves = columns.shelves.values, columns.shelves.bench
+    scan.survey(values, columns.table.cells, *shelves, query.array, copies, verdicts)
     lawful: Mask = verdicts >= 0
     for founder, scope in checker.founders(spec):
         lawful &= finder.beside(founder.node, scope) & (scope != NODE)
@@ -111,11 +119,11 @@ def _at_least(finder: Finder, spec: Spec, need: int, room: Floats) -> Ints:
 def _count(finder: Finder, request: Request, model: Node, fewest: int, ruled: bool) -> int | None:
     """How many copies of one node it really takes."""
     spec, need = request.spec, request.need()
-    if need == 1 and not spec.watchful:
+    if need == 1 and not spec.watchful and not spec.equipped:
         copy = Node(_TRIAL_ID.format(0), _fields(model, model.slot))
         refused = checker.lack_of_room(spec.amounts, copy) or checker.objection(spec, copy)
         return None if refused else 1
-    if not spec.watchful and _tag_scopes(spec) <= {NODE}:
+    if not spec.watchful and (need == 1 or _tag_scopes(spec) <= {NODE}):
         return _count_node_by_node(finder, request, model, ruled)
     if need > LARGEST_TRIAL:
         return None
@@ -178,4 +186,8 @@ def _alike(finder: Finder, spec: Spec, model: Node) -> Mask:
     for name, _ in spec.amounts:
         row = columns.resource_row(name)
         alike &= columns.weights[row] == columns.weights[row, model.slot]
+    if spec.equipped:
+        alike &= columns.values[scan.PACE] == columns.values[scan.PACE, model.slot]
+        kinds = columns.shelves.values[:, :, KIND]
+        alike &= (kinds == kinds[model.slot]).all(axis=1)
     return alike

@@ -8,10 +8,10 @@ from typing import Any
 
 import orjson
 
-from moorage.model import audit
+from moorage.model import audit, checker
 from moorage.model.requests import Request
 from moorage.model.wire import Json
-from moorage.placement import explain
+from moorage.placement import explain, resizing
 from moorage.placement.desk import Desk
 from moorage.placement.plans import SELF_CONTAINED, Amounts
 from moorage.placement.searches import LEAST_WORK
@@ -38,6 +38,8 @@ def plan(desk: Desk, key: str, body: str, meta: str | None) -> None:
         failures = answer["failures"]
         summary = {"scope": ask["scope"], "domains": answer["domains"], "survives": not failures}
         _say_in_parts(desk, "failover_checked", "failures", list(_cut(failures)), summary)
+    elif ask["cause"] == "resize":
+        _resize(desk, ask, answer.get("steps", []))
     elif ask["cause"] in SELF_CONTAINED:
         _rebalance(desk, ask, answer.get("steps", []))
     elif not (_make_room if ask["cause"] == "make_room" else _drain)(
@@ -86,6 +88,26 @@ def _claims(desk: Desk, request: Request) -> dict[str, Amounts] | None:
     for member in list(request.members.values())[running:]:
         claims.setdefault(member.node.id, Counter()).update(dict(member.charge))
     return {node: dict(amounts) for node, amounts in claims.items()}
+
+
+def _resize(desk: Desk, ask: Json, moves: list[list[Any]]) -> None:
+    wanted = desk.books.records["resizes"].get(request_id := ask["subject"])
+    if (
+        not wanted
+        or wanted["resources"] != ask["resources"]
+        or ("resize", request_id) in desk.plans.serving
+    ):
+        return
+    request = desk.books.requests[request_id]
+    spec = resizing.resized(desk, request, wanted["resources"])
+    with Sandbox(desk.finder) as box:
+        steps = _rehearse(box, moves)
+        lack = checker.lack_to_resize(request, spec)
+        claims = {node.id: more for node, more in checker.growth(request, spec).items()}
+    if steps and not lack:
+        desk.plans.begin(ask["number"], _fields(ask, claims), steps)
+    else:
+        resizing.conclude(desk, request_id, search_again=bool(moves))
 
 
 def _drain(desk: Desk, ask: Json, moves: list[list[Any]]) -> bool:
@@ -141,7 +163,7 @@ def _rebalance(desk: Desk, ask: Json, moves: list[list[Any]]) -> None:
             books.apply(("put", "balanced", f"{request_id}/{index}", books.clock))
     moved: Counter[str] = Counter()
     for request_id, *_ in steps:
-        moved.update(dict(books.requests[request_id].spec.amounts))
+        moved.update(dict(books.requests[request_id].spec.usage))
     cost = {name: published(name, amount) for name, amount in moved.items()} | {"moves": len(steps)}
     dry_run = ask.get("dry_run", False)
     summary = {"goal": goal, "dry_run": dry_run, "count": len(steps), "cost": cost}

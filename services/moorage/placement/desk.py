@@ -10,18 +10,15 @@ from moorage.model.nodes import NODE, Node
 from moorage.model.requests import Member, Request, Spec
 from moorage.model.rules import describe
 from moorage.model.wire import Json, Origin
-from moorage.placement import explain
+from moorage.placement import explain, resizing, terms
 from moorage.placement.advice import more_nodes
 from moorage.placement.plans import Plans
 from moorage.placement.queue import Queue
+from moorage.placement.rejection import Rejection
 from moorage.placement.searches import Searches
 from moorage.search import gangs, policy
 from moorage.search.finder import Finder
 from moorage.search.queries import Waive
-
-
-class Rejection(Exception):
-    """The command is refused, and all that it did is undone: a reason, then a sentence."""
 
 
 class Desk:
@@ -49,6 +46,7 @@ class Desk:
     def apply_policy(self) -> None:
         self.finder.columns.sync()
         self.finder.set_policy(policy.terms(self.finder.columns))
+        self.adds_terms = any(self.books.settings[name] for name in terms.SETTINGS)
         one_way = self.books.settings["enforce"] == "validator"
         self.usually_waived = Waive.RESIDENTS.value if one_way else 0
 
@@ -109,6 +107,9 @@ class Desk:
                 self.queue.note_stop(spec)
         self.report_broken(member for member in dependants if member in member.node.members)
 
+    def move_objection(self, member: Member, node: Node) -> str | None:
+        return checker.move_objection(member, node, self.finder.grant(member.request.spec, node))
+
     def advance(self, number: int, happening: str, detail: str | None = None) -> None:
         """Take a move through one of its transitions."""
         books = self.books
@@ -123,10 +124,26 @@ class Desk:
 
     def serve(self, cause: str, subject: str) -> None:
         """A plan has run to its end: its request has the first call on the room that it made."""
+        if cause == "resize":
+            resizing.conclude(self, subject, search_again=True)
         request = self.books.requests.get(subject) if cause == "make_room" else None
         if request and request.waiting and self.start(request, request.need()):
             self.unsettled[request] = None
             self.requeue(request)
+
+    def respec(self, request: Request, spec: Spec, event: str | None) -> None:
+        before = request.spec
+        self.books.apply(("respec", request.id, spec.text, request.meta))
+        for index, member in sorted(request.members.items()):
+            self.freed |= {member.node: None, member.destination: None}
+            if event:
+                self.say(
+                    event, id=request.id, index=index, node=member.node.id, resources=spec.published
+                )
+            self.plans.note_resize(member)
+        self.queue.update(request, rouse=True)
+        self.queue.note_stop(before)
+        self.queue.note_stop(spec)
 
     def requeue(self, request: Request) -> None:
         self.queue.update(request)
@@ -209,7 +226,7 @@ class Desk:
                 continue
             for request, index in sorted(books.stranded[node_id], key=lambda s: (s[0].order, s[1])):
                 if self.finder.find(request.spec, 0, self.finder.beside(node, NODE)):
-                    books.apply(("start", request.id, index, node_id))
+                    self.finder.start(request, node, index)
                     self.queue.note_start(request.spec, 1)
 
     def _note_drained(self) -> None:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
+from moorage.model import checker
+from moorage.model.equipment import SEPARATOR
+from moorage.model.nodes import cpu_for
 from moorage.model.requests import Member, Request, Spec
 from moorage.placement.queue import Awaits
 from moorage.search.compiled import Ints
 from moorage.search.finder import Finder, Survey
 from moorage.search.gangs import one_by_one
+from moorage.search.policy import could_fit
 from moorage.search.sandbox import Sandbox
-from moorage.search.scan import OPEN
+from moorage.search.scan import OPEN, PACE
 from moorage_schemas.quantities import readable
 
 
@@ -30,8 +35,10 @@ def obstacle(finder: Finder, request: Request) -> Obstacle:
     columns = finder.columns
     open_nodes = int(columns.values[OPEN].sum())
     if not open_nodes:
-        wanted = f"needs {_amounts(spec)}" if spec.amounts else "needs a node"
+        wanted = f"needs {_amounts(spec)}" if spec.usage else "needs a node"
         return Obstacle("capacity", f"{wanted}, and the pool has no open node")
+    if spec.equipped and (lack := _lack_of_equipment(finder, spec, need)):
+        return Obstacle("capacity", lack)
     free = {name: free_on_open_nodes(finder, name) for name, _ in spec.amounts}
     totals = {name: _total(amounts) for name, amounts in free.items()}
     if short := [(name, each) for name, each in spec.amounts if each * need > totals[name]]:
@@ -49,10 +56,56 @@ def moves_might_help(finder: Finder, request: Request) -> bool:
     """Whether the open nodes have the room in total."""
     finder.columns.sync()
     need = request.need()
+    if request.spec.equipped and _lack_of_equipment(finder, request.spec, need):
+        return False
     return all(
         each * need <= _total(free_on_open_nodes(finder, name))
         for name, each in request.spec.amounts
     )
+
+
+def could_grow(finder: Finder, request: Request, spec: Spec) -> bool:
+    """Whether moves might make the room: the pool has it in total, and some node is that large."""
+    finder.columns.sync()
+    more: Counter[str] = Counter()
+    for node, amounts in checker.growth(request, spec).items():
+        more.update(
+            {
+                name: n - max(node.free.get(name, 0), 0) * (not node.open)
+                for name, n in amounts.items()
+            }
+        )
+    return all(n <= _total(free_on_open_nodes(finder, name)) for name, n in more.items()) and (
+        not spec.amounts or could_fit(finder.columns, dict(spec.amounts))
+    )
+
+
+def _lack_of_equipment(finder: Finder, spec: Spec, need: int) -> str | None:
+    columns, is_open = finder.columns, finder.columns.values[OPEN]
+    if spec.ecu or spec.cores:
+        plain = dict(spec.amounts).get("cpu", 0)
+        costs = np.array([plain + cpu_for(spec.ecu, spec.cores, pace) for pace in columns.paces])
+        free = free_on_open_nodes(finder, "cpu")
+        if (free / costs[columns.values[PACE]]).sum() < need - 1e-9:
+            left = readable("cpu", _total(free))
+            return f"needs {_amounts(spec)}{_times(need)}; the open nodes have {left} cpu free in total"
+    for options, _ in spec.claims:
+        kinds = tuple(dict.fromkeys(kind for option in options for kind in option.kinds))
+        if not any(columns.shelves.count[kind] for kind in kinds):
+            return f"needs a device of kind {' or '.join(kinds)}, and no node has one"
+        if all(option.amounts == options[0].amounts for option in options):
+            for name, amount in options[0].amounts:
+                total = _total(columns.shelves.free(kinds, name) * is_open[:, None])
+                if total < amount * need:
+                    return (
+                        f"needs {readable(name, amount)} {name} on {' or '.join(kinds)}{_times(need)}; "
+                        f"those devices have {readable(name, total)} free in total"
+                    )
+    return None
+
+
+def _times(need: int) -> str:
+    return f" for each of {need} members that start together" if need > 1 else ""
 
 
 def why_stuck(box: Sandbox, member: Member) -> str:
@@ -79,7 +132,9 @@ def _held_back(finder: Finder, request: Request, survey: Survey) -> str | None:
     for key in books.records["holds"]:
         node = books.nodes[key.partition("/")[2]]
         if node.open and node.id not in where and survey.verdicts[node.slot] >= 0:
-            copies = min([node.unused(name) // each for name, each in spec.amounts], default=0)
+            copies = min([node.unused(name) // each for name, each in spec.charge(node)], default=0)
+            if spec.claims and not any(SEPARATOR in name for name in node.held):
+                copies = min(copies, int(bool(finder.grant(spec, node))))
             if (more := copies - int(survey.copies[node.slot])) > 0:
                 gained += more
                 where.append(node.id)
@@ -115,7 +170,17 @@ def _total(amounts: Ints) -> int:
 
 
 def _amounts(spec: Spec) -> str:
-    return " and ".join(f"{readable(name, amount)} {name}" for name, amount in spec.amounts)
+    parts = [f"{readable(name, amount)} {name}" for name, amount in spec.amounts]
+    parts += [f"{readable('ecu', spec.ecu)} ecu"] * bool(spec.ecu)
+    parts += [f"{spec.cores} whole cores"] * bool(spec.cores)
+    for options, span in spec.claims:
+        amounts = ", ".join(
+            f"{readable(name, amount)} {name}" for name, amount in options[0].amounts
+        )
+        kinds = " or ".join(dict.fromkeys(option.kinds[0] for option in options))
+        whole = "unshared " * options[0].exclusive
+        parts.append(f"{amounts} on {'one ' if span == 'one' else ''}{whole}{kinds}")
+    return " and ".join(parts)
 
 
 def _scattered(
@@ -132,6 +197,8 @@ def _scattered(
                 f"needs {readable(name, amount)} {name}; the most that any node has free is "
                 f"{readable(name, most)}, of {readable(name, totals[name])} in total"
             )
+    if spec.equipped:
+        return f"needs {_amounts(spec)} on one node, and no node has all of that free"
     each = ", ".join(f"{(free[name] >= amount).sum()} for {name}" for name, amount in spec.amounts)
     return f"needs {_amounts(spec)} on one node; no node has room for all of it ({each})"
 

@@ -5,9 +5,12 @@ from __future__ import annotations
 import orjson
 
 from moorage.model import audit, checker
+from moorage.model.equipment import SEAT, SEPARATOR
 from moorage.model.nodes import Node
 from moorage.model.wire import Json
-from moorage.placement.desk import Desk, Rejection
+from moorage.placement.desk import Desk
+from moorage.placement.rejection import Rejection
+from moorage.placement.sharing import known_plugins
 from moorage.search.scan import SLOTS
 from moorage_schemas.quantities import readable
 
@@ -55,8 +58,14 @@ def remove_node(desk: Desk, _: str, body: str, meta: str | None) -> None:
 
 
 def configure(desk: Desk, _: str, body: str, meta: str | None) -> None:
+    settings = orjson.loads(body)
+    for plugin in settings.get("sharing", {}).values():
+        if plugin not in (known := known_plugins()):
+            raise Rejection("unknown", f"no sharing plug-in {plugin!r} (known: {', '.join(known)})")
     desk.say("accepted")
-    for name, value in orjson.loads(body).items():
+    if "policy" in settings:
+        desk.finder.columns.layout += 1  # it also decides which of a node's devices is taken
+    for name, value in settings.items():
         desk.books.apply(("put", "settings", name, value))
     desk.apply_policy()
     desk.plans.visit_all()
@@ -88,12 +97,22 @@ def _describe_anew(desk: Desk, known: Node, fields: Json) -> None:
         concerned |= checker.dependants(known.members)
         concerned |= desk.concerned_by(specs, Node(known.id, fields), len(known.members))
     sound = [member for member in concerned if not checker.unmet(member)]
-    overfill_before = audit.overfill(known)
+    overfill_before, cores_before = audit.overfill(known), known.whole_cores
     describe(desk, known.id, fields)
     for name, amount in audit.overfill(known).items():
         if amount > overfill_before.get(name, 0):
-            over = f"{name} is overfilled by {readable(name, amount)}"
+            device, _, resource = name.rpartition(SEPARATOR)
+            gone = device and device not in known.devices
+            if gone and resource != SEAT:
+                continue  # said once, for the device
+            where = f" on {device}" if device else ""
+            over = f"{resource}{where} is overfilled by {readable(resource, amount)}"
+            over = f"its device {device} is gone" if gone else over
             for member in sorted(known.members, key=lambda member: member.generation):
                 if any(charged == name for charged, _ in member.charge):
                     desk.violation(member, over)
+    if max(known.cores, default=-1) >= known.whole_cores and known.whole_cores < cores_before:
+        for member in sorted(known.members, key=lambda member: member.generation):
+            if member.grant and max(member.grant.get("cores", [-1])) >= known.whole_cores:
+                desk.violation(member, f"only {known.whole_cores} cores are left")
     desk.report_broken(sound)

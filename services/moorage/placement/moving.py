@@ -9,7 +9,8 @@ from moorage.model.nodes import NODE
 from moorage.model.rules import describe
 from moorage.model.wire import Json
 from moorage.placement import fleet
-from moorage.placement.desk import Desk, Rejection
+from moorage.placement.desk import Desk
+from moorage.placement.rejection import Rejection
 
 AVOID_SECONDS = 120
 """How long no plan sends work to a node after a move to it has failed."""
@@ -26,13 +27,13 @@ def move(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
         raise Rejection("refused", "the pool is paused, and starts no move")
     if detail := checker.move_ban(member, to):
         raise Rejection("refused", detail)
-    if detail := checker.lack_of_room(request.spec.amounts, to):
-        raise Rejection("no_room", f"{member.name} {detail}")
-    if detail := checker.move_objection(member, to) or desk.plans.too_busy(member.node.id, to.id):
+    if detail := checker.misfit(request.spec, to, desk.finder.grant(request.spec, to)):
+        raise Rejection("no_room", f"{member.name}: {detail}")
+    if detail := desk.move_objection(member, to) or desk.plans.too_busy(member.node.id, to.id):
         raise Rejection("refused", detail)
     at_stake = floors.stakes(member, to)
     if not desk.plans.start_move(member, to.id, "move"):
-        books.apply(("shift", request_id, index, to.id))
+        books.apply(("shift", request_id, index, to.id, None))
         short = floors.broken(at_stake)[0]
         rule = checker.unmet(short) or short.request.spec.floors[0]
         raise Rejection("refused", f"{short.name} would be left without its rule {describe(rule)}")

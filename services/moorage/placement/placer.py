@@ -9,9 +9,10 @@ import orjson
 
 from moorage.model.books import Books
 from moorage.model.wire import Command, Decision, Refusal
-from moorage.placement import answers, fleet, moving, timers, work
-from moorage.placement.desk import Desk, Rejection
+from moorage.placement import answers, fleet, moving, resizing, timers, work
+from moorage.placement.desk import Desk
 from moorage.placement.once import OnceKeys, digest
+from moorage.placement.rejection import Rejection
 from moorage.placement.searches import EARNED_BY_COMMAND, EARNED_BY_SECOND, LEAST_WORK
 from moorage.search import policy
 
@@ -28,6 +29,7 @@ HANDLERS: dict[str, Callable[[Desk, str, str, str | None], None]] = {
     "adopt": work.adopt,
     "release": work.release,
     "forget": work.forget,
+    "resize": resizing.resize,
     "node": fleet.node,
     "cordon": fleet.cordon,
     "uncordon": fleet.uncordon,
@@ -107,7 +109,7 @@ class Placer:
         undone = self.books.changes
         self.books.changes = undone.copy()
         self.books.rewind()
-        dequeued = [change[1] for change in undone if change[0] in ("start", "drop")]
+        dequeued = [change[1] for change in undone if change[0] in ("start", "drop", "respec")]
         allowance = self.desk.searches.allowance
         self.desk.reset([request.id for request in self.desk.queue] + dequeued)
         self.desk.searches.allowance = allowance - LEAST_WORK

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from moorage.model import checker, floors
+from moorage.model import floors
 from moorage.model.moves import MOVING
 from moorage.model.requests import Member
 from moorage.model.wire import Json
@@ -108,7 +108,11 @@ class Plans:
         """Start a move that is legal as it stands, unless it would leave a lower bound unmet."""
         books = self._books
         mark, at_stake = books.mark(), floors.stakes(member, books.nodes[to])
-        about = member.request.id, member.index, books.moves + 1, to, cause, step and step.key
+        grant, key = (
+            self._desk.finder.grant(member.request.spec, books.nodes[to]),
+            step and step.key,
+        )
+        about = member.request.id, member.index, books.moves + 1, to, grant, cause, key
         books.apply(("move", *about, ()))
         if at_stake and floors.broken(at_stake):
             later = {(s.id, s.index, s.to): s for s in self._after(step)}
@@ -149,6 +153,12 @@ class Plans:
         for plan in list(self.all.values()):
             for step in list(plan.of.get((member.request.id, member.index), ())):
                 self._remove(step)
+
+    def note_resize(self, member: Member) -> None:
+        """The room held for its steps was reckoned at its old size."""
+        for plan in list(self.all.values()):
+            if any(not step.started for step in plan.of.get((member.request.id, member.index), ())):
+                self.end(plan)
 
     def note_closed(self, node: str) -> None:
         """A plan that needs room on a node which has closed is searched again."""
@@ -194,12 +204,11 @@ class Plans:
                 if plan.key not in self.all:
                     continue
                 if not plan.steps:
-                    self.end(plan)
-                    self._desk.serve(plan.cause, plan.subject)
+                    self.end(plan, complete=True)
                 elif not paused:
                     self._try(next(iter(plan.steps)))
 
-    def end(self, plan: Plan) -> None:
+    def end(self, plan: Plan, complete: bool = False) -> None:
         """Moves under way go on by themselves."""
         if plan.key not in self.all:
             return
@@ -215,6 +224,8 @@ class Plans:
         self._books.apply(("put", "plans", plan.key, None))
         self._desk.searches.note_change()
         self._desk.report_broken(filter(None, (self._books.member(*key) for key in owed)))
+        if complete or plan.cause == "resize":
+            self._desk.serve(plan.cause, plan.subject)
 
     def _visit(self, node: str) -> None:
         most = self._books.settings["max_moving"]
@@ -244,7 +255,7 @@ class Plans:
         if (
             member
             and member.node.id == step.source
-            and not checker.move_objection(member, books.nodes[step.to])
+            and not self._desk.move_objection(member, books.nodes[step.to])
             and self.start_move(member, step.to, plan.cause, step)
         ):
             plan.bound.pop(step, None)
@@ -261,7 +272,7 @@ class Plans:
         if not (at_stake := floors.stakes(member, to)):
             return False
         mark = self._books.mark()
-        self._books.apply(("shift", step.id, step.index, step.to))
+        self._books.apply(("shift", step.id, step.index, step.to, None))
         unsound = floors.broken(at_stake)
         self._books.rewind(mark)
         return bool(unsound)

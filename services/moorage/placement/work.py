@@ -5,11 +5,12 @@ from __future__ import annotations
 import orjson
 
 from moorage.model import checker, indexes
+from moorage.model.equipment import amount_in_words, grant_objection
 from moorage.model.requests import Request
-from moorage.placement import explain
-from moorage.placement.desk import Desk, Rejection
+from moorage.placement import explain, resizing, terms
+from moorage.placement.desk import Desk
+from moorage.placement.rejection import Rejection
 from moorage_schemas.limits import MAX_AMOUNT
-from moorage_schemas.quantities import readable
 
 MOST_OVERFILLED = 100 * MAX_AMOUNT
 """Adoption has no other bound, and what a node has free must fit in 64 bits."""
@@ -19,7 +20,11 @@ def place(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
     books = desk.books
     if request_id in books.requests:
         return _repeat(desk, books.requests[request_id], body, meta)
-    books.apply(("admit", request_id, body, meta, None))
+    if desk.adds_terms:
+        text = terms.with_settings(orjson.loads(body), books.settings)
+        books.apply(("admit", request_id, text, meta, body))
+    else:
+        books.apply(("admit", request_id, body, meta, None))
     request = books.requests[request_id]
     desk.start(request, request.spec.count)
     if not request.waiting:
@@ -35,24 +40,27 @@ def adopt(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
     books = desk.books
     if request_id in books.requests:
         return _repeat(desk, books.requests[request_id], body, meta)
-    fields = orjson.loads(body)
-    node = desk.node(fields.pop("node"))
-    text = orjson.dumps(fields).decode()
-    spec = books.spec(text)
-    for name, amount in spec.amounts:
+    node = desk.node(orjson.loads(body)["node"])
+    fields, grant = terms.as_adopted(body, books.nodes)
+    spec = books.spec(text := terms.with_settings(fields, books.settings, adopted=True))
+    charge = spec.charge(node, grant)
+    for name, amount in charge:
         if amount - node.free.get(name, 0) > MOST_OVERFILLED:
-            most = readable(name, MOST_OVERFILLED)
-            raise Rejection("refused", f"it would overfill {node.id} by more than {most} {name}")
+            most = amount_in_words(name, MOST_OVERFILLED)
+            raise Rejection("refused", f"it would overfill {node.id} by more than {most}")
     if node.fields.get("down"):
         raise Rejection("refused", f"{node.id} is down, so nothing runs there")
-    fits = all(amount <= node.unused(name) for name, amount in spec.amounts)
-    lack = None if fits else checker.lack_of_room(spec.amounts, node)
+    fits = all(amount <= node.unused(name) for name, amount in charge)
+    lack = None if fits else checker.lack_of_room(charge, node)
+    shared = grant_objection(spec.cores, [], node, grant or {})
     neighbours = [near for near in desk.concerned_by([spec], node, 1) if not checker.unmet(near)]
     books.apply(("admit", request_id, text, meta, body))
-    books.apply(("adopt", request_id, 0, node.id))
+    books.apply(("adopt", request_id, 0, node.id, grant))
     member = books.requests[request_id].members[0]
     if lack:
         desk.violation(member, f"it overfills the node: it {lack}")
+    if shared:
+        desk.violation(member, shared)
     desk.report_broken([*neighbours, member])
     return desk.queue.note_start(spec, 1)
 
@@ -82,6 +90,8 @@ def _end(desk: Desk, request: Request, index: int | None, event: str) -> None:
         desk.say("accepted", id=request.id)
     if waits:
         desk.requeue(request)
+    if request.id not in desk.books.requests:
+        resizing.withdraw(desk, request.id)
 
 
 def _repeat(desk: Desk, request: Request, body: str, meta: str | None) -> None:

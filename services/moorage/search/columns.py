@@ -10,7 +10,8 @@ from moorage.model.books import Books
 from moorage.model.nodes import Node
 from moorage.model.tallies import Counts
 from moorage.search.compiled import Floats, Ints
-from moorage.search.scan import BLOCK, FIXED_ROWS, MEMBERS, NOTHING, OPEN
+from moorage.search.scan import BLOCK, FIXED_ROWS, MEMBERS, NOTHING, OPEN, PACE
+from moorage.search.shelves import Shelves
 from moorage.search.table import CountTable
 
 
@@ -37,6 +38,8 @@ class Columns:
                         if name in rows:
                             cells[rows[name], slot] = free
                     cells[MEMBERS, slot] = len(node.members)
+                    if node.devices:
+                        self.shelves.write(node)
                 log[now & last] = slot
                 now += 1
             self.now = now
@@ -82,7 +85,7 @@ class Columns:
 
     def tidy(self) -> None:
         """Forget the codes of values that have come and gone, once they are the most."""
-        if len(self._codes) > 4 * self._label_users.total() + 10_000:
+        if len(self._codes) + len(self.paces) > 4 * self._label_users.total() + 10_000:
             self._start_over()
 
     def _start_over(self) -> None:
@@ -91,6 +94,8 @@ class Columns:
         """What all the nodes have of each resource."""
         self.resource_rows: dict[str, int] = {}
         self.table = CountTable()
+        self.shelves = Shelves()
+        self.paces: dict[tuple[float, float], int] = {(1, 1): 0}
         self.values: Ints = np.zeros((FIXED_ROWS, 0), np.int64)
         self.weights: Floats = np.zeros((FIXED_ROWS, 0), np.float32)
         """The inverse of each node's limit."""
@@ -100,7 +105,7 @@ class Columns:
         self._counted: dict[Node, tuple[int, dict[str, int], dict[str, str]]] = {}
         self._resize(FIXED_ROWS, BLOCK)
         for tally in self.books.tallies.all.values():
-            for counts in (tally, tally.leaving, *tally.ceilings.values()):
+            for counts in (tally, tally.leaving, *tally.ceilings.values(), *tally.wished.values()):
                 counts.mirrored = False
         self.books.described_nodes |= dict.fromkeys(self.books.nodes.values())
         self.sync()
@@ -115,15 +120,20 @@ class Columns:
                 self.capacity.subtract(limits)
                 self._label_users.subtract(domains.keys())
                 self.values[:, slot] = self.weights[:, slot] = 0
+                self.shelves.clear(slot)
                 self.nodes[slot] = None
-        names = len(self.capacity) + len(self._label_users)
+        names = self._names()
         for node in described:
             if current.get(node.id) is node:
                 self._write(node)
-        if names != len(self.capacity) + len(self._label_users):
+        if names != self._names():
             self.layout += 1
         self.books.touched_nodes |= described
         described.clear()
+
+    def _names(self) -> int:
+        devices = len(self.shelves.kinds) + len(self.shelves.fields)
+        return len(self.capacity) + len(self._label_users) + len(self.paces) + devices
 
     def _write(self, node: Node) -> None:
         slot = node.slot
@@ -138,6 +148,9 @@ class Columns:
             if scope in self._scope_rows:
                 self._cells[self._scope_rows[scope], slot] = self.code(domain)
         self._cells[OPEN, slot] = node.open
+        self._cells[PACE, slot] = self.paces.setdefault(node.pace, len(self.paces))
+        if node.devices:
+            self.shelves.describe(node)
 
     def _write_resource(self, node: Node, name: str, row: int) -> None:
         self._cells[row, node.slot] = node.free.get(name, 0)
@@ -151,6 +164,7 @@ class Columns:
 
     def _resize(self, rows: int, slots: int) -> None:
         self._reshape(rows, slots)
+        self.shelves.reshape(slots, 0)
         self.nodes += [None] * (slots - len(self.nodes))
         self.log: Ints = np.zeros(1 << (slots // 16).bit_length(), np.int64)
         self._log = self.log.data

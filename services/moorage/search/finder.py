@@ -9,12 +9,17 @@ import numpy as np
 from moorage.model import checker
 from moorage.model.books import Books
 from moorage.model.nodes import NODE, Node
-from moorage.model.requests import Spec
+from moorage.model.requests import Request, Spec
+from moorage.model.wire import Json
+from moorage.search import devices
+from moorage.search.claims import read_grant
 from moorage.search.columns import Columns
 from moorage.search.compiled import Floats, Ints, Mask
 from moorage.search.queries import Query, Shape, Waive
 from moorage.search.scan import (
     BLOCK,
+    BY_PACE,
+    CLAIMS,
     NOWHERE,
     POLICY_TERMS,
     SLOTS,
@@ -58,22 +63,46 @@ class Finder:
         """The best open node with room on which no hard rule would be broken."""
         columns = self.columns
         query = self._query(spec, waived)
-        shape = query.shape
+        shape, shelves = query.shape, columns.shelves
         if shape is None or shape.keys is None:
             shape = query.shape = self._shape(query.name)
         if spec.feeds and not waived & _NO_FOUNDERS:
             allowed = self._beside_founders(spec, allowed)
         key = best_key(
-            columns.values, columns.weights, columns.table.cells, columns.log, self.policy,
-            self._scratch, query.array, shape.keys, allowed, shape.seen, columns.now,  # type: ignore[arg-type]
+            columns.values, columns.weights, columns.table.cells, shelves.values, shelves.bench,
+            columns.log, self.policy, self._scratch, query.array,
+            shape.keys,  # type: ignore[arg-type]
+            allowed, shape.seen, columns.now,
         )  # fmt: skip
         shape.seen = columns.now
         return None if key == NOWHERE else columns.nodes[key & SLOTS]
 
+    def grant(self, spec: Spec, node: Node) -> Json | None:
+        """The cores and devices that a member would get; the checker says if they fall short."""
+        if not spec.equipped:
+            return None
+        grant: Json = {"cores": node.spare_cores(spec.cores)} if spec.cores else {}
+        if spec.claims:
+            query, shelves = self._query(spec, 0), self.columns.shelves
+            array = query.array
+            rows = devices.grant(
+                shelves.bench, shelves.values, node.slot, array, array[CLAIMS], array[BY_PACE]
+            )
+            if rows > 0:
+                grant["devices"] = read_grant(self.columns, node, query.options, rows)
+        return grant or None
+
+    def start(self, request: Request, node: Node, index: int | None = None) -> None:
+        """Start a waiting member, by default the first, on a node that `find` has given."""
+        grant = self.grant(request.spec, node) if request.spec.equipped else None
+        index = request.waiting[0] if index is None else index
+        self.books.apply(("start", request.id, index, node.id, grant))
+
     def survey(self, spec: Spec, waived: int = 0) -> Survey:
         query, columns = self._query(spec, waived), self.columns
         copies, verdicts = np.zeros((2, len(columns.nodes)), np.int64)
-        survey(columns.values, columns.table.cells, query.array, copies, verdicts)
+        shelves = columns.shelves.values, columns.shelves.bench
+        survey(columns.values, columns.table.cells, *shelves, query.array, copies, verdicts)
         return Survey(copies, verdicts, query)
 
     def domains(self, scope: str) -> Ints:

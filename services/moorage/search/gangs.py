@@ -39,7 +39,7 @@ def one_by_one(
     for started in range(most):
         if (node := finder.find(request.spec, waived, allowed)) is None:
             return started
-        finder.books.apply(("start", request.id, request.waiting[0], node.id))
+        finder.start(request, node)
     return most
 
 
@@ -124,7 +124,7 @@ def _bundle(
     while first := finder.find(spec, relaxed, allowed):
         started, node = 0, first
         while started < most:
-            books.apply(("start", request.id, request.waiting[0], node.id))
+            finder.start(request, node)
             started += 1
             unmet = [r for r in floors if r.tally.at[first.domains[r.tally.scope]] < r.low]
             if not unmet:

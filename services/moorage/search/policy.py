@@ -12,12 +12,14 @@ scarcity: by then, every node has stranded one resource or another.
 from __future__ import annotations
 
 from functools import lru_cache
-from math import ceil
+from math import ceil, log2
+from typing import Any
 
 import numpy as np
 import orjson
 
 from moorage.model.wire import Json
+from moorage.search.claims import unit_of
 from moorage.search.columns import Columns
 from moorage.search.compiled import Floats
 from moorage.search.scan import NUDGE, OPEN
@@ -32,6 +34,9 @@ SCARCE_BELOW = 0.5
 RECOVER_BELOW = 0.25
 """Both are the copies that fit node by node, over those that would fit in the pooled space."""
 GAP_WEIGHT = 4.0
+CLAIMING_SIZES = 32
+DEVICE_WEIGHT = 12.0
+"""For a device's worth of room that the sizes which claim devices could no longer use."""
 SPARE_WEIGHT = 8.0
 NO_RECOVERY = 2.0
 
@@ -58,7 +63,13 @@ def learn(columns: Columns) -> Json:
     watched = known
     if len(known) > WATCHED_SIZES:
         watched = list(_condensed(known, weights, bulk, WATCHED_SIZES))
-    return {"sizes": {size: weights[size] for size in known}, "scarce": _scarce(columns, watched)}
+    return {
+        "sizes": {size: weights[size] for size in known},
+        "scarce": _scarce(
+            columns, [size for size in watched if _amounts(size) and not _device(size)]
+        ),
+        "claiming": _claiming({size: weights[size] for size in known if _device(size)}),
+    }
 
 
 def terms(columns: Columns, **instead: object) -> Floats:
@@ -68,30 +79,68 @@ def terms(columns: Columns, **instead: object) -> Floats:
     adaptive = settings["policy"] == "adaptive"
     learned = columns.books.records["learned"] if adaptive else {}
     scarce = learned.get("scarce", {})
-    names = sorted({name for size in scarce for name in _amounts(size)})
+    claiming = {
+        size: share for size, share in learned.get("claiming", {}).items() if _bulk(columns, size)
+    }
+    names = sorted({name for size in (*scarce, *claiming) for name in _amounts(size)})
     values = [
         -1 if settings["policy"] == "pack" else 1,
         settings["perfect_fit"],
-        GAP_WEIGHT if scarce or len(learned.get("sizes", ())) > 1 else 0,
+        GAP_WEIGHT if not claiming and (scarce or len(learned.get("sizes", ())) > 1) else 0,
         SPARE_WEIGHT if adaptive else 0,
         len(scarce),
+        len(claiming),
         len(names),
         *map(columns.resource_row, names),
     ]
     for size, nearly in scarce.items():
-        amounts = _amounts(size)
-        values += nearly, *(1 / amounts[name] if name in amounts else 0 for name in names)
+        values += nearly, *_inverses(size, names)
+    shelves = columns.shelves
+    for size, share in claiming.items():
+        kind, resource, amount, spans = _device(size)
+        device = shelves.capacity[kind, resource] / shelves.count[kind]
+        unit = min(unit_of(resource), amount) if spans else amount
+        worth = DEVICE_WEIGHT * share * amount / device
+        values += worth, shelves.kinds[kind], shelves.field(resource), amount, unit
+        values += _inverses(size, names)
     return np.array(values, np.float32)
 
 
 @lru_cache(maxsize=4096)
 def _amounts(size: str) -> dict[str, int]:
-    return {name: amount for name, amount in orjson.loads(size)["resources"].items() if amount}
+    return {
+        name: amount
+        for name, amount in orjson.loads(size)["resources"].items()
+        if amount and name != "ecu"
+    }
+
+
+@lru_cache(maxsize=4096)
+def _device(size: str) -> list[Any]:
+    """Of its first claim: the kind, the resource, the amount, and whether it may span devices."""
+    device: list[Any] = orjson.loads(size).get("device", [])
+    return device
+
+
+def _inverses(size: str, names: list[str]) -> list[float]:
+    amounts = _amounts(size)
+    return [1 / amounts[name] if name in amounts else 0 for name in names]
+
+
+def _claiming(weights: dict[str, float]) -> dict[str, float]:
+    """The commonest sizes that claim devices, and their shares, rounded so as to change seldom."""
+    common = sorted(sorted(weights, key=lambda size: (-weights[size], size))[:CLAIMING_SIZES])
+    total = sum(weights[size] for size in common)
+    return {size: 2 ** (round(2 * log2(weights[size] / total)) / 2) for size in common}
 
 
 def _bulk(columns: Columns, size: str) -> float:
     """The largest share of the pool's resources that a size takes; zero if the pool lacks one."""
     bulk, capacity = 0.0, columns.capacity
+    if device := _device(size):
+        if not (total := columns.shelves.capacity.get((device[0], device[1]))):
+            return 0
+        bulk = device[2] / total
     for name, amount in _amounts(size).items():
         if not (total := capacity.get(name)):
             return 0
@@ -131,7 +180,7 @@ def _scarce(columns: Columns, sizes: list[str]) -> dict[str, float]:
     ratios = copies / np.maximum(pooled, NUDGE)
     scarce = {}
     for position in sorted(np.argsort(ratios, kind="stable")[:SCARCE_SIZES].tolist()):
-        if ratios[position] <= SCARCE_BELOW and _could_fit(columns, sizes[position]):
+        if ratios[position] <= SCARCE_BELOW and could_fit(columns, _amounts(sizes[position])):
             wanted = min(ceil(RECOVER_BELOW * pooled[position]), SCARCE_BELOW * pooled[position])
             short = min(int(wanted - copies[position]), room.shape[1])
             parts = room[position] - whole[position]
@@ -140,9 +189,9 @@ def _scarce(columns: Columns, sizes: list[str]) -> dict[str, float]:
     return scarce
 
 
-def _could_fit(columns: Columns, size: str) -> bool:
+def could_fit(columns: Columns, amounts: dict[str, int]) -> bool:
     """Whether some node is large enough. A size that none could take is a slip, not a need."""
-    shares = [columns.weights[columns.resource_row(name)] * n for name, n in _amounts(size).items()]
+    shares = [columns.weights[columns.resource_row(name)] * n for name, n in amounts.items()]
     return bool(
         np.logical_and.reduce([(share > 0) & (share <= 1 + 1e-6) for share in shares]).any()
     )

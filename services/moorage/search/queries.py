@@ -6,12 +6,14 @@ from enum import IntFlag
 
 import numpy as np
 
+from moorage.model.nodes import cpu_for
 from moorage.model.requests import Spec
 from moorage.model.rules import UNBOUNDED, Bound, Label, Rule, describe
 from moorage.model.tallies import Tally
+from moorage.search.claims import add_claims
 from moorage.search.columns import Columns
 from moorage.search.compiled import Ints
-from moorage.search.scan import AMONG, DEMANDS, NOTHING, REQUIRE, RESIDENT, WITHIN
+from moorage.search.scan import AMONG, DEMANDS, NOTHING, PREFER, REQUIRE, RESIDENT, WITHIN
 
 ALWAYS_WEIGHED = ("cpu", "memory")
 """These count towards a node's utilisation even for a request that asks for neither."""
@@ -41,7 +43,17 @@ class Shape:
 
 
 class Query:
-    __slots__ = ("_columns", "_program", "array", "causes", "founding", "layout", "name", "shape")
+    __slots__ = (
+        "_columns",
+        "_program",
+        "array",
+        "causes",
+        "founding",
+        "layout",
+        "name",
+        "options",
+        "shape",
+    )
 
     def __init__(self, columns: Columns, spec: Spec, waived: int) -> None:
         self._columns = columns
@@ -56,23 +68,36 @@ class Query:
         for name in ALWAYS_WEIGHED:
             if name in columns.capacity:
                 demands.setdefault(name, 0)
+        plain_cpu = demands.get("cpu", 0)
+        if spec.ecu or spec.cores:
+            demands["cpu"] = -1
         for name, amount in demands.items():
             program += columns.resource_row(name), amount
+        claims = len(program)
+        self.options = add_claims(program, columns, spec) if spec.claims else {}
+        """By where it stands, each option of each claim."""
+        by_pace = len(program)
+        if spec.ecu or spec.cores:
+            program += (plain_cpu + cpu_for(spec.ecu, spec.cores, pace) for pace in columns.paces)
         static = len(program)
-        for rule in spec.rules:
+        rules = spec.rules + spec.wishes
+        for rule in rules:
             if isinstance(rule, Label):
                 self._add(rule, waived)
         dynamic = len(program)
-        self.name = (static, *program[DEMANDS:])
-        for rule in spec.rules:
+        self.name = (claims, by_pace, static, *program[DEMANDS:])
+        for rule in rules:
             if not isinstance(rule, Label):
                 self._add(rule, waived)
         if not waived & Waive.RESIDENTS.value:
             # Sorted, so that the same rule gets the blame after a restart.
             bounded = [tally for tally in spec.feeds if tally.ceilings]
             for tally in sorted(bounded, key=lambda tally: (tally.tag, tally.scope, tally.tenants)):
-                self._add_residents(spec, tally)
-        program[:DEMANDS] = static, dynamic, len(program)
+                self._add_residents(spec.rules, tally, soft=False)
+        for tally in spec.feeds:
+            if tally.wished:
+                self._add_residents(spec.wishes, tally, soft=True)
+        program[:DEMANDS] = claims, by_pace, static, dynamic, len(program), spec.count
         program.append(0)
         self.array: Ints = np.array(program, np.int64)
         self.layout = columns.layout
@@ -84,7 +109,8 @@ class Query:
         return f"its rule {describe(cause)}"
 
     def _add(self, rule: Rule, waived: int) -> None:
-        columns, program = self._columns, self._program
+        columns, program, soft = self._columns, self._program, "soft" in rule.source
+        waived = 0 if soft else waived
         if isinstance(rule, Label):
             codes = sorted(map(columns.code, rule.values))
             program += AMONG, columns.scope_row(rule.key), rule.wanted, len(codes), *codes
@@ -98,7 +124,7 @@ class Query:
             elif rule.own and waived & Waive.OWN_FLOORS.value:
                 low = 0
             self._add_range(rule.tally, low, high)
-        self._require(rule)
+        self._close(rule, soft)
 
     def _add_range(self, tally: Tally, low: int, high: int) -> None:
         row = self._columns.scope_row(tally.scope)
@@ -106,15 +132,15 @@ class Query:
             self._columns.mirror(tally.leaving)
         self._program += WITHIN, row, self._columns.mirror(tally), low, high
 
-    def _add_residents(self, spec: Spec, tally: Tally) -> None:
+    def _add_residents(self, rules: list[Rule], tally: Tally, soft: bool) -> None:
         columns, program = self._columns, self._program
-        own = [rule for rule in spec.rules if isinstance(rule, Bound) and rule.tally is tally]
+        own = [rule for rule in rules if isinstance(rule, Bound) and rule.tally is tally]
         strictest = min([rule.high for rule in own], default=UNBOUNDED)
-        for (most, _), insisting in sorted(tally.ceilings.items()):
+        for (most, _), insisting in sorted((tally.wished if soft else tally.ceilings).items()):
             if most < strictest and (row := columns.scope_row(tally.scope)) != NOTHING:
                 program += RESIDENT, row, columns.mirror(tally), columns.mirror(insisting), most - 1
-                self._require(tally)
+                self._close(tally, soft)
 
-    def _require(self, cause: Rule | Tally) -> None:
-        self._program += REQUIRE, len(self.causes)
+    def _close(self, cause: Rule | Tally, soft: bool) -> None:
+        self._program += (PREFER,) if soft else (REQUIRE, len(self.causes))
         self.causes.append(cause)

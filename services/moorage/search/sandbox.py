@@ -10,7 +10,7 @@ import numpy as np
 from moorage.model import checker
 from moorage.model.floors import Stake, broken, stakes
 from moorage.model.nodes import NODE, Node
-from moorage.model.requests import Member
+from moorage.model.requests import Member, Request
 from moorage.search import loads
 from moorage.search.compiled import Floats, Mask
 from moorage.search.finder import EVERYWHERE, Finder
@@ -56,11 +56,15 @@ class Sandbox:
         self._pinned.update(pinned)
         self._generation = books.generation
         """Members placed later are only on trial."""
+        self.singled_out: Request | None = None
+        """Its members are not interchangeable with others that ask alike."""
         self._stakes: list[Stake] = []
         self._policy: Floats = finder.policy
         self._start = self.mark()
         self._by_size = books.settings["move_cost"] == "size"
-        others = sorted(set(finder.columns.capacity) - {"memory", "cpu"})
+        others = sorted(
+            {*finder.columns.capacity, *finder.columns.shelves.fields, "ecu"} - {"memory", "cpu"}
+        )
         self._ranks = {name: rank for rank, name in enumerate([*reversed(others), "cpu", "memory"])}
 
     def __enter__(self) -> Self:
@@ -91,7 +95,9 @@ class Sandbox:
         """What moving it costs. Sums of these compare as `move_cost` says that plans do."""
         if not self._by_size:
             return 1
-        return 1 + sum(amount << _DIGIT_BITS * self._rank(name) for name, amount in member.charge)
+        return 1 + sum(
+            amount << _DIGIT_BITS * self._rank(name) for name, amount in member.request.spec.usage
+        )
 
     def price(self, cost: int) -> float:
         """A cost in the unit of `unevenness_cost`: moves, or GiB of memory."""
@@ -102,7 +108,9 @@ class Sandbox:
         if not self._by_size:
             return 1
         top = len(self._ranks)
-        return 1e-30 + sum(n * 1e-4 ** min(top - self._rank(name), 4) for name, n in member.charge)
+        return 1e-30 + sum(
+            n * 1e-4 ** min(top - self._rank(name), 4) for name, n in member.request.spec.usage
+        )
 
     def _rank(self, name: str) -> int:
         return self._ranks.get(name, 0) + 1
@@ -113,7 +121,9 @@ class Sandbox:
     def allows(self, member: Member, node: Node) -> bool:
         """Whether it could move there now, lower bounds aside."""
         self.work += 1
-        return bool(self.targets[node.slot]) and not checker.move_objection(member, node)
+        return bool(self.targets[node.slot]) and not checker.move_objection(
+            member, node, self.finder.grant(member.request.spec, node)
+        )
 
     def best_home(self, member: Member, allowed: Mask = EVERYWHERE, waived: int = 0) -> Node | None:
         """Where else the finder's policy would put it."""
@@ -132,9 +142,10 @@ class Sandbox:
     def shift(self, member: Member, node: Node) -> None:
         """Make a move that `allows` or `best_home` has passed."""
         self.work += 1
+        grant = self.finder.grant(member.request.spec, node)
         self._stakes += stakes(member, node)
         self.steps.append(Step(member, member.node, node))
-        self.books.apply(("shift", member.request.id, member.index, node.id))
+        self.books.apply(("shift", member.request.id, member.index, node.id, grant))
 
     def sound(self, since: Mark | None = None) -> bool:
         """Whether the moves have left every lower bound as it must be at the end of a plan."""

@@ -11,6 +11,7 @@ Numba renews its cache only when a kernel's own file changes, so the layouts liv
 import numpy as np
 
 from moorage.search.compiled import Floats, Ints, Mask, kernel
+from moorage.search.devices import FREE_SEATS, KIND, fit, grant, load
 from moorage.search.table import CountTable, look_up
 
 BLOCK = 64
@@ -25,23 +26,27 @@ WORST_PENALTY = (1 << 13) - 1
 NOWHERE = (1 << 62) - 1
 
 # Rows of the columns that are always there. The rest are free amounts and codes of domains.
-OPEN, NOTHING, MEMBERS, FIXED_ROWS = range(4)
+OPEN, NOTHING, MEMBERS, PACE, FIXED_ROWS = range(5)
 SPARE_EVERY = 128
 """`adaptive` fills one node in this many last: nothing warns of the first very large request."""
 
-# A query: where its parts begin, pairs of a row and an amount, and two programs. What comes
-# before the second program is its shape.
-STATIC, DYNAMIC, STACK, DEMANDS = 0, 1, 2, 3
+# A query: where its parts begin, pairs of a row and an amount, claims, amounts by pace, and two
+# programs. What comes before the second program is its shape. An amount below zero stands for
+# those by pace.
+CLAIMS, BY_PACE, STATIC, DYNAMIC, STACK, MOST_COPIES, DEMANDS = range(7)
 
 # A program is in postfix order. Each test leaves on the stack how far it is from holding.
 WITHIN = 0  # row, counts, low, high; the counts of those leaving have the negated id
 RESIDENT = 1  # row, counts, the counts of those who insist, high
 AMONG = 2  # row, wanted, how many codes, the codes in order
 REQUIRE = 3  # the number of the rule
+PREFER = 4
 
 # A policy: its terms, the rows that the scarce sizes name, then for each size the part of a copy
 # from which a node is left alone, and its inverse amounts.
-SIGN, PERFECT_FIT, GAP_WEIGHT, SPARE_WEIGHT, SIZES, ROWS, POLICY_TERMS = range(7)
+SIGN, PERFECT_FIT, GAP_WEIGHT, SPARE_WEIGHT, SIZES, DEVICE_SIZES, ROWS, POLICY_TERMS = range(8)
+# Then each size that claims a device: these, and its inverse amounts.
+WORTH, SIZE_KIND, SIZE_FIELD, SIZE_AMOUNT, SIZE_UNIT, SIZE_TERMS = range(6)
 LOST_COPY, NEARLY_A_COPY = 2.0, 1.0
 NUDGE = 1e-3
 """Keeps a whole number of copies from rounding down."""
@@ -65,6 +70,11 @@ def _penalty(columns: Ints, cells: Ints, query: Ints, at: int, end: int, node: i
                 return int(~query[at + 1])
             top -= 1
             at += 2
+            continue
+        if step == PREFER:
+            penalty += query[top]
+            top -= 1
+            at += 1
             continue
         top += 1
         domain = columns[query[at + 1], node]
@@ -110,9 +120,9 @@ def _count_lost_copies(
             if inverse == 0:
                 continue
             row, taken = int(policy[POLICY_TERMS + term]), np.float32(0)
-            for pair in range(DEMANDS, query[STATIC], 2):
+            for pair in range(DEMANDS, query[CLAIMS], 2):
                 if query[pair] == row:
-                    taken = np.float32(query[pair + 1])
+                    taken = np.float32(max(query[pair + 1], 0))
             free = columns[row, first:]
             for i in range(width):
                 before[i] = min(before[i], np.float32(free[i]) * inverse)
@@ -126,12 +136,64 @@ def _count_lost_copies(
 
 
 @kernel
+def _amount(columns: Ints, query: Ints, amount: int, node: int) -> int:
+    return amount if amount >= 0 else int(query[query[BY_PACE] + columns[PACE, node]])
+
+
+@kernel
+def _usable(
+    columns: Ints, bench: Ints, count: int, query: Ints, policy: Floats, node: int, end: int
+) -> float:
+    """The worth of the devices on the bench that copies of the learned sizes could still use.
+
+    The query's demands up to `end` count as taken.
+    """
+    rows, worth = int(policy[ROWS]), 0.0
+    at = POLICY_TERMS + rows + int(policy[SIZES]) * (rows + 1)
+    for _ in range(int(policy[DEVICE_SIZES])):
+        kind, field, pieces = int(policy[at + SIZE_KIND]), int(policy[at + SIZE_FIELD]), 0.0
+        per_unit = 1 / policy[at + SIZE_UNIT]
+        for device in range(count):
+            if bench[device, KIND] == kind and bench[device, FREE_SEATS] > 0:
+                pieces += np.floor(max(bench[device, field], 0) * per_unit + NUDGE / 10)
+        copies = pieces * policy[at + SIZE_UNIT] / policy[at + SIZE_AMOUNT]
+        for term in range(rows if pieces else 0):
+            if policy[at + SIZE_TERMS + term]:
+                row = int(policy[POLICY_TERMS + term])
+                free = columns[row, node]
+                for pair in range(DEMANDS, end, 2):
+                    if query[pair] == row:
+                        free -= _amount(columns, query, query[pair + 1], node)
+                copies = min(copies, max(free, 0) * policy[at + SIZE_TERMS + term])
+        worth += np.floor(copies + NUDGE) * policy[at + WORTH]
+        at += SIZE_TERMS + rows
+    return worth
+
+
+@kernel
+def _weigh_devices(
+    columns: Ints, devices: Ints, bench: Ints, query: Ints, policy: Floats, score: Floats,
+    out: Ints, first: int, width: int,
+) -> None:  # fmt: skip
+    none = int(np.int64(0))  # not a literal, for which Numba would compile `_usable` again
+    for i in range(width):
+        if out[i] < NOWHERE:
+            count = load(bench, devices, first + i)
+            before = _usable(columns, bench, count, query, policy, first + i, none)
+            out[i] = _penalised(out[i], fit(bench, count, query, query[CLAIMS], query[BY_PACE]))
+            if before and out[i] < NOWHERE:
+                after = _usable(columns, bench, count, query, policy, first + i, query[CLAIMS])
+                score[i] += max(before - after, 0)
+
+
+@kernel
 def _score(
-    columns: Ints, weights: Floats, cells: Ints, query: Ints, policy: Floats, scratch: Floats,
-    keys: Ints, first: int, width: int,
+    columns: Ints, weights: Floats, cells: Ints, devices: Ints, bench: Ints, query: Ints,
+    policy: Floats, scratch: Floats, keys: Ints, first: int, width: int,
 ) -> None:  # fmt: skip
     """Write the keys of a run of nodes, one column at a time so that each loop is vectorised."""
     score, emptiest, fullest, scored = scratch[0], scratch[1], scratch[2], scratch[3]
+    lefts = scratch[4]
     out, is_open = keys[first:], columns[OPEN, first:]
     zero, one = np.float32(0), np.float32(1)
     imperfect = IMPERFECT if policy[PERFECT_FIT] else 0
@@ -139,14 +201,22 @@ def _score(
         out[i] = 0 if is_open[i] else NOWHERE
         score[i] = emptiest[i] = scored[i] = zero
         fullest[i] = one
-    for pair in range(DEMANDS, query[STATIC], 2):
+    for pair in range(DEMANDS, query[CLAIMS], 2):
         free, weight = columns[query[pair], first:], weights[query[pair], first:]
         amount = query[pair + 1]
-        if amount:
+        short, over = NOWHERE * (amount != 0), imperfect * (amount != 0)
+        if amount < 0:
             for i in range(width):
-                out[i] |= NOWHERE if free[i] < amount else imperfect if free[i] > amount else 0
+                left = free[i] - _amount(columns, query, amount, first + i)
+                out[i] |= short if left < 0 else over if left > 0 else 0
+                lefts[i] = left
+        else:
+            for i in range(width):
+                left = free[i] - amount
+                out[i] |= short if left < 0 else over if left > 0 else 0
+                lefts[i] = left
         for i in range(width):
-            share, present = max(np.float32(free[i] - amount) * weight[i], zero), weight[i] > 0
+            share, present = max(lefts[i] * weight[i], zero), weight[i] > 0
             score[i] += share
             scored[i] += one if present else zero
             emptiest[i] = max(emptiest[i], share)
@@ -158,6 +228,8 @@ def _score(
         aside = gap_weight * max(emptiest[i] - fullest[i], zero) + spare_weight * np.float32(spare)
         score[i] = one - sign * score[i] / max(scored[i], one) + aside
     _count_lost_copies(columns, query, policy, scratch, first, width)
+    if query[CLAIMS] < query[BY_PACE] or policy[DEVICE_SIZES]:
+        _weigh_devices(columns, devices, bench, query, policy, score, out, first, width)
     most = np.float32((1 << SCORE_BITS) - 64)
     for i in range(width):
         rounded = np.int32(min(score[i] * np.float32(SCORE_SCALE), most))
@@ -186,8 +258,8 @@ def _least(keys: Ints, first: int, width: int) -> int:
 
 @kernel
 def best_key(
-    columns: Ints, weights: Floats, cells: Ints, log: Ints, policy: Floats, scratch: Floats,
-    query: Ints, keys: Ints, allowed: Mask, seen: int, now: int,
+    columns: Ints, weights: Floats, cells: Ints, devices: Ints, bench: Ints, log: Ints,
+    policy: Floats, scratch: Floats, query: Ints, keys: Ints, allowed: Mask, seen: int, now: int,
 ) -> int:  # fmt: skip
     """The key of the best node. `log` holds the slots that changed from `seen` until `now`."""
     size = columns.shape[1]
@@ -196,7 +268,7 @@ def best_key(
     for step in range((size + _STRIDE - 1) // _STRIDE if afresh else now - seen):
         first = step * _STRIDE if afresh else log[(seen + step) & (len(log) - 1)]
         width = min(_STRIDE, size - first) if afresh else 1
-        _score(columns, weights, cells, query, policy, scratch, keys, first, width)
+        _score(columns, weights, cells, devices, bench, query, policy, scratch, keys, first, width)
         for block in range(first // BLOCK, (first + width - 1) // BLOCK + 1):
             keys[size + block] = _least(keys, block * BLOCK, BLOCK)
 
@@ -219,21 +291,37 @@ def best_key(
 
 
 @kernel
-def survey(columns: Ints, cells: Ints, query: Ints, copies: Ints, verdicts: Ints) -> None:
+def survey(
+    columns: Ints,
+    cells: Ints,
+    devices: Ints,
+    bench: Ints,
+    query: Ints,
+    copies: Ints,
+    verdicts: Ints,
+) -> None:
     """For each node, how many copies it has room for, and what the rules say of the first.
 
     `verdicts` is as `_penalty` gives it, and is written only for open nodes.
     """
     for node in range(len(copies)):
         copies[node] = columns[OPEN, node] << 20
-    for pair in range(DEMANDS, query[STATIC], 2):
-        amount = query[pair + 1]
-        if amount:
+    for pair in range(DEMANDS, query[CLAIMS], 2):
+        if query[pair + 1]:
             free = columns[query[pair]]
             for node in range(len(copies)):
+                amount = _amount(columns, query, query[pair + 1], node)
                 # Floats hold every quantity exactly, and their division is vectorised.
-                fit = np.int64(max(free[node], 0) / amount + 1e-9)
-                copies[node] = min(copies[node], fit - (fit * amount > max(free[node], 0)))
+                most = np.int64(max(free[node], 0) / amount + 1e-9)
+                copies[node] = min(copies[node], most - (most * amount > max(free[node], 0)))
+    if query[CLAIMS] < query[BY_PACE]:
+        for node in range(len(copies)):
+            most, copies[node] = min(copies[node], query[MOST_COPIES]), 0
+            count = load(bench, devices, node) if most else 0
+            while (
+                copies[node] < most and fit(bench, count, query, query[CLAIMS], query[BY_PACE]) >= 0
+            ):
+                copies[node] += 1
     if query[STATIC] < query[STACK]:
         for node in range(len(copies)):
             if columns[OPEN, node]:
@@ -246,7 +334,10 @@ def warm_up() -> None:
     ints, table = np.zeros(BLOCK + 1, np.int64), CountTable()
     policy = np.zeros(POLICY_TERMS, np.float32)
     weights, mask = columns.astype(np.float32), np.zeros(0, np.bool_)
-    best_key(columns, weights, table.cells, ints, policy, new_scratch(), query, ints, mask, -1, 0)
-    survey(columns, table.cells, query, ints[:BLOCK], ints)
+    shelves = np.zeros((BLOCK, 0, 4), np.int64), np.zeros((1, 6), np.int64)
+    scratch, cells = new_scratch(), table.cells
+    best_key(columns, weights, cells, *shelves, ints, policy, scratch, query, ints, mask, -1, 0)
+    survey(columns, cells, *shelves, query, ints[:BLOCK], ints)
+    grant(shelves[1], shelves[0], 0, query, 0, 0)
     for domain in range(1, 20):
         table.store(1, domain, 1)

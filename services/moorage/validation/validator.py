@@ -8,6 +8,7 @@ import orjson
 
 from moorage.model import checker, floors, indexes
 from moorage.model.books import Books
+from moorage.model.equipment import publish
 from moorage.model.moves import TRANSITIONS
 from moorage.model.requests import Member, Request
 from moorage.model.rules import describe
@@ -35,6 +36,7 @@ class Validator:
             "stop": self._stop,
             "move": self._move,
             "advance": self._advance,
+            "respec": self._respec,
         }
 
     def replay(self, decision: Decision) -> list[bytes] | Refusal:
@@ -98,7 +100,7 @@ class Validator:
         self.books.apply(change)
 
     def _start(self, change: Change) -> Json:
-        _, request_id, index, node_id = change
+        _, request_id, index, node_id, grant = change
         request, node = self._waiting(request_id, index), self.books.nodes[node_id]
         spec = request.spec
         if request.stranded.get(index, node_id) != node_id:
@@ -107,7 +109,7 @@ class Validator:
             )
         if not node.open:
             raise Objection(request_id, f"{node_id} takes no new work")
-        if detail := checker.lack_of_room(spec.amounts, node):
+        if detail := checker.misfit(spec, node, grant):
             raise Objection(request_id, detail)
         if (spec.feeds or spec.rules) and (detail := checker.objection(spec, node)):
             raise Objection(request_id, detail)
@@ -135,18 +137,19 @@ class Validator:
         return event
 
     def _move(self, change: Change) -> Json:
-        _, request_id, index, number, node_id, cause, _, later = change
+        _, request_id, index, number, node_id, grant, cause, _, later = change
         books = self.books
         member, node = books.requests[request_id].members[index], books.nodes[node_id]
         if number != books.moves + 1:
             raise Objection(request_id, f"move {books.moves + 1} is next, not {number}")
-        if detail := checker.move_objection(member, node):
+        if detail := checker.move_objection(member, node, grant):
             raise Objection(request_id, detail)
         at_stake = floors.stakes(member, node)
         books.apply(change)
         if at_stake and floors.moves_to_mend(books, at_stake, later) is None:
             raise Objection(request_id, f"moving {member.name} would leave a lower bound unmet")
         details = {"cause": cause, "resources": member.request.spec.published}
+        details |= publish(grant or {})
         return _about_move("move_started", number, books.records["moves"][str(number)]) | details
 
     def _advance(self, change: Change) -> Json | None:
@@ -159,6 +162,13 @@ class Validator:
             if kind
             else None
         )
+
+    def _respec(self, change: Change) -> None:
+        _, request_id, text, _ = change
+        request = self.books.requests[request_id]
+        if detail := checker.lack_to_resize(request, self.books.spec(text)):
+            raise Objection(request_id, detail)
+        self.books.apply(change)
 
     def _waiting(self, request_id: str, index: int) -> Request:
         request = self.books.requests[request_id]
@@ -184,6 +194,8 @@ def _placed(member: Member) -> Json:
         "resources": request.spec.published,
         "generation": member.generation,
     }
+    if member.grant:
+        event |= publish(member.grant)
     if request.meta is not None:
         event["meta"] = orjson.Fragment(request.meta)
     return event

@@ -1,0 +1,63 @@
+"""Translates claims on devices for the kernels, and their answer into a grant."""
+
+from __future__ import annotations
+
+from moorage.model.equipment import SEATS, Option
+from moorage.model.nodes import Node
+from moorage.model.requests import Spec
+from moorage.model.wire import Json
+from moorage.search import devices
+from moorage.search.columns import Columns
+from moorage_schemas.quantities import BYTE_RESOURCES
+
+SPANS = {"one": devices.ONE, "fewest": devices.FEWEST, "most": devices.MOST}
+Options = dict[int, tuple[int, Option]]
+
+
+def unit_of(resource: str) -> int:
+    return 1 if resource in BYTE_RESOURCES else 1000
+
+
+def add_claims(program: list[int], columns: Columns, spec: Spec) -> Options:
+    """Those with the least choice go first, and then the largest."""
+
+    def choice(number: int) -> tuple[bool, int, bool, int]:
+        options, span = spec.claims[number]
+        return span != "one", len(options), not options[0].exclusive, -options[0].amounts[0][1]
+
+    shelves, places = columns.shelves, {}
+    packing = columns.books.settings["policy"] == "pack"
+    for number in sorted(range(len(spec.claims)), key=choice):
+        options, span = spec.claims[number]
+        starts = []
+        for rank, option in enumerate(options):
+            starts.append(len(program))
+            places[len(program)] = number, option
+            first = option.amounts[0][0]
+            # Shares of a GPU are packed, so that whole ones stay free; disks gain from spreading.
+            tight = packing or first == "gpu"
+            program += 0, rank, SPANS[span], tight, SEATS if option.exclusive else 1, unit_of(first)
+            program += len(option.kinds), len(option.amounts)
+            program += (shelves.kinds.get(kind, -1) for kind in option.kinds)
+            for name, amount in option.amounts:
+                program += shelves.field(name), amount
+        for start in starts:
+            program[start + devices.NEXT_CLAIM] = len(program)
+    return places
+
+
+def read_grant(columns: Columns, node: Node, options: Options, rows: int) -> list[Json]:
+    """What the kernels have just listed on the bench."""
+    shelves, listed, given = columns.shelves, node.fields["devices"], []
+    for row in shelves.bench[len(listed) : len(listed) + rows].tolist():
+        number, option = options[row[devices.TAKEN_OPTION]]
+        resources = {name: row[shelves.fields[name]] for name, _ in option.amounts}
+        entry = {
+            "id": listed[row[devices.TAKEN_DEVICE]]["id"],
+            "resources": resources,
+            "claim": number,
+        }
+        if option.exclusive:
+            entry["exclusive"] = True
+        given.append(entry)
+    return given
