@@ -16,16 +16,20 @@ from moorage_schemas.fields import (
     Goal,
     Index,
     Labels,
+    Lifetime,
     Meta,
     MoveNumber,
     Name,
     OneOrMoreNames,
     Overcommit,
+    Priority,
     ResourceNames,
     Resources,
     Seconds,
     Strict,
     Tags,
+    Taints,
+    TenantWeight,
     Text,
     Weight,
     by_tag,
@@ -64,6 +68,9 @@ class Node(BaseCommand):
     )
     core_speed: CoreSpeed | None = Field(default=None, description="ECU per core. At first, 1.")
     devices: Devices | None = Field(default=None, description="Its disks, GPUs and the like.")
+    taints: Taints | None = Field(
+        default=None, description="Names that a newcomer must all list in `tolerates`."
+    )
 
 
 class Work(BaseCommand):
@@ -83,6 +90,11 @@ class Work(BaseCommand):
         default=None,
         description="Whether it may be moved. Left out, yes, unless it has disk or a device.",
     )
+    priority: Priority = Field(default=0, description="The higher starts first, and may evict.")
+    evictable: bool = Field(
+        default=False, description="Whether it may be stopped for work of higher priority."
+    )
+    tolerates: Taints = Field(default_factory=list, description="The taints that do not bar it.")
 
     @model_validator(mode="after")
     def _check_asks_for_something(self) -> Self:
@@ -102,6 +114,9 @@ class Place(Work):
     )
     wait: bool = Field(
         default=True, description="Whether members that cannot start now wait, or are rejected."
+    )
+    expires_in: Lifetime | None = Field(
+        default=None, description="Seconds of waiting after which it is rejected. Left out, never."
     )
     cores: CoreCount = Field(default=0, description="Whole cores that each member has to itself.")
     io: Literal["light", "medium", "heavy"] | None = Field(
@@ -124,6 +139,32 @@ class Adopt(Work):
     node: Name = Field(description="The node that it runs on.")
     cores: CoreNumbers = Field(default_factory=list, description="The cores that it has to itself.")
     devices: Holdings = Field(default_factory=list, description="What it holds on each device.")
+
+
+class Update(BaseCommand):
+    """Replace the fields of a request that are named here, and keep the others."""
+
+    type: Literal["update"] = Field(description=_TYPE)
+    id: Name = Field(description="The request.")
+    tags: Tags | None = Field(default=None, description="All its tags from now on.")
+    rules: Rules | None = Field(default=None, description="All its rules from now on.")
+    movable: bool | None = Field(default=None, description="Whether it may be moved.")
+    priority: Priority | None = Field(default=None, description="Its priority.")
+    evictable: bool | None = Field(default=None, description="Whether it may be evicted.")
+    meta: Meta | None = Field(default=None, description="What later `placed` events echo.")
+
+
+class Tenant(BaseCommand):
+    """Change a tenant's terms that are named here, and keep the others."""
+
+    type: Literal["tenant"] = Field(description=_TYPE)
+    id: Name = Field(description="The tenant.")
+    weight: TenantWeight | None = Field(
+        default=None, description="What its dominant share is divided by. At first, 1."
+    )
+    quota: Resources | None = Field(
+        default=None, description="The most that its running members hold in all. At first, {}."
+    )
 
 
 class Resize(BaseCommand):
@@ -257,6 +298,9 @@ class Configure(BaseCommand):
     move_timeout: Seconds | None = Field(
         default=None, description="Seconds until a move counts as stalled. At first, 1,800."
     )
+    patience: Seconds | None = Field(
+        default=None, description="Seconds that a request waits until room is held. At first, 300."
+    )
     paused: bool | None = Field(default=None, description="Start no move. Off at first.")
     auto_balance: bool | None = Field(
         default=None, description="Even out load without being asked. Off at first."
@@ -282,6 +326,8 @@ AnyCommand = (
     Node
     | Place
     | Adopt
+    | Update
+    | Tenant
     | Resize
     | Release
     | Forget

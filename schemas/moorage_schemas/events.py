@@ -85,8 +85,8 @@ class Pending(BaseEvent):
     type: Literal["pending"] = Field(description=_TYPE)
     id: RequestId
     count: int = Field(ge=1, description="How many members still wait.")
-    reason: Literal["capacity", "fragmentation", "rules", "reserved"] = Field(
-        description="Too little room, room in the wrong places, a rule, or room held for others."
+    reason: Literal["capacity", "fragmentation", "rules", "quota", "reserved"] = Field(
+        description="Too little room, room in the wrong places, a rule, a quota, or held room."
     )
     detail: Detail
     more_nodes: int | None = Field(default=None, description="How many more nodes would do.")
@@ -97,9 +97,9 @@ class Rejected(BaseEvent):
     """A command, or what was left of it, was not carried out."""
 
     type: Literal["rejected"] = Field(description=_TYPE)
-    reason: Literal["invalid", "conflict", "unknown", "no_room", "refused", "internal"] = Field(
-        description="The class of cause, for programs."
-    )
+    reason: Literal[
+        "invalid", "conflict", "unknown", "no_room", "refused", "expired", "internal"
+    ] = Field(description="The class of cause, for programs.")
     detail: Detail
     id: str | None = Field(default=None, description="The command's `id`, if it has one.")
     line: int | None = Field(default=None, description="The command's line in a file, from 1.")
@@ -142,6 +142,13 @@ class Lost(MemberEvent):
     """This member's node is down. It waits to be placed again."""
 
     type: Literal["lost"] = Field(description=_TYPE)
+    node: str = Field(description="Where it ran.")
+
+
+class Evicted(MemberEvent):
+    """Stop this member: work of higher priority takes its room. It waits to be placed again."""
+
+    type: Literal["evicted"] = Field(description=_TYPE)
     node: str = Field(description="Where it ran.")
 
 
@@ -273,6 +280,7 @@ AnyEvent = (
     | Retried
     | Violation
     | Lost
+    | Evicted
     | MoveStarted
     | Moved
     | MoveAborted

@@ -138,6 +138,12 @@ OneOrMoreNames = Annotated[
     ONE_OR_MANY,
 ]
 Tags = Annotated[list[Name], Field(max_length=limits.MAX_TAGS, fail_fast=True)]
+Taints = Annotated[list[Name], Field(max_length=limits.MAX_TAINTS, fail_fast=True)]
+Priority = Annotated[int, Field(ge=-limits.MAX_PRIORITY, le=limits.MAX_PRIORITY)]
+Lifetime = Annotated[float, Field(gt=0, le=limits.MAX_AT_SECONDS, allow_inf_nan=False)]
+TenantWeight = Annotated[
+    float, Field(ge=limits.MIN_TENANT_WEIGHT, le=limits.MAX_WEIGHT, allow_inf_nan=False)
+]
 Meta = Annotated[dict[str, Any], AfterValidator(_check_meta)]
 Labels = Annotated[
     dict[Name, Text], Field(max_length=limits.MAX_LABELS), AfterValidator(_check_labels)

@@ -4,7 +4,7 @@ MAX_RECORD_BYTES = 512 * 1024
 MAX_NAME_CHARACTERS = 1024
 MAX_COUNT = 100_000
 MAX_TAGS = 256
-MAX_RULES = 4096
+MAX_TAINTS = 256
 MAX_LABELS = 512
 MAX_RESOURCES = 64
 MAX_META_BYTES = 16 * 1024
@@ -21,11 +21,20 @@ MIN_CORE_SPEED = 0.01
 MAX_CORE_SPEED = 1_000_000
 """ECU per core. At the least speed, the largest `ecu` costs no more than an overcommitted node."""
 
+MAX_RULES = 4096
+"""Rules in one request, counted at every level, the `any` and `all` around them aside."""
+
+MAX_RULE_NESTING = 32
+"""Levels of `any` and `all`."""
+
+MAX_PRIORITY = 10**9
+"""Above zero or below it."""
+
 MAX_RULE_VALUES = 10_000
 """Names in one rule's `in`, `not_in` or `tenants`."""
 
 MAX_RULE_BOUND = 1_000_000_000
-"""The `min` or `max` of a cardinality rule."""
+"""The `min` or `max` of a cardinality rule, or a `max_skew`."""
 
 MAX_NODES_DOWN = 100_000
 """Names in one `node_down`."""
@@ -34,7 +43,10 @@ MAX_MOVES = 1_000_000_000
 """Any budget of moves."""
 
 MAX_WEIGHT = 10**12
-"""A price or a threshold of unevenness."""
+"""A tenant's weight, or a price or a threshold of unevenness."""
+
+MIN_TENANT_WEIGHT = 1e-12
+"""A share divided by this is still a finite number."""
 
 MAX_MOVE_NUMBER = 2**53
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from moorage_schemas import limits
 from moorage_schemas.fields import NODE_SCOPE, Name, Strict, Text, by_tag
@@ -81,6 +81,15 @@ class Cardinality(TagRule):
         return self
 
 
+class Spread(TagRule):
+    """On arrival, the domain's carriers of the tag outnumber the lowest count by little."""
+
+    kind: Literal["spread"] = Field(description="The kind of rule.")
+    max_skew: Annotated[int, Field(ge=1, le=limits.MAX_RULE_BOUND)] = Field(
+        default=1, description="The most by which its domain, itself included, tops the lowest."
+    )
+
+
 class Label(BaseRule):
     """The node's label is among some values, or is not. Give one of `in` and `not_in`."""
 
@@ -104,9 +113,47 @@ class Label(BaseRule):
         return self
 
 
-AnyRule = AntiAffinity | Affinity | Cardinality | Label
+class Group(BaseRule):
+    """A rule made of other rules."""
+
+    of: list["Rule"] = Field(min_length=1, fail_fast=True, description="The rules, of any kind.")
+
+
+class AnyOf(Group):
+    """At least one of the rules holds."""
+
+    kind: Literal["any"] = Field(description="The kind of rule.")
+
+
+class AllOf(Group):
+    """Every one of the rules holds."""
+
+    kind: Literal["all"] = Field(description="The kind of rule.")
+
+
+def _check_extent(rules: object) -> object:
+    """Refuse too many rules, or too deep, before any of them is looked into."""
+    level, leaves = rules if isinstance(rules, list) else [], 0
+    for _ in range(limits.MAX_RULE_NESTING + 1):
+        groups = [
+            rule["of"]
+            for rule in level
+            if isinstance(rule, dict) and isinstance(rule.get("of"), list)
+        ]
+        leaves += len(level) - len(groups)
+        level = [rule for group in groups for rule in group]
+        if leaves + len(level) > limits.MAX_RULES:
+            raise ValueError(f"has more entries than the limit of {limits.MAX_RULES:,}")
+        if not groups:
+            return rules
+    raise ValueError(f"is nested deeper than the limit of {limits.MAX_RULE_NESTING} levels")
+
+
+AnyRule = AntiAffinity | Affinity | Cardinality | Spread | Label | AnyOf | AllOf
 Rule = Annotated[AnyRule, Field(discriminator="kind")]
-Rules = Annotated[list[Rule], Field(max_length=limits.MAX_RULES, fail_fast=True)]
+Rules = Annotated[
+    list[Rule], Field(max_length=limits.MAX_RULES, fail_fast=True), BeforeValidator(_check_extent)
+]
 
 RULES: dict[str, type[Strict]] = by_tag(AnyRule, "kind")
 """Each rule's model, by its `kind`."""

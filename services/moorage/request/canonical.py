@@ -53,8 +53,12 @@ def _names(names: list[str]) -> list[str]:
 
 def _rule(written: Json) -> Json:
     rule: Json = {"scope": NODE_SCOPE} if "tag" in written else {}
+    if written["kind"] == "spread":
+        rule["max_skew"] = 1
     for name, value in written.items():
-        if value is not None and (value or name not in ("min", "soft")):
+        if name == "of":
+            rule[name] = _rules(value)
+        elif value is not None and (value or name not in ("min", "soft")):
             rule[name] = _names(value) if isinstance(value, list) else value
     return rule
 
@@ -94,7 +98,13 @@ _SPELLINGS: dict[str, Callable[[Any], object]] = {
     "capacity": _amounts,
     "node": lambda node: _names(node) if isinstance(node, list) else node,
     "tags": _names,
+    "taints": _names,
+    "tolerates": _names,
     "rules": _rules,
+    "quota": _amounts,
+    "weight": float,
+    "expires_in": float,
+    "patience": float,
     "overcommit": lambda ratios: {name: float(ratio) for name, ratio in ratios.items()},
     "core_speed": float,
     "default_resources": _amounts,

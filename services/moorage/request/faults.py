@@ -32,7 +32,7 @@ _CAUSES = {
     "string_too_long": "is longer than the limit of {max_length:,} characters",
     "too_long": "has more entries than the limit of {max_length:,}",
     "greater_than": "must be above {gt:,g}, not {value}",
-    "greater_than_equal": "must be at least {ge:,g}, not {value}",
+    "greater_than_equal": "must be at least {ge:,.12g}, not {value}",
     "less_than_equal": "must be at most {le:,.0f}, not {value}",
 }
 
@@ -71,11 +71,10 @@ def _sentence(fault: ErrorDetails, fields: Json) -> str:
     context, value = fault.get("ctx", {}), fault["input"]
     match fault["type"]:
         case "extra_forbidden":
-            planned = unsupported.FIELDS.get(fields["type"], ()) if len(path) == 1 else ()
-            cause = _unknown_field(str(path[-1]), model, owner, planned)
+            cause = _unknown_field(str(path[-1]), model, owner)
         case "union_tag_invalid" | "union_tag_not_found" if isinstance(value, dict):
             path.append("kind")
-            cause = _bad_choice(value, "kind", RULES, unsupported.RULE_KINDS)
+            cause = _bad_choice(value, "kind", RULES)
         case "literal_error":
             words = _words(model.model_fields[str(path[-1])].annotation)
             choices = context["expected"].replace("'", '"')
@@ -111,7 +110,7 @@ def _locate(fault: ErrorDetails, fields: Json) -> tuple[Path, str | None]:
             path.append(step)
             value = value.get(step)
         elif isinstance(value, list) and isinstance(step, int):
-            entering_rule = path[-1] == "rules"
+            entering_rule = path[-1] in ("rules", "of")
             path.append(step)
             value = value[step]
     return path, rule_kind
@@ -136,14 +135,14 @@ def _owner(path: Path, rule_kind: str | None, kind: str) -> tuple[str, type[Base
     return f'"{kind}"', COMMANDS[kind]
 
 
-def _unknown_field(name: str, model: type[BaseModel], owner: str, planned: Collection[str]) -> str:
-    if name in planned:
-        return "is not supported yet"
+def _unknown_field(name: str, model: type[BaseModel], owner: str) -> str:
     known = [field.alias or attribute for attribute, field in model.model_fields.items()]
     return f"is not a field of {owner}{_hint(name, known) or _listed(known)}"
 
 
-def _bad_choice(fields: Json, name: str, known: Collection[str], planned: Collection[str]) -> str:
+def _bad_choice(
+    fields: Json, name: str, known: Collection[str], planned: Collection[str] = ()
+) -> str:
     if name not in fields:
         slips = [key for key in fields if key.strip().lower() == name]
         return f"is required{f' (found {shown(slips[0])})' if slips else _listed(known)}"
