@@ -10,9 +10,10 @@ from moorage.cli.bars import grid, label, node_bars
 from moorage.cli.feed import Feed
 from moorage.cli.outcome import Outcome
 from moorage.cli.words import counted, inert
-from moorage.model import indexes
+from moorage.model import indexes, shares
 from moorage.placement import explain
 from moorage.placement.placer import Placer
+from moorage_schemas.quantities import readable
 
 DETAILED_POOLS = 4
 LISTED_POOLS = 20
@@ -37,6 +38,7 @@ def _pools(placers: list[Placer], console: Console) -> Iterator[RenderableType]:
         )
         if placer.books.nodes:
             yield from node_bars(placer.books.nodes.values(), console)
+        yield from _tenants(placer)
         yield from _waiting(placer)
     if others := ranked[DETAILED_POOLS:]:
         table = grid("other pools", "")
@@ -48,12 +50,32 @@ def _pools(placers: list[Placer], console: Console) -> Iterator[RenderableType]:
 
 
 def _headline(placer: Placer) -> str:
-    nodes, requests = placer.books.nodes.values(), placer.books.requests.values()
+    nodes = placer.books.nodes.values()
     closed = sum(not node.open for node in nodes)
     running = sum(len(node.members) for node in nodes)
-    waiting = sum(indexes.size(request.waiting) for request in requests)
+    waiting = sum(placer.books.waiting.values())
     cordoned = f" ({closed:,} cordoned)" if closed else ""
     return f"{counted(len(nodes), 'node')}{cordoned}, {running:,} running, {waiting:,} waiting"
+
+
+def _tenants(placer: Placer) -> Iterator[RenderableType]:
+    books = placer.books
+    names = {*books.usage, *books.waiting, *books.records["tenants"]}
+    standings = [(name, each) for name in sorted(names) if (each := shares.standing(books, name))]
+    if len(standings) < 2 and not books.records["tenants"]:
+        return
+    table = grid("tenant", "share", "of", "weight", "quota", "waiting")
+    for name, each in nlargest(LISTED_WAITING, standings, lambda pair: pair[1]["share"]):
+        quota = books.records["tenants"].get(name, {}).get("quota", {})
+        limits = ", ".join(f"{readable(what, amount)} {what}" for what, amount in quota.items())
+        share, waiting = f"{each['share']:.1%}", f"{each['waiting']:,}"
+        dominant = label(each["dominant"] or "")
+        table.add_row(
+            label(name), share, dominant, f"{each['weight']:g}", Text(inert(limits)), waiting
+        )
+    if len(standings) > LISTED_WAITING:
+        table.add_row(f"and {len(standings) - LISTED_WAITING:,} more")
+    yield table
 
 
 def _waiting(placer: Placer) -> Iterator[RenderableType]:

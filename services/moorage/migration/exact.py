@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from moorage.model.nodes import Node
 from moorage.model.requests import Member, Request, Spec
-from moorage.search.sandbox import Sandbox, Step
+from moorage.search.sandbox import Mark, Sandbox, Step
 
 TIE_WORK = 3_000
 """Spent, once a cheapest plan is known, on finding a more even one that costs the same."""
@@ -23,14 +23,20 @@ Path = tuple[tuple[int, int, int], ...]
 
 
 class Plan(NamedTuple):
-    rank: tuple[float, int, float]
-    """The lower the better: the priced sum, the cost, then the unevenness."""
+    rank: tuple[float, int, int, float]
+    """The lower the better: the priced sum, the cost, harm to soft rules, unevenness."""
     steps: list[Step]
 
 
-def rank(box: Sandbox, cost: int, unevenness: float) -> tuple[float, int, float]:
+def rank(box: Sandbox, since: Mark, unevenness: float) -> tuple[float, int, int, float]:
+    cost = box.spent(since)
     price = box.books.settings["unevenness_cost"]
-    return box.price(cost) + price * unevenness if price else 0, cost, unevenness
+    return (
+        box.price(cost) + price * unevenness if price else 0,
+        cost,
+        box.blemish(since),
+        unevenness,
+    )
 
 
 class Layout:
@@ -96,7 +102,7 @@ def cheapest(box: Sandbox, goal: Goal, known: Plan | None, work: int) -> Plan | 
         for kind, source, to in path:
             box.shift(alike(box, layout.nodes[source], layout.kinds[kind])[0], layout.nodes[to])
         if estimate == cost and box.sound(start) and (uneven := goal.reached()) is not None:
-            found = Plan(rank(box, cost, uneven), box.steps[start.steps :])
+            found = Plan(rank(box, start, uneven), box.steps[start.steps :])
             best = found if best is None or found.rank < best.rank else best
         if hopeless(cost + cheapest_move):
             continue

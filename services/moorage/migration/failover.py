@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections import deque
 from heapq import heappop, heappush
 
-from moorage.model import indexes
+from moorage.model import shares
 from moorage.model.nodes import Node
 from moorage.model.requests import Member, Request, Spec
 from moorage.model.wire import Json
-from moorage.placement.shares import dominant_share
 from moorage.search import gangs, policy
 from moorage.search.finder import Finder
 from moorage.search.sandbox import Sandbox
@@ -69,7 +68,7 @@ def _restart(finder: Finder, oldest_first: list[Request]) -> bool:
         lines.setdefault(request.spec.tenant, deque()).append(request)
 
     def turn(tenant: str) -> tuple[float, int, str]:
-        share = dominant_share(finder.columns, tenant) if len(lines) > 1 else 0
+        share = shares.weighted_share(finder.books, tenant) if len(lines) > 1 else 0
         return share, lines[tenant][0].order, tenant
 
     turns, progressed = sorted(map(turn, lines)), False
@@ -86,10 +85,9 @@ def _restart(finder: Finder, oldest_first: list[Request]) -> bool:
 
 
 def _start(finder: Finder, request: Request) -> int:
-    bundled = any(not rule.founding for rule in gangs.own_floors(request.spec))
-    need = request.need()
-    most = indexes.size(request.waiting) if bundled else need
-    return gangs.start_members(finder, request, need, most, 0)
+    room = shares.quota_room(finder.books, request.spec)
+    need, most = request.need(), min(gangs.turn_size(request), room)
+    return gangs.start_members(finder, request, need, most, 0) if need <= most else 0
 
 
 def _reason(finder: Finder, spec: Spec) -> str:

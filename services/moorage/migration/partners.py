@@ -80,14 +80,9 @@ def _move_party(box: Sandbox, party: list[Member], scope: str, allowed: Mask, us
 
 def _roomy(box: Sandbox, party: list[Member], scope: str) -> Mask:
     """The slots whose domains have room in total for the whole party, if any have."""
-    codes, columns = box.finder.domains(scope), box.finder.columns
     needs: dict[str, int] = {}
     for member in party:
         for name, amount in member.request.spec.amounts:
             needs[name] = needs.get(name, 0) + amount
-    roomy = box.targets.copy()
-    for name, amount in needs.items():
-        row = columns.resource_row(name)
-        free = np.maximum(columns.values[row], 0) * box.targets
-        roomy &= np.bincount(codes, free)[codes] >= amount
+    roomy = box.finder.with_room(scope, needs, box.targets)
     return roomy if (roomy & ~box.finder.beside(party[0].node, scope)).any() else box.targets

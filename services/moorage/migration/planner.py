@@ -12,6 +12,7 @@ from moorage.migration import exact, goals
 from moorage.migration.balance import balance
 from moorage.migration.failover import check_failover
 from moorage.migration.growing import Grown
+from moorage.migration.preemption import Evictions, victims
 from moorage.migration.rehoming import Rehomer
 from moorage.migration.repair import repair
 from moorage.migration.room import ways_to_make_room
@@ -62,7 +63,8 @@ class Planner:
         with Sandbox(self.finder, [(name, int(index)) for name, _, index in rested]) as box:
             self._use_policy("adaptive" if books.settings["policy"] == "adaptive" else "spread")
             most = ask.get("max_moves", maxsize)
-            if cause == "make_room":
+            box.gentle = cause in ("balance", "consolidate")
+            if cause == "make_room" and ask["moves"]:
                 self._make_room(box, ask["subject"])
             elif cause == "drain" and ask["subject"] in books.nodes:
                 self._drain(box, books.nodes[ask["subject"]])
@@ -76,8 +78,14 @@ class Planner:
                 consolidate(box, most)
             elif cause == "repair":
                 self._repair(box, most)
-            steps = [(member.request.id, member.index, to.id) for member, _, to in box.steps]
-            return {"steps": steps, "work": box.work}
+            steps = [(each.member.request.id, each.member.index, each.to.id) for each in box.steps]
+        request = books.requests.get(ask["subject"])
+        if cause == "make_room" and not steps and request and request.waiting and books.evictable:
+            with Evictions(self.finder, request) as evictions:
+                evictions.lift_holds_for(request)
+                named = [(m.request.id, m.index, m.generation) for m in victims(evictions)]
+            return {"victims": named, "work": box.work + evictions.work}
+        return {"steps": steps, "work": box.work}
 
     def _use_policy(self, name: str) -> None:
         self.finder.set_policy(policy.terms(self.finder.columns, policy=name, perfect_fit=False))
@@ -85,6 +93,7 @@ class Planner:
     def _make_room(self, box: Sandbox, request_id: str) -> None:
         if (request := box.books.requests.get(request_id)) is None or not request.waiting:
             return
+        box.lift_holds_for(request)
         goal = goals.RoomFor(box, request)
         ways = ways_to_make_room(box, request)
         if not ways:
@@ -148,7 +157,7 @@ def _take_best(box: Sandbox, goal: exact.Goal, ways: Iterable[list[Step]], work:
     for steps in ways:
         rehomer.replay(steps)
         if box.sound(start) and (unevenness := goal.reached()) is not None:
-            plan = exact.Plan(exact.rank(box, box.spent(start), unevenness), steps)
+            plan = exact.Plan(exact.rank(box, start, unevenness), steps)
             best = plan if best is None or plan.rank < best.rank else best
         box.rewind(start)
     if (nodes := len(box.books.nodes)) <= HANDFUL:

@@ -42,7 +42,7 @@ class Rehomer:
         """Make one of the allowed nodes able to take a member, as cheaply as can be found."""
         self._begin()
         box, best = self.box, None
-        options = self._options(spec, allowed, waived)
+        options = self.options(spec, allowed, waived)
         for depth in range(DEEPEST):
             for node, leaving in options[: TRIED[-1]]:
                 least = sum(box.cost(leaver.member) for leaver in leaving)
@@ -52,7 +52,12 @@ class Rehomer:
                 if self._clear(node, leaving, box.targets, depth) and self._takes(
                     node, spec, waived
                 ):
-                    found = box.spent(mark), box.unevenness(), node, box.steps[mark.steps :]
+                    found = (
+                        box.spent(mark),
+                        box.blemish(mark) + box.unevenness(),
+                        node,
+                        box.steps[mark.steps :],
+                    )
                     best = min(best, found, key=lambda plan: plan[:2]) if best else found
                 box.rewind(mark)
             if best:
@@ -65,8 +70,8 @@ class Rehomer:
         return self._clear(node, leaving, self.box.targets, depth)
 
     def replay(self, steps: list[Step]) -> None:
-        for member, _, to in steps:
-            self.box.shift(member, to)
+        for step in steps:
+            self.box.shift(step.member, step.to)
 
     def _begin(self) -> None:
         self._stop_at = self.box.work + self.work
@@ -92,7 +97,7 @@ class Rehomer:
             return False
         elsewhere = allowed & box.targets
         elsewhere[member.node.slot] = False
-        for node, leaving in self._options(spec, elsewhere, 0, member)[: TRIED[depth - 1]]:
+        for node, leaving in self.options(spec, elsewhere, 0, member)[: TRIED[depth - 1]]:
             source = member.node
             if (
                 self._clear(node, leaving, usable, depth - 1)
@@ -116,12 +121,17 @@ class Rehomer:
                 return False
         return True
 
-    def _options(
-        self, spec: Spec, allowed: Mask, waived: int, mover: Member | None = None
+    def options(
+        self,
+        spec: Spec,
+        allowed: Mask,
+        waived: int,
+        mover: Member | None = None,
+        most: int = SHORTLIST,
     ) -> list[tuple[Node, list[Leaver]]]:
         """Nodes that could be cleared for a member, and who must leave each, cheapest first."""
         found = []
-        for node in self._shortlist(spec, allowed, waived):
+        for node in self._shortlist(spec, allowed, waived, most):
             self.box.work += 4 + len(spec.rules) // 4
             leaving = leavers(self.box, spec, node, self._weight, mover)
             if leaving:
@@ -137,13 +147,13 @@ class Rehomer:
             has_home = self._has_home[spec] = self.box.best_home(member) is not None
         return self.box.effort(member) * (1 if has_home else NO_DIRECT_HOME)
 
-    def _shortlist(self, spec: Spec, allowed: Mask, waived: int) -> Iterator[Node]:
+    def _shortlist(self, spec: Spec, allowed: Mask, waived: int, most: int) -> Iterator[Node]:
         """The nodes that are least short of room, and those where the fewest might have to go."""
         finder = self.box.finder
         columns = finder.columns
         self.box.work += 10 + len(allowed) // 300
         blocked = np.zeros(len(allowed), np.bool_)
-        if spec.rules or spec.feeds:
+        if spec.rules or spec.feeds or columns.taints:
             blocked = finder.survey(spec, waived).verdicts < 0
             hopeless = finder.survey(spec, waived | _BY_LEAVING).verdicts < 0
             allowed = allowed & ~hopeless
@@ -162,7 +172,7 @@ class Rehomer:
         members = np.maximum(columns.values[MEMBERS, slots], 1)
         leaving = np.maximum(leaving * members, blocked[slots])
         short += blocked[slots] / members
-        chosen = {*_least(short, SHORTLIST), *_least(leaving, SHORTLIST)}
+        chosen = {*_least(short, most), *_least(leaving, most)}
         for position in sorted(chosen, key=lambda position: (short[position], position)):
             if short[position] < np.inf and (node := columns.nodes[slots[position]]):
                 yield node

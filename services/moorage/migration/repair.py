@@ -18,6 +18,12 @@ def repair(box: Sandbox, max_moves: int) -> None:
     for member in audit.rule_breakers(box.books):
         if box.work < stop_at and len(box.steps) < max_moves and checker.unmet(member):
             _mend(box, rehomer, member, max_moves)
+    for member in audit.skewed(box.books):
+        if box.work < stop_at and (rule := checker.skew(member)) and box.movable(member):
+            mark = box.mark()
+            rehomer.rehome(member, box.targets & ~box.finder.beside(member.node, rule.tally.scope))
+            if len(box.steps) > max_moves:
+                box.rewind(mark)
     for node in audit.overfilled(box.books):
         stuck: set[Member] = set()
         while box.work < stop_at and (short := audit.overfill(node)):

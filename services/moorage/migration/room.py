@@ -21,14 +21,14 @@ DOMAINS_TRIED = 6
 def ways_to_make_room(box: Sandbox, request: Request) -> list[list[Step]]:
     """Plans to choose from. The sandbox is left as it was."""
     start, ways = box.mark(), []
-    for allowed in _regions(box, request):
+    for allowed in regions(box, request):
         if _seat_members(box, request, allowed):
             ways.append(box.steps[start.steps :])
         box.rewind(start)
     return ways
 
 
-def _regions(box: Sandbox, request: Request) -> list[Mask]:
+def regions(box: Sandbox, request: Request) -> list[Mask]:
     """Anywhere; but a group that must start side by side tries the roomiest domains in turn."""
     finder, spec, need = box.finder, request.spec, request.need()
     anywhere = finder.columns.values[OPEN] > 0

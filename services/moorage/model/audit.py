@@ -21,6 +21,19 @@ def rule_breakers(books: Books) -> list[Member]:
     return sorted(found, key=lambda member: -member.generation)
 
 
+def skewed(books: Books) -> list[Member]:
+    """Those in a domain that is fuller than their `spread` allows, the latest first."""
+    found = [
+        member
+        for spec in books.specs.values()
+        if spec.restless
+        for request in spec.requests.values()
+        for member in request.members.values()
+        if checker.skew(member)
+    ]
+    return sorted(found, key=lambda member: -member.generation)
+
+
 def overfill(node: Node) -> dict[str, int]:
     return {
         name: -node.unused(name)
@@ -34,4 +47,4 @@ def overfilled(books: Books) -> list[Node]:
 
 
 def faults(books: Books) -> int:
-    return len(rule_breakers(books)) + len(overfilled(books))
+    return len(rule_breakers(books)) + len(overfilled(books)) + len(skewed(books))

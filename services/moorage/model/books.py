@@ -6,7 +6,7 @@ checked. The books record; they do not judge.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +16,7 @@ from moorage.model.moves import MOVING, TRANSITIONS
 from moorage.model.nodes import Node
 from moorage.model.requests import Member, Request, Spec
 from moorage.model.rules import bind_rules
+from moorage.model.skew import Fields
 from moorage.model.tallies import Tallies
 from moorage.model.wire import Change, Json
 
@@ -25,7 +26,7 @@ Undo = tuple[Any, ...]
 RECORDS = (
     *("settings", "once", "arrivals", "learned"),
     *("moves", "plans", "steps", "holds", "asks", "drains", "avoided", "balanced", "notes"),
-    *("resizes",),
+    *("resizes", "tenants", "reserved"),
 )
 """The tables of plain JSON values that `put` writes."""
 
@@ -45,6 +46,7 @@ DEFAULT_SETTINGS: Json = {
     "default_resources": {},
     "unscheduled_resources": [],
     "sharing": {},
+    "patience": 300,
 }
 
 
@@ -61,6 +63,12 @@ class Books:
         self.records: dict[str, dict[str, Any]] = {name: {} for name in RECORDS}
         self.settings = dict(DEFAULT_SETTINGS)
         self.tallies = Tallies()
+        self.fields = Fields(self.nodes)
+        self.capacity: Counter[str] = Counter()
+        """Of the nodes that are not down."""
+        self.evictable: dict[Spec, None] = {}
+        self.waiting: dict[str, int] = {}
+        """Members, by tenant."""
         self.specs: dict[str, Spec] = {}
         self.usage: dict[str, defaultdict[str, int]] = {}
         """What each tenant's running members take."""
@@ -71,6 +79,7 @@ class Books:
         self.changes: list[Change] = []
         self.touched_nodes: dict[Node, None] = {}
         self.described_nodes: dict[Node, None] = {}
+        self.touched_tenants: dict[str, None] = {}
         self.stale_rows: list[tuple[str, str]] = []
 
         self._undo: list[Undo] = []
@@ -129,19 +138,27 @@ class Books:
             spec = self._unused.pop()
             if not spec.requests and spec.text in self.specs:
                 del self.specs[spec.text]
-                self.tallies.remove(spec)
+                self.evictable.pop(spec, None)
+                if spec.feeds or spec.watches:
+                    self.tallies.remove(spec)
+                if spec.restless:
+                    self.fields.release(spec)
+                spec.queries.clear()
 
     def forget_changes(self) -> None:
         """For books that neither a search nor a store follows."""
         self.changes.clear()
         self.touched_nodes.clear()
         self.described_nodes.clear()
+        self.touched_tenants.clear()
         self.tallies.touched.clear()
 
     def spec(self, text: str) -> Spec:
         if (spec := self.specs.get(text)) is None:
             spec = self.specs[text] = Spec(text)
-            bind_rules(spec, self.tallies)
+            bind_rules(spec, self.tallies, self.fields)
+            if spec.evictable:
+                self.evictable[spec] = None
             self._unused.append(spec)
         return spec
 
@@ -244,6 +261,8 @@ class Books:
 
     def _describe(self, node: Node, fields: Json | None) -> None:
         self.described_nodes[node] = self.touched_nodes[node] = None
+        if self.nodes.get(node.id) is node:
+            self._offer(node, -1)
         if fields is None:
             del self.nodes[node.id]
             self._slots[node.slot] = 0
@@ -252,14 +271,28 @@ class Books:
         self.nodes[node.id] = node
         self._slots += bytes(max(node.slot + 1 - len(self._slots), 0))
         self._slots[node.slot] = 1
-        if fields is node.fields:
-            return  # it is new, or is being put back as it was
-        members = [seat.itself for seat in node.members]
-        for member in members:
-            self.unseat(member)
-        node.describe(fields)
-        for member in members:
-            self.seat(member)
+        if fields is not node.fields:
+            members = [seat.itself for seat in node.members]
+            for member in members:
+                self.unseat(member)
+            node.describe(fields)
+            for member in members:
+                self.seat(member)
+        self._offer(node, 1)
+
+    def _offer(self, node: Node, step: int) -> None:
+        self.fields.count(node, step)
+        if not node.fields.get("down"):
+            for name, amount in node.offer().items():
+                self.capacity[name] += step * amount
+
+    def count_waiting(self, request: Request, more: int) -> None:
+        tenant = request.spec.tenant
+        self.touched_tenants[tenant] = None
+        if count := self.waiting.get(tenant, 0) + more:
+            self.waiting[tenant] = count
+        else:
+            self.waiting.pop(tenant, None)
 
     def _admit(self, change: Change) -> Undo:
         _, request_id, text, meta, asked = change
@@ -267,6 +300,7 @@ class Books:
         self.admitted += 1
         request = Request(request_id, spec, asked or spec.text, meta, self.admitted, self.clock)
         self.enlist(request)
+        self.count_waiting(request, spec.count)
         arrivals = self.records["arrivals"]
         before = arrivals.get(spec.size)
         arrivals[spec.size] = (before or 0) + spec.count
@@ -274,6 +308,7 @@ class Books:
 
     def _unadmit(self, request: Request, arrivals: int | None) -> None:
         self.admitted -= 1
+        self.count_waiting(request, -request.spec.count)
         self._put(("put", "arrivals", request.spec.size, arrivals))
         self._set_waiting(request, ())
 
@@ -287,15 +322,19 @@ class Books:
             unstranded, left = {index: stranded[index]}, waiting
         else:
             unstranded, left = {}, indexes.toggled(waiting, index)
+        before = request.unplaced()
         for each in unstranded:
             self.strand(request, each, None)
         self._set_waiting(request, left)
+        self.count_waiting(request, request.unplaced() - before)
         return self._undrop, request, waiting, unstranded
 
     def _undrop(self, request: Request, waiting: Indexes, stranded: dict[int, str]) -> None:
+        before = request.unplaced()
         for index, node_id in stranded.items():
             self.strand(request, index, node_id)
         self._set_waiting(request, waiting)
+        self.count_waiting(request, request.unplaced() - before)
 
     def _set_waiting(self, request: Request, waiting: Indexes) -> None:
         """A request is on the books for as long as any of it runs or waits."""
@@ -312,8 +351,17 @@ class Books:
         _, request_id, index, node_id, grant = change
         request = self.requests[request_id]
         member = Member(request, index, self.nodes[node_id], self.generation + 1, grant)
-        undo = self._unstart, member, request.waiting, request.fresh, index in request.stranded
+        undo = (
+            self._unstart,
+            member,
+            request.waiting,
+            request.fresh,
+            request.served,
+            index in request.stranded,
+        )
         self.generation += 1
+        self.count_waiting(request, -1)
+        request.served = self.clock
         if undo[-1]:
             self.strand(request, index, None)
         else:
@@ -321,8 +369,12 @@ class Books:
         self.seat(member)
         return undo
 
-    def _unstart(self, member: Member, waiting: Indexes, fresh: bool, stranded: bool) -> None:
+    def _unstart(
+        self, member: Member, waiting: Indexes, fresh: bool, served: float, stranded: bool
+    ) -> None:
         self.unseat(member)
+        self.count_waiting(member.request, 1)
+        member.request.served = served
         if stranded:
             self.strand(member.request, member.index, member.node.id)
         self.generation -= 1
@@ -332,16 +384,22 @@ class Books:
         _, request_id, index, event = change
         request = self.requests[request_id]
         member, waiting = request.members[index], request.waiting
-        undo = self._unstop, member, waiting
+        again = event in ("lost", "evicted")
+        undo = self._unstop, member, waiting, again, request.since, request.served
         self.unseat(member)
-        if event == "lost" and not request.spec.movable:
+        self.count_waiting(request, again)
+        if again and not request.unplaced():
+            request.since = request.served = self.clock
+        if again and not request.spec.movable:
             self.strand(request, index, member.node.id)
-        elif event == "lost":
+        elif again:
             waiting = indexes.toggled(waiting, index)
         self._set_waiting(request, waiting)
         return undo
 
-    def _unstop(self, member: Member, waiting: Indexes) -> None:
+    def _unstop(self, member: Member, waiting: Indexes, again: bool, *times: float) -> None:
+        member.request.since, member.request.served = times
+        self.count_waiting(member.request, -again)
         if member.index in member.request.stranded:
             self.strand(member.request, member.index, None)
         self.seat(member)
@@ -364,6 +422,7 @@ class Books:
         self._unused.append(before)
         undo = self._respec, ("respec", request_id, before.text, request.meta)
         request.spec, request.meta = spec, meta
+        self.count_waiting(request, 0)
         self.enlist(request)
         for member in members:
             self.seat(member)

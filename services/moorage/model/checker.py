@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterable
 
 from moorage.model.equipment import Amounts, amount_in_words, grant_objection, resource_of
 from moorage.model.nodes import Node
 from moorage.model.requests import Member, Request, Spec
-from moorage.model.rules import Bound, Label, Rule, describe
+from moorage.model.rules import Bound, Group, Label, Rule, Spread, describe
 from moorage.model.tallies import Tally
 from moorage.model.wire import Json
 from moorage_schemas.quantities import readable
@@ -57,6 +57,8 @@ def objection(spec: Spec, node: Node, source: Node | None = None) -> str | None:
     `source` is where it comes from, if it is moving. Lower bounds are due later, when the whole
     decision or plan is made: see `unmet`.
     """
+    if node.taints and (untolerated := node.taints - spec.tolerates):
+        return f"it does not tolerate the taint {min(untolerated)} of {node.id}"
     for rule in spec.rules:
         if not _admits(rule, node, source):
             return f"on {node.id} it would break its rule {describe(rule)}"
@@ -66,14 +68,94 @@ def objection(spec: Spec, node: Node, source: Node | None = None) -> str | None:
             count = tally.at.get(domain, 0)
             for (most, _), insisting in tally.ceilings.items():
                 if count >= most and domain in insisting.at:
-                    found.append(
-                        f"work already in {tally.scope} {domain} allows "
-                        f"at most {most} tagged {tally.tag} there"
-                    )
+                    found.append(crowded(tally, domain, most))
+        if (
+            tally.watchers
+            and tally.total >= tally.wary_from
+            and (upset := upset_by(spec, node, source))
+        ):
+            found.append(f"on {node.id} it would break a rule of {upset.name}")
     for founder, scope in () if source else founders(spec):
         if node.domains.get(scope) != founder.node.domains[scope]:
             found.append(f"it would leave {founder.name} alone in its {scope}, against its rule")
     return min(found) if found else None  # the same one, whatever order the books were filled in
+
+
+def crowded(tally: Tally, domain: str, most: int) -> str:
+    return f"work already in {tally.scope} {domain} allows at most {most} tagged {tally.tag} there"
+
+
+def upset_by(spec: Spec, node: Node, source: Node | None = None) -> Member | None:
+    """A resident whose `any` would be further from holding after this arrival."""
+    entered = [(tally, _entered(tally, node, source)) for tally in spec.feeds]
+    groups = [
+        (member.itself, rule)
+        for member in wary_of(entered)
+        for rule in member.request.spec.floors
+        if isinstance(rule, Group)
+        and not (source and member.itself.node is source and member.request.spec is spec)
+    ]
+    before = [shortfall(*group) for group in groups]
+    counted = [(tally, tally.at, tally.total) for tally, _ in entered]
+    try:
+        for tally, domain in entered if groups else ():
+            tally.total += source is None
+            if domain is not None:
+                tally.at = ChainMap({domain: tally.at.get(domain, 0) + 1}, tally.at)  # type: ignore[assignment]
+        worse = [
+            group[0] for group, was in zip(groups, before, strict=True) if shortfall(*group) > was
+        ]
+    finally:
+        for tally, at, total in counted:
+            tally.at, tally.total = at, total
+    return min(worse, key=lambda member: member.generation, default=None)
+
+
+def wary_of(entered: Iterable[tuple[Tally, str | None]]) -> dict[Member, None]:
+    """The watchers whom one more in these domains might concern."""
+    found: dict[Member, None] = {}
+    for tally, domain in entered:
+        if tally.total == 1 and tally.wary_from <= 1:
+            for watchers in tally.watchers.values():
+                found |= watchers
+        elif domain is not None and tally.at.get(domain, 0) >= tally.wary_from:
+            found |= tally.watchers.get(domain, {})
+    return found
+
+
+def allowance(rule: Spread) -> int:
+    """The most that a domain may count before one more member arrives."""
+    return rule.field.lowest(rule.tally) + rule.skew - rule.own
+
+
+def displeasure(spec: Spec, node: Node) -> int:
+    """How far soft rules, its own and the residents', would be from holding if it came here.
+
+    A member that is already placed must be taken off its node first.
+    """
+    total = sum(_unwished(rule, node) for rule in spec.wishes)
+    for tally in spec.feeds:
+        if tally.wished and (domain := node.domains.get(tally.scope)) is not None:
+            count = tally.at.get(domain, 0)
+            for (bound, _), wishing in tally.wished.items():
+                if domain in wishing.at:
+                    total += max(count + 1 - bound, 0) if bound >= 0 else -(count < -bound)
+    return total
+
+
+def _unwished(rule: Rule, node: Node) -> int:
+    if isinstance(rule, Group):
+        distances = [_unwished(part, node) for part in rule.parts]
+        return min(distances) if rule.any else sum(distances)
+    if isinstance(rule, Label):
+        return not rule.allows(node)
+    if (domain := node.domains.get(rule.tally.scope)) is None:
+        return 1
+    count = rule.tally.at.get(domain, 0)
+    if isinstance(rule, Spread):
+        return max(count - allowance(rule), 0)
+    low = 0 if rule.founding and not rule.tally.total else rule.low
+    return max(low - rule.own - count, count + rule.own - rule.high, 0)
 
 
 def move_objection(member: Member, node: Node, grant: Json | None) -> str | None:
@@ -101,8 +183,14 @@ def unmet(member: Member) -> Rule | None:
 
 
 def shortfall(member: Member, rule: Rule) -> int:
-    """By how many the member's domain is below the rule's lower bound."""
-    if isinstance(rule, Label):
+    """By how many the member's domain is below the rule's lower bound.
+
+    For a group, how far it is from holding in any way.
+    """
+    if isinstance(rule, Group):
+        distances = [shortfall(member, part) + excess(member, part) for part in rule.parts]
+        return min(distances) if rule.any else sum(distances)
+    if not isinstance(rule, Bound):
         return 0
     tally = rule.tally
     if (domain := member.destination.domains.get(tally.scope)) is None:
@@ -113,11 +201,23 @@ def shortfall(member: Member, rule: Rule) -> int:
 def excess(member: Member, rule: Rule) -> int:
     """By how many it is above the upper bound; 1 for a wrong or missing label."""
     node = member.destination
+    if isinstance(rule, Group):
+        return 0
     if isinstance(rule, Label):
-        return not _admits(rule, node, None)
+        return not rule.allows(node)
     if (domain := node.domains.get(rule.tally.scope)) is None:
         return 1
-    return max(rule.tally.at.get(domain, 0) - rule.high, 0)
+    return max(rule.tally.at.get(domain, 0) - rule.high, 0) if isinstance(rule, Bound) else 0
+
+
+def skew(member: Member) -> Spread | None:
+    """A `spread` rule by which its domain is now too full. That is no violation, but is mended."""
+    for rule in member.request.spec.rules:
+        if isinstance(rule, Spread) and rule.own and not member.twin:
+            domain = member.node.domains.get(rule.tally.scope)
+            if domain is not None and rule.tally.staying(domain) - 1 > allowance(rule):
+                return rule
+    return None
 
 
 def founders(spec: Spec) -> list[tuple[Member, str]]:
@@ -168,12 +268,19 @@ def _entered(tally: Tally, node: Node, other: Node | None) -> str | None:
 
 def _admits(rule: Rule, node: Node, source: Node | None) -> bool:
     if isinstance(rule, Label):
-        return (node.domains.get(rule.key) in rule.values) == rule.wanted
+        return rule.allows(node)
+    if isinstance(rule, Group):
+        return (any if rule.any else all)(_admits(part, node, source) for part in rule.parts)
     tally = rule.tally
     if (domain := node.domains.get(tally.scope)) is None:
         return False
     if source and source.domains.get(tally.scope) == domain:
         return True
+    if isinstance(rule, Spread):
+        most = allowance(rule)
+        if source and rule.own and (left := source.domains.get(tally.scope)) in rule.field.domains:
+            most = min(most, tally.at.get(left or "", 0) - 2 + rule.skew)  # it will have left
+        return tally.at.get(domain, 0) <= most
     if rule.founding and not source:
         # Due on arrival, so that a group cannot start in two domains at once.
         return not tally.total or tally.staying(domain) > 0

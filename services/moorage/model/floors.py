@@ -9,7 +9,7 @@ from moorage.model import checker
 from moorage.model.books import Books
 from moorage.model.nodes import Node
 from moorage.model.requests import Member
-from moorage.model.rules import Rule
+from moorage.model.rules import Rule, scopes
 
 
 class Stake(NamedTuple):
@@ -38,7 +38,7 @@ def stakes(member: Member, to: Node) -> list[Stake]:
         for rule in other.request.spec.floors
     ]
     for rule in spec.floors:
-        crossed = any(source.domains.get(scope) != to.domains.get(scope) for scope in rule.scopes)
+        crossed = any(source.domains.get(scope) != to.domains.get(scope) for scope in scopes(rule))
         found.append(
             Stake(member, rule, 0 if crossed else checker.shortfall(member, rule), crossed)
         )

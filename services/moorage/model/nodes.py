@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from collections import Counter
 from collections.abc import Iterable
 from fractions import Fraction
 from functools import lru_cache
@@ -17,12 +19,14 @@ if TYPE_CHECKING:
 
 NODE = "node"
 """The scope, and the label key, under which each node is a domain of its own."""
+TAINTS = f"{SEPARATOR}taints"
+"""To the search, a node's whole set of taints is one more label."""
 
 
 class Node:
     __slots__ = (
         "cores", "devices", "domains", "fields", "free", "held", "id", "limits", "members", "open",
-        "pace", "slot", "whole_cores",
+        "pace", "slot", "taints", "whole_cores",
     )  # fmt: skip
 
     def __init__(self, node_id: str, fields: Json) -> None:
@@ -40,6 +44,9 @@ class Node:
         self.slot: int = fields["slot"]
         self.open = not (fields.get("cordoned") or fields.get("down"))
         self.domains: dict[str, str] = {**fields.get("labels", {}), NODE: self.id}
+        self.taints = frozenset(fields.get("taints", ()))
+        if self.taints:
+            self.domains[TAINTS] = json.dumps(fields["taints"])
         self.limits: dict[str, int] = dict(fields.get("capacity", {}))
         self.whole_cores = self.limits.get("cpu", 0) // 1000
         ratios = fields.get("overcommit", {})
@@ -56,6 +63,15 @@ class Node:
                 self.free[device_key(device["id"], name)] = amount
         for name, amount in self.held.items():
             self.free[name] = self.free.get(name, 0) - amount
+
+    def offer(self) -> Counter[str]:
+        """All that it adds to the pool, its devices included."""
+        offer = Counter(self.limits)
+        if "cpu" in offer:
+            offer["ecu"] = int(offer["cpu"] * self.pace[0])
+        for device in self.fields.get("devices", ()):
+            offer.update(device["capacity"])
+        return offer
 
     def hold(self, amounts: dict[str, int], step: int) -> None:
         for name, amount in amounts.items():

@@ -50,9 +50,36 @@ class Spec:
     """
 
     __slots__ = (
-        "amounts", "ceilings", "claims", "cores", "count", "ecu", "equipped", "feeds", "fields",
-        "floors", "min_count", "movable", "published", "queries", "requests", "rules", "size",
-        "sources", "tags", "tenant", "text", "usage", "wait", "watches", "watchful", "wishes",
+        "amounts",
+        "ceilings",
+        "claims",
+        "cores",
+        "count",
+        "ecu",
+        "equipped",
+        "evictable",
+        "feeds",
+        "fields",
+        "floors",
+        "min_count",
+        "movable",
+        "priority",
+        "published",
+        "queries",
+        "requests",
+        "restless",
+        "rules",
+        "size",
+        "sources",
+        "tags",
+        "tenant",
+        "text",
+        "tolerates",
+        "usage",
+        "wait",
+        "watches",
+        "watchful",
+        "wishes",
     )  # fmt: skip
 
     def __init__(self, text: str) -> None:
@@ -71,6 +98,11 @@ class Spec:
                 self.sources = [*self.sources, _KEEP_APART]
         self.count: int = fields.get("count", 1)
         self.min_count: int = fields.get("min_count") or self.count
+        self.priority: int = fields.get("priority", 0)
+        self.evictable: bool = fields.get("evictable", False)
+        self.tolerates = frozenset(fields.get("tolerates", ()))
+        self.restless = False
+        """An arrival elsewhere may let it start."""
         self.wait: bool = fields.get("wait", True)
         # A disk's data would stay behind.
         self.movable: bool = fields.get(
@@ -129,7 +161,7 @@ class Spec:
 
 class Request:
     __slots__ = (
-        "asked", "fresh", "id", "members", "meta", "order", "since", "spec", "stranded", "waiting",
+        "asked", "fresh", "id", "members", "meta", "order", "served", "since", "spec", "stranded", "waiting",
     )  # fmt: skip
 
     def __init__(
@@ -142,12 +174,18 @@ class Request:
         self.meta = meta
         self.order = order
         self.since = since
+        """When it last began to wait."""
+        self.served = since
+        """That, or when a member last started if that is later."""
         self.fresh = True
         """No member has started yet, so `min_count` applies."""
         self.waiting: Indexes = (0, spec.count)
         self.members: dict[int, Member] = {}
         self.stranded: dict[int, str] = {}
         """Members that were lost and cannot move, with the node that each waits for."""
+
+    def unplaced(self) -> int:
+        return indexes.size(self.waiting) + len(self.stranded)
 
     def need(self) -> int:
         """The fewest members that could start next."""

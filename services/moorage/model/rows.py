@@ -1,6 +1,6 @@
 """The books as tables of JSON rows, which is how a store keeps them.
 
-Usage and tag counts are written for people and tools to read. Loading recounts them.
+Usage, tag counts and shares are written for people and tools to read. Loading recounts them.
 """
 
 from __future__ import annotations
@@ -9,13 +9,14 @@ from collections.abc import Mapping
 
 import orjson
 
+from moorage.model import shares
 from moorage.model.books import RECORDS, Books
 from moorage.model.nodes import Node
 from moorage.model.requests import Member, Request, size_of
 from moorage.model.tallies import Tally
 from moorage.model.wire import Json
 
-TABLES = ("pool", "nodes", "requests", "allocations", "tags", *RECORDS)
+TABLES = ("pool", "nodes", "requests", "allocations", "tags", "shares", *RECORDS)
 _COUNTERS = ("seq", "clock", "admitted", "generation", "moves")
 
 Rows = dict[str, dict[str, bytes | None]]
@@ -88,6 +89,12 @@ def take_changed_rows(books: Books) -> Rows:
             tally = books.tallies.all.get((counts.tag, counts.scope, counts.tenants))
             count = tally and tally.at.get(domain)
             rows["tags"][tag_key] = b"%d" % count if count else None
+    tenants = {*books.touched_tenants, *rows["tenants"]}
+    if books.described_nodes:
+        tenants |= books.usage.keys()
+    for tenant in tenants:
+        standing = shares.standing(books, tenant)
+        rows["shares"][tenant] = orjson.dumps(standing) if standing else None
     rows["pool"] = {name: orjson.dumps(getattr(books, name)) for name in _COUNTERS}
     books.forget_changes()
     return {table: changed for table, changed in rows.items() if changed}
@@ -111,7 +118,7 @@ def _request_row(request: Request) -> bytes:
     text = request.spec.text
     row: Json = {"spec": orjson.Fragment(text), "order": request.order, "since": request.since}
     if request.waiting:
-        row["waiting"], row["fresh"] = request.waiting, request.fresh
+        row |= {"waiting": request.waiting, "fresh": request.fresh, "served": request.served}
     if request.stranded:
         row["stranded"] = sorted(request.stranded.items())
     if request.meta is not None:
@@ -128,6 +135,8 @@ def _read_request(books: Books, request_id: str, row: Json) -> Request:
     request.waiting, request.fresh = tuple(row.get("waiting", ())), row.get("fresh", False)
     for index, node_id in row.get("stranded", ()):
         books.strand(request, index, node_id)
+    request.served = row.get("served", request.since)
+    books.count_waiting(request, request.unplaced())
     return request
 
 

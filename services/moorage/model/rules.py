@@ -1,12 +1,17 @@
-"""Rules as the books hold them: every tag rule is a range for one tally."""
+"""Rules as the books hold them. Most tag rules are a range for one tally."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from moorage.model.labels import Label
 from moorage.model.requests import Spec
+from moorage.model.skew import Field, Fields
 from moorage.model.tallies import Tallies, Tally, Tenants
 from moorage.model.wire import Json
+
+__all__ = ["UNBOUNDED", "Bound", "Group", "Label", "Rule", "Spread", "bind_rules", "describe"]
 
 UNBOUNDED = 1 << 40
 
@@ -24,55 +29,116 @@ class Bound:
     founding: bool = False
     """The lower bound is waived while the member is the only one anywhere that counts."""
 
-    @property
-    def scopes(self) -> list[str]:
-        return [self.tally.scope]
+
+@dataclass(slots=True, eq=False)
+class Spread:
+    source: Json
+    tally: Tally
+    own: int
+    skew: int
+    field: Field
 
 
 @dataclass(slots=True, eq=False)
-class Label:
+class Group:
     source: Json
-    key: str
-    values: frozenset[str]
-    wanted: bool
-
-    @property
-    def scopes(self) -> list[str]:
-        return [self.key]
+    any: bool
+    parts: list[Rule]
 
 
-Rule = Bound | Label
+Leaf = Bound | Spread | Label
+Rule = Leaf | Group
 
 
-def bind_rules(spec: Spec, tallies: Tallies) -> None:
+def leaves(rule: Rule) -> Iterator[Leaf]:
+    if isinstance(rule, Group):
+        for part in rule.parts:
+            yield from leaves(part)
+    else:
+        yield rule
+
+
+def scopes(rule: Rule) -> list[str]:
+    return [leaf.key if isinstance(leaf, Label) else leaf.tally.scope for leaf in leaves(rule)]
+
+
+def bind_rules(spec: Spec, tallies: Tallies, fields: Fields) -> None:
     """Give a new spec its rules, and enter them in the indexes."""
     tallies.add_carrier(spec)
-    for source in spec.sources:
-        rule, soft = _translate(source, spec, tallies), "soft" in source
+    if not spec.sources:
+        return
+    sources = list(_flattened(spec.sources, soft=False))
+
+    def translate(source: Json) -> Rule:
+        kind = source["kind"]
+        if kind == "label":
+            return Label.read(source)
+        if "of" in source:
+            return Group(source, kind == "any", [*map(translate, source["of"])])
+        tally = tallies.watch(spec, source["tag"], source["scope"], _tenants(source, spec.tenant))
+        own = int(source["tag"] in spec.tags and tally.covers(spec.tenant))
+        if kind == "anti_affinity":
+            return Bound(source, tally, own, 0, own)
+        if kind == "affinity":
+            return Bound(source, tally, own, own + 1, UNBOUNDED, founding=bool(own))
+        if kind == "spread":
+            spec.restless = True
+            labels = [each for each, soft in sources if each["kind"] == "label" and not soft]
+            field = fields.take(spec, source["scope"], labels)
+            return Spread(source, tally, own, source["max_skew"], field)
+        return Bound(source, tally, own, source.get("min", 0), source.get("max", UNBOUNDED))
+
+    for source, soft in sources:
+        rule = translate(source)
         (spec.wishes if soft else spec.rules).append(rule)
         if isinstance(rule, Bound):
-            tally = rule.tally
             if rule.high < UNBOUNDED:
-                tallies.set_ceiling(spec, tally, rule.high, soft)
-            if rule.low > rule.own and not soft:
-                spec.floors.append(rule)
-                tally.highest_floor = max(tally.highest_floor, rule.low)
-                if tally not in spec.watchful:
-                    spec.watchful.append(tally)
+                tallies.set_ceiling(spec, rule.tally, rule.high, soft)
+            if rule.low > rule.own and soft:
+                tallies.set_ceiling(spec, rule.tally, -rule.low, soft)
+            elif rule.low > rule.own:
+                _watch_for_life(spec, rule)
+        elif isinstance(rule, Group) and not soft:
+            _watch_for_life(spec, rule)
 
 
-def _translate(source: Json, spec: Spec, tallies: Tallies) -> Rule:
-    kind = source["kind"]
-    if kind == "label":
-        wanted = "in" in source
-        return Label(source, source["key"], frozenset(source["in" if wanted else "not_in"]), wanted)
-    tally = tallies.watch(spec, source["tag"], source["scope"], _tenants(source, spec.tenant))
-    own = int(source["tag"] in spec.tags and tally.covers(spec.tenant))
-    if kind == "anti_affinity":
-        return Bound(source, tally, own, 0, own)
-    if kind == "affinity":
-        return Bound(source, tally, own, own + 1, UNBOUNDED, founding=bool(own))
-    return Bound(source, tally, own, source.get("min", 0), source.get("max", UNBOUNDED))
+def _watch_for_life(spec: Spec, rule: Rule) -> None:
+    bounds = [leaf for leaf in leaves(rule) if isinstance(leaf, Bound)]
+    if bounds:
+        spec.floors.append(rule)
+        spec.restless = True
+    for bound in bounds:
+        tally = bound.tally
+        tally.highest_floor = max(tally.highest_floor, bound.low)
+        if bound is not rule and (bound.high < UNBOUNDED or bound.founding):
+            tally.wary_from = min(tally.wary_from, 0 if bound.founding else bound.high)
+        if tally not in spec.watchful:
+            spec.watchful.append(tally)
+
+
+def _flattened(sources: list[Json], soft: bool) -> Iterator[tuple[Json, bool]]:
+    """Each rule that stands by itself, and whether it is soft."""
+    for source in sources:
+        if "of" not in source:
+            yield source, soft or "soft" in source
+        elif source["kind"] == "all" or len(source["of"]) == 1:
+            yield from _flattened(source["of"], soft or "soft" in source)
+        else:
+            hard = None if soft else _hard_part(source)
+            if hard:
+                yield hard, False
+            if hard != source:
+                yield source, True
+
+
+def _hard_part(source: Json) -> Json | None:
+    """What is left of a rule if its soft parts are taken to hold; None if it then always does."""
+    if "soft" in source or "of" not in source:
+        return None if "soft" in source else source
+    parts = [part for part in map(_hard_part, source["of"]) if part]
+    if not parts or (source["kind"] == "any" and len(parts) < len(source["of"])):
+        return None
+    return source | {"of": parts}
 
 
 def _tenants(source: Json, own: str) -> Tenants:
@@ -90,9 +156,16 @@ def _tenants(source: Json, own: str) -> Tenants:
 def describe(rule: Rule) -> str:
     """The rule as a phrase for a person."""
     source = rule.source
+    if isinstance(rule, Group):
+        return f"{source['kind']} of [{_some([*map(describe, rule.parts[:6])])}]"
     if isinstance(rule, Label):
-        values = sorted(rule.values)
-        shown = ", ".join(values[:5]) + (", ..." if len(values) > 5 else "")
-        return f"label {rule.key} {'in' if rule.wanted else 'not in'} ({shown})"
-    bounds = "".join(f", {name} {source[name]}" for name in ("min", "max") if name in source)
+        return (
+            f"label {rule.key} {'in' if rule.wanted else 'not in'} ({_some(sorted(rule.values))})"
+        )
+    terms = ("min", "max", "max_skew")
+    bounds = "".join(f", {name} {source[name]}" for name in terms if name in source)
     return f"{source['kind']} (tag {source['tag']}, scope {source['scope']}{bounds})"
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")

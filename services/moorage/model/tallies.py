@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 from moorage.model.nodes import NODE
 from moorage.model.requests import Member, Spec
@@ -14,17 +16,40 @@ Tenants = tuple[tuple[str, ...], bool]
 FEW_RULES = 3
 """A spec with more counts its members once for all its upper bounds, rather than under each."""
 
+NEVER_WARY = 1 << 40
+
+
+@dataclass(slots=True)
+class Lowest:
+    """The lowest count among some domains, and those that had it when last seen."""
+
+    count: int
+    witnesses: dict[str, None]
+    among: Container[str]
+    version: int
+
+    def note_drop(self, domain: str, count: int) -> None:
+        if count <= self.count and domain in self.among:
+            if count < self.count:
+                self.count, self.witnesses = count, {}
+            self.witnesses[domain] = None
+
+
+_NO_LOWEST: dict[Any, Lowest] = {}
+
 
 class Counts:
     """A number for each domain of one scope. Domains at zero are left out."""
 
-    __slots__ = ("at", "id", "mirrored", "scope", "users")
+    __slots__ = ("at", "id", "lowest", "mirrored", "scope", "users")
 
     def __init__(self, counts_id: int, scope: str) -> None:
         self.id = counts_id
         self.scope = scope
         self.at: dict[str, int] = {}
         self.users = 0
+        self.lowest: dict[Any, Lowest] = _NO_LOWEST
+        """For each field of a `spread` rule. Replaced, never changed."""
         self.mirrored = False
         """The search keeps a copy."""
 
@@ -39,6 +64,7 @@ class Tally(Counts):
         "tag",
         "tenants",
         "total",
+        "wary_from",
         "watchers",
         "wished",
     )
@@ -54,10 +80,12 @@ class Tally(Counts):
         Beside the bound stands the text of the spec, where that keeps counts of its own.
         """
         self.wished: dict[tuple[int, str], Counts] = {}
-        """The same for soft rules."""
+        """The same for soft rules, whose lower bounds stand here too, negated."""
         self.watchers: dict[str, dict[Member, None]] = {}
         """The residents of each domain whose rules ask more of it than an upper bound."""
         self.highest_floor = 0
+        self.wary_from = NEVER_WARY
+        """From this count up, one more may break an `any` of the watchers."""
         self.leaving = Counts(-tally_id, scope)
         """Those who still count in a domain, but are moving out of it."""
 
@@ -110,7 +138,7 @@ class Tallies:
         if (counts := bounds.get(key)) is None:
             alike = [own for own in spec.ceilings if own.scope == tally.scope] if private else []
             counts = bounds[key] = alike[0] if alike else Counts(next(self._ids), tally.scope)
-            for feeder in self._feeders(tally):
+            for feeder in self.feeders(tally):
                 feeder.queries.clear()
         if counts not in spec.ceilings:
             counts.users += 1
@@ -136,7 +164,7 @@ class Tallies:
             # A tally that is cheap to keep outlives its rules, or it would be recounted whenever
             # a short-lived request named a popular tag.
             kept = tally.owner is not None or not tally.tenants[0]
-            if not tally.users and not (kept and any(self._feeders(tally))):
+            if not tally.users and not (kept and any(self.feeders(tally))):
                 self._drop(tally)
         spec.queries.clear()
 
@@ -162,7 +190,7 @@ class Tallies:
                     del tally.watchers[domain]
 
     def members(self, tally: Tally) -> Iterator[Member]:
-        for spec in self._feeders(tally):
+        for spec in self.feeders(tally):
             for request in spec.requests.values():
                 yield from request.members.values()
 
@@ -180,12 +208,15 @@ class Tallies:
             else:
                 del counts.at[domain]
             self.touched.append((counts, domain))
+            if counts.lowest and step < 0:
+                for lowest in counts.lowest.values():
+                    lowest.note_drop(domain, number)
 
     def _find(self, tag: str, scope: str, tenants: Tenants) -> Tally:
         if (tally := self.all.get((tag, scope, tenants))) is None:
             tally = self.all[tag, scope, tenants] = Tally(next(self._ids), tag, scope, tenants)
             self._by_owner.setdefault((tag, tally.owner), {})[tally] = None
-            for spec in self._feeders(tally):
+            for spec in self.feeders(tally):
                 spec.feeds.append(tally)
             for member in self.members(tally) if tag in self._carriers else ():
                 tally.total += 1
@@ -200,14 +231,14 @@ class Tallies:
         del siblings[tally]
         if not siblings:
             del self._by_owner[tally.tag, tally.owner]
-        for spec in self._feeders(tally):
+        for spec in self.feeders(tally):
             spec.feeds.remove(tally)
             spec.queries.clear()
         for counts in tally, tally.leaving:
             self.touched += [(counts, domain) for domain in counts.at]
             counts.at.clear()
 
-    def _feeders(self, tally: Tally) -> Iterator[Spec]:
+    def feeders(self, tally: Tally) -> Iterator[Spec]:
         if carriers := self._carriers.get(tally.tag):
             names, inverted = tally.tenants
             for tenant in filter(tally.covers, carriers) if inverted else names:

@@ -38,16 +38,18 @@ def more_nodes(finder: Finder, request: Request) -> tuple[int, str] | None:
     columns.sync()
     if not finder.books.nodes:
         return None
-    room = _room_when_empty(finder, spec)
+    room = room_when_empty(finder, spec)
     for options, _ in spec.claims:
         room *= columns.shelves.with_kind(tuple(k for option in options for k in option.kinds))
-    ruled = bool(spec.rules) or any(tally.ceilings or tally.watchers for tally in spec.feeds)
+    ruled = bool(spec.rules or columns.taints) or any(
+        tally.ceilings or tally.watchers for tally in spec.feeds
+    )
     if ruled:
         room *= _lawful_when_empty(finder, spec)
     least = _at_least(finder, spec, need, room) if need > 1 else None
     models = (
         columns.nodes.copy()
-        if least is not None or spec.watchful or spec.equipped
+        if least is not None or spec.restless or spec.equipped
         else columns.nodes
     )
     # Fewest nodes first, then the smallest.
@@ -67,7 +69,7 @@ def more_nodes(finder: Finder, request: Request) -> tuple[int, str] | None:
     return best
 
 
-def _room_when_empty(finder: Finder, spec: Spec) -> Floats:
+def room_when_empty(finder: Finder, spec: Spec) -> Floats:
     """For each slot, no fewer members than an empty node of its capacity has room for."""
     columns = finder.columns
     if not spec.amounts:
@@ -119,11 +121,11 @@ def _at_least(finder: Finder, spec: Spec, need: int, room: Floats) -> Ints:
 def _count(finder: Finder, request: Request, model: Node, fewest: int, ruled: bool) -> int | None:
     """How many copies of one node it really takes."""
     spec, need = request.spec, request.need()
-    if need == 1 and not spec.watchful and not spec.equipped:
+    if need == 1 and not spec.restless and not spec.equipped:
         copy = Node(_TRIAL_ID.format(0), _fields(model, model.slot))
         refused = checker.lack_of_room(spec.amounts, copy) or checker.objection(spec, copy)
         return None if refused else 1
-    if not spec.watchful and (need == 1 or _tag_scopes(spec) <= {NODE}):
+    if not spec.restless and (need == 1 or _tag_scopes(spec) <= {NODE}):
         return _count_node_by_node(finder, request, model, ruled)
     if need > LARGEST_TRIAL:
         return None

@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from moorage.model import audit, checker
+from moorage.model import audit, checker, shares
 from moorage.model.requests import Request
 from moorage.model.wire import Json
 from moorage.placement import explain, resizing
@@ -38,6 +38,8 @@ def plan(desk: Desk, key: str, body: str, meta: str | None) -> None:
         failures = answer["failures"]
         summary = {"scope": ask["scope"], "domains": answer["domains"], "survives": not failures}
         _say_in_parts(desk, "failover_checked", "failures", list(_cut(failures)), summary)
+    elif answer.get("victims"):
+        _preempt(desk, ask, answer["victims"])
     elif ask["cause"] == "resize":
         _resize(desk, ask, answer.get("steps", []))
     elif ask["cause"] in SELF_CONTAINED:
@@ -69,14 +71,49 @@ def _make_room(desk: Desk, ask: Json, moves: list[list[Any]]) -> bool:
     if not (request and request.waiting and moves and desk.books.settings["make_room"]):
         return False
     with Sandbox(desk.finder) as box:
+        box.lift_holds_for(request)
         steps = _rehearse(box, moves)
         claims = _claims(desk, request)
     if steps and claims is not None:
+        for node in {*claims, *(step[3] for step in steps)}:
+            desk.waiting.patience.release_where(node=node)
+        desk.waiting.patience.release(request)
         desk.plans.begin(ask["number"], _fields(ask, claims), steps)
         desk.searches.note_waiting(desk.queue.line_of(request))  # the next in its line
     else:
         desk.searches.note_change()  # stale; the allowance bounds how often that can be
     return bool(steps) and claims is not None
+
+
+def _preempt(desk: Desk, ask: Json, named: list[list[Any]]) -> None:
+    """Evict them only if they still are as the planner saw them, and the request then starts."""
+    books, request = desk.books, desk.books.requests.get(ask["subject"])
+    if request is None or not request.waiting:
+        return
+    found = [(books.member(name, index), generation) for name, index, generation in named]
+    victims = [
+        member
+        for member, generation in found
+        if member and member.generation == generation and not member.twin
+        if member.request.spec.evictable and member.request.spec.priority < request.spec.priority
+    ]
+    with Sandbox(desk.finder) as box:
+        box.lift_holds_for(request)
+        for victim in victims:
+            books.apply(("stop", victim.request.id, victim.index, "released"))
+        enough = (
+            shares.quota_room(books, request.spec) >= request.need()
+            and _claims(desk, request) is not None
+        )
+    if len(victims) < len(named) or not enough or desk.waiting.give_turn(request):
+        desk.searches.note_stale()
+        desk.searches.note_change()
+        return
+    desk.stop(victims, "evicted")
+    if not desk.waiting.give_turn(request):
+        raise RuntimeError("the evictions did not let the request start")
+    if request in desk.queue:
+        desk.searches.note_waiting(desk.queue.line_of(request))
 
 
 def _claims(desk: Desk, request: Request) -> dict[str, Amounts] | None:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.model import checker
+from moorage.model import checker, shares
 from moorage.model.equipment import SEPARATOR
 from moorage.model.nodes import cpu_for
 from moorage.model.requests import Member, Request, Spec
+from moorage.model.rules import Bound, describe
 from moorage.placement.queue import Awaits
 from moorage.search.compiled import Ints
 from moorage.search.finder import Finder, Survey
@@ -29,6 +30,8 @@ class Obstacle(NamedTuple):
 def obstacle(finder: Finder, request: Request) -> Obstacle:
     """What keeps the fewest members that could start next from starting."""
     spec, need = request.spec, request.need()
+    if over := shares.over_quota_to_start(finder.books, spec, need):
+        return Obstacle("quota", over)
     survey = finder.survey(spec)
     if finder.books.records["holds"] and (held := _held_back(finder, request, survey)):
         return Obstacle("reserved", held)
@@ -49,7 +52,9 @@ def obstacle(finder: Finder, request: Request) -> Obstacle:
         return Obstacle("capacity", f"needs {wanted}{together}; {have} {left} free in total")
     if (fitting := int(survey.copies.sum())) < need:
         return Obstacle("fragmentation", _scattered(spec, need, fitting, free, totals))
-    return Obstacle("rules", _forbidden(finder, request, need))
+    return Obstacle(
+        "rules", _too_few_domains(finder, spec, need) or _forbidden(finder, request, need)
+    )
 
 
 def moves_might_help(finder: Finder, request: Request) -> bool:
@@ -148,13 +153,13 @@ def _held_back(finder: Finder, request: Request, survey: Survey) -> str | None:
 
 def awaited(finder: Finder, spec: Spec) -> Awaits:
     """What could help a spec that cannot start."""
-    if not spec.rules and not spec.feeds:
+    if not spec.rules and not spec.feeds and not finder.columns.taints:
         return Awaits.ROOM
     copies, verdicts, _ = finder.survey(spec)
     if not copies.any():
         return Awaits.ROOM
     passing = (verdicts >= 0) & (finder.columns.values[OPEN] > 0)
-    return Awaits.ROOM_OR_RULES if spec.watchful or passing.any() else Awaits.RULES
+    return Awaits.ROOM_OR_RULES if spec.restless or passing.any() else Awaits.RULES
 
 
 def free_on_open_nodes(finder: Finder, name: str) -> Ints:
@@ -201,6 +206,20 @@ def _scattered(
         return f"needs {_amounts(spec)} on one node, and no node has all of that free"
     each = ", ".join(f"{(free[name] >= amount).sum()} for {name}" for name, amount in spec.amounts)
     return f"needs {_amounts(spec)} on one node; no node has room for all of it ({each})"
+
+
+def _too_few_domains(finder: Finder, spec: Spec, need: int) -> str | None:
+    """Say so, if the gang is larger than its own ceiling allows even in an empty pool."""
+    for rule in spec.rules:
+        if isinstance(rule, Bound) and rule.own and rule.high < need:
+            codes = finder.domains(rule.tally.scope)[finder.columns.values[OPEN] > 0]
+            if (domains := np.count_nonzero(np.unique(codes))) * rule.high < need:
+                scope = rule.tally.scope
+                return (
+                    f"{need} must start together, but its rule {describe(rule)} allows {rule.high} "
+                    f"in each {scope}, and the open nodes make {domains}: room for {domains * rule.high}"
+                )
+    return None
 
 
 def _forbidden(finder: Finder, request: Request, need: int) -> str:

@@ -1,4 +1,4 @@
-"""The commands about nodes and settings."""
+"""The commands about nodes, tenants and settings."""
 
 from __future__ import annotations
 
@@ -72,6 +72,15 @@ def configure(desk: Desk, _: str, body: str, meta: str | None) -> None:
     desk.searches.note_change()
 
 
+def tenant(desk: Desk, name: str, body: str, meta: str | None) -> None:
+    desk.say("accepted", id=name)
+    terms = desk.books.records["tenants"].get(name, {}) | orjson.loads(body)
+    desk.books.apply(("put", "tenants", name, terms))
+    desk.queue.note_tenant(name)
+    desk.waiting.patience.release_where(tenant=name)
+    desk.searches.note_change()
+
+
 def _accept(desk: Desk, body: str) -> Node:
     known = desk.node(orjson.loads(body)["node"])
     desk.say("accepted", node=known.id)
@@ -79,6 +88,7 @@ def _accept(desk: Desk, body: str) -> Node:
 
 
 def describe(desk: Desk, node_id: str, fields: Json | None) -> None:
+    desk.waiting.patience.release_where(node=node_id)
     desk.books.apply(("node", node_id, fields))
     if desk.queue.lines:
         desk.queue.note_nodes()

@@ -35,13 +35,21 @@ def _fits(entry: Ints, room: Ints) -> bool:
 
 @kernel
 def pick(
-    blocks: Ints, summaries: Ints, owners: Ints, shares: NDArray[np.float64], room: Ints
+    blocks: Ints,
+    summaries: Ints,
+    owners: Ints,
+    shares: NDArray[np.float64],
+    rooms: Ints,
+    above: int,
 ) -> int:
-    """Of the lines that fit: the highest priority, then the lowest share, then the oldest."""
+    """Of the lines that fit: the highest priority, then the lowest share, then the oldest.
+
+    Lines with a priority over `above` may use the second of the rooms, which includes what is held.
+    """
     found, best = -1, (NEVER, 0.0, NEVER)
     for block in range(len(blocks)):
         rank, share = -owners[block, PRIORITY], shares[owners[block, TENANT]]
-        oldest = summaries[block, AGE]
+        oldest, room = summaries[block, AGE], rooms[int(owners[block, PRIORITY] > above)]
         if oldest < NEVER and (rank, share, oldest) < best and _fits(summaries[block], room):
             for line in range(LINES):
                 age = blocks[block, line, AGE]

@@ -26,6 +26,9 @@ def _invalid(desk: Desk, _: str, body: str, meta: str | None) -> None:
 HANDLERS: dict[str, Callable[[Desk, str, str, str | None], None]] = {
     "invalid": _invalid,
     "place": work.place,
+    "place_spec": work.place_spec,
+    "update": work.update,
+    "tenant": fleet.tenant,
     "adopt": work.adopt,
     "release": work.release,
     "forget": work.forget,
@@ -146,6 +149,8 @@ class Placer:
         while desk.freed or desk.queue.roused or plans.to_review or plans.to_visit:
             plans.advance()
             desk.wake()
+        if desk.queue.lines and desk.waiting.patience.has_work():
+            desk.waiting.patience.review()
         if searches.wanted:
             searches.earn(EARNED_BY_COMMAND)
             searches.seek()

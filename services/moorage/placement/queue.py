@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from heapq import heappop, heappush
 
 import numpy as np
 
+from moorage.model import shares
 from moorage.model.nodes import Node
 from moorage.model.requests import Request, Spec
 from moorage.model.tallies import Tally
 from moorage.placement.picking import AGE, DEMANDS, LINES, NEVER, pick, summarise
-from moorage.placement.shares import dominant_share
 from moorage.search.columns import Columns
 from moorage.search.compiled import Ints
 
@@ -25,6 +25,7 @@ class Awaits(Enum):
     ROOM_OR_RULES = auto()
     RULES = auto()
     """A change in the tags that it minds, or in the nodes: no node would do even if empty."""
+    QUOTA = auto()
     NOTHING = auto()
     """Something has changed, and its turn is coming."""
 
@@ -63,6 +64,10 @@ class Queue:
         self._line_of: dict[Request, Line] = {}
         self._minding: dict[Tally, dict[Line, None]] = {}
         self._ruled: dict[Line, None] = {}
+        self._over_quota: dict[str, dict[Line, None]] = {}
+        self._relieved: dict[str, None] = {}
+        """Tenants of which some line may now be within quota."""
+        self._lines_of: dict[Spec, dict[Line, None]] = {}
         self._passed: list[Line] = []
         self._stale_shares: set[str] = set()
         self._clear()
@@ -83,22 +88,29 @@ class Queue:
     def __contains__(self, request: Request) -> bool:
         return request in self._line_of
 
+    def __len__(self) -> int:
+        return len(self._line_of)
+
+    def lines_of(self, spec: Spec) -> Iterable[Line]:
+        return self._lines_of.get(spec, ())
+
     def __iter__(self) -> Iterator[Request]:
         return iter(self._line_of)
 
     def line_of(self, request: Request) -> Line:
         return self._line_of[request]
 
-    def rank(self, line: Line) -> tuple[float, int]:
+    def rank(self, line: Line) -> tuple[int, float, int]:
         """The lower goes first."""
-        return dominant_share(self._columns, line.spec.tenant), line.first().order
+        share = shares.weighted_share(self._columns.books, line.spec.tenant)
+        return -line.spec.priority, share, line.first().order
 
     def update(self, request: Request, rouse: bool = False) -> Line | None:
         """Put a request in the line that it now belongs in, if any of it waits."""
         before = self._line_of.get(request)
         key = (request.spec, request.need()) if request.waiting else None
         if before and key == (before.spec, before.need):
-            self._rouse([before] if rouse else ())
+            self.rouse([before] if rouse else ())
             return before
         if before:
             del self._line_of[request], before.requests[request.order]
@@ -110,15 +122,18 @@ class Queue:
             return None
         if (line := self.lines.get(key)) is None:
             line = self._open(*key)
+            self._lines_of.setdefault(line.spec, {})[line] = None
         self._line_of[request] = line
         line.add(request)
-        self._rouse([line] if rouse else ())
+        self.rouse([line] if rouse else ())
         self._write(line)
         return line
 
     def park(self, line: Line, awaits: Awaits) -> None:
         self._unmind(line)
         line.awaits = awaits
+        if awaits is Awaits.QUOTA:
+            self._over_quota.setdefault(line.spec.tenant, {})[line] = None
         if awaits in (Awaits.RULES, Awaits.ROOM_OR_RULES):
             self._ruled[line] = None
             line.minds = list(dict.fromkeys(line.spec.feeds + line.spec.watches))
@@ -145,24 +160,44 @@ class Queue:
         for tally in spec.feeds:
             if lines := self._minding.get(tally):
                 joined = bool(tally.watchers) and tally.total - started == 1
-                self._rouse([line for line in lines if joined or line.spec.watchful])
+                self.rouse([line for line in lines if joined or line.spec.restless])
+
+    def note_tenant(self, tenant: str) -> None:
+        self._stale_shares.add(tenant)
+        if tenant in self._over_quota:
+            self._relieved[tenant] = None
+            self.roused = True
 
     def note_stop(self, spec: Spec) -> None:
-        self._stale_shares.add(spec.tenant)
+        self.note_tenant(spec.tenant)
         for tally in spec.feeds + spec.watches:
             if lines := self._minding.get(tally):
-                self._rouse(list(lines))
+                self.rouse(list(lines))
 
     def note_nodes(self) -> None:
         """Nodes have come, gone, opened, closed or been described anew."""
         self._stale_shares.update(self._tenants)
-        self._rouse(list(self._ruled))
+        self.rouse(list(self._ruled))
 
-    def next(self, freed: Collection[Node]) -> Line | None:
+    def next(
+        self, freed: Collection[Node], held: Sequence[tuple[Request, Node, dict[str, int]]]
+    ) -> Line | None:
         """The line whose turn it is, among those roused or that might fit on these nodes."""
+        books = self._columns.books
+        for tenant in list(self._relieved):
+            # One at a time: the first to start may use up what the quota has gained.
+            lines = self._over_quota.get(tenant, ())
+            if within := [
+                each for each in lines if shares.quota_room(books, each.spec) >= each.need
+            ]:
+                self.rouse(
+                    [min(within, key=lambda each: (-each.spec.priority, each.first().order))]
+                )
+            else:
+                del self._relieved[tenant]
         for tenant in self._stale_shares:
             if tenant in self._tenants:
-                self._shares[self._tenants[tenant]] = dominant_share(self._columns, tenant)
+                self._shares[self._tenants[tenant]] = shares.weighted_share(books, tenant)
         self._stale_shares.clear()
         self._room[:] = -1
         room = self._room.data
@@ -172,16 +207,27 @@ class Queue:
                 for name, free in node.free.items():
                     if (column := self._resources.get(name)) and free > room[column]:
                         room[column] = free
-        place = pick(self._blocks, self._summaries, self._owners, self._shares, self._room)
+        rooms, above = self._room[None], NEVER
+        if held:
+            rooms, above = np.stack([self._room] * 2), min(each[0].spec.priority for each in held)
+            for _, node, _ in held:
+                for name, column in self._resources.items():
+                    rooms[1, column] = max(rooms[1, column], node.unused(name))
+        place = pick(self._blocks, self._summaries, self._owners, self._shares, rooms, above)
         return self._at[place] if place >= 0 else None
 
-    def _rouse(self, lines: Iterable[Line]) -> None:
+    def rouse(self, lines: Iterable[Line]) -> None:
         for line in lines:
             self.park(line, Awaits.NOTHING)
             self.roused = True
 
     def _unmind(self, line: Line) -> None:
         self._ruled.pop(line, None)
+        if line.awaits is Awaits.QUOTA:
+            line.awaits = Awaits.ROOM
+            del self._over_quota[line.spec.tenant][line]
+            if not self._over_quota[line.spec.tenant]:
+                del self._over_quota[line.spec.tenant]
         for tally in line.minds:
             del self._minding[tally][line]
             if not self._minding[tally]:
@@ -191,7 +237,7 @@ class Queue:
     def _write(self, line: Line, hidden: bool = False) -> None:
         block, row = divmod(line.place, LINES)
         entry = self._blocks[block, row]
-        if hidden or line.awaits is Awaits.RULES or not line.requests:
+        if hidden or line.awaits in (Awaits.RULES, Awaits.QUOTA) or not line.requests:
             entry[:] = NEVER
         else:
             entry[:] = -1
@@ -206,7 +252,7 @@ class Queue:
         for name, _ in spec.amounts:
             if name not in self._resources:
                 self._add_resource(name)
-        owner = 0, spec.tenant
+        owner = spec.priority, spec.tenant
         if not (places := self._spare_places.setdefault(owner, [])):
             block = self._take_block(*owner)
             places += range((block + 1) * LINES - 1, block * LINES - 1, -1)
@@ -219,8 +265,10 @@ class Queue:
     def _close(self, line: Line) -> None:
         self._unmind(line)
         self._write(line)
-        del self.lines[line.spec, line.need], self._at[line.place]
-        self._spare_places[0, line.spec.tenant].append(line.place)
+        del self.lines[line.spec, line.need], self._at[line.place], self._lines_of[line.spec][line]
+        if not self._lines_of[line.spec]:
+            del self._lines_of[line.spec]
+        self._spare_places[line.spec.priority, line.spec.tenant].append(line.place)
         if len(self._blocks) > 64 + 2 * len(self.lines):
             self._compact()
 

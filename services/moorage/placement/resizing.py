@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import orjson
 
-from moorage.model import checker
+from moorage.model import checker, shares
 from moorage.model.requests import Request, Spec
 from moorage.model.wire import Json
 from moorage.placement import explain
@@ -21,6 +21,8 @@ SEARCHES_FOR_ONE_RESIZE = 3
 def resize(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
     terms, request = orjson.loads(body), desk.request(request_id)
     spec = resized(desk, request, terms["resources"])
+    if over := shares.over_quota_to_resize(desk.books, request, spec):
+        raise Rejection("no_room", f"to grow, it {over}")
     if lack := checker.lack_to_resize(request, spec):
         if not terms.get("wait", True) or not explain.could_grow(desk.finder, request, spec):
             raise Rejection("no_room", lack)
@@ -30,10 +32,10 @@ def resize(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
         _seek(desk, request_id, {"resources": terms["resources"], "tries": 0})
         return
     if request.members:
-        desk.respec(request, spec, "resized")
+        desk.respec(request, spec, request.meta, "resized")
     else:
         desk.say("accepted", id=request_id)
-        desk.respec(request, spec, None)
+        desk.respec(request, spec, request.meta, None)
     withdraw(desk, request_id)
 
 
@@ -55,14 +57,16 @@ def conclude(desk: Desk, request_id: str, search_again: bool) -> None:
     if (request := books.requests.get(request_id)) is None:
         return books.apply(("put", "resizes", request_id, None))
     spec = resized(desk, request, wanted["resources"])
-    lack = checker.lack_to_resize(request, spec)
+    lack = shares.over_quota_to_resize(books, request, spec) or checker.lack_to_resize(
+        request, spec
+    )
     if lack and search_again and wanted["tries"] < SEARCHES_FOR_ONE_RESIZE:
         return _seek(desk, request_id, wanted)
     books.apply(("put", "resizes", request_id, None))
     if lack:
         detail = f"{lack}, and no moves were found that make the room; its size stays as it was"
         return desk.say("rejected", id=request_id, reason="no_room", detail=detail)
-    return desk.respec(request, spec, "resized")
+    return desk.respec(request, spec, request.meta, "resized")
 
 
 def _seek(desk: Desk, request_id: str, wanted: Json) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from moorage.model import shares
 from moorage.model.requests import Request
 from moorage.model.wire import Json
 from moorage.placement import explain
@@ -84,7 +85,8 @@ class Searches:
             self.ask("drain", node, brief=brief)
             self._drains_tried[node] = self.revision
         elif request := self._next_request():
-            self.ask("make_room", request.id, brief=brief)
+            moves = self._moves_might_help(request)
+            self.ask("make_room", request.id, brief=brief, moves=moves)
 
     def may_be_uneven(self) -> bool:
         """Whether anything has changed since balancing last found nothing to do."""
@@ -122,7 +124,7 @@ class Searches:
     def _next_request(self) -> Request | None:
         desk, books = self._desk, self._books
         lines = desk.queue.lines
-        if not lines or not books.settings["make_room"]:
+        if not lines or not (books.settings["make_room"] or books.evictable):
             self._new_lines.clear()
             self.wanted = bool(books.records["drains"]) and self.allowance <= 0
             return None
@@ -156,4 +158,14 @@ class Searches:
         waiting = (line.first(), *islice(line.requests.values(), len(serving) + 1))
         request = next((each for each in waiting if ("make_room", each.id) not in serving), None)
         self.allowance -= 3
-        return request if request and explain.moves_might_help(desk.finder, request) else None
+        if request is None or shares.quota_room(self._books, line.spec) < line.need:
+            return None
+        priority = line.spec.priority
+        may_evict = any(spec.priority < priority for spec in self._books.evictable)
+        return request if may_evict or self._moves_might_help(request) else None
+
+    def _moves_might_help(self, request: Request) -> bool:
+        if not self._books.settings["make_room"]:
+            return False
+        with self._desk.waiting.patience.lifted_for(request):
+            return explain.moves_might_help(self._desk.finder, request)

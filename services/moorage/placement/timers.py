@@ -17,6 +17,9 @@ def _times(desk: Desk) -> Iterator[float]:
     if desk.plans.underway:
         yield records["moves"][next(iter(desk.plans.underway))]["since"] + settings["move_timeout"]
     yield from records["avoided"].values()
+    for due in desk.waiting.next_expiry(), desk.waiting.patience.due():
+        if due is not None:
+            yield due
     for ask in records["asks"].values():
         yield ask["since"] + ASK_AGAIN_SECONDS
     if settings["auto_balance"] and desk.searches.may_be_uneven():
@@ -31,6 +34,8 @@ def fire(desk: Desk) -> None:
         if move["since"] + settings["move_timeout"] > now:
             break
         desk.advance(int(key), "timeout", f"no word after {settings['move_timeout']:g} seconds")
+    desk.waiting.expire()
+    desk.waiting.patience.review()
     for node in sorted(node for node, until in records["avoided"].items() if until <= now):
         books.apply(("put", "avoided", node, None))
         desk.searches.note_change()

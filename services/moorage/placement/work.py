@@ -1,4 +1,4 @@
-"""The commands about work: place, adopt, release and forget."""
+"""The commands about work: placing, adopting, updating and ending it."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import orjson
 
 from moorage.model import checker, indexes
 from moorage.model.equipment import amount_in_words, grant_objection
-from moorage.model.requests import Request
-from moorage.placement import explain, resizing, terms
+from moorage.model.requests import Request, text_of
+from moorage.placement import explain, terms
 from moorage.placement.desk import Desk
 from moorage.placement.rejection import Rejection
 from moorage_schemas.limits import MAX_AMOUNT
@@ -26,14 +26,38 @@ def place(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
     else:
         books.apply(("admit", request_id, body, meta, None))
     request = books.requests[request_id]
-    desk.start(request, request.spec.count)
+    desk.waiting.start(request, request.spec.count)
     if not request.waiting:
         return None
     if request.spec.wait:
-        return desk.keep_waiting(request)
+        return desk.waiting.keep(request)
     detail, count = explain.obstacle(desk.finder, request).detail, indexes.size(request.waiting)
     desk.reject(request_id, "no_room", detail, count=count)
     return books.apply(("drop", request_id, None))
+
+
+def place_spec(desk: Desk, prefix: str, body: str, meta: str | None) -> None:
+    items = [(prefix + suffix, text) for suffix, text in orjson.loads(body)["items"]]
+    requests = desk.books.requests
+    for request_id, text in items:
+        if request_id in requests:
+            _require_same(requests[request_id], text, meta)
+    if all(request_id in requests for request_id, _ in items):
+        desk.say("accepted", id=prefix)
+    for request_id, text in items:
+        if request_id not in requests:
+            place(desk, request_id, text, meta)
+
+
+def update(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
+    request = desk.request(request_id)
+    spec = desk.books.spec(text_of(request.spec.fields | orjson.loads(body)))
+    members = list(request.members.values())
+    before = [(rule := checker.unmet(member)) and rule.source for member in members]
+    desk.say("accepted", id=request_id)
+    desk.respec(request, spec, request.meta if meta is None else meta, None)
+    after = [(rule := checker.unmet(member)) and rule.source for member in members]
+    desk.report_broken(m for m, was, now in zip(members, before, after, strict=True) if was != now)
 
 
 def adopt(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
@@ -88,16 +112,18 @@ def _end(desk: Desk, request: Request, index: int | None, event: str) -> None:
         desk.stop(members, event)
     else:
         desk.say("accepted", id=request.id)
-    if waits:
-        desk.requeue(request)
-    if request.id not in desk.books.requests:
-        resizing.withdraw(desk, request.id)
+    if waits or desk.books.records["resizes"]:
+        desk.note_ended(request)
 
 
 def _repeat(desk: Desk, request: Request, body: str, meta: str | None) -> None:
+    _require_same(request, body, meta)
+    desk.say("accepted", id=request.id)
+
+
+def _require_same(request: Request, body: str, meta: str | None) -> None:
     if (request.asked, request.meta) != (body, meta):
         raise Rejection(
             "conflict",
             f"{request.id!r} is in use by a request with other content; release it first",
         )
-    desk.say("accepted", id=request.id)

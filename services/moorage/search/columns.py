@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 
 from moorage.model.books import Books
-from moorage.model.nodes import Node
+from moorage.model.nodes import TAINTS, Node
 from moorage.model.tallies import Counts
 from moorage.search.compiled import Floats, Ints
 from moorage.search.scan import BLOCK, FIXED_ROWS, MEMBERS, NOTHING, OPEN, PACE
@@ -95,6 +95,7 @@ class Columns:
         self.resource_rows: dict[str, int] = {}
         self.table = CountTable()
         self.shelves = Shelves()
+        self.taints: dict[str, frozenset[str]] = {}
         self.paces: dict[tuple[float, float], int] = {(1, 1): 0}
         self.values: Ints = np.zeros((FIXED_ROWS, 0), np.int64)
         self.weights: Floats = np.zeros((FIXED_ROWS, 0), np.float32)
@@ -133,7 +134,13 @@ class Columns:
 
     def _names(self) -> int:
         devices = len(self.shelves.kinds) + len(self.shelves.fields)
-        return len(self.capacity) + len(self._label_users) + len(self.paces) + devices
+        return (
+            len(self.capacity)
+            + len(self._label_users)
+            + len(self.paces)
+            + len(self.taints)
+            + devices
+        )
 
     def _write(self, node: Node) -> None:
         slot = node.slot
@@ -149,6 +156,8 @@ class Columns:
                 self._cells[self._scope_rows[scope], slot] = self.code(domain)
         self._cells[OPEN, slot] = node.open
         self._cells[PACE, slot] = self.paces.setdefault(node.pace, len(self.paces))
+        if node.taints:
+            self.taints[node.domains[TAINTS]] = node.taints
         if node.devices:
             self.shelves.describe(node)
 

@@ -21,6 +21,7 @@ from moorage.search.scan import (
     BY_PACE,
     CLAIMS,
     NOWHERE,
+    OPEN,
     POLICY_TERMS,
     SLOTS,
     best_key,
@@ -31,7 +32,6 @@ from moorage.search.scan import (
 CACHE_BYTES = 96 << 20
 CACHE_SHAPES = 4096
 EVERYWHERE: Mask = np.zeros(0, np.bool_)
-_NO_FOUNDERS = Waive.RESIDENTS.value | Waive.FLOORS.value
 
 
 class Survey(NamedTuple):
@@ -61,13 +61,22 @@ class Finder:
 
     def find(self, spec: Spec, waived: int = 0, allowed: Mask = EVERYWHERE) -> Node | None:
         """The best open node with room on which no hard rule would be broken."""
+        if not spec.feeds or waived & Waive.RESIDENTS.value:
+            return self._best(spec, waived, allowed)
+        if not waived & Waive.FLOORS.value:
+            allowed = self._beside_founders(spec, allowed)
+        node = self._best(spec, waived, allowed)
+        for tally in spec.feeds:
+            if tally.total >= tally.wary_from:
+                return self._past_the_wary(spec, waived, allowed, node)
+        return node
+
+    def _best(self, spec: Spec, waived: int, allowed: Mask) -> Node | None:
         columns = self.columns
         query = self._query(spec, waived)
         shape, shelves = query.shape, columns.shelves
         if shape is None or shape.keys is None:
             shape = query.shape = self._shape(query.name)
-        if spec.feeds and not waived & _NO_FOUNDERS:
-            allowed = self._beside_founders(spec, allowed)
         key = best_key(
             columns.values, columns.weights, columns.table.cells, shelves.values, shelves.bench,
             columns.log, self.policy, self._scratch, query.array,
@@ -76,6 +85,20 @@ class Finder:
         )  # fmt: skip
         shape.seen = columns.now
         return None if key == NOWHERE else columns.nodes[key & SLOTS]
+
+    def _past_the_wary(
+        self, spec: Spec, waived: int, allowed: Mask, node: Node | None
+    ) -> Node | None:
+        """A resident's `any` is too involved for the scan, so the checker vets each choice."""
+        scopes = {tally.scope for tally in spec.feeds if tally.watchers}
+        allowed = allowed.copy() if len(allowed) else np.ones(len(self.columns.nodes), np.bool_)
+        while node and checker.upset_by(spec, node):
+            alike = allowed
+            for scope in scopes:
+                alike = self.beside(node, scope, alike)
+            allowed &= ~alike
+            node = self._best(spec, waived, allowed)
+        return node
 
     def grant(self, spec: Spec, node: Node) -> Json | None:
         """The cores and devices that a member would get; the checker says if they fall short."""
@@ -112,6 +135,16 @@ class Finder:
         codes: Ints = self.columns.values[row]
         return codes
 
+    def with_room(self, scope: str, needs: dict[str, int], among: Mask) -> Mask:
+        """The slots in whose domain these open nodes have that much free in total."""
+        codes, columns = self.domains(scope), self.columns
+        roomy = among.copy()
+        for name, amount in needs.items():
+            row = columns.resource_row(name)
+            free = np.maximum(columns.values[row], 0) * columns.values[OPEN] * among
+            roomy &= np.bincount(codes, free)[codes] >= amount
+        return roomy
+
     def nodes_in(self, scope: str, domain: str) -> list[Node]:
         if scope == NODE:
             return [self.books.nodes[domain]]
@@ -141,6 +174,8 @@ class Finder:
             query = spec.queries[waived] = Query(columns, spec, waived)
         for at, tally in query.founding:
             query.array[at] = tally.total > 0
+        for at, rule in query.skews:
+            query.array[at] = checker.allowance(rule)
         return query
 
     def _shape(self, name: tuple[int, ...]) -> Shape:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import islice
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from moorage.model import checker, indexes
 from moorage.model.nodes import NODE
 from moorage.model.requests import Request, Spec
-from moorage.model.rules import Bound
+from moorage.model.rules import Bound, Group, Rule, leaves
 from moorage.search.compiled import Ints, Mask
 from moorage.search.finder import EVERYWHERE, Finder
 from moorage.search.queries import Waive
@@ -23,14 +24,26 @@ def start_members(finder: Finder, request: Request, need: int, most: int, waived
     books, spec = finder.books, request.spec
     if need >= LARGE_GANG and room_for(finder, spec, waived).sum() < need:
         return 0
-    mark = books.mark()
-    floors = own_floors(spec)
-    started = _in_bundles(finder, request, floors, need, most, waived) if floors else 0
-    started += one_by_one(finder, request, most - started, waived)
-    if started < need:
+    mark, floors = books.mark(), own_floors(spec)
+    # Where an `any` offers lower bounds of its own, each is tried in turn as if it were required.
+    choices = [
+        [leaf] for rule in spec.floors if isinstance(rule, Group) for leaf in _own(leaves(rule))
+    ]
+    for choice in [[], *choices]:
+        bounds = floors + choice
+        started = _in_bundles(finder, request, bounds, need, most, waived) if bounds else 0
+        started += one_by_one(finder, request, most - started, waived)
+        if started >= need and (not choices or _all_met(request, started)):
+            return started
         books.rewind(mark)
-        return 0
-    return started
+    return 0
+
+
+def turn_size(request: Request) -> int:
+    """The fewest to start at a time. Under a `min` of their own, that is all that can."""
+    rules = [leaf for rule in request.spec.floors for leaf in leaves(rule)]
+    bundled = any(not rule.founding for rule in _own(rules))
+    return indexes.size(request.waiting) if bundled else request.need()
 
 
 def one_by_one(
@@ -45,7 +58,7 @@ def one_by_one(
 
 def room_for(finder: Finder, spec: Spec, waived: int) -> Ints:
     """For each slot, no fewer members than it could take."""
-    copies, verdicts, _ = finder.survey(spec, waived | Waive.OWN_FLOORS.value)
+    copies, verdicts, _ = finder.survey(spec, waived | Waive.OWN_FLOORS.value | Waive.SKEW.value)
     copies[verdicts < 0] = 0
     for rule in spec.rules:
         if isinstance(rule, Bound) and rule.own and rule.tally.scope == NODE:
@@ -57,7 +70,11 @@ def own_floors(spec: Spec) -> list[Bound]:
     """The lower bounds that its own members help to meet."""
     if not spec.watchful:
         return []
-    return [rule for rule in spec.rules if isinstance(rule, Bound) and rule.own and rule.low > 1]
+    return _own(spec.rules)
+
+
+def _own(rules: Iterable[Rule]) -> list[Bound]:
+    return [rule for rule in rules if isinstance(rule, Bound) and rule.own and rule.low > 1]
 
 
 def _in_bundles(

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from moorage.model import checker
+from moorage.model import checker, reservations
 from moorage.model.floors import Stake, broken, stakes
 from moorage.model.nodes import NODE, Node
 from moorage.model.requests import Member, Request
@@ -56,9 +56,12 @@ class Sandbox:
         self._pinned.update(pinned)
         self._generation = books.generation
         """Members placed later are only on trial."""
+        self.gentle = False
+        """No move may make a soft rule worse: the plan is not worth that."""
         self.singled_out: Request | None = None
         """Its members are not interchangeable with others that ask alike."""
         self._stakes: list[Stake] = []
+        self._regrets: list[int] = []
         self._policy: Floats = finder.policy
         self._start = self.mark()
         self._by_size = books.settings["move_cost"] == "size"
@@ -79,7 +82,7 @@ class Sandbox:
 
     def rewind(self, mark: Mark) -> None:
         self.books.rewind(mark.changes)
-        del self.steps[mark.steps :], self._stakes[mark.stakes :]
+        del self.steps[mark.steps :], self._regrets[mark.steps :], self._stakes[mark.stakes :]
 
     def movable(self, member: Member) -> bool:
         """It may be moved, and no move or plan has it already."""
@@ -118,12 +121,28 @@ class Sandbox:
     def spent(self, since: Mark | None = None) -> int:
         return sum(self.cost(step.member) for step in self.steps[since.steps if since else 0 :])
 
+    def blemish(self, since: Mark) -> int:
+        """What the moves have cost soft rules. Between equally cheap plans, it outweighs evenness."""
+        return sum(self._regrets[since.steps :])
+
     def allows(self, member: Member, node: Node) -> bool:
         """Whether it could move there now, lower bounds aside."""
         self.work += 1
-        return bool(self.targets[node.slot]) and not checker.move_objection(
-            member, node, self.finder.grant(member.request.spec, node)
-        )
+        if not self.targets[node.slot]:
+            return False
+        if checker.move_objection(member, node, self.finder.grant(member.request.spec, node)):
+            return False
+        return not self.gentle or self.regret(member, node) <= 0
+
+    def regret(self, member: Member, node: Node) -> int:
+        """How much further soft rules would be from holding after a move."""
+        spec = member.request.spec
+        if not spec.wishes and not any(tally.wished for tally in spec.feeds):
+            return 0
+        self.books.unseat(member)
+        regret = checker.displeasure(spec, node) - checker.displeasure(spec, member.node)
+        self.books.seat(member)
+        return regret
 
     def best_home(self, member: Member, allowed: Mask = EVERYWHERE, waived: int = 0) -> Node | None:
         """Where else the finder's policy would put it."""
@@ -131,7 +150,8 @@ class Sandbox:
         self.work += 2 + (len(spec.rules) + len(spec.feeds)) // 4
         allowed = self.targets & allowed if len(allowed) else self.targets.copy()
         allowed[member.node.slot] = False
-        if all(tally.scope == NODE and not tally.watchers for tally in spec.feeds):
+        simple = all(t.scope == NODE and not t.watchers and not t.wished for t in spec.feeds)
+        if simple and not spec.restless and not spec.wishes:
             return self.finder.find(spec, waived, allowed)
         # It must not count against itself in a domain that it does not leave.
         self.books.unseat(member)
@@ -145,7 +165,13 @@ class Sandbox:
         grant = self.finder.grant(member.request.spec, node)
         self._stakes += stakes(member, node)
         self.steps.append(Step(member, member.node, node))
+        self._regrets.append(self.regret(member, node))
         self.books.apply(("shift", member.request.id, member.index, node.id, grant))
+
+    def lift_holds_for(self, request: Request) -> None:
+        """A request may use what is held for itself, or for any of lower priority."""
+        for change in reservations.liftings(self.books, request):
+            self.books.apply(change)
 
     def sound(self, since: Mark | None = None) -> bool:
         """Whether the moves have left every lower bound as it must be at the end of a plan."""

@@ -41,6 +41,7 @@ RESIDENT = 1  # row, counts, the counts of those who insist, high
 AMONG = 2  # row, wanted, how many codes, the codes in order
 REQUIRE = 3  # the number of the rule
 PREFER = 4
+EITHER, BOTH = 5, 6
 
 # A policy: its terms, the rows that the scarce sizes name, then for each size the part of a copy
 # from which a node is left alone, and its inverse amounts.
@@ -74,6 +75,12 @@ def _penalty(columns: Ints, cells: Ints, query: Ints, at: int, end: int, node: i
         if step == PREFER:
             penalty += query[top]
             top -= 1
+            at += 1
+            continue
+        if step >= EITHER:
+            top -= 1
+            last = query[top + 1]
+            query[top] = min(query[top], last) if step == EITHER else query[top] + last
             at += 1
             continue
         top += 1

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import orjson
 
-from moorage.model import checker, floors, indexes
+from moorage.model import checker, floors, indexes, shares, updates
 from moorage.model.books import Books
 from moorage.model.equipment import publish
 from moorage.model.moves import TRANSITIONS
@@ -25,6 +25,8 @@ class Validator:
         self._starting: dict[Request, int] = {}
         self._due: list[Member] = []
         """Those whose lower bounds must hold when the decision ends."""
+        self._evicted: int | None = None
+        """The highest priority that has been evicted for a start that is still to come."""
         self._checks: dict[str, Callable[[Change], Json | None]] = {
             "say": self._say,
             "put": books.apply,
@@ -52,7 +54,7 @@ class Validator:
                     if ref is not None:
                         event["ref"], ref = ref, None
                     events.append(orjson.dumps(event))
-            if self._starting or self._due:
+            if self._starting or self._due or self._evicted is not None:
                 self._check_end()
         except Objection as objection:
             refusal = Refusal(*objection.args)
@@ -64,12 +66,14 @@ class Validator:
             return events
         books.rewind()
         books.settle()
-        books.clock = clock_before
+        books.clock, self._evicted = clock_before, None
         self._starting.clear()
         self._due.clear()
         return refusal
 
     def _check_end(self) -> None:
+        if self._evicted is not None:
+            raise Objection("", "work would be evicted, and nothing of higher priority started")
         for request, least in self._starting.items():
             if len(request.members) < least:
                 raise Objection(request.id, f"fewer than {least} members would start together")
@@ -111,7 +115,13 @@ class Validator:
             raise Objection(request_id, f"{node_id} takes no new work")
         if detail := checker.misfit(spec, node, grant):
             raise Objection(request_id, detail)
-        if (spec.feeds or spec.rules) and (detail := checker.objection(spec, node)):
+        if self.books.records["tenants"] and (
+            detail := shares.over_quota_to_start(self.books, spec, 1)
+        ):
+            raise Objection(request_id, detail)
+        if self._evicted is not None and spec.priority > self._evicted:
+            self._evicted = None
+        if (spec.feeds or spec.rules or node.taints) and (detail := checker.objection(spec, node)):
             raise Objection(request_id, detail)
         if spec.min_count > 1 and request.fresh:
             self._starting[request] = request.need()
@@ -130,6 +140,13 @@ class Validator:
         member = self.books.requests[request_id].members[index]
         if kind == "lost" and (member.twin or not member.node.fields.get("down")):
             raise Objection(request_id, f"{member.name} may still be running")
+        if kind == "evicted":
+            spec = member.request.spec
+            if not spec.evictable or member.twin:
+                raise Objection(request_id, f"{member.name} may not be evicted")
+            self._evicted = (
+                spec.priority if self._evicted is None else max(self._evicted, spec.priority)
+            )
         self.books.apply(change)
         event = {"type": kind, "id": request_id, "index": index, "node": member.node.id}
         if member.twin:
@@ -166,9 +183,13 @@ class Validator:
     def _respec(self, change: Change) -> None:
         _, request_id, text, _ = change
         request = self.books.requests[request_id]
-        if detail := checker.lack_to_resize(request, self.books.spec(text)):
+        spec = self.books.spec(text)
+        if detail := (
+            checker.lack_to_resize(request, spec)
+            or shares.over_quota_to_resize(self.books, request, spec)
+            or updates.respec(self.books, change)
+        ):
             raise Objection(request_id, detail)
-        self.books.apply(change)
 
     def _waiting(self, request_id: str, index: int) -> Request:
         request = self.books.requests[request_id]
