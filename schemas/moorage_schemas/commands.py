@@ -34,6 +34,7 @@ from moorage_schemas.fields import (
     Weight,
     by_tag,
 )
+from moorage_schemas.limits import MAX_SPEC_CHARACTERS
 from moorage_schemas.rules import Rules
 
 _TYPE = "The kind of command."
@@ -130,6 +131,18 @@ class Place(Work):
             cause = f"is {self.min_count}, which is above the count of {self.count}"
             raise EntryError("min_count", cause)
         return self
+
+
+class PlaceSpec(BaseCommand):
+    """Make a request of each item of a YARN placement spec."""
+
+    type: Literal["place_spec"] = Field(description=_TYPE)
+    id: Name = Field(description="The item TAG(N) becomes the request ID.TAG.")
+    spec: str = Field(
+        max_length=MAX_SPEC_CHARACTERS, description='Such as "zk(3),NOTIN,NODE,zk:web(2)".'
+    )
+    resources: Resources = Field(description="What each member of each item needs.")
+    tenant: Name | None = Field(default=None, description="Their owner. Left out, the `id`.")
 
 
 class Adopt(Work):
@@ -325,6 +338,7 @@ class Configure(BaseCommand):
 AnyCommand = (
     Node
     | Place
+    | PlaceSpec
     | Adopt
     | Update
     | Tenant

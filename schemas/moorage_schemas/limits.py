@@ -27,6 +27,15 @@ MAX_RULES = 4096
 MAX_RULE_NESTING = 32
 """Levels of `any` and `all`."""
 
+MAX_SPEC_CHARACTERS = 32 * 1024
+MAX_SPEC_ITEMS = 1024
+
+MAX_SPEC_NESTING = MAX_RULE_NESTING - 1
+"""Levels of AND and OR. Several targets in one test take a level of their own."""
+
+MAX_SPEC_EXPANDED_CHARACTERS = 4 * 2**20
+"""All the requests that one spec stands for, each with its own copy of the resources."""
+
 MAX_PRIORITY = 10**9
 """Above zero or below it."""
 

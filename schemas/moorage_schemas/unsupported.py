@@ -3,4 +3,4 @@
 To add a feature, add its model and take the name out of here.
 """
 
-COMMANDS = {"place_spec", "schedule"}
+COMMANDS = {"schedule"}

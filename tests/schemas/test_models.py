@@ -66,6 +66,3 @@ def test_every_message_and_field_is_described(name):
 
 def test_nothing_built_is_listed_as_unsupported():
     assert not unsupported.COMMANDS & COMMANDS.keys()
-    assert not unsupported.RULE_KINDS & RULES.keys()
-    for kind, fields in unsupported.FIELDS.items():
-        assert not fields & COMMANDS[kind].model_fields.keys()

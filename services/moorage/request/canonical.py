@@ -8,6 +8,7 @@ import orjson
 from moorage.model.wire import Json
 from moorage_schemas.commands import COMMANDS
 from moorage_schemas.fields import NODE_SCOPE
+from moorage_schemas.limits import MAX_SPEC_EXPANDED_CHARACTERS
 from moorage_schemas.quantities import stored
 
 HEAD = frozenset({"type", "pool", "id", "meta", "ref", "once", "at"})
@@ -28,8 +29,10 @@ def canonical_text(value: Json) -> str:
 
 
 def canonical_body(fields: Json) -> str:
-    """The body of a command that its model has passed."""
+    """The body of a command that its model has passed. Raises ValueError for a faulty spec."""
     kind = fields["type"]
+    if kind == "place_spec":
+        return _spec_body(fields)
     defaults, spellings = _DEFAULTS[kind], _SPELLINGS_BY_KIND.get(kind, _SPELLINGS)
     body = {
         name: spellings[name](value) if name in spellings else value
@@ -41,6 +44,20 @@ def canonical_body(fields: Json) -> str:
     if body.get("min_count") == body.get("count", 1):
         del body["min_count"]
     return canonical_text(body)
+
+
+def _spec_body(fields: Json) -> str:
+    from moorage.request.spec import places  # Few need the parser, so few wait for its import.
+
+    items, size = [], 0
+    for suffix, place in places(fields):
+        body = canonical_body(place)
+        size += len(body)
+        if size > MAX_SPEC_EXPANDED_CHARACTERS:
+            most = f"{MAX_SPEC_EXPANDED_CHARACTERS:,} characters"
+            raise ValueError(f"spec stands for requests that pass the limit of {most} in all")
+        items.append((suffix, body))
+    return canonical_text({"items": items})
 
 
 def _amounts(resources: Json) -> dict[str, int]:

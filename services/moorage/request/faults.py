@@ -79,7 +79,7 @@ def _sentence(fault: ErrorDetails, fields: Json) -> str:
             words = _words(model.model_fields[str(path[-1])].annotation)
             choices = context["expected"].replace("'", '"')
             choices += ", or a list of names" * (path[-1] == "tenants")
-            cause = f"must be {choices}, not {shown(value)}{_hint(value, words)}"
+            cause = f"must be {choices}, not {shown(value)}{hint(value, words)}"
         case "value_error" if isinstance(context["error"], EntryError):
             path.append(context["error"].key)
             cause = context["error"].cause
@@ -137,7 +137,7 @@ def _owner(path: Path, rule_kind: str | None, kind: str) -> tuple[str, type[Base
 
 def _unknown_field(name: str, model: type[BaseModel], owner: str) -> str:
     known = [field.alias or attribute for attribute, field in model.model_fields.items()]
-    return f"is not a field of {owner}{_hint(name, known) or _listed(known)}"
+    return f"is not a field of {owner}{hint(name, known) or _listed(known)}"
 
 
 def _bad_choice(
@@ -151,10 +151,10 @@ def _bad_choice(
         return _CAUSES["string_type"].format(value=shown(value))
     if value in planned:
         return f"{shown(value)} is not supported yet"
-    return f"{shown(value)} is unknown{_hint(value, known) or _listed(known)}"
+    return f"{shown(value)} is unknown{hint(value, known) or _listed(known)}"
 
 
-def _hint(written: object, known: Collection[str]) -> str:
+def hint(written: object, known: Collection[str]) -> str:
     if not isinstance(written, str):
         return ""
     nearest = get_close_matches(written[:_MOST_QUOTED_CHARACTERS].lower(), known, n=1)

@@ -75,7 +75,8 @@ def read_command(record: bytes | None, origin: Origin, key: bytes | None = None)
                 )
             )
             # Only some commands may have these two, so a stand-in stays for the model to judge.
-            if name is not None:
+            # The body of a spec depends on its id, which is the default tenant.
+            if name is not None and fields["type"] != "place_spec":
                 fields["id"] = "-"
             if meta is not None:
                 fields["meta"] = {}
@@ -100,12 +101,13 @@ def read_in_full(record: bytes | None, origin: Origin, key: bytes | None = None)
         if not isinstance(kind, str) or kind not in COMMANDS:
             raise ValueError(explain_type(fields))
         command = COMMANDS[kind].model_validate(fields)
+        body = canonical_body(fields)
     except ValidationError as error:
         return _refusal(explain(error, fields), fields, origin, key)
     except ValueError as error:
         return _refusal(str(error), fields, origin, key)
     meta = None if fields.get("meta") is None else canonical_text(fields["meta"])
-    name, body = fields.get("id", ""), canonical_body(fields)
+    name = fields.get("id", "")
     return kind, command.pool, name, body, meta, command.ref, command.once, command.at, origin
 
 
