@@ -141,7 +141,7 @@ class Books:
                 self.evictable.pop(spec, None)
                 if spec.feeds or spec.watches:
                     self.tallies.remove(spec)
-                if spec.restless:
+                if spec.restless or spec.wishes:
                     self.fields.release(spec)
                 spec.queries.clear()
 

@@ -50,36 +50,10 @@ class Spec:
     """
 
     __slots__ = (
-        "amounts",
-        "ceilings",
-        "claims",
-        "cores",
-        "count",
-        "ecu",
-        "equipped",
-        "evictable",
-        "feeds",
-        "fields",
-        "floors",
-        "min_count",
-        "movable",
-        "priority",
-        "published",
-        "queries",
-        "requests",
-        "restless",
-        "rules",
-        "size",
-        "sources",
-        "tags",
-        "tenant",
-        "text",
-        "tolerates",
-        "usage",
-        "wait",
-        "watches",
-        "watchful",
-        "wishes",
+        "amounts", "ceilings", "claims", "cores", "count", "ecu", "equipped", "evictable", "feeds",
+        "fields", "floors", "min_count", "movable", "priority", "published", "queries", "requests",
+        "restless", "rules", "size", "sources", "tags", "tenant", "text", "tolerates", "usage",
+        "wait", "watches", "watchful", "wishes",
     )  # fmt: skip
 
     def __init__(self, text: str) -> None:
@@ -161,7 +135,8 @@ class Spec:
 
 class Request:
     __slots__ = (
-        "asked", "fresh", "id", "members", "meta", "order", "served", "since", "spec", "stranded", "waiting",
+        "asked", "fresh", "id", "members", "meta", "order", "served", "since", "spec", "stranded",
+        "waiting",
     )  # fmt: skip
 
     def __init__(
@@ -200,16 +175,8 @@ class Member:
     """
 
     __slots__ = (
-        "charge",
-        "generation",
-        "grant",
-        "incoming",
-        "index",
-        "move",
-        "node",
-        "request",
-        "twin",
-    )
+        "charge", "generation", "grant", "incoming", "index", "move", "node", "request", "twin",
+    )  # fmt: skip
 
     def __init__(
         self, request: Request, index: int, node: Node, generation: int, grant: Json | None

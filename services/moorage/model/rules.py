@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from moorage.model.labels import Label
+from moorage.model.nodes import NODE
 from moorage.model.requests import Spec
 from moorage.model.skew import Field, Fields
 from moorage.model.tallies import Tallies, Tally, Tenants
@@ -28,6 +29,8 @@ class Bound:
     high: int
     founding: bool = False
     """The lower bound is waived while the member is the only one anywhere that counts."""
+    field: Field | None = None
+    """For a soft ceiling on a node: all the open nodes."""
 
 
 @dataclass(slots=True, eq=False)
@@ -94,6 +97,8 @@ def bind_rules(spec: Spec, tallies: Tallies, fields: Fields) -> None:
         if isinstance(rule, Bound):
             if rule.high < UNBOUNDED:
                 tallies.set_ceiling(spec, rule.tally, rule.high, soft)
+                if soft and rule.tally.scope == NODE:
+                    rule.field = fields.take(spec, NODE, [])
             if rule.low > rule.own and soft:
                 tallies.set_ceiling(spec, rule.tally, -rule.low, soft)
             elif rule.low > rule.own:

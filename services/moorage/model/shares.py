@@ -42,7 +42,8 @@ def over_quota(books: Books, tenant: str, more: dict[str, int]) -> str | None:
         if amount > 0 and name in quota and usage.get(name, 0) + amount > quota[name]:
             return (
                 f"needs {readable(name, amount)} {name}; tenant {tenant} uses "
-                f"{readable(name, usage.get(name, 0))} of its quota of {readable(name, quota[name])}"
+                f"{readable(name, usage.get(name, 0))} of its quota "
+                f"of {readable(name, quota[name])}"
             )
     return None
 

@@ -93,7 +93,8 @@ def _lack_of_equipment(finder: Finder, spec: Spec, need: int) -> str | None:
         free = free_on_open_nodes(finder, "cpu")
         if (free / costs[columns.values[PACE]]).sum() < need - 1e-9:
             left = readable("cpu", _total(free))
-            return f"needs {_amounts(spec)}{_times(need)}; the open nodes have {left} cpu free in total"
+            wanted = f"needs {_amounts(spec)}{_times(need)}"
+            return f"{wanted}; the open nodes have {left} cpu free in total"
     for options, _ in spec.claims:
         kinds = tuple(dict.fromkeys(kind for option in options for kind in option.kinds))
         if not any(columns.shelves.count[kind] for kind in kinds):
@@ -103,8 +104,9 @@ def _lack_of_equipment(finder: Finder, spec: Spec, need: int) -> str | None:
                 total = _total(columns.shelves.free(kinds, name) * is_open[:, None])
                 if total < amount * need:
                     return (
-                        f"needs {readable(name, amount)} {name} on {' or '.join(kinds)}{_times(need)}; "
-                        f"those devices have {readable(name, total)} free in total"
+                        f"needs {readable(name, amount)} {name} on {' or '.join(kinds)}"
+                        f"{_times(need)}; those devices "
+                        f"have {readable(name, total)} free in total"
                     )
     return None
 
@@ -217,7 +219,8 @@ def _too_few_domains(finder: Finder, spec: Spec, need: int) -> str | None:
                 scope = rule.tally.scope
                 return (
                     f"{need} must start together, but its rule {describe(rule)} allows {rule.high} "
-                    f"in each {scope}, and the open nodes make {domains}: room for {domains * rule.high}"
+                    f"in each {scope}, and the open nodes make {domains}: "
+                    f"room for {domains * rule.high}"
                 )
     return None
 

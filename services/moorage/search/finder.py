@@ -20,6 +20,7 @@ from moorage.search.scan import (
     BLOCK,
     BY_PACE,
     CLAIMS,
+    LEAST_PENALTY,
     NOWHERE,
     OPEN,
     POLICY_TERMS,
@@ -176,6 +177,12 @@ class Finder:
             query.array[at] = tally.total > 0
         for at, rule in query.skews:
             query.array[at] = checker.allowance(rule)
+        if query.crowding:
+            query.array[LEAST_PENALTY] = sum(
+                max(rule.field.lowest(rule.tally) + rule.own - rule.high, 0)
+                for rule in query.crowding
+                if rule.field
+            )
         return query
 
     def _shape(self, name: tuple[int, ...]) -> Shape:

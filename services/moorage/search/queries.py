@@ -65,6 +65,8 @@ class Query:
 
         self.skews: list[tuple[int, Spread]] = []
         """Where an upper bound stands that follows the lowest count."""
+        self.crowding = [rule for rule in spec.wishes if isinstance(rule, Bound) and rule.field]
+        """Soft ceilings that every node may be over. The search stops at the least excess."""
         self._depth = 1
 
         program = self._program = [0] * DEMANDS
@@ -104,7 +106,7 @@ class Query:
         for tally in spec.feeds:
             if tally.wished:
                 self._add_residents(spec.wishes, tally, soft=True)
-        program[:DEMANDS] = claims, by_pace, static, dynamic, len(program), spec.count
+        program[:DEMANDS] = claims, by_pace, static, dynamic, len(program), spec.count, 0
         program += [0] * self._depth
         self.array: Ints = np.array(program, np.int64)
         self.layout = columns.layout

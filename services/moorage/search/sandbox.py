@@ -122,7 +122,7 @@ class Sandbox:
         return sum(self.cost(step.member) for step in self.steps[since.steps if since else 0 :])
 
     def blemish(self, since: Mark) -> int:
-        """What the moves have cost soft rules. Between equally cheap plans, it outweighs evenness."""
+        """What the moves cost soft rules. Among equally cheap plans, it outweighs evenness."""
         return sum(self._regrets[since.steps :])
 
     def allows(self, member: Member, node: Node) -> bool:

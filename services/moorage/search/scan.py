@@ -33,7 +33,7 @@ SPARE_EVERY = 128
 # A query: where its parts begin, pairs of a row and an amount, claims, amounts by pace, and two
 # programs. What comes before the second program is its shape. An amount below zero stands for
 # those by pace.
-CLAIMS, BY_PACE, STATIC, DYNAMIC, STACK, MOST_COPIES, DEMANDS = range(7)
+CLAIMS, BY_PACE, STATIC, DYNAMIC, STACK, MOST_COPIES, LEAST_PENALTY, DEMANDS = range(8)
 
 # A program is in postfix order. Each test leaves on the stack how far it is from holding.
 WITHIN = 0  # row, counts, low, high; the counts of those leaving have the negated id
@@ -286,12 +286,13 @@ def best_key(
     best = NOWHERE
     if not masked or allowed[hope & SLOTS]:
         best = _penalised(hope, _penalty(columns, cells, query, start, end, hope & SLOTS))
-    if best == hope:
+    least = min(query[LEAST_PENALTY], WORST_PENALTY // 2) * PENALTY
+    if best == hope + least:
         return best
     for block in range(blocks):
-        if keys[size + block] < best:
+        if keys[size + block] + least < best:
             for node in range(block * BLOCK, (block + 1) * BLOCK):
-                if keys[node] < best and (not masked or allowed[node]):
+                if keys[node] + least < best and (not masked or allowed[node]):
                     penalty = _penalty(columns, cells, query, start, end, node)
                     best = min(best, _penalised(keys[node], penalty))
     return best
