@@ -316,6 +316,7 @@ GOOD = {
     "rules": [
         [{"kind": "cardinality", "tag": "t", "max": 1, "tenants": "all"}],
         [{"kind": "label", "key": "k", "in": ["v"]}],
+        [{"kind": "any", "of": [{"kind": "all", "of": [{"kind": "spread", "tag": "t"}]}]}],
     ],
     "tenant": ["t"],
     "count": [1, 2],
@@ -342,6 +343,15 @@ GOOD = {
     "unscheduled_resources": [["iops"]],
     "sharing": [{"hdd": "spindle"}],
     "unevenness_cost": [0, 2.5],
+    "spec": ["a(2),notin,node,a", "a=1:b=2,cardinality,rack,app-id/a/b,0,1"],
+    "taints": [[], ["b", "a"]],
+    "tolerates": [[], ["a"]],
+    "priority": [0, -1],
+    "evictable": [True, False],
+    "expires_in": [1, 2.5],
+    "weight": [1, 0.5],
+    "quota": [{}, {"cpu": 1}],
+    "patience": [0, 30],
 }
 ODD = [None, True, 0, 1, 1.0, -1, 2**63, 1e308, "", "1", "[key]", [], [[]], {}, {"": {}}, {"a": 1}]
 
