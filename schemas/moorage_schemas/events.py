@@ -102,6 +102,7 @@ class Rejected(BaseEvent):
     ] = Field(description="The class of cause, for programs.")
     detail: Detail
     id: str | None = Field(default=None, description="The command's `id`, if it has one.")
+    count: int | None = Field(default=None, description="If `expired`, how many members waited.")
     line: int | None = Field(default=None, description="The command's line in a file, from 1.")
     partition: int | None = Field(default=None, description="The command's Kafka partition.")
     offset: int | None = Field(default=None, description="The command's Kafka offset.")
