@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from moorage.model.equipment import read_grant
 from moorage.model.nodes import NODE, Node
 from moorage.model.requests import Member, Spec
 from moorage.model.rules import Bound
@@ -86,7 +87,7 @@ def _free_devices(
 
     def fits() -> bool:
         box.work += 1
-        return "devices" in (box.finder.grant(spec, node) or {})
+        return bool(read_grant(box.finder.grant(spec, node)).charge)
 
     books, needed = box.books, []
     for member in leaving + holders:

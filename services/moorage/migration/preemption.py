@@ -123,7 +123,7 @@ def _fewer(box: Evictions, eligible: list[Member], found: list[Member]) -> list[
                 if box.work > stop_at:
                     return found
                 alike = tuple(
-                    sorted((m.node.slot, m.request.spec.text, str(m.grant)) for m in chosen)
+                    sorted((m.node.slot, m.request.spec.text, m.grant or "") for m in chosen)
                 )
                 if alike not in tried and box.lets_in(list(chosen)):
                     return list(chosen)

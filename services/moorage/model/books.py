@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from moorage.model import indexes
+from moorage.model.equipment import read_grant
 from moorage.model.indexes import Indexes
 from moorage.model.moves import MOVING, TRANSITIONS
 from moorage.model.nodes import Node
@@ -194,7 +195,7 @@ class Books:
         self._charge(member, -1)
         del member.request.members[member.index], member.node.members[member]
 
-    def set_course(self, member: Member, node: Node, grant: Json | None, move: int = 0) -> None:
+    def set_course(self, member: Member, node: Node, grant: str | None, move: int = 0) -> None:
         """Have a member run on one node and, if a move is given, be on its way to another."""
         self.unseat(member)
         member.node, member.grant, member.twin, member.move = node, grant, None, move
@@ -220,8 +221,8 @@ class Books:
         spec, free = member.request.spec, member.node.free
         for name, amount in member.charge:
             free[name] = free.get(name, 0) - amount * step
-        if spec.cores and member.grant:
-            member.node.dedicate(member.grant["cores"], step)
+        if spec.cores:
+            member.node.dedicate(read_grant(member.grant).cores, step)
         if not member.incoming:  # a tenant is charged once
             if (usage := self.usage.get(spec.tenant)) is None:
                 usage = self.usage[spec.tenant] = defaultdict(int)
@@ -457,7 +458,7 @@ class Books:
             self.set_course(member, seat.node, seat.grant)
         return undo
 
-    def _retreat(self, number: int, move: Json, grant: Json | None) -> None:
+    def _retreat(self, number: int, move: Json, grant: str | None) -> None:
         self.records["moves"][str(number)] = move
         if member := self.member(move["id"], move["index"]):
             self.set_course(member, self.nodes[move["from"]], grant, number)

@@ -10,7 +10,6 @@ from moorage.model.nodes import Node
 from moorage.model.requests import Member, Request, Spec
 from moorage.model.rules import Bound, Group, Label, Rule, Spread, describe
 from moorage.model.tallies import Tally
-from moorage.model.wire import Json
 from moorage_schemas.quantities import readable
 
 
@@ -24,12 +23,12 @@ def lack_of_room(charge: Amounts, node: Node) -> str | None:
     return None
 
 
-def misfit(spec: Spec, node: Node, grant: Json | None) -> str | None:
+def misfit(spec: Spec, node: Node, grant: str | None) -> str | None:
     """Why a member does not fit on a node with the cores and devices that it would be given."""
     if not spec.equipped:
         return lack_of_room(spec.amounts, node)
     return lack_of_room(spec.charge(node, grant), node) or grant_objection(
-        spec.cores, spec.claims, node, grant or {}
+        spec.cores, spec.claims, node, grant
     )
 
 
@@ -158,7 +157,7 @@ def _unwished(rule: Rule, node: Node) -> int:
     return max(low - rule.own - count, count + rule.own - rule.high, 0)
 
 
-def move_objection(member: Member, node: Node, grant: Json | None) -> str | None:
+def move_objection(member: Member, node: Node, grant: str | None) -> str | None:
     """Why a member may not start to move to a node now, lower bounds aside."""
     spec = member.request.spec
     return move_ban(member, node) or misfit(spec, node, grant) or objection(spec, node, member.node)

@@ -1,13 +1,17 @@
 """Named cores and devices: what a request claims of them, and what it is granted on one node.
 
-A grant is `{"cores": [0, 1], "devices": [{"id", "resources", "claim", "exclusive"}]}`. What each
+A grant is the JSON text of `{"cores": [0, 1], "devices": [{"id", "resources", "claim",
+"exclusive"}]}`. Few distinct ones occur, so what follows from each is cached by its text. What a
 device has free stands among its node's other resources, under `device_key`.
 """
 
 from __future__ import annotations
 
 from collections import Counter
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
+
+import orjson
 
 from moorage.model.wire import Json
 from moorage_schemas.quantities import published, readable
@@ -66,46 +70,54 @@ def read_claim(source: Json) -> Claim:
     return Claim(options, span)
 
 
-def device_charge(grant: Json) -> Amounts:
-    charge: dict[str, int] = {}
-    for given in grant.get("devices", ()):
-        prefix = given["id"] + SEPARATOR
+class Granted(NamedTuple):
+    cores: list[int]
+    by_claim: dict[int, list[Json]]
+    charge: Amounts
+    """On the devices."""
+    shown: Json
+    """As events give it."""
+
+
+def write_grant(cores: list[int], devices: list[Json]) -> str | None:
+    return orjson.dumps({"cores": cores, "devices": devices}).decode() if cores or devices else None
+
+
+@lru_cache(maxsize=8192)
+def read_grant(grant: str | None) -> Granted:
+    fields = orjson.loads(grant) if grant else {"cores": [], "devices": []}
+    charge: Counter[str] = Counter()
+    by_claim: dict[int, list[Json]] = {}
+    shown: dict[str, Json] = {}
+    for given in fields["devices"]:
+        device, exclusive = given["id"], given.get("exclusive", False)
+        by_claim.setdefault(given["claim"], []).append(given)
+        charge[device_key(device, SEAT)] += SEATS if exclusive else 1
+        entry = shown.setdefault(device, {"id": device, "resources": {}})
         for name, amount in given["resources"].items():
-            charge[prefix + name] = charge.get(prefix + name, 0) + amount
-        charge[prefix] = charge.get(prefix, 0) + (SEATS if given.get("exclusive") else 1)
-    return tuple(charge.items())
-
-
-def publish(grant: Json) -> Json:
-    """A grant as events show it."""
-    shown: Json = {"cores": grant["cores"]} if "cores" in grant else {}
-    merged: dict[str, Json] = {}
-    for given in grant.get("devices", ()):
-        if same := merged.get(given["id"]):
-            given = same | {"resources": Counter(same["resources"]) + Counter(given["resources"])}
-        merged[given["id"]] = given
-    for given in merged.values():
-        resources = {name: published(name, n) for name, n in given["resources"].items()}
-        entry = {"id": given["id"], "resources": resources}
-        if given.get("exclusive"):
+            charge[device_key(device, name)] += amount
+            entry["resources"][name] = published(name, charge[device_key(device, name)])
+        if exclusive:
             entry["exclusive"] = True
-        shown.setdefault("devices", []).append(entry)
-    return shown
+    both = {"cores": fields["cores"], "devices": list(shown.values())}
+    present = {name: listed for name, listed in both.items() if listed}
+    return Granted(fields["cores"], by_claim, tuple(charge.items()), present)
 
 
-def grant_objection(cores: int, claims: list[Claim], node: Node, grant: Json) -> str | None:
+def grant_objection(cores: int, claims: list[Claim], node: Node, grant: str | None) -> str | None:
     """Why a grant is not what was asked for. Whether the devices have room is judged apart."""
-    named = grant.get("cores", ())
+    named, by_claim, _, _ = read_grant(grant)
     if len(named) != cores or (cores and len(set(named)) != cores):
         return f"it asked for {cores} cores, and would get {len(set(named))}"
     for core in named:
         if core in node.cores or not 0 <= core < node.whole_cores:
             return f"core {core} of {node.id} is not free"
-    for number, claim in enumerate(claims):
-        given = [each for each in grant.get("devices", ()) if each["claim"] == number]
-        if not any(_meets(option, given, node) for option in claim.options) or (
-            claim.span == "one" and len(given) > 1
-        ):
+    for number, (options, span) in enumerate(claims):
+        given = by_claim.get(number, [])
+        for option in options if span != "one" or len(given) == 1 else ():
+            if _meets(option, given, node):
+                break
+        else:
             return f"its claim {number + 1} would not be met on {node.id}"
     return None
 

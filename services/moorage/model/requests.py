@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from moorage.model import indexes
-from moorage.model.equipment import Amounts, device_charge, read_claim
+from moorage.model.equipment import Amounts, read_claim, read_grant
 from moorage.model.indexes import Indexes
 from moorage.model.nodes import NODE, Node, cpu_for
 from moorage.model.wire import Json
@@ -112,7 +112,7 @@ class Spec:
         self.queries: dict[int, Any] = {}
         """The search's translation of it; emptied when other specs' rules change that."""
 
-    def charge(self, node: Node, grant: Json | None = None) -> Amounts:
+    def charge(self, node: Node, grant: str | None = None) -> Amounts:
         if not self.equipped:
             return self.amounts
         charge = self.amounts
@@ -120,7 +120,7 @@ class Spec:
             own = dict(charge)
             own["cpu"] = own.get("cpu", 0) + cpu_for(self.ecu, self.cores, node.pace)
             charge = tuple(own.items())
-        return charge + device_charge(grant) if grant and self.claims else charge
+        return charge + read_grant(grant).charge if self.claims else charge
 
     def resized(self, resources: dict[str, int]) -> str:
         fields = self.fields | {"resources": self.fields["resources"] | resources}
@@ -179,7 +179,7 @@ class Member:
     )  # fmt: skip
 
     def __init__(
-        self, request: Request, index: int, node: Node, generation: int, grant: Json | None
+        self, request: Request, index: int, node: Node, generation: int, grant: str | None
     ) -> None:
         self.request = request
         self.grant = grant

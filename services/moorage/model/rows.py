@@ -6,6 +6,7 @@ Usage, tag counts and shares are written for people and tools to read. Loading r
 from __future__ import annotations
 
 from collections.abc import Mapping
+from sys import intern
 
 import orjson
 
@@ -43,7 +44,8 @@ def load_books(pool: str, tables: Mapping[str, Mapping[bytes, bytes]]) -> Books:
         request_id, _, index = stored_key.decode().rpartition("/")
         row = orjson.loads(text)
         request, node = books.requests[request_id], books.nodes[row["node"]]
-        members.append(Member(request, int(index), node, row["generation"], row.get("grant")))
+        grant = intern(orjson.dumps(row["grant"]).decode()) if "grant" in row else None
+        members.append(Member(request, int(index), node, row["generation"], grant))
     for member in sorted(members, key=lambda member: member.generation):
         books.seat(member)
     for number, move in books.records["moves"].items():
@@ -111,7 +113,7 @@ def _node_row(node: Node) -> bytes:
 
 def _member_row(member: Member) -> bytes:
     row = {"node": member.node.id, "generation": member.generation}
-    return orjson.dumps(row | {"grant": member.grant} if member.grant else row)
+    return orjson.dumps(row | {"grant": orjson.Fragment(member.grant)} if member.grant else row)
 
 
 def _request_row(request: Request) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from itertools import repeat
 
 import orjson
 
@@ -40,7 +41,7 @@ class Field:
         if len(at) < len(domains):
             return 0
         if len(domains) <= FEW_DOMAINS:
-            return min([at.get(domain, 0) for domain in domains], default=0)
+            return min(map(at.get, domains, repeat(0))) if domains else 0
         known = tally.lowest.get(self)
         if known and known.version == self.version:
             # Arrivals only raise counts, so any witness that is still at the low mark proves it.

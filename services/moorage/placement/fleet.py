@@ -5,7 +5,7 @@ from __future__ import annotations
 import orjson
 
 from moorage.model import audit, checker
-from moorage.model.equipment import SEAT, SEPARATOR
+from moorage.model.equipment import SEAT, SEPARATOR, read_grant
 from moorage.model.nodes import Node
 from moorage.model.wire import Json
 from moorage.placement.desk import Desk
@@ -123,6 +123,6 @@ def _describe_anew(desk: Desk, known: Node, fields: Json) -> None:
                     desk.violation(member, over)
     if max(known.cores, default=-1) >= known.whole_cores and known.whole_cores < cores_before:
         for member in sorted(known.members, key=lambda member: member.generation):
-            if member.grant and max(member.grant.get("cores", [-1])) >= known.whole_cores:
+            if max(read_grant(member.grant).cores, default=-1) >= known.whole_cores:
                 desk.violation(member, f"only {known.whole_cores} cores are left")
     desk.report_broken(sound)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import orjson
 
+from moorage.model.equipment import write_grant
 from moorage.model.nodes import Node
 from moorage.model.requests import text_of
 from moorage.model.wire import Json
@@ -25,21 +26,22 @@ def with_settings(fields: Json, settings: Json, adopted: bool = False) -> str:
     return text_of(fields)
 
 
-def as_adopted(body: str, nodes: dict[str, Node]) -> tuple[Json, Json | None]:
+def as_adopted(body: str, nodes: dict[str, Node]) -> tuple[Json, str | None]:
     """An adoption as a request that could have been placed, and the grant that it holds."""
     fields = orjson.loads(body)
-    node, grant = nodes[fields.pop("node")], {}
-    if "cores" in fields:
-        grant["cores"], fields["cores"] = fields["cores"], len(fields["cores"])
+    node, cores = nodes[fields.pop("node")], fields.get("cores", [])
+    if cores:
+        fields["cores"] = len(cores)
+    held: list[Json] = []
     claims: list[Json] = []
     for given in fields.pop("devices", ()):
         if (kind := node.devices.get(given["id"])) is None:
             raise Rejection("unknown", f"{node.id} has no device {given['id']!r}")
         if resources := {name: amount for name, amount in given["resources"].items() if amount}:
-            grant.setdefault("devices", []).append(given | {"claim": len(claims)})
+            held.append(given | {"claim": len(claims)})
             claim = {"kind": [kind], "resources": resources, "first": next(iter(resources))}
             claims.append(claim | ({"exclusive": True} if given.get("exclusive") else {}))
-    return fields | ({"devices": claims} if claims else {}), grant or None
+    return fields | ({"devices": claims} if claims else {}), write_grant(cores, held)
 
 
 def _claim(claim: Json, settings: Json) -> Json:

@@ -76,7 +76,7 @@ def adopt(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
         raise Rejection("refused", f"{node.id} is down, so nothing runs there")
     fits = all(amount <= node.unused(name) for name, amount in charge)
     lack = None if fits else checker.lack_of_room(charge, node)
-    shared = grant_objection(spec.cores, [], node, grant or {})
+    shared = grant_objection(spec.cores, [], node, grant)
     neighbours = [near for near in desk.concerned_by([spec], node, 1) if not checker.unmet(near)]
     books.apply(("admit", request_id, text, meta, body))
     books.apply(("adopt", request_id, 0, node.id, grant))

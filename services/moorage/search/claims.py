@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from moorage.model.equipment import SEATS, Option
+from moorage.model.equipment import SEATS, Option, write_grant
 from moorage.model.nodes import Node
 from moorage.model.requests import Spec
-from moorage.model.wire import Json
 from moorage.search import devices
 from moorage.search.columns import Columns
 from moorage_schemas.quantities import BYTE_RESOURCES
@@ -46,18 +45,15 @@ def add_claims(program: list[int], columns: Columns, spec: Spec) -> Options:
     return places
 
 
-def read_grant(columns: Columns, node: Node, options: Options, rows: int) -> list[Json]:
-    """What the kernels have just listed on the bench."""
-    shelves, listed, given = columns.shelves, node.fields["devices"], []
-    for row in shelves.bench[len(listed) : len(listed) + rows].tolist():
+def as_grant(
+    columns: Columns, node: Node, options: Options, cores: list[int], taken: list[list[int]]
+) -> str | None:
+    """Put in words the rows that the kernels have listed on the bench."""
+    fields, listed, given = columns.shelves.fields, node.fields.get("devices", ()), []
+    for row in taken:
         number, option = options[row[devices.TAKEN_OPTION]]
-        resources = {name: row[shelves.fields[name]] for name, _ in option.amounts}
-        entry = {
-            "id": listed[row[devices.TAKEN_DEVICE]]["id"],
-            "resources": resources,
-            "claim": number,
-        }
-        if option.exclusive:
-            entry["exclusive"] = True
-        given.append(entry)
-    return given
+        resources = {name: row[fields[name]] for name, _ in option.amounts}
+        device = listed[row[devices.TAKEN_DEVICE]]["id"]
+        entry = {"id": device, "resources": resources, "claim": number}
+        given.append(entry | {"exclusive": True} if option.exclusive else entry)
+    return write_grant(cores, given)

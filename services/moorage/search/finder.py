@@ -8,18 +8,16 @@ import numpy as np
 
 from moorage.model import checker
 from moorage.model.books import Books
+from moorage.model.equipment import write_grant
 from moorage.model.nodes import NODE, Node
 from moorage.model.requests import Request, Spec
-from moorage.model.wire import Json
 from moorage.search import devices
-from moorage.search.claims import read_grant
+from moorage.search.claims import as_grant
 from moorage.search.columns import Columns
 from moorage.search.compiled import Floats, Ints, Mask
 from moorage.search.queries import Query, Shape, Waive
 from moorage.search.scan import (
     BLOCK,
-    BY_PACE,
-    CLAIMS,
     LEAST_PENALTY,
     NOWHERE,
     OPEN,
@@ -101,20 +99,16 @@ class Finder:
             node = self._best(spec, waived, allowed)
         return node
 
-    def grant(self, spec: Spec, node: Node) -> Json | None:
+    def grant(self, spec: Spec, node: Node) -> str | None:
         """The cores and devices that a member would get; the checker says if they fall short."""
-        if not spec.equipped:
-            return None
-        grant: Json = {"cores": node.spare_cores(spec.cores)} if spec.cores else {}
-        if spec.claims:
-            query, shelves = self._query(spec, 0), self.columns.shelves
-            array = query.array
-            rows = devices.grant(
-                shelves.bench, shelves.values, node.slot, array, array[CLAIMS], array[BY_PACE]
-            )
-            if rows > 0:
-                grant["devices"] = read_grant(self.columns, node, query.options, rows)
-        return grant or None
+        cores = node.spare_cores(spec.cores) if spec.cores else []
+        if not spec.claims:
+            return write_grant(cores, [])
+        query, shelves = self._query(spec, 0), self.columns.shelves
+        rows = devices.grant(shelves.bench, shelves.values, node.slot, query.array, *query.claims)
+        first = len(node.devices)
+        taken = shelves.bench[first : first + max(rows, 0)].tolist()
+        return as_grant(self.columns, node, query.options, cores, taken)
 
     def start(self, request: Request, node: Node, index: int | None = None) -> None:
         """Start a waiting member, by default the first, on a node that `find` has given."""

@@ -83,6 +83,7 @@ class Query:
         self.options = add_claims(program, columns, spec) if spec.claims else {}
         """By where it stands, each option of each claim."""
         by_pace = len(program)
+        self.claims = claims, by_pace
         if spec.ecu or spec.cores:
             program += (plain_cpu + cpu_for(spec.ecu, spec.cores, pace) for pace in columns.paces)
         static = len(program)

@@ -8,7 +8,7 @@ import orjson
 
 from moorage.model import checker, floors, indexes, shares, updates
 from moorage.model.books import Books
-from moorage.model.equipment import publish
+from moorage.model.equipment import read_grant
 from moorage.model.moves import TRANSITIONS
 from moorage.model.requests import Member, Request
 from moorage.model.rules import describe
@@ -166,7 +166,7 @@ class Validator:
         if at_stake and floors.moves_to_mend(books, at_stake, later) is None:
             raise Objection(request_id, f"moving {member.name} would leave a lower bound unmet")
         details = {"cause": cause, "resources": member.request.spec.published}
-        details |= publish(grant or {})
+        details |= read_grant(grant).shown
         return _about_move("move_started", number, books.records["moves"][str(number)]) | details
 
     def _advance(self, change: Change) -> Json | None:
@@ -216,7 +216,7 @@ def _placed(member: Member) -> Json:
         "generation": member.generation,
     }
     if member.grant:
-        event |= publish(member.grant)
+        event |= read_grant(member.grant).shown
     if request.meta is not None:
         event["meta"] = orjson.Fragment(request.meta)
     return event
