@@ -1,6 +1,5 @@
 """The books: stored and loaded, and changed and changed back."""
 
-from collections import Counter
 from random import Random
 
 import orjson
@@ -9,8 +8,8 @@ import pytest
 from moorage.model import indexes
 from moorage.model.rows import load_books
 from moorage.request.intake import read_command
-from tests.support.books import StoredHarness, picture
-from tests.support.harness import Harness, configure
+from tests.support.books import StoredHarness, check_published_counts, picture
+from tests.support.harness import Harness, adopt, configure, node
 from tests.support.workloads import Workload
 
 
@@ -23,23 +22,6 @@ def with_once_keys(workload, count):
 def outcome(events):
     """A restart tries each waiting request again, which may earn one more `retried`."""
     return [event | {"seq": 0, "ref": None} for event in events if event["type"] != "retried"]
-
-
-def check_published_counts(books, tables):
-    members = [member for node in books.nodes.values() for member in node.members]
-    stored = {tuple(orjson.loads(key)): int(n) for key, n in tables.get("tags", {}).items()}
-    kept = {key[:3] for key in stored}
-    assert stored == Counter(
-        (spec.tenant, tag, scope, domain)
-        for member in members
-        for spec in [member.request.spec]
-        for tag in spec.tags
-        for scope, domain in member.node.domains.items()
-        if scope == "node" or (spec.tenant, tag, scope) in kept
-    )
-    for node in books.nodes.values():
-        used = sum((Counter(m.request.spec.fields["resources"]) for m in node.members), Counter())
-        assert +Counter(orjson.loads(tables["nodes"][node.id.encode()])["used"]) == used
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -81,3 +63,10 @@ def test_indexes_behave_as_a_set(seed):
         assert {index for index in range(16) if indexes.holds(runs, index)} == plain
         assert indexes.size(runs) == len(plain)
         assert list(runs) == sorted(set(runs))
+
+
+def test_a_resize_is_judged_straight_after_a_restart():
+    harness = StoredHarness(node("a", cpu=2), node("b", cpu=8), adopt("x", "a", {"cpu": 1}))
+    resize = {"type": "resize", "id": "x", "resources": {"cpu": 4, "slots": 1}}
+    (event,) = Harness.restarted(harness.save()).send(resize)
+    assert event["reason"] == "no_room"

@@ -2,8 +2,8 @@
 
 `nodes` gives each node's capacity and `labels`. `rules` names rules, for a file or for a table.
 `given` and `when` are commands: a type, an id or node, then `name=value` words, where a name that
-is not a field is a resource and `labels.KEY` is a label. `then` is every event of `when`; leave out
-what follows the colon where the sentence does not matter. With `manual_moves`, commands
+is not a field is a resource and `FIELD.KEY` is a label or a quota. `then` is every event of `when`;
+leave out what follows the colon where the sentence does not matter. With `manual_moves`, commands
 settle the moves.
 """
 
@@ -32,12 +32,13 @@ def command(line, rules):
         name, _, text = word.partition("=")
         if not text:
             fields["id" if "id" in known else "node"] = name
-        elif name == "tags":
+        elif name in ("tags", "taints", "tolerates"):
             fields[name] = text.split(",")
         elif name == "rules":
             fields[name] = [rules[each] for each in text.split(",")]
-        elif name.startswith("labels."):
-            fields.setdefault("labels", {})[name.removeprefix("labels.")] = text
+        elif "." in name:
+            table, key = name.split(".")
+            fields.setdefault(table, {})[key] = text
         elif name in known:
             fields[name] = orjson.loads(text) if text[0].isdigit() else WORDS.get(text, text)
         else:

@@ -1,5 +1,9 @@
 """Books as plain values to compare, and a store made of dicts."""
 
+from collections import Counter
+
+import orjson
+
 from moorage.model.rows import take_changed_rows
 from tests.support.harness import Harness
 
@@ -52,6 +56,30 @@ def save(books, tables):
             else:
                 stored[key.encode()] = row
     return tables
+
+
+def check_published_counts(books, tables):
+    """The stored tag counts and node usage equal a recount. One that moves counts at both ends."""
+    members = [member for node in books.nodes.values() for member in node.members]
+    stored = {tuple(orjson.loads(key)): int(n) for key, n in tables.get("tags", {}).items()}
+    kept = {key[:3] for key in stored}
+    carried = {
+        ((spec.tenant, tag, scope, domain), member.name)
+        for member in members
+        for spec in [member.request.spec]
+        for tag in spec.tags
+        for scope, domain in member.node.domains.items()
+        if scope == "node" or (spec.tenant, tag, scope) in kept
+    }
+    assert stored == Counter(key for key, _ in carried)
+    for node in books.nodes.values():
+        used = Counter()
+        for member in node.members:
+            used.update(member.request.spec.fields["resources"])
+            used["cpu"] += 1000 * member.request.spec.cores
+        row = orjson.loads(tables["nodes"][node.id.encode()])["used"]
+        assert {name: row.get(name, 0) for name in used} == dict(used)
+        assert node.members or not any(row.values())
 
 
 class StoredHarness(Harness):

@@ -19,6 +19,12 @@ class Work:
     waiting: set
     started: bool = False
     movable: bool = True
+    tolerates: tuple = ()
+    priority: int = 0
+    evictable: bool = False
+    cores: int = 0
+    born: float = 0
+    expires_in: float | None = None
 
     def need(self):
         return 1 if self.started else min(self.min_count, len(self.waiting))
@@ -30,6 +36,7 @@ class Machine:
     capacity: dict = field(default_factory=dict)
     labels: dict = field(default_factory=dict)
     open: bool = True
+    taints: tuple = ()
 
     def domain(self, scope):
         return self.id if scope == "node" else self.labels.get(scope)
@@ -40,6 +47,7 @@ class Copy:
     work: Work
     index: int
     node: Machine
+    cores: frozenset = frozenset()
 
     @property
     def member(self):

@@ -109,3 +109,72 @@ class MovingWorkload(Workload):
         weights, makers = zip(*makers, strict=True)
         self.clock += choice([0, 0, 1, 10, 300])
         return self.random.choices(makers, weights)[0]() | {"at": self.clock}
+
+
+class SharingWorkload(MovingWorkload):
+    """Adds the whole rule language, tenants, priorities, cores and a device."""
+
+    def node(self, node_id):
+        disk = {"id": "d", "kind": "hdd", "capacity": {"vdisks": 3}}
+        extras = {"taints": ["special"] * self.chance(0.15), "devices": [disk] * self.chance(0.5)}
+        return super().node(node_id) | extras
+
+    def work(self):
+        return Workload.work(self) | self.standing()
+
+    def standing(self):
+        priority = self.random.choice([0, 0, 1, 2])
+        return {"movable": self.chance(0.8), "priority": priority, "evictable": self.chance(0.5)}
+
+    def place(self, request_id):
+        claim = {"kind": ["hdd"], "resources": {"vdisks": self.random.choice([1, 2])}}
+        extras = [
+            (0.3, {"tolerates": ["special"]}),
+            (0.15, {"expires_in": self.random.choice([5, 400])}),
+            (0.1, {"cores": 1}),
+            (0.1, {"devices": [claim]}),
+        ]
+        command = super().place(request_id)
+        for probability, fields in extras:
+            command |= fields if self.chance(probability) else {}
+        return command
+
+    def rule(self):
+        if self.chance(0.2):
+            scope, skew = self.random.choice(["node", *LABELS]), self.random.choice([1, 1, 2])
+            made = rule("spread", self.random.choice(TAGS), scope, max_skew=skew)
+        else:
+            made = self.nested(depth=2)
+        return made | ({"soft": True} if self.chance(0.15) else {})
+
+    def nested(self, depth):
+        if not depth or self.chance(0.7):
+            return super().rule()
+        parts = [self.nested(depth - 1) for _ in range(2)]
+        return {"kind": self.random.choice(["any", "any", "all"]), "of": parts}
+
+    def command(self):
+        if self.chance(0.8):
+            return super().command()
+        choice = self.random.choice
+        request_id, work = choice([*self.naive.works, "w0"]), self.work()
+        changed = {name: work[name] for name in ("tags", "rules", *self.standing())}
+        changed = dict(self.random.sample(sorted(changed.items()), 2))
+        quota = choice([{}, {"cpu": 4}, {"cpu": 8, "slots": 4}])
+        items = [f"{tag}({choice([1, 2])}),NOTIN,NODE,{choice(TAGS)}" for tag in TAGS[:2]]
+        spec = {"spec": ":".join(items), "resources": {"cpu": 1}, "tenant": choice(TENANTS)}
+        makers = [
+            (6, {"type": "update", "id": request_id, **changed}),
+            (4, {"type": "resize", "id": request_id, "resources": {"cpu": choice([1, 2, 4])}}),
+            (
+                3,
+                {"type": "tenant", "id": choice(TENANTS), "weight": choice([1, 3]), "quota": quota},
+            ),
+            (1, {"type": "place_spec", "id": f"s{self.random.randrange(10**6)}", **spec}),
+            (2, release(request_id)),
+            (1, configure(patience=choice([5, 300]), make_room=self.chance(0.8))),
+            (1, {"type": "rebalance", "goal": "consolidate"}),
+            (1, {"type": "check_failover"}),
+        ]
+        weights, commands = zip(*makers, strict=True)
+        return self.random.choices(commands, weights)[0]

@@ -24,14 +24,13 @@ class Evictions(Sandbox):
     def __init__(self, finder: Finder, request: Request) -> None:
         super().__init__(finder)
         self.request = request
-        self._placed_by = finder.books.generation
         self.targets[:] = False
         """Nobody is rehomed."""
 
     def movable(self, member: Member) -> bool:
         spec = member.request.spec
         lower = spec.evictable and spec.priority < self.request.spec.priority
-        return lower and member.twin is None and member.generation <= self._placed_by
+        return lower and self.settled(member)
 
     def effort(self, member: Member) -> float:
         """The same for all, but for a trace that spares the higher priorities."""

@@ -88,13 +88,13 @@ def upset_by(spec: Spec, node: Node, source: Node | None = None) -> Member | Non
     """A resident whose `any` would be further from holding after this arrival."""
     entered = [(tally, _entered(tally, node, source)) for tally in spec.feeds]
     groups = [
-        (member.itself, rule)
+        (member, rule)
         for member in wary_of(entered)
         for rule in member.request.spec.floors
         if isinstance(rule, Group)
         and not (source and member.itself.node is source and member.request.spec is spec)
     ]
-    before = [shortfall(*group) for group in groups]
+    before = [_distance(*group) for group in groups]
     counted = [(tally, tally.at, tally.total) for tally, _ in entered]
     try:
         for tally, domain in entered if groups else ():
@@ -102,12 +102,20 @@ def upset_by(spec: Spec, node: Node, source: Node | None = None) -> Member | Non
             if domain is not None:
                 tally.at = ChainMap({domain: tally.at.get(domain, 0) + 1}, tally.at)  # type: ignore[assignment]
         worse = [
-            group[0] for group, was in zip(groups, before, strict=True) if shortfall(*group) > was
+            group[0].itself
+            for group, was in zip(groups, before, strict=True)
+            if _distance(*group) > was
         ]
     finally:
         for tally, at, total in counted:
             tally.at, tally.total = at, total
     return min(worse, key=lambda member: member.generation, default=None)
+
+
+def _distance(seat: Member, rule: Group) -> int:
+    """From holding. Where it is moving from, only upper bounds and labels still bind."""
+    leaving = seat.twin and not seat.incoming
+    return _overrun(seat.node, rule) if leaving else shortfall(seat.itself, rule)
 
 
 def wary_of(entered: Iterable[tuple[Tally, str | None]]) -> dict[Member, None]:
@@ -199,9 +207,13 @@ def shortfall(member: Member, rule: Rule) -> int:
 
 def excess(member: Member, rule: Rule) -> int:
     """By how many it is above the upper bound; 1 for a wrong or missing label."""
-    node = member.destination
+    return 0 if isinstance(rule, Group) else _overrun(member.destination, rule)
+
+
+def _overrun(node: Node, rule: Rule) -> int:
     if isinstance(rule, Group):
-        return 0
+        distances = [_overrun(node, part) for part in rule.parts]
+        return min(distances) if rule.any else sum(distances)
     if isinstance(rule, Label):
         return not rule.allows(node)
     if (domain := node.domains.get(rule.tally.scope)) is None:

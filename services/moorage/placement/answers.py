@@ -94,10 +94,11 @@ def _preempt(desk: Desk, ask: Json, named: list[list[Any]]) -> None:
     victims = [
         member
         for member, generation in found
-        if member and member.generation == generation and not member.twin
+        if member and member.generation == generation
         if member.request.spec.evictable and member.request.spec.priority < request.spec.priority
     ]
     with Sandbox(desk.finder) as box:
+        victims = list(filter(box.settled, victims))  # the room that a plan makes is the plan's
         box.lift_holds_for(request)
         for victim in victims:
             books.apply(("stop", victim.request.id, victim.index, "released"))

@@ -67,6 +67,8 @@ def configure(desk: Desk, _: str, body: str, meta: str | None) -> None:
         desk.finder.columns.layout += 1  # it also decides which of a node's devices is taken
     for name, value in settings.items():
         desk.books.apply(("put", "settings", name, value))
+    if "patience" in settings:
+        desk.waiting.patience.release_all()
     desk.apply_policy()
     desk.plans.visit_all()
     desk.searches.note_change()

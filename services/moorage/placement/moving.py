@@ -33,7 +33,8 @@ def move(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
         raise Rejection("refused", detail)
     at_stake = floors.stakes(member, to)
     if not desk.plans.start_move(member, to.id, "move"):
-        books.apply(("shift", request_id, index, to.id, None))
+        # Started only to see who suffers: the rejection takes it back.
+        books.apply(("move", request_id, index, books.moves + 1, to.id, None, "move", None, ()))
         short = floors.broken(at_stake)[0]
         rule = checker.unmet(short) or short.request.spec.floors[0]
         raise Rejection("refused", f"{short.name} would be left without its rule {describe(rule)}")

@@ -109,6 +109,10 @@ class Patience:
                 self.release(request)
         self.note_change()
 
+    def release_all(self) -> None:
+        for request_id in sorted(self._reserved):
+            self.release(self._books.requests[request_id])
+
     def holders_of(self, nodes: dict[Node, None]) -> Iterator[tuple[Request, Node, dict[str, int]]]:
         for request_id, holds in self._reserved.items():
             for node in nodes if len(nodes) < len(holds) else map(self._books.nodes.get, holds):

@@ -191,7 +191,8 @@ def _scarce(columns: Columns, sizes: list[str]) -> dict[str, float]:
 
 def could_fit(columns: Columns, amounts: dict[str, int]) -> bool:
     """Whether some node is large enough. A size that none could take is a slip, not a need."""
-    shares = [columns.weights[columns.resource_row(name)] * n for name, n in amounts.items()]
+    rows = {columns.resource_row(name): n for name, n in amounts.items()}  # may replace `weights`
+    shares = [columns.weights[row] * n for row, n in rows.items()]
     return bool(
         np.logical_and.reduce([(share > 0) & (share <= 1 + 1e-6) for share in shares]).any()
     )

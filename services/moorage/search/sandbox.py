@@ -85,13 +85,14 @@ class Sandbox:
         del self.steps[mark.steps :], self._regrets[mark.steps :], self._stakes[mark.stakes :]
 
     def movable(self, member: Member) -> bool:
-        """It may be moved, and no move or plan has it already."""
-        request = member.request
+        return member.request.spec.movable and self.settled(member)
+
+    def settled(self, member: Member) -> bool:
+        """It really runs, and no move or plan has it."""
         return (
-            request.spec.movable
-            and member.twin is None
+            member.twin is None
             and member.generation <= self._generation
-            and (request.id, member.index) not in self._pinned
+            and (member.request.id, member.index) not in self._pinned
         )
 
     def cost(self, member: Member) -> int:

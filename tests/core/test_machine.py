@@ -1,0 +1,100 @@
+"""Every command, in any order and across restarts, judged by the naive model.
+
+For a longer run, set `MOORAGE_MACHINE_RUNS`.
+"""
+
+import os
+import sys
+
+import orjson
+from hypothesis import HealthCheck, Phase, note, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+from moorage.model.rows import load_books
+from tests.support.books import StoredHarness, check_published_counts, picture
+from tests.support.harness import configure, release
+from tests.support.naive_sharing import NaiveSharingPool
+from tests.support.workloads import SharingWorkload
+
+SEEDS = st.integers(0, 2**32)
+
+
+class PoolMachine(RuleBasedStateMachine):
+    @initialize(seed=SEEDS, manual_moves=st.booleans())
+    def start(self, seed, manual_moves):
+        self.harness, self.naive = StoredHarness(manual_moves=manual_moves), NaiveSharingPool()
+        self.workload, self.seed = SharingWorkload(seed, self.naive), seed
+        for node_id in self.workload.nodes[:4]:
+            self.send(self.workload.node(node_id))
+
+    def send(self, command):
+        note(str(command))
+        self.naive.follow(command, self.harness.send(command))
+        if not self.naive.moves and not self.harness.books.records["plans"]:
+            self.check_at_rest()
+
+    def check_at_rest(self):
+        self.naive.check_at_rest()
+        held = {node.id for node in self.harness.books.nodes.values() if node.held}
+        assert not held or self.naive.out_of_patience(), "room is held for nobody"
+        assert not self.naive.left_waiting(held)
+
+    @rule(seed=SEEDS)
+    def commands(self, seed):
+        self.seed = hash((self.seed, seed))
+        self.workload.random.seed(self.seed)
+        for _ in range(8):
+            self.send(self.workload.command())
+
+    @rule()
+    def restart(self):
+        old = self.harness
+        tables = old.save()
+        old.pool.placer.books.settle()
+        assert picture(old.pool.placer.books) == picture(old.books)
+        assert picture(load_books("default", tables)) == picture(old.books)
+        self.harness = StoredHarness.restarted(tables, old.pool.manual_moves)
+        self.harness.tables = tables
+
+    @invariant()
+    def stored_rows_equal_a_recount(self):
+        books, tables = self.harness.books, self.harness.save()
+        check_published_counts(books, tables)
+        rows = tables.get("shares", {})
+        self.naive.check_shares({key.decode(): orjson.loads(row) for key, row in rows.items()})
+        running = {(m.request.id, m.index) for n in books.nodes.values() for m in n.members}
+        assert running == {(copy.work.id, copy.index) for copy in self.naive.copies}
+
+    @rule(seed=SEEDS)
+    def commands_then_restart(self, seed):
+        self.commands(seed)
+        self.restart()
+
+    def teardown(self):
+        if not hasattr(self, "harness") or sys.exception():
+            return
+        self.send(configure())
+        while self.naive.works:
+            self.send(release(next(iter(self.naive.works))))
+        placer = self.harness.pool.placer
+        placer.books.settle()
+        for books in placer.books, self.harness.books:
+            assert not (books.requests or books.specs or books.usage or books.tallies.all)
+            assert not any(books.records[table] for table in ("holds", "plans", "moves", "resizes"))
+            assert not any(
+                n.held or n.cores or any(n.used().values()) for n in books.nodes.values()
+            )
+        tables = self.harness.save()
+        assert not any(tables.get(table) for table in ("requests", "allocations", "tags"))
+
+
+TestPool = PoolMachine.TestCase
+TestPool.settings = settings(
+    max_examples=int(os.environ.get("MOORAGE_MACHINE_RUNS", 40)),
+    stateful_step_count=25,
+    derandomize=True,
+    deadline=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
