@@ -12,6 +12,9 @@ from tests.support.books import StoredHarness, check_published_counts, picture
 from tests.support.harness import Harness, adopt, configure, node
 from tests.support.workloads import Workload
 
+# A restart tries again to find moves and to hold room, and may then succeed sooner.
+STEADY = {"make_room": False, "patience": 10**6}
+
 
 def with_once_keys(workload, count):
     for number, command in enumerate(workload.commands(count)):
@@ -26,7 +29,7 @@ def outcome(events):
 
 @pytest.mark.parametrize("seed", range(15))
 def test_stored_rows_give_the_same_books_and_the_same_later_events(seed):
-    start = configure(enforce=["placement", "validator"][seed % 2], make_room=False)
+    start = configure(enforce=["placement", "validator"][seed % 2], **STEADY)
     harness, workload, restarted = StoredHarness(start), Workload(seed), Harness(start)
     for command in with_once_keys(workload, 300):
         assert outcome(restarted.send(command)) == outcome(harness.send(command))
@@ -39,7 +42,7 @@ def test_stored_rows_give_the_same_books_and_the_same_later_events(seed):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_decision_taken_back_leaves_no_trace(seed):
-    start = configure(make_room=False)
+    start = configure(**STEADY)
     harness, undisturbed, workload = Harness(start), Harness(start), Workload(seed)
     placer = harness.pool.placer
     for command in with_once_keys(workload, 200):

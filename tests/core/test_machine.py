@@ -91,7 +91,7 @@ class PoolMachine(RuleBasedStateMachine):
 
 TestPool = PoolMachine.TestCase
 TestPool.settings = settings(
-    max_examples=int(os.environ.get("MOORAGE_MACHINE_RUNS", 40)),
+    max_examples=int(os.environ.get("MOORAGE_MACHINE_RUNS", 60)),
     stateful_step_count=25,
     derandomize=True,
     deadline=None,

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from heapq import heappop, heappush
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +17,7 @@ from moorage.model.requests import Request
 from moorage.model.rules import Bound
 from moorage.model.wire import Change
 from moorage.placement.advice import room_when_empty
+from moorage.placement.queue import Awaits
 from moorage.search import gangs
 from moorage.search.queries import Waive
 from moorage.search.scan import OPEN
@@ -41,7 +43,8 @@ class Patience:
         """When each began to wait, or last had a member start."""
         self._listed: set[Request] = set()
         self._impatient: list[tuple[float, int, Request]] = []
-        self._hopeless: list[tuple[float, int, Request]] = []
+        self._hopeless: dict[Request, tuple[float, int, Request]] = {}
+        """Those for which nothing could be held when it was last tried."""
 
     def note_waiting(self, request: Request) -> None:
         if request not in self._listed:
@@ -53,7 +56,16 @@ class Patience:
     def note_change(self) -> None:
         """Nodes, quotas or holds have changed, so what could not be held for may be now."""
         while self._hopeless:
-            heappush(self._impatient, self._hopeless.pop())
+            heappush(self._impatient, self._hopeless.popitem()[1])
+
+    def note_unheld(self, nodes: int) -> None:
+        """Holds on some nodes have ended. They can serve only a few, who take turns to try."""
+        for request in list(islice(self._hopeless, TRIED_AT_ONCE * nodes)):
+            self.reconsider(request)
+
+    def reconsider(self, request: Request) -> None:
+        if entry := self._hopeless.pop(request, None):
+            heappush(self._impatient, entry)
 
     def due(self) -> float | None:
         return self._losing[0][0] + self._books.settings["patience"] if self._losing else None
@@ -75,6 +87,7 @@ class Patience:
             else:
                 heappush(self._impatient, (-request.spec.priority, order, request))
         failed: set[object] = set()
+        queue = self._desk.queue
         while (
             self._impatient and len(self._reserved) < MOST_HOLDERS and len(failed) < TRIED_AT_ONCE
         ):
@@ -86,7 +99,12 @@ class Patience:
                 continue
             elif (request.spec, request.need()) in failed or not self._reserve(request):
                 failed.add((request.spec, request.need()))
-                self._hopeless.append(entry)
+                self._hopeless[request] = entry
+                if request.spec.floors and request in queue:
+                    # Company may come while there is no room, and only then can any be held.
+                    line = queue.line_of(request)
+                    if line.awaits is Awaits.ROOM:
+                        queue.park(line, Awaits.ROOM_OR_RULES)
 
     def release(self, request: Request) -> None:
         """It has started, changed or gone, or its room is now a plan's affair."""
@@ -96,10 +114,7 @@ class Patience:
         self._books.apply(("put", "reserved", request.id, None))
         self._desk.freed |= dict.fromkeys(self._books.nodes[node] for node in holds)
         self._start_over(request)
-        # The freed nodes can serve only a few, so the rest need not all be tried again.
-        self._hopeless.sort(reverse=True, key=lambda entry: entry[:2])
-        for _ in range(min(len(self._hopeless), TRIED_AT_ONCE * len(holds))):
-            heappush(self._impatient, self._hopeless.pop())
+        self.note_unheld(len(holds))
 
     def release_where(self, node: str | None = None, tenant: str | None = None) -> None:
         """The grounds of these holds have changed. They are made anew if they still stand."""
@@ -141,7 +156,8 @@ class Patience:
 
     def _sweep(self) -> None:
         self._listed = set(filter(self._waits, self._listed))
-        for entries in self._losing, self._impatient, self._hopeless:
+        self._hopeless = {each: e for each, e in self._hopeless.items() if each in self._listed}
+        for entries in self._losing, self._impatient:
             entries[:] = sorted(entry for entry in entries if entry[2] in self._listed)
 
     def _apply(self, changes: list[Change]) -> None:

@@ -222,6 +222,7 @@ class Plans:
         del self.all[plan.key]
         self.serving.pop((plan.cause, plan.subject), None)
         self._books.apply(("put", "plans", plan.key, None))
+        self._desk.waiting.patience.note_unheld(max(len(nodes), 1))
         self._desk.searches.note_change()
         self._desk.report_broken(filter(None, (self._books.member(*key) for key in owed)))
         if complete or plan.cause == "resize":

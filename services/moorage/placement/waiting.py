@@ -97,6 +97,7 @@ class Waiting:
             if any(self.give_turn(request) for request in dict.fromkeys([line.first(), *turn])):
                 held = list(self.patience.holders_of(desk.freed)) if held else held
             else:
+                self.patience.reconsider(line.first())
                 queue.pass_over(line, self._awaited(line))
         queue.end_round()
 
