@@ -42,6 +42,7 @@ class Run:
 @pytest.mark.parametrize("seed", range(15))
 def test_nothing_in_the_middle_of_a_plan_breaks_a_rule_or_leaks_room(seed, manual_moves):
     run = Run(manual_moves)
+    run.send(configure(patience=10**6))  # so that only plans hold room
     workload = MovingWorkload(seed, run.naive)
     for node_id in workload.nodes:
         run.send(workload.node(node_id))

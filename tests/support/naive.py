@@ -85,6 +85,8 @@ class NaivePool:
         match rule["kind"]:
             case "anti_affinity":
                 return not others
+            case "affinity" if not floors and copy not in everywhere:
+                return True
             case "affinity":
                 return bool(others) or {other.member for other in everywhere} == {copy.member}
             case "cardinality":
@@ -105,7 +107,7 @@ class NaivePool:
         return min(fits, default=10**6) if node.open else 0
 
     def allows(self, work, node, floors=True):
-        """Whether one more member may start there. Without `floors`, its `min` can wait."""
+        """Whether one more member may start there. Without `floors`, its company can follow."""
         if not self.room(work, node):
             return False
         theirs = [(c, r) for c in self.copies for r in c.work.rules if r.get("tag") in work.tags]
@@ -216,7 +218,7 @@ class NaivePool:
         work, node = self.works[event["id"]], self.nodes[event["node"]]
         if not event.get("adopted"):
             assert self.allows(work, node, floors=False), f"{event} is not allowed"
-            if work is not self._starting:
+            if work is not self._starting and not self._party_is_short():
                 ahead = [w for w in self.could_start() if self.turn(w) < self.turn(work)]
                 assert not ahead, f"{event} overtook {ahead}"
             self._needs.setdefault(work, work.need())
@@ -228,6 +230,12 @@ class NaivePool:
         started = sum(new.work is work for new in self._new)
         if started < self._needs.get(work, 0) or any(r.get("min", 0) > 1 for r in work.rules):
             self._starting = work  # the next member goes with this one
+
+    def _party_is_short(self):
+        """Some that have just started need more to start with them."""
+        started = [new.work for new in self._new]
+        short = any(started.count(work) < need for work, need in self._needs.items())
+        return short or not all(map(self.sound, self._new))
 
     def _event_pending(self, event):
         work = self.works[event["id"]]
