@@ -25,7 +25,7 @@ class NaiveSharingPool(NaiveMovingPool):
         self.settings["patience"] = 300
         self.quotas = defaultdict(dict)
         self.clock = 0
-        self.seen = Counter()
+        self._resizes = {}
 
     # What the rules mean
 
@@ -120,7 +120,6 @@ class NaiveSharingPool(NaiveMovingPool):
     def follow(self, command, events):
         self.clock = command.get("at", self.clock)
         self._victims, self._new = [], []
-        self.seen.update(event["type"] for event in events)
         super().follow(command, events)
         assert not self._victims, f"{self._victims} were evicted, and nothing started"
         if not self.moves and {e["type"] for e in events} <= {"placed", "pending", "accepted"}:
@@ -189,6 +188,7 @@ class NaiveSharingPool(NaiveMovingPool):
 
     def _command_resize(self, command):
         work = self.works[command["id"]]
+        self._resizes[work] = command["resources"]["cpu"]
         if not any(copy.work is work for copy in self.copies):
             self._resize(work, command["resources"])
 
@@ -206,6 +206,11 @@ class NaiveSharingPool(NaiveMovingPool):
 
     def _event_placed(self, event):
         work = self.works[event["id"]]
+        if (cpu := event["resources"].get("cpu", 0)) != work.resources["cpu"] - work.cores:
+            # A resize that ends when no member runs has no `resized` to show for it.
+            assert cpu == self._resizes.get(work), event
+            assert not any(copy.work is work for copy in self.copies), event
+            self._resize(work, {"cpu": cpu})
         super()._event_placed(event)
         self.copies[-1].cores = cores = set(event.get("cores", ()))
         assert len(cores) == work.cores
