@@ -1,0 +1,1 @@
+"""The batch service: schedules of independent tasks on unlike machines."""
