@@ -3,6 +3,7 @@
 import click
 
 from moorage.cli.run import run
+from moorage.cli.schedule import generate, schedule
 from moorage.cli.service import service
 
 
@@ -13,4 +14,6 @@ def main() -> None:
 
 
 main.add_command(run)
+main.add_command(schedule)
+main.add_command(generate)
 main.add_command(service)

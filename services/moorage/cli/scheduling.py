@@ -1,0 +1,217 @@
+"""What `moorage schedule` does: read, solve, and write."""
+
+import io
+import json
+import math
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Event
+from typing import Any, BinaryIO, NamedTuple, cast
+
+import click
+import numpy as np
+
+from moorage.batch import files
+from moorage.batch.files import Batch, Booking
+from moorage.batch.gantt import gantt
+from moorage.batch.problem import Schedule
+from moorage.cli.words import counted, inert
+from moorage.tables import Table
+
+LISTED_TASKS = 40
+
+
+class Options(NamedTuple):
+    file: str
+    machines: int | None
+    speeds: str | None
+    ready: str | None
+    seconds: float | None
+    steps: int | None
+    solver: str
+    similarity: str | None
+    with_min_min: bool
+    seed: int
+    flowtime_weight: float
+    redo: str | None
+    at: float | None
+    as_json: bool
+    csv: str | None
+    gantt: str | None
+
+
+class Refusal(click.ClickException):
+    exit_code = 2
+
+
+def run_schedule(options: Options) -> None:
+    _check_outputs(options)
+    batch = _load(options)
+    with _refusing("Cannot schedule"), _interruptible() as stop, _progress() as report:
+        result, machines = _solve(batch, options, stop=stop, report=report)
+    bookings = files.bookings_of(result, batch.tasks, machines)
+    # A file that cannot be written does not cost the answer, nor does a closed pipe cost the files.
+    try:
+        if options.csv:
+            text = io.StringIO()
+            files.write_schedule(text, bookings)
+            _save(options.csv, text.getvalue())
+        if options.gantt:
+            _save(options.gantt, gantt(bookings, machines))
+    finally:
+        if options.as_json:
+            click.echo(_as_json(result, batch.tasks, machines))
+        else:
+            click.echo("\n".join(map(inert, _summary(result, bookings, len(machines), options))))
+
+
+def _solve(batch: Batch, options: Options, **hooks: Any) -> tuple[Schedule, list[str]]:
+    """The schedule, and the machines to which its assignment points."""
+    from moorage.batch.solve import schedule
+
+    names = "solver", "seconds", "steps", "seed", "flowtime_weight", "similarity", "with_min_min"
+    settings = {name: getattr(options, name) for name in names} | hooks
+    return schedule(batch.etc, batch.ready, **settings), batch.machines
+
+
+def _load(options: Options) -> Batch:
+    with _reading(options.file) as table:
+        batch = files.read_batch(table, 1 if options.speeds else options.machines)
+    if options.speeds:
+        from moorage.batch.solve import etc_from
+
+        speeds = _by_machine("--speeds", options.speeds)
+        if options.machines not in (None, len(speeds)):
+            raise Refusal(f"--speeds has {len(speeds)} machines, not {options.machines}.")
+        if batch.ready is not None:
+            raise Refusal("With --speeds, give ready times by --ready.")
+        with _refusing("Cannot use --speeds"):
+            etc = etc_from(batch.etc[:, 0], np.array(list(speeds.values())))
+        batch = Batch(etc, batch.tasks, list(speeds))
+    if options.ready:
+        given = _by_machine("--ready", options.ready)
+        if "=" not in options.ready:
+            if len(given) != len(batch.machines):
+                wanted = counted(len(batch.machines), "machine")
+                raise Refusal(f"--ready has {counted(len(given), 'time')} for {wanted}.")
+            given = dict(zip(batch.machines, given.values(), strict=True))
+        if unknown := given.keys() - batch.machines:
+            raise Refusal(f"--ready names {min(unknown)!r}, which is not among the machines.")
+        ready = np.zeros(len(batch.machines)) if batch.ready is None else batch.ready
+        times = [given.get(name, time) for name, time in zip(batch.machines, ready, strict=True)]
+        batch = batch._replace(ready=np.array(times))
+    return batch
+
+
+def _by_machine(flag: str, text: str) -> dict[str, float]:
+    values: dict[str, float] = {}
+    for index, item in enumerate(text.split(",")):
+        name, equals, number = (part.strip() for part in item.rpartition("="))
+        try:
+            value = float(number)
+        except ValueError:
+            value = math.nan
+        if not 0 <= value < math.inf:
+            raise Refusal(f"{flag}, item {index + 1}: {number!r} is not a number of 0 or more.")
+        if name in values or bool(name) != ("=" in text) or (equals and not name):
+            raise Refusal(f"{flag}, item {index + 1}: name each machine once, or name none.")
+        values[name or str(index)] = value
+    return values
+
+
+def _check_outputs(options: Options) -> None:
+    """Before the search, so that none is wasted."""
+    taken = {os.path.realpath(options.file)}
+    for path in filter(None, (options.csv, options.gantt)):
+        if (real := os.path.realpath(path)) in taken:
+            raise Refusal(inert(f"Cannot write {path}: it is the input or the other output."))
+        if not os.path.exists(path) and not os.access(os.path.dirname(real), os.W_OK):
+            raise Refusal(inert(f"Cannot write {path}: its folder is missing or read-only."))
+        taken.add(real)
+
+
+def _save(path: str, text: str) -> None:
+    with _refusing(f"Cannot write {path}"):
+        Path(path).write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def _refusing(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+        raise Refusal(inert(f"{doing}: {cause}.")) from None
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[Table]:
+    name = "standard input" if path == "-" else path
+    with _refusing(f"Cannot read {name}"), click.open_file(path, "rb") as file:
+        yield Table.read(cast(BinaryIO, file))
+
+
+@contextmanager
+def _interruptible() -> Iterator[Event]:
+    """The first Ctrl-C asks for the best so far, and the second ends the process."""
+    stop = Event()
+
+    def ask_to_stop(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        stop.set()
+
+    before = signal.signal(signal.SIGINT, ask_to_stop)
+    try:
+        yield stop
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[float, float], None] | None]:
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
+        bar.console.show_cursor()  # a second Ctrl-C would leave it hidden
+        task = bar.add_task("Starting", total=1)
+        yield lambda share, makespan: bar.update(
+            task, completed=min(share, 1), description=f"Makespan {makespan:,.10g}"
+        )
+
+
+def _as_json(result: Schedule, tasks: list[str], machines: list[str]) -> str:
+    figures = "makespan", "flowtime", "lower_bound", "gap"
+    arrays = "assignment", "starts", "ends"
+    return json.dumps(
+        {name: float(getattr(result, name)) for name in figures}
+        | {name: getattr(result, name).tolist() for name in arrays}
+        | {"tasks": tasks, "machines": machines}
+    )
+
+
+def _summary(
+    result: Schedule, bookings: list[Booking], machines: int, options: Options
+) -> Iterator[str]:
+    yield f"{counted(len(bookings), 'task')} on {counted(machines, 'machine')}, by {options.solver}"
+    yield ""
+    yield f"  makespan     {result.makespan:,.10g}"
+    yield f"  lower bound  {result.lower_bound:,.10g}"
+    yield f"  gap          {result.gap:.3%}"
+    yield f"  flowtime     {result.flowtime:,.10g}"
+    if len(bookings) <= LISTED_TASKS:
+        yield ""
+        ordered = sorted(bookings, key=lambda booking: (booking.machine, booking.start))
+        rows = [files.COLUMNS, *((t, m, f"{s:,.10g}", f"{e:,.10g}") for t, m, s, e in ordered)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        yield from ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    elif not options.csv:
+        yield ""
+        yield "Add --csv FILE or --json for each task's machine."
