@@ -54,6 +54,13 @@ services:
       <<: *health
       test: [CMD, moorage, service, migration, --check]
 
+  batch:
+    <<: *service
+    command: [service, batch]
+    healthcheck:
+      <<: *health
+      test: [CMD, moorage, service, batch, --check]
+
   kafka:
     <<: *unprivileged
     image: apache/kafka:4.1.1

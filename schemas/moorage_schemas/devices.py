@@ -1,12 +1,19 @@
 """Disks, GPUs and cores: what a node has, what a request claims and what adopted work holds."""
 
-from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, Tag, model_validator
 
 from moorage_schemas import limits
-from moorage_schemas.fields import ONE, ONE_OR_MANY, Capacity, EntryError, PlainName, Strict
+from moorage_schemas.fields import (
+    ONE,
+    ONE_OR_MANY,
+    Capacity,
+    EntryError,
+    PlainName,
+    Strict,
+    check_distinct,
+)
 from moorage_schemas.quantities import stored
 
 _Kinds = Annotated[
@@ -55,21 +62,13 @@ class Holding(Strict):
     exclusive: bool = Field(default=False, description="Whether it has the device to itself.")
 
 
-def _check_distinct(what: str, values: Sequence[str | int]) -> None:
-    seen: dict[str | int, int] = {}
-    for place, value in enumerate(values):
-        if seen.setdefault(value, place) != place:
-            written = f'"{value:.60}"' if isinstance(value, str) else value
-            raise ValueError(f"has the {what} {written} twice, at [{seen[value]}] and [{place}]")
-
-
 def _check_ids(devices: list[Device] | list[Holding]) -> list[Device] | list[Holding]:
-    _check_distinct("id", [device.id for device in devices])
+    check_distinct("id", [device.id for device in devices])
     return devices
 
 
 def _check_cores(cores: list[int]) -> list[int]:
-    _check_distinct("core", cores)
+    check_distinct("core", cores)
     return cores
 
 

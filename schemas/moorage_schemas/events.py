@@ -270,6 +270,31 @@ class FailoverChecked(BaseEvent):
     parts: Parts
 
 
+class ScheduledTask(Open):
+    """Where and when one task of a batch runs."""
+
+    task: str | int = Field(description="Its name or, if it has none, its row from 0.")
+    node: str = Field(description="The node's id.")
+    start: float = Field(description="When it starts.")
+    end: float = Field(description="When it ends.")
+
+
+class Scheduled(BaseEvent):
+    """The answer to `schedule`. A long one takes several events."""
+
+    type: Literal["scheduled"] = Field(description=_TYPE)
+    id: str = Field(description="The batch.")
+    makespan: float = Field(description="The latest end.")
+    flowtime: float = Field(description="The sum of the ends.")
+    lower_bound: float = Field(description="No schedule has a shorter makespan.")
+    assignment: list[int | None] = Field(
+        description="For this part's tasks, the column from 0. Null if the node is not one now."
+    )
+    tasks: list[ScheduledTask] = Field(description="This part's tasks, in the order of the rows.")
+    part: Part
+    parts: Parts
+
+
 AnyEvent = (
     Accepted
     | Placed
@@ -290,6 +315,7 @@ AnyEvent = (
     | DrainBlocked
     | Planned
     | FailoverChecked
+    | Scheduled
 )
 Event = Annotated[AnyEvent, Field(discriminator="type")]
 

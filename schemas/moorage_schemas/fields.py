@@ -1,7 +1,7 @@
 """The types of field that several messages share, each with its checks."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
@@ -57,6 +57,14 @@ class EntryError(ValueError):
         super().__init__(f"{key} {cause}")
         self.key = key
         self.cause = cause
+
+
+def check_distinct(what: str, values: Sequence[str | int]) -> None:
+    seen: dict[str | int, int] = {}
+    for place, value in enumerate(values):
+        if seen.setdefault(value, place) != place:
+            written = f'"{value:.60}"' if isinstance(value, str) else value
+            raise ValueError(f"has the {what} {written} twice, at [{seen[value]}] and [{place}]")
 
 
 def _check_plain(name: str) -> str:

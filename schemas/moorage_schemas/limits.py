@@ -72,3 +72,17 @@ MIN_BYTES = 2**20
 
 MAX_AT_SECONDS = 10**11
 """Room for any Unix time in seconds, but not for one in milliseconds."""
+
+MAX_TASKS = 100_000
+MAX_BATCH_CELLS = 2**23
+"""Tasks times machines."""
+
+MAX_TASK_TIME = 10**15
+MAX_SOLVE_SECONDS = 600
+MAX_SOLVE_STEPS = 10**12
+MAX_SEED = 2**32 - 1
+MAX_BATCH_PARTS = 1024
+
+MAX_OPEN_BATCHES = 64
+MAX_OPEN_BATCH_CHARACTERS = 128 * 2**20
+"""In one pool, of the batches that are arriving or being solved."""

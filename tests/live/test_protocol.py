@@ -5,11 +5,12 @@ import json
 import pytest
 
 from moorage.adapters import protocol
+from moorage.adapters.chain import Assembly, Standing, standing
 from moorage.adapters.protocol import Cursor, Halt, Head, Link, PoolMark, Proposal
 from moorage.placement import partition
 from moorage.placement.partition import FIRST_STALL_SECONDS, MAX_IN_FLIGHT, Flight, Proposer
 from moorage.request.intake import read_command
-from moorage.validation.partition import Assembly, Ledger, Standing, require_committed, standing
+from moorage.validation.partition import Ledger, require_committed
 from tests.live.client import node, place
 
 

@@ -1,11 +1,11 @@
-"""How migration follows the chain of proposals, with no servers."""
+"""How a service follows the chain of proposals, with no servers."""
 
 import pytest
 
 from moorage.adapters import protocol
+from moorage.adapters.follower import IDLE_SECONDS, Follower
 from moorage.adapters.ports import Snapshot
 from moorage.adapters.protocol import Cursor, Head, Link, Proposal
-from moorage.migration.replica import IDLE_SECONDS, Follower
 from tests.live.test_protocol import parts_of
 
 
@@ -26,14 +26,14 @@ def follow(follower, *arguments, **where):
 @pytest.fixture
 def follower():
     """At proposal 5, with a replica of the pool "p"."""
-    follower = Follower()
+    follower = Follower("asks", lambda books: None)
     follower.restart(Link(1, 5), ["p"])
     follower.load("p", Snapshot(Head(1, 5), {}), 0.0)
     return follower
 
 
 def test_only_a_proposal_that_asks_is_parsed():
-    follower = Follower()
+    follower = Follower("asks", lambda books: None)
     follower.restart(Link(1, 0), [])
     (quiet,) = parts(1, ("say", {"detail": '["put","asks",'}))
     follower.follow(quiet._replace(data=b"not JSON"))

@@ -173,7 +173,6 @@ REFUSALS = [
     ({"Type": "place"}, 'type is required (found "Type")'),
     ({"type": []}, "type must be text, not a list"),
     ({"type": "plaec"}, 'type "plaec" is unknown; did you mean "place"?'),
-    ({"type": "schedule"}, 'type "schedule" is not supported yet'),
     ({"type": "plan"}, 'type "plan" is unknown'),
     ({"type": "node_down", "node": []}, "node must not be empty"),
     ({"type": "node_down", "node": {}}, "node must be text, not an object"),

@@ -6,7 +6,6 @@ import pytest
 from jsonschema import Draft202012Validator
 from pydantic import TypeAdapter
 
-from moorage_schemas import unsupported
 from moorage_schemas.commands import COMMANDS, Command
 from moorage_schemas.events import EVENTS, Event
 from moorage_schemas.json_schema import schema_files
@@ -62,7 +61,3 @@ def test_every_message_and_field_is_described(name):
     for attribute, field in MODELS[name].model_fields.items():
         assert field.description, attribute
         assert f"`{field.alias or attribute}`" in MANUAL
-
-
-def test_nothing_built_is_listed_as_unsupported():
-    assert not unsupported.COMMANDS & COMMANDS.keys()

@@ -16,7 +16,7 @@ from tests.stack.kafka import Kafka
 from tests.stack.process import PATIENCE_SECONDS, Process, StackError
 from tests.stack.redis import Redis
 
-SERVICES = ("request", "placement", "validation", "migration")
+SERVICES = ("request", "placement", "validation", "migration", "batch")
 MOORAGE = str(Path(sys.executable).with_name("moorage"))
 REQUESTS, EVENTS = "moorage.requests", "moorage.events"
 

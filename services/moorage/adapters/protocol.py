@@ -25,7 +25,7 @@ ENVELOPE_BYTES = 63 * 1024 * 1024
 """The most that one envelope may take, compressed. Only a plan comes near it."""
 
 _COMPRESSED = "zlib"
-_ASK = b'["put","asks",'
+_ASKS = b'["put","asks",', b'["put","batches",'
 
 Keyed = tuple[bytes, bytes]
 """A record to send: `(key, value)`."""
@@ -123,7 +123,7 @@ class Part(NamedTuple):
     total: int
     data: bytes
     asks: bool
-    """If false, the proposal asks for no search, and migration need not parse it."""
+    """If false, the proposal asks for no search, and a follower need not parse it."""
 
 
 def pack_commands(commands: Sequence[Command]) -> Iterator[Keyed]:
@@ -154,7 +154,7 @@ def unpack_commands(key: bytes | None, value: bytes | None) -> list[Command]:
 def split_proposal(proposal: Proposal) -> list[Keyed]:
     data = orjson.dumps([proposal.decisions, proposal.sources, *proposal.cursor])
     starts = range(0, len(data), PART_BYTES)
-    total, asks = len(starts), _ASK in data
+    total, asks = len(starts), any(ask in data for ask in _ASKS)
     return [
         (orjson.dumps([FORMAT, *proposal.link, item, total, asks]), data[at : at + PART_BYTES])
         for item, at in enumerate(starts)

@@ -4,7 +4,7 @@ import os
 
 import click
 
-NAMES = ("request", "placement", "validation", "migration")
+NAMES = ("request", "placement", "validation", "migration", "batch")
 
 
 @click.command()
@@ -17,8 +17,8 @@ NAMES = ("request", "placement", "validation", "migration")
 def service(name: str, check: bool) -> None:
     """Run a live service on Kafka and Redis.
 
-    NAME is request, placement, validation or migration, or all to run them in one process. It
-    creates the topics, waits for the servers, and stops on SIGTERM or Ctrl-C.
+    NAME is request, placement, validation, migration or batch, or all to run them in one process.
+    It creates the topics, waits for the servers, and stops on SIGTERM or Ctrl-C.
 
     \b
     MOORAGE_KAFKA       bootstrap servers (localhost:9092)
@@ -41,6 +41,6 @@ def service(name: str, check: bool) -> None:
 
     from moorage.cli.wiring import serve
 
-    if name == "migration":
+    if name in ("migration", "batch"):
         os.nice(15)  # on shared cores, a search must not slow a placement
     serve(settings, names)

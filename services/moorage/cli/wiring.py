@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from moorage.adapters.ports import Feed, Unavailable
+from moorage.adapters.ports import Bus, Feed, Store, Unavailable
 from moorage.adapters.process import Servers, Service, run_services
 from moorage.adapters.protocol import COMMANDS, PROPOSALS, REQUESTS, Halt
 from moorage.adapters.settings import Settings
@@ -52,19 +52,28 @@ def _validation() -> Service:
     return run
 
 
+def _answering(group: str, answer: Callable[[Bus, Store, Feed], Awaitable[None]]) -> Service:
+    async def run(servers: Servers, joined: Callable[[], None]) -> None:
+        async def work(feed: Feed) -> None:
+            await answer(servers.bus, servers.redis.store(feed.partition), feed)
+
+        await servers.bus.serve(PROPOSALS, group, work, joined)
+
+    return run
+
+
 def _migration() -> Service:
-    from moorage.migration.service import GROUP, MigrationWorker
+    from moorage.migration import service
     from moorage.search.scan import warm_up
 
     warm_up()
+    return _answering(service.GROUP, service.serve)
 
-    async def run(servers: Servers, joined: Callable[[], None]) -> None:
-        async def work(feed: Feed) -> None:
-            await MigrationWorker(servers.bus, servers.redis.store(feed.partition), feed).run()
 
-        await servers.bus.serve(PROPOSALS, GROUP, work, joined)
+def _batch() -> Service:
+    from moorage.batch import service
 
-    return run
+    return _answering(service.GROUP, service.serve)
 
 
 SERVICES = {
@@ -72,6 +81,7 @@ SERVICES = {
     "placement": _placement,
     "validation": _validation,
     "migration": _migration,
+    "batch": _batch,
 }
 
 

@@ -23,7 +23,7 @@ class Pool:
         events = self.pass_time(at) if at > books.clock else []
         events += self._commit(partial(self.placer.decide, command, at))
         records = books.records
-        if records["asks"] or records["moves"]:
+        if records["asks"] or records["moves"] or records["batches"]:
             events += self._finish()
         return events
 
@@ -37,7 +37,7 @@ class Pool:
         return events
 
     def _finish(self) -> list[bytes]:
-        """Play the migration service, and the executor unless that is left to commands."""
+        """Play the migration and batch services, and the executor unless moves are manual."""
         books = self.placer.books
         moves, asks = books.records["moves"], books.records["asks"]
         events: list[bytes] = []
@@ -52,6 +52,10 @@ class Pool:
                 from moorage.migration.planner import Planner
 
                 commands = [Planner(self.placer.desk.finder).answer(next(iter(asks)))]
+            elif batches := books.records["batches"]:
+                from moorage.batch.answer import answer
+
+                commands = [answer(books, next(iter(batches)))]
             else:
                 return events
             for command in commands:

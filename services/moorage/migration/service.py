@@ -1,134 +1,14 @@
-"""The migration service: proposals in, plans out as commands. It writes nothing to the store."""
+"""The migration service: answers the asks for plans."""
 
-import asyncio
-import logging
-import time
-from collections.abc import Sequence
-from functools import partial
-
-from moorage.adapters.ports import Bus, Feed, Record, Store, aside, persist
-from moorage.adapters.protocol import (
-    COMMANDS,
-    ENVELOPE_BYTES,
-    PROPOSALS,
-    Keyed,
-    Part,
-    Unreadable,
-    pack_commands,
-    read_part,
-)
-from moorage.migration.replica import Ask, Follower
+from moorage.adapters.answering import AnsweringWorker
+from moorage.adapters.follower import Follower
+from moorage.adapters.ports import Bus, Feed, Store
+from moorage.migration.planner import Planner
+from moorage.search.finder import Finder
 
 GROUP = "moorage-migration"
 
-READ_SECONDS = 1.0
-RESTART_SECONDS = 0.2
-FIRST_LOOK_SECONDS = 0.005
-LONGEST_LOOK_SECONDS = 0.25
 
-log = logging.getLogger(__name__)
-
-
-class MigrationWorker:
-    """Serves one partition of the proposals topic."""
-
-    def __init__(self, bus: Bus, store: Store, feed: Feed) -> None:
-        self._bus, self._store, self._feed = bus, store, feed
-        self._follower = Follower()
-        self._offset = 0
-
-    async def run(self) -> None:
-        while True:
-            await persist(self._serve_one_chain)
-            await asyncio.sleep(RESTART_SECONDS)  # a gap stays until validation has met it too
-
-    async def _serve_one_chain(self) -> None:
-        follower = self._follower
-        await self._start_from_commit()
-        while not follower.is_lost:
-            for pool in sorted(follower.wanted):
-                await self._load(pool)
-            if not follower.next_ask():
-                await self._read()
-                follower.drop_idle(time.time())
-                continue
-            await self._catch_up()
-            # Even if the chain is lost by now, or a run of new epochs would starve every search.
-            if ask := follower.next_ask():
-                await self._answer(ask)
-
-    async def _start_from_commit(self) -> None:
-        head = await self._store.head()
-        # Read after the head: an ask that this misses is in a proposal that is still to come.
-        self._follower.restart(head.link, await self._store.pools_with_rows("asks"))
-        self._offset = min(head.proposals_offset, await self._end_offset())
-        await self._feed.seek(self._offset)
-
-    async def _load(self, pool: str) -> None:
-        follower, pause = self._follower, FIRST_LOOK_SECONDS
-        while not follower.can_load_at((await self._store.head()).link):
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, LONGEST_LOOK_SECONDS)
-        snapshot = await self._store.snapshot(pool)
-        await aside(partial(follower.load, pool, snapshot, time.time()))
-
-    async def _catch_up(self) -> None:
-        end = await self._end_offset()
-        while self._offset < end and not self._follower.is_lost and await self._read():
-            pass
-
-    async def _read(self) -> bool:
-        """Follow what has arrived, and return whether anything had."""
-        if not (records := await self._feed.read(READ_SECONDS)):
-            return False
-        follower, parts = self._follower, self._parts(records)
-        if any(map(follower.needs, parts)):
-            await aside(partial(self._follow, parts))
-        else:
-            self._follow(parts)
-        # Only the store can tell a new epoch from the late proposal of a replaced worker.
-        epoch = follower.link.epoch
-        if any(part.link.epoch != epoch for part in parts):
-            follower.is_lost |= (await self._store.head()).epoch != epoch
-        self._offset = records[-1].offset + 1
-        self._feed.done(self._offset)  # only so that Kafka's tools show the lag
-        return True
-
-    def _parts(self, records: Sequence[Record]) -> list[Part]:
-        parts = []
-        for record in records:
-            try:
-                parts.append(read_part(record.key, record.value))
-            except Unreadable as why:
-                self._skip(f"offset {record.offset}", why)
-        return parts
-
-    def _follow(self, parts: list[Part]) -> None:
-        for part in parts:
-            try:
-                self._follower.follow(part)
-            except Unreadable as why:
-                self._skip(f"proposal {part.link.number}", why)
-
-    def _skip(self, what: str, why: Unreadable) -> None:
-        log.error("Skipped %s of %s, partition %d: %s.", what, PROPOSALS, self._feed.partition, why)
-
-    async def _answer(self, ask: Ask) -> None:
-        if envelopes := await aside(partial(self._search, ask)):
-            await persist(partial(self._bus.send, COMMANDS, self._feed.partition, envelopes))
-        self._follower.note_answered(ask, time.time())
-
-    def _search(self, ask: Ask) -> list[Keyed]:
-        if (plan := self._follower.search(ask)) is None:
-            return []
-        key, value = next(pack_commands([plan]))
-        if len(value) > ENVELOPE_BYTES:
-            log.error(
-                "The plan for %r in pool %r takes %d bytes, past the limit of %d. It was not sent.",
-                *(ask.key, ask.pool, len(value), ENVELOPE_BYTES),
-            )
-            return []
-        return [(key, value)]
-
-    async def _end_offset(self) -> int:
-        return await self._bus.end_offset(PROPOSALS, self._feed.partition)
+async def serve(bus: Bus, store: Store, feed: Feed) -> None:
+    follower = Follower("asks", lambda books: Planner(Finder(books)).answer)
+    await AnsweringWorker(bus, store, feed, follower).run()

@@ -28,6 +28,7 @@ RECORDS = (
     *("settings", "once", "arrivals", "learned"),
     *("moves", "plans", "steps", "holds", "asks", "drains", "avoided", "balanced", "notes"),
     *("resizes", "tenants", "reserved"),
+    *("uploads", "batch_parts", "batches", "schedules"),
 )
 """The tables of plain JSON values that `put` writes."""
 

@@ -231,7 +231,7 @@ def _cut(failures: list[Json]) -> Iterator[Json]:
             yield failure | {"stuck": failure["stuck"][first : first + 100]}
 
 
-def _say_in_parts(desk: Desk, kind: str, name: str, items: list[Json], fields: Json) -> None:
+def in_parts(items: list[Json]) -> list[list[Json]]:
     parts: list[list[Json]] = [[]]
     size = 0
     for item in items:
@@ -240,5 +240,10 @@ def _say_in_parts(desk: Desk, kind: str, name: str, items: list[Json], fields: J
             size = 0
         parts[-1].append(item)
         size += len(orjson.dumps(item))
+    return parts
+
+
+def _say_in_parts(desk: Desk, kind: str, name: str, items: list[Json], fields: Json) -> None:
+    parts = in_parts(items)
     for number, part in enumerate(parts, 1):
         desk.say(kind, **fields, **{name: part}, part=number, parts=len(parts))

@@ -9,7 +9,7 @@ import orjson
 
 from moorage.model.books import Books
 from moorage.model.wire import Command, Decision, Refusal
-from moorage.placement import answers, fleet, moving, resizing, timers, work
+from moorage.placement import answers, fleet, moving, resizing, scheduling, timers, work
 from moorage.placement.desk import Desk
 from moorage.placement.once import OnceKeys, digest
 from moorage.placement.rejection import Rejection
@@ -46,6 +46,8 @@ HANDLERS: dict[str, Callable[[Desk, str, str, str | None], None]] = {
     "rebalance": moving.rebalance,
     "check_failover": moving.check_failover,
     "plan": answers.plan,
+    "schedule": scheduling.schedule,
+    "solved": scheduling.solved,
 }
 
 
@@ -82,6 +84,8 @@ class Placer:
             desk.reject(subject, "internal", f"nothing was changed, after a {type(error).__name__}")
         if kind == "plan" and subject in books.records["asks"] and books.changes:
             books.apply(("put", "asks", subject, None))  # or it would fail for ever
+        elif kind == "solved":
+            scheduling.close(books, subject)
         return pool, ref, books.clock, books.changes
 
     def due(self) -> float | None:

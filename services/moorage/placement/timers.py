@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from moorage.placement import scheduling
 from moorage.placement.desk import Desk
 from moorage.placement.searches import ASK_AGAIN_SECONDS
 
@@ -20,6 +21,8 @@ def _times(desk: Desk) -> Iterator[float]:
     for due in desk.waiting.next_expiry(), desk.waiting.patience.due():
         if due is not None:
             yield due
+    for upload in records["uploads"].values():
+        yield upload["since"] + scheduling.UPLOAD_SECONDS
     for ask in records["asks"].values():
         yield ask["since"] + ASK_AGAIN_SECONDS
     if settings["auto_balance"] and desk.searches.may_be_uneven():
@@ -35,6 +38,7 @@ def fire(desk: Desk) -> None:
             break
         desk.advance(int(key), "timeout", f"no word after {settings['move_timeout']:g} seconds")
     desk.waiting.expire()
+    scheduling.expire(desk)
     desk.waiting.patience.review()
     for node in sorted(node for node, until in records["avoided"].items() if until <= now):
         books.apply(("put", "avoided", node, None))

@@ -9,7 +9,6 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from moorage.model.wire import Json
-from moorage_schemas import unsupported
 from moorage_schemas.commands import COMMANDS
 from moorage_schemas.devices import DEVICE_PARTS
 from moorage_schemas.fields import ONE, EntryError
@@ -50,7 +49,7 @@ def shown(value: object) -> str:
 
 def explain_type(fields: Json) -> str:
     """Why a record's `type` names no command."""
-    return f"type {_bad_choice(fields, 'type', COMMANDS, unsupported.COMMANDS)}"
+    return f"type {_bad_choice(fields, 'type', COMMANDS)}"
 
 
 def explain(error: ValidationError, fields: Json) -> str:
@@ -140,17 +139,13 @@ def _unknown_field(name: str, model: type[BaseModel], owner: str) -> str:
     return f"is not a field of {owner}{hint(name, known) or _listed(known)}"
 
 
-def _bad_choice(
-    fields: Json, name: str, known: Collection[str], planned: Collection[str] = ()
-) -> str:
+def _bad_choice(fields: Json, name: str, known: Collection[str]) -> str:
     if name not in fields:
         slips = [key for key in fields if key.strip().lower() == name]
         return f"is required{f' (found {shown(slips[0])})' if slips else _listed(known)}"
     value = fields[name]
     if not isinstance(value, str):
         return _CAUSES["string_type"].format(value=shown(value))
-    if value in planned:
-        return f"{shown(value)} is not supported yet"
     return f"{shown(value)} is unknown{hint(value, known) or _listed(known)}"
 
 

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from enum import Enum, auto
 
 import orjson
 
@@ -15,12 +14,9 @@ from moorage.adapters.protocol import (
     Cursor,
     Halt,
     Head,
-    Link,
-    Part,
     PoolMark,
     Proposal,
     Refused,
-    join_parts,
 )
 from moorage.model.books import Books
 from moorage.model.rows import load_books, take_changed_rows
@@ -28,42 +24,6 @@ from moorage.model.wire import Refusal
 from moorage.validation.validator import Validator
 
 REFUSALS_KEPT = 3
-
-
-class Standing(Enum):
-    """Where a proposal stands in the chain."""
-
-    NEXT = auto()
-    VOID = auto()
-    """A repeat, or of another epoch."""
-    GAP = auto()
-
-
-def standing(link: Link, committed: Link) -> Standing:
-    if link.epoch != committed.epoch or link.number <= committed.number:
-        return Standing.VOID
-    return Standing.NEXT if link.number == committed.number + 1 else Standing.GAP
-
-
-class Assembly:
-    """Collects the parts of the next proposal."""
-
-    def __init__(self) -> None:
-        self._parts: list[Part] = []
-
-    def add(self, part: Part) -> Standing:
-        if self._parts and self._parts[0].link != part.link:
-            self._parts = []
-        if part.item > len(self._parts):
-            return Standing.GAP
-        self._parts[part.item : part.item + 1] = [part]  # a repeat replaces itself
-        return Standing.NEXT
-
-    def whole(self) -> Proposal | None:
-        return join_parts(self._parts) if len(self._parts) == self._parts[0].total else None
-
-    def clear(self) -> None:
-        self._parts = []
 
 
 class Ledger:

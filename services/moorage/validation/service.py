@@ -5,6 +5,7 @@ import logging
 from contextlib import aclosing
 from functools import partial
 
+from moorage.adapters.chain import Assembly, Standing, standing
 from moorage.adapters.ports import Bus, Record, Store, off_loop, persist
 from moorage.adapters.protocol import (
     EVENTS,
@@ -17,7 +18,7 @@ from moorage.adapters.protocol import (
     Unreadable,
     read_part,
 )
-from moorage.validation.partition import Assembly, Ledger, Standing, require_committed, standing
+from moorage.validation.partition import Ledger, require_committed
 
 log = logging.getLogger(__name__)
 

@@ -1,19 +1,21 @@
-"""What migration does with one partition of the proposals topic. No I/O happens here."""
+"""Follows one partition of the proposals topic for open asks. No I/O happens here."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from moorage.adapters.chain import Assembly, Standing, standing
 from moorage.adapters.ports import Snapshot
 from moorage.adapters.protocol import Link, Part, Proposal
-from moorage.migration.planner import Planner
+from moorage.model.books import Books
 from moorage.model.rows import load_books
 from moorage.model.wire import Command, Decision
-from moorage.search.finder import Finder
-from moorage.validation.partition import Assembly, Standing, standing
 
 IDLE_SECONDS = 180.0
 """How long a replica is kept after its pool's last ask."""
+
+Answerer = Callable[[Books], Callable[[str], Command]]
+"""Given a pool's books, makes the function that answers an ask by its key."""
 
 log = logging.getLogger(__name__)
 
@@ -21,9 +23,9 @@ log = logging.getLogger(__name__)
 class Replica:
     """One pool's books as placement has proposed them, which may be ahead of what is committed."""
 
-    def __init__(self, pool: str, snapshot: Snapshot, now: float) -> None:
+    def __init__(self, pool: str, snapshot: Snapshot, now: float, answerer: Answerer) -> None:
         self.books = load_books(pool, snapshot.tables)
-        self.planner = Planner(Finder(self.books))
+        self.answer = answerer(self.books)
         self.loaded = snapshot.head.number
         """The last proposal that the snapshot held."""
         self.used = now
@@ -47,9 +49,10 @@ class Ask(NamedTuple):
 
 
 class Follower:
-    """Follows a partition's chain of proposals, with replicas of the pools that ask."""
+    """Follows a partition's chain of proposals, with replicas of the pools that ask in `table`."""
 
-    def __init__(self) -> None:
+    def __init__(self, table: str, answerer: Answerer) -> None:
+        self.table, self._answerer = table, answerer
         self.replicas: dict[str, Replica] = {}
         self._answered: dict[tuple[str, str], tuple[Ask, float]] = {}
         """The last ask answered under each key, and the time up to which its repeats are too."""
@@ -91,7 +94,7 @@ class Follower:
 
     def load(self, pool: str, snapshot: Snapshot, now: float) -> None:
         self.wanted.discard(pool)
-        self.replicas[pool] = Replica(pool, snapshot, now)
+        self.replicas[pool] = Replica(pool, snapshot, now, self._answerer)
         if snapshot.head.epoch != self.link.epoch:
             self.is_lost = True
 
@@ -99,14 +102,14 @@ class Follower:
         asks = (
             Ask(fields["since"], fields["number"], pool, key)
             for pool, replica in self.replicas.items()
-            for key, fields in replica.books.records["asks"].items()
+            for key, fields in replica.books.records[self.table].items()
         )
         return min((ask for ask in asks if not self._is_answered(ask)), default=None)
 
     def search(self, ask: Ask) -> Command | None:
         """The answer, or None if the search failed. One pool's trouble must not stop the others."""
         try:
-            return self.replicas[ask.pool].planner.answer(ask.key)
+            return self.replicas[ask.pool].answer(ask.key)
         except Exception:
             log.exception("The search for %r in pool %r failed.", ask.key, ask.pool)
             self._reload(ask.pool)
@@ -121,7 +124,7 @@ class Follower:
     def drop_idle(self, now: float) -> None:
         long_ago = now - IDLE_SECONDS
         for pool, replica in list(self.replicas.items()):
-            if replica.used < long_ago and not replica.books.records["asks"]:
+            if replica.used < long_ago and not replica.books.records[self.table]:
                 del self.replicas[pool]
         self._answered = {name: was for name, was in self._answered.items() if was[1] >= long_ago}
 
@@ -133,7 +136,7 @@ class Follower:
         for decision in proposal.decisions:
             pool = decision[0]
             if (replica := self.replicas.get(pool)) is None:
-                if has_asks and _asks_for_a_search(decision):
+                if has_asks and _opens_an_ask(decision, self.table):
                     self.wanted.add(pool)
             elif replica.loaded < proposal.link.number:
                 try:
@@ -147,8 +150,8 @@ class Follower:
         self.wanted.add(pool)
 
 
-def _asks_for_a_search(decision: Decision) -> bool:
+def _opens_an_ask(decision: Decision, table: str) -> bool:
     return any(
-        change[0] == "put" and change[1] == "asks" and change[3] is not None
+        change[0] == "put" and change[1] == table and change[3] is not None
         for change in decision[3]
     )

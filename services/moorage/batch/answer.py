@@ -1,0 +1,95 @@
+"""Solves a batch that placement has gathered. No I/O, and the books are left as they were."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from threading import Event
+
+import numpy as np
+import orjson
+
+from moorage.batch.problem import Problem, Schedule, Times
+from moorage.batch.redo import Slot, redo, slots
+from moorage.batch.solve import etc_from, schedule
+from moorage.model.books import Books
+from moorage.model.wire import Command, Json
+from moorage_schemas.limits import MAX_SOLVE_SECONDS
+
+DEFAULT_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+def answer(books: Books, key: str, is_abandoned: Callable[[], bool] = lambda: False) -> Command:
+    try:
+        fields = _solve(books, books.records["batches"][key], is_abandoned)
+    except ValueError as error:
+        fields = {"reason": "invalid", "detail": str(error)}
+    except Exception as error:  # a solver must never stop its pool
+        log.exception("the batch %r failed in pool %r", key, books.pool)
+        fields = {"reason": "internal", "detail": f"the solver failed: {error!r}"}
+    return "solved", books.pool, key, orjson.dumps(fields).decode(), None, None, None, None, ()
+
+
+def _solve(books: Books, batch: Json, is_abandoned: Callable[[], bool]) -> Json:
+    terms = dict(batch["terms"])
+    before: dict[str | int, Slot] = {}
+    if (now := terms.pop("now", None)) is not None:
+        kept = orjson.loads(books.records["schedules"][batch["id"]]["tasks"])
+        before = {task: Slot(*slot) for task, *slot in kept}
+    tasks, etc = _rows(books, batch)
+    last = [before.pop(task, None) for task in tasks]
+
+    usable = np.flatnonzero(batch["open"])
+    ready = {batch["machines"][column]: batch["ready"][column] for column in usable}
+    for slot in before.values():  # a task that is left out still occupies its node until it ends
+        if slot.start < now and slot.machine in ready:
+            ready[slot.machine] = max(ready[slot.machine], slot.end)
+    # A closed node that is not down finishes what it has started, and takes nothing new.
+    running = {slot.machine for slot in last if slot}.intersection(batch["alive"])
+    closed = sorted(running - ready.keys())
+    machines = [*ready, *closed]
+    problem = Problem(
+        np.pad(etc[:, usable], ((0, 0), (0, len(closed))), constant_values=np.inf),
+        np.array([ready.get(name, 0) for name in machines], float),
+    )
+
+    if "steps" not in terms:
+        terms.setdefault("seconds", DEFAULT_SECONDS)
+    stop, deadline = Event(), time.monotonic() + MAX_SOLVE_SECONDS
+
+    def watch(share: float, makespan: float) -> None:
+        if is_abandoned() or time.monotonic() > deadline:
+            stop.set()
+
+    def solve(times: Times, free: Times) -> Schedule:
+        width = len(usable)
+        return schedule(times[:, :width], free[:width], stop=stop, report=watch, **terms)
+
+    found = redo(problem, machines, last, now or 0, solve)
+    placed = zip(tasks, slots(found, machines, last), strict=True)
+    return {
+        "makespan": found.makespan,
+        "flowtime": found.flowtime,
+        "lower_bound": found.lower_bound,
+        "tasks": [(task, *slot) for task, slot in placed],
+    }
+
+
+def _rows(books: Books, batch: Json) -> tuple[list[str | int], Times]:
+    """Each task's name or number, and its times."""
+    names: list[str | int] = []
+    blocks = []
+    for number in range(1, batch["parts"] + 1):
+        part = orjson.loads(books.records["batch_parts"][f"{batch['id']}/{number}"])
+        names += part.get("tasks", ())
+        if "etc" in part:
+            blocks.append(np.nan_to_num(np.array(part["etc"], float), nan=np.inf))
+        else:
+            blocks.append(etc_from(np.array(part["workloads"], float), np.array(batch["speeds"])))
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"tasks has the name {repeated[0]!r} in two parts")
+    return names or list(range(batch["rows"])), np.concatenate(blocks)

@@ -1,0 +1,20 @@
+"""The batch service: answers the asks for schedules."""
+
+from functools import partial
+from threading import Event
+
+from moorage.adapters.answering import AnsweringWorker
+from moorage.adapters.follower import Follower
+from moorage.adapters.ports import Bus, Feed, Store
+from moorage.batch.answer import answer
+
+GROUP = "moorage-batch"
+
+
+async def serve(bus: Bus, store: Store, feed: Feed) -> None:
+    ended = Event()
+    follower = Follower("batches", lambda books: partial(answer, books, is_abandoned=ended.is_set))
+    try:
+        await AnsweringWorker(bus, store, feed, follower).run()
+    finally:
+        ended.set()  # the partition's next owner solves it afresh
