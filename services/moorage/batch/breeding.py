@@ -96,6 +96,18 @@ def _tasks_on(genes: Genes, machine: int, tasks: Genes, rng: Generator) -> int:
 
 
 @njit(cache=True, nogil=True)
+def _speed(etc: Times, ours: Genes, theirs: Genes, heavy: int, light: int) -> float:
+    """How fast the light machine is beside the heavy one, on the tasks that the two hold."""
+    on_heavy = on_light = 0.0
+    for tasks in (ours, theirs):
+        for task in tasks:
+            if etc[task, heavy] + etc[task, light] < np.inf:
+                on_heavy += etc[task, heavy]
+                on_light += etc[task, light]
+    return on_heavy / on_light if on_heavy and on_light else 1.0
+
+
+@njit(cache=True, nogil=True)
 def _rebalance(problem: Problem, genes: Genes, finishes: Times, rng: Generator) -> None:
     """Move a task off a most loaded machine, or swap it with one on a lighter machine.
 
@@ -106,14 +118,16 @@ def _rebalance(problem: Problem, genes: Genes, finishes: Times, rng: Generator) 
     makespan, heavy = _load(problem, genes, finishes)
     ours, theirs = np.empty(CANDIDATES, np.int32), np.empty(CANDIDATES, np.int32)
     our_count = _tasks_on(genes, heavy, ours, rng)
-    best, change = (np.inf, np.inf), (-1, -1, -1)
+    least_over, least_work, moved, target, returned = np.inf, np.inf, -1, -1, -1
     for _ in range(PARTNERS):
         light, other = below(rng, len(finishes)), below(rng, len(finishes))
         if light == heavy or finishes[other] < finishes[light]:
             light = other
         if light == heavy:
             continue
-        for slot in range(-1, _tasks_on(genes, light, theirs, rng)):
+        their_count = _tasks_on(genes, light, theirs, rng)
+        speed = _speed(etc, ours[:our_count], theirs[:their_count], heavy, light)
+        for slot in range(-1, their_count):
             back, on_heavy, on_light = -1, 0.0, 0.0
             if slot >= 0:
                 back = theirs[slot]
@@ -122,13 +136,13 @@ def _rebalance(problem: Problem, genes: Genes, finishes: Times, rng: Generator) 
                 task = ours[place]
                 to_heavy, to_light = on_heavy - etc[task, heavy], etc[task, light] - on_light
                 over = max(to_heavy, finishes[light] + to_light - makespan, 0.0)
-                if over <= best[0] and (over, to_heavy + to_light) < best:
-                    best, change = (over, to_heavy + to_light), (int(task), light, int(back))
-    task, light, back = change
-    if task >= 0:
-        genes[task] = light
-    if back >= 0:
-        genes[back] = heavy
+                work = to_heavy + speed * to_light
+                if over < least_over or (over == least_over and work < least_work):
+                    least_over, least_work, moved, target, returned = over, work, task, light, back
+    if moved >= 0:
+        genes[moved] = target
+    if returned >= 0:
+        genes[returned] = heavy
 
 
 @njit(cache=True, nogil=True)

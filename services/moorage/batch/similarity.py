@@ -57,7 +57,7 @@ def distance(measure: int, one: Genes, other: Genes) -> float:
     one_squared = other_squared = 0
     for task in range(len(one)):
         # Machines count from 1 here, so that no vector is zero.
-        x, y = np.int32(one[task] + 1), np.int32(other[task] + 1)
+        x, y = one[task] + 1, other[task] + 1
         total += x * y
         one_squared += x * x
         other_squared += y * y

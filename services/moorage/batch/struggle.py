@@ -31,7 +31,7 @@ from moorage.batch.similarity import (
 __all__ = ["DEFAULT", "POPULATION", "SIMILARITIES", "steady_state", "struggle"]
 
 DEFAULT = "c"
-POPULATION = 30
+POPULATION = 60
 RATES = Rates()
 WORST = -1
 """In place of a similarity: the child challenges the least fit."""
@@ -63,7 +63,7 @@ def _solve(
 ) -> Assignment:
     if size < 2:
         raise ValueError(f"population is {size}; it must be at least 2")
-    problem = Problem(*(np.require(part, np.float64, "CW") for part in problem))
+    problem = Problem(*(np.require(part, np.float64, ["C", "W"]) for part in problem))
     if not len(problem.etc) or budget.stop.is_set():
         return mct(problem)
     # A toy run loads or compiles the kernels, and the budget's clock skips that time.
