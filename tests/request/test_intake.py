@@ -301,6 +301,8 @@ def test_the_cache_stays_within_its_bytes(monkeypatch):
 
 
 GOOD = {
+    "etc": [[[1, None], [0.5, 2]], [[3]], [[1], [2, 3]]],
+    "ready": [{"a": 1}, [0, 2.5]],
     "pool": ["p", "default"],
     "id": ["a", "b", "-"],
     "ref": ["r", ""],
@@ -367,7 +369,7 @@ def spoilt(value, chance):
 def test_the_short_cut_always_agrees_with_the_full_model():
     chance, kinds = random.Random(2), Counter()
     for _ in range(15_000):
-        kind = chance.choice(["place", *COMMANDS])
+        kind = chance.choice(["place", "schedule", "schedule", *COMMANDS])
         command = {"type": kind} | {
             name: chance.choice(GOOD[name])
             for name, field in COMMANDS[kind].model_fields.items()
