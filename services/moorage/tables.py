@@ -15,7 +15,7 @@ SAMPLE_LINES = 50
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _QUOTED = re.compile(r'"[^"]*"')
-_SPACED_DECIMAL_COMMAS = re.compile(r"\d,\d+ +\d+,\d")
+_SPACED_NUMBERS = re.compile(r"\d+(,\d+)?( +\d+(,\d+)?)+")
 _GROUPING_SPACES = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER_WITH = {
@@ -152,9 +152,14 @@ def _separator(text: str) -> str | None:
     for separator in "\t;|,":
         parted = [line for line in lines if separator in line]
         if 2 * len(parted) > len(lines) or (len(parted) > 1 and separator in lines[-1]):
-            spaced = separator == "," and all(map(_SPACED_DECIMAL_COMMAS.search, parted))
-            return None if spaced else separator
+            return None if separator == "," and _has_decimal_commas(lines) else separator
     return next((mark for mark in "\t;|," if lines and mark in lines[-1]), None)
+
+
+def _has_decimal_commas(lines: list[str]) -> bool:
+    """Whether spaces part the numbers, so that the commas lie within them."""
+    spaced = [line for line in lines if _SPACED_NUMBERS.fullmatch(line)]
+    return bool(spaced) and (lines[0] in spaced or 2 * len(spaced) > len(lines))
 
 
 def _is_title(row: Row, below: list[Row]) -> bool:

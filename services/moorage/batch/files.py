@@ -31,6 +31,7 @@ CORNERS = frozenset({"task", "tasks", "task_id", "task_name", "name", "id", "job
 COLUMNS = ("task", "machine", "start", "end")
 
 _MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none"})
+_SUMS = frozenset({"total", "totals", "grand_total"})
 _CANNOT_LINE = re.compile(r"\n[xX-](?=\n|$)")
 
 
@@ -40,6 +41,8 @@ class Batch(NamedTuple):
     machines: list[str]
     """Both are numbers from 0 where the file has no names."""
     ready: Times | None = None
+    lines: Sequence[int] = ()
+    """Where each task is in the file, if it has a row of its own."""
 
 
 class Booking(NamedTuple):
@@ -49,8 +52,11 @@ class Booking(NamedTuple):
     end: float
 
 
-def read_batch(table: Table, machines: int | None = None) -> Batch:
-    """`machines` gives a bare column of times its shape, and any other file must agree with it."""
+def read_batch(table: Table, machines: int | None = None, runnable: bool = True) -> Batch:
+    """`machines` gives a bare column of times its shape, and any other file must agree with it.
+
+    `runnable` requires a machine for each task, which one that has ended does not need.
+    """
     rows = table.rows()
     top = list(islice(rows, SAMPLE_LINES))
     while len(top) > 1 and _is_caption(top, spaced=table.separator is None):
@@ -69,8 +75,10 @@ def read_batch(table: Table, machines: int | None = None) -> Batch:
         batch = _grid(table, top, rows)
     if machines not in (None, width := len(batch.machines)):
         raise TableError(f"it has times for {width} machines, not {machines}")
-    if len(stuck := np.flatnonzero(np.isinf(batch.etc).all(axis=1))):
-        raise TableError(f"matrix row {stuck[0] + 1}, columns 1 to {width}: no machine can run it")
+    if runnable and len(stuck := np.flatnonzero(np.isinf(batch.etc).all(axis=1))):
+        task = stuck[0]
+        row = f"row {batch.lines[task]}" if batch.lines else f"matrix row {task + 1}"
+        raise TableError(f"{row}, every column: no machine can run task {batch.tasks[task]!r}")
     return batch
 
 
@@ -156,7 +164,9 @@ def _braun_header(table: Table, top: list[Row]) -> tuple[int, int] | None:
     if table.separator not in (None, "\t"):
         return None
     fits = sum(row.line > top[0].line for row in table.rows()) == tasks
-    return (tasks, machines) if fits else None
+    # Whole numbers above nothing but fractions are the header of a file that was cut short.
+    cut = len(top) > 2 and all("." in cell for row in top[1:] for cell in row.cells)
+    return (tasks, machines) if fits or cut else None
 
 
 def _braun_body(table: Table, header: Row, rows: Iterator[Row], shape: tuple[int, int]) -> Times:
@@ -226,7 +236,7 @@ def _grid(table: Table, top: list[Row], rest: Iterator[Row]) -> Batch:
             _add_name(seen, top[0], column, "machine")
         machines = list(seen)
     tasks: dict[str, None] = {}
-    etc, ready = [], None
+    etc, lines, ready = [], [], None
     for row in chain(top[headed:], rest):
         if spare and not row.cells[-1]:
             row.cells.pop()
@@ -238,18 +248,17 @@ def _grid(table: Table, top: list[Row], rest: Iterator[Row]) -> Batch:
             continue
         if skip:
             _add_name(tasks, row, 0, "task")
-        if np.isinf(times).all():
-            raise TableError(
-                f"row {row.line}, columns {skip + 1} to {width}: no machine can run it"
-            )
+        lines.append(row.line)
         etc.append(times)
     if not etc:
         raise TableError("it has no times")
-    return Batch(np.array(etc), list(tasks) or numbers(len(etc)), machines, ready)
+    return Batch(np.array(etc), list(tasks) or numbers(len(etc)), machines, ready, lines)
 
 
 def _add_name(names: dict[str, None], row: Row, column: int, kind: str) -> None:
     name = row.cells[column]
+    if heading(name) in _SUMS:
+        raise row.fault(column, f"{name!r} looks like a sum, not a {kind}; remove or rename it")
     if not name or name in names:
         raise row.fault(column, f"a second {kind} is named {name!r}" if name else "it has no name")
     names[name] = None

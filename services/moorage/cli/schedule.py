@@ -1,11 +1,13 @@
 """`moorage schedule FILE` and `moorage generate`."""
 
 import math
+from collections.abc import Callable
 from typing import Any, TextIO
 
 import click
 
 MAX_GENERATED_TIMES = 2**24
+_Command = Callable[..., None]
 _OUTPUT = click.Path(dir_okay=False, writable=True)
 _VARIATION = click.Choice(["high", "low"], case_sensitive=False)
 # Written out, since the modules that define them take a second to import.
@@ -18,7 +20,7 @@ def _finite(_: click.Context, __: click.Parameter, value: float | None) -> float
     return value
 
 
-def _amount(name: str, help: str, **more: Any) -> Any:
+def _amount(name: str, help: str, **more: Any) -> Callable[[_Command], _Command]:
     return click.option(name, type=click.FloatRange(0), callback=_finite, help=help, **more)
 
 
@@ -56,6 +58,10 @@ def schedule(**options: Any) -> None:
     """
     if (options["redo"] is None) != (options["at"] is None):
         raise click.UsageError("--redo and --at go together.")
+    if options["similarity"] and options["solver"] != "struggle":
+        raise click.UsageError("--similarity needs --solver struggle.")
+    if options["with_min_min"] and options["solver"] not in ("struggle", "steady-state"):
+        raise click.UsageError("--with-min-min needs --solver struggle or steady-state.")
     from moorage.cli.scheduling import Options, run_schedule
 
     run_schedule(Options(**options))

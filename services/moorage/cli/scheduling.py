@@ -18,7 +18,8 @@ import numpy as np
 from moorage.batch import files
 from moorage.batch.files import Batch, Booking
 from moorage.batch.gantt import gantt
-from moorage.batch.problem import Schedule
+from moorage.batch.problem import Problem, Schedule, Times
+from moorage.batch.redo import GONE, Slot, redo
 from moorage.cli.words import counted, inert
 from moorage.tables import Table
 
@@ -50,9 +51,12 @@ class Refusal(click.ClickException):
 
 def run_schedule(options: Options) -> None:
     _check_outputs(options)
-    batch = _load(options)
+    batch, last = _load(options), []
+    if options.redo:
+        with _reading(options.redo) as table:
+            last = files.read_bookings(table)
     with _refusing("Cannot schedule"), _interruptible() as stop, _progress() as report:
-        result, machines = _solve(batch, options, stop=stop, report=report)
+        result, machines = _solve(batch, last, options, stop=stop, report=report)
     bookings = files.bookings_of(result, batch.tasks, machines)
     # A file that cannot be written does not cost the answer, nor does a closed pipe cost the files.
     try:
@@ -69,18 +73,51 @@ def run_schedule(options: Options) -> None:
             click.echo("\n".join(map(inert, _summary(result, bookings, len(machines), options))))
 
 
-def _solve(batch: Batch, options: Options, **hooks: Any) -> tuple[Schedule, list[str]]:
+def _solve(
+    batch: Batch, last: list[Booking], options: Options, **hooks: Any
+) -> tuple[Schedule, list[str]]:
     """The schedule, and the machines to which its assignment points."""
     from moorage.batch.solve import schedule
 
     names = "solver", "seconds", "steps", "seed", "flowtime_weight", "similarity", "with_min_min"
-    settings = {name: getattr(options, name) for name in names} | hooks
-    return schedule(batch.etc, batch.ready, **settings), batch.machines
+    settings: dict[str, Any] = {name: getattr(options, name) for name in names} | hooks
+
+    def solve(etc: Times, ready: Times | None) -> Schedule:
+        return schedule(etc, ready, **settings)
+
+    if options.at is None:
+        return solve(batch.etc, batch.ready), batch.machines
+    return _redo(batch, last, options.at, solve)
+
+
+def _redo(
+    batch: Batch, last: list[Booking], now: float, solve: Callable[[Times, Times], Schedule]
+) -> tuple[Schedule, list[str]]:
+    """Machines that are gone, but on which tasks ended, are listed after the others."""
+    slots = {booking.task: Slot(*booking[1:]) for booking in last}
+    for kind, names, before in (
+        ("machines", batch.machines, {booking.machine for booking in last}),
+        ("tasks", batch.tasks, set(slots)),
+    ):
+        if names == files.numbers(len(names)) and not before <= set(names):
+            raise ValueError(f"the {kind} have changed, and need names to tell which are left")
+    earlier = [slots.pop(task, None) for task in batch.tasks]
+    columns = {name: column for column, name in enumerate(batch.machines)}
+    ready = np.zeros(len(columns)) if batch.ready is None else batch.ready.copy()
+    for machine, start, end in slots.values():
+        if start < now and machine in columns:  # no longer listed, but it holds its machine
+            ready[columns[machine]] = max(ready[columns[machine]], end)
+    result = redo(Problem(batch.etc, ready), batch.machines, earlier, now, solve)
+    for task, slot in enumerate(earlier):
+        if slot and result.assignment[task] == GONE:
+            result.assignment[task] = columns.setdefault(slot.machine, len(columns))
+    return result, list(columns)
 
 
 def _load(options: Options) -> Batch:
     with _reading(options.file) as table:
-        batch = files.read_batch(table, 1 if options.speeds else options.machines)
+        columns = 1 if options.speeds else options.machines
+        batch = files.read_batch(table, columns, runnable=not options.redo)
     if options.speeds:
         from moorage.batch.solve import etc_from
 
