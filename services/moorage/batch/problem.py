@@ -37,7 +37,7 @@ class Problem(NamedTuple):
         return ends
 
     def makespan(self, assignment: Assignment) -> float:
-        """The latest end of a task. A machine with none does not count, however late it is ready."""
+        """The latest end of a task. A machine with none does not count, however late."""
         return float(self.finishes(assignment)[assignment].max(initial=0))
 
 

@@ -78,7 +78,7 @@ def _ascend(etc: Times, ready: Times, prices: Times, smoothing: float, scale: fl
             length /= 3
         else:
             break
-    return prices / prices.sum()
+    return np.asarray(prices / prices.sum())
 
 
 @numba.njit(cache=True, nogil=True)

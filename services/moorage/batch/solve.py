@@ -80,7 +80,8 @@ def schedule(
         known = _genetic(problem, budget, solver, similarity, with_min_min)
     ends, makespan = problem.ends(known), problem.makespan(known)
     starts = np.maximum(ends - problem.etc[np.arange(len(known)), known], problem.ready[known])
-    return Schedule(known, starts, ends, makespan, float(ends.sum()), min(relaxed.bound, makespan))
+    bound = makespan if relaxed.bound >= makespan * (1 - 1e-11) else relaxed.bound
+    return Schedule(known, starts, ends, makespan, float(ends.sum()), bound)
 
 
 def _default(

@@ -15,16 +15,20 @@ from moorage.search.compiled import Floats, Ints
 RUNS = 2
 """Independent, and one to a core. The number is fixed so that a seed repeats on any machine."""
 REPLICAS = 10
-COLDEST, HOTTEST = 0.006, 0.07
-CHEAP_BELOW = 0.4
+COLDEST, HOTTEST = 0.005, 0.1
+CHEAP_BELOW = 0.22
 """These three are in units of the gap that is left, shared out as if among 16 machines."""
+FIRST_LEVEL = 0.55
 FEWEST_CHOICES, MOST_CHOICES = 2, 12
 TARGET = 0.95
-FIRST_FINE, LEAST_FINE, FINE_RISE, FINE_DECAY = 2.0, 1.0, 0.02, 0.004
+FAR, BOLDEST, MEEKEST = 0.01, 0.4, 0.9
+"""While the gap is over FAR, the target is a share of it that falls for as long as records do."""
+FIRST_FINE, LEAST_FINES, FINE_STEP = 3.0, (2.4, 1.7), 0.2
+"""In units of a machine's price. Which floor does best differs by problem, so each run has one."""
 STEPS_BETWEEN_EXCHANGES = 1500
-STEPS_FOR_EACH_REPLICA = 4000
+STEPS_FOR_EACH_REPLICA = 1500
 """For each task. A budget with fewer affords fewer replicas, which then cool as it runs out."""
-STEPS_A_SECOND = 4_000_000
+STEPS_A_SECOND = 3_000_000
 
 
 def tempering(
@@ -50,10 +54,10 @@ class _Run:
         self, problem: Problem, relaxed: Relaxation, known: Assignment, budget: Budget, number: int
     ) -> None:
         self._budget, self._scale, self._prices = budget, relaxed.bound, relaxed.prices
-        self._first = number == 0
+        self._first, self._least_fine = number == 0, LEAST_FINES[number]
         self._generator = np.random.default_rng([budget.seed, number])
         self._etc = problem.etc / relaxed.bound
-        # A machine that comes free after the bound is charged the rest with each task that it takes.
+        # A machine that comes free after the bound charges the rest to each task that it takes.
         self._ready = np.minimum(problem.ready / relaxed.bound, 1)
         self._etc += problem.ready / relaxed.bound - self._ready
         self._reduced = self._etc * relaxed.prices
@@ -81,19 +85,23 @@ class _Run:
             0,
             np.inf,
         )
+        aim, before = BOLDEST, np.inf
         while (spent := budget.spent(taken * RUNS)) < 1 and self.record[0] > 1 + 1e-9:
-            gap = min(self.record[0] - 1, max(0.01, 0.4 * (self.record[0] - 1)))
+            left = self.record[0] - 1
+            aim = min(max(aim * (0.9 if left < before else 1.03), BOLDEST), MEEKEST)
+            gap, before = min(left, max(FAR, aim * left)), left
             unit = min(gap, 0.01 + machines / tasks / 8) * 16 / machines
             if unit < 0.85 * listed_for:
                 listed_for, pairs = unit, self._pairs(CHEAP_BELOW * unit, homes)
             # With too few replicas to span the temperatures, they start hot and end cold.
             span = (replicas - 1) / (REPLICAS - 1)
-            levels = np.linspace(0, span, replicas) + (1 - span) * (1 - spent) * 0.8
+            levels = np.linspace(0, span, replicas) + (1 - span) * (1 - spent) * FIRST_LEVEL
             temperatures = unit * COLDEST * (HOTTEST / COLDEST) ** levels
+            temperatures *= min(16 / machines, 1) ** (1 / 3)  # more must be in order at once
             _exchange(
                 self._etc, self._reduced, *pairs, homes, loads, costs, order, fines, self._prices,
                 1 + TARGET * gap, temperatures, rounds, stride, random, *scratch, self._best,
-                self.record, FINE_RISE, FINE_DECAY, LEAST_FINE,
+                self.record, self._least_fine,
             )  # fmt: skip
             taken += rounds * stride * replicas
             if self._first:
@@ -101,7 +109,7 @@ class _Run:
         return self._best
 
     def _pairs(self, limit: float, homes: Ints) -> tuple[Ints, Ints, Ints, Floats]:
-        """The machines that each task may choose, and for each two the tasks that may choose both."""
+        """The machines that each task may choose, and for any two, the tasks that have both."""
         reduced, (tasks, machines) = self._reduced, self._etc.shape
         most = min(MOST_CHOICES, machines)
         # Where machines differ only in speed, all are equally cheap; chance then shares them out.
@@ -134,14 +142,12 @@ class _Run:
 
 def _rounded(etc: Times, reduced: Times, ready: Times, prices: Times) -> Assignment:
     """Near the LP's solution: the tasks that care most choose first, then the largest."""
-    sizes = (etc * prices).min(axis=1)
+    sizes = np.maximum((etc * prices).min(axis=1), 1e-12)
     regrets = np.partition(reduced, 1, axis=1)[:, 1] if etc.shape[1] > 1 else sizes
     loads, homes = ready.copy(), np.empty(len(etc), np.int64)
     for task in np.argsort(-(regrets + 0.01 * sizes), kind="stable"):
         ends = loads + etc[task]
-        home = homes[task] = np.argmin(
-            reduced[task] + prices * np.maximum(ends - 1, 0) + 1e-3 * sizes[task] * ends
-        )
+        home = homes[task] = np.argmin(reduced[task] + 1e-3 * sizes[task] * ends)
         loads[home] = ends[home]
     return homes
 
@@ -151,7 +157,7 @@ def _exchange(
     etc: Times, reduced: Times, choices: Ints, pair_starts: Ints, pair_tasks: Ints,
     pair_terms: Floats, homes: Ints, loads: Times, costs: Times, order: Ints, fines: Times,
     prices: Times, target: float, temperatures: Times, rounds: int, stride: int, random: Random,
-    ways: Floats, marks: Ints, best: Assignment, record: Times, rise: float, decay: float, least: float,
+    ways: Floats, marks: Ints, best: Assignment, record: Times, least: float,
 ) -> None:  # fmt: skip
     """Walk each replica, then let neighbours trade temperatures. `order` has the coldest first."""
     priced, energies = np.empty(len(fines)), np.empty(len(order))
@@ -159,7 +165,7 @@ def _exchange(
         for machine in range(len(fines)):
             over = loads[order[0], machine] > target
             fines[machine] = min(
-                max(fines[machine] * (1 + rise if over else 1 - decay), least), 1e4
+                max(fines[machine] * (1 + FINE_STEP if over else 1 - FINE_STEP), least), 1e4
             )
             priced[machine] = fines[machine] * prices[machine]
         for level, replica in enumerate(order):

@@ -1,7 +1,7 @@
 """The kernels of the default solver: replicas that walk at different temperatures.
 
 The makespan is the LP bound, plus the reduced costs of the chosen machines, plus the priced time
-that machines stand idle. So a replica minimises reduced costs, and pays for any load over a target.
+that machines stand idle. So a replica minimises reduced costs, and is fined for load over a target.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def walk(
     temperature: float, steps: int, random: Random, ways: Floats, marks: Ints,
     best: Assignment, record: Times,
 ) -> float:  # fmt: skip
-    """Take some steps, keeping the best makespan in `record`. Returns the change in reduced cost."""
+    """Take steps, keeping the best makespan in `record`. Returns the change in reduced cost."""
     machines, gained, above = len(loads), 0.0, 0
     for machine in range(machines):
         above += loads[machine] >= record[0]
@@ -72,6 +72,13 @@ def walk(
         over_a, over_b = loads[a] - etc[task, a] - target, loads[b] + etc[task, b] - target
         forced = reduced[task, b] - reduced[task, a]
         before = fines[a] * max(loads[a] - target, 0) + fines[b] * max(loads[b] - target, 0)
+        # What Metropolis's rule will allow is drawn first: most steps can then be dropped at once,
+        # and companions that could not be afforded do not take the place of those that could.
+        allowed = -temperature * np.log(1 - draw(random))
+        affordable = allowed + min(before, 6 * temperature) - forced + temperature
+        if affordable < 0 and (loads[a] <= target or forced > before):
+            continue
+        affordable = max(affordable, temperature)
         pair = min(a, b) * machines + max(a, b)
         first, listed = pair_starts[pair], pair_starts[pair + 1] - pair_starts[pair]
         side = int(a > b)
@@ -81,12 +88,12 @@ def walk(
             at = at + 1 if at + 1 < listed else 0
             other = pair_tasks[first + at]
             home = homes[other]
-            if (home == a or home == b) and other != task:
+            if (home == a) | (home == b) and other != task:
                 sign = 1 if home == a else -1
                 to_a = -sign * pair_terms[first + at, side]
                 to_b = sign * pair_terms[first + at, 1 - side]
                 cost = sign * (1 - 2 * side) * pair_terms[first + at, DEARER_ON_SECOND]
-                if count < COMPANIONS:
+                if count < COMPANIONS and cost < affordable:
                     marks[count] = other
                     ways[0, WAYS + count], ways[1, WAYS + count] = to_a, to_b
                     ways[2, WAYS + count] = cost
@@ -100,8 +107,7 @@ def walk(
         energy = ways[3, way]
         if swap_energy < energy:
             marks[0], way, energy = swapped, 1, swap_energy
-        rise = forced + energy - before
-        if rise > 0 and (rise > 20 * temperature or draw(random) > np.exp(-rise / temperature)):
+        if forced + energy - before > allowed:
             continue
         above -= (loads[a] >= record[0]) + (loads[b] >= record[0])
         marks[COMPANIONS] = task
