@@ -1,0 +1,1 @@
+"""Replays a workload through the real services on a virtual clock."""
