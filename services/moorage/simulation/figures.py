@@ -1,0 +1,73 @@
+"""The figures that a comparison reports, and their spread over seeds."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.simulation.result import Result
+
+Outcomes = Mapping[str, Sequence[Result]]
+"""Each variant's results, one for each seed."""
+
+
+class Spread(NamedTuple):
+    median: float
+    p95: float
+
+
+class Figure(NamedTuple):
+    field: str
+    title: str
+    show: Callable[[float], str]
+
+    def over(self, results: Sequence[Result]) -> Spread:
+        values = np.array([getattr(result, self.field) for result in results], dtype=float)
+        return Spread(*np.percentile(values, [50, 95]).tolist())
+
+    def worded(self, results: Sequence[Result]) -> str:
+        """The median, and after several seeds the 95th percentile in brackets."""
+        median, p95 = map(self.show, self.over(results))
+        return f"{median} ({p95})" if len(results) > 1 else median
+
+
+def number(value: float) -> str:
+    return f"{value:,.1f}".removesuffix(".0")
+
+
+def _seconds(value: float) -> str:
+    return "<0.1 s" if 0 < value < 0.05 else f"{number(value)} s"
+
+
+def _bytes(value: float) -> str:
+    for power, unit in (40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB"):
+        if value >= 2**power:
+            return f"{number(value / 2**power)} {unit}"
+    return f"{number(value)} B"
+
+
+FIGURES = {
+    figure.field: figure
+    for figure in (
+        Figure("arrivals", "Arrivals", number),
+        Figure("blocked", "Blocked", number),
+        Figure("never_placed", "Never placed", number),
+        Figure("mean_wait_seconds", "Mean wait", _seconds),
+        Figure("p95_wait_seconds", "Wait, 95th percentile", _seconds),
+        Figure("moves", "Moves", number),
+        Figure("memory_moved_bytes", "Memory moved", _bytes),
+        Figure("unevenness", "Unevenness", "{:.3f}".format),
+        Figure("utilisation", "Utilisation", "{:.1%}".format),
+        Figure("nodes_in_use", "Nodes in use", number),
+        Figure("peak_nodes_in_use", "Peak nodes in use", number),
+    )
+}
+
+
+def most_seeds(outcomes: Outcomes) -> int:
+    return max(map(len, outcomes.values()))
+
+
+def caption(outcomes: Outcomes) -> str:
+    seeds = most_seeds(outcomes)
+    return f"Median (95th percentile) of {seeds:,} seeds" if seeds > 1 else "One seed"
