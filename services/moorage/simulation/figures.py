@@ -26,9 +26,9 @@ class Figure(NamedTuple):
         return Spread(*np.percentile(values, [50, 95]).tolist())
 
     def worded(self, results: Sequence[Result]) -> str:
-        """The median, and after several seeds the 95th percentile in brackets."""
+        """The median, and in brackets the 95th percentile if it differs."""
         median, p95 = map(self.show, self.over(results))
-        return f"{median} ({p95})" if len(results) > 1 else median
+        return f"{median} ({p95})" if p95 != median else median
 
 
 def number(value: float) -> str:
@@ -70,4 +70,6 @@ def most_seeds(outcomes: Outcomes) -> int:
 
 def caption(outcomes: Outcomes) -> str:
     seeds = most_seeds(outcomes)
-    return f"Median (95th percentile) of {seeds:,} seeds" if seeds > 1 else "One seed"
+    if seeds == 1:
+        return "One seed"
+    return f"Median of {seeds:,} seeds (95th percentile, where it differs)"
