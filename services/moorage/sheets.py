@@ -1,0 +1,232 @@
+"""Tables of work or of nodes: columns found by name, with the units that their headers give."""
+
+import gzip
+import logging
+import re
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from io import BufferedIOBase
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, TypeVar, cast
+
+from moorage.tables import Row, Table, TableError, from_text, heading, is_number
+from moorage_schemas.limits import MAX_COUNT
+from moorage_schemas.quantities import BYTE_RESOURCES, published, stored
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+RESOURCES = {
+    "cpu": "cpu cpus vcpu vcpus core cores cpu_cores num_cpu num_cpus ncpus",
+    "memory": "memory mem ram",
+    "disk": "disk storage",
+    "gpu": "gpu gpus num_gpu num_gpus",
+    **{name: name for name in ("ecu", "iops", "slots", "vdisks", "bandwidth")},
+}
+TIME_UNITS = {
+    unit: seconds
+    for units, seconds in (
+        ("us", 1e-6),
+        ("ms millis milliseconds", 1e-3),
+        ("s sec secs second seconds", 1.0),
+        ("m min mins minute minutes", 60.0),
+        ("h hr hrs hour hours", 3600.0),
+        ("d day days", 86400.0),
+    )
+    for unit in units.split()
+}
+_BYTE_UNITS = {"b": "B", "bytes": "B"} | {
+    (prefix + ending).lower(): prefix + ending
+    for prefix in "KMGTP"
+    for ending in ("", "B", "i", "iB")
+}
+_COUNT_UNITS = {"m": "m", "milli": "m", "millicores": "m", "cores": "", "count": ""}
+
+
+class InputError(ValueError):
+    """Its text names the file, the place in it and the cause."""
+
+
+@contextmanager
+def opened(path: str | Path) -> Iterator[BufferedIOBase]:
+    """A file, unpacked if its name ends in .gz. Faults in reading it become an InputError."""
+    try:
+        with gzip.open(path) if str(path).lower().endswith(".gz") else open(path, "rb") as file:
+            yield file
+    except (OSError, EOFError, zlib.error, ValueError) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+class Column(NamedTuple):
+    place: int
+    unit: str
+
+
+class Sheet:
+    """A table with a header. Any field that is not among `fields` is a resource or a label."""
+
+    def __init__(
+        self,
+        file: BufferedIOBase,
+        fields: Mapping[str, str],
+        mapping: Mapping[str, str],
+        times: Collection[str] = (),
+    ) -> None:
+        self.table = Table.read(cast(BinaryIO, file))
+        self._fields, self._times = fields, times
+        self._known = {
+            name: field
+            for field, names in {**RESOURCES, **fields}.items()
+            for name in names.split()
+        }
+        self.rows = list(self.table.rows())
+        if len(self.rows) < 2:
+            raise TableError("needs a header, and at least one row below it")
+        top = range(min(10, len(self.rows) - 1))
+        start = max(top, key=lambda n: self._likeness(self.rows[n], mapping))
+        for row in self.rows[:start]:
+            log.warning("row %d is above the header, and is taken for a title", row.line)
+        self.header = self.rows[start]
+        del self.rows[: start + 1]
+        self.columns: dict[str, Column] = {}
+        self._match(mapping)
+        self._check_widths()
+
+    def fault(self, row: Row, field: str, cause: str) -> TableError:
+        place = self.columns[field].place
+        name = self.header.cells[place][:40]
+        return TableError(f"row {row.line}, column {place + 1} ({name!r}): {cause}")
+
+    def cells(self, field: str) -> list[str]:
+        place = self.columns[field].place
+        return [row.cells[place] for row in self.rows]
+
+    def read(self, field: str, parse: Callable[[str], T]) -> list[T]:
+        """A column's values. Each distinct cell is parsed once; a ValueError gains its place."""
+        cells = self.cells(field)
+        values = {}
+        for cell in dict.fromkeys(cells):
+            try:
+                values[cell] = parse(cell)
+            except ValueError as error:
+                raise self.fault(self.rows[cells.index(cell)], field, str(error)) from None
+        return list(map(values.__getitem__, cells))
+
+    def number(self, cell: str) -> float:
+        if cell.isdecimal():
+            return float(cell)
+        try:
+            return self.table.number(Row(0, [cell]), 0)
+        except TableError as error:
+            raise ValueError(str(error).partition(": ")[2]) from None
+
+    def count(self, cell: str) -> int:
+        count = self.number(cell or "1")
+        if not 1 <= count <= MAX_COUNT or count % 1:
+            raise ValueError(f"{cell[:40]} is not a whole number from 1 to {MAX_COUNT:,}")
+        return int(count)
+
+    def resources(self) -> dict[str, list[int | float]]:
+        """By resource, each row's bytes or units."""
+        names = [f for f in self.columns if f not in self._fields and not f.startswith("label:")]
+        if not names:
+            raise TableError(
+                f"row {self.header.line}: no column is a resource, such as cpu or memory; "
+                "rename one, or map it as cpu=COLUMN"
+            )
+        return {name: self._amounts(name) for name in names}
+
+    def _amounts(self, name: str) -> list[int | float]:
+        def amount(cell: str) -> int | float:
+            number, unit = split_unit(cell or "0")
+            unit = unit or self._units(name).get(self.columns[name].unit, "")
+            value = self.number(number)
+            try:
+                return published(name, stored(name, f"{value!r}".removesuffix(".0") + unit))
+            except ValueError as error:
+                column = self.header.cells[self.columns[name].place]
+                hint = f" To give the whole column a unit, map it as {name}={column}:Gi"
+                forgotten = "forgotten unit" in str(error)
+                raise ValueError(f"{name} {error}{hint * forgotten}") from None
+
+        return self.read(name, amount)
+
+    def _units(self, field: str) -> Mapping[str, str]:
+        if field in self._times:
+            return dict.fromkeys([*TIME_UNITS, "dmy", "mdy", "utc"], "")
+        if field in self._fields or field.startswith("label:"):
+            return {}
+        return _BYTE_UNITS if field in BYTE_RESOURCES else _COUNT_UNITS
+
+    def _recognise(self, cell: str) -> tuple[str, str] | None:
+        """The field that a header's cell names, and its unit."""
+        kind, _, name = map(str.strip, cell.partition(":"))
+        if name and kind.lower() in ("label", "resource"):
+            return f"label:{name}" if kind.lower() == "label" else name, ""
+        name = heading(re.sub(r"[()\[\]]", " ", cell))
+        if name in self._known:
+            return self._known[name], ""
+        name, _, unit = name.rpartition("_")
+        field = self._known.get(name.removesuffix("_in"))
+        return (field, unit) if field and unit in self._units(field) else None
+
+    def _likeness(self, row: Row, mapping: Mapping[str, str]) -> int:
+        mapped = {heading(target.partition(":")[0]) for target in mapping.values()}
+        return sum(bool(self._recognise(cell)) or heading(cell) in mapped for cell in row.cells)
+
+    def _match(self, mapping: Mapping[str, str]) -> None:
+        header = self.header
+        mapped = {self._known.get(heading(field), field): to for field, to in mapping.items()}
+        for field, target in mapped.items():
+            if target:
+                self.columns[field] = self._mapped(field, target)
+        taken = {column.place for column in self.columns.values()}
+        unused = []
+        for place, cell in enumerate(header.cells):
+            if place in taken:
+                continue
+            found = self._recognise(cell)
+            if not found or found[0] in mapped:
+                if cell or any(any(row.cells[place : place + 1]) for row in self.rows):
+                    unused.append(repr(cell[:40]) if cell else f"column {place + 1}")
+            elif (field := found[0]) in self.columns:
+                cause = f"both this and {cell!r} could be the {field}; map it as {field}=COLUMN"
+                raise self.fault(header, field, cause)
+            else:
+                self.columns[field] = Column(place, found[1])
+        if unused:
+            log.warning("columns not used: %s (map one as NAME=COLUMN)", ", ".join(unused))
+
+    def _mapped(self, field: str, target: str) -> Column:
+        name, unit = target, ""
+        if ":" in target and heading(target) not in map(heading, self.header.cells):
+            name, _, unit = target.rpartition(":")
+        [place] = self.header.columns(name)
+        units = self._units(field)
+        if unit and unit.lower() not in units:
+            choice = ", ".join(units) or "none"
+            raise TableError(f"{unit!r} is not a unit of {field}; its units are: {choice}")
+        ending = heading(re.sub(r"[()\[\]]", " ", name)).rpartition("_")[2]
+        return Column(place, unit.lower() or (ending if ending in units else ""))
+
+    def _check_widths(self) -> None:
+        width = len(self.header.cells)
+        needed = max((column.place + 1 for column in self.columns.values()), default=0)
+        for row in self.rows:
+            if len(row.cells) != width and (len(row.cells) < needed or any(row.cells[width:])):
+                cause = f"the row has {len(row.cells)} cells, but the header has {width}"
+                raise row.fault(min(width, len(row.cells)), cause)
+
+
+def split_unit(cell: str) -> tuple[str, str]:
+    """The number and the letters after it, or else the whole cell and no unit."""
+    number = cell.rstrip("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz")
+    if number != cell and is_number(number.strip()):
+        return number.strip(), cell[len(number) :]
+    return cell, ""
+
+
+def names_in(cell: str) -> tuple[str, ...]:
+    """Those of a list within one cell."""
+    return tuple(filter(None, map(str.strip, re.split("[;,|]", from_text(cell)))))

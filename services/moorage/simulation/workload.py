@@ -1,0 +1,65 @@
+"""What a simulation replays, whichever kind of file it came from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from heapq import heappop, heappush
+
+import orjson
+
+from moorage.model.wire import Command, Json
+from moorage_schemas.fields import DEFAULT_POOL
+from moorage_schemas.limits import MAX_EXPECTED_SIZES
+from moorage_schemas.quantities import published
+
+Life = tuple[float, float | None, str, str, int]
+"""`(arrival, end, id, body, line)`. With no end, it never leaves."""
+
+
+class Workload(ABC):
+    varies = False
+    """Whether each seed gives other commands."""
+    lifetimes = False
+    """Whether the input said how long work runs, rather than when it ends."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Json] = []
+        """The node commands that a command file starts with. `commands` leaves them out."""
+
+    @abstractmethod
+    def commands(self, seed: int) -> Iterable[Command]:
+        """In time order, each with its `at`."""
+
+    @abstractmethod
+    def weights(self) -> Mapping[str, float]:
+        """How often each body of a `place` comes."""
+
+    def sizes(self) -> list[Json]:
+        """The commonest sizes, as `expected_sizes` takes them."""
+        totals: dict[tuple[tuple[str, int], ...], float] = {}
+        for body, weight in self.weights().items():
+            fields = orjson.loads(body)
+            if size := tuple(fields["resources"].items()):
+                totals[size] = totals.get(size, 0) + weight * fields.get("count", 1)
+        commonest = sorted(totals, key=lambda size: (-totals[size], size))[:MAX_EXPECTED_SIZES]
+        return [
+            {"resources": {name: published(name, n) for name, n in size}, "weight": totals[size]}
+            for size in commonest
+        ]
+
+
+def in_time_order(lives: Iterable[Life]) -> Iterator[Command]:
+    """The commands for lives in order of arrival. At one instant, earlier work leaves first."""
+    ends: list[tuple[float, int, str, int]] = []
+
+    def release() -> Command:
+        end, _, name, line = heappop(ends)
+        return "release", DEFAULT_POOL, name, "{}", None, None, None, end, (line,)
+
+    for order, (arrival, end, name, body, line) in enumerate(lives):
+        while ends and ends[0][0] <= arrival:
+            yield release()
+        yield "place", DEFAULT_POOL, name, body, None, None, None, arrival, (line,)
+        if end is not None:
+            heappush(ends, (end, order, name, line))
+    while ends:
+        yield release()
