@@ -113,8 +113,14 @@ class Sheet:
                 raise self.fault(self.rows[cells.index(cell)], field, str(error)) from None
         return list(map(values.__getitem__, cells))
 
+    def is_plain(self, cell: str) -> bool:
+        """Whether `float` reads it as it was meant."""
+        return cell.isdecimal() or (
+            cell.replace(".", "", 1).isdecimal() and self.table.decimal_mark == "."
+        )
+
     def number(self, cell: str) -> float:
-        if cell.isdecimal():
+        if self.is_plain(cell):
             return float(cell)
         try:
             return self.table.number(Row(0, [cell]), 0)

@@ -1,7 +1,9 @@
 """Reads what a simulation replays: a CSV trace, a command file or a distribution."""
 
+import gc
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
 
@@ -26,12 +28,24 @@ def read_workload(
 ) -> Workload:
     """The kind of input goes by the ending of its name. Raises InputError."""
     name = str(path).lower().removesuffix(".gz")
-    with opened(path) as file:
+    with opened(path) as file, _collector_paused():
         if not name.endswith((".toml", ".jsonl", ".ndjson", ".json")):
             return read_trace(file, columns or {}, wait)
         if columns:
             raise ValueError("only a CSV trace has columns to map")
         return read_distribution(file, wait) if name.endswith(".toml") else Script(file, wait)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Rows hold no cycles, yet the collector would go over them all again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class Script(Workload):

@@ -32,7 +32,7 @@ def moments(sheet: Sheet, fields: list[str]) -> list[list[float | None]]:
     def moment(field: str, cell: str) -> float | None:
         if cell.lower() in _NEVER:
             return None
-        if cell.isdecimal() or is_number(split_unit(cell)[0]) or _CLOCK.fullmatch(cell):
+        if sheet.is_plain(cell) or is_number(split_unit(cell)[0]) or _CLOCK.fullmatch(cell):
             form, seconds = "a count of time", _seconds(sheet, field, cell)
         else:
             date = _date(cell, orders, field)
@@ -53,7 +53,9 @@ def moments(sheet: Sheet, fields: list[str]) -> list[list[float | None]]:
 def _seconds(sheet: Sheet, field: str, cell: str) -> float | None:
     if cell.lower() in _NEVER:
         return None
-    if clock := _CLOCK.fullmatch(cell):
+    if sheet.is_plain(cell):
+        seconds = float(cell) * TIME_UNITS.get(sheet.columns[field].unit, 1)
+    elif clock := _CLOCK.fullmatch(cell):
         days, hours, minutes, rest = (float(part.replace(",", ".")) for part in clock.groups("0"))
         seconds = ((days * 24 + hours) * 60 + minutes) * 60 + rest
     elif re.fullmatch(r"\d+:\d\d", cell):
