@@ -5,6 +5,7 @@ import click
 from moorage.cli.run import run
 from moorage.cli.schedule import generate, schedule
 from moorage.cli.service import service
+from moorage.cli.simulate import simulate
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -14,6 +15,7 @@ def main() -> None:
 
 
 main.add_command(run)
+main.add_command(simulate)
 main.add_command(schedule)
 main.add_command(generate)
 main.add_command(service)

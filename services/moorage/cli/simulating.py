@@ -1,0 +1,164 @@
+"""The body of `moorage simulate`."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from concurrent.futures import BrokenExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+import click
+import orjson
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from moorage.cli.run import COULD_NOT_RUN
+from moorage.cli.words import counted, inert
+from moorage.model.memory import tune_collector
+from moorage.model.wire import Json
+from moorage.simulation import report
+from moorage.simulation.compare import Outcomes, Runner, cores
+from moorage.simulation.inputs import InputError, Workload, read_nodes, read_workload
+from moorage.simulation.scenario import (
+    Limits,
+    Scenario,
+    read_failure,
+    read_move_rate,
+    read_variants,
+)
+from moorage.simulation.sizing import size
+
+
+class Options(NamedTuple):
+    file: str
+    nodes: tuple[str, ...]
+    columns: tuple[str, ...]
+    policies: tuple[str, ...]
+    settings: tuple[str, ...]
+    prime: bool
+    wait: bool
+    seeds: int
+    move_rate: str
+    failures: tuple[str, ...]
+    max_blocked: str | None
+    max_moves: int | None
+    jobs: int | None
+    as_json: bool
+    csv: str | None
+    html: str | None
+    picture: str | None
+
+
+def run_simulation(options: Options) -> None:
+    try:
+        _check_outputs(options)
+        workload, scenarios = _prepare(options)
+        _write(options, *_simulate(options, workload, scenarios))
+    except InputError as error:
+        _give_up(f"Cannot simulate: {str(error).removesuffix('.')}.")
+    except BrokenExecutor:
+        _give_up("A worker was killed; if memory ran out, use fewer --jobs.")
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        _give_up(f"Cannot use {error.filename or 'a file'}: {error.strerror or error}.")
+
+
+def _check_outputs(options: Options) -> None:
+    """Now, and not after a long run."""
+    if options.picture and not options.picture.lower().endswith(".svg"):
+        raise InputError("--picture writes SVG, so its name must end in .svg")
+    taken = {Path(name).resolve() for name in (options.file, *options.nodes)}
+    for name in filter(None, (options.csv, options.html, options.picture)):
+        if (path := Path(name).resolve()) in taken:
+            raise InputError(f"{name} is named twice, and would be overwritten")
+        if not path.parent.is_dir():
+            raise InputError(f"the folder of {name} does not exist")
+        taken.add(path)
+
+
+def _prepare(options: Options) -> tuple[Workload, dict[str, Scenario]]:
+    variants = read_variants(options.policies, options.settings)
+    rate, limits = read_move_rate(options.move_rate), _limits(options)
+    columns = {}
+    for text in options.columns:
+        name, _, heading = text.partition("=")
+        if not heading:
+            raise InputError(f"--column takes FIELD=HEADING, as in cpu=cores, not {text!r}")
+        columns[name.strip()] = heading.strip()
+    given = [node for text in options.nodes for node in read_nodes(text)]
+    workload = read_workload(options.file, columns, wait=options.wait)
+    nodes = given or workload.nodes
+    if not nodes:
+        raise InputError("there are no nodes; give some, as in --nodes '50x cpu=96,memory=192Gi'")
+    for name, times in Counter(node["id"] for node in given).most_common(1):
+        if times > 1:
+            raise InputError(f"--nodes names {name!r} more than once")
+    failures = [read_failure(text, nodes) for text in options.failures]
+    priming: Json = {"expected_sizes": workload.sizes()} if options.prime else {}
+    return workload, {
+        name: Scenario(nodes, priming | settings, rate, failures, limits)
+        for name, settings in variants.items()
+    }
+
+
+def _limits(options: Options) -> Limits | None:
+    if (text := options.max_blocked) is None:
+        return None if options.max_moves is None else Limits(moves=options.max_moves)
+    with suppress(ValueError):
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        if 0 <= share < 1:
+            return Limits(share, options.max_moves)
+    raise InputError(f"--max-blocked takes a share below 1, as in 0.01 or 1%, not {text!r}")
+
+
+def _simulate(
+    options: Options, workload: Workload, scenarios: dict[str, Scenario]
+) -> tuple[Outcomes, dict[str, int | None]]:
+    """The results and, when sizing, the fewest nodes for each variant."""
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    task = bar.add_task("Replays")
+    jobs = min(options.jobs or cores(), len(scenarios) * options.seeds)
+    runner = Runner(
+        workload,
+        range(options.seeds),
+        jobs,
+        lambda done, asked: bar.update(task, completed=done, total=asked),
+    )
+    tune_collector()
+    with bar, closing(runner):
+        if options.max_blocked is None and options.max_moves is None:
+            return runner.compare(scenarios), {}
+        found = size(runner, scenarios)
+    outcomes = {
+        f"{name} on {counted(sizing.enough or 0, 'node')}": sizing.results
+        for name, sizing in found.items()
+    }
+    return outcomes, {name: sizing.enough for name, sizing in found.items()}
+
+
+def _write(options: Options, outcomes: Outcomes, fewest: dict[str, int | None]) -> None:
+    if options.as_json:
+        sized = {"fewest_nodes": fewest} if fewest else {}
+        click.echo(orjson.dumps(report.as_json(outcomes) | sized))
+    elif options.csv == "-":
+        report.write_csv(sys.stdout, outcomes)
+    else:
+        report.print_table(Console(), outcomes)
+    if options.csv and options.csv != "-":
+        with Path(options.csv).open("w", encoding="utf-8", newline="") as file:
+            report.write_csv(file, outcomes)
+    if options.html:
+        title = click.format_filename(options.file, shorten=True)
+        report.write_html(Path(options.html), title, outcomes)
+    if options.picture:
+        report.write_picture(Path(options.picture), outcomes)
+
+
+def _give_up(sentence: str) -> NoReturn:
+    click.echo(inert(sentence), err=True)
+    sys.exit(COULD_NOT_RUN)

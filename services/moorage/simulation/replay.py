@@ -1,0 +1,264 @@
+"""Drives one pool through a workload on a virtual clock, and plays the executor of its moves."""
+
+from __future__ import annotations
+
+import heapq
+import math
+import random
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import chain, count
+
+import numpy as np
+import orjson
+
+from moorage.embedded.engine import Pool
+from moorage.model.requests import text_of
+from moorage.model.wire import Command, Json
+from moorage.simulation.gauges import Gauges, nodes_in_use
+from moorage.simulation.inputs import InputError, Workload
+from moorage.simulation.result import Result
+from moorage.simulation.scenario import Scenario, command
+
+_PLACED, _RELEASED = b'{"type":"placed"', b'{"type":"released"'
+
+
+class OverLimitError(Exception):
+    """The replay passed one of its scenario's limits."""
+
+
+@dataclass(slots=True)
+class _Blocked:
+    arrived: float
+    since: float
+    """When its present wait began."""
+    seconds: float = 0.0
+    delay: float | None = None
+    """How late it first started."""
+    departure: Command | None = None
+    """The release that came before it had started."""
+    placed: bool = False
+
+
+def replay(
+    workload: Workload,
+    scenario: Scenario,
+    seed: int = 0,
+    watch: Callable[[list[bytes]], object] | None = None,
+) -> Result:
+    """`watch` is shown every event after the nodes and settings are in place."""
+    nodes = list(scenario.nodes)
+    if seed and not workload.varies:
+        random.Random(seed).shuffle(nodes)
+    commands = iter(workload.commands(seed))
+    if (first := next(commands, None)) is None:
+        raise InputError("the workload has no requests")
+    run = _Replay(scenario, first, workload.lifetimes, watch)
+    if scenario.limits and (share := scenario.limits.blocked_share) is not None:
+        run.most_blocked = share * sum(map(_arrivals, workload.commands(seed))) + 1e-9
+    run.set_up(nodes)
+    return run.play(chain([first], commands))
+
+
+def _arrivals(given: Command) -> int:
+    return len(orjson.loads(given[3])["items"]) if given[0] == "place_spec" else given[0] == "place"
+
+
+class _Replay:
+    def __init__(
+        self,
+        scenario: Scenario,
+        first: Command,
+        has_lifetimes: bool,
+        watch: Callable[[list[bytes]], object] | None,
+    ) -> None:
+        self.scenario, self.has_lifetimes, self.watch = scenario, has_lifetimes, watch
+        self.pool = Pool(first[1], manual_moves=scenario.move_rate is not None)
+        self.books = self.pool.placer.books
+        self.now = first[7] or 0.0
+        self.gauges, self.measuring = Gauges(self.now), True
+        self.agenda: list[tuple[float, int, Command]] = []
+        """The driver's own commands: ends of moves, failures and late departures."""
+        self.order = count()
+        self.blocked: list[_Blocked] = []
+        self.present: dict[str, _Blocked] = {}
+        self.waiting: dict[str, _Blocked] = {}
+        self.most_blocked = math.inf
+        self.adopted = self.moves = self.memory_moved_bytes = 0
+        self.peak = self.in_use_at_most = 0
+
+    def set_up(self, nodes: list[Json]) -> None:
+        self.pool.handle(command("configure", self.scenario.settings))
+        for node in nodes:
+            self.pool.handle(command("node", node | {"at": None}))
+        for failed, at in self.scenario.failures:
+            self._plan(at, command("node_down", {"node": failed}))
+
+    def play(self, commands: Iterable[Command]) -> Result:
+        books, agenda, waiting, present = self.books, self.agenda, self.waiting, self.present
+        for given in commands:
+            kind, at = given[0], given[7] or 0.0
+            if agenda or waiting or books.settings["auto_balance"]:
+                self._catch_up(at)
+            if kind == "release":
+                if self.has_lifetimes and given[2] in present and self._leaves_later(given):
+                    self._advance(at)
+                    continue
+            elif kind == "configure":
+                given = self._amended(given)
+            self._send(given, at)
+        self.gauges.close(self.pool.placer.desk.finder.columns, len(waiting))
+        self.measuring = False
+        while agenda:
+            self._catch_up(agenda[0][0])
+        for request_id in list(waiting):
+            self._end_wait(request_id)
+        return self._result()
+
+    def _amended(self, given: Command) -> Command:
+        """The settings that are being compared win over the workload's own."""
+        own = orjson.loads(given[3])
+        kept = {name: own[name] for name in own.keys() - self.scenario.settings.keys()}
+        return (*given[:3], text_of(kept), *given[4:])
+
+    def _leaves_later(self, release: Command) -> bool:
+        blocked = self.present[release[2]]
+        if blocked.delay is None:
+            blocked.departure = release
+        elif blocked.delay:
+            self._plan((release[7] or 0.0) + blocked.delay, release)
+        return blocked.delay != 0
+
+    def _plan(self, at: float, planned: Command) -> None:
+        at = max(at, self.now)
+        heapq.heappush(self.agenda, (at, next(self.order), (*planned[:7], at, planned[8])))
+
+    def _catch_up(self, until: float) -> None:
+        """Take the agenda and the pool's timers in turn, since each may add to the other."""
+        agenda, fired = self.agenda, None
+        while True:
+            due = self.pool.placer.due()
+            horizon = min(until, agenda[0][0]) if agenda else until
+            if due is not None and due != fired and due <= horizon:
+                self._advance(fired := due)
+                self._note(self.pool.pass_time(due), None)
+            elif agenda and agenda[0][0] <= until:
+                at, _, planned = heapq.heappop(agenda)
+                self._send(planned, at)  # the end of an aborted move is rejected, harmlessly
+            else:
+                return
+
+    def _advance(self, at: float) -> None:
+        if at > self.now:
+            self.now = at
+            if at > self.gauges.next_at and self.measuring:
+                self.gauges.read(self.pool.placer.desk.finder.columns, len(self.waiting), at)
+
+    def _send(self, given: Command, at: float) -> None:
+        if at > self.now:
+            self._advance(at)
+        self._note(self.pool.handle(given), given)
+        if given[2] in self.present and given[2] not in self.books.requests:
+            self._forget(given[2])
+
+    def _note(self, events: list[bytes], cause: Command | None) -> None:
+        if self.watch:
+            self.watch(events)
+        for event in events:
+            if event.startswith(_RELEASED):
+                continue
+            self.in_use_at_most += 1
+            if self.waiting or not event.startswith(_PLACED):
+                self._read(orjson.loads(event), cause)
+        if self.in_use_at_most > self.peak and self.peak < len(self.books.nodes):
+            self.in_use_at_most = nodes_in_use(self.pool.placer.desk.finder.columns)
+            self.peak = max(self.peak, self.in_use_at_most)
+        if cause and cause[0] == "adopt":
+            self.adopted += any(event.startswith(_PLACED) for event in events)
+
+    def _read(self, event: Json, cause: Command | None) -> None:
+        kind, request_id = event["type"], event.get("id", "")
+        resizing = cause is not None and cause[0] == "resize" and cause[2] == request_id
+        if kind == "placed":
+            request = self.books.requests.get(request_id)
+            if request_id in self.waiting and request and not request.unplaced():
+                self._start(request_id)
+        elif kind == "move_started":
+            self._move(event)
+        elif kind == "pending" and not resizing:
+            arriving = cause is not None and cause[2] == request_id
+            self._block(request_id, arriving, event["reason"] == "capacity")
+        elif kind == "rejected" and event["reason"] == "expired":
+            self._forget(request_id)
+        elif kind == "rejected" and event["reason"] == "no_room" and cause and _arrivals(cause):
+            self._block(request_id, arriving=True, for_capacity=True)
+            self._forget(request_id)
+
+    def _block(self, request_id: str, arriving: bool, for_capacity: bool) -> None:
+        if request_id in self.waiting:
+            return
+        if (blocked := self.present.get(request_id)) is None:
+            # Work that was lost or evicted had started on time.
+            blocked = _Blocked(self.now, self.now, delay=None if arriving else 0.0)
+            self.present[request_id] = blocked
+            self.blocked.append(blocked)
+        blocked.since, blocked.placed = self.now, False
+        self.waiting[request_id] = blocked
+        limits = self.scenario.limits
+        if len(self.blocked) > self.most_blocked or (
+            limits and limits.blocked_share is None and for_capacity
+        ):
+            raise OverLimitError
+
+    def _start(self, request_id: str) -> None:
+        blocked = self._end_wait(request_id)
+        blocked.placed = True
+        if blocked.delay is None:
+            blocked.delay = self.now - blocked.arrived
+            if release := blocked.departure:
+                self._plan((release[7] or 0.0) + blocked.delay, release)
+
+    def _end_wait(self, request_id: str) -> _Blocked:
+        blocked = self.waiting.pop(request_id)
+        blocked.seconds += self.now - blocked.since
+        return blocked
+
+    def _forget(self, request_id: str) -> None:
+        if request_id in self.waiting:
+            self._end_wait(request_id)
+        self.present.pop(request_id, None)
+
+    def _move(self, event: Json) -> None:
+        memory = int(event["resources"].get("memory", 0))
+        self.moves += 1
+        self.memory_moved_bytes += memory
+        limits, rate = self.scenario.limits, self.scenario.move_rate
+        if limits and limits.moves is not None and self.moves > limits.moves:
+            raise OverLimitError
+        if rate:
+            body = text_of({"move": event["move"]})
+            done = ("move_done", self.books.pool, "", body, None, None, None, None, ())
+            self._plan(self.now + memory / rate, done)
+
+    def _result(self) -> Result:
+        arrivals = self.books.admitted - self.adopted
+        waits = np.zeros(max(arrivals, len(self.blocked), 1))
+        waits[: len(self.blocked)] = [blocked.seconds for blocked in self.blocked]
+        never_placed = sum(not blocked.placed for blocked in self.blocked)
+        limits, means = self.scenario.limits, self.gauges.means()
+        if limits and limits.blocked_share is None and never_placed:
+            raise OverLimitError
+        return Result(
+            arrivals=arrivals,
+            blocked=len(self.blocked),
+            never_placed=never_placed,
+            mean_wait_seconds=float(waits.mean()),
+            p95_wait_seconds=float(np.percentile(waits, 95)),
+            moves=self.moves,
+            memory_moved_bytes=self.memory_moved_bytes,
+            unevenness=means["unevenness"],
+            utilisation=means["utilisation"],
+            nodes_in_use=means["nodes_in_use"],
+            peak_nodes_in_use=self.peak,
+            series=self.gauges.series(),
+        )

@@ -1,0 +1,113 @@
+"""What a replay is run on: nodes, settings and failures. All is checked before a replay starts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import product
+from typing import NamedTuple
+
+import orjson
+
+from moorage.embedded.engine import Pool
+from moorage.model.wire import Command, Json
+from moorage.request.intake import read_command
+from moorage.search.choosers import BUILT_IN
+from moorage.simulation.inputs import InputError
+
+MOST_VARIANTS = 100
+
+
+class Failure(NamedTuple):
+    nodes: list[str]
+    at: float
+    """Never earlier than the workload's first command."""
+
+
+class Limits(NamedTuple):
+    """A replay gives up as soon as it passes one."""
+
+    blocked_share: float | None = None
+    """With None, a request may wait for moves, but not for capacity."""
+    moves: int | None = None
+
+
+class Scenario(NamedTuple):
+    nodes: Sequence[Json]
+    settings: Json
+    move_rate: float | None = None
+    """Bytes a second for each move; with None, moves take no time."""
+    failures: Sequence[Failure] = ()
+    limits: Limits | None = None
+
+
+def command(kind: str, fields: Json) -> Command:
+    made = read_command(orjson.dumps(fields | {"type": kind}), ())
+    if made[0] == "invalid":
+        raise InputError(orjson.loads(made[3])["detail"])
+    return made
+
+
+def read_variants(policies: Sequence[str], settings: Sequence[str]) -> dict[str, Json]:
+    """Each policy with each combination of the values given as NAME=VALUE, by a name to show."""
+    names = [name.strip() for text in policies for name in text.split(",")]
+    choices: dict[str, list[str]] = {"policy": names}
+    for text in settings:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not equals or name in ("type", "pool", "ref", "once", "at"):
+            raise InputError(
+                f"--set takes a setting and its value, as in patience=60, not {text!r}"
+            )
+        choices.setdefault(name, []).append(value)
+    choices["policy"] = names or list(BUILT_IN)
+    if math.prod(map(len, choices.values())) > MOST_VARIANTS:
+        raise InputError(f"--policy and --set make more than {MOST_VARIANTS} variants")
+    variants = {}
+    for policy, *values in product(*choices.values()):
+        chosen = dict(zip(list(choices)[1:], values, strict=True))
+        title = " ".join([policy, *(f"{name}={value}" for name, value in chosen.items())])
+        variants[title] = {"policy": policy} | {name: _value(v) for name, v in chosen.items()}
+        for event in map(
+            orjson.loads, Pool("default").handle(command("configure", variants[title]))
+        ):
+            if event["type"] == "rejected":
+                raise InputError(event["detail"])
+    return variants
+
+
+def _value(text: str) -> object:
+    with suppress(orjson.JSONDecodeError):
+        return orjson.loads(text.lower() if text.isalpha() else text)
+    return text
+
+
+def read_move_rate(text: str) -> float | None:
+    if text.lower() == "instant":
+        return None
+    with suppress(InputError):
+        node = command("node", {"id": "-", "capacity": {"memory": text.removesuffix("/s")}})
+        if rate := orjson.loads(node[3])["capacity"].get("memory"):
+            return float(rate)
+    raise InputError(f"--move-rate takes memory a second, as in 500Mi, or instant, not {text!r}")
+
+
+def read_failure(text: str, nodes: Sequence[Json]) -> Failure:
+    """From NODES[@TIME], where NODES lists ids and LABEL=VALUE."""
+    ids = {node["id"] for node in nodes}
+    names, time = text.rsplit("@", 1) if "@" in text and text not in ids else (text, "0")
+    try:
+        at = float(time)
+    except ValueError:
+        at = math.nan
+    if not 0 <= at < math.inf:
+        raise InputError(f"--fail takes a time in seconds after the @, not {time!r}")
+    failed = []
+    for name in map(str.strip, names.split(",")):
+        key, _, value = name.partition("=")
+        labelled = [node["id"] for node in nodes if node.get("labels", {}).get(key) == value]
+        if name not in ids and not labelled:
+            hint = f"; the first is {nodes[0]['id']!r}" if nodes else ""
+            raise InputError(f"--fail names {name!r}, which is no node's id or label{hint}")
+        failed += [name] if name in ids else labelled
+    return Failure(failed, at)

@@ -1,0 +1,74 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from moorage.cli.main import main
+
+
+@pytest.fixture
+def simulate(tmp_path, monkeypatch):
+    """Ten requests that overlap, of which a node holds two."""
+    monkeypatch.chdir(tmp_path)
+    rows = "".join(f"{second},100,2\n" for second in range(10))
+    (tmp_path / "trace.csv").write_text("arrival,lifetime,cpu\n" + rows)
+    (tmp_path / "nodes.csv").write_text("id,cpu\na,4\nb,4\nc,4\n")
+    start = ["simulate", "trace.csv", "--nodes", "nodes.csv", "--jobs", "1"]
+    return lambda flags: CliRunner().invoke(main, start + flags.split(), catch_exceptions=False)
+
+
+def test_each_policy_meets_each_value_of_a_setting(simulate):
+    result = simulate("--policy pack,spread --set patience=1 --set patience=9 --seeds 2 --json")
+    assert [(each["name"], each["seeds"]) for each in json.loads(result.stdout)["variants"]] == [
+        (f"{policy} patience={value}", 2) for policy in ("pack", "spread") for value in (1, 9)
+    ]
+
+
+def test_workers_give_the_same_figures(simulate):
+    alone = simulate("--prime --csv -")
+    assert alone.exit_code == 0
+    assert simulate("--prime --csv - --jobs 2").stdout == alone.stdout
+
+
+def test_it_writes_every_kind_of_output(simulate, tmp_path):
+    assert "adaptive" in simulate("--csv out.csv --html out.html --picture out.svg").stdout
+    for name in ("out.csv", "out.html", "out.svg"):
+        assert "adaptive" in (tmp_path / name).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("flags", "fewest"),
+    [
+        ("--max-blocked 0", 5),
+        ("--max-blocked 20%", 4),
+        ("--max-blocked 0.6", 2),
+        ("--max-moves 0", 5),
+        ("--max-blocked 0 --fail a,c@50", 7),
+    ],
+)
+def test_sizing_finds_the_fewest_nodes(simulate, flags, fewest):
+    result = simulate(f"--policy pack --json {flags}")
+    assert json.loads(result.stdout)["fewest_nodes"] == {"pack": fewest}
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--policy pak", '"pack"'),
+        ("--set patience", "patience=60"),
+        ("--set patiense=3", "patience"),
+        ("--move-rate 0", "--move-rate"),
+        ("--fail z", "'z'"),
+        ("--fail a@noon", "'noon'"),
+        ("--max-blocked 5", "share"),
+        ("--column cpu", "FIELD=HEADING"),
+        ("--csv trace.csv", "overwritten"),
+        ("--html nowhere/out.html", "folder"),
+        ("--picture out.png", "SVG"),
+    ],
+)
+def test_bad_input_gets_one_sentence(simulate, flags, cause):
+    result = simulate(flags)
+    assert result.exit_code == 2
+    assert cause in result.stderr
+    assert result.stderr.count("\n") == 1
