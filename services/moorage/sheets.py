@@ -41,6 +41,7 @@ _BYTE_UNITS = {"b": "B", "bytes": "B"} | {
     for prefix in "KMGTP"
     for ending in ("", "B", "i", "iB")
 }
+_TOTALS = ("total", "totals", "grand_total", "sum")
 _COUNT_UNITS = {"m": "m", "milli": "m", "millicores": "m", "cores": "", "count": ""}
 
 
@@ -92,6 +93,8 @@ class Sheet:
         self.columns: dict[str, Column] = {}
         self._match(mapping)
         self._check_widths()
+        if heading((last := self.rows[-1]).cells[0]).rstrip(":") in _TOTALS:
+            raise last.fault(0, "this looks like a row of totals; remove it, or rename it")
 
     def fault(self, row: Row, field: str, cause: str) -> TableError:
         place = self.columns[field].place

@@ -77,6 +77,7 @@ def test_an_unknown_column_is_reported_and_is_no_resource(read, caplog):
         ("at,end,cpu\n5,4,1\n", "row 2, column 2 .*before the arrival"),
         ("at,cpu\n0,1\n1,many\n", "row 3, column 2 .*not a number"),
         ("at,cpu\n0,1\n1,0,5\n", "row 3, column 3.*3 cells"),
+        ("id,at,cpu\na,0,1\nTotal,0,1\n", "row 3, column 1.*totals"),
         ("at,cpu,cores\n0,1,1\n", "row 1, column 2 .*both"),
         ("id,at,cpu\na,0,1\na,1,1\n", "row 3, column 1 .*also in row 2"),
     ],
