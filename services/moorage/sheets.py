@@ -188,7 +188,7 @@ class Sheet:
         header = self.header
         mapped = {self._known.get(heading(field), field): to for field, to in mapping.items()}
         for field, target in mapped.items():
-            if target:
+            if target != "-":
                 self.columns[field] = self._mapped(field, target)
         taken = {column.place for column in self.columns.values()}
         unused = []

@@ -74,7 +74,7 @@ def _names(sheet: Sheet) -> list[str]:
         for name, row in zip(names, sheet.rows, strict=True):
             if not name or lines.setdefault(name, row.line) != row.line:
                 cause = f"{name[:40]!r} is also in row {lines[name]}" if name else "it is empty"
-                raise sheet.fault(row, "id", f"{cause}; to number the rows instead, map id=")
+                raise sheet.fault(row, "id", f"{cause}; to number the rows instead, map id=-")
     return names
 
 
@@ -83,7 +83,7 @@ def _times(sheet: Sheet) -> tuple[list[float], list[float | None]]:
     given = [field for field in ("lifetime", "end", "lifetime_low") if field in sheet.columns]
     if len(given) > 1:
         cause = f"both this and the {given[0]} say when work leaves; drop one by mapping"
-        raise sheet.fault(sheet.header, given[1], f"{cause} {given[1]}=")
+        raise sheet.fault(sheet.header, given[1], f"{cause} {given[1]}=-")
     if ("lifetime_low" in given) != ("lifetime_high" in sheet.columns):
         raise TableError(f"row {sheet.header.line}: lifetime_low and lifetime_high go together")
     starts, *stops = moments(sheet, ["arrival", "end"] if "end" in given else ["arrival"])
