@@ -35,7 +35,7 @@ from moorage_schemas.fields import (
     Weight,
     by_tag,
 )
-from moorage_schemas.limits import MAX_SPEC_CHARACTERS
+from moorage_schemas.limits import MAX_EXPECTED_SIZES, MAX_SPEC_CHARACTERS
 from moorage_schemas.rules import Rules
 
 _TYPE = "The kind of command."
@@ -281,12 +281,27 @@ class CheckFailover(BaseCommand):
     scope: Name = Field(default=NODE_SCOPE, description='What fails as one: "node", or a label.')
 
 
+class ExpectedSize(Strict):
+    """A size of request that is known to come."""
+
+    resources: Resources = Field(description="What one member needs.")
+    weight: float = Field(default=1, gt=0, le=1e12, description="How often, beside the others.")
+
+
+ExpectedSizes = Annotated[list[ExpectedSize], Field(max_length=MAX_EXPECTED_SIZES)]
+
+
 class Configure(BaseCommand):
     """Change the pool's settings that are named here, and keep the others."""
 
     type: Literal["configure"] = Field(description=_TYPE)
-    policy: Literal["adaptive", "spread", "pack"] | None = Field(
-        default=None, description='How a node is chosen. A new pool has "adaptive".'
+    policy: Name | None = Field(
+        default=None,
+        description='How a node is chosen: "adaptive" (at first), "spread", "pack" or a plug-in.',
+    )
+    expected_sizes: ExpectedSizes | None = Field(
+        default=None,
+        description="Sizes for which `adaptive` keeps room before it has seen them.",
     )
     perfect_fit: bool | None = Field(
         default=None, description="Prefer a node that the request fills exactly. Off at first."

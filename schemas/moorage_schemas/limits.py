@@ -86,3 +86,5 @@ MAX_BATCH_PARTS = 1024
 MAX_OPEN_BATCHES = 64
 MAX_OPEN_BATCH_CHARACTERS = 128 * 2**20
 """In one pool, of the batches that are arriving or being solved."""
+
+MAX_EXPECTED_SIZES = 4096

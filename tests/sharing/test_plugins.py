@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from moorage.placement import sharing
 from moorage.placement.sharing import GROUP, known_plugins, shared_as
+from moorage.plugins import load_plugin
 
 EXAMPLE = Path(__file__).parents[2] / "examples/sharing_plugin"
 GIB = 2**30
@@ -22,10 +22,10 @@ def install(tmp_path, monkeypatch):
         (info / "entry_points.txt").write_text("\n".join([f"[{GROUP}]", *lines]))
         (tmp_path / f"{tmp_path.name}.py").write_text(source)
         monkeypatch.syspath_prepend(tmp_path)
-        sharing._load.cache_clear()
+        load_plugin.cache_clear()
 
     yield _install
-    sharing._load.cache_clear()
+    load_plugin.cache_clear()
 
 
 @pytest.mark.parametrize(

@@ -44,13 +44,14 @@ class Planner:
         books = self.finder.books
         ask = books.records["asks"][key]
         answer: Json = {"number": ask["number"]}
-        mark = books.mark()
+        mark, chooser, self.finder.chooser = books.mark(), self.finder.chooser, None
         try:
             answer |= self._search(ask)
         except Exception as error:  # a search must never stop its pool
             log.exception("the search %r failed in pool %r", key, books.pool)
             books.rewind(mark)
             answer["error"] = repr(error)
+        self.finder.chooser = chooser
         return "plan", books.pool, key, orjson.dumps(answer).decode(), None, None, None, None, ()
 
     def _search(self, ask: Json) -> Json:

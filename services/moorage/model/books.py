@@ -49,6 +49,7 @@ DEFAULT_SETTINGS: Json = {
     "unscheduled_resources": [],
     "sharing": {},
     "patience": 300,
+    "expected_sizes": [],
 }
 
 
@@ -181,7 +182,8 @@ class Books:
         """Enter a member on its node, and its twin too. No change is recorded."""
         request = member.request
         request.members[member.index] = member
-        member.charge = request.spec.charge(member.node, member.grant)
+        spec = request.spec
+        member.charge = spec.charge(member.node, member.grant) if spec.equipped else spec.amounts
         member.node.members[member] = None
         self._charge(member, 1)
         if twin := member.twin:

@@ -17,6 +17,7 @@ from moorage.placement.rejection import Rejection
 from moorage.placement.searches import Searches
 from moorage.placement.waiting import Waiting
 from moorage.search import policy
+from moorage.search.choosers import BUILT_IN, Chooser
 from moorage.search.finder import Finder
 from moorage.search.queries import Waive
 
@@ -39,11 +40,15 @@ class Desk:
         stranded = [request.id for each in self.books.stranded.values() for request, _ in each]
         requests = map(self.books.requests.get, dict.fromkeys([*request_ids, *stranded]))
         self.waiting = Waiting(self, [each for each in requests if each and each.unplaced()])
-        self.apply_policy()
+        self.apply_settings()
 
     def apply_policy(self) -> None:
-        self.finder.columns.sync()
         self.finder.set_policy(policy.terms(self.finder.columns))
+
+    def apply_settings(self) -> None:
+        self.apply_policy()
+        name = self.books.settings["policy"]
+        self.finder.chooser = None if name in BUILT_IN else Chooser(name)
         self.adds_terms = any(self.books.settings[name] for name in terms.SETTINGS)
         one_way = self.books.settings["enforce"] == "validator"
         self.usually_waived = Waive.RESIDENTS.value if one_way else 0
@@ -74,10 +79,10 @@ class Desk:
             raise Rejection("unknown", f"the pool has no node {node_id!r}")
         return node
 
-    def stop(self, members: Iterable[Member], event: str) -> None:
+    def stop(self, members: list[Member], event: str) -> None:
         """Take members off their nodes, and report those whom that leaves short of company."""
-        members = list(members)
-        dependants = checker.dependants([member.twin or member for member in members])
+        tagged = [member.twin or member for member in members if member.request.spec.feeds]
+        dependants = checker.dependants(tagged) if tagged else None
         for member in members:
             request = member.request
             self.books.apply(("stop", request.id, member.index, event))
@@ -92,7 +97,8 @@ class Desk:
         if self.queue.lines:
             for spec in dict.fromkeys(member.request.spec for member in members):
                 self.queue.note_stop(spec)
-        self.report_broken(member for member in dependants if member in member.node.members)
+        if dependants:
+            self.report_broken(member for member in dependants if member in member.node.members)
 
     def move_objection(self, member: Member, node: Node) -> str | None:
         return checker.move_objection(member, node, self.finder.grant(member.request.spec, node))
@@ -166,8 +172,12 @@ class Desk:
             resizing.withdraw(self, request.id)
 
     def wake(self) -> None:
-        self.waiting.wake()
         drains = self.books.records["drains"]
+        if not (self.queue.lines or drains or self.books.stranded or self.queue.roused):
+            self.freed.clear()
+            self.waiting.unsettled.clear()
+            return
+        self.waiting.wake()
         if self.queue.lines or drains:
             self.searches.note_change()
             for node in self.freed:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from difflib import get_close_matches
+
 import orjson
 
 from moorage.model import audit, checker
@@ -11,6 +13,9 @@ from moorage.model.wire import Json
 from moorage.placement.desk import Desk
 from moorage.placement.rejection import Rejection
 from moorage.placement.sharing import known_plugins
+from moorage.plugins import load_plugin, plugin_names
+from moorage.search.choosers import BUILT_IN
+from moorage.search.choosers import GROUP as POLICIES
 from moorage.search.scan import SLOTS
 from moorage_schemas.quantities import readable
 
@@ -62,14 +67,26 @@ def configure(desk: Desk, _: str, body: str, meta: str | None) -> None:
     for plugin in settings.get("sharing", {}).values():
         if plugin not in (known := known_plugins()):
             raise Rejection("unknown", f"no sharing plug-in {plugin!r} (known: {', '.join(known)})")
+    if (name := settings.get("policy", "adaptive")) not in BUILT_IN:
+        known = [*BUILT_IN, *plugin_names(POLICIES)]
+        if name not in known:
+            nearest = get_close_matches(name.lower(), known, n=1)
+            hint = f'; did you mean "{nearest[0]}"?' if nearest else f" (known: {', '.join(known)})"
+            raise Rejection("invalid", f"policy {name!r} is unknown{hint}")
+        try:
+            load_plugin(POLICIES, name)
+        except ValueError as error:
+            raise Rejection("refused", str(error)) from None
     desk.say("accepted")
+    if "expected_sizes" in settings:
+        desk.books.apply(("put", "learned", "next", 0))
     if "policy" in settings:
         desk.finder.columns.layout += 1  # it also decides which of a node's devices is taken
     for name, value in settings.items():
         desk.books.apply(("put", "settings", name, value))
     if "patience" in settings:
         desk.waiting.patience.release_all()
-    desk.apply_policy()
+    desk.apply_settings()
     desk.plans.visit_all()
     desk.searches.note_change()
 

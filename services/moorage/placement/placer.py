@@ -151,7 +151,8 @@ class Placer:
         books, desk = self.books, self.desk
         plans, searches = desk.plans, desk.searches
         while desk.freed or desk.queue.roused or plans.to_review or plans.to_visit:
-            plans.advance()
+            if plans.to_review or plans.to_visit:
+                plans.advance()
             desk.wake()
         if desk.queue.lines and desk.waiting.patience.has_work():
             desk.waiting.patience.review()
@@ -165,7 +166,7 @@ class Placer:
         books, finder = self.books, self.desk.finder
         finder.columns.tidy()
         lesson = policy.learn(finder.columns) if books.settings["policy"] == "adaptive" else {}
-        lesson["next"] = books.admitted + policy.lesson_interval(len(books.nodes))
+        lesson["next"] = books.admitted + policy.lesson_interval(books)
         for name, value in lesson.items():
             books.apply(("put", "learned", name, value))
         for size in sorted(books.records["arrivals"]):

@@ -9,6 +9,7 @@ from functools import cache
 
 from pydantic import TypeAdapter, ValidationError
 
+from moorage.plugins import load_plugin, plugin_names
 from moorage_schemas.fields import Capacity
 from moorage_schemas.limits import MAX_AMOUNT
 
@@ -51,15 +52,12 @@ def _charged(measure: str, amount: int, resources: dict[str, int]) -> Charge:
 
 
 def known_plugins() -> list[str]:
-    """The names of the installed plug-ins."""
-    from importlib.metadata import entry_points  # Slow to import, and most pools never need it.
-
-    return sorted(entry_points(group=GROUP).names)
+    return plugin_names(GROUP)
 
 
 def shared_as(plugin: str, kind: str, resources: dict[str, int]) -> Charge:
     """What a claim is charged on a device of that kind. Raises ValueError with the cause."""
-    share = _load(plugin)
+    share = load_plugin(GROUP, plugin)
     try:
         answer: object = share(kind, dict(resources))
     except Exception as error:
@@ -89,22 +87,3 @@ def _fault_in(amounts: dict[str, int]) -> str | None:
 @cache
 def _capacity() -> TypeAdapter[Capacity]:
     return TypeAdapter(Capacity)
-
-
-@cache
-def _load(plugin: str) -> Plugin:
-    from importlib.metadata import entry_points
-
-    found = {point.value: point for point in entry_points(group=GROUP, name=plugin)}
-    if not found:
-        known = ", ".join(known_plugins()) or "none"
-        raise ValueError(f'the sharing plug-in "{plugin:.60}" is not installed (known: {known})')
-    if len(found) > 1:
-        raise ValueError(
-            f'several sharing plug-ins are named "{plugin}": {", ".join(sorted(found))}'
-        )
-    try:
-        share: Plugin = found.popitem()[1].load()
-    except Exception as error:
-        raise ValueError(f'the sharing plug-in "{plugin}" did not load: {error!r:.200}') from error
-    return share

@@ -10,6 +10,12 @@ from moorage.placement.searches import ASK_AGAIN_SECONDS
 
 
 def next_due(desk: Desk) -> float | None:
+    records, waiting = desk.books.records, desk.waiting
+    if not (
+        records["moves"] or records["avoided"] or records["asks"] or records["uploads"]
+        or waiting.has_timers() or desk.books.settings["auto_balance"]
+    ):  # fmt: skip
+        return None  # as for most commands, so it is worth knowing at once
     return min(_times(desk), default=None)
 
 

@@ -107,6 +107,9 @@ class Waiting:
                 self.keep(request)
         self.unsettled.clear()
 
+    def has_timers(self) -> bool:
+        return bool(self._expiries) or self.patience.due() is not None
+
     def next_expiry(self) -> float | None:
         return self._expiries[0][0] if self._expiries else None
 
@@ -146,11 +149,9 @@ class Waiting:
         return started + (self._start(request, most - started) if 0 < started < most else 0)
 
     def _providers(self, tally: Tally) -> Iterator[Request]:
-        lines = [
-            line
-            for spec in self._books.tallies.feeders(tally)
-            for line in self._queue.lines_of(spec)
-        ]
+        """One that needs no company is left to start in its own turn."""
+        specs = [spec for spec in self._books.tallies.feeders(tally) if spec.floors]
+        lines = [line for spec in specs for line in self._queue.lines_of(spec)]
         for line in sorted(lines, key=self._queue.rank):
             yield from (request for request in list(line.requests.values())[:4] if request.waiting)
 

@@ -90,7 +90,8 @@ def adopt(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
 
 
 def release(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
-    _end(desk, desk.request(request_id), orjson.loads(body).get("index"), "released")
+    index = None if body == "{}" else orjson.loads(body).get("index")
+    _end(desk, desk.request(request_id), index, "released")
 
 
 def forget(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
@@ -99,7 +100,9 @@ def forget(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
 
 def _end(desk: Desk, request: Request, index: int | None, event: str) -> None:
     if index is None:
-        members = [request.members[index] for index in sorted(request.members)]
+        members = list(request.members.values())
+        if len(members) > 1:
+            members.sort(key=lambda member: member.index)
         waits = bool(request.waiting or request.stranded)
     else:
         members = [request.members[index]] if index in request.members else []

@@ -119,6 +119,10 @@ _SPELLINGS: dict[str, Callable[[Any], object]] = {
     "tolerates": _names,
     "rules": _rules,
     "quota": _amounts,
+    "expected_sizes": lambda sizes: [
+        {"resources": _amounts(size["resources"]), "weight": float(size.get("weight", 1))}
+        for size in sizes
+    ],
     "weight": float,
     "expires_in": float,
     "patience": float,

@@ -12,12 +12,14 @@ from moorage.model.equipment import write_grant
 from moorage.model.nodes import NODE, Node
 from moorage.model.requests import Request, Spec
 from moorage.search import devices
+from moorage.search.choosers import Chooser
 from moorage.search.claims import as_grant
 from moorage.search.columns import Columns
 from moorage.search.compiled import Floats, Ints, Mask
 from moorage.search.queries import Query, Shape, Waive
 from moorage.search.scan import (
     BLOCK,
+    IMPERFECT,
     LEAST_PENALTY,
     NOWHERE,
     OPEN,
@@ -48,6 +50,7 @@ class Finder:
         self.books = books
         self.columns = Columns(books)
         self.policy: Floats = np.zeros(POLICY_TERMS, np.float32)
+        self.chooser: Chooser | None = None
         self._scratch = new_scratch()
         self._shapes: dict[tuple[int, ...], Shape] = {}
         self._layout = -1
@@ -83,7 +86,17 @@ class Finder:
             allowed, shape.seen, columns.now,
         )  # fmt: skip
         shape.seen = columns.now
-        return None if key == NOWHERE else columns.nodes[key & SLOTS]
+        if key == NOWHERE:
+            return None
+        if self.chooser and shape.keys is not None:
+            # It chooses among those that do as well as the best by all that outranks a policy.
+            slot, verdicts = key & SLOTS, self.survey(spec, waived).verdicts
+            ranks = shape.keys[: len(verdicts)] // IMPERFECT
+            level = (ranks == ranks[slot]) & (verdicts == verdicts[slot])
+            slots = np.flatnonzero(level & allowed if len(allowed) else level)
+            chosen = self.chooser.choose(columns, spec, slots)
+            key = key if chosen is None else chosen
+        return columns.nodes[key & SLOTS]
 
     def _past_the_wary(
         self, spec: Spec, waived: int, allowed: Mask, node: Node | None

@@ -5,8 +5,8 @@ far fewer copies of it fit than would fit in the pooled free space. It then also
 each node the copies of those sizes that the newcomer would destroy. If copies run out nonetheless,
 it leaves alone the nodes nearest to holding one more, so that departures open them up.
 
-Once it knows of two sizes, it also weighs how lopsided a node would be left. That cannot wait for
-scarcity: by then, every node has stranded one resource or another.
+Once it has seen a mix of sizes, it also weighs how lopsided a node would be left. That cannot
+wait for scarcity: by then, every node has stranded one resource or another.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ from typing import Any
 import numpy as np
 import orjson
 
+from moorage.model.books import Books
+from moorage.model.requests import size_of
 from moorage.model.wire import Json
 from moorage.search.claims import unit_of
 from moorage.search.columns import Columns
@@ -30,6 +32,9 @@ SCARCE_SIZES = 6
 HALF_LIFE = 20_000
 """In arrivals."""
 FORGOTTEN = 0.05
+EXPECTED_WEIGHT = 1000
+"""The sizes that a pool is told to expect count as this many arrivals, and never fade."""
+YOUNG = 16
 SCARCE_BELOW = 0.5
 RECOVER_BELOW = 0.25
 """Both are the copies that fit node by node, over those that would fit in the pooled space."""
@@ -41,9 +46,13 @@ SPARE_WEIGHT = 8.0
 NO_RECOVERY = 2.0
 
 
-def lesson_interval(nodes: int) -> int:
-    """Requests between two lessons. A lesson reads every node, so larger pools wait longer."""
-    return max(16, nodes // 8)
+def lesson_interval(books: Books) -> int:
+    """Requests between two lessons. A lesson reads every node, so larger pools wait longer.
+
+    A young pool has much to learn, and few requests over which to spread the cost.
+    """
+    nodes = len(books.nodes)
+    return min(max(16, nodes // 8), max(1 + books.admitted // 16, nodes // 64))
 
 
 def learn(columns: Columns) -> Json:
@@ -55,6 +64,11 @@ def learn(columns: Columns) -> Json:
     weights = {size: weight * fade for size, weight in records["learned"].get("sizes", {}).items()}
     for size, count in arrivals.items():
         weights[size] = weights.get(size, 0) + count
+    expected = columns.books.settings["expected_sizes"]
+    total = sum(each.get("weight", 1) for each in expected)
+    for each in expected:
+        size, weight = size_of(each), 1 + EXPECTED_WEIGHT * each.get("weight", 1) / total
+        weights[size] = max(weights.get(size, 0), weight)
     bulk = {size: _bulk(columns, size) for size, weight in weights.items() if weight > FORGOTTEN}
     known = sorted((size for size in bulk if bulk[size]), key=lambda size: (bulk[size], size))
     if len(known) > REMEMBERED_SIZES:
@@ -68,6 +82,7 @@ def learn(columns: Columns) -> Json:
         "scarce": _scarce(
             columns, [size for size in watched if _amounts(size) and not _device(size)]
         ),
+        "mixed": len(known) > 1 and columns.books.admitted > YOUNG,
         "claiming": _claiming({size: weights[size] for size in known if _device(size)}),
     }
 
@@ -86,7 +101,7 @@ def terms(columns: Columns, **instead: object) -> Floats:
     values = [
         -1 if settings["policy"] == "pack" else 1,
         settings["perfect_fit"],
-        GAP_WEIGHT if not claiming and (scarce or len(learned.get("sizes", ())) > 1) else 0,
+        GAP_WEIGHT if not claiming and (scarce or learned.get("mixed")) else 0,
         SPARE_WEIGHT if adaptive else 0,
         len(scarce),
         len(claiming),
