@@ -102,7 +102,7 @@ def read_failure(text: str, nodes: Sequence[Json]) -> Failure:
         at = math.nan
     if not 0 <= at < math.inf:
         raise InputError(f"--fail takes a time in seconds after the @, not {time!r}")
-    failed = []
+    failed: list[str] = []
     for name in map(str.strip, names.split(",")):
         key, _, value = name.partition("=")
         labelled = [node["id"] for node in nodes if node.get("labels", {}).get(key) == value]
