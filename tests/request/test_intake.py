@@ -189,7 +189,7 @@ REFUSALS = [
     ({"type": "release", "id": "a", "index": -1}, "index must be at least 0, not -1"),
     ({"type": "node", "id": "n", "labels": {"node": "x"}}, "labels.node is reserved"),
     ({"type": "node", "id": "n", "labels": {"a/b": 1}}, 'labels["a/b"] must be text, not 1'),
-    ({"type": "configure", "policy": "Pack"}, 'not "Pack"; did you mean "pack"?'),
+    ({"type": "configure", "move_cost": "Size"}, 'not "Size"; did you mean "size"?'),
     (place(tgas=["web"]), 'tgas is not a field of "place"; did you mean "tags"?'),
     (place(tolerates="gpu"), 'tolerates must be a list, not "gpu"'),
     (place(priority=-(10**9) - 1), "priority must be at least -1,000,000,000"),

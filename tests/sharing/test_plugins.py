@@ -60,7 +60,7 @@ def test_a_missing_plugin_is_named_beside_the_known_ones():
 
 def test_a_name_that_two_packages_use_is_refused(install):
     install({"iops": "elsewhere:share"})
-    with pytest.raises(ValueError, match='several sharing plug-ins are named "iops"'):
+    with pytest.raises(ValueError, match='several plug-ins are named "iops"'):
         shared_as("iops", "ssd", {"iops": 1000})
 
 
@@ -78,5 +78,5 @@ def test_a_name_that_two_packages_use_is_refused(install):
 )
 def test_a_faulty_plugin_gets_a_sentence(install, tmp_path, answer, cause):
     install({"odd": f"{tmp_path.name}:share"}, f"def share(kind, resources): return {answer}")
-    with pytest.raises(ValueError, match=f'the sharing plug-in "odd" .*{cause}'):
+    with pytest.raises(ValueError, match=f'plug-in "odd" .*{cause}'):
         shared_as("odd", "hdd", {"vdisks": 1000})

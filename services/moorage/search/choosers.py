@@ -37,17 +37,18 @@ class Choice:
     def free(self, resource: str) -> NDArray[np.float64]:
         """Before the member is placed."""
         row = self._columns.resource_row(resource)
-        return self._columns.values[row, self._slots] / _scale(resource)
+        return np.asarray(self._columns.values[row, self._slots] / _scale(resource))
 
     def capacity(self, resource: str) -> NDArray[np.float64]:
         """To about seven digits."""
         row = self._columns.resource_row(resource)
         weights = self._columns.weights[row, self._slots].astype(np.float64)
-        return np.divide(1 / _scale(resource), weights, out=weights, where=weights > 0)
+        np.divide(1 / _scale(resource), weights, out=weights, where=weights > 0)
+        return weights
 
     def members(self) -> Ints:
         """How many run on each."""
-        return self._columns.values[MEMBERS, self._slots]
+        return np.asarray(self._columns.values[MEMBERS, self._slots])
 
     def labels(self, key: str) -> list[str | None]:
         """Each node's label; the key `node` gives its id."""

@@ -29,6 +29,8 @@ from moorage.search.scan import NUDGE, OPEN
 REMEMBERED_SIZES = 128
 WATCHED_SIZES = 24
 SCARCE_SIZES = 6
+STAPLE_SIZES = 2
+"""Those that take the most room in all. Their copies always count: crumbs are made early."""
 HALF_LIFE = 20_000
 """In arrivals."""
 FORGOTTEN = 0.05
@@ -77,12 +79,13 @@ def learn(columns: Columns) -> Json:
     watched = known
     if len(known) > WATCHED_SIZES:
         watched = list(_condensed(known, weights, bulk, WATCHED_SIZES))
+    mixed = len(known) > 1 and columns.books.admitted > YOUNG
+    plain = [size for size in watched if _amounts(size) and not _device(size)]
+    staples = sorted(plain, key=lambda size: -weights[size] * bulk[size])[: STAPLE_SIZES * mixed]
     return {
         "sizes": {size: weights[size] for size in known},
-        "scarce": _scarce(
-            columns, [size for size in watched if _amounts(size) and not _device(size)]
-        ),
-        "mixed": len(known) > 1 and columns.books.admitted > YOUNG,
+        "scarce": dict.fromkeys(sorted(staples), NO_RECOVERY) | _scarce(columns, plain),
+        "mixed": mixed,
         "claiming": _claiming({size: weights[size] for size in known if _device(size)}),
     }
 
@@ -192,7 +195,8 @@ def _scarce(columns: Columns, sizes: list[str]) -> dict[str, float]:
     whole = np.floor(room)
     copies = whole.sum(axis=1)
     pooled = (free.sum(axis=1) * inverse + unneeded).min(axis=1)
-    ratios = copies / np.maximum(pooled, NUDGE)
+    # Judged as if one more were lost already: the next lesson may come too late for the last.
+    ratios = (copies - (copies > 0)) / np.maximum(pooled, NUDGE)
     scarce = {}
     for position in sorted(np.argsort(ratios, kind="stable")[:SCARCE_SIZES].tolist()):
         if ratios[position] <= SCARCE_BELOW and could_fit(columns, _amounts(sizes[position])):
