@@ -87,3 +87,8 @@ def test_lines_stay_inside_their_axes(times):
         assert len(plot.lines["pack"]) == len(times)
         assert all(0 <= x <= 1 and 0 <= y <= 1 for x, y in plot.lines["pack"])
         assert len({label for _, label in plot.up}) == len(plot.up) > 1
+
+
+def test_moves_are_plotted_only_if_there_were_any():
+    assert "Moves" in plots.headline({"pack": [result()]})
+    assert "Moves" not in plots.headline({"pack": [result()._replace(moves=0)]})

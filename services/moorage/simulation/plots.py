@@ -6,6 +6,7 @@ from typing import NamedTuple
 from moorage.simulation.figures import FIGURES, Figure, Outcomes, number
 
 _HEADLINE = ("blocked", "moves", "unevenness", "nodes_in_use")
+_HEADLINE_WITHOUT_MOVES = ("blocked", "unevenness", "nodes_in_use", "peak_nodes_in_use")
 _OVER_TIME = (
     FIGURES["unevenness"],
     FIGURES["utilisation"],
@@ -40,7 +41,9 @@ class Timeline(NamedTuple):
 
 
 def headline(outcomes: Outcomes) -> dict[str, list[Bar]]:
-    return {FIGURES[field].title: _bars(FIGURES[field], outcomes) for field in _HEADLINE}
+    moved = any(result.moves for results in outcomes.values() for result in results)
+    fields = _HEADLINE if moved else _HEADLINE_WITHOUT_MOVES
+    return {FIGURES[field].title: _bars(FIGURES[field], outcomes) for field in fields}
 
 
 def timelines(outcomes: Outcomes) -> list[Timeline]:
