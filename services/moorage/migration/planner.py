@@ -29,7 +29,7 @@ HANDFUL = 8
 EXACT_WORK = 150_000
 SMALL_POOL = 24
 """Up to this many, the exact search has a shorter try where chains have failed."""
-SMALL_POOL_WORK = 20_000
+SMALL_POOL_WORK = 5_000
 DRAIN_WORK = 500_000
 
 log = logging.getLogger(__name__)

@@ -29,8 +29,8 @@ from moorage.search.scan import NUDGE, OPEN
 REMEMBERED_SIZES = 128
 WATCHED_SIZES = 24
 SCARCE_SIZES = 6
-STAPLE_SIZES = 2
-"""Those that take the most room in all. Their copies always count: crumbs are made early."""
+STAPLE_SIZES = 1
+"""What takes the most room in all. Its copies always count: crumbs are made early."""
 HALF_LIFE = 20_000
 """In arrivals."""
 FORGOTTEN = 0.05
@@ -38,7 +38,7 @@ EXPECTED_WEIGHT = 1000
 """The sizes that a pool is told to expect count as this many arrivals, and never fade."""
 YOUNG = 16
 SCARCE_BELOW = 0.5
-RECOVER_BELOW = 0.25
+RECOVER_BELOW = 0.35
 """Both are the copies that fit node by node, over those that would fit in the pooled space."""
 GAP_WEIGHT = 4.0
 CLAIMING_SIZES = 32
