@@ -1,0 +1,38 @@
+"""What HTTP asks of whatever runs the services: one process, or Kafka and Redis."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable, Sequence
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    from moorage.search.finder import Finder
+
+T = TypeVar("T")
+
+
+class Down(Exception):
+    """The services cannot be reached. The message is one sentence for a person."""
+
+
+class Gone(Exception):
+    """Events that far back are no longer kept. Start again from a snapshot."""
+
+
+class Backend(Protocol):
+    async def submit(self, records: Sequence[bytes]) -> list[bytes]:
+        """Send commands in order, and return the first event of each once it is durable."""
+
+    async def pools(self) -> list[str]: ...
+
+    async def view(self, pool: str, read: Callable[[Finder], T]) -> T:
+        """Run `read` on committed books that include all that `submit` has answered.
+
+        Nothing else touches them meanwhile, and `read` leaves them as they were. An unknown pool
+        has empty books.
+        """
+
+    def events(self, pool: str, after: int | None) -> AsyncGenerator[list[bytes]]:
+        """Yield, in order and once each, the events after that `seq`, or from now on."""
+
+    async def ready(self) -> bool: ...
