@@ -29,6 +29,9 @@ class Obstacle(NamedTuple):
 
 def obstacle(finder: Finder, request: Request) -> Obstacle:
     """What keeps the fewest members that could start next from starting."""
+    if not request.waiting:
+        homes = ", ".join(sorted(set(request.stranded.values()))[:5])
+        return Obstacle("capacity", f"it is not movable, and waits for room on {homes}")
     spec, need = request.spec, request.need()
     if over := shares.over_quota_to_start(finder.books, spec, need):
         return Obstacle("quota", over)

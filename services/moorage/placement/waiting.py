@@ -53,13 +53,10 @@ class Waiting:
         """Say why the rest of a request waits, and put it in its line."""
         desk, count = self._desk, request.unplaced()
         self._watch_clock(request)
-        if not request.waiting:
-            homes = sorted(set(request.stranded.values()))
-            detail = f"it is not movable, and waits for room on {', '.join(homes[:5])}"
-            return desk.say("pending", id=request.id, count=count, reason="capacity", detail=detail)
         reason, detail = explain.obstacle(desk.finder, request)
         advice: Json = {}
-        if reason not in ("reserved", "quota") and (more := more_nodes(desk.finder, request)):
+        helps = request.waiting and reason not in ("reserved", "quota")
+        if helps and (more := more_nodes(desk.finder, request)):
             advice = {"more_nodes": more[0], "like": more[1]}
             detail += f"; {more[0]} more node{'s' * (more[0] > 1)} like {more[1]} would do"
         desk.say("pending", id=request.id, count=count, reason=reason, detail=detail, **advice)
@@ -67,7 +64,6 @@ class Waiting:
             self._queue.park(line, self._awaited(line))
             if len(line.requests) == 1:
                 desk.searches.note_waiting(line)
-        return None
 
     def requeue(self, request: Request) -> None:
         """Some of it has started, or has stopped waiting."""

@@ -1,0 +1,164 @@
+"""The answers that HTTP gives about a pool. Amounts are in the units of events."""
+
+from typing import Any, Generic, Literal, NotRequired, TypeVar
+
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+T = TypeVar("T")
+Amounts = dict[str, int | float]
+NodeState = Literal["open", "cordoned", "draining", "down"]
+
+
+class Stamped(TypedDict):
+    seq: int
+
+
+class Page(Stamped, Generic[T]):
+    items: list[T]
+    next: str | None
+
+
+class Status(Stamped):
+    pool: str
+    nodes: int
+    open_nodes: int
+    running: int
+    waiting: int
+    moving: int
+    unevenness: float
+    capacity: Amounts
+    used: Amounts
+    settings: dict[str, Any]
+
+
+class NodeSummary(TypedDict):
+    id: str
+    state: NodeState
+    labels: dict[str, str]
+    taints: list[str]
+    capacity: Amounts
+    used: Amounts
+    members: int
+    utilisation: float
+
+
+class Device(TypedDict):
+    id: str
+    kind: str
+    capacity: Amounts
+    used: Amounts
+
+
+class Allocation(TypedDict):
+    id: str
+    index: int
+    node: str
+    tenant: str
+    resources: Amounts
+    generation: int
+    incoming: bool
+    moving_to: str | None
+    cores: NotRequired[list[int]]
+    devices: NotRequired[list[dict[str, Any]]]
+    meta: NotRequired[dict[str, Any]]
+
+
+class NodeDetail(NodeSummary, Stamped):
+    devices: list[Device]
+    work: list[Allocation]
+
+
+class RequestSummary(TypedDict):
+    id: str
+    tenant: str
+    resources: Amounts
+    count: int
+    running: int
+    waiting: int
+    priority: int
+    tags: list[str]
+    since: float
+    reason: NotRequired[str]
+    detail: NotRequired[str]
+
+
+class RequestDetail(RequestSummary, Stamped):
+    rules: list[dict[str, Any]]
+    meta: dict[str, Any] | None
+    members: list[Allocation]
+
+
+class Tenant(TypedDict):
+    id: str
+    share: float
+    dominant: str | None
+    weight: float
+    quota: Amounts
+    used: Amounts
+    waiting: int
+
+
+Move = TypedDict(
+    "Move",
+    {
+        "move": int, "id": str, "index": int, "from": str, "to": str,
+        "cause": str, "state": str, "since": float,
+    },
+)  # fmt: skip
+
+
+class RuledOut(TypedDict):
+    cause: str
+    nodes: int
+
+
+class Miss(TypedDict):
+    node: str
+    detail: str
+
+
+class Why(Stamped):
+    id: str
+    waiting: int
+    running: int
+    reason: str | None
+    detail: str
+    nodes: int
+    ruled_out: list[RuledOut]
+    nearest: list[Miss]
+    remedies: list[str]
+
+
+class Placement(TypedDict):
+    index: int
+    node: str
+
+
+class Trial(Why):
+    placements: list[Placement]
+
+
+class MapGroup(TypedDict):
+    name: str
+    ids: list[str]
+    utilisation: list[float]
+    states: list[NodeState]
+
+
+class NodeMap(Stamped):
+    labels: list[str]
+    by: str | None
+    groups: list[MapGroup]
+
+
+class Waiter(TypedDict):
+    id: str
+    count: int
+
+
+class Snapshot(Stamped):
+    pool: str
+    nodes: list[NodeSummary]
+    allocations: list[Allocation]
+    waiting: list[Waiter]
+    moves: list[Move]

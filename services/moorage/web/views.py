@@ -1,0 +1,252 @@
+"""Reads a pool's books for people and programs. An unknown id raises KeyError."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from heapq import nsmallest
+from typing import TypeVar, cast
+
+import orjson
+
+from moorage.model import shares
+from moorage.model.books import Books
+from moorage.model.equipment import device_key, read_grant
+from moorage.model.nodes import NODE, TAINTS, Node
+from moorage.model.requests import Member, Request
+from moorage.placement import explain
+from moorage.search import loads
+from moorage.search.finder import Finder
+from moorage.web import shapes
+from moorage.web.why import try_place, why
+from moorage_schemas.quantities import published
+
+__all__ = [
+    "moves", "node", "node_map", "nodes", "request", "requests", "snapshot", "status", "tenants",
+    "try_place", "why",
+]  # fmt: skip
+
+T = TypeVar("T")
+PAGE = 100
+USUAL_GROUPINGS = ("rack", "zone")
+
+
+def status(finder: Finder) -> shapes.Status:
+    books = finder.books
+    used: dict[str, int] = {}
+    for usage in books.usage.values():
+        for name, amount in usage.items():
+            used[name] = used.get(name, 0) + amount
+    # Every pool with CPU has ECU, but it is worth showing only where work asks for it.
+    capacity = {
+        n: total for n, total in books.capacity.items() if total and (n != "ecu" or used.get(n))
+    }
+    moving = len(books.records["moves"])
+    settings = books.settings | {
+        "default_resources": _shown(books.settings["default_resources"]),
+        "expected_sizes": [
+            size | {"resources": _shown(size["resources"])}
+            for size in books.settings["expected_sizes"]
+        ],
+    }
+    return {
+        "seq": books.seq,
+        "pool": books.pool,
+        "nodes": len(books.nodes),
+        "open_nodes": sum(each.open for each in books.nodes.values()),
+        "running": sum(len(each.members) for each in books.nodes.values()) - moving,
+        "waiting": sum(books.waiting.values()),
+        "moving": moving,
+        "unevenness": loads.unevenness(finder.columns),
+        "capacity": _shown(capacity),
+        "used": _shown({name: used.get(name, 0) for name in capacity}),
+        "settings": settings,
+    }
+
+
+def nodes(
+    finder: Finder, after: str | None = None, limit: int = PAGE
+) -> shapes.Page[shapes.NodeSummary]:
+    books, weighed = finder.books, loads.weighed(finder.columns)
+    return _page(
+        books, books.nodes, after, limit, lambda key: _node(books, books.nodes[key], weighed)
+    )
+
+
+def node(finder: Finder, node_id: str) -> shapes.NodeDetail:
+    books = finder.books
+    found = books.nodes[node_id]
+    devices: list[shapes.Device] = []
+    for device in found.fields.get("devices", ()):
+        capacity, name = device["capacity"], device["id"]
+        used = {what: n - found.unused(device_key(name, what)) for what, n in capacity.items()}
+        devices.append(
+            {"id": name, "kind": device["kind"], "capacity": _shown(capacity), "used": _shown(used)}
+        )
+    work = [_allocation(seat) for seat in sorted(found.members, key=lambda seat: seat.generation)]
+    summary = _node(books, found, loads.weighed(finder.columns))
+    return {**summary, "seq": books.seq, "devices": devices, "work": work}
+
+
+def requests(
+    finder: Finder, after: str | None = None, limit: int = PAGE, state: str | None = None
+) -> shapes.Page[shapes.RequestSummary]:
+    known = finder.books.requests
+    keys: Iterable[str] = known
+    if state == "waiting":
+        keys = (
+            (key for key, each in known.items() if each.waiting or each.stranded)
+            if finder.books.waiting
+            else ()
+        )
+    elif state == "running":
+        keys = (key for key, each in known.items() if each.members)
+    return _page(finder.books, keys, after, limit, lambda key: _request(finder, known[key]))
+
+
+def request(finder: Finder, request_id: str) -> shapes.RequestDetail:
+    found = finder.books.requests[request_id]
+    return {
+        **_request(finder, found),
+        "seq": finder.books.seq,
+        "rules": found.spec.fields.get("rules", []),
+        "meta": None if found.meta is None else orjson.loads(found.meta),
+        "members": [_allocation(member) for _, member in sorted(found.members.items())],
+    }
+
+
+def tenants(
+    finder: Finder, after: str | None = None, limit: int = PAGE
+) -> shapes.Page[shapes.Tenant]:
+    books = finder.books
+    names = {*books.usage, *books.waiting, *books.records["tenants"]}
+    known = {name: each for name in names if (each := shares.standing(books, name))}
+    return _page(
+        books, known, after, limit, lambda key: cast(shapes.Tenant, {"id": key} | known[key])
+    )
+
+
+def moves(finder: Finder, after: str | None = None, limit: int = PAGE) -> shapes.Page[shapes.Move]:
+    books = finder.books
+    keys = [key.zfill(16) for key in books.records["moves"]]
+    return _page(books, keys, after, limit, lambda key: _move(books, int(key)))
+
+
+def node_map(finder: Finder, by: str | None = None) -> shapes.NodeMap:
+    """Every node in few bytes, grouped by a label: by default the rack or the zone."""
+    books, weighed = finder.books, loads.weighed(finder.columns)
+    labels = sorted({key for each in books.nodes.values() for key in each.domains} - {NODE, TAINTS})
+    if by is None:
+        by = next((key for key in USUAL_GROUPINGS if key in labels), None)
+    groups: dict[str, shapes.MapGroup] = {}
+    for each in sorted(books.nodes.values(), key=lambda each: each.slot):
+        name = each.domains.get(by, "") if by else ""
+        if (group := groups.get(name)) is None:
+            group = groups[name] = {"name": name, "ids": [], "utilisation": [], "states": []}
+        group["ids"].append(each.id)
+        group["utilisation"].append(_utilisation(each, weighed))
+        group["states"].append(_state(books, each))
+    in_order = [groups[name] for name in sorted(groups, key=lambda name: (len(name), name))]
+    return {"seq": books.seq, "labels": labels, "by": by, "groups": in_order}
+
+
+def snapshot(finder: Finder) -> shapes.Snapshot:
+    """All that the events up to its `seq` have left standing."""
+    books, weighed = finder.books, loads.weighed(finder.columns)
+    everyone = books.requests.values()
+    return {
+        "seq": books.seq,
+        "pool": books.pool,
+        "nodes": [_node(books, each, weighed) for each in books.nodes.values()],
+        "allocations": [
+            _allocation(member) for each in everyone for member in each.members.values()
+        ],
+        "waiting": [
+            {"id": each.id, "count": count} for each in everyone if (count := each.unplaced())
+        ],
+        "moves": [_move(books, int(key)) for key in books.records["moves"]],
+    }
+
+
+def _page(
+    books: Books, keys: Iterable[str], after: str | None, limit: int, show: Callable[[str], T]
+) -> shapes.Page[T]:
+    chosen = nsmallest(limit + 1, keys if after is None else (key for key in keys if key > after))
+    more = len(chosen) > limit > 0
+    return {
+        "seq": books.seq,
+        "items": [*map(show, chosen[:limit])],
+        "next": chosen[-2] if more else None,
+    }
+
+
+def _shown(amounts: Mapping[str, int]) -> shapes.Amounts:
+    """A total past 64 bits is given as a float, which JSON can carry."""
+    shown = {name: published(name, amount) for name, amount in sorted(amounts.items())}
+    return {name: float(amount) if amount >= 1 << 63 else amount for name, amount in shown.items()}
+
+
+def _state(books: Books, each: Node) -> shapes.NodeState:
+    if each.fields.get("down"):
+        return "down"
+    return "draining" if each.id in books.records["drains"] else "open" if each.open else "cordoned"
+
+
+def _utilisation(each: Node, weighed: list[str]) -> float:
+    limits = each.limits
+    parts = [1 - each.unused(name) / limits[name] for name in weighed if limits.get(name)]
+    return round(sum(parts) / len(parts), 3) if parts else 0.0
+
+
+def _node(books: Books, each: Node, weighed: list[str]) -> shapes.NodeSummary:
+    return {
+        "id": each.id,
+        "state": _state(books, each),
+        "labels": each.fields.get("labels", {}),
+        "taints": sorted(each.taints),
+        "capacity": _shown(each.limits),
+        "used": _shown(each.used()),
+        "members": len(each.members),
+        "utilisation": _utilisation(each, weighed),
+    }
+
+
+def _allocation(seat: Member) -> shapes.Allocation:
+    owner = seat.request
+    shown = {
+        "id": owner.id,
+        "index": seat.index,
+        "node": seat.node.id,
+        "tenant": owner.spec.tenant,
+        "resources": owner.spec.published,
+        "generation": seat.generation,
+        "incoming": seat.incoming,
+        "moving_to": seat.destination.id if seat.twin else None,
+        **read_grant(seat.grant).shown,
+    }
+    if owner.meta is not None:
+        shown["meta"] = orjson.loads(owner.meta)
+    return cast(shapes.Allocation, shown)
+
+
+def _request(finder: Finder, each: Request) -> shapes.RequestSummary:
+    spec = each.spec
+    shown: shapes.RequestSummary = {
+        "id": each.id,
+        "tenant": spec.tenant,
+        "resources": spec.published,
+        "count": spec.count,
+        "running": len(each.members),
+        "waiting": each.unplaced(),
+        "priority": spec.priority,
+        "tags": spec.tags,
+        "since": each.since,
+    }
+    if shown["waiting"]:
+        shown["reason"], shown["detail"] = explain.obstacle(finder, each)
+    return shown
+
+
+def _move(books: Books, number: int) -> shapes.Move:
+    record = books.records["moves"][str(number)]
+    names = ("id", "index", "from", "to", "cause", "state", "since")
+    return cast(shapes.Move, {"move": number} | {name: record[name] for name in names})
