@@ -13,8 +13,8 @@ from subprocess import PIPE
 import pytest
 from click.testing import CliRunner
 
-from moorage.cli.command_file import LONGEST_LINE_BYTES
 from moorage.cli.main import main
+from moorage.request.command_file import LONGEST_LINE_BYTES
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "first.jsonl"
 MOORAGE = [sys.executable, "-c", "from moorage.cli.main import main; main()"]

@@ -64,8 +64,8 @@ def _run(source: BufferedIOBase, manual_moves: bool) -> bool:
             from moorage.cli.terminal import Terminal
 
             terminal = stack.enter_context(Terminal(source))
-        from moorage.cli.command_file import read_batches
         from moorage.cli.feed import Feed
+        from moorage.request.command_file import read_batches
 
         feed = Feed(terminal.show if terminal and sys.stdout.isatty() else _write, manual_moves)
         tune_collector()

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import orjson
 
-from moorage.cli.command_file import layout_advice, read_batches
 from moorage.inventory import read_nodes
 from moorage.model.wire import Command, Json
 from moorage.request.canonical import canonical_text
+from moorage.request.command_file import layout_advice, read_batches
 from moorage.request.intake import read_command
 from moorage.sheets import InputError, opened
 from moorage.simulation.distribution import read_distribution
