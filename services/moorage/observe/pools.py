@@ -1,0 +1,75 @@
+"""Gauges that are read from the books when Prometheus asks, and so cost a decision nothing."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from moorage.model import indexes
+from moorage.model.books import Books
+from moorage.model.wire import Decision
+
+REASONS = ("capacity", "fragmentation", "rules", "quota", "reserved", "unknown")
+SPARE_REASONS = 1024
+
+
+class WatchedPools(Collector):
+    """The pools that this process decides, and the last `pending` reason of what waits in them.
+
+    A scrape runs on another thread, so it changes nothing, and copies what it iterates.
+    """
+
+    def __init__(self) -> None:
+        self._pools: dict[str, tuple[Books, dict[str, str]]] = {}
+
+    def add(self, books: Books) -> None:
+        """Watch these books, in place of any earlier ones of that pool."""
+        _, reasons = self._pools.get(books.pool, (None, {}))
+        self._pools[books.pool] = books, reasons
+
+    def remove(self, pool: str) -> None:
+        self._pools.pop(pool, None)
+
+    def __bool__(self) -> bool:
+        return bool(self._pools)
+
+    def note_pending(self, pool: str, request_id: str, reason: str) -> None:
+        if watched := self._pools.get(pool):
+            books, reasons = watched
+            reasons[request_id] = reason
+            if len(reasons) > 2 * len(books.requests) + SPARE_REASONS:
+                for gone in [each for each in list(reasons) if each not in books.requests]:
+                    reasons.pop(gone, None)
+
+    def note_decisions(self, decisions: Iterable[Decision]) -> None:
+        """For placement, which sees no events. `note_events` does the same from those."""
+        for pool, _, _, changes in decisions:
+            for change in changes:
+                if change[0] == "say" and change[1]["type"] == "pending":
+                    self.note_pending(pool, change[1]["id"], change[1]["reason"])
+
+    def waiting_by_reason(self) -> Counter[str]:
+        waiting = Counter(dict.fromkeys(REASONS, 0))
+        for books, reasons in list(self._pools.values()):
+            unexplained = sum(books.waiting.copy().values())
+            for request_id, reason in reasons.copy().items() if unexplained else ():
+                if request := books.requests.get(request_id):
+                    count = indexes.size(request.waiting)
+                    waiting[reason] += count
+                    unexplained -= count
+            waiting["unknown"] += max(0, unexplained)
+        return waiting
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        waiting = GaugeMetricFamily(
+            "moorage_waiting_members", "Members that wait, by their last reason.", labels=["reason"]
+        )
+        for reason, count in self.waiting_by_reason().items():
+            waiting.add_metric([reason], count)
+        yield waiting
+        moving = sum(len(books.records["moves"]) for books, _ in list(self._pools.values()))
+        yield GaugeMetricFamily("moorage_moves_in_flight", "Moves started and not ended.", moving)
+
+
+WATCHED = WatchedPools()
