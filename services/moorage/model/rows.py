@@ -11,9 +11,10 @@ from sys import intern
 import orjson
 
 from moorage.model import shares
-from moorage.model.books import RECORDS, Books
+from moorage.model.books import Books
 from moorage.model.nodes import Node
 from moorage.model.requests import Member, Request, size_of
+from moorage.model.state import RECORDS
 from moorage.model.tallies import Tally
 from moorage.model.wire import Json
 
