@@ -1,0 +1,24 @@
+"""A typed client for Moorage, over HTTP or Kafka. docs/client.md shows how to use it."""
+
+from moorage.client.blocking import BlockingClient
+from moorage.client.core import DEFAULT_URL, Client
+from moorage.client.errors import (
+    EventsGone,
+    MoorageError,
+    NotFound,
+    NotPlaced,
+    StillWaiting,
+    Unreachable,
+)
+
+__all__ = [
+    "DEFAULT_URL",
+    "BlockingClient",
+    "Client",
+    "EventsGone",
+    "MoorageError",
+    "NotFound",
+    "NotPlaced",
+    "StillWaiting",
+    "Unreachable",
+]

@@ -1,0 +1,113 @@
+"""Tells which event on the events topic answers which command. No I/O happens here."""
+
+import asyncio
+import os
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import orjson
+
+from moorage.client.transport import Json
+
+UNCLAIMED = 20_000
+"""How many rejections are kept in case they came before the broker's receipt."""
+
+
+def read_event(value: bytes | None) -> Json | None:
+    match _read_json(value):
+        case {"type": str(), "pool": str(), "seq": int()} as event:
+            return dict(event)
+    return None
+
+
+def _read_json(value: bytes | None) -> object:
+    try:
+        return orjson.loads(value or b"")
+    except orjson.JSONDecodeError:
+        return None
+
+
+class Wait:
+    """A command on its way. One without a `ref` is lent one, which its answer does not show."""
+
+    def __init__(self, record: bytes) -> None:
+        self.answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
+        self.record, self.pool, self.ref, self.is_lent = record, "default", "", False
+        self.origin: tuple[int, int] | None = None
+        if isinstance(command := _read_json(record), dict):
+            pool, ref = command.get("pool"), command.get("ref")
+            if isinstance(pool, str) and 0 < len(pool) <= 1000:
+                self.pool = pool
+            if isinstance(ref, str):
+                self.ref = ref
+            elif ref is None:
+                self.ref, self.is_lent = os.urandom(12).hex(), True
+                # Spliced in, so that the rest reaches the service exactly as it was written.
+                start, comma = record.rstrip()[:-1], b"," if command else b""
+                self.record = b'%b%b"ref":"%b"}' % (start, comma, self.ref.encode())
+
+    def settle(self, event: Json) -> None:
+        if self.is_lent:
+            event.pop("ref", None)
+        if not self.answer.done():
+            self.answer.set_result(event)
+
+
+class Answers:
+    """Matches by `ref`, or by offset where a command was too broken to have its `ref` echoed."""
+
+    def __init__(self) -> None:
+        self._by_ref: dict[tuple[str, str], deque[Wait]] = {}
+        self._by_origin: dict[tuple[int, int], Wait] = {}
+        self._unclaimed: OrderedDict[tuple[int, int], Json] = OrderedDict()
+        self._heard: dict[str, int] = {}
+
+    @contextmanager
+    def expecting(self) -> Iterator[Callable[[bytes], Wait]]:
+        waits: list[Wait] = []
+
+        def expect(record: bytes) -> Wait:
+            waits.append(wait := Wait(record))
+            self._by_ref.setdefault((wait.pool, wait.ref), deque()).append(wait)
+            return wait
+
+        try:
+            yield expect
+        finally:
+            for wait in waits:
+                self._forget(wait)
+
+    def note_sent(self, wait: Wait, partition: int, offset: int) -> None:
+        wait.origin = partition, offset
+        self._by_origin[wait.origin] = wait
+        if event := self._unclaimed.pop(wait.origin, None):
+            self._settle(wait, event)
+
+    def hear(self, event: Json) -> None:
+        if event["seq"] <= self._heard.get(event["pool"], 0):
+            return
+        self._heard[event["pool"]] = event["seq"]
+        if event.get("reason") == "invalid" and "offset" in event:
+            origin = event["partition"], event["offset"]
+            if wait := self._by_origin.get(origin):
+                self._settle(wait, event)
+            else:
+                self._unclaimed[origin] = event
+                if len(self._unclaimed) > UNCLAIMED:
+                    self._unclaimed.popitem(last=False)
+        elif "ref" in event and (waits := self._by_ref.get((event["pool"], event["ref"]))):
+            self._settle(waits[0], event)
+
+    def _settle(self, wait: Wait, event: Json) -> None:
+        self._forget(wait)
+        wait.settle(event)
+
+    def _forget(self, wait: Wait) -> None:
+        if wait.origin:
+            self._by_origin.pop(wait.origin, None)
+        name = wait.pool, wait.ref
+        if wait in (waits := self._by_ref.get(name, deque())):
+            waits.remove(wait)
+            if not waits:
+                del self._by_ref[name]

@@ -1,0 +1,202 @@
+"""The async client. The blocking one runs it."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
+from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import orjson
+
+from moorage.client.errors import MoorageError, NotPlaced, StillWaiting
+from moorage.client.http import HttpTransport
+from moorage.client.progress import Progress
+from moorage.client.transport import Json, Transport
+
+if TYPE_CHECKING:
+    from moorage_schemas.commands import BaseCommand
+    from moorage_schemas.events import AnyEvent, Pending, Placed, Rejected
+
+    Command = Mapping[str, Any] | BaseCommand
+
+DEFAULT_URL = "http://127.0.0.1:7420"
+TIMEOUT_SECONDS = 10.0
+BATCH_COMMANDS = 1000
+BATCH_BYTES = 512 * 1024
+PAGE = 1000
+
+
+class Client:
+    """Talks to one pool, at an http(s) URL or at `kafka://SERVERS`. It connects at first use."""
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        pool: str = "default",
+        token: str | None = None,
+        timeout: float = TIMEOUT_SECONDS,
+    ) -> None:
+        self.pool, self.timeout = pool, timeout
+        address = (address or os.environ.get("MOORAGE_URL", "")).strip() or DEFAULT_URL
+        scheme, found, rest = address.partition("://")
+        self._transport: Transport
+        if found and scheme.lower() == "kafka":
+            from moorage.client.kafka import KafkaTransport, read_servers
+
+            self._transport = KafkaTransport(read_servers(rest), timeout)
+        else:
+            token = (token or os.environ.get("MOORAGE_TOKEN", "")).strip()
+            url = address if found else f"http://{address}"
+            self._transport = HttpTransport(url, token, timeout)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    async def send(self, command: Command) -> AnyEvent:
+        """Return the command's first event, a `rejected` one too."""
+        return (await self.send_many([command]))[0]
+
+    async def send_many(self, commands: Iterable[Command]) -> list[AnyEvent]:
+        """Send them in order, and return the first event of each."""
+        records = [self._record(command) for command in commands]
+        answers: list[Json] = []
+        for batch in _batches(records):
+            answers += await self._transport.submit(batch)
+        return [*map(_typed, answers)]
+
+    async def place(
+        self,
+        id: str,
+        resources: Mapping[str, object] | None,
+        *,
+        timeout: float | None = None,  # noqa: ASYNC109 (its error says what was placed so far)
+        **fields: Any,
+    ) -> list[Placed]:
+        """Return every member's placement, by index. Raise `NotPlaced` or `StillWaiting`."""
+        command = {"type": "place", "id": id, **fields}
+        if resources is not None:
+            command["resources"] = dict(resources)
+        [answer] = await self._transport.submit([self._record(command)])
+        if answer["type"] == "rejected":
+            raise _not_placed(id, answer, [])
+        progress = Progress(id, fields.get("count", 1), fields.get("wait", True))
+        progress.follow(answer)
+        after = answer["seq"]
+        if answer["type"] == "accepted":  # a repeat
+            after, past = await self._transport.recall(answer["pool"], id, after)
+            for event in past:
+                progress.follow(event)
+        seconds = self.timeout if timeout is None else timeout
+        if not progress.is_settled:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._settle(progress, answer["pool"], after), seconds)
+        placed = cast("list[Placed]", [*map(_typed, progress.placed)])
+        if progress.ending:
+            raise _not_placed(id, progress.ending, placed)
+        if not progress.is_settled:
+            pending = cast("Pending", _typed(progress.pending)) if progress.pending else None
+            cause = f" {pending.detail}" if pending else ""
+            message = f"{id!r} still waits after {seconds:g} s; add room or release it.{cause}"
+            raise StillWaiting(message, pending, placed)
+        return placed
+
+    async def events(self, after: int | None = None) -> AsyncGenerator[AnyEvent]:
+        """Yield, in order and once each, the events after that `seq`, or from the first step on."""
+        async with aclosing(self._transport.events(self.pool, after)) as stream:
+            async for events in stream:
+                for event in events:
+                    yield _typed(event)
+
+    async def read(self, name: str, **query: object) -> Json:
+        """GET /v1/NAME, such as `read("why", id="web")`."""
+        return cast(Json, await self._http().call(name, {"pool": self.pool} | query))
+
+    async def items(self, name: str, **query: object) -> AsyncGenerator[Json]:
+        """Yield every item of a list, page after page."""
+        query.setdefault("limit", PAGE)
+        while True:
+            page = await self.read(name, **query)
+            for item in page["items"]:
+                yield item
+            if page["next"] is None:
+                return
+            query["after"] = page["next"]
+
+    async def try_place(self, command: Command) -> Json:
+        """Say where a `place` command would go, or why it would wait. Nothing changes."""
+        fields = {"type": "place", "pool": self.pool} | _fields(command)
+        return cast(Json, await self._http().call("try", {"pool": fields["pool"]}, _dump(fields)))
+
+    async def _settle(self, progress: Progress, pool: str, after: int) -> None:
+        async with aclosing(self._transport.events(pool, after)) as stream:
+            async for events in stream:
+                for event in events:
+                    progress.follow(event)
+                    if progress.is_settled:
+                        return
+
+    def _record(self, command: Command) -> bytes:
+        fields, key = {"pool": self.pool} | _fields(command), os.urandom(12).hex()
+        return _dump(fields | {name: key for name in ("ref", "once") if fields.get(name) is None})
+
+    def _http(self) -> HttpTransport:
+        if not isinstance(self._transport, HttpTransport):
+            raise MoorageError(
+                "Kafka carries only commands and events; to read state, "
+                "use the http:// address of `moorage service web`."
+            )
+        return self._transport
+
+
+def _fields(command: Command) -> Json:
+    if isinstance(command, Mapping):
+        return dict(command)
+    return command.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+
+def _dump(fields: Json) -> bytes:
+    try:
+        return orjson.dumps(fields)
+    except orjson.JSONEncodeError as error:
+        raise MoorageError(f"A command must be plain JSON, and one is not: {error}.") from None
+
+
+def _batches(records: list[bytes]) -> Iterator[list[bytes]]:
+    batch: list[bytes] = []
+    size = 0
+    for record in records:
+        if batch and (len(batch) == BATCH_COMMANDS or size + len(record) > BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(record)
+        size += len(record)
+    if batch:
+        yield batch
+
+
+def _typed(event: Json) -> AnyEvent:
+    from moorage_schemas.events import EVENTS  # pydantic is slow to load, and reads need none
+
+    try:
+        return cast("AnyEvent", EVENTS[event["type"]].model_validate(event))
+    except (KeyError, ValueError) as error:
+        raise MoorageError(
+            "An event came that this client cannot read; install the server's version of Moorage."
+        ) from error
+
+
+def _not_placed(request: str, ending: Json, placed: list[Placed]) -> NotPlaced:
+    if ending["type"] != "rejected":
+        message = f"{request!r} was {ending['type']} before all of it ran; place it again."
+        return NotPlaced(message, None, placed)
+    event = cast("Rejected", _typed(ending))
+    return NotPlaced(f"{request!r} was rejected ({event.reason}): {event.detail}", event, placed)

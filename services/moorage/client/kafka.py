@@ -1,0 +1,201 @@
+"""Commands and events straight over Kafka, for the client and for the web service."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.errors import KafkaError
+from aiokafka.partitioner import DefaultPartitioner
+
+from moorage.adapters.kafka_bus import take_leave
+from moorage.adapters.protocol import EVENTS, REQUESTS
+from moorage.adapters.settings import BadSetting, read_settings
+from moorage.client.answers import Answers, read_event
+from moorage.client.errors import EventsGone, MoorageError, Unreachable
+from moorage.client.transport import Json
+
+CONNECT_SECONDS = 5.0
+RECORD_BYTES = 1024 * 1024
+LOOK_BACK = 512
+"""How many records before the end the search for a `seq` starts."""
+
+
+def read_servers(text: str) -> tuple[str, ...]:
+    with suppress(BadSetting):
+        return read_settings({"MOORAGE_KAFKA": text.rstrip("/")}).kafka
+    raise MoorageError("A Kafka address must look like kafka://HOST:9092,HOST:9092.")
+
+
+class KafkaTransport:
+    def __init__(self, servers: Sequence[str], timeout: float) -> None:
+        self._options = {"bootstrap_servers": list(servers), "client_id": "moorage-client"}
+        self._where, self._timeout = f"Kafka at {','.join(servers)}", timeout
+        self._answers = Answers()
+        self._turn = asyncio.Lock()
+        self._producer: Any = None
+        self._listening: asyncio.Task[None] | None = None
+
+    async def close(self) -> None:
+        listening, producer = self._listening, self._producer
+        self._listening = self._producer = None
+        if listening:
+            listening.cancel()
+            await asyncio.gather(listening, take_leave(producer.stop()), return_exceptions=True)
+
+    async def submit(self, records: Sequence[bytes]) -> list[Json]:
+        if (longest := max(map(len, records), default=0)) > RECORD_BYTES:
+            raise MoorageError(
+                f"A command has {longest:,} bytes and Kafka takes {RECORD_BYTES:,}; split it."
+            )
+        with self._answers.expecting() as expect:
+            async with self._reaching(self._timeout), self._turn:
+                await self._connect()
+                waits = [expect(record) for record in records]
+                receipts = [
+                    await self._producer.send(REQUESTS, wait.record, wait.pool.encode())
+                    for wait in waits
+                ]
+            async with self._reaching(self._timeout):
+                for wait, receipt in zip(waits, await asyncio.gather(*receipts), strict=True):
+                    self._answers.note_sent(wait, receipt.partition, receipt.offset)
+            try:
+                async with asyncio.timeout(self._timeout):
+                    return [await wait.answer for wait in waits]
+            except TimeoutError:
+                raise Unreachable(
+                    f"{self._where} took the command, but no answer came in {self._timeout:g} s; "
+                    "check that the services run, with `moorage service all --check`."
+                ) from None
+
+    async def recall(self, pool: str, request: str, seq: int) -> tuple[int, list[Json]]:
+        past: list[Json] = []
+        async with aclosing(self.events(pool, None, from_oldest=True)) as stream:
+            async with self._reaching(self._timeout):
+                async for events in stream:
+                    past += [event for event in events if event.get("id") == request]
+                    if events and events[-1]["seq"] >= seq:
+                        seq = events[-1]["seq"]
+                        break
+        return seq, past
+
+    async def events(
+        self,
+        pool: str,
+        after: int | None,
+        *,
+        from_oldest: bool = False,
+        latest: Callable[[], Awaitable[int]] | None = None,
+    ) -> AsyncGenerator[list[Json]]:
+        """An empty list says that it has caught up. `latest` gives the pool's committed `seq`."""
+        key = pool.encode()
+        async with self.consumer() as consumer:
+            async with self._reaching(CONNECT_SECONDS):
+                every = await self._partitions(consumer)
+                where = DefaultPartitioner()(key, every, every)
+                consumer.assign([where])
+                first = (await consumer.beginning_offsets([where]))[where]
+                end = (await consumer.end_offsets([where]))[where]
+            committed = await latest() if latest else None
+            if committed is not None:
+                after = committed if after is None else after
+                if after > committed:
+                    raise EventsGone(after)
+            back = end if from_oldest else 0 if after in (None, committed) else LOOK_BACK
+            has_met_pool, is_behind = back == 0, True
+            consumer.seek(where, position := max(first, end - back))
+            while True:
+                fresh, has_gap = [], False
+                for record in (
+                    await self._fetch(consumer) if position < end or not is_behind else ()
+                ):
+                    position = record.offset + 1
+                    if record.key != key or (event := read_event(record.value)) is None:
+                        continue
+                    if has_gap := after is not None and event["seq"] > after + 1:
+                        break
+                    has_met_pool = True
+                    if after is None or event["seq"] > after:
+                        after = event["seq"]
+                        fresh.append(event)
+                if fresh:
+                    yield fresh
+                if has_gap or (position >= end and not has_met_pool):
+                    if end - back > first:
+                        back, has_met_pool, is_behind = max(back * 8, LOOK_BACK), False, True
+                        consumer.seek(where, position := max(first, end - back))
+                        continue
+                    if has_gap or (committed is not None and first > 0):
+                        raise EventsGone(after)
+                    has_met_pool = True
+                if is_behind and position >= end:
+                    is_behind = False
+                    yield []
+
+    @asynccontextmanager
+    async def consumer(self) -> AsyncIterator[Any]:
+        consumer = AIOKafkaConsumer(
+            **self._options, enable_auto_commit=False, auto_offset_reset="earliest"
+        )
+        try:
+            async with self._reaching(CONNECT_SECONDS):
+                await consumer.start()
+            yield consumer
+        finally:
+            await take_leave(consumer.stop())
+
+    async def _partitions(self, consumer: Any) -> list[Any]:
+        # Asking for a topic by name could make a broker create it, with the wrong settings.
+        cluster = await consumer._client.fetch_all_metadata()
+        if not cluster.topics() >= {REQUESTS, EVENTS}:
+            raise Unreachable(
+                f"{self._where} has no Moorage topics; start `moorage service all` on it."
+            )
+        return [TopicPartition(EVENTS, n) for n in sorted(cluster.partitions_for_topic(EVENTS))]
+
+    async def _connect(self) -> None:
+        if self._listening and not self._listening.done():
+            return
+        await self.close()
+        self._producer = AIOKafkaProducer(
+            **self._options, enable_idempotence=True, max_request_size=2 * RECORD_BYTES
+        )
+        at_end: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._listening = listening = asyncio.create_task(self._listen(at_end))
+        try:
+            await asyncio.wait([at_end, listening], return_when=asyncio.FIRST_COMPLETED)
+            if listening.done():
+                listening.result()
+            await self._producer.start()
+        except BaseException:
+            await self.close()
+            raise
+
+    async def _listen(self, at_end: asyncio.Future[None]) -> None:
+        async with self.consumer() as consumer:
+            async with self._reaching(CONNECT_SECONDS):
+                consumer.assign(every := await self._partitions(consumer))
+                for where, end in (await consumer.end_offsets(every)).items():
+                    consumer.seek(where, end)
+            at_end.set_result(None)
+            while True:
+                for record in await self._fetch(consumer):
+                    if event := read_event(record.value):
+                        self._answers.hear(event)
+
+    async def _fetch(self, consumer: Any) -> list[Any]:
+        async with self._reaching(None):  # the consumer reconnects by itself
+            fetched = await consumer.getmany(timeout_ms=1000)
+        return [record for records in fetched.values() for record in records]
+
+    @asynccontextmanager
+    async def _reaching(self, seconds: float | None) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except (KafkaError, TimeoutError) as error:
+            raise Unreachable(
+                f"Cannot use {self._where} ({type(error).__name__}); "
+                "check the address, and that it runs."
+            ) from error

@@ -1,0 +1,19 @@
+"""What the client asks of HTTP and of Kafka alike."""
+
+from collections.abc import AsyncGenerator, Sequence
+from typing import Any, Protocol
+
+Json = dict[str, Any]
+
+
+class Transport(Protocol):
+    async def submit(self, records: Sequence[bytes]) -> list[Json]:
+        """Send commands in order, and return the first event of each."""
+
+    def events(self, pool: str, after: int | None) -> AsyncGenerator[list[Json]]:
+        """Yield, in order and once each, the events after that `seq`, or from now on."""
+
+    async def recall(self, pool: str, request: str, seq: int) -> tuple[int, list[Json]]:
+        """Return a `seq`, that one or later, and events that add up to the request at that time."""
+
+    async def close(self) -> None: ...
