@@ -180,3 +180,11 @@ def test_settings_shape_what_a_request_is_charged():
     claim = {"kind": ["ssd"], "resources": {"vdisks": 2}}
     (event,) = harness.send(place("x", {"slots": 3}, devices=[claim]))
     assert (event["resources"], event["devices"][0]["resources"]) == ({"slots": 3}, {"iops": 100})
+
+
+def test_ecu_counts_against_a_quota_of_cpu():
+    harness = Harness(
+        host("a", 8, core_speed=2), {"type": "tenant", "id": "t", "quota": {"cpu": 2}}
+    )
+    events = harness.send(place("x", {"ecu": 2}, count=3, min_count=1, tenant="t"))
+    assert (kinds(events), events[-1]["reason"]) == (["placed", "placed", "pending"], "quota")

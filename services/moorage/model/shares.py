@@ -30,15 +30,16 @@ def quota_room(books: Books, spec: Spec) -> int:
     quota = books.records["tenants"].get(spec.tenant, {}).get("quota")
     if not quota:
         return NO_LIMIT
-    usage = books.usage.get(spec.tenant) or dict[str, int]()
-    rooms = [(quota[name] - usage.get(name, 0)) // n for name, n in spec.usage if name in quota]
+    usage = _against(books, quota, books.usage.get(spec.tenant) or {})
+    each = _against(books, quota, dict(spec.usage))
+    rooms = [(quota[name] - usage.get(name, 0)) // n for name, n in each.items() if name in quota]
     return max(min(rooms, default=NO_LIMIT), 0)
 
 
 def over_quota(books: Books, tenant: str, more: dict[str, int]) -> str | None:
     quota = books.records["tenants"].get(tenant, {}).get("quota", {})
-    usage = books.usage.get(tenant) or dict[str, int]()
-    for name, amount in more.items():
+    usage = _against(books, quota, books.usage.get(tenant) or {})
+    for name, amount in _against(books, quota, more).items():
         if amount > 0 and name in quota and usage.get(name, 0) + amount > quota[name]:
             return (
                 f"needs {readable(name, amount)} {name}; tenant {tenant} uses "
@@ -46,6 +47,14 @@ def over_quota(books: Books, tenant: str, more: dict[str, int]) -> str | None:
                 f"of {readable(name, quota[name])}"
             )
     return None
+
+
+def _against(books: Books, quota: Json, amounts: dict[str, int]) -> dict[str, int]:
+    """Asking in `ecu` is no way round a quota of `cpu`: it counts at the pool's mean speed."""
+    if not amounts.get("ecu") or "ecu" in quota or not books.capacity["ecu"]:
+        return amounts
+    cpu = -(-amounts["ecu"] * books.capacity["cpu"] // books.capacity["ecu"])
+    return amounts | {"cpu": amounts.get("cpu", 0) + cpu}
 
 
 def over_quota_to_start(books: Books, spec: Spec, count: int) -> str | None:

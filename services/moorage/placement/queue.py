@@ -9,12 +9,16 @@ from heapq import heappop, heappush
 import numpy as np
 
 from moorage.model import shares
+from moorage.model.equipment import SEPARATOR, Amounts
+from moorage.model.labels import Label
 from moorage.model.nodes import Node
 from moorage.model.requests import Request, Spec
 from moorage.model.tallies import Tally
 from moorage.placement.picking import AGE, DEMANDS, LINES, NEVER, pick, summarise
 from moorage.search.columns import Columns
 from moorage.search.compiled import Ints
+
+MOST_GATES = 32
 
 
 class Awaits(Enum):
@@ -33,13 +37,15 @@ class Awaits(Enum):
 class Line:
     """The waiting requests that ask alike, oldest first. If the first cannot start, none can."""
 
-    __slots__ = ("_ages", "awaits", "minds", "need", "place", "requests", "spec")
+    __slots__ = ("_ages", "awaits", "gate", "minds", "need", "place", "requests", "spec")
 
     def __init__(self, spec: Spec, need: int, place: int) -> None:
         self.spec = spec
         self.need = need
         self.place = place
         self.awaits = Awaits.NOTHING
+        self.gate: Amounts = ()
+        """Its label rules, as a resource that only the nodes which pass them have."""
         self.minds: list[Tally] = []
         self.requests: dict[int, Request] = {}
         self._ages: list[int] = []
@@ -77,6 +83,7 @@ class Queue:
         self._spare_places: dict[tuple[int, str], list[int]] = {}
         self._tenants: dict[str, int] = {}
         self._resources: dict[str, int] = {}
+        self._gates: dict[str, list[Label]] = {}
         self._taken = 0
         # The first demand is for any open node at all; a roused line does not even make that.
         self._room: Ints = np.zeros(1, np.int64)
@@ -204,6 +211,11 @@ class Queue:
         for node in freed:
             if node.open:
                 room[0] = 0
+                for gate, labels in self._gates.items():
+                    if room[self._resources[gate]] < 0 and all(
+                        rule.allows(node) for rule in labels
+                    ):
+                        room[self._resources[gate]] = 1
                 for name, free in node.free.items():
                     if (column := self._resources.get(name)) and free > room[column]:
                         room[column] = free
@@ -211,7 +223,8 @@ class Queue:
         if held:
             rooms, above = np.stack([self._room] * 2), min(each[0].spec.priority for each in held)
             for _, node, _ in held:
-                for name, column in self._resources.items():
+                for name in node.held.keys() & self._resources.keys():
+                    column = self._resources[name]
                     rooms[1, column] = max(rooms[1, column], node.unused(name))
         place = pick(self._blocks, self._summaries, self._owners, self._shares, rooms, above)
         return self._at[place] if place >= 0 else None
@@ -244,7 +257,7 @@ class Queue:
             entry[AGE] = line.first().order
             if line.awaits is not Awaits.NOTHING:
                 entry[DEMANDS] = 0
-                for name, amount in line.spec.amounts:
+                for name, amount in (*line.spec.amounts, *line.gate):
                     entry[DEMANDS + self._resources[name]] = amount
         summarise(self._blocks, self._summaries, block)
 
@@ -257,10 +270,21 @@ class Queue:
             block = self._take_block(*owner)
             places += range((block + 1) * LINES - 1, block * LINES - 1, -1)
         line = self.lines[spec, need] = Line(spec, need, places.pop())
-        self._at[line.place] = line
+        self._at[line.place], line.gate = line, self._gate(spec)
         self._stale_shares.add(spec.tenant)  # shares are not followed while nothing waits
         self.roused = True
         return line
+
+    def _gate(self, spec: Spec) -> Amounts:
+        if not (labels := [rule for rule in spec.rules if isinstance(rule, Label)]):
+            return ()
+        gate = SEPARATOR + repr([rule.source for rule in labels])
+        if gate not in self._gates:
+            if len(self._gates) >= MOST_GATES:
+                return ()
+            self._gates[gate] = labels
+            self._add_resource(gate)
+        return ((gate, 1),)
 
     def _close(self, line: Line) -> None:
         self._unmind(line)
@@ -294,7 +318,8 @@ class Queue:
         lines, roused = list(self.lines.values()), self.roused
         self._clear()
         for line in lines:
-            line.place = self._open(line.spec, line.need).place
+            fresh = self._open(line.spec, line.need)
+            line.place, line.gate = fresh.place, fresh.gate
             self.lines[line.spec, line.need] = self._at[line.place] = line
             self._write(line)
         self.roused = roused
