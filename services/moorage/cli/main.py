@@ -4,6 +4,7 @@ import click
 
 from moorage.cli.run import run
 from moorage.cli.schedule import generate, schedule
+from moorage.cli.serve import serve
 from moorage.cli.service import service
 from moorage.cli.simulate import simulate
 
@@ -18,4 +19,5 @@ main.add_command(run)
 main.add_command(simulate)
 main.add_command(schedule)
 main.add_command(generate)
+main.add_command(serve)
 main.add_command(service)

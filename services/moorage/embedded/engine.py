@@ -11,6 +11,30 @@ from moorage.placement.placer import Placer
 from moorage.request.intake import read_command
 from moorage.validation.validator import Validator
 
+Decide = Callable[[Sequence[Refusal]], Decision | None]
+
+
+def decide_and_validate(
+    placer: Placer, validator: Validator, decide: Decide
+) -> tuple[Decision | None, list[bytes]]:
+    """The decision that held, if one did, and its events."""
+    refusals: list[Refusal] = []
+    while decision := decide(refusals):
+        events = validator.replay(decision)
+        if not isinstance(events, Refusal):
+            return decision, events
+        placer.take_back()
+        refusals.append(events)
+        if len(refusals) > 2:
+            break
+    return None, []
+
+
+def confirmations(books: Books) -> list[Command]:
+    """What an executor would send once every move under way was done."""
+    bodies = (f'{{"move":{number}}}' for number in books.records["moves"])
+    return [("move_done", books.pool, "", body, None, None, None, None, ()) for body in bodies]
+
 
 class Pool:
     def __init__(self, name: str, manual_moves: bool = False) -> None:
@@ -43,10 +67,7 @@ class Pool:
         events: list[bytes] = []
         while True:
             if moves and not self.manual_moves:
-                done = [f'{{"move":{number}}}' for number in moves]
-                commands: list[Command] = [
-                    ("move_done", books.pool, "", body, None, None, None, None, ()) for body in done
-                ]
+                commands = confirmations(books)
             elif asks:
                 # Imported late: most runs never search, and need not load the planners' kernels.
                 from moorage.migration.planner import Planner
@@ -61,18 +82,10 @@ class Pool:
             for command in commands:
                 events += self._commit(partial(self.placer.decide, command, 0.0))
 
-    def _commit(self, decide: Callable[[Sequence[Refusal]], Decision | None]) -> list[bytes]:
-        refusals: list[Refusal] = []
-        while decision := decide(refusals):
-            events = self.validator.replay(decision)
-            self.validator.books.forget_changes()
-            if not isinstance(events, Refusal):
-                return events
-            self.placer.take_back()
-            refusals.append(events)
-            if len(refusals) > 2:
-                break
-        return []
+    def _commit(self, decide: Decide) -> list[bytes]:
+        _, events = decide_and_validate(self.placer, self.validator, decide)
+        self.validator.books.forget_changes()
+        return events
 
 
 class Engine:

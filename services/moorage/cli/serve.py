@@ -1,0 +1,53 @@
+"""`moorage serve`."""
+
+from functools import partial
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.option(
+    "--data",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="moorage.db",
+    show_default=True,
+    help="The SQLite file that holds everything. It is created if need be.",
+)
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. Any but loopback needs a token.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=7420,
+    show_default=True,
+    help="0 picks a free one.",
+)
+@click.option("--token", envvar="MOORAGE_TOKEN", show_envvar=True, help="What clients must send.")
+@click.option(
+    "--confirm-moves",
+    is_flag=True,
+    help="For trials: count each move as done at once, with no executor.",
+)
+def serve(data: Path, host: str, port: int, token: str | None, confirm_moves: bool) -> None:
+    """Run all of Moorage in one process, with no Kafka.
+
+    It serves HTTP and the dashboard, prints their URL, and stops on SIGTERM or Ctrl-C.
+
+    \b
+    Examples:
+      moorage serve --confirm-moves
+      MOORAGE_TOKEN=$(cat token) moorage serve --host 0.0.0.0 --data site.db
+    """
+    from moorage.embedded.data_file import Unusable
+    from moorage.web.local import local_backend
+    from moorage.web.server import run_app
+
+    try:
+        run_app(partial(local_backend, data, confirm_moves), host, port, token)
+    except Unusable as error:
+        raise click.ClickException(str(error)) from None

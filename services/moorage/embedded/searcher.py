@@ -1,0 +1,51 @@
+"""Answers one table's asks on copies of the books, so that placement need not wait."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import orjson
+
+from moorage.adapters.follower import Replica
+from moorage.adapters.ports import Snapshot, Tables
+from moorage.adapters.protocol import Head
+from moorage.model.books import Books
+from moorage.model.wire import Command
+from moorage.search.finder import Finder
+
+MOST_COPIES = 8
+
+
+class Searcher:
+    def __init__(self, table: str) -> None:
+        self.table = table
+        self.copies: dict[str, Replica] = {}
+        self.is_abandoned = False
+
+    def answer(self, pool: str, news: Tables | bytearray) -> Command | None:
+        """Bring the pool's copy up to date, and answer its oldest ask. A failure drops the copy."""
+        if isinstance(news, bytearray):
+            copy = self.copies.pop(pool)
+            for line in news.splitlines():
+                for decision in orjson.loads(line):
+                    copy.apply(decision)
+        else:
+            self.copies.pop(pool, None)
+            copy = Replica(pool, Snapshot(head=Head(), tables=news), 0, self._answerer)
+        asks = copy.books.records[self.table]
+        command = copy.answer(min(asks, key=lambda key: asks[key]["number"])) if asks else None
+        self.copies[pool] = copy
+        if len(self.copies) > MOST_COPIES:
+            del self.copies[next(iter(self.copies))]
+        return command
+
+    def _answerer(self, books: Books) -> Callable[[str], Command]:
+        # Imported late, as their kernels would slow every start.
+        if self.table == "asks":
+            from moorage.migration.planner import Planner
+
+            return Planner(Finder(books)).answer
+        from moorage.batch.answer import answer
+
+        return partial(answer, books, is_abandoned=lambda: self.is_abandoned)

@@ -1,0 +1,143 @@
+"""The pools of `moorage serve` on wall-clock time, kept in step with their data file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+
+import orjson
+
+from moorage.adapters.ports import Tables
+from moorage.embedded.data_file import DataFile, Update
+from moorage.embedded.engine import Decide, confirmations, decide_and_validate
+from moorage.model.books import Books
+from moorage.model.rows import load_books, take_changed_rows
+from moorage.model.wire import Command, Decision
+from moorage.placement.partition import IDLE_TIMER_SECONDS
+from moorage.placement.placer import Placer
+from moorage.search.finder import Finder
+from moorage.validation.validator import Validator
+
+ASKING_TABLES = ("asks", "batches")
+BACKLOG_BYTES = 16 * 2**20
+"""A search's copy of the books that falls further behind than this is loaded afresh."""
+
+
+class LivePool:
+    def __init__(self, name: str, tables: Tables) -> None:
+        self.placer = Placer(load_books(name, tables))
+        self.validator = Validator(load_books(name, tables))
+        self.backlogs: dict[str, bytearray] = {}
+        """By asking table, the decisions that its copy of the books lacks, as JSON Lines."""
+        self._decisions: list[Decision] = []
+        self._events: list[bytes] = []
+
+    def decide(self, decide: Decide) -> list[bytes]:
+        decision, events = decide_and_validate(self.placer, self.validator, decide)
+        if decision and self.backlogs:
+            self._decisions.append(decision)
+        self.placer.books.seq = self.validator.books.seq  # for the views
+        self._events += events
+        return events
+
+    def take_update(self) -> Update | None:
+        books, events, self._events = self.validator.books, self._events, []
+        if self._decisions:
+            line = orjson.dumps(self._decisions, option=orjson.OPT_APPEND_NEWLINE)
+            self._decisions = []
+            for table, backlog in list(self.backlogs.items()):
+                backlog += line
+                if len(backlog) > BACKLOG_BYTES:
+                    del self.backlogs[table]
+        return Update(take_changed_rows(books), events, books.seq) if books.changes else None
+
+
+class Site:
+    """For one thread at a time. Between calls, the books hold just what is committed."""
+
+    def __init__(self, file: DataFile, confirm_moves: bool = False) -> None:
+        self.file, self._confirm_moves = file, confirm_moves
+        self.pools: dict[str, LivePool] = {}
+        self.asking: dict[str, dict[str, None]] = {table: {} for table in ASKING_TABLES}
+        """The pools that wait for a search, in the order of their turns."""
+        self._timers: dict[str, float] = {}
+        for name in file.pools():
+            self._pool(name)
+            self._note(name)
+            self._timers[name] = 0
+
+    def due(self) -> float | None:
+        return min(self._timers.values(), default=None)
+
+    def finder(self, name: str) -> Finder:
+        if name in self.pools or name in self._timers:
+            return self._pool(name).placer.desk.finder
+        return Finder(Books(name))
+
+    def names(self) -> list[str]:
+        return sorted(self.pools.keys() | self._timers.keys())
+
+    def step(
+        self, commands: Iterable[Command], now: float
+    ) -> tuple[list[bytes | None], dict[str, Update]]:
+        """Fire the timers, decide the commands and commit. Returns each one's first event."""
+        touched = {name for name, due in self._timers.items() if due <= now}
+        answers = []
+        try:
+            for pool in map(self._pool, touched):
+                pool.decide(partial(pool.placer.tick, now))
+            for command in commands:
+                touched.add(command[1])
+                pool = self._pool(command[1])
+                events = pool.decide(partial(pool.placer.decide, command, now))
+                answers.append(events[0] if events else None)
+            if self._confirm_moves:
+                for pool in map(self._pool, touched):
+                    while done := confirmations(pool.placer.books):
+                        for command in done:
+                            pool.decide(partial(pool.placer.decide, command, now))
+            updates = {name: new for name in touched if (new := self.pools[name].take_update())}
+            self.file.commit(updates)
+        except Exception:
+            # These books have run ahead of the file. Each is loaded again when it is next needed.
+            for name in touched:
+                self.pools.pop(name, None)
+                self._timers[name] = now + IDLE_TIMER_SECONDS
+            raise
+        for name in touched:
+            self._note(name)
+            if name not in updates and self._timers.get(name, float("inf")) <= now:
+                self._timers[name] = now + IDLE_TIMER_SECONDS
+        return answers, updates
+
+    def next_asker(self, table: str) -> str | None:
+        return next(iter(self.asking[table]), None)
+
+    def catch_up(self, name: str, table: str, has_copy: bool) -> Tables | bytearray:
+        """For a search's copy of the books: the decisions that it lacks, or else all the rows."""
+        backlogs = self._pool(name).backlogs
+        backlog = backlogs.get(table) if has_copy else None
+        news = self.file.tables(name) if backlog is None else backlog
+        backlogs[table] = bytearray()
+        self.asking[table].pop(name, None)  # to the back of the line
+        self._note_asks(name)
+        return news
+
+    def _pool(self, name: str) -> LivePool:
+        if (pool := self.pools.get(name)) is None:
+            pool = self.pools[name] = LivePool(name, self.file.tables(name))
+        return pool
+
+    def _note(self, name: str) -> None:
+        self._note_asks(name)
+        if (due := self.pools[name].placer.due()) is None:
+            self._timers.pop(name, None)
+        else:
+            self._timers[name] = due
+
+    def _note_asks(self, name: str) -> None:
+        for table, pools in self.asking.items():
+            if self.pools[name].placer.books.records[table]:
+                pools[name] = None
+            else:
+                pools.pop(name, None)

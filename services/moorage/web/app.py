@@ -1,0 +1,222 @@
+"""The HTTP API's routes, over any backend."""
+
+import asyncio
+from collections.abc import Callable
+from functools import cache, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Literal
+
+import orjson
+from fastapi import APIRouter, FastAPI, Header, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
+
+from moorage.request.intake import read_command
+from moorage.search.finder import Finder
+from moorage.web import openapi, shapes, views
+from moorage.web.backend import Backend, Down, Gone
+from moorage.web.bodies import read_records
+from moorage.web.guard import Guard
+from moorage.web.streaming import EventStream
+from moorage_schemas.fields import DEFAULT_POOL
+from moorage_schemas.limits import MAX_NAME_CHARACTERS
+
+STATIC = Path(__file__).with_name("static")
+MAX_PAGE = 10_000
+MAX_SEQ = 2**53
+
+Name = Annotated[str, Query(min_length=1, max_length=MAX_NAME_CHARACTERS)]
+UsualPool = Annotated[
+    str | None,
+    Query(min_length=1, max_length=MAX_NAME_CHARACTERS, description="For commands that name none."),
+]
+After = Annotated[str | None, Query(description="The `next` of the page before.")]
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
+
+
+def create_app(backend: Backend, token: str | None = None) -> FastAPI:
+    """Setting `app.state.closing` ends the event streams."""
+    app = FastAPI(
+        title="Moorage",
+        version=version("moorage"),
+        docs_url=None,  # both pages load their scripts from other sites
+        redoc_url=None,
+        redirect_slashes=False,
+        responses=openapi.PROBLEMS,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.closing = asyncio.Event()
+    app.add_middleware(Guard, token=token)
+    for error in Down, Gone, RequestValidationError:
+        app.add_exception_handler(error, _explain)
+    app.include_router(_commands(backend, app.state.closing), prefix="/v1")
+    app.include_router(_state(backend), prefix="/v1")
+    app.include_router(_health(backend))
+    # Not a mount at "/", which would answer a wrong method on any route with 404.
+    files = StaticFiles(directory=STATIC, html=True, check_dir=False)
+    app.mount("/static", files)
+    for name in "", *(file.name for file in STATIC.glob("*.*")):
+        app.router.add_route(f"/{name}", files, ["GET"], include_in_schema=False)  # type: ignore[arg-type]
+    routes_alone = app.openapi
+    app.openapi = cache(lambda: openapi.add_messages(routes_alone(), bool(token)))  # type: ignore[method-assign]
+    return app
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        fault = error.errors()[0]
+        detail = f"The parameter {fault['loc'][1]} is not right: {fault['msg'].lower()}."
+        return JSONResponse({"detail": detail}, 422)
+    if isinstance(error, Gone):
+        detail = str(error) or "Those events are no longer kept; start again from /v1/snapshot."
+        return JSONResponse({"detail": detail}, 410)
+    return JSONResponse({"detail": str(error)}, 503, {"retry-after": "1"})
+
+
+def _json(text: bytes) -> Response:
+    return Response(text, media_type="application/json")
+
+
+async def _show(backend: Backend, pool: str, read: Callable[[Finder], object]) -> Response:
+    # Written out within the view, since an answer shares its parts with the books.
+    return _json(await backend.view(pool, lambda finder: orjson.dumps(read(finder))))
+
+
+def _commands(backend: Backend, closing: asyncio.Event) -> APIRouter:
+    router = APIRouter()
+
+    @router.post(
+        "/commands",
+        openapi_extra=openapi.body(openapi.one_or_many("Command")),
+        responses={200: openapi.content(openapi.one_or_many("Event"))},
+    )
+    async def submit(request: Request, pool: UsualPool = None) -> Response:
+        """Send a command, or an array of them in order. Each is answered once it is durable."""
+        records, is_array = await read_records(request, pool)
+        answers = await backend.submit(records) if records else []
+        return _json(b"[%b]" % b",".join(answers) if is_array else answers[0])
+
+    @router.post("/try", openapi_extra=openapi.body(openapi.PLACE), response_model=shapes.Trial)
+    async def try_place(request: Request, pool: UsualPool = None) -> Response:
+        """Where a `place` would go now, or why it would wait. Nothing is changed."""
+        records, is_array = await read_records(request, pool)
+        if is_array:
+            raise HTTPException(422, "Try one command at a time, not an array.")
+        command = read_command(records[0], ())
+        try:
+            return await _show(backend, command[1], partial(views.try_place, command=command))
+        except ValueError as error:
+            raise HTTPException(422, str(error)) from None
+
+    @router.get("/events", response_class=EventStream)
+    async def events(
+        pool: Name = DEFAULT_POOL,
+        after: Annotated[int | None, Query(ge=0, le=MAX_SEQ)] = None,
+        last_event_id: Annotated[int | None, Header(ge=0, le=MAX_SEQ)] = None,
+    ) -> Response:
+        """The events after that `seq`, or from now on. 410 if they are no longer kept."""
+        # A browser that reconnects repeats its first URL, so the header is the later word.
+        seq = after if last_event_id is None else last_event_id
+        return EventStream(backend.events(pool, seq), closing)
+
+    return router
+
+
+def _state(backend: Backend) -> APIRouter:
+    router, show = APIRouter(), partial(_show, backend)
+
+    async def show_one(
+        pool: str, read: Callable[[Finder, str], object], noun: str, name: str
+    ) -> Response:
+        try:
+            return await show(pool, lambda finder: read(finder, name))
+        except KeyError:
+            raise HTTPException(404, f"The pool {pool!r} has no {noun} {name!r}.") from None
+
+    @router.get("/pools")
+    async def pools() -> dict[Literal["pools"], list[str]]:
+        """Every pool that has had a command."""
+        return {"pools": await backend.pools()}
+
+    @router.get("/status", response_model=shapes.Status)
+    async def status(pool: Name = DEFAULT_POOL) -> Response:
+        """A pool's totals and settings."""
+        return await show(pool, views.status)
+
+    @router.get("/nodes", response_model=shapes.Page[shapes.NodeSummary])
+    async def nodes(
+        pool: Name = DEFAULT_POOL, after: After = None, limit: Limit = views.PAGE
+    ) -> Response:
+        """Nodes, by id."""
+        return await show(pool, partial(views.nodes, after=after, limit=limit))
+
+    @router.get("/node", response_model=shapes.NodeDetail)
+    async def node(id: Name, pool: Name = DEFAULT_POOL) -> Response:
+        """A node, with its devices and its work."""
+        return await show_one(pool, views.node, "node", id)
+
+    @router.get("/requests", response_model=shapes.Page[shapes.RequestSummary])
+    async def requests(
+        pool: Name = DEFAULT_POOL,
+        after: After = None,
+        limit: Limit = views.PAGE,
+        state: Literal["waiting", "running"] | None = None,
+    ) -> Response:
+        """Requests, by id."""
+        return await show(pool, partial(views.requests, after=after, limit=limit, state=state))
+
+    @router.get("/request", response_model=shapes.RequestDetail)
+    async def request(id: Name, pool: Name = DEFAULT_POOL) -> Response:
+        """A request, with its rules and its members."""
+        return await show_one(pool, views.request, "request", id)
+
+    @router.get("/why", response_model=shapes.Why)
+    async def why(id: Name, pool: Name = DEFAULT_POOL) -> Response:
+        """Why a request waits, and what would let it start."""
+        return await show_one(pool, views.why, "request", id)
+
+    @router.get("/tenants", response_model=shapes.Page[shapes.Tenant])
+    async def tenants(
+        pool: Name = DEFAULT_POOL, after: After = None, limit: Limit = views.PAGE
+    ) -> Response:
+        """Tenants and their shares, by id."""
+        return await show(pool, partial(views.tenants, after=after, limit=limit))
+
+    @router.get("/moves", response_model=shapes.Page[shapes.Move])
+    async def moves(
+        pool: Name = DEFAULT_POOL, after: After = None, limit: Limit = views.PAGE
+    ) -> Response:
+        """The moves under way, oldest first."""
+        return await show(pool, partial(views.moves, after=after, limit=limit))
+
+    @router.get("/map", response_model=shapes.NodeMap)
+    async def node_map(pool: Name = DEFAULT_POOL, by: str | None = None) -> Response:
+        """Every node's utilisation and state, grouped by a label."""
+        return await show(pool, partial(views.node_map, by=by))
+
+    @router.get("/snapshot", response_model=shapes.Snapshot)
+    async def snapshot(pool: Name = DEFAULT_POOL) -> Response:
+        """The whole pool at one `seq`. Follow the events after it to miss nothing."""
+        return await show(pool, views.snapshot)
+
+    return router
+
+
+def _health(backend: Backend) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/healthz")
+    async def healthz() -> dict[str, str]:
+        """The process answers."""
+        return {"status": "ok"}
+
+    @router.get("/readyz")
+    async def readyz() -> dict[str, str]:
+        """It can take commands."""
+        if not await backend.ready():
+            raise Down("The services are not ready; see the server's log.")
+        return {"status": "ready"}
+
+    return router

@@ -1,0 +1,172 @@
+"""The backend of `moorage serve`: every service in this process, on one SQLite file.
+
+One thread decides, commits and reads, so the event loop stays free and a view sees only commits.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import sys
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from moorage.adapters.ports import aside, off_loop
+from moorage.embedded.data_file import DataFile
+from moorage.embedded.searcher import Searcher
+from moorage.embedded.site import ASKING_TABLES, Site
+from moorage.model.memory import tune_collector
+from moorage.model.wire import Command
+from moorage.request.intake import read_command
+from moorage.search.finder import Finder
+from moorage.web.backend import Down, Gone
+
+T = TypeVar("T")
+COMMANDS_IN_A_COMMIT = 2000
+"""A commit takes no further submission once it holds this many."""
+RETRY_SECONDS = 1.0
+SWITCH_SECONDS = 0.0001
+"""Each kernel call and SQLite row gives up the GIL, and waits this long for it during a search."""
+
+log = logging.getLogger(__name__)
+
+
+class Submission(NamedTuple):
+    commands: Iterable[Command]
+    size: int
+    answers: asyncio.Future[list[bytes | None] | Down]
+
+
+class LocalBackend:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._submissions: deque[Submission] = deque()
+        self._arrived = asyncio.Event()
+        self._committed = asyncio.Event()
+        """Set at the next commit, and then replaced."""
+        self._is_writable = True
+
+    async def submit(self, records: Sequence[bytes]) -> list[bytes]:
+        commands = (read_command(record, ()) for record in records)
+        answers = [each for each in await self._decide(commands, len(records)) if each]
+        if len(answers) < len(records):
+            raise Down("Validation refused every answer to a command; see the server's log.")
+        return answers
+
+    async def pools(self) -> list[str]:
+        return await off_loop(self._site.names)
+
+    async def view(self, pool: str, read: Callable[[Finder], T]) -> T:
+        return await off_loop(lambda: read(self._site.finder(pool)))
+
+    async def events(self, pool: str, after: int | None) -> AsyncGenerator[list[bytes]]:
+        """Each subscriber reads the file at its own pace, so nothing piles up for a slow one."""
+        seq = await self.view(pool, lambda finder: finder.books.seq) if after is None else after
+        is_first = True
+        while True:
+            committed = self._committed
+            events = await off_loop(partial(self._read_events, pool, seq))
+            seq += len(events)
+            if events or is_first:
+                yield events
+            is_first = False
+            if not events:
+                await committed.wait()
+
+    async def ready(self) -> bool:
+        return self._is_writable
+
+    async def keep_deciding(self) -> None:
+        while True:
+            due = await off_loop(self._site.due)
+            if not self._submissions:
+                self._arrived.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None if due is None else due - time.time()):
+                        await self._arrived.wait()
+            taken, size = [], 0
+            while self._submissions and size < COMMANDS_IN_A_COMMIT:
+                taken.append(self._submissions.popleft())
+                size += taken[-1].size
+            await self._commit(taken)
+
+    async def keep_searching(self, searcher: Searcher) -> None:
+        site, table = self._site, searcher.table
+        try:
+            while True:
+                committed = self._committed
+                if not site.asking[table] or not (
+                    pool := await off_loop(partial(site.next_asker, table))
+                ):
+                    await committed.wait()
+                    continue
+                try:
+                    has_copy = pool in searcher.copies
+                    news = await off_loop(partial(site.catch_up, pool, table, has_copy))
+                    if command := await aside(partial(searcher.answer, pool, news)):
+                        await self._decide([command], 1)
+                except Exception:  # one pool's trouble must not stop the others
+                    log.exception("A search failed in pool %r.", pool)
+                    await asyncio.sleep(RETRY_SECONDS)
+        finally:
+            searcher.is_abandoned = True
+
+    async def _decide(self, commands: Iterable[Command], size: int) -> list[bytes | None]:
+        submission = Submission(commands, size, asyncio.get_running_loop().create_future())
+        self._submissions.append(submission)
+        self._arrived.set()
+        if isinstance(answers := await asyncio.shield(submission.answers), Down):
+            raise answers
+        return answers
+
+    async def _commit(self, taken: list[Submission]) -> None:
+        commands = chain.from_iterable(each.commands for each in taken)
+        try:
+            answers, updates = await off_loop(lambda: self._site.step(commands, time.time()))
+        except Exception as error:
+            log.exception("A commit failed.")
+            self._is_writable = False
+            for each in taken:
+                each.answers.set_result(
+                    Down(f"The data file cannot be written ({error}); check the server's disk.")
+                )
+            return
+        self._is_writable |= bool(updates)
+        in_order = iter(answers)
+        for each in taken:
+            each.answers.set_result(list(islice(in_order, each.size)))
+        self._committed.set()
+        self._committed = asyncio.Event()
+
+    def _read_events(self, pool: str, after: int) -> list[bytes]:
+        last = self._site.finder(pool).books.seq
+        if after == last:
+            return []
+        if after > last:
+            raise Gone(f"The pool's events end at {last}; start again from /v1/snapshot.")
+        if events := self._site.file.events(pool, after):
+            return events
+        raise Gone(f"Event {after + 1} is no longer kept; start again from /v1/snapshot.")
+
+
+@asynccontextmanager
+async def local_backend(data: Path, confirm_moves: bool = False) -> AsyncIterator[LocalBackend]:
+    sys.setswitchinterval(SWITCH_SECONDS)
+    tune_collector()
+    file = DataFile(data)
+    try:
+        backend = LocalBackend(await off_loop(partial(Site, file, confirm_moves)))
+        async with asyncio.TaskGroup() as group:
+            searches = (backend.keep_searching(Searcher(table)) for table in ASKING_TABLES)
+            tasks = [group.create_task(work) for work in (backend.keep_deciding(), *searches)]
+            yield backend
+            for task in tasks:
+                task.cancel()
+    finally:
+        await off_loop(file.close)  # after any commit that is under way

@@ -1,0 +1,40 @@
+"""Real `moorage serve` processes, on loopback and a free port."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts a server with these options, on the test's data file. Its process has a `url`."""
+    started = []
+
+    def start(*options):
+        program, data = Path(sys.executable).with_name("moorage"), tmp_path / "moorage.db"
+        process = subprocess.Popen(
+            [program, "serve", "--data", data, "--port", "0", *options],
+            stdout=subprocess.PIPE,
+            text=True,
+            env={name: value for name, value in os.environ.items() if name != "MOORAGE_TOKEN"},
+        )
+        started.append(process)
+        line = process.stdout.readline()
+        assert line, "moorage serve did not start"
+        process.url = line.split()[-1]
+        return process
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+        process.stdout.close()
+
+
+@pytest.fixture
+def served(serve):
+    """The URL of a fresh server, which leaves moves to an executor."""
+    return serve().url
