@@ -10,7 +10,7 @@ from moorage_schemas.commands import Command
 from moorage_schemas.events import Event
 
 
-class _WithoutFieldTitles(GenerateJsonSchema):
+class WithoutFieldTitles(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
 
@@ -24,6 +24,6 @@ def schema_files() -> dict[str, str]:
 
 
 def _text(name: str, messages: Any) -> str:
-    schema = TypeAdapter(messages).json_schema(schema_generator=_WithoutFieldTitles)
+    schema = TypeAdapter(messages).json_schema(schema_generator=WithoutFieldTitles)
     heading = {"$schema": GenerateJsonSchema.schema_dialect, "title": f"Moorage {name}"}
     return json.dumps(heading | schema, indent=2) + "\n"

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
+from moorage import observe
 from moorage.adapters.follower import Ask, Follower
 from moorage.adapters.ports import Bus, Feed, Record, Store, aside, persist
 from moorage.adapters.protocol import (
@@ -117,7 +118,9 @@ class AnsweringWorker:
         self._follower.note_answered(ask, time.time())
 
     def _search(self, ask: Ask) -> list[Keyed]:
-        if (plan := self._follower.search(ask)) is None:
+        with observe.timing_search("plan" if self._follower.table == "asks" else "schedule"):
+            plan = self._follower.search(ask)
+        if plan is None:
             return []
         key, value = next(pack_commands([plan]))
         if len(value) > ENVELOPE_BYTES:

@@ -2,7 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
@@ -11,7 +19,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListen
 from aiokafka.errors import KafkaError, KafkaTimeoutError
 from aiokafka.partitioner import murmur2
 
-from moorage.adapters.ports import Feed, Record, Unavailable
+from moorage.adapters.ports import SINCE_HEADER, Feed, Record, Unavailable
 from moorage.adapters.protocol import Halt, Keyed
 from moorage.adapters.settings import Settings
 
@@ -71,11 +79,13 @@ class KafkaBus:
         """The partition that Kafka's own partitioner gives a record keyed by that pool."""
         return _hash(pool) % self._partitions
 
-    async def send(self, topic: str, partition: int, records: Sequence[Keyed]) -> int:
-        end = 0
+    async def send(
+        self, topic: str, partition: int, records: Sequence[Keyed], since: int | None = None
+    ) -> int:
+        end, headers = 0, [(SINCE_HEADER, b"%d" % since)] if since else []
         with reaching(self._settings):
             # One batch at a time, so that none can arrive after one that failed.
-            for batch in self._batches(records):
+            for batch in self._batches(records, headers):
                 receipt = await self._producer.send_batch(batch, topic, partition=partition)
                 end = (await receipt).offset + batch.record_count()
         return end
@@ -89,6 +99,14 @@ class KafkaBus:
         where = TopicPartition(topic, partition)
         with reaching(self._settings):
             return int((await self._offsets.beginning_offsets([where]))[where])
+
+    async def count_after(self, topic: str, offsets: Mapping[int, int]) -> int:
+        """How many records the topic has from those offsets on, by partition."""
+        starts = {TopicPartition(topic, partition): at for partition, at in offsets.items()}
+        with reaching(self._settings):
+            firsts = await self._offsets.beginning_offsets(list(starts))
+            ends = await self._offsets.end_offsets(list(starts))
+        return sum(max(0, ends[where] - max(at, firsts[where])) for where, at in starts.items())
 
     async def scan(
         self, topic: str, partition: int, start: int, end: int
@@ -146,13 +164,14 @@ class KafkaBus:
             **options,
         )
 
-    def _batches(self, records: Sequence[Keyed]) -> Iterator[Any]:
+    def _batches(self, records: Sequence[Keyed], headers: list[tuple[str, bytes]]) -> Iterator[Any]:
         batch = self._producer.create_batch()
         for key, value in records:
-            if batch.append(key=key, value=value, timestamp=None) is None:
+            if batch.append(key=key, value=value, timestamp=None, headers=headers) is None:
                 yield batch
                 batch = self._producer.create_batch()
-                batch.append(key=key, value=value, timestamp=None)  # the first always fits
+                # The first always fits.
+                batch.append(key=key, value=value, timestamp=None, headers=headers)
         if batch.record_count():
             yield batch
 

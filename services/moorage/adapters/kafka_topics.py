@@ -5,6 +5,7 @@ import base64
 import struct
 from typing import Any
 
+from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import TopicAlreadyExistsError, UnknownTopicOrPartitionError, for_code
 from aiokafka.protocol.api import Request, RequestStruct, Response
@@ -61,6 +62,14 @@ class KafkaTopics:
             for _, name, high, low, _, partitions, *_ in answer.topics
             if partitions
         }
+
+    async def group_offsets(self, group: str, topic: str) -> dict[int, int]:
+        """Return where the group would go on in each partition, or -1 if it has handled nothing."""
+        count = (await self.describe()).get(topic, {}).get("partitions", 0)
+        wanted = [TopicPartition(topic, partition) for partition in range(count)]
+        with reaching(self._settings):
+            found = await self._admin.list_consumer_group_offsets(group, partitions=wanted)
+        return {each.partition: found[each].offset if each in found else -1 for each in wanted}
 
     async def create(self) -> dict[str, Json]:
         """Create those that are missing, and describe them all."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -15,6 +15,7 @@ Tables = Mapping[str, Mapping[bytes, bytes]]
 
 LONGEST_PAUSE_SECONDS = 2.0
 TRIES_BETWEEN_REPORTS = 15
+SINCE_HEADER = "since"
 
 log = logging.getLogger(__name__)
 _deciding_thread = ThreadPoolExecutor(1, "decide")
@@ -31,6 +32,19 @@ class Record(Protocol):
     def key(self) -> bytes | None: ...
     @property
     def value(self) -> bytes | None: ...
+    @property
+    def timestamp(self) -> int: ...
+    @property
+    def headers(self) -> Sequence[tuple[str, bytes | None]]: ...
+
+
+def oldest_since(records: Iterable[Record]) -> int | None:
+    """The earliest `since` that these records were sent with."""
+    stamps = (value for each in records for name, value in each.headers if name == SINCE_HEADER)
+    return min(
+        (int(stamp) for stamp in stamps if stamp and len(stamp) < 20 and stamp.isdigit()),
+        default=None,
+    )
 
 
 class Feed(Protocol):
@@ -50,8 +64,13 @@ class Feed(Protocol):
 class Bus(Protocol):
     def partition_of(self, pool: str) -> int: ...
 
-    async def send(self, topic: str, partition: int, records: Sequence[Keyed]) -> int:
-        """Append the records, and return the offset after them. A failure leaves a prefix."""
+    async def send(
+        self, topic: str, partition: int, records: Sequence[Keyed], since: int | None = None
+    ) -> int:
+        """Append the records, and return the offset after them. A failure leaves a prefix.
+
+        `since` is when the oldest request behind them was sent, in Unix milliseconds.
+        """
 
     async def end_offset(self, topic: str, partition: int) -> int: ...
 

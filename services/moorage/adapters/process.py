@@ -11,7 +11,9 @@ from typing import NamedTuple
 from moorage.adapters.health import Pulse
 from moorage.adapters.kafka_bus import KafkaBus
 from moorage.adapters.kafka_topics import KafkaTopics
+from moorage.adapters.lag import watch_lag
 from moorage.adapters.layout import check_layout, establish_layout
+from moorage.adapters.monitor import monitoring
 from moorage.adapters.ports import Unavailable, persist
 from moorage.adapters.redis_store import RedisServer
 from moorage.adapters.settings import Settings
@@ -42,7 +44,14 @@ async def run_services(settings: Settings, services: Mapping[str, Service]) -> N
 
 
 async def _run(settings: Settings, services: Mapping[str, Service]) -> None:
+    pulses: dict[str, Pulse] = {}
+
+    def unready() -> list[str]:
+        return [name for name in services if name not in pulses or not pulses[name].is_beating()]
+
     async with AsyncExitStack() as opened:
+        if settings.metrics:
+            opened.enter_context(monitoring(*settings.metrics, unready))
         redis, topics = RedisServer(settings), KafkaTopics(settings)
         opened.push_async_callback(redis.close)
         opened.push_async_callback(topics.close)
@@ -52,8 +61,6 @@ async def _run(settings: Settings, services: Mapping[str, Service]) -> None:
         bus = KafkaBus(settings, await persist(partial(establish_layout, topics, redis)))
         opened.push_async_callback(bus.close)
         await persist(bus.start)
-
-        pulses: dict[str, Pulse] = {}
 
         def joined(name: str) -> None:
             if name not in pulses:
@@ -75,6 +82,8 @@ async def _run(settings: Settings, services: Mapping[str, Service]) -> None:
         async with asyncio.TaskGroup() as tasks:
             for name, service in services.items():
                 tasks.create_task(service(Servers(settings, bus, redis), partial(joined, name)))
+            if settings.metrics:
+                tasks.create_task(watch_lag(topics, bus, services))
             while True:
                 await asyncio.sleep(WATCH_SECONDS)
                 await persist(watch)

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 _SERVER = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?")
+_LISTENER = re.compile(
+    r"(?:((?:[\w-]{1,63}\.)*[\w-]{1,63}|\[[0-9a-fA-F:.]+\])?:)?(\d{1,5})", re.ASCII
+)
 
 
 class BadSetting(Exception):
@@ -19,6 +22,8 @@ class Settings:
     redis_address: str
     """Where Redis is, without the credentials."""
     partitions: int
+    metrics: tuple[str, int] | None = None
+    """The host and port of /metrics, /healthz and /readyz."""
 
     @property
     def kafka_address(self) -> str:
@@ -36,7 +41,17 @@ def read_settings(environ: Mapping[str, str]) -> Settings:
     if not re.fullmatch(r"[1-9]\d{0,2}", partitions):
         raise BadSetting("MOORAGE_PARTITIONS must be a whole number from 1 to 999.")
     url = setting("MOORAGE_REDIS", "redis://localhost:6379/0")
-    return Settings(kafka, url, _redis_address(url), int(partitions))
+    metrics = _listening_address(setting("MOORAGE_METRICS", ""))
+    return Settings(kafka, url, _redis_address(url), int(partitions), metrics)
+
+
+def _listening_address(text: str) -> tuple[str, int] | None:
+    if not text:
+        return None
+    found = _LISTENER.fullmatch(text)
+    if not found or not 0 < int(found[2]) < 65536:
+        raise BadSetting("MOORAGE_METRICS must be a PORT from 1 to 65535, or HOST:PORT.")
+    return (found[1] or "127.0.0.1").strip("[]"), int(found[2])
 
 
 def _redis_address(url: str) -> str:

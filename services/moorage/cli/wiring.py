@@ -11,6 +11,7 @@ from moorage.adapters.process import Servers, Service, run_services
 from moorage.adapters.protocol import COMMANDS, PROPOSALS, REQUESTS, Halt
 from moorage.adapters.settings import Settings
 from moorage.model.memory import tune_collector
+from moorage.observe import set_up_logging
 
 log = logging.getLogger(__name__)
 
@@ -87,10 +88,7 @@ SERVICES = {
 
 def serve(settings: Settings, names: Sequence[str]) -> None:
     """Run those services until a signal stops them. Exit with status 1 if they halt."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    logging.getLogger("moorage").setLevel(logging.INFO)
-    # It logs every retry, many times a second. What matters reaches us as an exception.
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    set_up_logging()
     services = {name: SERVICES[name]() for name in names}
     tune_collector()
     try:

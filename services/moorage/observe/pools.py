@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from moorage.model import indexes
 from moorage.model.books import Books
 from moorage.model.wire import Decision
 
@@ -55,7 +54,7 @@ class WatchedPools(Collector):
             unexplained = sum(books.waiting.copy().values())
             for request_id, reason in reasons.copy().items() if unexplained else ():
                 if request := books.requests.get(request_id):
-                    count = indexes.size(request.waiting)
+                    count = request.unplaced()
                     waiting[reason] += count
                     unexplained -= count
             waiting["unknown"] += max(0, unexplained)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from moorage.adapters.ports import Tables
 from moorage.adapters.protocol import Cursor, Head, Link, PoolMark, Proposal, Source
+from moorage.model.books import Books
 from moorage.model.rows import load_books
 from moorage.model.wire import Command, Decision, Refusal
 from moorage.placement.placer import Placer
@@ -84,6 +85,9 @@ class Proposer:
     def load(self, pool: str, link: Link, tables: Tables) -> None:
         self._placers[pool] = Placer(load_books(pool, tables))
         self._note(pool, link)
+
+    def books(self, pool: str) -> Books:
+        return self._placers[pool].books
 
     def receive(self, offset: int, commands: list[Command]) -> None:
         if offset >= self._cursor.offset:

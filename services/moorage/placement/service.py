@@ -3,14 +3,16 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
-from moorage.adapters.ports import Bus, Feed, Store, off_loop, persist
+from moorage import observe
+from moorage.adapters.ports import Bus, Feed, Store, off_loop, oldest_since, persist
 from moorage.adapters.protocol import (
     COMMANDS,
     PROPOSALS,
     Keyed,
+    Proposal,
     Unreadable,
     split_proposal,
     unpack_commands,
@@ -35,11 +37,18 @@ class PlacementWorker:
     ) -> None:
         self._bus, self._store, self._feed, self._clock = bus, store, feed, clock
         self._proposer = Proposer()
+        self._watched: set[str] = set()
+        self._since: int | None = None
+        """When the oldest request of the backlog was sent."""
 
     async def run(self) -> None:
-        while True:
-            why = await persist(self._serve_one_epoch)
-            log.info("Partition %d goes back to its last commit: %s.", self._feed.partition, why)
+        partition = self._feed.partition
+        try:
+            while True:
+                why = await persist(self._serve_one_epoch)
+                log.info("Partition %d goes back to its last commit: %s.", partition, why)
+        finally:
+            self._watch_only(())
 
     async def _serve_one_epoch(self) -> str:
         await self._take_over()
@@ -67,21 +76,40 @@ class PlacementWorker:
         for pool in self._proposer.rewind(head, pools):
             snapshot = await self._store.snapshot(pool)
             await off_loop(partial(self._proposer.load, pool, pools[pool].link, snapshot.tables))
+        self._watch_only(pools)
         await self._feed.seek(head.cursor.offset)
 
     async def _work(self, longest_wait: float) -> None:
         proposer, partition = self._proposer, self._feed.partition
         if not proposer.has_backlog:
             wait = min(longest_wait, proposer.idle_seconds(self._clock()))
-            for record in await self._feed.read(wait):
+            records = await self._feed.read(wait)
+            self._since = oldest_since(records)
+            for record in records:
                 try:
                     proposer.receive(record.offset, unpack_commands(record.key, record.value))
                 except Unreadable as why:
                     where = f"offset {record.offset} of {COMMANDS}, partition {partition}"
                     log.error("Skipped %s: %s.", where, why)
-        if proposer.idle_seconds(self._clock()) == 0 and (parts := await off_loop(self._propose)):
-            await self._bus.send(PROPOSALS, partition, parts)
+        if proposer.idle_seconds(self._clock()) == 0 and (made := await off_loop(self._propose)):
+            proposal, parts = made
+            await self._bus.send(PROPOSALS, partition, parts, self._since)
+            pools = {decision[0] for decision in proposal.decisions}
+            self._watch(pools)
+            if any(proposer.books(pool).waiting for pool in pools):
+                observe.WATCHED.note_decisions(proposal.decisions)
 
-    def _propose(self) -> list[Keyed]:
+    def _propose(self) -> tuple[Proposal, list[Keyed]] | None:
         proposal = self._proposer.propose(self._clock())
-        return split_proposal(proposal) if proposal else []
+        return (proposal, split_proposal(proposal)) if proposal else None
+
+    def _watch(self, pools: Collection[str]) -> None:
+        self._watched.update(pools)
+        for pool in pools:
+            observe.WATCHED.add(self._proposer.books(pool))
+
+    def _watch_only(self, pools: Collection[str]) -> None:
+        for pool in self._watched.difference(pools):
+            observe.WATCHED.remove(pool)
+        self._watched.clear()
+        self._watch(pools)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from moorage import observe
 from moorage.adapters.ports import Bus, Feed, Record, persist
 from moorage.adapters.protocol import COMMANDS, Keyed, pack_commands
 from moorage.model.wire import Command
@@ -31,7 +32,11 @@ async def forward(bus: Bus, feed: Feed) -> None:
     """
     while True:
         if records := await persist(partial(feed.read, 1.0)):
+            since = min((each.timestamp for each in records if each.timestamp > 0), default=None)
             async with asyncio.TaskGroup() as sends:
                 for target, envelopes in route(records, feed.partition, bus.partition_of).items():
-                    sends.create_task(persist(partial(bus.send, COMMANDS, target, envelopes)))
+                    sends.create_task(
+                        persist(partial(bus.send, COMMANDS, target, envelopes, since))
+                    )
+            observe.note_commands(len(records))
             feed.done(records[-1].offset + 1)

@@ -2,15 +2,18 @@
 
 import asyncio
 import logging
+import time
 from contextlib import aclosing
 from functools import partial
 
+from moorage import observe
 from moorage.adapters.chain import Assembly, Standing, standing
-from moorage.adapters.ports import Bus, Record, Store, off_loop, persist
+from moorage.adapters.ports import Bus, Record, Store, off_loop, oldest_since, persist
 from moorage.adapters.protocol import (
     EVENTS,
     PROPOSALS,
     Announcement,
+    Commit,
     Halt,
     Head,
     Part,
@@ -39,7 +42,7 @@ class ValidationWorker:
         async with self._turn:
             try:
                 part = read_part(record.key, record.value)
-                await persist(partial(self._handle, part, record.offset))
+                await persist(partial(self._handle, part, record))
             except Unreadable as why:
                 where = f"offset {record.offset} of {PROPOSALS}, partition {self._partition}"
                 log.error("Skipped %s: %s.", where, why)
@@ -50,7 +53,7 @@ class ValidationWorker:
             await persist(self._catch_up)
             await persist(self._trim)
 
-    async def _handle(self, part: Part, offset: int) -> None:
+    async def _handle(self, part: Part, record: Record) -> None:
         ledger = self._ledger
         if ledger is None or standing(part.link, ledger.head.link) is not Standing.NEXT:
             ledger = await self._catch_up()
@@ -61,19 +64,20 @@ class ValidationWorker:
             log.info("Partition %d missed a proposal, and raises the epoch.", self._partition)
             await self._store.raise_epoch(only_from=part.link.epoch)
         elif verdict is Standing.NEXT and (proposal := self._assembly.whole()):
-            await self._confirm(ledger, proposal, offset)
+            await self._confirm(ledger, proposal, record)
             self._assembly.clear()
 
-    async def _confirm(self, ledger: Ledger, proposal: Proposal, offset: int) -> None:
+    async def _confirm(self, ledger: Ledger, proposal: Proposal, record: Record) -> None:
         """Commit before announcing: a crash may repeat an event but cannot lose one."""
         self._ledger = None
         for pool in ledger.missing_pools(proposal):
             snapshot = await self._store.snapshot(pool)
             await off_loop(partial(ledger.load, pool, snapshot.tables))
-        commit = await off_loop(partial(ledger.judge, proposal, offset))
+        commit = await off_loop(partial(ledger.judge, proposal, record.offset))
         if await self._store.commit(commit):
             await self._publish(commit.outbox)
             self._ledger = ledger
+            _measure(proposal, commit, oldest_since([record]))
 
     async def _catch_up(self) -> Ledger:
         head, ledger = await self._store.head(), self._ledger
@@ -112,8 +116,17 @@ class ValidationWorker:
                 records += [(key, event) for event in events]
             end = await self._bus.send(EVENTS, self._partition, records)
             self._untrimmed = outbox[-1].number, end
+            observe.note_events([event for _, _, events in outbox for event in events])
 
     async def _trim(self) -> None:
         if self._untrimmed:
             await self._store.trim(*self._untrimmed)
             self._untrimmed = None
+
+
+def _measure(proposal: Proposal, commit: Commit, since: int | None) -> None:
+    if commit.head.epoch != commit.after.epoch:
+        observe.note_refusal()
+    elif since:
+        timers = sum(isinstance(source, str) for source in proposal.sources)
+        observe.note_latency(time.time() - since / 1000, len(proposal.sources) - timers)
