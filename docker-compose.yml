@@ -1,5 +1,5 @@
 # Moorage on one machine. See docs/docker.md.
-# Nothing here asks for a password, so ports are published on 127.0.0.1 only.
+# Kafka and Redis ask for no password, so ports are published on 127.0.0.1 only.
 
 x-unprivileged: &unprivileged
   restart: unless-stopped
@@ -12,7 +12,7 @@ x-service: &service
   <<: *unprivileged
   build: .
   init: true
-  environment:
+  environment: &servers
     MOORAGE_KAFKA: kafka:19092
     MOORAGE_REDIS: redis://redis:6379/0
   depends_on:
@@ -60,6 +60,19 @@ services:
     healthcheck:
       <<: *health
       test: [CMD, moorage, service, batch, --check]
+
+  web:
+    <<: *service
+    command: [service, web]
+    ports: ["127.0.0.1:${MOORAGE_HTTP_PORT:-7420}:7420"]
+    environment:
+      <<: *servers
+      # Docker forwards to the container's own address, and any but loopback needs a token.
+      MOORAGE_HTTP: 0.0.0.0:7420
+      MOORAGE_TOKEN: "${MOORAGE_TOKEN:?set it to a secret, as docs/docker.md shows}"
+    healthcheck:
+      <<: *health
+      test: [CMD, moorage, service, web, --check]
 
   kafka:
     <<: *unprivileged

@@ -5,15 +5,18 @@ import re
 import shutil
 import subprocess
 
+import httpx
 import pytest
 import yaml
 
+from moorage.client import BlockingClient
 from tests.packaging.image import build
 from tests.packaging.support import ROOT, run, run_example
 from tests.stack import SERVICES, Kafka, Redis, Stack, require, wait_until
 from tests.stack.process import HOST, free_ports
 
 pytestmark = pytest.mark.live
+TOKEN = "a-token-for-this-test"
 
 
 def containers(**environment):
@@ -23,6 +26,7 @@ def containers(**environment):
     else:
         compose = [require("docker-compose", "Docker Compose (Debian: docker-compose)")]
     arguments = ["--file", "docker-compose.yml", "config"]
+    environment = {"MOORAGE_TOKEN": TOKEN} | environment
     config = run(*compose, *arguments, cwd=ROOT, env=os.environ | environment)
     return yaml.safe_load(config)["services"]
 
@@ -57,7 +61,7 @@ def test_the_image_runs_the_example_and_caches_in_its_users_home(image, example_
 
 def test_every_service_has_a_container_that_is_checked_and_can_be_scaled():
     found = containers()
-    assert set(found) == {"kafka", "redis", *SERVICES}
+    assert set(found) == {"kafka", "redis", "web", *SERVICES}
     assert all(container["healthcheck"]["test"] for container in found.values())
     for name in SERVICES:
         assert not {"container_name", "ports", "user"} & set(found[name])
@@ -69,6 +73,12 @@ def test_the_servers_keep_data_in_volumes_and_are_published_on_loopback_only():
         assert found[name]["volumes"]
         assert found[name]["user"] not in ("root", "0")
         assert [port.split(":")[0] for port in published(found[name])] == ["127.0.0.1"]
+
+
+def test_http_is_published_on_loopback_only_and_has_the_token():
+    web = containers()["web"]
+    assert published(web) == ["127.0.0.1:7420:7420"]
+    assert web["environment"]["MOORAGE_TOKEN"] == TOKEN
 
 
 @pytest.fixture
@@ -83,12 +93,14 @@ def test_each_container_run_as_a_process_serves_a_producer_on_the_host(image, se
     kafka, redis = servers
     found = containers(MOORAGE_KAFKA_PORT=str(kafka.port))
     _, host_port, container_port = published(found["kafka"])[0].split(":")
-    inner, controller = free_ports(2)
+    inner, controller, http = free_ports(3)
+    names = [*SERVICES, "web"]
     stand_ins = {  # for Docker's network, its port forwarding and the volume
         f"//:{container_port}": f"//{HOST}:{host_port}",
         "//:19092": f"//{HOST}:{inner}",
         "kafka:19092": f"{HOST}:{inner}",
         "127.0.0.1:9093": f"{HOST}:{controller}",
+        "0.0.0.0:7420": f"{HOST}:{http}",
         "redis:6379": f"{HOST}:{redis.port}",
         "/var/lib/kafka/data": str(kafka.folder / "data"),
     }
@@ -120,12 +132,15 @@ def test_each_container_run_as_a_process_serves_a_producer_on_the_host(image, se
         return succeeds(image.command(check), env=environment_in(name))
 
     with Stack(kafka, redis, image.workdir) as stack:
-        for name in SERVICES:
+        for name in names:
             (tmp_path / name).mkdir()
             assert not healthy(name)
             command = image.command([*image.entrypoint, *found[name]["command"]])
             stack.run(name, command, **environment_in(name))
         stack.wait_ready()
-        for name in SERVICES:
+        for name in names:
             wait_until(lambda name=name: healthy(name), f"{name} to be healthy", 30)
-        assert [stack[name].stop() for name in SERVICES] == [0] * len(SERVICES)
+        with BlockingClient(f"http://{HOST}:{http}", token=TOKEN) as client:
+            assert client.send({"type": "node", "id": "a", "capacity": {"cpu": 1}}).seq == 1
+        assert httpx.get(f"http://{HOST}:{http}/", trust_env=False).is_success
+        assert [stack[name].stop() for name in names] == [0] * len(names)

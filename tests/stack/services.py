@@ -10,10 +10,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
+import httpx
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from tests.stack.kafka import Kafka
-from tests.stack.process import PATIENCE_SECONDS, Process, StackError
+from tests.stack.process import HOST, PATIENCE_SECONDS, Process, StackError, free_ports, wait_until
 from tests.stack.redis import Redis
 
 SERVICES = ("request", "placement", "validation", "migration", "batch")
@@ -57,6 +58,21 @@ class Stack:
         for service in services:
             self.spawn(service)
         self.wait_ready()
+
+    def start_web(self, **environment: str) -> str:
+        """Start the web service on a free port, wait until it is ready, and return its URL."""
+        (port,) = free_ports(1)
+        web = self.spawn("web", "--host", HOST, "--port", str(port), **environment)
+        url = self.environment["MOORAGE_URL"] = f"http://{HOST}:{port}"
+
+        def is_ready() -> bool:
+            web.expect_running()
+            with contextlib.suppress(httpx.TransportError):
+                return httpx.get(f"{url}/readyz", trust_env=False).is_success
+            return False
+
+        wait_until(is_ready, "the web service")
+        return url
 
     def wait_ready(self) -> None:
         """Wait until a request has been placed, in a new pool whose name starts with `probe-`."""

@@ -54,10 +54,11 @@ def test_the_command_gets_a_stack_that_is_gone_afterwards(with_stack, tmp_path, 
     wait = "while not os.path.exists('done'): time.sleep(0.05)"
     script = with_stack(sys.executable, "-c", f"{TELL}\n{wait}\nsys.exit(7)")
     environment = json.loads(script.stdout.readline())
-    for url in (f"//{environment['MOORAGE_KAFKA']}", environment["MOORAGE_REDIS"]):
+    kafka = f"//{environment['MOORAGE_KAFKA']}"
+    for url in (kafka, environment["MOORAGE_REDIS"], environment["MOORAGE_URL"]):
         socket.create_connection((urlsplit(url).hostname, urlsplit(url).port)).close()
     started = children(script)
-    assert len(started) == len(["kafka", "redis", *SERVICES, "the command"])
+    assert len(started) == len(["kafka", "redis", *SERVICES, "web", "the command"])
 
     if number:
         script.send_signal(number)

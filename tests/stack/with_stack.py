@@ -23,6 +23,7 @@ usage: scripts/with-stack COMMAND [ARGUMENT...]
 Starts Kafka, Redis and each Moorage service on free loopback ports, runs COMMAND, and then stops
 them and deletes their data. COMMAND has the project's environment on its PATH, and gets
 
+  MOORAGE_URL         the URL of the HTTP API and the dashboard
   MOORAGE_KAFKA       the broker's address
   MOORAGE_REDIS       the URL of Redis
   MOORAGE_STACK_LOGS  a folder with each process's log
@@ -70,7 +71,8 @@ def _start_stack(cleanup: contextlib.ExitStack) -> Stack:
         server.start()
     stack = cleanup.enter_context(Stack(kafka, redis, folder))
     stack.start()
-    _say(f"ready: Kafka at {kafka.address}, Redis at {redis.url}, logs in {folder}")
+    url = stack.start_web()
+    _say(f"ready: {url}, Kafka at {kafka.address}, Redis at {redis.url}, logs in {folder}")
     return stack
 
 

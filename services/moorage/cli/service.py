@@ -1,29 +1,45 @@
 """`moorage service NAME`."""
 
+from __future__ import annotations
+
 import os
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 import click
 
+if TYPE_CHECKING:
+    from moorage.adapters.settings import Settings
+
 NAMES = ("request", "placement", "validation", "migration", "batch")
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 7420
 
 
 @click.command()
-@click.argument("name", type=click.Choice([*NAMES, "all"]), metavar="NAME")
+@click.argument("name", type=click.Choice([*NAMES, "all", "web"]), metavar="NAME")
 @click.option(
     "--check",
     is_flag=True,
     help="Start nothing. Exit 0 if that service is healthy on this machine, else 1.",
 )
-def service(name: str, check: bool) -> None:
+@click.option("--host", help="For web: the address to listen on. Any but loopback needs a token.")
+@click.option("--port", type=click.IntRange(0, 65535), help="For web: the port to listen on.")
+def service(name: str, check: bool, host: str | None, port: int | None) -> None:
     """Run a live service on Kafka and Redis.
 
     NAME is request, placement, validation, migration or batch, or all to run them in one process.
     It creates the topics, waits for the servers, and stops on SIGTERM or Ctrl-C.
 
+    NAME web serves the HTTP API and the dashboard in front of them. It is not part of all.
+
     \b
     MOORAGE_KAFKA       bootstrap servers (localhost:9092)
     MOORAGE_REDIS       a URL (redis://localhost:6379/0)
     MOORAGE_PARTITIONS  partitions of each topic, at the first start (8)
+    MOORAGE_HTTP        where web listens (127.0.0.1:7420)
+    MOORAGE_TOKEN       what clients of web must send (none)
     """
     from moorage.adapters.health import Pulse
     from moorage.adapters.settings import BadSetting, read_settings
@@ -32,6 +48,12 @@ def service(name: str, check: bool) -> None:
         settings = read_settings(os.environ)
     except BadSetting as error:
         raise click.UsageError(str(error)) from None
+    if name == "web":
+        usual_host, usual_port = _http_address()
+        where = host or usual_host, usual_port if port is None else port
+        return _check_web(*where) if check else _serve_web(settings, *where)
+    if host is not None or port is not None:
+        raise click.UsageError("--host and --port are for `moorage service web` alone.")
     names = NAMES if name == "all" else (name,)
     if check:
         if unwell := [each for each in names if not Pulse(each, settings).is_fresh()]:
@@ -44,3 +66,38 @@ def service(name: str, check: bool) -> None:
     if name in ("migration", "batch"):
         os.nice(15)  # on shared cores, a search must not slow a placement
     serve(settings, names)
+
+
+def _http_address() -> tuple[str, int]:
+    text = os.environ.get("MOORAGE_HTTP", "").strip()
+    with suppress(ValueError):
+        parts = urlsplit(f"//{text}")
+        if parts.netloc == text and "@" not in text and not text.isdigit():
+            return parts.hostname or DEFAULT_HOST, parts.port or DEFAULT_PORT
+    raise click.UsageError("MOORAGE_HTTP must be HOST:PORT, such as 127.0.0.1:7420.")
+
+
+def _check_web(host: str, port: int) -> None:
+    from http.client import HTTPConnection, HTTPException
+
+    nearest = {"0.0.0.0": DEFAULT_HOST, "::": "::1"}.get(host, host)
+    with suppress(OSError, HTTPException):
+        connection = HTTPConnection(nearest, port, timeout=12)
+        connection.request("GET", "/readyz")
+        if connection.getresponse().status == 200:
+            return click.echo("healthy")
+    raise click.ClickException("Not running, or not ready: web.")
+
+
+def _serve_web(settings: Settings, host: str, port: int) -> None:
+    from moorage.model.memory import tune_collector
+    from moorage.observe import set_up_logging
+    from moorage.search.scan import warm_up
+    from moorage.web.server import run_app
+    from moorage.web.stack import open_stack
+
+    set_up_logging()
+    warm_up()
+    tune_collector()
+    token = os.environ.get("MOORAGE_TOKEN", "").strip() or None
+    run_app(partial(open_stack, settings), host, port, token)

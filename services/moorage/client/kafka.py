@@ -15,9 +15,9 @@ from moorage.adapters.settings import BadSetting, read_settings
 from moorage.client.answers import Answers, read_event
 from moorage.client.errors import EventsGone, MoorageError, Unreachable
 from moorage.client.transport import Json
+from moorage_schemas.limits import MAX_RECORD_BYTES
 
 CONNECT_SECONDS = 5.0
-RECORD_BYTES = 1024 * 1024
 LOOK_BACK = 512
 """How many records before the end the search for a `seq` starts."""
 
@@ -26,6 +26,11 @@ def read_servers(text: str) -> tuple[str, ...]:
     with suppress(BadSetting):
         return read_settings({"MOORAGE_KAFKA": text.rstrip("/")}).kafka
     raise MoorageError("A Kafka address must look like kafka://HOST:9092,HOST:9092.")
+
+
+def partition_of(pool: str, partitions: int) -> int:
+    every = range(partitions)
+    return int(DefaultPartitioner()(pool.encode(), every, every))
 
 
 class KafkaTransport:
@@ -45,17 +50,14 @@ class KafkaTransport:
             await asyncio.gather(listening, take_leave(producer.stop()), return_exceptions=True)
 
     async def submit(self, records: Sequence[bytes]) -> list[Json]:
-        if (longest := max(map(len, records), default=0)) > RECORD_BYTES:
-            raise MoorageError(
-                f"A command has {longest:,} bytes and Kafka takes {RECORD_BYTES:,}; split it."
-            )
         with self._answers.expecting() as expect:
             async with self._reaching(self._timeout), self._turn:
                 await self._connect()
                 waits = [expect(record) for record in records]
+                # A broker may refuse one far past the limit. Cut, it is rejected in its turn.
+                send, most = self._producer.send, MAX_RECORD_BYTES + 1
                 receipts = [
-                    await self._producer.send(REQUESTS, wait.record, wait.pool.encode())
-                    for wait in waits
+                    await send(REQUESTS, wait.record[:most], wait.pool.encode()) for wait in waits
                 ]
             async with self._reaching(self._timeout):
                 for wait, receipt in zip(waits, await asyncio.gather(*receipts), strict=True):
@@ -69,15 +71,16 @@ class KafkaTransport:
                     "check that the services run, with `moorage service all --check`."
                 ) from None
 
+    async def ping(self) -> None:
+        async with self.consumer() as consumer, self._reaching(CONNECT_SECONDS):
+            await self._partitions(consumer)
+
     async def recall(self, pool: str, request: str, seq: int) -> tuple[int, list[Json]]:
         past: list[Json] = []
         async with aclosing(self.events(pool, None, from_oldest=True)) as stream:
-            async with self._reaching(self._timeout):
-                async for events in stream:
-                    past += [event for event in events if event.get("id") == request]
-                    if events and events[-1]["seq"] >= seq:
-                        seq = events[-1]["seq"]
-                        break
+            while events := await anext(stream):
+                past += [event for event in events if event.get("id") == request]
+                seq = max(seq, events[-1]["seq"])
         return seq, past
 
     async def events(
@@ -93,7 +96,7 @@ class KafkaTransport:
         async with self.consumer() as consumer:
             async with self._reaching(CONNECT_SECONDS):
                 every = await self._partitions(consumer)
-                where = DefaultPartitioner()(key, every, every)
+                where = every[partition_of(pool, len(every))]
                 consumer.assign([where])
                 first = (await consumer.beginning_offsets([where]))[where]
                 end = (await consumer.end_offsets([where]))[where]
@@ -107,9 +110,8 @@ class KafkaTransport:
             consumer.seek(where, position := max(first, end - back))
             while True:
                 fresh, has_gap = [], False
-                for record in (
-                    await self._fetch(consumer) if position < end or not is_behind else ()
-                ):
+                has_nothing_to_read = is_behind and position >= end
+                for record in () if has_nothing_to_read else await self.fetch(consumer):
                     position = record.offset + 1
                     if record.key != key or (event := read_event(record.value)) is None:
                         continue
@@ -158,9 +160,7 @@ class KafkaTransport:
         if self._listening and not self._listening.done():
             return
         await self.close()
-        self._producer = AIOKafkaProducer(
-            **self._options, enable_idempotence=True, max_request_size=2 * RECORD_BYTES
-        )
+        self._producer = AIOKafkaProducer(**self._options, enable_idempotence=True)
         at_end: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._listening = listening = asyncio.create_task(self._listen(at_end))
         try:
@@ -180,11 +180,11 @@ class KafkaTransport:
                     consumer.seek(where, end)
             at_end.set_result(None)
             while True:
-                for record in await self._fetch(consumer):
+                for record in await self.fetch(consumer):
                     if event := read_event(record.value):
                         self._answers.hear(event)
 
-    async def _fetch(self, consumer: Any) -> list[Any]:
+    async def fetch(self, consumer: Any) -> list[Any]:
         async with self._reaching(None):  # the consumer reconnects by itself
             fetched = await consumer.getmany(timeout_ms=1000)
         return [record for records in fetched.values() for record in records]

@@ -1,0 +1,131 @@
+"""The backend over Kafka and Redis. It holds no state of its own, so any number may run."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from typing import TypeVar
+
+import orjson
+
+from moorage.adapters.ports import Unavailable, off_loop
+from moorage.adapters.protocol import EVENTS, Halt, PoolMark, require_known_format
+from moorage.adapters.redis_store import RedisServer
+from moorage.adapters.settings import Settings
+from moorage.client.errors import EventsGone, MoorageError
+from moorage.client.kafka import KafkaTransport, partition_of
+from moorage.model.books import Books
+from moorage.search.finder import Finder
+from moorage.web.backend import Backend, Down, Gone
+from moorage.web.replicas import PoolReplica
+
+T = TypeVar("T")
+
+ANSWER_SECONDS = 8.0
+"""Under the client's own limit, so that it is told why."""
+REDIS_SECONDS = 5.0
+IDLE_SECONDS = 300.0
+MOST_REPLICAS = 64
+
+
+@asynccontextmanager
+async def open_stack(settings: Settings) -> AsyncIterator[Backend]:
+    """It connects at first use, so HTTP can say which server is down."""
+    backend = StackBackend(settings)
+    try:
+        yield backend
+    finally:
+        await backend.close()
+
+
+class StackBackend:
+    def __init__(self, settings: Settings) -> None:
+        self._redis, self._redis_address = RedisServer(settings), settings.redis_address
+        self._kafka = KafkaTransport(settings.kafka, ANSWER_SECONDS)
+        self._partitions = 0
+        self._replicas: dict[str, PoolReplica] = {}
+        """The least recently read comes first."""
+
+    async def close(self) -> None:
+        replicas = (replica.close() for replica in self._replicas.values())
+        await asyncio.gather(self._kafka.close(), self._redis.close(), *replicas)
+
+    async def submit(self, records: Sequence[bytes]) -> list[bytes]:
+        with self._translating():
+            return [*map(orjson.dumps, await self._kafka.submit(records))]
+
+    async def pools(self) -> list[str]:
+        with self._translating():
+            async with asyncio.timeout(REDIS_SECONDS):
+                stores = map(self._redis.store, range(await self._count_partitions()))
+                return sorted([pool for store in stores for pool in await store.pools()])
+
+    async def view(self, pool: str, read: Callable[[Finder], T]) -> T:
+        with self._translating():
+            # Events are published after their commit, so this mark covers every answer so far.
+            if (mark := await self._mark(pool)) is None:
+                return await off_loop(lambda: read(Finder(Books(pool))))
+            replica = self._replica(pool)
+            try:
+                return await replica.view(mark, read)
+            finally:
+                await self._drop_idle()
+
+    async def events(self, pool: str, after: int | None) -> AsyncGenerator[list[bytes]]:
+        async def latest() -> int:
+            return mark.seq if (mark := await self._mark(pool)) else 0
+
+        with self._translating():
+            async with aclosing(self._kafka.events(pool, after, latest=latest)) as stream:
+                async for events in stream:
+                    yield [*map(orjson.dumps, events)]
+
+    async def ready(self) -> bool:
+        with suppress(Down), self._translating():
+            await self._mark("default")
+            await self._kafka.ping()
+            return True
+        return False
+
+    async def _count_partitions(self) -> int:
+        if not self._partitions:
+            if (layout := await self._redis.layout()) is None:
+                raise Down("No service has started on this Redis; run `moorage service all`.")
+            require_known_format(layout["format"], "The state in Redis")
+            self._partitions = layout["topics"][EVENTS]["partitions"]
+        return self._partitions
+
+    async def _mark(self, pool: str) -> PoolMark | None:
+        async with asyncio.timeout(REDIS_SECONDS):
+            store = self._redis.store(partition_of(pool, await self._count_partitions()))
+            return (await store.pools()).get(pool)
+
+    def _replica(self, pool: str) -> PoolReplica:
+        partition = partition_of(pool, self._partitions)
+        replica = self._replicas[pool] = self._replicas.pop(pool, None) or PoolReplica(
+            pool, self._kafka, self._redis.store(partition), partition
+        )
+        replica.used = time.monotonic()
+        return replica
+
+    async def _drop_idle(self) -> None:
+        replicas, long_ago = self._replicas, time.monotonic() - IDLE_SECONDS
+        while replicas:
+            oldest = next(iter(replicas))
+            if len(replicas) <= MOST_REPLICAS and replicas[oldest].used > long_ago:
+                return
+            await replicas.pop(oldest).close()
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except EventsGone as error:
+            raise Gone(str(error)) from error
+        except (MoorageError, Halt) as error:
+            raise Down(str(error)) from error
+        except (Unavailable, TimeoutError) as error:
+            raise Down(
+                f"Redis at {self._redis_address} does not answer; check MOORAGE_REDIS, "
+                "and that it runs."
+            ) from error

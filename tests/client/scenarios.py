@@ -1,0 +1,71 @@
+"""What the client must do at any address. Each takes a `BlockingClient` on a fresh pool."""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+import pytest
+
+from moorage.client import NotPlaced, StillWaiting
+from moorage_schemas.commands import Node
+from moorage_schemas.events import Accepted, Placed, Rejected
+
+
+def node(name, cpu=4):
+    return {"type": "node", "id": name, "capacity": {"cpu": cpu}}
+
+
+def answers_come_typed_and_in_order(client):
+    answers = client.send_many(
+        [
+            Node(type="node", id="a", capacity={"cpu": 4, "memory": "1Gi"}),
+            {"type": "place", "id": "w", "resources": {"cpu": "250m"}, "ref": "same"},
+            {"type": "plaec", "ref": "same"},
+            {"type": "cordon", "node": "a", "ref": 7},
+            {"type": "node", "id": "b", "labels": {"big": "x" * 1_100_000}},
+            {"type": "release", "id": "nobody", "ref": "same"},
+        ]
+    )
+    assert [*map(type, answers)] == [Accepted, Placed, *[Rejected] * 4]
+    assert [answer.seq for answer in answers] == [1, 2, 3, 4, 5, 6]
+    assert answers[1].resources == {"cpu": 0.25}
+
+
+def a_placement_is_awaited_and_can_be_asked_for_again(client):
+    client.send(node("a"))
+    asked = {"count": 2, "min_count": 1, "meta": {"note": "a\u2028b"}}
+    with pytest.raises(StillWaiting) as waiting:
+        client.place("w", {"cpu": 3}, timeout=1.5, **asked)
+    assert [each.node for each in waiting.value.placed] == ["a"]
+    assert waiting.value.event.count == 1
+    with ThreadPoolExecutor() as threads:
+        placing = threads.submit(client.place, "w", {"cpu": 3}, **asked)
+        client.send(node("b"))
+        placed = placing.result()
+    again = client.place("w", {"cpu": 3}, **asked)
+    for members in (placed, again):
+        assert [(each.index, each.node) for each in members] == [(0, "a"), (1, "b")]
+        assert members[1].meta == asked["meta"]
+
+
+def a_rejection_is_raised(client):
+    client.send(node("a"))
+    with pytest.raises(NotPlaced) as refusal:
+        client.place("w", {"cpu": 3}, count=2, min_count=1, wait=False)
+    assert (refusal.value.event.reason, len(refusal.value.placed)) == ("no_room", 1)
+    with pytest.raises(NotPlaced, match="invalid"):
+        client.place("x", {"cpu": -1})
+
+
+def events_resume_from_any_seq(client):
+    client.send_many(node(f"n{number}") for number in range(1200))
+    for after in (0, 1195):
+        seen = [event.seq for event in islice(client.events(after), 1200 - after)]
+        assert seen == list(range(after + 1, 1201))
+
+
+SCENARIOS = [
+    answers_come_typed_and_in_order,
+    a_placement_is_awaited_and_can_be_asked_for_again,
+    a_rejection_is_raised,
+    events_resume_from_any_seq,
+]
