@@ -1,8 +1,10 @@
-"""Node commands from a CSV file of nodes, or from a flag such as `50x cpu=96,memory=192Gi`."""
+"""Commands from a CSV file of nodes and running work, or a flag such as `50x cpu=96,memory=1Ti`."""
 
 import os
 import re
 from collections.abc import Mapping
+from copy import copy
+from io import BufferedIOBase
 from pathlib import Path
 
 import orjson
@@ -21,6 +23,13 @@ _FIELDS = {
     "count": "count quantity",
     "taints": "taints taint",
     **{f"label:{name}": name for name in _LABELS},
+}
+_INVENTORY_FIELDS = _FIELDS | {
+    "id": _FIELDS["id"].removeprefix("id name "),
+    "name": "id name",
+    "work": "work workload vm vm_name container instance request",
+    "tenant": "tenant owner project",
+    "tags": "tags tag",
 }
 _GROUP = re.compile(r"\s*(?:(\d{1,9})\s*[xX*\u00d7][\s:]*)?(.+=.+)", re.DOTALL)
 
@@ -41,7 +50,47 @@ def read_nodes(source: str | Path, columns: Mapping[str, str] | None = None) -> 
         except ValueError as error:
             raise InputError(f"nodes {source[:80]!r}: {error}") from None
     with opened(source) as file:
-        return _from_sheet(Sheet(file, _FIELDS, columns or {}))
+        return [node for _, node in _from_sheet(Sheet(file, _FIELDS, columns or {}))]
+
+
+def read_inventory(file: BufferedIOBase, columns: Mapping[str, str]) -> list[tuple[int, Json]]:
+    """Each `node` command and then each `adopt`, with its line. Raises TableError."""
+    sheet = Sheet(file, _INVENTORY_FIELDS, columns)
+    found = sheet.columns
+    if "name" in found and "work" not in found:  # beside a column of hosts, it names the work
+        found["work" if "id" in found else "id"] = found.pop("name")
+    if "work" not in found:
+        return _from_sheet(sheet)
+    if "id" not in found:
+        raise sheet.fault(sheet.header, "work", "work needs a column named node or host")
+    nodes, work = copy(sheet), copy(sheet)
+    nodes.rows = [row for row in sheet.rows if not row.cells[found["work"].place]]
+    work.rows = [row for row in sheet.rows if row.cells[found["work"].place]]
+    return _from_sheet(nodes) + _running_work(work)
+
+
+def _running_work(sheet: Sheet) -> list[tuple[int, Json]]:
+    resources = sheet.resources()
+    names, nodes = sheet.read("work", from_text), sheet.read("id", from_text)
+    details: dict[str, list[str] | list[tuple[str, ...]]] = {}
+    if "tenant" in sheet.columns:
+        details["tenant"] = sheet.read("tenant", from_text)
+    if "tags" in sheet.columns:
+        details["tags"] = sheet.read("tags", names_in)
+    counts = sheet.read("count", sheet.count) if "count" in sheet.columns else None
+    adoptions: list[tuple[int, Json]] = []
+    lines: dict[str, int] = {}
+    for n, row in enumerate(sheet.rows):
+        if not nodes[n]:
+            raise sheet.fault(row, "id", "it is empty; running work needs its node")
+        if counts and counts[n] > 1:
+            raise sheet.fault(row, "count", "running work takes a row for each member")
+        if lines.setdefault(names[n], row.line) != row.line:
+            raise sheet.fault(row, "work", f"{names[n][:40]!r} is also in row {lines[names[n]]}")
+        work: Json = {"type": "adopt", "id": names[n], "node": nodes[n]}
+        work["resources"] = {name: held[n] for name, held in resources.items() if held[n]}
+        adoptions.append((row.line, work | {key: v[n] for key, v in details.items() if v[n]}))
+    return adoptions
 
 
 def _from_flag(text: str) -> list[Json]:
@@ -63,7 +112,7 @@ def _from_flag(text: str) -> list[Json]:
     return nodes
 
 
-def _from_sheet(sheet: Sheet) -> list[Json]:
+def _from_sheet(sheet: Sheet) -> list[tuple[int, Json]]:
     resources = sheet.resources()
     labels = {
         field.removeprefix("label:"): sheet.read(field, from_text)
@@ -75,7 +124,7 @@ def _from_sheet(sheet: Sheet) -> list[Json]:
     taints = sheet.read("taints", names_in) if "taints" in sheet.columns else None
     if sum(counts) > MAX_NODES:
         raise TableError(f"it has {sum(counts):,} nodes; the limit is {MAX_NODES:,}")
-    nodes: list[Json] = []
+    nodes: list[tuple[int, Json]] = []
     lines: dict[str, int] = {}
     for n, (row, count) in enumerate(zip(sheet.rows, counts, strict=True)):
         if names and not names[n]:
@@ -90,9 +139,9 @@ def _from_sheet(sheet: Sheet) -> list[Json]:
             checked_body(node)
         except ValueError as error:
             raise TableError(f"row {row.line}: {error}") from None
-        for copy in range(1, count + 1):
-            name = names[n] + f"-{copy}" * (count > 1) if names else f"node-{len(nodes) + 1}"
+        for number in range(1, count + 1):
+            name = names[n] + f"-{number}" * (count > 1) if names else f"node-{len(nodes) + 1}"
             if lines.setdefault(name, row.line) != row.line:
                 raise sheet.fault(row, "id", f"{name[:40]!r} is also in row {lines[name]}")
-            nodes.append(node | {"id": name})
+            nodes.append((row.line, node | {"id": name}))
     return nodes

@@ -2,7 +2,7 @@
 
 import re
 
-from moorage.cli.terminal import _line
+from moorage.cli.terminal import event_line
 from tests.support.harness import Harness, adopt, node
 
 
@@ -13,7 +13,7 @@ def said(command):
         adopt("web", "oak", {"cpu": 3}),
         adopt("db", "oak", {"cpu": 3}, movable=False),
     )
-    return [re.sub(" +", " ", _line(event).plain) for event in pool.send(command)]
+    return [re.sub(" +", " ", event_line(event).plain) for event in pool.send(command)]
 
 
 def test_a_move_names_both_nodes_its_number_and_its_cause():

@@ -1,16 +1,21 @@
 """A pool's nodes as bars: one row each if they are few, else how their load is distributed."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Collection, Iterator
 from heapq import nlargest
+from typing import TYPE_CHECKING
 
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from moorage.cli.words import counted, inert
-from moorage.model.nodes import Node
 from moorage_schemas.quantities import readable
+
+if TYPE_CHECKING:
+    from moorage.model.nodes import Node
 
 LISTED_NODES = 24
 FULLEST_NODES = 5
@@ -37,7 +42,7 @@ def node_bars(nodes: Collection[Node], console: Console) -> Iterator[RenderableT
         totals = grid("all nodes", "", "")
         for name in names[:LISTED_RESOURCES]:
             amounts = f"{readable(name, used[name])} of {readable(name, limits[name])}"
-            totals.add_row(label(name), _gauge(used[name], limits[name], console, True), amounts)
+            totals.add_row(label(name), gauge(used[name], limits[name], console, True), amounts)
         if len(names) > LISTED_RESOURCES:
             totals.add_row(f"and {len(names) - LISTED_RESOURCES:,} more")
         yield totals
@@ -62,7 +67,7 @@ def _rows(heading: str, nodes: Collection[Node], names: list[str], console: Cons
     table = grid(heading, *map(label, shown), "running")
     for node in nodes:
         used = node.used()
-        gauges = [_gauge(used.get(name, 0), node.limits.get(name, 0), console) for name in shown]
+        gauges = [gauge(used.get(name, 0), node.limits.get(name, 0), console) for name in shown]
         running = f"{len(node.members):,}{'' if node.open else ', cordoned'}"
         table.add_row(label(node.id), *gauges, running)
     return table
@@ -82,7 +87,7 @@ def _load(node: Node) -> float:
     return max(shares, default=0)
 
 
-def _gauge(used: int, limit: int, console: Console, wide: bool = False) -> Text:
+def gauge(used: float, limit: float, console: Console, wide: bool = False) -> Text:
     if not limit:
         return Text("overfilled", "red") if used else Text("none", "dim")
     share = used / limit

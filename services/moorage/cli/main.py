@@ -2,6 +2,7 @@
 
 import click
 
+from moorage.cli import apply, fleet, pool, work
 from moorage.cli.run import run
 from moorage.cli.schedule import generate, schedule
 from moorage.cli.serve import serve
@@ -12,9 +13,23 @@ from moorage.cli.simulate import simulate
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="moorage")
 def main() -> None:
-    """Decide where VMs and containers run."""
+    """Decide where VMs and containers run.
+
+    \b
+    Examples:
+      moorage serve
+      moorage node add oak cpu=16 memory=64Gi
+      moorage place web cpu=2 memory=4Gi --count 3
+      moorage why web
+
+    \b
+    Shell completion (or zsh_source, in ~/.zshrc):
+      eval "$(_MOORAGE_COMPLETE=bash_source moorage)"
+    """
 
 
+for command in (*work.COMMANDS, *fleet.COMMANDS, *pool.COMMANDS, apply.apply):
+    main.add_command(command)
 main.add_command(run)
 main.add_command(simulate)
 main.add_command(schedule)

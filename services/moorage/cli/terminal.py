@@ -38,7 +38,7 @@ STYLES = {
 
 class Terminal:
     def __init__(self, file: BufferedIOBase) -> None:
-        self.console = _console(stderr=True)
+        self.console = plain_console(stderr=True)
         self._file = file
         about = os.fstat(file.fileno())
         self._size = about.st_size if stat.S_ISREG(about.st_mode) else None
@@ -46,7 +46,7 @@ class Terminal:
         self._room = 0 if (self._size or 0) > SHORT_FILE_BYTES else SHOWN_EVENTS
         self.hid_events = False
         # Only the console that draws the progress can print above it.
-        self._events = self.console if sys.stderr.isatty() else _console(stderr=False)
+        self._events = self.console if sys.stderr.isatty() else plain_console(stderr=False)
         # Progress would be drawn over what is typed, or over what the next program prints.
         shared = self._typed or stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
         self._progress = Progress(
@@ -79,16 +79,16 @@ class Terminal:
         if self._typed:
             self._room = SHOWN_EVENTS
         if shown := events[: self._room]:
-            self._events.print(*[_line(orjson.loads(raw)) for raw in shown], sep="\n")
+            self._events.print(*[event_line(orjson.loads(raw)) for raw in shown], sep="\n")
         self._room -= len(shown)
         self.hid_events |= len(shown) < len(events)
 
 
-def _console(stderr: bool) -> Console:
+def plain_console(stderr: bool) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=False)
 
 
-def _line(event: Json) -> Text:
+def event_line(event: Json) -> Text:
     subject = event.get("id") or event.get("node", "")
     if "index" in event:
         subject += f"[{event['index']}]"
@@ -101,7 +101,7 @@ def _line(event: Json) -> Text:
     elif "to" in event:
         words.append(f"(was moving to {event['to']})")
     if event["type"] == "planned":
-        words.append(_plan(event))
+        words.append(plan_summary(event))
     if event["type"] == "failover_checked":
         words.append(_failover(event))
     if event.get("adopted"):
@@ -116,7 +116,7 @@ def _line(event: Json) -> Text:
     return Text.assemble((f"{event['type']:<9} ", STYLES.get(event["type"], "cyan")), inert(said))
 
 
-def _plan(event: Json) -> str:
+def plan_summary(event: Json) -> str:
     before, after = event["before"], event["after"]
     said = (
         f"{event['goal']}{' (dry run)' if event['dry_run'] else ''}: "

@@ -1,0 +1,233 @@
+"""The server's answers as a person reads them. Whatever a user named goes through `_text`."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from moorage.cli.bars import gauge
+from moorage.cli.terminal import event_line, plain_console, plan_summary
+from moorage.cli.words import counted, inert
+from moorage.model.wire import Json
+from moorage_schemas.quantities import BYTE_RESOURCES, readable
+
+Lines = Iterator[Text]
+LISTED_RESOURCES = 3
+WIDEST_PADDING = 48
+_STATE_STYLES = {"open": "green", "down": "red"}
+_console = plain_console(stderr=False)
+
+
+def show(lines: Iterable[Text]) -> None:
+    """Lines are never cut or folded, so that an id can be copied and grep finds a whole row."""
+    if _console.is_terminal:
+        _console.print(*lines, sep="\n", soft_wrap=True)
+    else:
+        sys.stdout.writelines(f"{line.plain}\n" for line in lines)
+        sys.stdout.flush()
+
+
+def sentence(words: str) -> Lines:
+    yield _text(words)
+
+
+def event(answer: Json) -> Lines:
+    yield event_line(answer)
+
+
+def status(pool: Json) -> Lines:
+    yield _text(
+        f"Pool {pool['pool']}: {counted(pool['nodes'], 'node')} ({pool['open_nodes']:,} open), "
+        f"{pool['running']:,} running, {pool['waiting']:,} waiting, {pool['moving']:,} moving",
+        "bold",
+    )
+    yield from _usage(pool)
+    if not pool["nodes"]:
+        yield _text("Add a node with: moorage node add NAME cpu=16 memory=64Gi")
+    if pool["waiting"]:
+        yield Text()
+        yield _text("See what waits with: moorage requests --state waiting")
+
+
+def nodes(items: list[Json]) -> Lines:
+    names = _in_order({name for item in items for name in item["capacity"]})[:LISTED_RESOURCES]
+    rows = [
+        [
+            item["id"],
+            _text(item["state"], _STATE_STYLES.get(item["state"], "yellow")),
+            *(_gauge(item, name) for name in names),
+            f"{item['members']:,}",
+            _labels(item),
+        ]
+        for item in items
+    ]
+    return _table(["node", "state", *names, "running", "labels"], rows, "The pool has no nodes.")
+
+
+def node(item: Json) -> Lines:
+    yield _text(f"Node {item['id']}: {item['state']}  {_labels(item)}".rstrip(), "bold")
+    yield from _usage(item)
+    devices = [
+        [device["id"], device["kind"], _amounts(device["used"]), _amounts(device["capacity"])]
+        for device in item["devices"]
+    ]
+    yield from _section(["device", "kind", "used", "capacity"], devices)
+    work = [[_member(m), m["tenant"], _amounts(m["resources"]), _motion(m)] for m in item["work"]]
+    yield from _section(["work", "tenant", "resources", ""], work)
+
+
+def drain(item: Json) -> Lines:
+    if item["work"]:
+        left = counted(len(item["work"]), "member")
+        yield _text(f"{item['id']} is {item['state']}, with {left} still on it.")
+        yield from _section(["work", ""], [[_member(m), _motion(m)] for m in item["work"]])
+    else:
+        yield _text(f"{item['id']} is drained.")
+
+
+def requests(items: list[Json]) -> Lines:
+    rows = [
+        [
+            item["id"],
+            item["tenant"],
+            f"{item['running']:,}",
+            f"{item['waiting']:,}",
+            _amounts(item["resources"]),
+            item.get("reason") or "",
+        ]
+        for item in items
+    ]
+    headings = ["request", "tenant", "running", "waiting", "each member", "reason"]
+    return _table(headings, rows, "There are no such requests.")
+
+
+def request(item: Json) -> Lines:
+    yield _standing(item)
+    rows = [[_member(member), member["node"], _motion(member)] for member in item["members"]]
+    yield from _section(["member", "node", ""], rows)
+
+
+def trial(answer: Json) -> Lines:
+    placed = answer["placements"]
+    yield _text(f"Dry run: {len(placed):,} would start now, and {answer['waiting']:,} would wait.")
+    rows = [[_member(answer | member), member["node"]] for member in placed]
+    yield from _section(["member", "node"], rows)
+    if answer["waiting"]:
+        yield _text(f"{answer['reason']}: {answer['detail']}", "yellow")
+        yield from _obstacles(answer)
+
+
+def why(answer: Json) -> Lines:
+    yield _standing(answer)
+    yield from _obstacles(answer)
+
+
+def tenants(items: list[Json]) -> Lines:
+    rows = [
+        [
+            item["id"],
+            f"{item['share']:.1%}",
+            item["dominant"] or "",
+            f"{item['weight']:g}",
+            f"{item['waiting']:,}",
+            _amounts(item["used"]),
+            _amounts(item["quota"]),
+        ]
+        for item in items
+    ]
+    headings = ["tenant", "share", "of", "weight", "waiting", "used", "quota"]
+    return _table(headings, rows, "The pool has no tenants.")
+
+
+def plan(answer: Json) -> Lines:
+    yield _text(plan_summary(answer | {"moves": []}), "bold")
+    rows = [[_member(move), move["from"], move["to"]] for move in answer["moves"]]
+    yield from _section(["member", "from", "to"], rows)
+
+
+def _standing(item: Json) -> Text:
+    said = f"{item['id']}: {item['running']:,} running, {item['waiting']:,} waiting"
+    if item["waiting"] and item.get("reason"):
+        said += f" ({item['reason']}): {item['detail']}"
+    return _text(said, "yellow" if item["waiting"] else "green")
+
+
+def _obstacles(answer: Json) -> Lines:
+    causes = [[f"{r['nodes']:,} of {answer['nodes']:,}", r["cause"]] for r in answer["ruled_out"]]
+    yield from _section(["nodes", "ruled out by"], causes)
+    yield from _section(["nearest", ""], [[m["node"], m["detail"]] for m in answer["nearest"]])
+    yield from _section(["what would let it start"], [[remedy] for remedy in answer["remedies"]])
+
+
+def _usage(item: Json) -> Lines:
+    rows = [
+        [
+            name,
+            _gauge(item, name),
+            f"{_amount(name, item['used'].get(name, 0))} of "
+            f"{_amount(name, item['capacity'].get(name, 0))}",
+        ]
+        for name in _in_order({*item["capacity"], *item["used"]})
+    ]
+    return _section(["resource", "used", ""], rows)
+
+
+def _section(headings: list[str], rows: Sequence[Sequence[str | Text]]) -> Lines:
+    if rows:
+        yield Text()
+        yield from (Text("  ") + line for line in _table(headings, rows, ""))
+
+
+def _table(headings: list[str], rows: Sequence[Sequence[str | Text]], if_empty: str) -> Lines:
+    """Rich's own tables fold ids to fit, and take seconds over thousands of rows."""
+    if not rows:
+        yield Text(if_empty)
+        return
+    cells = [[_text(heading, "dim") for heading in headings]]
+    cells += [[_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    widths = [
+        min(max(cell.cell_len for cell in column), WIDEST_PADDING)
+        for column in zip(*cells, strict=True)
+    ]
+    for row in cells:
+        line = Text()
+        for cell, width in zip(row, widths, strict=True):
+            line.append_text(cell).append(" " * (max(width - cell_len(cell.plain), 0) + 2))
+        line.rstrip()
+        yield line
+
+
+def _text(words: str, style: str = "") -> Text:
+    return Text(inert(words), style)
+
+
+def _gauge(item: Json, name: str) -> Text:
+    return gauge(item["used"].get(name, 0), item["capacity"].get(name, 0), _console)
+
+
+def _in_order(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: (name not in ("cpu", "memory"), name))
+
+
+def _amount(name: str, amount: float) -> str:
+    return readable(name, round(amount * (1 if name in BYTE_RESOURCES else 1000)))
+
+
+def _amounts(amounts: Json) -> str:
+    return ", ".join(f"{_amount(name, amounts[name])} {name}" for name in _in_order(amounts))
+
+
+def _labels(item: Json) -> str:
+    labels = [f"{key}={value}" for key, value in item["labels"].items()]
+    return " ".join(labels + [f"taint:{taint}" for taint in item["taints"]])
+
+
+def _member(member: Json) -> str:
+    return f"{member['id']}[{member['index']}]"
+
+
+def _motion(member: Json) -> str:
+    if member["incoming"]:
+        return "arriving"
+    return f"moving to {member['moving_to']}" if member["moving_to"] else ""

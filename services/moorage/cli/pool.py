@@ -1,0 +1,72 @@
+"""`moorage status`, `tenants`, `rebalance` and `watch`."""
+
+from itertools import chain, islice
+
+import click
+
+from moorage.cli.remote import Remote, remote_command
+
+
+@remote_command
+def status(remote: Remote) -> None:
+    """Show how full the pool is, and how much waits or moves.
+
+    \b
+    Examples:
+      moorage status
+      moorage status --pool gpu --json
+    """
+    remote.show(remote.client.read("status"), "status")
+
+
+@remote_command
+def tenants(remote: Remote) -> None:
+    """List the tenants with their shares and quotas.
+
+    \b
+    Example:
+      moorage tenants
+    """
+    remote.show(list(remote.client.items("tenants")), "tenants")
+
+
+@remote_command
+@click.option(
+    "--goal",
+    type=click.Choice(["balance", "consolidate", "repair"]),
+    help="Even out load (the default), empty nodes, or mend broken rules.",
+)
+@click.option("--max-moves", type=int, help="The most moves. Left out, any number.")
+@click.option("--dry-run", is_flag=True, help="Show the plan, and move nothing.")
+def rebalance(remote: Remote, goal: str | None, max_moves: int | None, dry_run: bool) -> None:
+    """Plan moves that improve the pool, and start them.
+
+    \b
+    Examples:
+      moorage rebalance --dry-run
+      moorage rebalance --goal consolidate --max-moves 10
+    """
+    plan = remote.send(type="rebalance", goal=goal, max_moves=max_moves, dry_run=dry_run)
+    if plan["parts"] > 1:
+        later = (event for event in remote.events(plan["seq"]) if event["type"] == "planned")
+        parts = chain([plan], islice(later, plan["parts"] - 1))
+        plan = plan | {"moves": [move for part in parts for move in part["moves"]], "parts": 1}
+    remote.show(plan, "plan")
+
+
+@remote_command
+@click.option("--after", type=click.IntRange(0), metavar="SEQ", help="Left out, from now on.")
+@click.option("--limit", type=click.IntRange(1), help="Stop after this many events.")
+def watch(remote: Remote, after: int | None, limit: int | None) -> None:
+    """Print the pool's events as they happen, until Ctrl-C.
+
+    \b
+    Examples:
+      moorage watch
+      moorage watch --after 0 --json | jq .type
+    """
+    for event in islice(remote.events(after), limit):
+        remote.show(event, "event")
+
+
+COMMANDS = status, tenants, rebalance, watch

@@ -1,0 +1,172 @@
+"""What the commands that talk to a server share: options, exit codes, output and errors."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from moorage.cli.words import inert
+
+if TYPE_CHECKING:
+    from moorage.client import BlockingClient
+    from moorage.model.wire import Json
+    from moorage_schemas.events import AnyEvent
+
+REFUSED, COULD_NOT_RUN, NOT_YET, INTERRUPTED, CLOSED_PIPE = 1, 2, 3, 130, 141
+DEFAULT_URL = "http://127.0.0.1:7420"  # importing the client for this would slow --help
+POLL_SECONDS = 0.25
+COMPLETED_IDS = 1000
+EXIT_STATUS = """\b
+Exit status: 0 done, 1 refused or unknown, 2 could not run, 3 still waiting.
+A token, if the server needs one, is read from MOORAGE_TOKEN."""
+
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(min=0),
+    metavar="SECONDS",
+    help="Stop waiting after this long. The command stays in force. Implies --wait.",
+)
+
+
+class Remote:
+    def __init__(self, client: BlockingClient, as_json: bool) -> None:
+        self.client, self.as_json = client, as_json
+
+    def show(self, answer: Any, view: str) -> None:
+        """Print an answer as JSON, or through the function of that name in `display`."""
+        if self.as_json:
+            import orjson
+
+            click.echo(orjson.dumps(answer))
+        else:
+            from moorage.cli import display
+
+            display.show(getattr(display, view)(answer))
+
+    def send(self, **fields: Any) -> Json:
+        """The answer to a command, less its fields that are None. A rejection ends the program."""
+        answer = plain(self.client.send(given(**fields)))
+        if answer["type"] == "rejected":
+            if self.as_json:
+                self.show(answer, "event")
+            give_up(f"Rejected ({answer['reason']}): {answer['detail']}", REFUSED)
+        return answer
+
+    def tell(self, done: str, **fields: Any) -> None:
+        answer = self.send(**fields)
+        self.show(answer if self.as_json else done, "sentence")
+
+    def events(self, after: int | None) -> Iterator[Json]:
+        return map(plain, self.client.events(after))
+
+    def poll(self, view: str, name: str, done: Callable[[Json], bool], seconds: float) -> Json:
+        """A request or a node, once `done` holds of it or the time is up."""
+        deadline = time.monotonic() + seconds
+        while not done(state := self.client.read(view, id=name)) and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+        return state
+
+
+def remote_command(function: Callable[..., None]) -> click.Command:
+    """A command whose function takes a Remote first."""
+
+    @functools.wraps(function)
+    def connected(url: str, pool: str, as_json: bool, **arguments: Any) -> None:
+        from moorage.client import MoorageError, NotFound
+
+        try:
+            with _connect(url, pool) as client:
+                function(Remote(client, as_json), **arguments)
+        except MoorageError as error:
+            give_up(str(error), REFUSED if isinstance(error, NotFound) else COULD_NOT_RUN)
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(CLOSED_PIPE)
+        except click.ClickException:
+            raise
+        except Exception as error:
+            give_up(f"Cannot finish: {error!r}.")
+
+    command = click.command(epilog=EXIT_STATUS)(connected)
+    for name, default, what in (("url", DEFAULT_URL, "server"), ("pool", "default", "pool")):
+        variable = f"MOORAGE_{name.upper()}"
+        text = f"The {what}. Left out, {variable} or else {default}."
+        command.params.append(
+            click.Option([f"--{name}"], default=default, envvar=variable, help=text)
+        )
+    command.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."))
+    return command
+
+
+def ids_of(view: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """Shell completion for the ids of `nodes` or `requests`."""
+
+    def complete(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+        try:
+            with _connect(context.params["url"], context.params["pool"]) as client:
+                page = client.read(view, limit=COMPLETED_IDS)
+        except Exception:  # nothing may be printed into a half-typed line
+            return []
+        ids = (item["id"] for item in page["items"])
+        # A shell would act on other characters once they are on its line.
+        return [name for name in ids if name.startswith(start) and _is_one_word(name)]
+
+    return complete
+
+
+def pairs(words: Iterable[str], example: str) -> dict[str, str]:
+    """Words such as cpu=2, as a mapping."""
+    found: dict[str, str] = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not name or not equals:
+            raise click.UsageError(f"{word!r} is not NAME=VALUE, such as {example}.")
+        if name in found:
+            raise click.UsageError(f"{name!r} is given twice.")
+        found[name] = value
+    return found
+
+
+def amounts_in(words: Iterable[str]) -> dict[str, str]:
+    return pairs((part for word in words for part in word.split(",") if part), "cpu=2 memory=4Gi")
+
+
+def checked_id(_: click.Context, __: click.Parameter, name: str) -> str:
+    if name and name.startswith(("cpu=", "memory=")):
+        raise click.UsageError(f"Give an id before {inert(name)}.")
+    return name
+
+
+def patience(wait: bool, timeout: float | None) -> float:
+    return timeout if timeout is not None else float("inf") if wait else 0
+
+
+def given(**fields: Any) -> Json:
+    return {name: value for name, value in fields.items() if value not in (None, (), [], {})}
+
+
+def plain(event: AnyEvent) -> Json:
+    return event.model_dump(exclude_unset=True)
+
+
+def give_up(sentence: str, status: int = COULD_NOT_RUN) -> NoReturn:
+    click.echo(inert(sentence), err=True)
+    sys.exit(status)
+
+
+def _connect(url: str, pool: str) -> BlockingClient:
+    from moorage.client import BlockingClient
+
+    return BlockingClient(url, pool=pool, token=os.environ.get("MOORAGE_TOKEN") or None)
+
+
+def _is_one_word(name: str) -> bool:
+    return all(char.isalnum() or char in "._-/@+" for char in name)

@@ -1,0 +1,141 @@
+"""`moorage place`, `release`, `requests` and `why`."""
+
+import sys
+from typing import Any
+
+import click
+
+from moorage.cli.remote import (
+    NOT_YET,
+    REFUSED,
+    Remote,
+    amounts_in,
+    checked_id,
+    give_up,
+    given,
+    ids_of,
+    pairs,
+    patience,
+    remote_command,
+    timeout_option,
+)
+
+request_id = click.argument("name", metavar="ID", shell_complete=ids_of("requests"))
+_TAG_RULES = {"apart": "anti_affinity", "near": "affinity", "spread": "spread"}
+
+
+def _repeated(flag: str, metavar: str, text: str) -> Any:
+    return click.option(flag, multiple=True, metavar=metavar, help=text)
+
+
+@remote_command
+@click.argument("name", metavar="ID", callback=checked_id)
+@click.argument("resources", nargs=-1, required=True, metavar="RESOURCE=AMOUNT...")
+@click.option("-n", "--count", type=int, help="How many members. Left out, 1.")
+@click.option("--min-count", type=int, help="How many must start together. Left out, all.")
+@_repeated("--tag", "TAG", "What rules know its members by.")
+@_repeated("--apart", "TAG[@SCOPE]", "Never share a node, or a SCOPE such as zone, with the tag.")
+@_repeated("--near", "TAG[@SCOPE]", "Share a node, or a SCOPE, with the tag.")
+@_repeated("--spread", "TAG[@SCOPE]", "Keep the tag even over the nodes, or over a SCOPE.")
+@_repeated("--on", "LABEL=A,B", "Only on nodes with one of these values.")
+@_repeated("--not-on", "LABEL=A,B", "Not on nodes with one of these values.")
+@_repeated("--tolerate", "TAINT", "A taint that does not bar it.")
+@click.option("--tenant", help="Its owner.")
+@click.option("--priority", type=int, help="The higher starts first. Left out, 0.")
+@click.option("--evictable", is_flag=True, help="Work of higher priority may stop it.")
+@click.option("--dry-run", is_flag=True, help="Say where it would go, and place nothing.")
+@click.option("--wait", is_flag=True, help="Return only when every member has a node.")
+@timeout_option
+def place(remote: Remote, name: str, resources: tuple[str, ...], **flags: Any) -> None:
+    """Find nodes for work. What cannot start now waits.
+
+    \b
+    Examples:
+      moorage place web cpu=2 memory=4Gi --count 3
+      moorage place db cpu=4 memory=16Gi -n 2 --tag db --apart db@zone
+      moorage place cache cpu=500m --near db --on zone=east --dry-run
+    """
+    command = given(
+        type="place",
+        id=name,
+        resources=amounts_in(resources),
+        tags=list(flags["tag"]),
+        rules=_rules(flags),
+        tolerates=list(flags["tolerate"]),
+        evictable=flags["evictable"] or None,
+        **{field: flags[field] for field in ("count", "min_count", "tenant", "priority")},
+    )
+    if flags["dry_run"]:
+        from moorage.inventory import checked_body
+
+        try:
+            checked_body(command)
+        except ValueError as error:
+            give_up(f"Rejected (invalid): {error}", REFUSED)
+        state = remote.client.try_place(command)
+        remote.show(state, "trial")
+    else:
+        remote.send(**command)
+        seconds = patience(flags["wait"], flags["timeout"])
+        state = remote.poll("request", name, lambda request: not request["waiting"], seconds)
+        remote.show(state, "request")
+    sys.exit(NOT_YET if state["waiting"] else 0)
+
+
+def _rules(flags: dict[str, Any]) -> list[dict[str, Any]]:
+    rules: list[dict[str, Any]] = []
+    for flag, kind in _TAG_RULES.items():
+        for word in flags[flag]:
+            tag, scope = word.rsplit("@", 1) if "@" in word else (word, "node")
+            rules.append({"kind": kind, "tag": tag, "scope": scope})
+    for flag, field in (("on", "in"), ("not_on", "not_in")):
+        for key, values in pairs(flags[flag], "zone=east,west").items():
+            rules.append({"kind": "label", "key": key, field: values.split(",")})
+    return rules
+
+
+@remote_command
+@request_id
+@click.option("--index", type=int, help="Only this member, from 0.")
+def release(remote: Remote, name: str, index: int | None) -> None:
+    """End a request, and free its room.
+
+    \b
+    Examples:
+      moorage release web
+      moorage release web --index 2
+    """
+    subject = name if index is None else f"{name}[{index}]"
+    remote.tell(f"Released {subject}.", type="release", id=name, index=index)
+
+
+@remote_command
+@click.argument("name", metavar="[ID]", required=False, shell_complete=ids_of("requests"))
+@click.option("--state", type=click.Choice(["waiting", "running"]), help="List only these.")
+def requests(remote: Remote, name: str | None, state: str | None) -> None:
+    """List the requests, or show where one runs.
+
+    \b
+    Examples:
+      moorage requests --state waiting
+      moorage requests web
+    """
+    if name is None:
+        remote.show(list(remote.client.items("requests", **given(state=state))), "requests")
+    else:
+        remote.show(remote.client.read("request", id=name), "request")
+
+
+@remote_command
+@request_id
+def why(remote: Remote, name: str) -> None:
+    """Say why a request waits, and what would let it start.
+
+    \b
+    Example:
+      moorage why render
+    """
+    remote.show(remote.client.read("why", id=name), "why")
+
+
+COMMANDS = place, release, requests, why

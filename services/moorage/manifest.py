@@ -1,0 +1,45 @@
+"""The commands in a file of JSON Lines, YAML or CSV, each checked and with its line."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from io import BufferedIOBase
+
+import orjson
+
+from moorage.inventory import checked_body, read_inventory
+from moorage.model.wire import Json
+from moorage.request.command_file import layout_advice, read_batches
+from moorage.request.intake import read_command
+from moorage.request.yaml_file import MAX_YAML_BYTES, read_yaml
+
+
+def read_manifest(
+    file: BufferedIOBase, form: str, columns: Mapping[str, str]
+) -> list[tuple[int, Json]]:
+    """Raises ValueError, which names the first line at fault."""
+    if form == "csv":
+        return list(_checked(read_inventory(file, columns)))
+    if form == "yaml":
+        return list(_checked(read_yaml(file.read(MAX_YAML_BYTES + 1))))
+    return list(_json_lines(file))
+
+
+def _checked(commands: Iterable[tuple[int, Json]]) -> Iterator[tuple[int, Json]]:
+    for line, command in commands:
+        try:
+            checked_body(command)
+        except (ValueError, orjson.JSONEncodeError) as error:
+            raise ValueError(f"line {line}: {error}") from None
+        yield line, command
+
+
+def _json_lines(file: BufferedIOBase) -> Iterator[tuple[int, Json]]:
+    for batch in read_batches(file):
+        if batch.cut:
+            raise ValueError(f"line {batch.first}: it is too long to be a command")
+        for number, line in enumerate(batch.lines, batch.first):
+            if line.strip():
+                kind, _, _, body, *_ = read_command(line, ())
+                if kind == "invalid":
+                    causes = orjson.loads(body)["detail"], layout_advice(line)
+                    raise ValueError(f"line {number}: {'. '.join(filter(None, causes))}")
+                yield number, orjson.loads(line.decode("utf-8-sig"))
