@@ -1,10 +1,12 @@
 """The dashboard in headless Chromium, against a real `moorage serve`."""
 
-import shlex
+import os
+import subprocess
+import sys
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx
-import orjson
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -67,16 +69,18 @@ def test_an_empty_pool_says_how_to_add_a_node_and_then_shows_it(page, served):
     asked = []
     page.on("request", lambda request: asked.append(request.url))
     visit(page, f"{served}/?pool=Bob's lab")
-    send(served, orjson.loads(shlex.split(page.locator("#empty pre").inner_text())[1]))
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}"
+    advice = page.locator("#empty pre").inner_text()
+    subprocess.run(advice, shell=True, check=True, env={"PATH": path, "MOORAGE_URL": served})
     expect(page.locator("#empty")).to_be_hidden()
     expect(page.locator("#status")).to_contain_text("0 B of 32 GiB")
 
-    page.locator("#pool").focus()
     send(served, node("elsewhere"))
     visit(page, page.url)
     page.locator("#pool").focus()
     page.keyboard.press("ArrowDown")
     expect(page.locator("#status")).not_to_contain_text("32 GiB")
+    expect(page.locator("#status")).to_be_visible()
     expect(page.locator("#pool")).to_be_focused()
     assert page.url.endswith("pool=default")
     assert all(url.startswith(served) for url in asked)

@@ -3,7 +3,7 @@
 import { percent } from "./format.js";
 import { TITLE_HEIGHT, layOut, neighbour } from "./layout.js";
 
-const ROOM = 560; // #map's max-height
+const ROOM = 640; // #map's max-height
 const SHADES = 101;
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
@@ -38,7 +38,7 @@ function drawCell(pen, theme, { x, y, state, utilisation }, size) {
 }
 
 function drawMark(pen, theme, state, x, y, size) {
-  const reach = Math.max(3, size / 4);
+  const reach = Math.max(2.5, size / 4);
   pen.strokeStyle = state === "down" ? theme.bad : theme.ink;
   pen.lineWidth = size < 16 ? 1.25 : 2;
   pen.beginPath();
