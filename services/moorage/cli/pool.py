@@ -1,6 +1,6 @@
 """`moorage status`, `tenants`, `rebalance` and `watch`."""
 
-from itertools import chain, islice
+from itertools import islice
 
 import click
 
@@ -34,11 +34,12 @@ def tenants(remote: Remote) -> None:
 @click.option(
     "--goal",
     type=click.Choice(["balance", "consolidate", "repair"]),
+    default="balance",
     help="Even out load (the default), empty nodes, or mend broken rules.",
 )
 @click.option("--max-moves", type=int, help="The most moves. Left out, any number.")
 @click.option("--dry-run", is_flag=True, help="Show the plan, and move nothing.")
-def rebalance(remote: Remote, goal: str | None, max_moves: int | None, dry_run: bool) -> None:
+def rebalance(remote: Remote, goal: str, max_moves: int | None, dry_run: bool) -> None:
     """Plan moves that improve the pool, and start them.
 
     \b
@@ -46,11 +47,14 @@ def rebalance(remote: Remote, goal: str | None, max_moves: int | None, dry_run: 
       moorage rebalance --dry-run
       moorage rebalance --goal consolidate --max-moves 10
     """
-    plan = remote.send(type="rebalance", goal=goal, max_moves=max_moves, dry_run=dry_run)
-    if plan["parts"] > 1:
-        later = (event for event in remote.events(plan["seq"]) if event["type"] == "planned")
-        parts = chain([plan], islice(later, plan["parts"] - 1))
-        plan = plan | {"moves": [move for part in parts for move in part["moves"]], "parts": 1}
+    answer = remote.send(type="rebalance", goal=goal, max_moves=max_moves, dry_run=dry_run)
+    # The plan follows the answer, in parts, and perhaps behind the rest of someone else's.
+    wanted = {"type": "planned", "goal": goal, "dry_run": dry_run}.items()
+    plans = (event for event in remote.events(answer["seq"] - 1) if wanted <= event.items())
+    plan = next(part for part in plans if part["part"] == 1)
+    for part in islice(plans, plan["parts"] - 1):
+        plan["moves"] += part["moves"]
+    del plan["part"], plan["parts"]
     remote.show(plan, "plan")
 
 
