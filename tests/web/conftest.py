@@ -3,18 +3,18 @@
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 
-@pytest.fixture
-def serve(tmp_path):
-    """Starts a server with these options, on the test's data file. Its process has a `url`."""
+@contextmanager
+def servers(folder):
     started = []
 
     def start(*options):
-        program, data = Path(sys.executable).with_name("moorage"), tmp_path / "moorage.db"
+        program, data = Path(sys.executable).with_name("moorage"), folder / "moorage.db"
         process = subprocess.Popen(
             [program, "serve", "--data", data, "--port", "0", *options],
             stdout=subprocess.PIPE,
@@ -27,11 +27,27 @@ def serve(tmp_path):
         process.url = line.split()[-1]
         return process
 
-    yield start
-    for process in started:
-        process.kill()
-        process.wait()
-        process.stdout.close()
+    try:
+        yield start
+    finally:
+        for process in started:
+            process.kill()
+            process.wait()
+            process.stdout.close()
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts a server with these options, on the test's data file. Its process has a `url`."""
+    with servers(tmp_path) as start:
+        yield start
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    """The URL of one server, for tests that each keep to a pool of their own."""
+    with servers(tmp_path_factory.mktemp("served")) as start:
+        yield start().url
 
 
 @pytest.fixture

@@ -44,9 +44,11 @@ def serve(data: Path, host: str, port: int, token: str | None, confirm_moves: bo
       MOORAGE_TOKEN=$(cat token) moorage serve --host 0.0.0.0 --data site.db
     """
     from moorage.embedded.data_file import Unusable
+    from moorage.observe import set_up_logging
     from moorage.web.local import local_backend
     from moorage.web.server import run_app
 
+    set_up_logging()
     try:
         run_app(partial(local_backend, data, confirm_moves), host, port, token)
     except Unusable as error:

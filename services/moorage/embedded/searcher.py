@@ -7,6 +7,7 @@ from functools import partial
 
 import orjson
 
+from moorage import observe
 from moorage.adapters.follower import Replica
 from moorage.adapters.ports import Snapshot, Tables
 from moorage.adapters.protocol import Head
@@ -33,8 +34,10 @@ class Searcher:
         else:
             self.copies.pop(pool, None)
             copy = Replica(pool, Snapshot(head=Head(), tables=news), 0, self._answerer)
-        asks = copy.books.records[self.table]
-        command = copy.answer(min(asks, key=lambda key: asks[key]["number"])) if asks else None
+        command = None
+        if asks := copy.books.records[self.table]:
+            with observe.timing_search("plan" if self.table == "asks" else "schedule"):
+                command = copy.answer(min(asks, key=lambda key: asks[key]["number"]))
         self.copies[pool] = copy
         if len(self.copies) > MOST_COPIES:
             del self.copies[next(iter(self.copies))]

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import orjson
 
+from moorage import observe
 from moorage.adapters.ports import Tables
 from moorage.embedded.data_file import DataFile, Update
 from moorage.embedded.engine import Decide, confirmations, decide_and_validate
 from moorage.model.books import Books
 from moorage.model.rows import load_books, take_changed_rows
-from moorage.model.wire import Command, Decision
+from moorage.model.wire import Command, Decision, Refusal
 from moorage.placement.partition import IDLE_TIMER_SECONDS
 from moorage.placement.placer import Placer
 from moorage.search.finder import Finder
@@ -27,13 +28,19 @@ class LivePool:
     def __init__(self, name: str, tables: Tables) -> None:
         self.placer = Placer(load_books(name, tables))
         self.validator = Validator(load_books(name, tables))
+        observe.WATCHED.add(self.placer.books)
         self.backlogs: dict[str, bytearray] = {}
         """By asking table, the decisions that its copy of the books lacks, as JSON Lines."""
         self._decisions: list[Decision] = []
         self._events: list[bytes] = []
 
     def decide(self, decide: Decide) -> list[bytes]:
-        decision, events = decide_and_validate(self.placer, self.validator, decide)
+        def counted(refusals: Sequence[Refusal]) -> Decision | None:
+            if refusals:
+                observe.note_refusal()
+            return decide(refusals)
+
+        decision, events = decide_and_validate(self.placer, self.validator, counted)
         if decision and self.backlogs:
             self._decisions.append(decision)
         self.placer.books.seq = self.validator.books.seq  # for the views
@@ -70,9 +77,10 @@ class Site:
         return min(self._timers.values(), default=None)
 
     def finder(self, name: str) -> Finder:
-        if name in self.pools or name in self._timers:
-            return self._pool(name).placer.desk.finder
-        return Finder(Books(name))
+        return self._pool(name).placer.desk.finder if self._has(name) else Finder(Books(name))
+
+    def seq(self, name: str) -> int:
+        return self._pool(name).validator.books.seq if self._has(name) else 0
 
     def names(self) -> list[str]:
         return sorted(self.pools.keys() | self._timers.keys())
@@ -104,6 +112,8 @@ class Site:
                 self.pools.pop(name, None)
                 self._timers[name] = now + IDLE_TIMER_SECONDS
             raise
+        for update in updates.values():
+            observe.note_events(update.events)
         for name in touched:
             self._note(name)
             if name not in updates and self._timers.get(name, float("inf")) <= now:
@@ -122,6 +132,9 @@ class Site:
         self.asking[table].pop(name, None)  # to the back of the line
         self._note_asks(name)
         return news
+
+    def _has(self, name: str) -> bool:
+        return name in self.pools or name in self._timers
 
     def _pool(self, name: str) -> LivePool:
         if (pool := self.pools.get(name)) is None:

@@ -10,9 +10,10 @@ from typing import Annotated, Literal
 import orjson
 from fastapi import APIRouter, FastAPI, Header, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 
+from moorage import observe
 from moorage.request.intake import read_command
 from moorage.search.finder import Finder
 from moorage.web import openapi, shapes, views
@@ -54,11 +55,8 @@ def create_app(backend: Backend, token: str | None = None) -> FastAPI:
     app.include_router(_commands(backend, app.state.closing), prefix="/v1")
     app.include_router(_state(backend), prefix="/v1")
     app.include_router(_health(backend))
-    # Not a mount at "/", which would answer a wrong method on any route with 404.
-    files = StaticFiles(directory=STATIC, html=True, check_dir=False)
-    app.mount("/static", files)
-    for name in "", *(file.name for file in STATIC.glob("*.*")):
-        app.router.add_route(f"/{name}", files, ["GET"], include_in_schema=False)  # type: ignore[arg-type]
+    app.mount("/static", StaticFiles(directory=STATIC))
+    app.add_route("/", lambda _: FileResponse(STATIC / "index.html"), include_in_schema=False)
     routes_alone = app.openapi
     app.openapi = cache(lambda: openapi.add_messages(routes_alone(), bool(token)))  # type: ignore[method-assign]
     return app
@@ -218,5 +216,11 @@ def _health(backend: Backend) -> APIRouter:
         if not await backend.ready():
             raise Down("The services are not ready; see the server's log.")
         return {"status": "ready"}
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        """For Prometheus."""
+        text = await asyncio.to_thread(observe.metrics_text)
+        return Response(text, media_type=observe.CONTENT_TYPE)
 
     return router

@@ -17,6 +17,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from moorage import observe
 from moorage.adapters.ports import aside, off_loop
 from moorage.embedded.data_file import DataFile
 from moorage.embedded.searcher import Searcher
@@ -53,10 +54,13 @@ class LocalBackend:
         self._is_writable = True
 
     async def submit(self, records: Sequence[bytes]) -> list[bytes]:
+        observe.note_commands(len(records))
+        arrival = time.monotonic()
         commands = (read_command(record, ()) for record in records)
         answers = [each for each in await self._decide(commands, len(records)) if each]
         if len(answers) < len(records):
             raise Down("Validation refused every answer to a command; see the server's log.")
+        observe.note_latency(time.monotonic() - arrival, len(records))
         return answers
 
     async def pools(self) -> list[str]:
@@ -67,7 +71,7 @@ class LocalBackend:
 
     async def events(self, pool: str, after: int | None) -> AsyncGenerator[list[bytes]]:
         """Each subscriber reads the file at its own pace, so nothing piles up for a slow one."""
-        seq = await self.view(pool, lambda finder: finder.books.seq) if after is None else after
+        seq = await off_loop(partial(self._site.seq, pool)) if after is None else after
         is_first = True
         while True:
             committed = self._committed
@@ -145,7 +149,7 @@ class LocalBackend:
         self._committed = asyncio.Event()
 
     def _read_events(self, pool: str, after: int) -> list[bytes]:
-        last = self._site.finder(pool).books.seq
+        last = self._site.seq(pool)
         if after == last:
             return []
         if after > last:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from typing import Literal
 
 import orjson
 from starlette.responses import Response, StreamingResponse
@@ -44,7 +45,7 @@ class EventStream(Response):
                 self._coming.cancel()
                 await asyncio.gather(self._coming, return_exceptions=True)
 
-    async def _frames(self, closed: asyncio.Future[bool]) -> AsyncGenerator[bytes]:
+    async def _frames(self, closed: asyncio.Future[Literal[True]]) -> AsyncGenerator[bytes]:
         with suppress(Gone, Down):
             while not closed.done():
                 if self._coming.done():

@@ -1,0 +1,26 @@
+"""Requests generated from the OpenAPI document meet no server error, and get what it promises."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+
+
+def test_schemathesis_finds_no_fault(served, tmp_path):
+    commands = [{"type": "node", "id": "0", "capacity": {"cpu": 4}}]
+    commands += [{"type": "place", "id": name, "resources": {"cpu": 3}} for name in "01"]
+    httpx.post(f"{served}/v1/commands", json=commands, timeout=90, trust_env=False)
+    done = subprocess.run(
+        [
+            *(Path(sys.executable).with_name("schemathesis"), "run", f"{served}/openapi.json"),
+            "--checks=not_a_server_error,status_code_conformance,response_schema_conformance",
+            "--exclude-path=/v1/events",  # a stream never ends
+            *("--phases=fuzzing", "--max-examples=40", "--seed=1", "--generation-database=none"),
+            "--suppress-health-check=all",
+        ],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
