@@ -45,6 +45,10 @@ def a_placement_is_awaited_and_can_be_asked_for_again(client):
     for members in (placed, again):
         assert [(each.index, each.node) for each in members] == [(0, "a"), (1, "b")]
         assert members[1].meta == asked["meta"]
+    client.send({"type": "release", "id": "w", "index": 1})
+    with pytest.raises(NotPlaced, match="released") as ended:
+        client.place("w", {"cpu": 3}, **asked)
+    assert [each.index for each in ended.value.placed] == [0]
 
 
 def a_rejection_is_raised(client):

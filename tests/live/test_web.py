@@ -65,7 +65,9 @@ def test_views_follow_each_answer_from_one_load_and_match_redis(shared_stack, ca
     commands += [{"type": "move", "id": "w1", "to": "d"}, {"type": "move_done", "move": 1}]
 
     def read(finder):
-        return views.snapshot(finder), views.status(finder)
+        snapshot = views.snapshot(finder)
+        snapshot["allocations"].sort(key=lambda each: each["id"])
+        return snapshot, views.status(finder), views.tenants(finder)
 
     async def use():
         async with open_stack(settings) as web, aclosing(web.events("views", None)) as stream:

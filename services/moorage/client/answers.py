@@ -5,6 +5,7 @@ import os
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import orjson
 
@@ -17,7 +18,7 @@ UNCLAIMED = 20_000
 def read_event(value: bytes | None) -> Json | None:
     match _read_json(value):
         case {"type": str(), "pool": str(), "seq": int()} as event:
-            return dict(event)
+            return cast(Json, event)
     return None
 
 

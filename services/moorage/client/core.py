@@ -196,7 +196,9 @@ def _typed(event: Json) -> AnyEvent:
 
 def _not_placed(request: str, ending: Json, placed: list[Placed]) -> NotPlaced:
     if ending["type"] != "rejected":
-        message = f"{request!r} was {ending['type']} before all of it ran; place it again."
+        message = (
+            f"{request!r} was {ending['type']}, in whole or in part; release it and place it anew."
+        )
         return NotPlaced(message, None, placed)
     event = cast("Rejected", _typed(ending))
     return NotPlaced(f"{request!r} was rejected ({event.reason}): {event.detail}", event, placed)

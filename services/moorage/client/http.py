@@ -88,6 +88,8 @@ class HttpTransport:
         if found["waiting"]:
             cause = {name: found[name] for name in ("reason", "detail")}
             events.append(head | {"type": "pending", "count": found["waiting"]} | cause)
+        elif len(events) < found["count"]:
+            events.append({"type": "released", "id": request, "index": None})
         return found["seq"], events
 
     async def events(self, pool: str, after: int | None) -> AsyncGenerator[list[Json]]:

@@ -102,9 +102,11 @@ class StackBackend:
 
     def _replica(self, pool: str) -> PoolReplica:
         partition = partition_of(pool, self._partitions)
-        replica = self._replicas[pool] = self._replicas.pop(pool, None) or PoolReplica(
-            pool, self._kafka, self._redis.store(partition), partition
-        )
+        if pool in self._replicas:
+            replica = self._replicas.pop(pool)
+        else:
+            replica = PoolReplica(pool, self._kafka, self._redis.store(partition), partition)
+        self._replicas[pool] = replica
         replica.used = time.monotonic()
         return replica
 
