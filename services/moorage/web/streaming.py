@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from moorage.web.backend import Down, Gone
 
 HEARTBEAT_SECONDS = 5.0
-FIRST_ANSWER_SECONDS = 1.0
+FIRST_ANSWER_SECONDS = 8.0
 """How long the headers wait for a backend that may yet say Gone or Down."""
 
 
