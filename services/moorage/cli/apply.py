@@ -52,7 +52,7 @@ def apply(
     except OSError as error:
         give_up(f"Cannot read {name}: {error.strerror or error}.")
     except ValueError as error:
-        give_up(f"{name}: {str(error).rstrip('.')}. Nothing was sent.", REFUSED)
+        give_up(f"Nothing was sent. {name}: {error}", REFUSED)
     commands = [command for _, command in numbered]
     if dry_run:
         sys.stdout.buffer.writelines(orjson.dumps(command) + b"\n" for command in commands)

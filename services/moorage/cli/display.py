@@ -161,7 +161,7 @@ def _obstacles(answer: Json) -> Lines:
 
 
 def _usage(item: Json) -> Lines:
-    rows = [
+    rows: list[list[str | Text]] = [
         [
             name,
             _gauge(item, name),

@@ -1,10 +1,12 @@
 """`moorage status`, `tenants`, `rebalance` and `watch`."""
 
+from collections.abc import Iterator
 from itertools import islice
 
 import click
 
-from moorage.cli.remote import Remote, remote_command
+from moorage.cli.remote import Remote, give_up, remote_command
+from moorage.model.wire import Json
 
 
 @remote_command
@@ -49,13 +51,20 @@ def rebalance(remote: Remote, goal: str, max_moves: int | None, dry_run: bool) -
     """
     answer = remote.send(type="rebalance", goal=goal, max_moves=max_moves, dry_run=dry_run)
     # The plan follows the answer, in parts, and perhaps behind the rest of someone else's.
-    wanted = {"type": "planned", "goal": goal, "dry_run": dry_run}.items()
-    plans = (event for event in remote.events(answer["seq"] - 1) if wanted <= event.items())
+    plans = _plans(remote.events(answer["seq"] - 1), goal, dry_run)
     plan = next(part for part in plans if part["part"] == 1)
     for part in islice(plans, plan["parts"] - 1):
         plan["moves"] += part["moves"]
     del plan["part"], plan["parts"]
     remote.show(plan, "plan")
+
+
+def _plans(events: Iterator[Json], goal: str, dry_run: bool) -> Iterator[Json]:
+    for event in events:
+        if event["type"] == "rejected" and event["reason"] == "internal":
+            give_up(f"No plan came: {event['detail']}")
+        if event["type"] == "planned" and (event["goal"], event["dry_run"]) == (goal, dry_run):
+            yield event
 
 
 @remote_command

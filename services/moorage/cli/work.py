@@ -1,6 +1,7 @@
 """`moorage place`, `release`, `requests` and `why`."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -21,10 +22,11 @@ from moorage.cli.remote import (
 )
 
 request_id = click.argument("name", metavar="ID", shell_complete=ids_of("requests"))
+_Function = Callable[..., None]
 _TAG_RULES = {"apart": "anti_affinity", "near": "affinity", "spread": "spread"}
 
 
-def _repeated(flag: str, metavar: str, text: str) -> Any:
+def _repeated(flag: str, metavar: str, text: str) -> Callable[[_Function], _Function]:
     return click.option(flag, multiple=True, metavar=metavar, help=text)
 
 
