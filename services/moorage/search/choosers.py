@@ -42,7 +42,7 @@ class Choice:
     def capacity(self, resource: str) -> NDArray[np.float64]:
         """To about seven digits."""
         row = self._columns.resource_row(resource)
-        weights = self._columns.weights[row, self._slots].astype(np.float64)
+        weights = np.asarray(self._columns.weights[row, self._slots], np.float64)
         np.divide(1 / _scale(resource), weights, out=weights, where=weights > 0)
         return weights
 
