@@ -1,0 +1,1 @@
+"""The node agent: runs on a host what the pool has placed there."""
