@@ -1,4 +1,4 @@
-"""The default batch solver: on the Braun instances in a folder, or with none, on a large problem."""
+"""The default batch solver: on the Braun instances in a folder, or else on a large problem."""
 
 import argparse
 import csv

@@ -3,10 +3,10 @@
 from random import Random
 
 import orjson
-from moorage.migration.planner import Planner
 
 from benchmarks import workloads
 from benchmarks.measure import percentiles, report, timed
+from moorage.migration.planner import Planner
 from moorage.placement.searches import ALLOWANCE
 from moorage.request.intake import read_command
 

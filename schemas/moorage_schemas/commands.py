@@ -35,10 +35,13 @@ from moorage_schemas.fields import (
     Weight,
     by_tag,
 )
-from moorage_schemas.limits import MAX_EXPECTED_SIZES, MAX_SPEC_CHARACTERS
+from moorage_schemas.limits import MAX_DETAIL_CHARACTERS, MAX_EXPECTED_SIZES, MAX_SPEC_CHARACTERS
 from moorage_schemas.rules import Rules
 
 _TYPE = "The kind of command."
+
+Generation = Annotated[int, Field(ge=0, lt=2**63)]
+Report = Annotated[str, Field(max_length=MAX_DETAIL_CHARACTERS)]
 
 
 class BaseCommand(Strict):
@@ -72,6 +75,9 @@ class Node(BaseCommand):
     devices: Devices | None = Field(default=None, description="Its disks, GPUs and the like.")
     taints: Taints | None = Field(
         default=None, description="Names that a newcomer must all list in `tolerates`."
+    )
+    keep: bool = Field(
+        default=False, description="Only fill in what the node lacks, and leave its state alone."
     )
 
 
@@ -263,6 +269,7 @@ class MoveFailed(BaseCommand):
 
     type: Literal["move_failed"] = Field(description=_TYPE)
     move: MoveNumber = Field(description="The number in `move_started`.")
+    detail: Report | None = Field(default=None, description="Why. Echoed in `move_aborted`.")
 
 
 class Rebalance(BaseCommand):
@@ -349,6 +356,9 @@ class Configure(BaseCommand):
     sharing: Sharing | None = Field(
         default=None, description="By kind of device, the plug-in that says what a claim costs."
     )
+    agent_timeout: Annotated[Seconds, Field(gt=0)] | None = Field(
+        default=None, description="Seconds of silence that make a node unreachable. At first, 30."
+    )
 
 
 class Schedule(BaseCommand):
@@ -397,6 +407,69 @@ class Schedule(BaseCommand):
         return self
 
 
+class Heartbeat(BaseCommand):
+    """An agent is there. From its first heartbeat, silence closes its node."""
+
+    type: Literal["heartbeat"] = Field(description=_TYPE)
+    node: Name = Field(description="The node's id.")
+    agent: Name = Field(description="A name that the agent keeps across its restarts.")
+
+
+class AboutMember(BaseCommand):
+    id: Name = Field(description="The request.")
+    index: Index = Field(default=0, description="The member, from 0.")
+
+
+class ReportFailedStart(AboutMember):
+    """A placed member could not be started. It is placed again after a back-off."""
+
+    type: Literal["start_failed"] = Field(description=_TYPE)
+    generation: Generation = Field(description="From its `placed`.")
+    detail: Report = Field(description="Why.")
+
+
+class ReportExit(AboutMember):
+    """A member has ended by itself. Its room is freed."""
+
+    type: Literal["exited"] = Field(description=_TYPE)
+    generation: Generation = Field(description="From its `placed`.")
+    status: Annotated[int, Field(ge=-(2**32), le=2**32)] | None = Field(
+        default=None, description="Its exit status, if that is known."
+    )
+    detail: Report | None = Field(default=None, description="Anything more that is known.")
+
+
+class Stopped(AboutMember):
+    """An evicted member no longer runs, so it may be placed again."""
+
+    type: Literal["stopped"] = Field(description=_TYPE)
+
+
+class ReportFailedAction(AboutMember):
+    """Something else that an agent tried did not succeed. It is announced, and changes nothing."""
+
+    type: Literal["action_failed"] = Field(description=_TYPE)
+    node: Name = Field(description="The node's id.")
+    action: Name = Field(description="Such as `stop` or `resize`.")
+    detail: Report = Field(description="Why.")
+
+
+class Sighting(Strict):
+    """A member that really runs."""
+
+    id: Name = Field(description="The request.")
+    index: Index = Field(default=0, description="The member, from 0.")
+    generation: Generation | None = Field(default=None, description="If it is known.")
+
+
+class ReportRunning(BaseCommand):
+    """All that really runs on a node. Differences from the books become `drift` events."""
+
+    type: Literal["report"] = Field(description=_TYPE)
+    node: Name = Field(description="The node's id.")
+    running: list[Sighting] = Field(description="Every member there.")
+
+
 AnyCommand = (
     Node
     | Place
@@ -419,6 +492,12 @@ AnyCommand = (
     | CheckFailover
     | Configure
     | Schedule
+    | Heartbeat
+    | ReportFailedStart
+    | ReportExit
+    | Stopped
+    | ReportFailedAction
+    | ReportRunning
 )
 Command = Annotated[AnyCommand, Field(discriminator="type")]
 

@@ -85,7 +85,9 @@ class Pending(BaseEvent):
     type: Literal["pending"] = Field(description=_TYPE)
     id: RequestId
     count: int = Field(ge=1, description="How many members still wait.")
-    reason: Literal["capacity", "fragmentation", "rules", "quota", "reserved"] = Field(
+    reason: Literal[
+        "capacity", "fragmentation", "rules", "quota", "reserved", "stopping", "back_off"
+    ] = Field(
         description="Too little room, room in the wrong places, a rule, a quota, or held room."
     )
     detail: Detail
@@ -171,6 +173,9 @@ class MoveStarted(MoveEvent):
     resources: dict[str, int | float] = Field(description="What it holds, as in `placed`.")
     cores: list[int] | None = Field(default=None, description="Its cores on the new node.")
     devices: list[HeldDevice] | None = Field(default=None, description="Its devices there.")
+    tenant: str = Field(description="Its owner.")
+    generation: int = Field(description="As in its `placed`. A move does not change it.")
+    meta: dict[str, Any] | None = Field(default=None, description="The request's `meta`.")
 
 
 class Moved(MoveEvent):
@@ -295,6 +300,63 @@ class Scheduled(BaseEvent):
     parts: Parts
 
 
+class NodeEvent(BaseEvent):
+    node: str = Field(description="The node's id.")
+
+
+class Unreachable(NodeEvent):
+    """The node's agent has fallen silent. It takes no new work; its work stays on the books."""
+
+    type: Literal["unreachable"] = Field(description=_TYPE)
+
+
+class Reachable(NodeEvent):
+    """The node's agent is heard again."""
+
+    type: Literal["reachable"] = Field(description=_TYPE)
+
+
+class Contested(NodeEvent):
+    """A second agent claims the node, and has been refused."""
+
+    type: Literal["contested"] = Field(description=_TYPE)
+    agent: str = Field(description="The agent that has the node.")
+    rival: str = Field(description="The other.")
+
+
+class StartFailed(MemberEvent, NodeEvent):
+    """This member could not be started. It is placed again after a back-off."""
+
+    type: Literal["start_failed"] = Field(description=_TYPE)
+    generation: int = Field(description="The one that failed.")
+    detail: Detail
+
+
+class Exited(MemberEvent, NodeEvent):
+    """This member has ended by itself. Its room is free."""
+
+    type: Literal["exited"] = Field(description=_TYPE)
+    generation: int = Field(description="The one that ended.")
+    status: int | None = Field(default=None, description="Its exit status, if that is known.")
+    detail: str | None = Field(default=None, description="Anything more that is known.")
+
+
+class ActionFailed(MemberEvent, NodeEvent):
+    """An agent could not stop, resize or receive this member."""
+
+    type: Literal["action_failed"] = Field(description=_TYPE)
+    action: str = Field(description="What it tried.")
+    detail: Detail
+
+
+class Drift(MemberEvent, NodeEvent):
+    """What runs on a node differs from the books. Nothing is stopped for it."""
+
+    type: Literal["drift"] = Field(description=_TYPE)
+    kind: Literal["missing", "unbooked", "elsewhere", "stale"] = Field(description="How.")
+    detail: Detail
+
+
 AnyEvent = (
     Accepted
     | Placed
@@ -316,6 +378,13 @@ AnyEvent = (
     | Planned
     | FailoverChecked
     | Scheduled
+    | Unreachable
+    | Reachable
+    | Contested
+    | StartFailed
+    | Exited
+    | ActionFailed
+    | Drift
 )
 Event = Annotated[AnyEvent, Field(discriminator="type")]
 

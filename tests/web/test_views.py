@@ -26,7 +26,7 @@ def finder():
 def test_why_counts_what_ruled_each_node_out_and_offers_remedies(finder):
     why = views.why(finder, "web")
     assert {each["cause"]: each["nodes"] for each in why["ruled_out"]} == {
-        "cordoned or down": 1,
+        "cordoned, down or unreachable": 1,
         "less than 2 cpu free": 1,
         "its rule anti_affinity (tag db, scope node)": 1,
     }

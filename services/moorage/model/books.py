@@ -12,13 +12,15 @@ from typing import Any
 from moorage.model import indexes
 from moorage.model.indexes import Indexes
 from moorage.model.moves import MOVING, TRANSITIONS
-from moorage.model.nodes import Node
+from moorage.model.nodes import RESTING, STOPPING, Node
 from moorage.model.requests import Member, Request
 from moorage.model.state import DEFAULT_SETTINGS, State
 from moorage.model.wire import Change, Json
 
 Undo = tuple[Any, ...]
 """A function, then its arguments."""
+
+WAITS_AGAIN = ("lost", "evicted", "start_failed")
 
 
 class Books(State):
@@ -36,6 +38,7 @@ class Books(State):
             "start": self._start,
             "adopt": self._start,
             "stop": self._stop,
+            "recall": self._recall,
             "move": self._move,
             "advance": self._advance,
             "shift": self._shift,
@@ -53,7 +56,8 @@ class Books(State):
         | `admit`, id, spec, meta, the body as asked if it differs | A new request, all waiting |
         | `drop`, id, index | That member, or with None every member, stops waiting |
         | `start` or `adopt`, id, index, node, grant | A waiting member runs |
-        | `stop`, id, index, event type | A running member is taken off its node |
+        | `stop`, id, index, event type, any more fields | A running member is taken off its node |
+        | `recall`, id, index | A member has stopped or rested, and may be placed again |
         | `move`, id, index, number, node, grant, cause, step, later moves | A move starts |
         | `advance`, id, index, number, what befell it, detail | See `moves.TRANSITIONS` |
         | `shift`, id, index, node, grant | A move that takes no time, only ever on trial |
@@ -196,16 +200,20 @@ class Books(State):
         member.request.waiting, member.request.fresh = waiting, fresh
 
     def _stop(self, change: Change) -> Undo:
-        _, request_id, index, event = change
+        request_id, index, event = change[1:4]
         request = self.requests[request_id]
         member, waiting = request.members[index], request.waiting
-        again = event in ("lost", "evicted")
+        again = event in WAITS_AGAIN
         undo = self._unstop, member, waiting, again, request.since, request.served
         self.unseat(member)
         self.count_waiting(request, again)
         if again and not request.unplaced():
             request.since = request.served = self.clock
-        if again and not request.spec.movable:
+        if again and event == "start_failed":
+            self.strand(request, index, RESTING + member.node.id)
+        elif again and event == "evicted" and member.node.id in self.records["agents"]:
+            self.strand(request, index, STOPPING + member.node.id)
+        elif again and not request.spec.movable:
             self.strand(request, index, member.node.id)
         elif again:
             waiting = indexes.toggled(waiting, index)
@@ -219,6 +227,24 @@ class Books(State):
             self.strand(member.request, member.index, None)
         self.seat(member)
         self._set_waiting(member.request, waiting)
+
+    def _recall(self, change: Change) -> Undo:
+        _, request_id, index = change
+        request = self.requests[request_id]
+        where = request.stranded[index]
+        undo = self._unrecall, request, index, where, request.waiting
+        self.strand(request, index, None)
+        if request.spec.movable:
+            request.waiting = indexes.toggled(request.waiting, index)
+        else:
+            self.strand(request, index, where.partition(" ")[2])
+        return undo
+
+    def _unrecall(self, request: Request, index: int, where: str, waiting: Indexes) -> None:
+        if index in request.stranded:
+            self.strand(request, index, None)
+        self.strand(request, index, where)
+        request.waiting = waiting
 
     def _shift(self, change: Change) -> Undo:
         _, request_id, index, node_id, grant = change

@@ -21,6 +21,8 @@ NODE = "node"
 """The scope, and the label key, under which each node is a domain of its own."""
 TAINTS = f"{SEPARATOR}taints"
 """To the search, a node's whole set of taints is one more label."""
+STOPPING, RESTING = f"{SEPARATOR}stopping ", f"{SEPARATOR}resting "
+"""Before a node's id: a member that left it awaits word of its stop, or the end of a back-off."""
 
 
 class Node:
@@ -42,7 +44,7 @@ class Node:
         """Take on a new description. Its members must have left, to be charged afresh."""
         self.fields = fields
         self.slot: int = fields["slot"]
-        self.open = not (fields.get("cordoned") or fields.get("down"))
+        self.open = not (fields.get("cordoned") or fields.get("down") or fields.get("silent"))
         self.domains: dict[str, str] = {**fields.get("labels", {}), NODE: self.id}
         self.taints = frozenset(fields.get("taints", ()))
         if self.taints:

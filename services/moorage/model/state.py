@@ -17,7 +17,7 @@ from moorage.model.wire import Json
 RECORDS = (
     *("settings", "once", "arrivals", "learned"),
     *("moves", "plans", "steps", "holds", "asks", "drains", "avoided", "balanced", "notes"),
-    *("resizes", "tenants", "reserved"),
+    *("resizes", "tenants", "reserved", "agents", "failures", "drift"),
     *("uploads", "batch_parts", "batches", "schedules"),
 )
 """The tables of plain JSON values that `put` writes."""
@@ -39,6 +39,7 @@ DEFAULT_SETTINGS: Json = {
     "unscheduled_resources": [],
     "sharing": {},
     "patience": 300,
+    "agent_timeout": 30,
     "expected_sizes": [],
 }
 

@@ -9,7 +9,16 @@ from prometheus_client.registry import Collector
 from moorage.model.books import Books
 from moorage.model.wire import Decision
 
-REASONS = ("capacity", "fragmentation", "rules", "quota", "reserved", "unknown")
+REASONS = (
+    "capacity",
+    "fragmentation",
+    "rules",
+    "quota",
+    "reserved",
+    "stopping",
+    "back_off",
+    "unknown",
+)
 SPARE_REASONS = 1024
 
 

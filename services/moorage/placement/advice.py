@@ -26,7 +26,7 @@ _NEVER = 1 << 40
 _ROUNDING = 1 + 1e-6
 """The columns hold the nodes' limits as 32-bit inverses, so estimates err towards hope."""
 _TRIAL_ID = "\0{}"
-_STATES = ("cordoned", "draining", "down")
+_STATES = ("cordoned", "down", "silent")
 
 
 def more_nodes(finder: Finder, request: Request) -> tuple[int, str] | None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from moorage.model import checker, updates
-from moorage.model.books import Books
+from moorage.model.books import WAITS_AGAIN, Books
 from moorage.model.nodes import Node
 from moorage.model.requests import Member, Request, Spec
 from moorage.model.rules import describe
-from moorage.model.wire import Origin
+from moorage.model.wire import Json, Origin
 from moorage.placement import resizing, terms
+from moorage.placement.heartbeats import Heartbeats
 from moorage.placement.plans import Plans
 from moorage.placement.queue import Queue
 from moorage.placement.rejection import Rejection
@@ -37,6 +38,7 @@ class Desk:
         """The nodes that have gained room since the waiting last had their turn."""
         self.searches = Searches(self)
         self.plans = Plans(self)
+        self.heartbeats = Heartbeats(self)
         stranded = [request.id for each in self.books.stranded.values() for request, _ in each]
         requests = map(self.books.requests.get, dict.fromkeys([*request_ids, *stranded]))
         self.waiting = Waiting(self, [each for each in requests if each and each.unplaced()])
@@ -79,19 +81,20 @@ class Desk:
             raise Rejection("unknown", f"the pool has no node {node_id!r}")
         return node
 
-    def stop(self, members: list[Member], event: str) -> None:
+    def stop(self, members: list[Member], event: str, details: Json | None = None) -> None:
         """Take members off their nodes, and report those whom that leaves short of company."""
         tagged = [member.twin or member for member in members if member.request.spec.feeds]
         dependants = checker.dependants(tagged) if tagged else None
         for member in members:
             request = member.request
-            self.books.apply(("stop", request.id, member.index, event))
+            change = "stop", request.id, member.index, event
+            self.books.apply((*change, details) if details else change)
             self.freed[member.node] = None
             if member.twin:
                 self.advance(member.move, "released", f"its allocation was {event}")
             if self.plans.all:
                 self.plans.note_stop(member)
-            if event in ("lost", "evicted"):
+            if event in WAITS_AGAIN:
                 self.waiting.unsettled[request] = None
                 self.queue.update(request, rouse=True)
         if self.queue.lines:
@@ -99,6 +102,16 @@ class Desk:
                 self.queue.note_stop(spec)
         if dependants:
             self.report_broken(member for member in dependants if member in member.node.members)
+
+    def describe(self, node_id: str, fields: Json | None) -> None:
+        self.waiting.patience.release_where(node=node_id)
+        self.books.apply(("node", node_id, fields))
+        if self.queue.lines:
+            self.queue.note_nodes()
+        if fields is not None:
+            self.freed[node := self.books.nodes[node_id]] = None
+            if not node.open and self.plans.all:
+                self.plans.note_closed(node_id)
 
     def move_objection(self, member: Member, node: Node) -> str | None:
         return checker.move_objection(member, node, self.finder.grant(member.request.spec, node))
@@ -170,6 +183,8 @@ class Desk:
         self.waiting.requeue(request)
         if request.id not in self.books.requests:
             resizing.withdraw(self, request.id)
+            if request.id in self.books.records["failures"]:
+                self.books.apply(("put", "failures", request.id, None))
 
     def wake(self) -> None:
         drains = self.books.records["drains"]

@@ -9,7 +9,7 @@ import numpy as np
 
 from moorage.model import checker, shares
 from moorage.model.equipment import SEPARATOR
-from moorage.model.nodes import cpu_for
+from moorage.model.nodes import RESTING, STOPPING, cpu_for
 from moorage.model.requests import Member, Request, Spec
 from moorage.model.rules import Bound, describe
 from moorage.placement.queue import Awaits
@@ -30,7 +30,14 @@ class Obstacle(NamedTuple):
 def obstacle(finder: Finder, request: Request) -> Obstacle:
     """What keeps the fewest members that could start next from starting."""
     if not request.waiting:
-        homes = ", ".join(sorted(set(request.stranded.values()))[:5])
+        awaited = sorted(set(request.stranded.values()))
+        if awaited[0].startswith(STOPPING):
+            node = awaited[0].removeprefix(STOPPING)
+            return Obstacle("stopping", f"it waits for the agent of {node} to confirm its stop")
+        if awaited[0].startswith(RESTING):
+            node = awaited[0].removeprefix(RESTING)
+            return Obstacle("back_off", f"it failed to start on {node}, and is soon tried again")
+        homes = ", ".join(awaited[:5])
         return Obstacle("capacity", f"it is not movable, and waits for room on {homes}")
     spec, need = request.spec, request.need()
     if over := shares.over_quota_to_start(finder.books, spec, need):

@@ -10,6 +10,7 @@ from moorage.model import audit, checker
 from moorage.model.equipment import SEAT, SEPARATOR, read_grant
 from moorage.model.nodes import Node
 from moorage.model.wire import Json
+from moorage.placement import agents
 from moorage.placement.desk import Desk
 from moorage.placement.rejection import Rejection
 from moorage.placement.sharing import known_plugins
@@ -24,8 +25,11 @@ _BACK = {"down": False, "cordoned": True}
 
 def node(desk: Desk, node_id: str, body: str, meta: str | None) -> None:
     fields = orjson.loads(body)
+    keep = fields.pop("keep", False)
     if known := desk.books.nodes.get(node_id):
         desk.say("accepted", id=node_id)
+        if keep:
+            return _describe_anew(desk, known, _filled_in(known.fields, fields))
         return _describe_anew(
             desk, known, known.fields | fields | (_BACK if known.fields.get("down") else {})
         )
@@ -34,17 +38,17 @@ def node(desk: Desk, node_id: str, body: str, meta: str | None) -> None:
     if len(desk.books.nodes) > SLOTS:
         raise Rejection("refused", f"a pool holds at most {SLOTS + 1:,} nodes")
     desk.say("accepted", id=node_id)
-    return describe(desk, node_id, fields | {"slot": desk.books.spare_slot()})
+    return desk.describe(node_id, fields | {"slot": desk.books.spare_slot()})
 
 
 def cordon(desk: Desk, _: str, body: str, meta: str | None) -> None:
     known = _accept(desk, body)
-    describe(desk, known.id, known.fields | {"cordoned": True})
+    desk.describe(known.id, known.fields | {"cordoned": True})
 
 
 def uncordon(desk: Desk, _: str, body: str, meta: str | None) -> None:
     known = _accept(desk, body)
-    describe(desk, known.id, known.fields | {"cordoned": False})
+    desk.describe(known.id, known.fields | {"cordoned": False})
     if known.id in desk.books.records["drains"]:
         desk.books.apply(("put", "drains", known.id, None))
         desk.plans.cancel("drain", known.id)
@@ -57,9 +61,11 @@ def remove_node(desk: Desk, _: str, body: str, meta: str | None) -> None:
         shown = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
         raise Rejection("refused", f"{known.id} is not empty: it runs {shown}")
     desk.plans.note_removed(known.id)
+    desk.heartbeats.forget(known.id)
+    agents.note_fenced(desk, known.id)
     if known.id in desk.books.records["drains"]:
         desk.books.apply(("put", "drains", known.id, None))
-    describe(desk, known.id, None)
+    desk.describe(known.id, None)
 
 
 def configure(desk: Desk, _: str, body: str, meta: str | None) -> None:
@@ -100,21 +106,17 @@ def tenant(desk: Desk, name: str, body: str, meta: str | None) -> None:
     desk.searches.note_change()
 
 
+def _filled_in(known: Json, offered: Json) -> Json:
+    merged = offered | known
+    for name in offered.keys() & known.keys() & {"capacity", "labels", "overcommit"}:
+        merged[name] = offered[name] | known[name]
+    return merged
+
+
 def _accept(desk: Desk, body: str) -> Node:
     known = desk.node(orjson.loads(body)["node"])
     desk.say("accepted", node=known.id)
     return known
-
-
-def describe(desk: Desk, node_id: str, fields: Json | None) -> None:
-    desk.waiting.patience.release_where(node=node_id)
-    desk.books.apply(("node", node_id, fields))
-    if desk.queue.lines:
-        desk.queue.note_nodes()
-    if fields is not None:
-        desk.freed[node := desk.books.nodes[node_id]] = None
-        if not node.open and desk.plans.all:
-            desk.plans.note_closed(node_id)
 
 
 def _describe_anew(desk: Desk, known: Node, fields: Json) -> None:
@@ -127,7 +129,7 @@ def _describe_anew(desk: Desk, known: Node, fields: Json) -> None:
         concerned |= desk.concerned_by(specs, Node(known.id, fields), len(known.members))
     sound = [member for member in concerned if not checker.unmet(member)]
     overfill_before, cores_before = audit.overfill(known), known.whole_cores
-    describe(desk, known.id, fields)
+    desk.describe(known.id, fields)
     for name, amount in audit.overfill(known).items():
         if amount > overfill_before.get(name, 0):
             device, _, resource = name.rpartition(SEPARATOR)

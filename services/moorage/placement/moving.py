@@ -8,7 +8,7 @@ from moorage.model import checker, floors
 from moorage.model.nodes import NODE
 from moorage.model.rules import describe
 from moorage.model.wire import Json
-from moorage.placement import fleet
+from moorage.placement import agents, fleet
 from moorage.placement.desk import Desk
 from moorage.placement.rejection import Rejection
 
@@ -45,7 +45,8 @@ def move_done(desk: Desk, _: str, body: str, meta: str | None) -> None:
 
 
 def move_failed(desk: Desk, _: str, body: str, meta: str | None) -> None:
-    _settle(desk, orjson.loads(body)["move"], "failed")
+    terms = orjson.loads(body)
+    _settle(desk, terms["move"], "failed", terms.get("detail"))
 
 
 def drain(desk: Desk, _: str, body: str, meta: str | None) -> None:
@@ -63,7 +64,8 @@ def node_down(desk: Desk, _: str, body: str, meta: str | None) -> None:
     ]
     desk.say("accepted", **({"node": named} if isinstance(named, str) else {}))
     for node in nodes:
-        fleet.describe(desk, node.id, node.fields | {"down": True})
+        desk.describe(node.id, node.fields | {"down": True})
+        agents.note_fenced(desk, node.id)
     members = {seat.itself: None for node in nodes for seat in node.members}
     in_order = sorted(members, key=lambda member: member.generation)
     for member in in_order:
@@ -91,7 +93,7 @@ def _ask(desk: Desk, cause: str, terms: Json) -> None:
     desk.searches.ask(cause, **terms)
 
 
-def _settle(desk: Desk, number: int, happening: str) -> None:
+def _settle(desk: Desk, number: int, happening: str, detail: str | None = None) -> None:
     books = desk.books
     if (move := books.records["moves"].get(str(number))) is None:
         what = "has already ended" if number <= books.moves else "has not started"
@@ -102,7 +104,7 @@ def _settle(desk: Desk, number: int, happening: str) -> None:
     relying = checker.dependants([member.twin]) if failed and member.twin else {}
     if failed and not checker.unmet(member):
         relying[member] = None
-    desk.advance(number, happening)
+    desk.advance(number, happening, detail)
     if not books.records["notes"].get("executor"):
         books.apply(("put", "notes", "executor", True))
     if failed:

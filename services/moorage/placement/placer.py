@@ -9,7 +9,17 @@ import orjson
 
 from moorage.model.books import Books
 from moorage.model.wire import Command, Decision, Refusal
-from moorage.placement import answers, fleet, moving, resizing, scheduling, timers, work
+from moorage.placement import (
+    agents,
+    answers,
+    fleet,
+    heartbeats,
+    moving,
+    resizing,
+    scheduling,
+    timers,
+    work,
+)
 from moorage.placement.desk import Desk
 from moorage.placement.once import OnceKeys, digest
 from moorage.placement.rejection import Rejection
@@ -29,6 +39,12 @@ HANDLERS: dict[str, Callable[[Desk, str, str, str | None], None]] = {
     "place_spec": work.place_spec,
     "update": work.update,
     "tenant": fleet.tenant,
+    "heartbeat": heartbeats.heartbeat,
+    "start_failed": agents.start_failed,
+    "exited": agents.exited,
+    "stopped": agents.stopped,
+    "action_failed": agents.action_failed,
+    "report": agents.report,
     "adopt": work.adopt,
     "release": work.release,
     "forget": work.forget,
@@ -67,6 +83,8 @@ class Placer:
         kind, pool, subject, body, meta, ref, once, _, origin = command
         books, desk = self._begin(now), self.desk
         desk.waived, desk.origin = 0 if refusals else desk.usually_waived, origin
+        if origin and books.records["agents"]:
+            desk.heartbeats.note_command()
         try:
             if refusals:
                 self._note_refusals(refusals)

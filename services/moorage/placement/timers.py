@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from moorage.placement import scheduling
+from moorage.placement import agents, scheduling
 from moorage.placement.desk import Desk
 from moorage.placement.searches import ASK_AGAIN_SECONDS
 
@@ -13,6 +13,7 @@ def next_due(desk: Desk) -> float | None:
     records, waiting = desk.books.records, desk.waiting
     if not (
         records["moves"] or records["avoided"] or records["asks"] or records["uploads"]
+        or records["agents"] or records["failures"]
         or waiting.has_timers() or desk.books.settings["auto_balance"]
     ):  # fmt: skip
         return None  # as for most commands, so it is worth knowing at once
@@ -24,7 +25,8 @@ def _times(desk: Desk) -> Iterator[float]:
     if desk.plans.underway:
         yield records["moves"][next(iter(desk.plans.underway))]["since"] + settings["move_timeout"]
     yield from records["avoided"].values()
-    for due in desk.waiting.next_expiry(), desk.waiting.patience.due():
+    yield from (each["until"] for each in records["failures"].values() if each["until"] is not None)
+    for due in desk.waiting.next_expiry(), desk.waiting.patience.due(), desk.heartbeats.due():
         if due is not None:
             yield due
     for upload in records["uploads"].values():
@@ -43,7 +45,9 @@ def fire(desk: Desk) -> None:
         if move["since"] + settings["move_timeout"] > now:
             break
         desk.advance(int(key), "timeout", f"no word after {settings['move_timeout']:g} seconds")
+    desk.heartbeats.close_the_silent()
     desk.waiting.expire()
+    agents.end_rests(desk)
     scheduling.expire(desk)
     desk.waiting.patience.review()
     for node in sorted(node for node, until in records["avoided"].items() if until <= now):

@@ -115,7 +115,7 @@ def _end(desk: Desk, request: Request, index: int | None, event: str) -> None:
         desk.stop(members, event)
     else:
         desk.say("accepted", id=request.id)
-    if waits or desk.books.records["resizes"]:
+    if waits or desk.books.records["resizes"] or desk.books.records["failures"]:
         desk.note_ended(request)
 
 

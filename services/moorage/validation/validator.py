@@ -30,6 +30,7 @@ class Validator:
         self._checks: dict[str, Callable[[Change], Json | None]] = {
             "say": self._say,
             "put": books.apply,
+            "recall": books.apply,
             "node": self._node,
             "admit": self._admit,
             "drop": self._drop,
@@ -136,7 +137,7 @@ class Validator:
         return _placed(request.members[change[2]]) | {"adopted": True}
 
     def _stop(self, change: Change) -> Json:
-        _, request_id, index, kind = change
+        request_id, index, kind = change[1:4]
         member = self.books.requests[request_id].members[index]
         if kind == "lost" and (member.twin or not member.node.fields.get("down")):
             raise Objection(request_id, f"{member.name} may still be running")
@@ -151,7 +152,7 @@ class Validator:
         event = {"type": kind, "id": request_id, "index": index, "node": member.node.id}
         if member.twin:
             event["to"] = member.twin.node.id
-        return event
+        return event | change[4] if len(change) > 4 else event
 
     def _move(self, change: Change) -> Json:
         _, request_id, index, number, node_id, grant, cause, _, later = change
@@ -167,6 +168,9 @@ class Validator:
             raise Objection(request_id, f"moving {member.name} would leave a lower bound unmet")
         details = {"cause": cause, "resources": member.request.spec.published}
         details |= read_grant(grant).shown
+        details |= {"tenant": member.request.spec.tenant, "generation": member.generation}
+        if member.request.meta is not None:
+            details["meta"] = orjson.Fragment(member.request.meta)
         return _about_move("move_started", number, books.records["moves"][str(number)]) | details
 
     def _advance(self, change: Change) -> Json | None:

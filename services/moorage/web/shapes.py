@@ -6,7 +6,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 T = TypeVar("T")
 Amounts = dict[str, int | float]
-NodeState = Literal["open", "cordoned", "draining", "down"]
+NodeState = Literal["open", "cordoned", "draining", "down", "unreachable"]
 
 
 class Stamped(TypedDict):

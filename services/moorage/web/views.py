@@ -188,6 +188,8 @@ def _shown(amounts: Mapping[str, int]) -> shapes.Amounts:
 def _state(books: Books, each: Node) -> shapes.NodeState:
     if each.fields.get("down"):
         return "down"
+    if each.fields.get("silent"):
+        return "unreachable"
     return "draining" if each.id in books.records["drains"] else "open" if each.open else "cordoned"
 
 

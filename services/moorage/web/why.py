@@ -83,7 +83,7 @@ def _ruled_out(finder: Finder, spec: Spec, survey: Survey) -> list[shapes.RuledO
     """A node counts under each resource that it lacks, and under the first rule that it fails."""
     columns = finder.columns
     is_open = columns.values[OPEN] > 0
-    counts = {"cordoned or down": len(finder.books.nodes) - int(is_open.sum())}
+    counts = {"cordoned, down or unreachable": len(finder.books.nodes) - int(is_open.sum())}
     short = np.zeros(len(is_open), np.bool_)
     for name, amount in spec.amounts:
         lacking = is_open & (explain.free_on_open_nodes(finder, name) < amount)
@@ -146,7 +146,7 @@ def _remedies(finder: Finder, request: Request, reason: str, survey: Survey) -> 
 
 def _closed_but_fitting(finder: Finder, spec: Spec) -> str | None:
     for node in finder.books.nodes.values():
-        if node.open or node.fields.get("down") or spec.watchful:
+        if node.open or node.fields.get("down") or node.fields.get("silent") or spec.watchful:
             continue
         if not (
             checker.misfit(spec, node, finder.grant(spec, node)) or checker.objection(spec, node)
