@@ -169,7 +169,7 @@ REFUSALS = [
     (b"[" * 100_000, "the record is not JSON"),
     (b"[]", "a command is one JSON object, not a list"),
     (b" " * 10**7, "the record takes 10,000,000 bytes; the limit is 524,288"),
-    ({}, "type is required (known: adopt, "),
+    ({}, "type is required (known: action_failed, adopt, "),
     ({"Type": "place"}, 'type is required (found "Type")'),
     ({"type": []}, "type must be text, not a list"),
     ({"type": "plaec"}, 'type "plaec" is unknown; did you mean "place"?'),
@@ -353,6 +353,13 @@ GOOD = {
     "weight": [1, 0.5],
     "quota": [{}, {"cpu": 1}],
     "patience": [0, 30],
+    "agent": ["a"],
+    "generation": [1, 7],
+    "detail": ["why"],
+    "action": ["stop"],
+    "status": [0, -9],
+    "running": [[], [{"id": "a", "generation": 1}]],
+    "keep": [True, False],
 }
 ODD = [None, True, 0, 1, 1.0, -1, 2**63, 1e308, "", "1", "[key]", [], [[]], {}, {"": {}}, {"a": 1}]
 
@@ -368,7 +375,7 @@ def spoilt(value, chance):
 
 def test_the_short_cut_always_agrees_with_the_full_model():
     chance, kinds = random.Random(2), Counter()
-    for _ in range(15_000):
+    for _ in range(20_000):
         kind = chance.choice(["place", "schedule", "schedule", *COMMANDS])
         command = {"type": kind} | {
             name: chance.choice(GOOD[name])

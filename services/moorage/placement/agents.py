@@ -25,10 +25,11 @@ def start_failed(desk: Desk, request_id: str, body: str, meta: str | None) -> No
         [member], "start_failed", {"generation": member.generation, "detail": terms["detail"]}
     )
     before = books.records["failures"].get(request_id)
-    recent = before and books.clock - before["at"] < FAILURES_FORGOTTEN_SECONDS
     if before and before["until"] is not None:
         return  # others of it are resting already; one bad node is not many failures
-    rest = min(2 * before["rest"], LONGEST_REST_SECONDS) if recent else FIRST_REST_SECONDS
+    rest = FIRST_REST_SECONDS
+    if before and books.clock - before["at"] < FAILURES_FORGOTTEN_SECONDS:
+        rest = min(2 * before["rest"], LONGEST_REST_SECONDS)
     failure = {"at": books.clock, "rest": rest, "until": books.clock + rest}
     books.apply(("put", "failures", request_id, failure))
 
