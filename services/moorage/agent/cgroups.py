@@ -1,4 +1,4 @@
-"""Isolation by cgroup v2: one group for each piece of work, under a root that the operator gives."""
+"""Isolation by cgroup v2: one group for each piece of work, under a root that is given."""
 
 import hashlib
 import math
