@@ -157,7 +157,9 @@ class LibvirtDriver:
             if vcpus != domain.vcpusFlags(libvirt.VIR_DOMAIN_AFFECT_LIVE):
                 domain.setVcpusFlags(vcpus, scope)
             if memory != int(guest.description.findtext("currentMemory", "0")):
-                domain.setMemoryFlags(memory, scope)
+                domain.setMemoryFlags(memory, libvirt.VIR_DOMAIN_AFFECT_LIVE)
+                if guest.defined:  # not every hypervisor takes both flags at once
+                    domain.setMemoryFlags(memory, libvirt.VIR_DOMAIN_AFFECT_CONFIG)
 
     def move(self, work: Json, move: Json, labels: Mapping[str, str]) -> None:
         if xml.URI_LABEL not in labels:
