@@ -3,6 +3,7 @@
 import click
 
 from moorage.cli import apply, fleet, pool, work
+from moorage.cli.agent import agent
 from moorage.cli.run import run
 from moorage.cli.schedule import generate, schedule
 from moorage.cli.serve import serve
@@ -36,3 +37,4 @@ main.add_command(schedule)
 main.add_command(generate)
 main.add_command(serve)
 main.add_command(service)
+main.add_command(agent)

@@ -1,0 +1,163 @@
+"""`moorage agent`."""
+
+from __future__ import annotations
+
+import os
+import socket
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+import click
+
+from moorage.cli.remote import DEFAULT_URL, REFUSED, give_up
+
+if TYPE_CHECKING:
+    from collections.abc import Coroutine
+
+SECONDS = click.FloatRange(min=0.01, max=3600)
+
+
+def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    for each in given:
+        if "=" not in each[1:]:
+            raise click.BadParameter(f"{each!r} must look like NAME=VALUE")
+    return dict(each.split("=", 1) for each in given)
+
+
+def _amounts(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
+    from moorage_schemas.quantities import stored
+
+    parts = tuple(part for each in given for part in each.split(","))
+    amounts = {}
+    for written, amount in _pairs(context, option, parts).items():
+        name = written.strip().lower()
+        try:
+            amounts[name] = stored(name, amount.strip())
+        except ValueError as error:
+            raise click.BadParameter(f"{name} {error}") from None
+    return amounts
+
+
+@click.command()
+@click.option("--url", default=DEFAULT_URL, envvar="MOORAGE_URL", help="http://… or kafka://….")
+@click.option("--web", metavar="URL", help="With kafka://, where to read snapshots and labels.")
+@click.option("--pool", default="default", envvar="MOORAGE_POOL", help="The pool.")
+@click.option("--node", default=socket.gethostname, help="Left out, the host's name.")
+@click.option("--driver", metavar="NAME", help="What runs the work. Left out, nothing runs.")
+@click.option(
+    "--isolation", metavar="NAME", default="none", show_default=True, help="What limits it."
+)
+@click.option(
+    "--option",
+    "options",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_pairs,
+    help="A setting of the driver or the isolation.",
+)
+@click.option(
+    "--reserve",
+    metavar="NAME=AMOUNT",
+    multiple=True,
+    callback=_amounts,
+    help="The cpu, memory or disk that the host keeps.",
+)
+@click.option(
+    "--state",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The agent's folder. Left out, one under ~/.local/state/moorage.",
+)
+@click.option("--heartbeat", type=SECONDS, default=5, help="Seconds between heartbeats (5).")
+@click.option("--poll", type=SECONDS, default=2, help="Seconds between looks at what runs (2).")
+def agent(**arguments: Any) -> None:
+    """Register this host as a node, and run what is placed on it.
+
+    Stopping the agent stops no workload. A token is read from MOORAGE_TOKEN.
+
+    \b
+    Example:
+      moorage agent --driver exec --option program=examples/process_driver.py
+    """
+    import asyncio
+
+    from moorage.agent.ports import Failure
+    from moorage.agent.shell import Contested
+    from moorage.client import MoorageError
+    from moorage.observe.logs import set_up_logging
+
+    set_up_logging()
+    try:
+        asyncio.run(_until_signalled(_run(**arguments)))
+    except Contested as error:
+        give_up(f"Cannot go on: {error}", REFUSED)
+    except (Failure, MoorageError, OSError) as error:
+        give_up(f"Cannot go on: {error}")
+
+
+async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    import asyncio
+    import signal
+    from contextlib import suppress
+
+    task = asyncio.create_task(work)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    with suppress(asyncio.CancelledError):
+        await task
+
+
+async def _run(
+    url: str,
+    web: str | None,
+    pool: str,
+    node: str,
+    driver: str | None,
+    isolation: str,
+    options: dict[str, str],
+    reserve: dict[str, int],
+    state: Path | None,
+    heartbeat: float,
+    poll: float,
+) -> None:
+    from contextlib import AsyncExitStack, closing
+
+    from moorage.agent import host
+    from moorage.agent.hands import Hands, on_thread
+    from moorage.agent.ports import DRIVERS, ISOLATIONS, Setup
+    from moorage.agent.shell import Agent, Pace
+    from moorage.agent.store import Store
+    from moorage.client import Client
+
+    folder = Path(os.path.abspath(state or _usual_folder(pool, node)))  # noqa: ASYNC240
+    async with AsyncExitStack() as stack:
+        store = stack.enter_context(closing(Store(folder)))
+        ledger, setup = store.load(pool, node), Setup(pool, node, folder, options)
+        offer = host.offer(host.detect(folder), reserve)
+        confiner = await on_thread(lambda: _plugin(ISOLATIONS, isolation, setup))
+        hands, labels = None, {}
+        if driver:
+            hands = Hands(await on_thread(lambda: _plugin(DRIVERS, driver, setup)), confiner, offer)
+            labels = await on_thread(hands.driver.labels)
+        client = await stack.enter_async_context(Client(url, pool=pool))
+        reader = None if url.strip().lower().startswith("kafka://") else client
+        if web:
+            reader = await stack.enter_async_context(Client(web, pool=pool))
+        description = {"capacity": offer.capacity, "devices": offer.devices, "labels": labels}
+        await Agent(client, reader, store, ledger, hands, Pace(heartbeat, poll)).run(description)
+
+
+def _plugin(group: str, name: str, setup: Any) -> Any:
+    from moorage.agent.ports import Failure
+    from moorage.plugins import load_plugin
+
+    try:
+        make = load_plugin(group, name)
+    except ValueError as error:
+        raise Failure(str(error)) from None
+    return make(setup)
+
+
+def _usual_folder(pool: str, node: str) -> Path:
+    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    return home / "moorage" / f"agent+{quote(pool, safe='')}+{quote(node, safe='')}"
