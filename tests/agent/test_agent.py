@@ -1,0 +1,266 @@
+"""Agents and real processes, against `moorage serve` and Kafka; and the reconciler alone."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from moorage.agent import reconciler
+from moorage.agent.ledger import Ledger
+from moorage.agent.ports import Failure, Key, Seen, Unsettled
+from moorage.agent.store import Store
+from moorage.client import BlockingClient
+from tests.web.conftest import servers
+
+PROGRAM = Path(__file__).parents[2] / "examples/process_driver.py"
+DRIVER = ("--driver", "exec", "--option", f"program={PROGRAM}")
+
+
+def until(holds):
+    deadline = time.monotonic() + 30
+    while not (found := holds()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+class Site:
+    def __init__(self, url, folder, client):
+        self.url, self.folder, self.client, self.agents = url, folder, client, []
+        self.seen = set()
+
+    def agent(self, node, *options, state=None, **how):
+        command = [Path(sys.executable).with_name("moorage"), "agent", "--url", self.url]
+        command += ["--pool", self.client.pool, "--node", node, "--poll", "0.5"]
+        command += ["--heartbeat", "0.5", "--state", self.folder / (state or node), *options]
+        marks = {"TEST_SITE": str(self.folder), "TEST_NODE": node}
+        self.agents.append(subprocess.Popen(command, env=os.environ | marks, **how))
+        return self.agents[-1]
+
+    def send(self, type, **fields):
+        answer = self.client.send({"type": type} | fields)
+        assert answer.type != "rejected", answer
+        return answer
+
+    def place(self, id, node=None, cpu=1, command=None, **fields):
+        meta = {"command": command or ["env", f"TEST_WORK={id}", "sleep", "120"]}
+        rules = [{"kind": "label", "key": "node", "in": [node]}] if node else []
+        return self.send("place", id=id, resources={"cpu": cpu}, meta=meta, rules=rules, **fields)
+
+    def event(self, type, **fields):
+        wanted, deadline = {"type": type} | fields, time.monotonic() + 30
+        for event in self.client.events(0):  # heartbeats keep it flowing
+            if wanted.items() <= event.model_dump().items():
+                return event
+            assert time.monotonic() < deadline, wanted
+
+    def processes(self):
+        """The keepers that this site's drivers have on record or had, and their work."""
+        for record in self.folder.glob("*/program/*.json"):
+            with suppress(OSError, psutil.Error):
+                keeper = psutil.Process(json.loads(record.read_text())["pid"])
+                self.seen.update([keeper, *keeper.children(recursive=True)])
+        for process in self.seen:
+            with suppress(psutil.Error):
+                if (marks := process.environ()).get("TEST_SITE") == str(self.folder):
+                    yield process, marks
+
+    def copies(self, id):
+        found = {p.pid: m["TEST_NODE"] for p, m in self.processes() if m.get("TEST_WORK") == id}
+        assert len(found) <= 1, f"{id} runs twice: {found}"
+        return found
+
+    def runs(self, id, node):
+        until(lambda: [*self.copies(id).values()] == ([node] if node else []))
+        return self.copies(id)
+
+
+@contextmanager
+def site_at(url, folder):
+    with BlockingClient(url, pool="agents") as client:
+        site = Site(url, folder, client)
+        try:
+            yield site
+        finally:
+            for agent in site.agents:
+                agent.kill()
+                agent.wait()
+            for process, _ in site.processes():
+                with suppress(psutil.Error):
+                    process.kill()
+
+
+@pytest.fixture
+def site(tmp_path):
+    with servers(tmp_path) as serve, site_at(serve().url, tmp_path) as site:
+        yield site
+
+
+def test_three_agents(site):
+    for node in "abc":
+        site.send("node", id=node, capacity={"cpu": 4})
+    agents = {node: site.agent(node, *DRIVER) for node in "abc"}
+    for node in "abc":
+        until(lambda node=node: "memory" in site.client.read("node", id=node)["capacity"])
+        assert site.client.read("node", id=node)["capacity"]["cpu"] == 4
+
+    web = "../web; $(x)"
+    source = site.place(web).node
+    site.runs(web, source)
+    site.send("drain", node=source)
+    site.event("drained", node=source)
+    site.runs(web, site.event("moved", id=web).to)
+    site.send("uncordon", node=source)
+    site.send("release", id=web)
+    site.runs(web, None)
+
+    site.place("brief", command=["sh", "-c", "exit 3"])
+    assert site.event("exited", id="brief").status == 3
+    site.place("broken", command=["/no/such/program"])
+    assert "/no/such/program" in site.event("start_failed", id="broken").detail
+    site.send("release", id="broken")
+
+    site.send("configure", make_room=False)
+    home = site.place("low", cpu=3, evictable=True).node
+    other, third = sorted(set("abc") - {home})
+    site.runs("low", home)
+    site.place("kept", third, cpu=2)
+    site.place("ended", third)
+    kept = site.runs("kept", third)
+    site.runs("ended", third)
+    site.place("high", home, cpu=4, priority=1)
+    site.event("evicted", id="low")
+    site.runs("low", other)
+    site.runs("high", home)
+
+    agents[third].kill()
+    agents[third].wait()
+    site.send("release", id="ended")
+    site.place("fleeting", third, command=["touch", str(site.folder / "ran")])
+    site.send("release", id="fleeting")
+    site.place("late", third)
+    site.agent(third, *DRIVER)
+    site.runs("late", third)
+    site.runs("ended", None)
+    assert site.copies("kept") == kept
+    assert not (site.folder / "ran").exists()
+
+    rival = site.agent(home, *DRIVER, state="rival", stderr=subprocess.PIPE, text=True)
+    assert "another agent has the node" in rival.communicate(timeout=30)[1]
+    assert rival.returncode == 1
+    site.event("contested", node=home)
+
+    site.send("forget", id="kept")
+    assert site.event("drift", id="kept").kind == "unbooked"
+    site.send("node_down", node=other)
+    site.runs("low", None)
+
+    agents[home].terminate()
+    assert agents[home].wait(30) == 0
+    assert site.copies("high") and site.copies("kept") == kept
+
+
+def test_with_no_driver_it_only_registers(site):
+    site.agent("a")
+    until(lambda: site.client.read("nodes")["items"])
+    site.place("web", cpu=0.1)
+    site.send("node", id="b", capacity={"cpu": 1})
+    seq = site.send("move", id="web", to="b").seq
+    later = site.client.events(seq)
+    assert [next(later).type for _ in range(3)] == ["accepted"] * 3
+    assert site.client.read("moves")["items"] and not site.copies("web")
+
+
+def test_over_kafka(stack, tmp_path):
+    with site_at(f"kafka://{stack.kafka.address}", tmp_path) as site:
+        site.agent("a", *DRIVER)
+        site.place("web", cpu=0.1)
+        site.runs("web", "a")
+        [pid] = site.copies("web")
+        psutil.Process(pid).kill()
+        assert site.event("exited", id="web").status == 137
+
+
+WEB = {"id": "web", "index": 0, "generation": 5, "resources": {"cpu": 1}}
+PLACED = WEB | {"type": "placed", "node": "a"}
+LEAVES = WEB | {"type": "move_started", "move": 1, "from": "a", "to": "b"}
+HERE = [Seen(Key("web", 0, 5))]
+
+
+def ledger_after(*events):
+    ledger = Ledger("pool", "a", "agent")
+    for event in events:
+        ledger.follow(event | {"seq": ledger.seq + 1})
+    return ledger
+
+
+def step(ledger, seen, failure=None):
+    [action] = reconciler.plan(ledger, seen, ())
+    reconciler.begin(ledger, action)
+    return action.kind, [each["type"] for each in reconciler.finish(ledger, action, failure)]
+
+
+def test_adopted_and_forgotten_work_is_left_alone():
+    assert not reconciler.plan(ledger_after(PLACED | {"adopted": True}), [], ())
+    ledger = ledger_after(PLACED, PLACED | {"type": "forgotten"})
+    seen = [Seen(Key("web", 0, 0), unbooked={"resources": {"cpu": 1}})]
+    assert not reconciler.plan(ledger, seen, ()) and not reconciler.adoptions(ledger, seen)
+
+
+def test_unbooked_work_is_offered_once_if_it_has_fields():
+    ledger, seen = ledger_after(), [Seen(Key("db", 0, 0), unbooked={"resources": {}}), *HERE]
+    assert [each["id"] for each in reconciler.adoptions(ledger, seen)] == ["db"]
+    assert not reconciler.adoptions(ledger, seen)
+    assert len(reconciler.report(ledger, seen)["running"]) == 2
+
+
+def test_an_older_copy_stops_before_the_new_one_starts():
+    ledger = ledger_after(PLACED, PLACED | {"generation": 6})
+    assert [each["generation"] for each in reconciler.plan(ledger, HERE, ())[0].copies] == [5]
+    assert [step(ledger, HERE), step(ledger, [])] == [("stop", []), ("start", [])]
+
+
+def test_a_stop_is_confirmed_only_when_it_worked():
+    ledger = ledger_after(PLACED, PLACED | {"type": "evicted"})
+    assert step(ledger, HERE, Failure("stuck")) == ("stop", ["action_failed"])
+    assert step(ledger, HERE) == ("stop", ["stopped"])
+    assert not ledger.duties
+
+
+def test_an_unsettled_move_is_tried_again_and_is_no_exit():
+    ledger = ledger_after(PLACED, LEAVES)
+    assert step(ledger, HERE) == ("found", [])
+    assert step(ledger, HERE, Unsettled("who knows")) == ("move", [])
+    assert step(ledger, [HERE[0]._replace(running=False)]) == ("move", ["move_done"])
+
+
+def test_a_snapshot_stops_what_went_elsewhere_and_starts_nothing():
+    ledger = ledger_after(PLACED)
+    seats = [
+        WEB | {"node": "b", "generation": 7},
+        WEB | {"id": "db", "node": "a", "moving_to": None},
+    ]
+    ledger.resume_from({"seq": 9, "allocations": seats, "waiting": [], "moves": []})
+    assert step(ledger, HERE) == ("stop", [])
+    assert [*ledger.duties] == [("db", 0)] and not reconciler.plan(ledger, [], ())
+
+
+def test_the_store_keeps_one_node_for_one_agent(tmp_path):
+    store, ledger = Store(tmp_path), ledger_after(PLACED, LEAVES)
+    store.save(ledger)
+    assert store.load("pool", "a") == ledger
+    with pytest.raises(Failure, match="its own --state"):
+        store.load("pool", "b")
+    with pytest.raises(Failure, match="another agent"):
+        Store(tmp_path)
+    for content, words in (('{"version": 2}', "version 2"), ("[", "damaged")):
+        (tmp_path / "ledger.json").write_text(content)
+        with pytest.raises(Failure, match=words):
+            store.load("pool", "a")
+    store.close()

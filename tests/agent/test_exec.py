@@ -1,0 +1,112 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from moorage.agent.exec_driver import ExecDriver
+from moorage.agent.ports import Failure, Key, Seen, Setup, Unsettled
+
+WORK = {"id": "$(touch x); ../y", "index": 0, "generation": 1}
+EXAMPLE = Path(__file__).parents[2] / "examples/process_driver.py"
+
+
+def driver(folder, script, **options):
+    program = folder / "my program"
+    program.write_text(f"#!/bin/sh\ncd '{folder}'\n{script}\n")
+    program.chmod(0o755)
+    return ExecDriver(Setup("pool", "a", folder, {"program": str(program)} | options))
+
+
+def test_the_program_gets_the_event_and_no_token(tmp_path, monkeypatch):
+    monkeypatch.setenv("MOORAGE_TOKEN", "sesame")
+    work = WORK | {"meta": {"long": "x" * 200_000}}
+    driver(tmp_path, 'sleep 0.1; cat > event; echo "$# $MOORAGE_TOKEN" > rest').start(work)
+    event = json.loads((tmp_path / "event").read_text())
+    assert (work | {"action": "start", "node": "a"}).items() <= event.items()
+    assert (tmp_path / "rest").read_text() == "0 \n"
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("echo waiting >&2; sleep 60", "did not finish in 0.5 s: waiting"),
+        ("echo no room >&2; exit 4", "status 4: no room"),
+        ("kill -9 $$", "signal 9"),
+        (r"printf 'blah \377'", "printed 'blah"),
+        ("head -c 20000000 /dev/zero", "more than 16 MiB"),
+    ],
+)
+def test_a_fault_fails_the_action_with_its_message(tmp_path, script, words):
+    with pytest.raises(Failure, match=words):
+        driver(tmp_path, script, timeout="0.5" if "sleep" in script else "20").start(WORK)
+
+
+def test_a_bad_listing_names_the_field(tmp_path):
+    with pytest.raises(Failure, match="0: index: "):
+        driver(tmp_path, """echo '[{"id": "web", "index": "0"}]'""").list()
+
+
+def test_a_failed_move_is_unsettled_if_the_work_has_left(tmp_path):
+    moving = driver(tmp_path, """grep -q '"action":"list"' && cat listed""")
+    for listed, kind in (([WORK], Failure), ([], Unsettled)):
+        (tmp_path / "listed").write_text(json.dumps(listed))
+        with pytest.raises(Failure) as caught:
+            moving.move(WORK, {"move": 1}, {})
+        assert caught.type is kind
+
+
+def test_a_start_that_outlives_its_agent_is_not_repeated(tmp_path):
+    script = """if grep -q '"action":"list"'; then cat listed; exit; fi
+        echo once >> starts; sleep 0.5; cp work listed"""
+    (tmp_path / "work").write_text(json.dumps([WORK]))
+    later = driver(tmp_path, script)
+    if (pid := os.fork()) == 0:
+        later.start(WORK)
+        os._exit(0)
+    while not (tmp_path / "starts").exists():
+        time.sleep(0.01)
+    os.kill(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)
+    later.start(WORK)
+    assert (tmp_path / "starts").read_text() == "once\n"
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"program": "/no/such"}, {"program": "sh", "timeout": "0"}]
+)
+def test_bad_options_are_refused(tmp_path, options):
+    with pytest.raises(Failure, match=r"program|timeout"):
+        ExecDriver(Setup("pool", "a", tmp_path, options))
+
+
+def test_the_example_joins_the_cgroup_and_stops_its_work(tmp_path):
+    example = ExecDriver(Setup("pool", "a", tmp_path, {"program": str(EXAMPLE)}))
+    work = WORK | {"meta": {"command": ["sleep", "30"]}, "confinement": {"cgroup": str(tmp_path)}}
+    example.start(work)
+    process = psutil.Process(int((tmp_path / "cgroup.procs").read_text()))
+    try:
+        assert process.cmdline() == ["sleep", "30"]
+        assert example.list() == [Seen(Key(WORK["id"], 0, 1))]
+    finally:
+        example.stop(WORK)
+    assert not process.is_running() and example.list() == []
+
+
+def test_the_example_spares_the_next_owner_of_a_pid(tmp_path):
+    example = ExecDriver(Setup("pool", "a", tmp_path, {"program": str(EXAMPLE)}))
+    example.start(WORK | {"meta": {"command": ["true"]}})
+    while example.list()[0].running:
+        time.sleep(0.01)
+    [record] = (tmp_path / "program").glob("*.json")
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as other:
+        record.write_text(json.dumps(json.loads(record.read_text()) | {"pid": other.pid}))
+        assert not example.list()[0].running
+        example.stop(WORK)
+        other.communicate(b"\n")
+    assert other.returncode == 0
