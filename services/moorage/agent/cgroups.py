@@ -244,7 +244,7 @@ class _Disks:
 
     def asked(self, work: Json, rates: list[str]) -> dict[str, Amounts]:
         """What the work asked of each disk: its own resources, plus its claims."""
-        resources = work.get("resources", {})
+        resources: Amounts = work.get("resources", {})
         if not self._own and any(map(resources.get, rates)):
             raise Failure("no disk is known on which to limit IO: name one in the option disks")
         asked: dict[str, Amounts] = dict.fromkeys(sorted(self._own), resources)
