@@ -376,7 +376,7 @@ def spoilt(value, chance):
 def test_the_short_cut_always_agrees_with_the_full_model():
     chance, kinds = random.Random(2), Counter()
     for _ in range(20_000):
-        kind = chance.choice(["place", "schedule", "schedule", *COMMANDS])
+        kind = chance.choice(["place", "adopt", "schedule", "schedule", *COMMANDS])
         command = {"type": kind} | {
             name: chance.choice(GOOD[name])
             for name, field in COMMANDS[kind].model_fields.items()

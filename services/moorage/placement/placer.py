@@ -65,6 +65,8 @@ HANDLERS: dict[str, Callable[[Desk, str, str, str | None], None]] = {
     "schedule": scheduling.schedule,
     "solved": scheduling.solved,
 }
+UNKEYED = ("invalid", "heartbeat", "report")
+"""A repeat of these does no harm, and their `once` keys would crowd out the ones that matter."""
 
 
 class Placer:
@@ -88,7 +90,7 @@ class Placer:
         try:
             if refusals:
                 self._note_refusals(refusals)
-            if once is None or kind == "invalid":
+            if once is None or kind in UNKEYED:
                 HANDLERS[kind](desk, subject, body, meta)
             else:
                 self._handle_once(once, kind, subject, body, meta)
