@@ -205,12 +205,13 @@ def test_an_adopted_guest_keeps_its_definition_and_can_start_again(make, host):
     driver.stop(work(id="old"))
     assert domain.isActive()
     driver.stop(work(id="old-12345678"))
-    assert (domain.isActive(), driver.list()) == (0, [])
+    assert [(seen.running, seen.status) for seen in driver.list()] == [(False, 0)]
     again = work(id="old-12345678", generation=2, meta=None)
     driver.start(again)
     assert driver.list() == [Seen(Key("old-12345678", 0, 2))]
     driver.stop(again)
-    assert (only(host).isActive(), driver.list()) == (0, [])
+    assert not only(host).isActive()
+    assert driver.list()[0].key == Key("old-12345678", 0, 1)
 
 
 @pytest.mark.parametrize(

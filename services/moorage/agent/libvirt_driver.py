@@ -263,11 +263,9 @@ class LibvirtDriver:
             for guest in self._guests(host):
                 if guest.in_transit:
                     continue
-                if guest.stamp:
-                    status = None if guest.running else _STATUS.get(guest.reason)
-                    seen.append(Seen(guest.key, guest.running, status))
-                elif guest.running:
-                    seen.append(Seen(guest.key, unbooked=self._adoption(guest, pools)))
+                status = None if guest.running else _STATUS.get(guest.reason)
+                unbooked = None if guest.stamp else self._adoption(guest, pools)
+                seen.append(Seen(guest.key, guest.running, status, unbooked))
         return seen
 
 
