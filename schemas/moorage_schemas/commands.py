@@ -40,7 +40,7 @@ from moorage_schemas.rules import Rules
 
 _TYPE = "The kind of command."
 
-Generation = Annotated[int, Field(ge=0, lt=2**63)]
+Generation = Annotated[int, Field(ge=0, le=2**53)]
 Report = Annotated[str, Field(max_length=MAX_DETAIL_CHARACTERS)]
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from tests.live.client import Client, kinds, node, place
 from tests.stack import SERVICES
 
-NODES, CPUS, WAVE = 240, 100, 4000
+NODES, CPUS, WAVE = 400, 100, 4000
 
 
 def test_killing_each_service_and_server_under_load(shared_stack):
@@ -43,7 +43,7 @@ def test_services_stop_cleanly_and_go_on_from_redis(shared_stack):
             shared_stack[name].terminate()
         for name in SERVICES:
             assert shared_stack[name].wait(10) == 0
-            assert shared_stack[name].output().endswith("Stopped.\n")
+            assert json.loads(shared_stack[name].output().splitlines()[-1])["message"] == "Stopped."
             shared_stack[name].start()
         after = client.ask([place("first", 2), {"type": "release", "id": "first"}])
     assert [(event["type"], event["id"]) for event in after] == [
