@@ -16,7 +16,7 @@ class Failure(Exception):
 
 
 class Unsettled(Failure):
-    """A move's outcome is not known: a copy may run at the destination, so it must not be failed."""
+    """A move's outcome is unknown: a copy may run at the destination, so it is not failed."""
 
 
 class Setup(NamedTuple):
