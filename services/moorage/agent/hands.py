@@ -44,6 +44,7 @@ class Hands(NamedTuple):
             # It may have got half way, and will now be placed elsewhere.
             with suppress(Exception):
                 self.driver.stop(work)
+                self.isolation.free(work)
             raise
 
     def _confined(self, work: Json) -> Json:
