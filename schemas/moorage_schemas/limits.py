@@ -89,3 +89,7 @@ MAX_OPEN_BATCH_CHARACTERS = 128 * 2**20
 
 MAX_EXPECTED_SIZES = 4096
 MAX_DETAIL_CHARACTERS = 16_384
+
+MAX_WAITING_REQUESTS = 1_000_000
+MAX_TENANTS = 100_000
+"""In one pool. The second counts those that have been given a weight or a quota."""

@@ -73,7 +73,7 @@ def starts_with(commands, request, model, count):
         books.apply(("node", f"copy{number}", fields))
     finder.columns.sync()
     request = books.requests[request.id]
-    return harness.pool.placer.desk.start(request, indexes.size(request.waiting)) > 0
+    return harness.pool.placer.desk.waiting.start(request, indexes.size(request.waiting)) > 0
 
 
 @pytest.mark.parametrize("seed", range(40))

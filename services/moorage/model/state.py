@@ -194,6 +194,8 @@ class State:
         if not node.fields.get("down"):
             for name, amount in node.offer().items():
                 self.capacity[name] += step * amount
+                if not self.capacity[name]:
+                    del self.capacity[name]
 
     def _set_waiting(self, request: Request, waiting: Indexes) -> None:
         """A request is on the books for as long as any of it runs or waits."""

@@ -18,6 +18,7 @@ from moorage.plugins import load_plugin, plugin_names
 from moorage.search.choosers import BUILT_IN
 from moorage.search.choosers import GROUP as POLICIES
 from moorage.search.scan import SLOTS
+from moorage_schemas import limits
 from moorage_schemas.quantities import readable
 
 _BACK = {"down": False, "cordoned": True}
@@ -92,15 +93,22 @@ def configure(desk: Desk, _: str, body: str, meta: str | None) -> None:
         desk.books.apply(("put", "settings", name, value))
     if "patience" in settings:
         desk.waiting.patience.release_all()
+    if not desk.books.settings["auto_balance"]:
+        for key in sorted(desk.books.records["balanced"]):
+            desk.books.apply(("put", "balanced", key, None))
     desk.apply_settings()
     desk.plans.visit_all()
     desk.searches.note_change()
 
 
 def tenant(desk: Desk, name: str, body: str, meta: str | None) -> None:
+    known = desk.books.records["tenants"]
+    terms = known.get(name, {}) | orjson.loads(body)
+    usual = terms.get("weight", 1) == 1 and not terms.get("quota")
+    if not usual and name not in known and len(known) >= limits.MAX_TENANTS:
+        raise Rejection("refused", f"{len(known):,} tenants already have a weight or a quota")
     desk.say("accepted", id=name)
-    terms = desk.books.records["tenants"].get(name, {}) | orjson.loads(body)
-    desk.books.apply(("put", "tenants", name, terms))
+    desk.books.apply(("put", "tenants", name, None if usual else terms))
     desk.queue.note_tenant(name)
     desk.waiting.patience.release_where(tenant=name)
     desk.searches.note_change()

@@ -85,7 +85,7 @@ class Placer:
         kind, pool, subject, body, meta, ref, once, _, origin = command
         books, desk = self._begin(now), self.desk
         desk.waived, desk.origin = 0 if refusals else desk.usually_waived, origin
-        if origin and books.records["agents"]:
+        if books.records["agents"] and kind not in ("plan", "solved"):
             desk.heartbeats.note_command()
         try:
             if refusals:

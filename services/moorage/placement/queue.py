@@ -84,7 +84,7 @@ class Queue:
         self._tenants: dict[str, int] = {}
         self._resources: dict[str, int] = {}
         self._gates: dict[str, list[Label]] = {}
-        self._taken = 0
+        self._taken = self._closed = 0
         # The first demand is for any open node at all; a roused line does not even make that.
         self._room: Ints = np.zeros(1, np.int64)
         self._blocks: Ints = np.zeros((0, LINES, DEMANDS + 1), np.int64)
@@ -293,7 +293,9 @@ class Queue:
         if not self._lines_of[line.spec]:
             del self._lines_of[line.spec]
         self._spare_places[line.spec.priority, line.spec.tenant].append(line.place)
-        if len(self._blocks) > 64 + 2 * len(self.lines):
+        self._closed += 1
+        is_wide = len(self._resources) > MOST_GATES and self._closed > 64 + len(self.lines)
+        if is_wide or len(self._blocks) > 64 + 2 * len(self.lines):
             self._compact()
 
     def _take_block(self, priority: int, tenant: str) -> int:

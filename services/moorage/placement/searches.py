@@ -52,6 +52,8 @@ class Searches:
 
     def note_waiting(self, line: Line) -> None:
         self._new_lines[line] = None
+        if len(self._new_lines) > 2 * len(self._desk.queue.lines) + 64:
+            self._new_lines = {each: None for each in self._new_lines if each.requests}
         self.wanted = True
 
     def note_stale(self) -> None:

@@ -10,9 +10,9 @@ from moorage.model.requests import Request, text_of
 from moorage.placement import explain, terms
 from moorage.placement.desk import Desk
 from moorage.placement.rejection import Rejection
-from moorage_schemas.limits import MAX_AMOUNT
+from moorage_schemas import limits
 
-MOST_OVERFILLED = 100 * MAX_AMOUNT
+MOST_OVERFILLED = 100 * limits.MAX_AMOUNT
 """Adoption has no other bound, and what a node has free must fit in 64 bits."""
 
 
@@ -29,9 +29,11 @@ def place(desk: Desk, request_id: str, body: str, meta: str | None) -> None:
     desk.waiting.start(request, request.spec.count)
     if not request.waiting:
         return None
-    if request.spec.wait:
+    if request.spec.wait and len(desk.queue) < limits.MAX_WAITING_REQUESTS:
         return desk.waiting.keep(request)
     detail, count = explain.obstacle(desk.finder, request).detail, indexes.size(request.waiting)
+    if request.spec.wait:
+        detail += f"; it cannot wait, because {len(desk.queue):,} requests already do"
     desk.reject(request_id, "no_room", detail, count=count)
     return books.apply(("drop", request_id, None))
 

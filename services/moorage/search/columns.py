@@ -85,7 +85,7 @@ class Columns:
 
     def tidy(self) -> None:
         """Forget the codes of values that have come and gone, once they are the most."""
-        if len(self._codes) + len(self.paces) > 4 * self._label_users.total() + 10_000:
+        if len(self._codes) + self._names() > 4 * self._label_users.total() + 10_000:
             self._start_over()
 
     def _start_over(self) -> None:
