@@ -4,15 +4,14 @@ import asyncio
 import json
 import random
 import sys
-from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
 from moorage.adapters import protocol
 from moorage.adapters.kafka_bus import KafkaBus
 from moorage.adapters.settings import read_settings
+from tests.live.books import assert_nothing_is_held
 from tests.live.client import Client, kinds, node, place
-from tests.stack import SERVICES
 
 EXECUTOR = str(Path(__file__).parents[2] / "examples/executor.py")
 
@@ -37,19 +36,6 @@ def executor(stack, client, *options):
         yield
     finally:
         process.kill()
-
-
-def table(stack, client, name):
-    with stack.redis.client() as redis:
-        keys = redis.keys(f"moorage:v1:*:table:{name}:{client.pool}")
-        return {field: json.loads(row) for key in keys for field, row in redis.hgetall(key).items()}
-
-
-def assert_nothing_is_held(stack, client):
-    def left():
-        return [name for name in ("holds", "plans", "steps", "asks") if table(stack, client, name)]
-
-    client.wait_for(lambda: not left())
 
 
 FRAGMENTED = [node("a"), node("b"), adopt("x", "a", 2), adopt("y", "b", 2)]
@@ -115,26 +101,3 @@ def test_a_plan_of_many_megabytes_reaches_placement(shared_stack):
             assert expect(client, "failover_checked")["domains"] == 7
         finally:
             shared_stack["migration"].start()
-
-
-def test_killing_each_service_in_the_middle_of_a_plan_leaks_no_room(shared_stack):
-    names = [f"w{i}" for i in range(len(SERVICES) + 1)]
-    homes = [node("old", len(names)), *(node(f"n{i}", 1) for i in range(len(names)))]
-    with Client(shared_stack) as client:
-        client.ask([{"type": "configure", "max_moving": 1}, *homes])
-        client.ask([adopt(name, "old") for name in names])
-        shared_stack["migration"].kill()
-        client.ask([{"type": "drain", "node": "old"}])
-        assert table(shared_stack, client, "asks")
-        shared_stack["migration"].start()
-        for number, victim in enumerate([*SERVICES, None], start=1):
-            expect(client, "move_started", move=number)
-            client.send([{"type": "move_done", "move": number}])
-            if victim:
-                shared_stack[victim].restart()
-        expect(client, "drained")
-        assert_nothing_is_held(shared_stack, client)
-        assert Counter(event["id"] for event in seen(client, "moved")) == Counter(names)
-        assert len({event["to"] for event in seen(client, "moved")}) == len(names)
-        refill = client.ask([{"type": "uncordon", "node": "old"}, place("all", len(names))])
-        assert kinds(refill) == ["accepted", "placed"]
