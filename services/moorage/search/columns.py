@@ -44,6 +44,7 @@ class Columns:
                 now += 1
             self.now = now
             books.touched_nodes.clear()
+            books.touched_tenants.clear()  # only a store reads these, and it follows other books
         if touched := books.tallies.touched:
             for counts, domain in touched:
                 if counts.mirrored:
