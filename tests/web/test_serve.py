@@ -165,3 +165,22 @@ def test_a_commit_that_fails_leaves_the_books_as_the_file_has_them(tmp_path):
         assert views.status(site.finder("default"))["running"] == 0
         answer = step(place("small", 4))
         assert (answer["type"], answer["seq"]) == ("placed", 2)
+
+
+def test_an_answer_that_changes_nothing_is_kept_too(serve):
+    server = serve()
+    (refusal,) = send(connect(server.url), {"type": "release", "id": "nobody"})
+    server.kill()
+    server.wait()
+    http = connect(serve().url)
+    assert await_event(http, "rejected") == refusal
+    assert send(http, node("oak"))[0]["seq"] == 2
+
+
+def test_a_node_whose_agent_falls_silent_is_closed(serve):
+    http = connect(serve().url)
+    beat = {"type": "heartbeat", "node": "oak", "agent": "one"}
+    send(http, {"type": "configure", "agent_timeout": 0.2}, node("oak"), beat)
+    time.sleep(0.15)
+    send(http, {"type": "configure"})
+    assert await_event(http, "unreachable")["node"] == "oak"

@@ -134,6 +134,8 @@ async def _run(
         store = stack.enter_context(closing(Store(folder)))
         ledger, setup = store.load(pool, node), Setup(pool, node, folder, options)
         offer = host.offer(host.detect(folder), reserve)
+        if driver == "libvirt" and isolation != "none":
+            raise Failure("libvirt confines its guests itself; leave --isolation out")
         confiner = await on_thread(lambda: _plugin(ISOLATIONS, isolation, setup))
         hands, labels = None, {}
         if driver:

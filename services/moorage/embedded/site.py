@@ -56,7 +56,9 @@ class LivePool:
                 backlog += line
                 if len(backlog) > BACKLOG_BYTES:
                     del self.backlogs[table]
-        return Update(take_changed_rows(books), events, books.seq) if books.changes else None
+        if not (books.changes or events):
+            return None
+        return Update(take_changed_rows(books), events, books.seq)
 
 
 class Site:
