@@ -124,7 +124,7 @@ async def _run(
 
     from moorage.agent import host
     from moorage.agent.hands import Hands, on_thread
-    from moorage.agent.ports import DRIVERS, ISOLATIONS, Setup
+    from moorage.agent.ports import DRIVERS, ISOLATIONS, Failure, Setup
     from moorage.agent.shell import Agent, Pace
     from moorage.agent.store import Store
     from moorage.client import Client
