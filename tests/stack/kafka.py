@@ -92,6 +92,7 @@ class Kafka(Process):
         java = require("java", "Java 17 or later (Debian: default-jre-headless)")
         self.java = [java, *JVM_OPTIONS, "-cp", str(fetch_jars() / "*")]
         self.folder = folder
+        self.format_options: list[str] = []
         self.port, controller_port = free_ports(2)
         self.address = f"{HOST}:{self.port}"
         folder.mkdir(parents=True, exist_ok=True)
@@ -104,7 +105,7 @@ class Kafka(Process):
         """Returns once it takes requests."""
         if not (self.folder / "data").exists():
             command = [*self.java, "kafka.tools.StorageTool", "format", "-c", "server.properties"]
-            command += ["--cluster-id", uuid.uuid4().hex[:22]]
+            command += ["--cluster-id", uuid.uuid4().hex[:22], *self.format_options]
             _run(command, self.folder, "format Kafka's storage (it needs Java 17 or later)")
         self.log.touch()
         earlier_starts = self.output().count(STARTED)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import ssl
 from collections.abc import (
     AsyncGenerator,
     Awaitable,
@@ -16,11 +17,20 @@ from functools import lru_cache
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
-from aiokafka.errors import KafkaError, KafkaTimeoutError
+from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.errors import (
+    IllegalSaslStateError,
+    KafkaConnectionError,
+    KafkaError,
+    KafkaTimeoutError,
+    SaslAuthenticationFailed,
+    UnsupportedSaslMechanismError,
+)
 from aiokafka.partitioner import murmur2
 
 from moorage.adapters.ports import SINCE_HEADER, Feed, Record, Unavailable
 from moorage.adapters.protocol import Halt, Keyed
+from moorage.adapters.security import KafkaAccess, untrusted
 from moorage.adapters.settings import Settings
 
 SESSION_SECONDS = 6
@@ -28,7 +38,9 @@ SESSION_SECONDS = 6
 HEARTBEAT_SECONDS = 1
 COMMIT_SECONDS = 1
 GOODBYE_SECONDS = 3
+GREETING_SECONDS = 3
 BATCH_BYTES = 512 * 1024
+
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +54,36 @@ def reaching(settings: Settings) -> Iterator[None]:
         if error.retriable or isinstance(error, KafkaTimeoutError):
             raise Unavailable(f"{where}: {error}") from error
         raise Halt(f"{where} answered {error}") from error
+
+
+async def connect(access: KafkaAccess, starting: Awaitable[object]) -> None:
+    """Start a client, and halt if it is the certificate or the login that stands in the way."""
+    try:
+        await starting
+    except KafkaConnectionError:
+        # aiokafka reports each of those as a broker that is down, so greet the brokers again.
+        refusals = await asyncio.gather(
+            *(_refusal(access, host, port) for host, port, _ in collect_hosts(access.address))
+        )
+        if refusal := next(filter(None, refusals), None):
+            raise Halt(refusal) from None
+        raise
+
+
+async def _refusal(access: KafkaAccess, host: str, port: int) -> str | None:
+    where = f"Kafka at {host}:{port}"
+    try:
+        async with asyncio.timeout(GREETING_SECONDS):
+            (await create_conn(host, port, **access.security_options())).close()
+    except ssl.SSLCertVerificationError as error:
+        return untrusted(where, "MOORAGE_KAFKA", error)
+    except SaslAuthenticationFailed:
+        return f"{where} refused MOORAGE_KAFKA_USER or MOORAGE_KAFKA_PASSWORD."
+    except (UnsupportedSaslMechanismError, IllegalSaslStateError):
+        return f"{where} does not offer {access.mechanism}; check MOORAGE_KAFKA_SASL."
+    except (OSError, KafkaError):
+        pass
+    return None
 
 
 async def take_leave(closing: Awaitable[object]) -> None:
@@ -60,7 +102,7 @@ class KafkaBus:
         self._settings = settings
         self._partitions = partitions
         self._producer = AIOKafkaProducer(
-            bootstrap_servers=list(settings.kafka),
+            **settings.kafka.options(),
             client_id="moorage",
             enable_idempotence=True,
             max_batch_size=BATCH_BYTES,
@@ -69,7 +111,7 @@ class KafkaBus:
 
     async def start(self) -> None:
         with reaching(self._settings):
-            await self._producer.start()
+            await connect(self._settings.kafka, self._producer.start())
             await self._offsets.start()
 
     async def close(self) -> None:
@@ -157,7 +199,7 @@ class KafkaBus:
 
     def _consumer(self, **options: object) -> Any:
         return AIOKafkaConsumer(
-            bootstrap_servers=list(self._settings.kafka),
+            **self._settings.kafka.options(),
             client_id="moorage",
             enable_auto_commit=False,
             auto_offset_reset="earliest",

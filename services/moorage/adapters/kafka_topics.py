@@ -7,6 +7,7 @@ from typing import Any
 
 from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import TopicAlreadyExistsError, UnknownTopicOrPartitionError, for_code
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.types import (
@@ -20,7 +21,7 @@ from aiokafka.protocol.types import (
     TaggedFields,
 )
 
-from moorage.adapters.kafka_bus import reaching, take_leave
+from moorage.adapters.kafka_bus import connect, reaching, take_leave
 from moorage.adapters.ports import Unavailable
 from moorage.adapters.protocol import COMMANDS, ENVELOPE_BYTES, EVENTS, PROPOSALS, REQUESTS
 from moorage.adapters.settings import Settings
@@ -28,11 +29,15 @@ from moorage.model.wire import Json
 
 _MIB = 1024 * 1024
 
+RETENTION_DAYS = 7
+"""How old an export may be for `moorage recover` to go on from it."""
+_KEPT = {"retention.ms": str(RETENTION_DAYS * 86_400_000), "cleanup.policy": "delete"}
+
 TOPICS: dict[str, dict[str, str]] = {
-    EVENTS: {"max.message.bytes": str(16 * _MIB)},
-    REQUESTS: {},
-    COMMANDS: {"max.message.bytes": str(ENVELOPE_BYTES + _MIB)},
-    PROPOSALS: {"retention.ms": str(3600 * 1000), "segment.ms": str(3600 * 1000)},
+    EVENTS: _KEPT | {"max.message.bytes": str(16 * _MIB)},
+    REQUESTS: _KEPT,
+    COMMANDS: _KEPT | {"max.message.bytes": str(ENVELOPE_BYTES + _MIB)},
+    PROPOSALS: _KEPT,
 }
 
 
@@ -40,12 +45,12 @@ class KafkaTopics:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._admin: Any = AIOKafkaAdminClient(
-            bootstrap_servers=list(settings.kafka), client_id="moorage", request_timeout_ms=10_000
+            **settings.kafka.options(), client_id="moorage", request_timeout_ms=10_000
         )
 
     async def start(self) -> None:
         with reaching(self._settings):
-            await self._admin.start()
+            await connect(self._settings.kafka, self._admin.start())
 
     async def close(self) -> None:
         await take_leave(self._admin.close())
@@ -62,6 +67,24 @@ class KafkaTopics:
             for _, name, high, low, _, partitions, *_ in answer.topics
             if partitions
         }
+
+    async def configs(self) -> dict[str, tuple[dict[str, str], int]]:
+        """Return the settings of each of our topics that exists, and its fewest replicas."""
+        with reaching(self._settings):
+            described = await self._admin._send_request(_Describe())
+            replicas = {
+                name: min(len(partition[4]) for partition in partitions)
+                for _, name, _, _, _, partitions, *_ in described.topics
+                if partitions
+            }
+            wanted = [ConfigResource(ConfigResourceType.TOPIC, name) for name in replicas]
+            found = {}
+            for answer in await self._admin.describe_configs(wanted):
+                for code, _, _, name, entries in answer.resources:
+                    if code:
+                        raise for_code(code)(f"cannot read the settings of {name}")
+                    found[name] = {entry[0]: entry[1] for entry in entries}, replicas[name]
+        return found
 
     async def group_offsets(self, group: str, topic: str) -> dict[int, int]:
         """Return where the group would go on in each partition, or -1 if it has handled nothing."""

@@ -1,6 +1,7 @@
 """The committed state, in Redis. docs/operations.md lists the keys."""
 
 import asyncio
+import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.resources import files
@@ -9,7 +10,7 @@ from typing import Any
 
 import orjson
 from redis import exceptions
-from redis.asyncio import Redis
+from redis.asyncio import Redis, RedisCluster
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
@@ -25,6 +26,7 @@ from moorage.adapters.protocol import (
     PoolMark,
     Refused,
 )
+from moorage.adapters.security import untrusted
 from moorage.adapters.settings import Settings
 from moorage.model.rows import TABLES
 from moorage.model.wire import Json, Refusal
@@ -59,12 +61,15 @@ class RedisServer:
 
     def __init__(self, settings: Settings) -> None:
         self._address = settings.redis_address
+        kind: Any = RedisCluster if settings.redis_is_cluster else Redis
+        tls = zip(("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"), settings.redis_tls, strict=True)
         # The shells retry, since they know what a call that may have happened means.
-        self.client: Any = Redis.from_url(
+        self.client: Any = kind.from_url(
             settings.redis_url,
             retry=Retry(NoBackoff(), 0),
             socket_connect_timeout=5,
             socket_timeout=60,
+            **{option: path for option, path in tls if path},
         )
 
     def store(self, partition: int) -> "RedisStore":
@@ -95,16 +100,32 @@ class RedisServer:
     def reaching(self) -> Iterator[None]:
         try:
             yield
-        except exceptions.AuthenticationError:
-            raise Halt(
-                f"Redis at {self._address} refused the user or password in MOORAGE_REDIS."
-            ) from None
-        except exceptions.RedisError as error:
+        except (exceptions.RedisError, exceptions.RedisClusterException) as error:
+            if isinstance(error, exceptions.MovedError) and isinstance(self.client, Redis):
+                raise Halt(
+                    f"Redis at {self._address} is a cluster; start MOORAGE_REDIS with "
+                    "redis+cluster:// or rediss+cluster://."
+                ) from None
+            if refusal := _refusal(f"Redis at {self._address}", error):
+                raise Halt(refusal) from None
             raise Unavailable(f"Redis at {self._address} (MOORAGE_REDIS): {error}") from error
         finally:
             # The client uses asyncio.wait_for, which on Python 3.11 can swallow a cancellation.
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError
+
+
+def _refusal(where: str, error: BaseException | None) -> str | None:
+    """Say what is wrong, if waiting will not mend it. The client wraps the cause in others."""
+    while error:
+        if isinstance(error, exceptions.AuthenticationError):
+            return f"{where} refused the user or password in MOORAGE_REDIS."
+        if isinstance(error, exceptions.NoPermissionError):
+            return f"{where} denied access ({error}); check the user's ACL."
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return untrusted(where, "MOORAGE_REDIS", error)
+        error = error.__cause__ or error.__context__
+    return None
 
 
 class RedisStore:

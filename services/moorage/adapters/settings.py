@@ -3,46 +3,74 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
+
+from moorage.adapters.security import BadSetting as BadSetting
+from moorage.adapters.security import (
+    KafkaAccess,
+    TlsFiles,
+    read_kafka_access,
+    read_tls_files,
+    tls_context,
+)
 
 _SERVER = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?")
+_CLUSTER = re.compile(r"^(rediss?)\+cluster:", re.IGNORECASE)
 _LISTENER = re.compile(
     r"(?:((?:[\w-]{1,63}\.)*[\w-]{1,63}|\[[0-9a-fA-F:.]+\])?:)?(\d{1,5})", re.ASCII
 )
 
 
-class BadSetting(Exception):
-    """The message never repeats an address, which may hold a password."""
-
-
 @dataclass(frozen=True)
 class Settings:
-    kafka: tuple[str, ...]
+    kafka: KafkaAccess
     redis_url: str = field(repr=False)
     redis_address: str
     """Where Redis is, without the credentials."""
     partitions: int
     metrics: tuple[str, int] | None = None
     """The host and port of /metrics, /healthz and /readyz."""
+    redis_tls: TlsFiles = field(default_factory=TlsFiles)
+    redis_is_cluster: bool = False
 
     @property
     def kafka_address(self) -> str:
-        return ",".join(self.kafka)
+        return self.kafka.address
 
 
 def read_settings(environ: Mapping[str, str]) -> Settings:
     def setting(name: str, default: str) -> str:
         return environ.get(name, "").strip() or default
 
-    kafka = tuple(setting("MOORAGE_KAFKA", "localhost:9092").replace(",", " ").split())
-    if not kafka or not all(map(_SERVER.fullmatch, kafka)):
-        raise BadSetting("MOORAGE_KAFKA must list servers as HOST:PORT, separated by commas.")
+    kafka = read_kafka_access(split_servers(setting("MOORAGE_KAFKA", "localhost:9092")), environ)
     partitions = setting("MOORAGE_PARTITIONS", "8")
     if not re.fullmatch(r"[1-9]\d{0,2}", partitions):
         raise BadSetting("MOORAGE_PARTITIONS must be a whole number from 1 to 999.")
-    url = setting("MOORAGE_REDIS", "redis://localhost:6379/0")
+    url, is_cluster = _CLUSTER.subn(r"\1:", setting("MOORAGE_REDIS", "redis://localhost:6379/0"))
+    address = _redis_address(url)
+    if is_cluster and (urlsplit(url).path.strip("/0") or "db" in parse_qs(urlsplit(url).query)):
+        raise BadSetting("MOORAGE_REDIS names a cluster, which has only database 0.")
     metrics = _listening_address(setting("MOORAGE_METRICS", ""))
-    return Settings(kafka, url, _redis_address(url), int(partitions), metrics)
+    tls = _redis_tls(url, environ)
+    return Settings(kafka, url, address, int(partitions), metrics, tls, bool(is_cluster))
+
+
+def split_servers(text: str) -> list[str]:
+    servers = text.replace(",", " ").split()
+    if not servers or not all(map(_SERVER.fullmatch, servers)):
+        raise BadSetting("MOORAGE_KAFKA must list servers as HOST:PORT, separated by commas.")
+    return servers
+
+
+def _redis_tls(url: str, environ: Mapping[str, str]) -> TlsFiles:
+    parts, files = urlsplit(url), read_tls_files("MOORAGE_REDIS", environ)
+    if any(option.startswith("ssl") for option in parse_qs(parts.query)):
+        raise BadSetting("MOORAGE_REDIS takes no ssl options; set MOORAGE_REDIS_CA, _CERT, _KEY.")
+    if any(files):
+        if parts.scheme != "rediss":
+            raise BadSetting("With a CA or a certificate, MOORAGE_REDIS must start with rediss.")
+        tls_context("MOORAGE_REDIS", files)  # to refuse a bad file now
+    return files
 
 
 def _listening_address(text: str) -> tuple[str, int] | None:

@@ -40,6 +40,8 @@ def service(name: str, check: bool, host: str | None, port: int | None) -> None:
     MOORAGE_PARTITIONS  partitions of each topic, at the first start (8)
     MOORAGE_HTTP        where web listens (127.0.0.1:7420)
     MOORAGE_TOKEN       what clients of web must send (none)
+
+    For TLS, SASL and Redis's users, see docs/security.md.
     """
     from moorage.adapters.health import Pulse
     from moorage.adapters.settings import BadSetting, read_settings

@@ -1,17 +1,23 @@
 """Commands and events straight over Kafka, for the client and for the web service."""
 
 import asyncio
+import os
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
-from aiokafka.errors import KafkaError
+from aiokafka.errors import (
+    ClusterAuthorizationFailedError,
+    KafkaError,
+    TopicAuthorizationFailedError,
+)
 from aiokafka.partitioner import DefaultPartitioner
 
-from moorage.adapters.kafka_bus import take_leave
-from moorage.adapters.protocol import EVENTS, REQUESTS
-from moorage.adapters.settings import BadSetting, read_settings
+from moorage.adapters.kafka_bus import connect, take_leave
+from moorage.adapters.protocol import EVENTS, REQUESTS, Halt
+from moorage.adapters.security import BadSetting, KafkaAccess, read_kafka_access
+from moorage.adapters.settings import split_servers
 from moorage.client.answers import Answers, read_event
 from moorage.client.errors import EventsGone, MoorageError, Unreachable
 from moorage.client.transport import Json
@@ -22,10 +28,16 @@ LOOK_BACK = 512
 """How many records before the end the search for a `seq` starts."""
 
 
-def read_servers(text: str) -> tuple[str, ...]:
-    with suppress(BadSetting):
-        return read_settings({"MOORAGE_KAFKA": text.rstrip("/")}).kafka
-    raise MoorageError("A Kafka address must look like kafka://HOST:9092,HOST:9092.")
+def read_servers(text: str) -> KafkaAccess:
+    """Those servers, with the TLS and SASL settings of the environment."""
+    try:
+        servers = split_servers(text.rstrip("/").strip() or "localhost:9092")
+    except BadSetting:
+        raise MoorageError("A Kafka address must look like kafka://HOST:9092,HOST:9092.") from None
+    try:
+        return read_kafka_access(servers, os.environ)
+    except BadSetting as error:
+        raise MoorageError(str(error)) from None
 
 
 def partition_of(pool: str, partitions: int) -> int:
@@ -34,9 +46,10 @@ def partition_of(pool: str, partitions: int) -> int:
 
 
 class KafkaTransport:
-    def __init__(self, servers: Sequence[str], timeout: float) -> None:
-        self._options = {"bootstrap_servers": list(servers), "client_id": "moorage-client"}
-        self._where, self._timeout = f"Kafka at {','.join(servers)}", timeout
+    def __init__(self, access: KafkaAccess, timeout: float) -> None:
+        self._access = access
+        self._options = access.options() | {"client_id": "moorage-client"}
+        self._where, self._timeout = f"Kafka at {access.address}", timeout
         self._answers = Answers()
         self._turn = asyncio.Lock()
         self._producer: Any = None
@@ -142,7 +155,7 @@ class KafkaTransport:
         )
         try:
             async with self._reaching(CONNECT_SECONDS):
-                await consumer.start()
+                await connect(self._access, consumer.start())
             yield consumer
         finally:
             await take_leave(consumer.stop())
@@ -152,7 +165,8 @@ class KafkaTransport:
         cluster = await consumer._client.fetch_all_metadata()
         if not cluster.topics() >= {REQUESTS, EVENTS}:
             raise Unreachable(
-                f"{self._where} has no Moorage topics; start `moorage service all` on it."
+                f"{self._where} has no Moorage topics; start `moorage service all` on it"
+                + (", or check this user's ACLs." if self._access.user else ".")
             )
         return [TopicPartition(EVENTS, n) for n in sorted(cluster.partitions_for_topic(EVENTS))]
 
@@ -194,6 +208,12 @@ class KafkaTransport:
         try:
             async with asyncio.timeout(seconds):
                 yield
+        except Halt as refusal:
+            raise Unreachable(str(refusal)) from None
+        except (ClusterAuthorizationFailedError, TopicAuthorizationFailedError):
+            raise Unreachable(
+                f"{self._where} denied access; this user must write {REQUESTS} and read {EVENTS}."
+            ) from None
         except (KafkaError, TimeoutError) as error:
             raise Unreachable(
                 f"Cannot use {self._where} ({type(error).__name__}); "

@@ -17,6 +17,7 @@ from faust.app.base import BootStrategy
 
 from moorage.adapters.kafka_bus import HEARTBEAT_SECONDS, SESSION_SECONDS, take_leave
 from moorage.adapters.protocol import PROPOSALS, Halt
+from moorage.adapters.security import KafkaAccess
 from moorage.adapters.settings import Settings
 from moorage.validation.service import ValidationWorker
 
@@ -87,10 +88,22 @@ async def run_agent(
             await take_leave(app.stop())
 
 
+def _credentials(access: KafkaAccess) -> object:
+    if not access.mechanism:
+        return access.tls
+    return faust.SASLCredentials(
+        username=access.user,
+        password=access.password,
+        ssl_context=access.tls,
+        mechanism=access.mechanism,
+    )
+
+
 def _new_app(settings: Settings, folder: str) -> Any:
     return _App(
         GROUP,
-        broker=[f"kafka://{server}" for server in settings.kafka],
+        broker=[f"kafka://{server}" for server in settings.kafka.servers],
+        broker_credentials=_credentials(settings.kafka),
         broker_client_id="moorage",
         broker_session_timeout=SESSION_SECONDS,
         broker_heartbeat_interval=HEARTBEAT_SECONDS,

@@ -1,0 +1,106 @@
+"""A broker and a Redis that demand TLS and a login, with the ACLs of docs/security.md."""
+
+import re
+import subprocess
+from pathlib import Path
+
+from aiokafka.protocol.admin import CreateAclsRequest
+
+from tests.stack.kafka import Kafka
+from tests.stack.process import HOST, free_ports, require
+from tests.stack.redis import Redis
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "security.md").read_text()
+PASSWORD = "s3cret-of-the-test"
+
+# The plain listener stays, for the test's own administration.
+KAFKA_SETTINGS = """\
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+super.users=User:ANONYMOUS
+ssl.keystore.type=PEM
+ssl.keystore.location={certificates}/server.both
+ssl.truststore.type=PEM
+ssl.truststore.location={certificates}/ca.pem
+ssl.principal.mapping.rules=RULE:^CN=(.*)$/$1/
+listener.name.ssl.ssl.client.auth=required
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+listener.name.sasl_ssl.plain.sasl.jaas.config={modules}.plain.PlainLoginModule required \
+user_client="{password}";
+listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config={modules}.scram.ScramLoginModule required;
+listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={modules}.scram.ScramLoginModule required;
+"""
+RESOURCES = {"topic": 2, "group": 3}
+OPERATIONS = {"Read": 3, "Write": 4, "Create": 5, "DescribeConfigs": 10}
+LITERAL, PREFIXED, ALLOW = 3, 4, 3
+
+
+def make_certificates(folder: Path) -> Path:
+    """`ca` signs `server`, which is for HOST alone, and `client`. `stranger` signs nothing."""
+    command = [require("openssl", "OpenSSL 3 (Debian: openssl)"), "req", "-x509", "-nodes"]
+    command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-days", "2"]
+    authority = ["-addext", "keyUsage=keyCertSign"]
+    signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+    signed += ["-addext", f"subjectAltName=IP:{HOST}"]
+    kinds = {"ca": authority, "stranger": authority, "server": signed, "client": signed}
+    for name, options in kinds.items():
+        files = ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]
+        subprocess.run([*command, *options, *files], cwd=folder, check=True, capture_output=True)
+    both = (folder / "server.key").read_text() + (folder / "server.pem").read_text()
+    (folder / "server.both").write_text(both)
+    return folder
+
+
+class SecuredKafka(Kafka):
+    def __init__(self, folder: Path, certificates: Path) -> None:
+        super().__init__(folder)
+        self.sasl_address, self.tls_address = (f"{HOST}:{port}" for port in free_ports(2))
+        listeners = f"\nlisteners=SASL_SSL://{self.sasl_address},SSL://{self.tls_address},"
+        path = folder / "server.properties"
+        path.write_text(
+            path.read_text().replace("\nlisteners=", listeners)
+            + KAFKA_SETTINGS.format(
+                certificates=certificates,
+                password=PASSWORD,
+                modules="org.apache.kafka.common.security",
+            )
+        )
+        for bits, user in ((512, "moorage"), (256, "client")):
+            scram = f"SCRAM-SHA-{bits}=[name={user},password={PASSWORD}]"
+            self.format_options += ["--add-scram", scram]
+
+    async def grant(self) -> None:
+        rows = re.findall(r"^\| `(\w+)` \| (topic|group) \| `(.+)` \| (.+) \|$", MANUAL, re.M)
+        async with self.admin() as admin:
+            for user, resource, name, operations in rows:
+                pattern = PREFIXED if name.endswith("*") else LITERAL
+                rule = RESOURCES[resource], name.rstrip("*"), pattern, f"User:{user}", "*"
+                for operation in operations.split(", "):
+                    request = CreateAclsRequest(*rule, OPERATIONS[operation], ALLOW)
+                    answer = await admin._send_request(request)
+                    assert answer.creation_responses[0][0] == 0, answer
+
+
+def redis_users(extra: str = "") -> list[str]:
+    """The manual's users, as options of redis-server."""
+    users = re.findall(r"^user (\w+ on .+)$", MANUAL.replace(">PASSWORD", f">{PASSWORD}"), re.M)
+    return [word for user in users for word in f"--user {user} {extra}".split()]
+
+
+class SecuredRedis(Redis):
+    """TLS alone, and only for clients with a certificate."""
+
+    def __init__(self, folder: Path, certificates: Path) -> None:
+        super().__init__(folder)
+        self.command += ["--port", "0", "--tls-port", str(self.port)]
+        self.command += ["--tls-cert-file", f"{certificates}/server.pem"]
+        self.command += ["--tls-key-file", f"{certificates}/server.key"]
+        self.command += ["--tls-ca-cert-file", f"{certificates}/ca.pem"]
+        self.command += ["--user", "default", "off", *redis_users()]
+        self.url = self.url_of("moorage")
+
+    def url_of(self, user: str, password: str = PASSWORD, host: str = HOST) -> str:
+        return f"rediss://{user}:{password}@{host}:{self.port}/0"
+
+    def _answers(self) -> bool:
+        return "Ready to accept connections" in self.output()
