@@ -97,7 +97,7 @@ class Planner:
         box.lift_holds_for(request)
         goal = goals.RoomFor(box, request)
         ways = ways_to_make_room(box, request)
-        if not ways:
+        if not ways and self._exact_work == EXACT_WORK:
             self._use_policy("pack")  # best fit leaves larger holes for the rest of a chain
             ways = ways_to_make_room(box, request)
             self._use_policy("spread")

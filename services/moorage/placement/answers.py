@@ -14,7 +14,7 @@ from moorage.model.wire import Json
 from moorage.placement import explain, resizing
 from moorage.placement.desk import Desk
 from moorage.placement.plans import SELF_CONTAINED, Amounts
-from moorage.placement.searches import LEAST_WORK
+from moorage.placement.searches import EARNED_BY_PLAN, LEAST_WORK
 from moorage.search import gangs, loads
 from moorage.search.sandbox import Sandbox
 from moorage_schemas.quantities import published
@@ -79,6 +79,7 @@ def _make_room(desk: Desk, ask: Json, moves: list[list[Any]]) -> bool:
             desk.waiting.patience.release_where(node=node)
         desk.waiting.patience.release(request)
         desk.plans.begin(ask["number"], _fields(ask, claims), steps)
+        desk.searches.earn(EARNED_BY_PLAN)
         desk.searches.note_waiting(desk.queue.line_of(request))  # the next in its line
     else:
         desk.searches.note_change()  # stale; the allowance bounds how often that can be

@@ -1,7 +1,7 @@
 """Decides when a search for moves is worth asking for.
 
-Searches that fail are paid for from an allowance that commands and idle time refill, so a full
-pool with a long queue does not spend all its time on them.
+Searches that fail are paid for from an allowance that commands, plans and idle time refill, so a
+full pool with a long queue does not spend all its time on them.
 """
 
 from __future__ import annotations
@@ -19,10 +19,11 @@ from moorage.search import loads
 if TYPE_CHECKING:
     from moorage.placement.desk import Desk
 
-ALLOWANCE = 600_000
+ALLOWANCE = 300_000
 """In the sandbox's units of work: a few seconds."""
 LEAST_WORK = 100
 EARNED_BY_COMMAND = 4
+EARNED_BY_PLAN = 3_000
 EARNED_BY_SECOND = 20_000
 STALE_PLAN = 20_000
 LINES_AT_ONCE = 8
@@ -82,7 +83,7 @@ class Searches:
         books = self._books
         if any(ask["subject"] for ask in books.records["asks"].values()):
             return
-        brief = self.allowance < ALLOWANCE // 2  # many have failed of late
+        brief = self.allowance < ALLOWANCE // 3  # many have failed of late
         if node := self._next_drain():
             self.ask("drain", node, brief=brief)
             self._drains_tried[node] = self.revision
