@@ -65,7 +65,7 @@ class Worker:
             seconds += self.random.choice([0.2, 0.5, 1, 2, 12]) * self.random.random()
         if seconds:
             await asyncio.sleep(seconds)
-        while (frozen := self._wakes_at - loop.time()) > 1e-6:
+        while (frozen := self._wakes_at - loop.time()) > 1e-6:  # noqa: ASYNC110
             await asyncio.sleep(frozen)
 
     def _retire(self, after):

@@ -1,0 +1,55 @@
+"""The store that the simulation trusts behaves as Redis does."""
+
+import asyncio
+
+import orjson
+import pytest
+
+from moorage.adapters.redis_store import RedisServer
+from moorage.adapters.settings import read_settings
+from tests.faults.servers import State
+from tests.faults.worker import Store
+from tests.faults.world import POOLS, World
+
+
+class Recorder:
+    def __init__(self):
+        self.state, self.writes = State(), []
+
+    def __getattr__(self, name):
+        def call(*arguments, **options):
+            if name in Store.WRITES:
+                self.writes.append((name, arguments, options))
+            return getattr(self.state, name)(*arguments, **options)
+
+        return call
+
+
+def plain(value):
+    """Tuples come back from Redis as lists."""
+    return orjson.loads(orjson.dumps(value, default=list, option=orjson.OPT_NON_STR_KEYS))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_redis_answers_the_writes_of_a_run_alike(redis, seed):
+    world, recorder = World(seed), Recorder()
+    world.states[0] = recorder
+    world.run()
+
+    async def replay():
+        server = RedisServer(read_settings({"MOORAGE_REDIS": redis.url}))
+        real, state = server.store(0), State()
+        try:
+            for name, arguments, options in recorder.writes:
+                answer = await getattr(real, name)(*arguments, **options)
+                assert plain(answer) == plain(getattr(state, name)(*arguments, **options))
+                assert plain(await real.head()) == plain(state.head())
+                assert await real.outbox() == state.outbox()
+            assert await real.pools() == state.pools() != {}
+            for pool in POOLS:
+                found, kept = (await real.snapshot(pool)).tables, state.snapshot(pool).tables
+                assert found == {table: kept.get(table, {}) for table in found}
+        finally:
+            await server.close()
+
+    asyncio.run(replay())
