@@ -94,7 +94,10 @@ class Follower:
 
     def load(self, pool: str, snapshot: Snapshot, now: float) -> None:
         self.wanted.discard(pool)
-        self.replicas[pool] = Replica(pool, snapshot, now, self._answerer)
+        try:
+            self.replicas[pool] = Replica(pool, snapshot, now, self._answerer)
+        except Exception:
+            log.exception("Pool %r is damaged in the store. It gets no searches.", pool)
         if snapshot.head.epoch != self.link.epoch:
             self.is_lost = True
 

@@ -1,5 +1,6 @@
 """What placement does with one partition of the commands topic. No I/O happens here."""
 
+import logging
 from collections import deque
 from collections.abc import Mapping, Sequence
 
@@ -8,6 +9,7 @@ from moorage.adapters.protocol import Cursor, Head, Link, PoolMark, Proposal, So
 from moorage.model.books import Books
 from moorage.model.rows import load_books
 from moorage.model.wire import Command, Decision, Refusal
+from moorage.placement.damaged import DamagedPlacer
 from moorage.placement.placer import Placer
 
 MAX_IN_FLIGHT = 3
@@ -17,6 +19,8 @@ PROPOSAL_CHANGES = 4000
 FIRST_STALL_SECONDS = 10.0
 LONGEST_STALL_SECONDS = 320.0
 IDLE_TIMER_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
 
 
 class Flight:
@@ -67,7 +71,7 @@ class Proposer:
 
     def __init__(self) -> None:
         self.flight = Flight()
-        self._placers: dict[str, Placer] = {}
+        self._placers: dict[str, Placer | DamagedPlacer] = {}
         self._touched: dict[str, Link] = {}
         self._timers: dict[str, float] = {}
         self._backlog: deque[tuple[int, list[Command]]] = deque()
@@ -83,7 +87,11 @@ class Proposer:
         return [pool for pool in pools if pool not in self._placers]
 
     def load(self, pool: str, link: Link, tables: Tables) -> None:
-        self._placers[pool] = Placer(load_books(pool, tables))
+        try:
+            self._placers[pool] = Placer(load_books(pool, tables))
+        except Exception:
+            log.exception("Pool %r is damaged in the store. Its commands are rejected.", pool)
+            self._placers[pool] = DamagedPlacer(pool)
         self._note(pool, link)
 
     def books(self, pool: str) -> Books:
@@ -118,7 +126,7 @@ class Proposer:
         if not decisions and self._cursor == start:
             return None
         link = self.flight.next_link()
-        for pool in {decision[0] for decision in decisions}:
+        for pool in dict.fromkeys(decision[0] for decision in decisions):  # a set would not replay
             self._note(pool, link)
         return Proposal(link, decisions, sources, self._cursor)
 

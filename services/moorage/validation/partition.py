@@ -1,5 +1,6 @@
 """What validation does with one partition of the proposals topic. No I/O happens here."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,11 +20,22 @@ from moorage.adapters.protocol import (
     Refused,
 )
 from moorage.model.books import Books
-from moorage.model.rows import load_books, take_changed_rows
-from moorage.model.wire import Refusal
+from moorage.model.rows import Rows, load_books, take_changed_rows
+from moorage.model.wire import Decision, Refusal
 from moorage.validation.validator import Validator
 
 REFUSALS_KEPT = 3
+
+log = logging.getLogger(__name__)
+
+
+class _RejectionsOnly(Validator):
+    """For a damaged pool, of which nothing is known but its `seq`."""
+
+    def replay(self, decision: Decision) -> list[bytes] | Refusal:
+        if all(change[0] == "say" and change[1]["type"] == "rejected" for change in decision[3]):
+            return super().replay(decision)
+        return Refusal("", "the pool's stored state is damaged")
 
 
 class Ledger:
@@ -39,9 +51,20 @@ class Ledger:
     def missing_pools(self, proposal: Proposal) -> list[str]:
         return sorted({decision[0] for decision in proposal.decisions} - self._pools.keys())
 
-    def load(self, pool: str, tables: Tables) -> None:
-        books = load_books(pool, tables)
+    def load(self, pool: str, tables: Tables) -> bool:
+        """Return False if the pool is damaged: `set_aside` must follow."""
+        try:
+            books = load_books(pool, tables)
+        except Exception:
+            log.exception("Pool %r is damaged in the store. Only rejections pass.", pool)
+            return False
         self._pools[pool] = books, Validator(books)
+        return True
+
+    def set_aside(self, pool: str, seq: int) -> None:
+        books = Books(pool)
+        books.seq = seq
+        self._pools[pool] = books, _RejectionsOnly(books)
 
     def judge(self, proposal: Proposal, offset: int) -> Commit:
         """Replay a proposal, whose last part is at `offset`, as far as it holds."""
@@ -60,13 +83,23 @@ class Ledger:
         )
         # After a refusal the marks carry the new epoch, which tells placement that its own
         # copies of these pools have run ahead.
-        return Commit(
+        commit = Commit(
             after,
             head,
             pools={pool: PoolMark(pools[pool][0].seq, head.link) for pool in events},
-            rows={pool: take_changed_rows(pools[pool][0]) for pool in events},
+            rows={pool: self._changed_rows(pool) for pool in events},
             outbox=[Announcement(head.number, pool, own) for pool, own in events.items() if own],
         )
+        if refusal and isinstance(pools[pool := proposal.decisions[passed][0]][1], _RejectionsOnly):
+            del pools[pool]  # placement could load it, so it may have been mended
+        return commit
+
+    def _changed_rows(self, pool: str) -> Rows:
+        books, validator = self._pools[pool]
+        rows = take_changed_rows(books)
+        if isinstance(validator, _RejectionsOnly):
+            return {"pool": {"seq": rows["pool"]["seq"]}}
+        return rows
 
     def _advance(self, proposal: Proposal, passed: int, refusal: Refusal | None) -> Head:
         old = self.head
@@ -102,5 +135,5 @@ def require_committed(event: bytes | None, pools: Mapping[str, PoolMark]) -> Non
             if seq > committed:
                 raise Halt(
                     f"Redis is behind {EVENTS}: event {seq} of pool {pool!r} was published, but "
-                    f"its state ends at event {committed}. Restore a later copy of Redis."
+                    f"its state ends at event {committed}. Run `moorage recover`."
                 )

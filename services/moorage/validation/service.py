@@ -72,7 +72,9 @@ class ValidationWorker:
         self._ledger = None
         for pool in ledger.missing_pools(proposal):
             snapshot = await self._store.snapshot(pool)
-            await off_loop(partial(ledger.load, pool, snapshot.tables))
+            if not await off_loop(partial(ledger.load, pool, snapshot.tables)):
+                mark = (await self._store.pools()).get(pool)
+                ledger.set_aside(pool, mark.seq if mark else 0)
         commit = await off_loop(partial(ledger.judge, proposal, record.offset))
         if await self._store.commit(commit):
             await self._publish(commit.outbox)
@@ -105,7 +107,7 @@ class ValidationWorker:
         if not found and not pools:
             raise Halt(
                 f"Redis is behind {EVENTS}: it knows of no pool in partition {self._partition}, "
-                "where events were published. Restore a copy of Redis."
+                "where events were published. Run `moorage recover`."
             )
 
     async def _publish(self, outbox: list[Announcement]) -> None:
