@@ -12,12 +12,13 @@ from tests.faults.world import World
 parser = argparse.ArgumentParser("python -m tests.faults", description=__doc__)
 parser.add_argument("seeds", type=int)
 parser.add_argument("--first", type=int, default=0)
-parser.add_argument("--seconds", type=float, default=float("inf"), help="of processor time")
+parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
 options = parser.parse_args()
 logging.disable(logging.WARNING)
 
 faults, events, digest, ran, failed = Counter(), Counter(), sha256(), 0, []
-while ran < options.seeds and time.process_time() < options.seconds:
+deadline = time.monotonic() + options.seconds
+while ran < options.seeds and time.monotonic() < deadline:
     world = World(options.first + ran)
     try:
         world.run()

@@ -69,9 +69,9 @@ def pass_any_placement(monkeypatch):
 @pytest.mark.parametrize(
     ("sabotage", "symptom"),
     [
-        (accept_any_epoch, "answered|never done|breaks"),
-        (commit_without_the_guard, "answered|never done|a repeat differs"),
-        (keep_no_outbox, "a gap|never"),
+        (accept_any_epoch, "answered out of turn"),
+        (commit_without_the_guard, "answered out of turn"),
+        (keep_no_outbox, "a gap"),
         (forget_the_watermarks, "answered twice"),
         (pass_any_placement, "breaks"),
     ],
