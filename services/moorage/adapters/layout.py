@@ -33,7 +33,7 @@ async def check_layout(topics: KafkaTopics, redis: RedisServer) -> int:
     """Halt unless the topics are the recorded ones. Return the partition count."""
     layout = await redis.layout()
     if layout is None:
-        raise Halt(f"Redis has lost {LAYOUT_KEY}, and perhaps the rest. Restore it from a backup.")
+        raise Halt(f"Redis has lost {LAYOUT_KEY}, and perhaps the rest. Run `moorage recover`.")
     require_known_format(layout["format"], "The state in Redis")
     found = await topics.describe()
     if found != layout["topics"]:

@@ -2,7 +2,7 @@
 
 import click
 
-from moorage.cli import apply, fleet, pool, work
+from moorage.cli import apply, fleet, pool, recovery, work
 from moorage.cli.agent import agent
 from moorage.cli.run import run
 from moorage.cli.schedule import generate, schedule
@@ -29,7 +29,7 @@ def main() -> None:
     """
 
 
-for command in (*work.COMMANDS, *fleet.COMMANDS, *pool.COMMANDS, apply.apply):
+for command in (*work.COMMANDS, *fleet.COMMANDS, *pool.COMMANDS, *recovery.COMMANDS, apply.apply):
     main.add_command(command)
 main.add_command(run)
 main.add_command(simulate)

@@ -126,6 +126,20 @@ class DataFile:
         execute("DELETE FROM events WHERE ends_at <= ?", (end - self._kept_event_bytes,))
 
 
+def read_pools(path: Path) -> dict[str, dict[str, dict[bytes, bytes]]]:
+    """Every pool's tables as of one commit. The file may be in use, and is not changed."""
+    pools: dict[str, dict[str, dict[bytes, bytes]]] = {}
+    try:
+        if not _is_blank(path := path.resolve()):
+            with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
+                for pool, name, key, value in db.execute("SELECT * FROM books"):
+                    pools.setdefault(pool, {}).setdefault(name, {})[key.encode()] = value
+    except (OSError, sqlite3.Error) as error:
+        cause = getattr(error, "strerror", error)
+        raise Unusable(f"Cannot read {path} ({cause}); give another --data.") from None
+    return pools
+
+
 def _is_blank(path: Path) -> bool:
     """Raises unless the file is blank or of this format. It opens the file read-only."""
     if not path.stat().st_size:

@@ -1,0 +1,148 @@
+"""`moorage export`, `restore`, `recover` and `doctor`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
+
+import click
+
+from moorage.cli.words import counted, inert
+
+if TYPE_CHECKING:
+    from moorage.adapters.settings import Settings
+
+T = TypeVar("T")
+
+_data = click.option(
+    "--data",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The SQLite file of `moorage serve`. Without it: MOORAGE_REDIS and MOORAGE_KAFKA.",
+)
+_pools = click.option("--pool", "pools", multiple=True, help="Only this pool. May be repeated.")
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    import sqlite3
+
+    from moorage.adapters.ports import Unavailable
+    from moorage.adapters.protocol import Halt
+    from moorage.embedded.data_file import Unusable
+
+    try:
+        yield
+    except Unavailable as error:
+        raise click.ClickException(inert(f"Cannot reach {error}")) from None
+    except (Halt, Unusable, OSError, sqlite3.Error) as error:
+        raise click.ClickException(inert(str(error))) from None
+
+
+def _on_servers(work: Callable[[Settings], Coroutine[None, None, T]]) -> T:
+    import asyncio
+
+    from moorage.adapters.settings import BadSetting, read_settings
+
+    try:
+        return asyncio.run(work(read_settings(os.environ)))
+    except BadSetting as error:
+        raise click.UsageError(str(error)) from None
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
+@_data
+@_pools
+def export(file: str, data: Path | None, pools: tuple[str, ...]) -> None:
+    """Write every pool to a new FILE, or to standard output."""
+    from moorage.recovery import embedded, live
+    from moorage.recovery.archive import write_archive
+
+    if file != "-" and os.path.lexists(file):
+        raise click.ClickException(inert(f"{file} exists, and an export overwrites nothing."))
+    with _explained():
+        archive = embedded.export(data) if data else _on_servers(live.export)
+        archive = archive.only(pools) if pools else archive
+        if file == "-":
+            sys.stdout.buffer.writelines(write_archive(archive))
+        else:
+            with NamedTemporaryFile(dir=Path(file).parent, delete=False) as draft:
+                try:
+                    draft.writelines(write_archive(archive))
+                    draft.flush()
+                    os.fsync(draft.fileno())
+                    os.replace(draft.name, file)
+                finally:
+                    Path(draft.name).unlink(missing_ok=True)
+    click.echo(f"Exported {counted(len(archive.pools), 'pool')}.", err=True)
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"))
+@_data
+@_pools
+def restore(file: BinaryIO, data: Path | None, pools: tuple[str, ...]) -> None:
+    """Add the pools of an export to a store that lacks them."""
+    from moorage.recovery import embedded, live
+    from moorage.recovery.archive import read_archive
+
+    with _explained():
+        archive = read_archive(file, getattr(file, "name", "the input"))
+        chosen = (archive.only(pools) if pools else archive).pools
+        if data:
+            embedded.restore(data, chosen)
+        else:
+            _on_servers(lambda settings: live.restore(settings, chosen))
+    click.echo(f"Restored {counted(len(chosen), 'pool')}.")
+    if not data:
+        click.echo("Export again now: a recovery cannot replay a restore.")
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"), required=False)
+def recover(file: BinaryIO | None) -> None:
+    """Rebuild a lost or rolled-back Redis from the topics.
+
+    Stop the services first. It goes on from the export in FILE, or else from what Redis still has.
+    """
+    from moorage.recovery import live
+    from moorage.recovery.archive import read_archive
+
+    with _explained():
+        archive = read_archive(file, getattr(file, "name", "the input")) if file else None
+        for line in _on_servers(lambda settings: live.recover(settings, archive)):
+            click.echo(line)
+    click.echo("Redis agrees with the published events. Start the services.")
+
+
+@click.command()
+@_data
+@click.option("--strict", is_flag=True, help="Count a warning as a fault.")
+def doctor(data: Path | None, strict: bool) -> None:
+    """Recount the books, and check the settings of Kafka and Redis.
+
+    It changes nothing, and exits with status 1 if it finds a fault.
+    """
+    from moorage.recovery import embedded
+    from moorage.recovery.doctor import examine, recount
+
+    with _explained():
+        if data:
+            pools = embedded.export(data).pools
+            findings = [each for name, pool in pools.items() for each in recount(name, pool)]
+        else:
+            findings = _on_servers(examine)
+    for level, text in findings:
+        click.echo(f"{level:<8}{inert(text)}")
+    levels = [level for level, _ in findings]
+    faults, warnings = levels.count("fault"), levels.count("warning")
+    click.echo(f"{counted(faults, 'fault')}, {counted(warnings, 'warning')}.")
+    sys.exit(1 if faults or (strict and warnings) else 0)
+
+
+COMMANDS = (export, restore, recover, doctor)

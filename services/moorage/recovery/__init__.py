@@ -1,0 +1,1 @@
+"""Exports, restores, rebuilding Redis from the topics, and checking what is stored."""

@@ -1,0 +1,121 @@
+"""The export: whole pools as JSON Lines, between a header and a checksum."""
+
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+import orjson
+
+from moorage.adapters.protocol import Cursor, Halt, Head, Refused
+from moorage.model.rows import TABLES, load_books
+from moorage.model.wire import Json, Refusal
+
+FORMAT = 1
+
+
+@dataclass
+class PoolCopy:
+    tables: dict[str, dict[bytes, bytes]] = field(default_factory=dict)
+    unpublished: list[bytes] = field(default_factory=list)
+    """Its last events, if consumers may not have had them."""
+    partition: int | None = None
+
+    @property
+    def seq(self) -> int:
+        return int(self.tables.get("pool", {}).get(b"seq", 0))
+
+
+@dataclass
+class Archive:
+    pools: dict[str, PoolCopy] = field(default_factory=dict)
+    heads: dict[int, Head] = field(default_factory=dict)
+    """Where each partition's chain stood. Empty unless this is all of a Redis."""
+    topics: Json | None = None
+
+    def pools_in(self, partition: int) -> dict[str, PoolCopy]:
+        return {name: pool for name, pool in self.pools.items() if pool.partition == partition}
+
+    def only(self, names: Iterable[str]) -> "Archive":
+        if missing := sorted(set(names) - self.pools.keys()):
+            raise Halt(f"There is no pool {missing[0]!r}.")
+        return Archive({name: self.pools[name] for name in names})
+
+
+def write_archive(archive: Archive) -> Iterator[bytes]:
+    digest = sha256()
+    for entry in _entries(archive):
+        line = orjson.dumps(entry, default=list, option=orjson.OPT_NON_STR_KEYS)
+        digest.update(line)
+        yield line + b"\n"
+    yield orjson.dumps({"sha256": digest.hexdigest()}) + b"\n"
+
+
+def _entries(archive: Archive) -> Iterator[object]:
+    yield {"moorage_export": FORMAT, "topics": archive.topics}
+    for partition, head in archive.heads.items():
+        yield {"partition": partition, "head": head}
+    for name, pool in sorted(archive.pools.items()):
+        events = [event.decode() for event in pool.unpublished]
+        yield {"pool": name, "partition": pool.partition, "unpublished": events}
+        # Rows stay text, so that they come back byte for byte.
+        for table, rows in sorted(pool.tables.items()):
+            for key, row in sorted(rows.items()):
+                yield [table, key.decode(), row.decode()]
+
+
+def read_archive(lines: Iterable[bytes], name: str) -> Archive:
+    """Halts unless the file is whole, unchanged, of this format, and its pools load."""
+    archive, digest = Archive(), sha256()
+    pool: PoolCopy | None = None
+    begun = ended = False
+    for number, raw in enumerate(lines, 1):
+        if not (line := raw.removeprefix(BOM_UTF8).strip()):
+            continue
+        try:
+            entry = orjson.loads(line)
+            match entry:
+                case {"moorage_export": int(found)} if not begun:
+                    if found != FORMAT:
+                        raise Halt(
+                            f"{name} has format {found}, and this Moorage reads format {FORMAT}; "
+                            "upgrade Moorage."
+                        )
+                    begun, archive.topics = True, entry["topics"]
+                case _ if ended or not begun:
+                    raise ValueError
+                case [str(table), str(key), str(row)] if pool and table in TABLES:
+                    pool.tables.setdefault(table, {})[key.encode()] = row.encode()
+                case {"pool": str(title), "partition": partition, "unpublished": list(events)}:
+                    pool = PoolCopy({}, [event.encode() for event in events], partition)
+                    archive.pools[title] = pool
+                case {"partition": int(partition), "head": dict(head)}:
+                    archive.heads[partition] = _read_head(head)
+                case {"sha256": str(expected)}:
+                    if expected != digest.hexdigest():
+                        raise Halt(f"{name} was changed after its export: its checksum differs.")
+                    ended = True
+                case _:
+                    raise ValueError
+        except (ValueError, TypeError, LookupError, AttributeError):
+            why = "is cut short or damaged" if begun else "is not the start of a Moorage export"
+            raise Halt(f"Line {number} of {name} {why}.") from None
+        digest.update(line)
+    if not ended:
+        raise Halt(f"{name} is cut short: it does not end with its checksum.")
+    for title, pool in archive.pools.items():
+        try:
+            load_books(title, pool.tables)
+        except Exception as error:
+            raise Halt(f"The rows of pool {title!r} in {name} do not load: {error!r}.") from None
+    return archive
+
+
+def _read_head(fields: Json) -> Head:
+    refused = fields["refused"]
+    typed: Json = {
+        "cursor": Cursor(*fields["cursor"]),
+        "watermarks": {int(source): last for source, last in fields["watermarks"].items()},
+        "refused": refused and Refused(refused[0], [Refusal(*why) for why in refused[1]]),
+    }
+    return Head(**(fields | typed))
