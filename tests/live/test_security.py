@@ -170,3 +170,14 @@ def test_settings_print_without_passwords():
     settings = read_settings(login() | {"MOORAGE_REDIS": f"redis://:{PASSWORD}@127.0.0.1"})
     assert settings.kafka.options()["security_protocol"] == "SASL_PLAINTEXT"
     assert PASSWORD not in repr(settings)
+
+
+def test_the_command_line_says_one_sentence_too(secured):
+    address = {"MOORAGE_URL": f"kafka://{secured.kafka.sasl_address}"}
+    environment = os.environ | secured.environment | login(password=WRONG) | address
+    done = subprocess.run(
+        [MOORAGE, "release", "a"], env=environment, capture_output=True, text=True, timeout=30
+    )
+    assert done.returncode
+    (line,) = done.stderr.splitlines()
+    assert "refused MOORAGE_KAFKA_USER or MOORAGE_KAFKA_PASSWORD" in line

@@ -1,6 +1,7 @@
 """Commands and events straight over Kafka, for the client and for the web service."""
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
@@ -26,6 +27,9 @@ from moorage_schemas.limits import MAX_RECORD_BYTES
 CONNECT_SECONDS = 5.0
 LOOK_BACK = 512
 """How many records before the end the search for a `seq` starts."""
+
+# Or a program that has not set up logging would print each failed attempt before our error.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
 
 def read_servers(text: str) -> KafkaAccess:
