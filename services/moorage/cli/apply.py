@@ -9,7 +9,7 @@ from typing import cast
 import click
 
 from moorage.cli.remote import REFUSED, Remote, give_up, pairs, plain, remote_command
-from moorage.cli.words import counted, inert
+from moorage.words import counted, inert
 
 _FORMS = {".yaml": "yaml", ".yml": "yaml", ".csv": "csv", ".tsv": "csv"}
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 import click
 
-from moorage.cli.words import counted, inert
+from moorage.words import counted, inert
 
 if TYPE_CHECKING:
     from moorage.adapters.settings import Settings

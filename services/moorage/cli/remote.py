@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from moorage.cli.words import inert
+from moorage.words import inert
 
 if TYPE_CHECKING:
     from moorage.client import BlockingClient

@@ -11,8 +11,8 @@ from typing import NoReturn, cast
 
 import click
 
-from moorage.cli.words import inert
 from moorage.model.memory import tune_collector
+from moorage.words import inert
 
 INVALID, COULD_NOT_RUN, CLOSED_PIPE = 1, 2, 141
 

@@ -20,8 +20,8 @@ from moorage.batch.files import Batch, Booking
 from moorage.batch.gantt import gantt
 from moorage.batch.problem import Problem, Schedule, Times
 from moorage.batch.redo import GONE, Slot, redo
-from moorage.cli.words import counted, inert
 from moorage.tables import Table
+from moorage.words import counted, inert
 
 LISTED_TASKS = 40
 
