@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 Json = dict[str, Any]
 DRIVERS, ISOLATIONS = "moorage.drivers", "moorage.isolations"
-"""Entry point groups. Each entry is called with a `Setup`, and raises `Failure` if it cannot work."""
+"""Entry point groups. An entry is called with a `Setup`; it raises `Failure` if it cannot work."""
 
 
 class Failure(Exception):
