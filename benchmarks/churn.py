@@ -18,6 +18,8 @@ def memory():
     """In MiB. The services are children of the process that also started this one."""
     used = {"redis": Redis.from_url(os.environ["MOORAGE_REDIS"]).info("memory")["used_memory"]}
     for process in psutil.Process().parent().children(recursive=True):
+        if process.status() == psutil.STATUS_ZOMBIE:
+            raise SystemExit(f"Process {process.pid} of the stack has died; see its logs.")
         if "service" in (words := process.cmdline()):
             used[words[words.index("service") + 1]] = process.memory_info().rss
     return ", ".join(f"{name} {size >> 20}" for name, size in sorted(used.items()))

@@ -16,6 +16,7 @@ class Client:
     def __init__(self, stack, pool=None, **producer_options):
         self.pool = pool or f"pool-{uuid.uuid4().hex[:8]}"
         self.events = []
+        self._answered = {}
         self._stack, self._options = stack, producer_options
         self._runner = asyncio.Runner()
 
@@ -43,8 +44,9 @@ class Client:
         """Send the commands, and return every event that they set off."""
         start, last = len(self.events), uuid.uuid4().hex
         self.send([*commands, {"type": "configure", "ref": last}], **where)
-        self.wait_for(lambda: self.events and self.events[-1].get("ref") == last)
-        return self.events[start:-1]
+        # A plan or a timer may put further events behind the mark.
+        self.wait_for(lambda: last in self._answered)
+        return self.events[start : self._answered[last]]
 
     def wait_for(self, enough):
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -60,6 +62,7 @@ class Client:
             assert event == self.events[event["seq"] - 1]
         else:
             assert event["seq"] == len(self.events) + 1
+            self._answered[event.get("ref")] = len(self.events)
             self.events.append(event)
 
     async def _open(self):
