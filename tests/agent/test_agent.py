@@ -158,6 +158,8 @@ def test_three_agents(site):
 
     site.send("forget", id="kept")
     assert site.event("drift", id="kept").kind == "unbooked"
+    # The node is not really fenced, so its work must have nowhere else to start.
+    site.send("cordon", node=third)
     site.send("node_down", node=other)
     site.runs("low", None)
 

@@ -45,10 +45,12 @@ def serve(data: Path, host: str, port: int, token: str | None, confirm_moves: bo
     """
     from moorage.embedded.data_file import Unusable
     from moorage.observe import set_up_logging
+    from moorage.search.scan import warm_up
     from moorage.web.local import local_backend
     from moorage.web.server import run_app
 
     set_up_logging()
+    warm_up()
     try:
         run_app(partial(local_backend, data, confirm_moves), host, port, token)
     except Unusable as error:
