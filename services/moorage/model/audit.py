@@ -2,34 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+
 from moorage.model import checker
 from moorage.model.books import Books
 from moorage.model.nodes import Node
-from moorage.model.requests import Member
+from moorage.model.requests import Member, Spec
 
 
 def rule_breakers(books: Books) -> list[Member]:
     """The running members whose rules do not hold, the latest first."""
-    found = [
-        member
-        for spec in books.specs.values()
-        if spec.rules
-        for request in spec.requests.values()
-        for member in request.members.values()
-        if checker.unmet(member)
-    ]
-    return sorted(found, key=lambda member: -member.generation)
+    return _faulty((spec for spec in books.specs.values() if spec.rules), checker.unmet)
 
 
 def skewed(books: Books) -> list[Member]:
     """Those in a domain that is fuller than their `spread` allows, the latest first."""
+    return _faulty((spec for spec in books.specs.values() if spec.restless), checker.skew)
+
+
+def _faulty(specs: Iterable[Spec], fault: Callable[[Member], object]) -> list[Member]:
     found = [
         member
-        for spec in books.specs.values()
-        if spec.restless
+        for spec in specs
         for request in spec.requests.values()
         for member in request.members.values()
-        if checker.skew(member)
+        if fault(member)
     ]
     return sorted(found, key=lambda member: -member.generation)
 

@@ -176,10 +176,7 @@ class Sandbox:
 
     def sound(self, since: Mark | None = None) -> bool:
         """Whether the moves have left every lower bound as it must be at the end of a plan."""
-        return not self.shorted(since)
-
-    def shorted(self, since: Mark | None = None) -> list[Member]:
-        return broken(self._stakes[since.stakes if since else 0 :])
+        return not broken(self._stakes[since.stakes if since else 0 :])
 
     def unevenness(self) -> float:
         self.work += 2
