@@ -5,7 +5,7 @@ import asyncio
 import orjson
 import pytest
 
-from moorage.adapters.redis_store import RedisServer
+from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import read_settings
 from tests.faults.servers import State
 from tests.faults.worker import Store

@@ -103,6 +103,9 @@ class Bus:
             await worker.call(partial(log.append, records), writes=True)
         return await worker.call(partial(log.append, records), writes=True, prefix=prefix)
 
+    async def first_offset(self, topic, partition):
+        return 0
+
     async def end_offset(self, topic, partition):
         return await self._worker.call(self._logs[topic, partition].records.__len__)
 

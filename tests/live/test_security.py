@@ -9,7 +9,7 @@ import pytest
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import TopicAuthorizationFailedError
 
-from moorage.adapters.redis_store import RedisServer
+from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import BadSetting, read_settings
 from moorage.client import BlockingClient, Unreachable
 from moorage.messaging.protocol import Halt

@@ -4,7 +4,7 @@ import asyncio
 
 from redis.crc import key_slot
 
-from moorage.adapters.redis_store import RedisServer
+from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import read_settings
 from moorage.messaging.protocol import Announcement, Commit, Cursor, Head, Link, PoolMark, Refused
 from moorage.model.wire import Refusal

@@ -28,7 +28,7 @@ from aiokafka.protocol.types import (
     TaggedFields,
 )
 
-from moorage.adapters.kafka_bus import connect, reaching, take_leave
+from moorage.adapters.kafka_connection import connect, reaching, take_leave
 from moorage.adapters.membership import has_died
 from moorage.adapters.ports import Unavailable
 from moorage.adapters.settings import Settings

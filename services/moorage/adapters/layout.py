@@ -7,7 +7,7 @@ their size.
 import asyncio
 
 from moorage.adapters.kafka_topics import KafkaTopics
-from moorage.adapters.redis_store import LAYOUT_KEY, RedisServer
+from moorage.adapters.redis_server import LAYOUT_KEY, RedisServer
 from moorage.messaging.protocol import (
     COMMANDS,
     EVENTS,

@@ -70,6 +70,8 @@ class Bus(Protocol):
         `since` is when the oldest request behind them was sent, in Unix milliseconds.
         """
 
+    async def first_offset(self, topic: str, partition: int) -> int: ...
+
     async def end_offset(self, topic: str, partition: int) -> int: ...
 
     def scan(self, topic: str, partition: int, start: int, end: int) -> AsyncGenerator[Record]:

@@ -15,7 +15,7 @@ from moorage.adapters.lag import watch_lag
 from moorage.adapters.layout import check_layout, establish_layout
 from moorage.adapters.monitor import monitoring
 from moorage.adapters.ports import Unavailable, persist
-from moorage.adapters.redis_store import RedisServer
+from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import Settings
 
 WATCH_SECONDS = 2.0

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
+from moorage.adapters import kafka_group
 from moorage.adapters.ports import Bus, Feed, Store, Unavailable
 from moorage.adapters.process import Servers, Service, run_services
 from moorage.adapters.settings import Settings
@@ -20,7 +21,9 @@ def _request() -> Service:
     from moorage.request.service import GROUP, forward
 
     async def run(servers: Servers, joined: Callable[[], None]) -> None:
-        await servers.bus.serve(REQUESTS, GROUP, partial(forward, servers.bus), joined)
+        await kafka_group.serve(
+            servers.settings, REQUESTS, GROUP, partial(forward, servers.bus), joined
+        )
 
     return run
 
@@ -35,7 +38,7 @@ def _placement() -> Service:
         async def work(feed: Feed) -> None:
             await PlacementWorker(servers.bus, servers.redis.store(feed.partition), feed).run()
 
-        await servers.bus.serve(COMMANDS, GROUP, work, joined)
+        await kafka_group.serve(servers.settings, COMMANDS, GROUP, work, joined)
 
     return run
 
@@ -58,7 +61,7 @@ def _answering(group: str, answer: Callable[[Bus, Store, Feed], Awaitable[None]]
         async def work(feed: Feed) -> None:
             await answer(servers.bus, servers.redis.store(feed.partition), feed)
 
-        await servers.bus.serve(PROPOSALS, group, work, joined)
+        await kafka_group.serve(servers.settings, PROPOSALS, group, work, joined)
 
     return run
 

@@ -14,7 +14,8 @@ from aiokafka.errors import (
     TopicAuthorizationFailedError,
 )
 
-from moorage.adapters.kafka_bus import connect, partition_for, take_leave
+from moorage.adapters.kafka_bus import partition_for
+from moorage.adapters.kafka_connection import connect, take_leave
 from moorage.adapters.security import BadSetting, KafkaAccess, read_kafka_access
 from moorage.adapters.settings import split_servers
 from moorage.client.answers import Answers, read_event

@@ -20,6 +20,7 @@ REQUESTS = "moorage.requests"
 COMMANDS = "moorage.commands"
 PROPOSALS = "moorage.proposals"
 EVENTS = "moorage.events"
+STATE = "moorage.state"
 
 PART_BYTES = 512 * 1024
 ENVELOPE_BYTES = 63 * 1024 * 1024

@@ -12,6 +12,7 @@ from moorage.adapters.ports import Bus, Feed, Store, off_loop, oldest_since, per
 from moorage.messaging.protocol import (
     COMMANDS,
     PROPOSALS,
+    Halt,
     Keyed,
     Proposal,
     Unreadable,
@@ -90,7 +91,23 @@ class PlacementWorker:
             await off_loop(partial(self._proposer.load, pool, pools[pool].link, snapshot.tables))
         self._watch_only(pools)
         self._ages.clear()
-        await self._feed.seek(head.cursor.offset)
+        await self._seek(head.cursor.offset)
+
+    async def _seek(self, offset: int) -> None:
+        topic = COMMANDS
+        first = await self._bus.first_offset(topic, self._feed.partition)
+        end = await self._bus.end_offset(topic, self._feed.partition)
+        if offset > end:
+            raise Halt(
+                f"Partition {self._feed.partition} of {topic} ends at offset {end}, but {offset} "
+                "was reached before: Kafka has lost records."
+            )
+        if offset < first:
+            log.error(
+                "Kafka deleted offsets %d to %d of %s, partition %d, before they were handled.",
+                *(offset, first - 1, topic, self._feed.partition),
+            )
+        await self._feed.seek(max(offset, first))
 
     async def _read(self, wait: float) -> None:
         """Read on even while held back: the consumer fetches nothing while it holds a record."""

@@ -1,26 +1,23 @@
 """Recounts the books, and checks that the servers are set to keep them."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import orjson
-from redis.exceptions import ResponseError
 
-from moorage.adapters.kafka_topics import RETENTION_DAYS, KafkaTopics
+from moorage.adapters.kafka_topics import KafkaTopics
 from moorage.adapters.layout import check_layout
-from moorage.adapters.redis_store import RedisServer
+from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import Settings
 from moorage.messaging.protocol import EVENTS, Halt
 from moorage.model import shares
 from moorage.model.rows import load_books
 from moorage.recovery.archive import PoolCopy
+from moorage.recovery.findings import Finding
+from moorage.recovery.kafka_checks import check_kafka
 from moorage.recovery.live import connected, open_bus
+from moorage.recovery.redis_checks import check_redis
 from moorage.recovery.replay import published_events
-
-
-class Finding(NamedTuple):
-    level: Literal["ok", "warning", "fault"]
-    text: str
 
 
 def recount(name: str, pool: PoolCopy) -> list[Finding]:
@@ -58,58 +55,13 @@ def _as_stored(value: object) -> Any:
     return orjson.loads(orjson.dumps(value))
 
 
-def judge_topic(name: str, config: Mapping[str, str], replicas: int) -> list[Finding]:
-    found = []
-    if "compact" in config["cleanup.policy"]:
-        found.append(Finding("fault", f"{name} is compacted. Set cleanup.policy=delete."))
-    if 0 <= int(config["retention.ms"]) < RETENTION_DAYS * 86_400_000:
-        found.append(
-            Finding("fault", f"{name} is kept under {RETENTION_DAYS} days. Raise retention.ms.")
-        )
-    if int(config["retention.bytes"]) >= 0:
-        found.append(Finding("warning", f"{name} has retention.bytes, which can delete early."))
-    if config["unclean.leader.election.enable"] == "true":
-        found.append(Finding("fault", f"{name} needs unclean.leader.election.enable=false."))
-    if replicas < 2:
-        found.append(Finding("warning", f"{name} has one replica, and is lost with its broker."))
-    elif int(config["min.insync.replicas"]) < 2:
-        found.append(Finding("warning", f"{name} needs min.insync.replicas=2 to lose no write."))
-    return found or [Finding("ok", f"{name} is replicated, and kept long enough.")]
-
-
 async def examine(settings: Settings) -> list[Finding]:
     async with connected(settings) as (topics, redis):
-        found = await _redis_settings(redis) + await _redis_replication(redis)
-        for name, (config, replicas) in (await topics.configs()).items():
-            found += judge_topic(name, config, replicas)
+        found = await check_redis(redis) + await check_kafka(topics)
         try:
             return found + await _books(settings, topics, redis)
         except Halt as why:
             return [*found, Finding("fault", str(why))]
-
-
-async def _redis_settings(redis: RedisServer) -> list[Finding]:
-    if unsafe := await redis.unsafe_settings():
-        return [Finding("fault", f"Redis can lose commits. Set {each}.") for each in unsafe]
-    with redis.reaching():
-        try:
-            await redis.client.config_get("appendfsync")
-        except ResponseError:
-            return [Finding("warning", "Redis forbids CONFIG GET, so its settings are unchecked.")]
-    return [Finding("ok", "Redis syncs every write, and evicts nothing.")]
-
-
-async def _redis_replication(redis: RedisServer) -> list[Finding]:
-    with redis.reaching():
-        try:
-            about = await redis.client.info("replication")
-        except ResponseError:
-            return [Finding("warning", "Redis forbids INFO, so its replication is unchecked.")]
-    if about.get("role") == "slave":
-        return [Finding("fault", "MOORAGE_REDIS names a replica. Name its primary.")]
-    if about.get("connected_slaves"):
-        return [Finding("warning", "Redis has replicas. A failover may need `moorage recover`.")]
-    return []
 
 
 async def _books(settings: Settings, topics: KafkaTopics, redis: RedisServer) -> list[Finding]:

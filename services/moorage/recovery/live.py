@@ -9,7 +9,7 @@ from moorage.adapters.kafka_bus import KafkaBus
 from moorage.adapters.kafka_topics import TOPICS, KafkaTopics
 from moorage.adapters.layout import check_layout, establish_layout
 from moorage.adapters.ports import Bus, Store
-from moorage.adapters.redis_store import RedisServer
+from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import Settings
 from moorage.messaging.protocol import (
     EVENTS,

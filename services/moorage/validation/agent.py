@@ -15,12 +15,8 @@ import faust
 import mode
 from faust.app.base import BootStrategy
 
-from moorage.adapters.kafka_bus import (
-    HEARTBEAT_SECONDS,
-    RECORDS_A_READ,
-    SESSION_SECONDS,
-    take_leave,
-)
+from moorage.adapters.kafka_connection import RECORDS_A_READ, take_leave
+from moorage.adapters.kafka_group import HEARTBEAT_SECONDS, SESSION_SECONDS
 from moorage.adapters.membership import member_name
 from moorage.adapters.security import KafkaAccess
 from moorage.adapters.settings import Settings

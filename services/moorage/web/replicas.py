@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 
 from aiokafka import TopicPartition
 
-from moorage.adapters.kafka_bus import RECORDS_A_READ
+from moorage.adapters.kafka_connection import RECORDS_A_READ
 from moorage.adapters.ports import Record, Store, off_loop
 from moorage.client.errors import Unreachable
 from moorage.client.kafka import KafkaTransport

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from moorage.adapters.kafka_bus import partition_for
 from moorage.adapters.ports import Unavailable, off_loop
-from moorage.adapters.redis_store import RedisServer
+from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import Settings
 from moorage.client.errors import EventsGone, MoorageError
 from moorage.client.kafka import KafkaTransport
