@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict
 from contextlib import ExitStack
+from functools import partial
 from random import Random
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -33,7 +34,7 @@ HEALING_SECONDS = 400
 
 
 async def run_request(worker):
-    await forward(Bus(worker), Feed(worker, REQUESTS))
+    await forward(Bus(worker), partial(Store, worker), Feed(worker, REQUESTS))
 
 
 async def run_placement(worker):

@@ -37,8 +37,11 @@ def partition_for(key: bytes, partitions: int) -> int:
 
 
 class KafkaBus:
-    def __init__(self, settings: Settings, partitions: int) -> None:
-        self._settings = settings
+    def __init__(
+        self, settings: Settings, partitions: int, record_limits: Mapping[str, int] | None = None
+    ) -> None:
+        """`record_limits` has each topic's `max.message.bytes`. Left out, Kafka's default."""
+        self._settings, self._record_limits = settings, record_limits or {}
         self._partitions = partitions
         self._producer = AIOKafkaProducer(
             **settings.kafka.options(),

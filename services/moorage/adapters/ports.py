@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Protocol, TypeVar
 
 from moorage.messaging.protocol import Announcement, Commit, Head, Keyed, PoolMark, Snapshot
@@ -16,11 +17,17 @@ TRIES_BETWEEN_REPORTS = 15
 SINCE_HEADER = "since"
 
 log = logging.getLogger(__name__)
+on_trouble: ContextVar[Callable[["Unavailable"], None]] = ContextVar("on_trouble")
+"""Hears of each failed try of `persist` in this task and those that it starts."""
 _deciding_thread = ThreadPoolExecutor(1, "decide")
 
 
 class Unavailable(Exception):
     """A server did not answer or said no. What was asked of it may or may not have happened."""
+
+
+class Stuck(Unavailable):
+    """A fault of one partition that only an operator can mend. The others go on."""
 
 
 class Record(Protocol):
@@ -135,6 +142,11 @@ async def persist(attempt: Callable[[], Awaitable[T]]) -> T:
             return await attempt()
         except Unavailable as trouble:
             if tries % TRIES_BETWEEN_REPORTS == 0:
-                log.warning("Waiting for %s", trouble)
+                if isinstance(trouble, Stuck):
+                    log.error("A partition is stuck until this is mended: %s", trouble)
+                else:
+                    log.warning("Waiting for %s", trouble)
+            if report := on_trouble.get(None):
+                report(trouble)
         tries += 1
         await asyncio.sleep(min(0.2 * tries, LONGEST_PAUSE_SECONDS))

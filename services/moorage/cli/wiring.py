@@ -22,7 +22,11 @@ def _request() -> Service:
 
     async def run(servers: Servers, joined: Callable[[], None]) -> None:
         await kafka_group.serve(
-            servers.settings, REQUESTS, GROUP, partial(forward, servers.bus), joined
+            servers.settings,
+            REQUESTS,
+            GROUP,
+            partial(forward, servers.bus, servers.redis.store),
+            joined,
         )
 
     return run

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from moorage import observe
-from moorage.adapters.ports import Bus, Feed, Record, persist
+from moorage.adapters.ports import Bus, Feed, Record, Store, persist
 from moorage.messaging.protocol import COMMANDS, Keyed, pack_commands
 from moorage.model.wire import Command
 from moorage.request.intake import read_command
@@ -25,7 +25,7 @@ def route(
     return {partition: list(pack_commands(commands)) for partition, commands in routed.items()}
 
 
-async def forward(bus: Bus, feed: Feed) -> None:
+async def forward(bus: Bus, store_of: Callable[[int], Store], feed: Feed) -> None:
     """Serve one partition of the requests topic.
 
     A batch is on the broker before the next is sent: a watermark would drop one that was overtaken.

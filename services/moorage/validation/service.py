@@ -57,6 +57,10 @@ class ValidationWorker:
             if not self._has_loaded:
                 await persist(self._load_all)
 
+    async def keep_mirrored(self) -> None:
+        """Run for as long as the partition is assigned."""
+        await asyncio.Event().wait()
+
     async def _load_all(self) -> None:
         """Load the pools while placement does, rather than after its first proposal."""
         await self._load(await self._catch_up(), await self._store.pools())
