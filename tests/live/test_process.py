@@ -8,6 +8,10 @@ import subprocess
 import pytest
 from aiokafka.admin import NewPartitions, NewTopic
 
+from moorage.adapters.settings import read_settings
+from moorage.messaging.protocol import STATE
+from moorage.recovery.kafka_checks import check_kafka
+from moorage.recovery.live import connected
 from tests.live.client import Client, kinds, node, place
 from tests.stack import wait_until
 from tests.stack.process import HOST
@@ -73,15 +77,36 @@ def test_all_waits_for_redis_reports_its_health_and_halts_when_redis_loses_event
 
 def test_changed_topics_halt_a_service(idle_stack):
     request = ready(idle_stack.spawn("request", MOORAGE_PARTITIONS="2"), "request")
-    more = {"moorage.requests": NewPartitions(3)}
+    more = {"moorage.commands": NewPartitions(3)}
     administer(idle_stack, lambda admin: admin.create_partitions(more))
-    halts(request, "moorage.requests had 2 partitions and has 3")
+    halts(request, "moorage.commands had 2 partitions and has 3")
 
     administer(idle_stack, lambda admin: admin.delete_topics(["moorage.requests"]))
     halts(idle_stack.spawn("request"), "moorage.requests is gone")
 
     administer(idle_stack, lambda admin: admin.create_topics([NewTopic("moorage.requests", 2, 1)]))
     halts(idle_stack.spawn("request"), "moorage.requests was made again")
+
+
+def test_a_stack_without_the_state_topic_gains_it(idle_stack):
+    ready(idle_stack.spawn("request", MOORAGE_PARTITIONS="2"), "request").stop()
+    administer(idle_stack, lambda admin: admin.delete_topics([STATE]))
+    ready(idle_stack.spawn("request"), "request").stop()
+
+    async def look():
+        async with connected(read_settings(idle_stack.environment)) as (topics, redis):
+            assert STATE not in (await redis.layout())["topics"]
+            assert (await topics.describe([STATE]))[STATE]["partitions"] == 2
+            assert (await topics.record_limits())["moorage.events"] == 16 * 1024 * 1024
+            return [text for _, text in await check_kafka(topics) if STATE in text]
+
+    assert asyncio.run(look()) == [f"{STATE} has one replica, and is lost with its broker."]
+
+    administer(idle_stack, lambda admin: admin.create_partitions({STATE: NewPartitions(3)}))
+    halts(idle_stack.spawn("request"), f"--create --topic {STATE} --partitions 2 --config")
+    administer(idle_stack, lambda admin: admin.delete_topics([STATE]))
+    administer(idle_stack, lambda admin: admin.create_topics([NewTopic(STATE, 2, 1)]))
+    assert "Set cleanup.policy=compact" in asyncio.run(look())[0]
 
 
 def test_a_newer_format_is_refused_untouched(idle_stack):

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -32,7 +33,15 @@ from moorage.adapters.kafka_connection import connect, reaching, take_leave
 from moorage.adapters.membership import has_died
 from moorage.adapters.ports import Unavailable
 from moorage.adapters.settings import Settings
-from moorage.messaging.protocol import COMMANDS, ENVELOPE_BYTES, EVENTS, PROPOSALS, REQUESTS
+from moorage.messaging.protocol import (
+    COMMANDS,
+    ENVELOPE_BYTES,
+    EVENTS,
+    PROPOSALS,
+    REQUESTS,
+    STATE,
+    Halt,
+)
 from moorage.model.wire import Json
 
 _MIB = 1024 * 1024
@@ -47,6 +56,16 @@ TOPICS: dict[str, dict[str, str]] = {
     COMMANDS: _KEPT | {"max.message.bytes": str(ENVELOPE_BYTES + _MIB)},
     PROPOSALS: _KEPT,
 }
+"""The topics whose offsets Redis keeps, and so those of its layout and of an export."""
+
+COMPACTION_LAG_MS = 3_600_000
+_STATE_CONFIG = {
+    "cleanup.policy": "compact",
+    "min.compaction.lag.ms": str(COMPACTION_LAG_MS),
+    "segment.ms": str(COMPACTION_LAG_MS),
+    "delete.retention.ms": str(86_400_000),
+}
+_CONFIGS = TOPICS | {STATE: _STATE_CONFIG}
 
 
 class KafkaTopics:
@@ -63,10 +82,10 @@ class KafkaTopics:
     async def close(self) -> None:
         await take_leave(self._admin.close())
 
-    async def describe(self) -> dict[str, Json]:
-        """Return the id and the partition count of each of our topics that exists."""
+    async def describe(self, names: Iterable[str] = TOPICS) -> dict[str, Json]:
+        """Return the id and the partition count of each of those topics that exists."""
         with reaching(self._settings):
-            answer = await self._admin._send_request(_Describe())
+            answer = await self._admin._send_request(_Describe(names))
             for code, name, *_ in answer.topics:
                 if code not in (0, UnknownTopicOrPartitionError.errno):
                     raise for_code(code)(f"cannot describe {name}")
@@ -79,7 +98,7 @@ class KafkaTopics:
     async def configs(self) -> dict[str, tuple[dict[str, str], int]]:
         """Return the settings of each of our topics that exists, and its fewest replicas."""
         with reaching(self._settings):
-            described = await self._admin._send_request(_Describe())
+            described = await self._admin._send_request(_Describe(_CONFIGS))
             replicas = {
                 name: min(len(partition[4]) for partition in partitions)
                 for _, name, _, _, _, partitions, *_ in described.topics
@@ -93,6 +112,11 @@ class KafkaTopics:
                         raise for_code(code)(f"cannot read the settings of {name}")
                     found[name] = {entry[0]: entry[1] for entry in entries}, replicas[name]
         return found
+
+    async def record_limits(self) -> dict[str, int]:
+        """Return the most bytes that each topic takes in one batch of records, as compressed."""
+        configs = await self.configs()
+        return {name: int(config["max.message.bytes"]) for name, (config, _) in configs.items()}
 
     async def group_offsets(self, group: str, topic: str) -> dict[int, int]:
         """Return where the group would go on in each partition, or -1 if it has handled nothing."""
@@ -118,21 +142,40 @@ class KafkaTopics:
         found = await self._create([EVENTS], self._settings.partitions)
         return await self._create(list(TOPICS), found[EVENTS]["partitions"])
 
+    async def create_state(self, partitions: int) -> None:
+        """Create the state topic if it is missing. It must match the events topic."""
+        configs = " ".join(f"--config {name}={value}" for name, value in _STATE_CONFIG.items())
+        command = f"`kafka-topics.sh --create --topic {STATE} --partitions {partitions} {configs}`"
+        try:
+            found = (await self._create([STATE], partitions))[STATE]["partitions"]
+        except Halt as why:
+            raise Halt(
+                f"{why} Let this user create, read and write {STATE}, or make it with {command}."
+            ) from None
+        if found != partitions:
+            raise Halt(
+                f"{STATE} has {found} partitions, and needs {partitions} as {EVENTS} has. "
+                f"Delete it, and start again or make it with {command}."
+            )
+
     async def _create(self, names: list[str], partitions: int) -> dict[str, Json]:
-        found = await self.describe()
+        found = await self.describe(names)
         missing = [name for name in names if name not in found]
         if not missing:
             return found
         with reaching(self._settings):
             copies = min(3, len((await self._admin.describe_cluster())["brokers"]))
             answer = await self._admin.create_topics(
-                [NewTopic(name, partitions, copies, topic_configs=TOPICS[name]) for name in missing]
+                [
+                    NewTopic(name, partitions, copies, topic_configs=_CONFIGS[name])
+                    for name in missing
+                ]
             )
             for name, code, *why in answer.topic_errors:
                 if code not in (0, TopicAlreadyExistsError.errno):
                     raise for_code(code)(f"cannot create {name}: {why[0] if why else ''}")
         for _ in range(20):  # brokers learn of a new topic a moment after the controller
-            if (found := await self.describe()).keys() >= set(names):
+            if (found := await self.describe(names)).keys() >= set(names):
                 return found
             await asyncio.sleep(0.1)
         raise Unavailable(f"Kafka at {self._settings.kafka_address} to create the topics")
@@ -205,5 +248,8 @@ class _DescribeVersion10(RequestStruct):  # type: ignore[misc]
 class _Describe(Request[_DescribeVersion10]):  # type: ignore[misc]
     API_KEY = 3
 
+    def __init__(self, names: Iterable[str]) -> None:
+        self._topics: list[object] = [(0, 0, name, {}) for name in names]
+
     def build(self, request_struct_class: Any) -> Any:
-        return request_struct_class([(0, 0, name, {}) for name in TOPICS], False, False, False, {})
+        return request_struct_class(self._topics, False, False, False, {})

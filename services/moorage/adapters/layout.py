@@ -5,6 +5,7 @@ their size.
 """
 
 import asyncio
+from collections.abc import Mapping
 
 from moorage.adapters.kafka_topics import KafkaTopics
 from moorage.adapters.redis_server import LAYOUT_KEY, RedisServer
@@ -13,6 +14,7 @@ from moorage.messaging.protocol import (
     EVENTS,
     FORMAT,
     PROPOSALS,
+    REQUESTS,
     Halt,
 )
 from moorage.model.wire import Json
@@ -25,7 +27,9 @@ async def establish_layout(topics: KafkaTopics, redis: RedisServer) -> int:
         if len({found[name]["partitions"] for name in (COMMANDS, PROPOSALS, EVENTS)}) > 1:
             raise Halt(f"{COMMANDS}, {PROPOSALS} and {EVENTS} need the same number of partitions.")
         await redis.record_layout({"format": FORMAT, "topics": found})
-    return await check_layout(topics, redis)
+    partitions = await check_layout(topics, redis)
+    await topics.create_state(partitions)
+    return partitions
 
 
 async def check_layout(topics: KafkaTopics, redis: RedisServer) -> int:
@@ -33,24 +37,27 @@ async def check_layout(topics: KafkaTopics, redis: RedisServer) -> int:
     layout = await redis.layout()
     if layout is None:
         raise Halt(f"Redis has lost {LAYOUT_KEY}, and perhaps the rest. Run `moorage recover`.")
-    found = await topics.describe()
-    if found != layout["topics"]:
+    if topic_change(layout["topics"], await topics.describe()):
         await asyncio.sleep(1)  # that broker may not have heard of a new topic yet
-        found = await topics.describe()
-    for name, recorded in layout["topics"].items():
-        if change := _change(recorded, found.get(name)):
+        if change := topic_change(layout["topics"], await topics.describe()):
             raise Halt(
-                f"The topic {name} {change}, so the state in Redis does not fit it. "
+                f"The topic {change}, so the state in Redis does not fit it. "
                 "Check that MOORAGE_KAFKA and MOORAGE_REDIS name the same stack."
             )
-    return int(found[EVENTS]["partitions"])
+    return int(layout["topics"][EVENTS]["partitions"])
 
 
-def _change(recorded: Json, found: Json | None) -> str | None:
-    if found is None:
-        return "is gone"
-    if found["id"] != recorded["id"]:
-        return f"was made again (its id was {recorded['id']} and is {found['id']})"
-    if found["partitions"] != recorded["partitions"]:
-        return f"had {recorded['partitions']} partitions and has {found['partitions']}"
+def topic_change(recorded: Mapping[str, Json], found: Mapping[str, Json]) -> str | None:
+    """Say which of the recorded topics is no longer the same one, and how.
+
+    The requests topic may grow: each of its partitions has a watermark, and no pool is tied to one.
+    """
+    for name, was in recorded.items():
+        if (now := found.get(name)) is None:
+            return f"{name} is gone"
+        if now["id"] != was["id"]:
+            return f"{name} was made again (its id was {was['id']} and is {now['id']})"
+        added = now["partitions"] - was["partitions"]
+        if added < 0 or (added and name != REQUESTS):
+            return f"{name} had {was['partitions']} partitions and has {now['partitions']}"
     return None
