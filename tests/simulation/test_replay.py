@@ -89,6 +89,12 @@ def test_means_are_weighted_by_time(workload):
     assert result.series["time"][-1] == pytest.approx(10_000, rel=0.01)
 
 
+def test_room_held_for_a_waiting_request_is_not_utilisation(workload):
+    trace = workload("arrival,lifetime,cpu\n0,10000,6\n1,10,10\n")
+    result = replay(trace, Scenario(nodes(1, cpu=10), {}))
+    assert result.utilisation == pytest.approx(0.3, abs=0.002)  # 60% of the CPU, and no memory
+
+
 def test_lost_work_that_cannot_restart_is_blocked(workload):
     commands = [place("a", 4, 0), place("b", 4, 0), release("a", 100), release("b", 100)]
     result = replay(workload(commands), Scenario(nodes(2), {}, failures=[Failure(["n1"], 40)]))

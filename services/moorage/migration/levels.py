@@ -19,21 +19,20 @@ class Levels:
 
     def __init__(self, box: Sandbox) -> None:
         columns = box.finder.columns
-        names = loads.weighed(columns)
+        names = self._resources = loads.weighed(columns)
         shares = loads.utilisations(columns)
         self.counted: Mask = ~np.isnan(shares)
         self.nodes = box.finder.nodes_at(self.counted)
         self.count = len(self.nodes)
-        # The columns' weights are too coarse to tell a small gain from none.
         self.weights = {name: np.zeros(len(shares)) for name in names}
+        """By slot, what one unit of each resource adds to utilisation."""
         self._terms: dict[Node, dict[str, float]] = {}
-        self.at = np.zeros(len(shares))
+        self.at = np.nan_to_num(shares)
         for node in self.nodes:
             limits = {name: limit for name in names if (limit := node.limits.get(name))}
             self._terms[node] = {name: 1 / (limit * len(limits)) for name, limit in limits.items()}
             for name, weight in self._terms[node].items():
                 self.weights[name][node.slot] = weight
-            self.at[node.slot] = self._read(node)
         self.mean = float(self.at.sum()) / self.count
         self.squares = float(((self.at[self.counted] - self.mean) ** 2).sum())
 
@@ -43,7 +42,7 @@ class Levels:
     def usual_share(self) -> float:
         """What the average member takes of the average node. Moves do not change it."""
         used = [
-            1 - sum(node.free.get(name, 0) for node in self.nodes) / total
+            1 - sum(node.unused(name) for node in self.nodes) / total
             for name in self.weights
             if (total := sum(node.limits.get(name, 0) for node in self.nodes))
         ]
@@ -88,4 +87,4 @@ class Levels:
             self.at[node.slot] = level
 
     def _read(self, node: Node) -> float:
-        return 1 - sum([node.free[name] * weight for name, weight in self._terms[node].items()])
+        return node.utilisation(self._resources) or 0.0

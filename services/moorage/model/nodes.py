@@ -89,6 +89,18 @@ class Node:
         """What no member takes, held or not. Below zero, the node is overfilled."""
         return self.free.get(name, 0) + self.held.get(name, 0)
 
+    def utilisation(self, resources: Iterable[str]) -> float | None:
+        """The mean share of these resources that members take, or None if it has none of them.
+
+        Members count whether they run here or are moving here. Room that is only held does not.
+        """
+        total, count = 0.0, 0
+        for name in resources:
+            if limit := self.limits.get(name):
+                total += (limit - self.unused(name)) / limit
+                count += 1
+        return total / count if count else None
+
     def share(self, amounts: Iterable[tuple[str, int]]) -> float:
         """The largest part of any one resource that these amounts would take."""
         limits = self.limits

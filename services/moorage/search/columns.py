@@ -16,6 +16,7 @@ from moorage.search.layout import BLOCK, FIXED_ROWS, MEMBERS, NOTHING, OPEN, PAC
 from moorage.search.shelves import Shelves
 from moorage.search.table import CountTable
 from moorage.search.totals import Totals
+from moorage.search.utilisation import UtilisationCache
 
 
 class Columns:
@@ -35,7 +36,7 @@ class Columns:
             self._describe_nodes()
         if books.touched_nodes:
             cells, log, rows, now = self._cells, self._log, self.resource_rows, self.now
-            last = len(log) - 1
+            last, current = len(log) - 1, self.utilisation.current
             for node in books.touched_nodes:
                 slot = node.slot
                 if self.nodes[slot] is node:
@@ -46,6 +47,7 @@ class Columns:
                     if node.devices:
                         self.shelves.write(node)
                 log[now & last] = slot
+                current[slot] = 0
                 now += 1
             self.now = now
             books.touched_nodes.clear()
@@ -144,6 +146,7 @@ class Columns:
                 self.shelves.clear(slot)
                 self.domains.leave(slot, domains)
                 self.nodes[slot] = None
+                self.utilisation.current[slot] = 0
         names = self._names()
         for node in described:
             if current.get(node.id) is node:
@@ -199,6 +202,7 @@ class Columns:
         self.nodes += [None] * (slots - len(self.nodes))
         self.log: Ints = np.zeros(1 << (slots // 16).bit_length(), np.int64)
         self._log = self.log.data
+        self.utilisation = UtilisationCache(slots)
         self.totals.forget()
         self.layout += 1
 

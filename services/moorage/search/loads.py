@@ -1,4 +1,4 @@
-"""How utilised the nodes are, and how evenly."""
+"""How utilised the nodes are, and how evenly. `Node.utilisation` is the definition."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.search.columns import Columns
-from moorage.search.layout import OPEN
 from moorage.search.queries import ALWAYS_WEIGHED
 
 MOST_WEIGHED = 8
@@ -20,13 +19,8 @@ def weighed(columns: Columns) -> list[str]:
 
 
 def utilisations(columns: Columns) -> NDArray[np.float64]:
-    """For each slot, the mean share in use of those resources; NaN where there is no open node."""
-    rows = [columns.resource_row(name) for name in weighed(columns)]
-    weights = columns.weights[rows]
-    present = (weights > 0).sum(axis=0) * columns.values[OPEN]
-    free = (columns.values[rows] * weights).sum(axis=0)
-    shares: NDArray[np.float64] = np.where(present, 1 - free / np.maximum(present, 1), np.nan)
-    return shares
+    """For each slot, its node's utilisation; NaN unless that is open and has such a resource."""
+    return columns.utilisation.read(columns.nodes, weighed(columns))
 
 
 def unevenness(columns: Columns) -> float:

@@ -193,10 +193,7 @@ def _state(books: Books, each: Node) -> shapes.NodeState:
 
 
 def _utilisation(each: Node, weighed: list[str]) -> float:
-    """Unlike the search's `loads.utilisations`: closed nodes have one, and held room is unused."""
-    limits = each.limits
-    parts = [1 - each.unused(name) / limits[name] for name in weighed if limits.get(name)]
-    return round(sum(parts) / len(parts), 3) if parts else 0.0
+    return round(each.utilisation(weighed) or 0.0, 3)
 
 
 def _node(books: Books, each: Node, weighed: list[str]) -> shapes.NodeSummary:

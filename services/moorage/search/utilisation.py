@@ -1,0 +1,28 @@
+"""A cache of `Node.utilisation` by slot, so that a reading asks only the nodes that changed."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage.model.nodes import Node
+
+
+class UtilisationCache:
+    def __init__(self, slots: int) -> None:
+        self.current = bytearray(slots)
+        """Zero for each slot whose node has changed since it was read."""
+        self._resources: list[str] = []
+        self._shares = np.full(slots, np.nan)
+
+    def read(self, nodes: list[Node | None], resources: list[str]) -> NDArray[np.float64]:
+        current = np.frombuffer(self.current, np.bool_)
+        if resources != self._resources:
+            self._resources = resources
+            current.fill(False)
+        for slot in np.flatnonzero(~current).tolist():
+            node = nodes[slot]
+            share = node.utilisation(resources) if node and node.open else None
+            self._shares[slot] = np.nan if share is None else share
+        current.fill(True)
+        return self._shares.copy()

@@ -1,0 +1,66 @@
+"""Utilisation counts what runs or is moving, never room that is only held, wherever it shows."""
+
+from random import Random
+from statistics import fmean, pstdev
+
+import pytest
+
+from moorage.migration.levels import Levels
+from moorage.search import loads
+from moorage.search.sandbox import Sandbox
+from moorage.web import views
+from tests.support.harness import Harness, adopt, configure, node, place
+
+
+def shown(finder):
+    return [each["utilisation"] for each in views.nodes(finder)["items"]]
+
+
+def test_held_room_is_not_utilisation():
+    harness = Harness(
+        configure(make_room=False), node("a", cpu=10), node("b", cpu=10),
+        adopt("x", "a", {"cpu": 6}), adopt("y", "b", {"cpu": 6}),
+        place("big", {"cpu": 10}), configure(at=1000),
+    )  # fmt: skip
+    assert any(each.held for each in harness.books.nodes.values())
+    finder = harness.pool.placer.desk.finder
+    assert shown(finder) == views.node_map(finder)["groups"][0]["utilisation"] == [0.6, 0.6]
+    assert views.status(finder)["unevenness"] == 0
+    levels = Levels(Sandbox(finder))
+    assert (levels.mean, levels.unevenness(), levels.usual_share()) == pytest.approx((0.6, 0, 0.6))
+    assert levels.gain(*levels.nodes) == 0
+
+
+def test_a_moving_member_counts_on_both_nodes():
+    pile = [adopt(name, "a", {"cpu": 4}) for name in "xy"]
+    harness = Harness(node("a", cpu=10), node("b", cpu=10), *pile, manual_moves=True)
+    harness.send({"type": "rebalance"})
+    finder = harness.pool.placer.desk.finder
+    assert shown(finder) == [0.8, 0.4]
+    assert views.status(finder)["unevenness"] == 0.2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_unevenness_follows_nodes_and_members_that_come_and_go(seed):
+    random, harness = Random(seed), Harness(configure(patience=3))
+    finder = harness.pool.placer.desk.finder
+    for now in range(200):
+        name, request = f"n{random.randrange(5)}", f"r{random.randrange(20)}"
+        kinds = random.sample(["cpu", "memory", "disk"], random.randint(1, 2))
+        commands = [
+            node(name, **{kind: random.randint(4, 9) for kind in kinds}),
+            {"type": random.choice(["cordon", "uncordon", "remove_node"]), "node": name},
+            place(request, {kind: random.randint(1, 6) for kind in kinds}),
+            {"type": "release", "id": request},
+        ]
+        harness.send(random.choices(commands, [2, 2, 3, 1])[0] | {"at": now})
+        weighed = loads.weighed(finder.columns)
+        shares = [
+            fmean(
+                sum(dict(member.charge).get(kind, 0) for member in each.members) / each.limits[kind]
+                for kind in present
+            )
+            for each in harness.books.nodes.values()
+            if each.open and (present := each.limits.keys() & weighed)
+        ]
+        assert loads.unevenness(finder.columns) == pytest.approx(pstdev(shares or [0]), abs=1e-6)
