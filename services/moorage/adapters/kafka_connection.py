@@ -2,21 +2,25 @@
 
 import asyncio
 import ssl
-from collections.abc import (
-    Awaitable,
-    Iterator,
-)
+from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.errors import (
+    BrokerNotAvailableError,
     IllegalSaslStateError,
     KafkaConnectionError,
     KafkaError,
     KafkaTimeoutError,
+    KafkaUnavailableError,
+    OutOfOrderSequenceNumber,
+    ProducerClosed,
+    ReplicaNotAvailableError,
     SaslAuthenticationFailed,
+    StaleLeaderEpochCodeError,
+    UnknownProducerId,
     UnsupportedSaslMechanismError,
 )
 
@@ -29,17 +33,37 @@ GOODBYE_SECONDS = 3
 GREETING_SECONDS = 3
 RECORDS_A_READ = {COMMANDS: 64, PROPOSALS: 64}
 """A fetch is bounded only as compressed, and these records can be a thousandth of their size."""
+METADATA_AGE_MS = 3000
+"""How soon a client learns of a new partition, or of a broker that is back."""
+
+_PASSING = (
+    BrokerNotAvailableError,
+    KafkaTimeoutError,
+    KafkaUnavailableError,
+    OutOfOrderSequenceNumber,
+    ProducerClosed,
+    ReplicaNotAvailableError,
+    StaleLeaderEpochCodeError,  # its code now means a network error
+    UnknownProducerId,
+)
+"""Errors that another try or a new client mends, though aiokafka does not call them retriable."""
 
 
 @contextmanager
 def reaching(settings: Settings) -> Iterator[None]:
     try:
         yield
-    except KafkaError as error:
+    except (KafkaError, TimeoutError) as error:
         where = f"Kafka at {settings.kafka_address} (MOORAGE_KAFKA)"
-        if error.retriable or isinstance(error, KafkaTimeoutError):
-            raise Unavailable(f"{where}: {error}") from error
+        if _is_outage(error):
+            raise Unavailable(f"{where}: {str(error) or 'it did not answer'}") from error
         raise Halt(f"{where} answered {error}") from error
+
+
+def _is_outage(error: KafkaError | TimeoutError) -> bool:
+    # A bare KafkaError is aiokafka's own trouble, and no answer of a broker.
+    is_local = isinstance(error, TimeoutError) or type(error) is KafkaError
+    return is_local or isinstance(error, _PASSING) or getattr(error, "retriable", False)
 
 
 async def connect(access: KafkaAccess, starting: Awaitable[object]) -> None:
@@ -74,14 +98,21 @@ async def _refusal(access: KafkaAccess, host: str, port: int) -> str | None:
 
 async def take_leave(closing: Awaitable[object]) -> None:
     """Wait for a client to close, but not for a broker that is gone."""
+    # As a task it runs after the client's own have begun. aiokafka cancels those and awaits them,
+    # which raises CancelledError for one that has not.
+    task = asyncio.ensure_future(closing)
     with suppress(TimeoutError, KafkaError):
-        await asyncio.wait_for(closing, GOODBYE_SECONDS)
+        await asyncio.wait_for(task, GOODBYE_SECONDS)
+
+
+def client_options(access: KafkaAccess, client_id: str = "moorage") -> dict[str, Any]:
+    """The arguments for any of aiokafka's clients."""
+    return access.options() | {"client_id": client_id, "metadata_max_age_ms": METADATA_AGE_MS}
 
 
 def new_consumer(settings: Settings, client_id: str = "moorage", **options: object) -> Any:
     return AIOKafkaConsumer(
-        **settings.kafka.options(),
-        client_id=client_id,
+        **client_options(settings.kafka, client_id),
         enable_auto_commit=False,
         auto_offset_reset="earliest",
         **options,

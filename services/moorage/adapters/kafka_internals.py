@@ -1,12 +1,29 @@
 """What Moorage needs of aiokafka beyond its public API. pyproject.toml bounds its version."""
 
-from typing import Any
+import base64
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
-from aiokafka.errors import LeaderNotAvailableError, for_code
+from aiokafka.errors import KafkaError, LeaderNotAvailableError, for_code
 from aiokafka.producer.message_accumulator import BatchBuilder as BatchBuilder
 from aiokafka.protocol.api import Request, RequestStruct, Response
+from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.group import LeaveGroupRequest
 from aiokafka.protocol.offset import OffsetResponse_v4
-from aiokafka.protocol.types import Array, Int8, Int16, Int32, Int64, Schema, String
+from aiokafka.protocol.types import (
+    Array,
+    Boolean,
+    CompactArray,
+    CompactString,
+    Int8,
+    Int16,
+    Int32,
+    Int64,
+    Schema,
+    String,
+    TaggedFields,
+)
 from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.structs import TopicPartition
 
@@ -16,6 +33,70 @@ NO_CODEC: int = DefaultRecordBatch.CODEC_NONE
 ZSTD: int = DefaultRecordBatch.CODEC_ZSTD
 
 _CONSUMER = _ANY_EPOCH = _LATEST = -1
+_LEADER_IS_CHANGING = {74, 75, 78}
+"""FENCED_LEADER_EPOCH, UNKNOWN_LEADER_EPOCH and OFFSET_NOT_AVAILABLE, which aiokafka lacks."""
+_BATCH_HEAD = struct.Struct(">qiib")
+"""A record batch's first offset, its length from there on, its leader's epoch, and its version."""
+
+
+class TopicMetadata(NamedTuple):
+    name: str
+    error_code: int
+    id: str
+    replicas: list[int]
+    """How many each partition has."""
+
+
+async def describe_topics(admin: Any, names: Iterable[str]) -> list[TopicMetadata]:
+    """Ask any one broker. This creates no topic."""
+    answer = await admin._send_request(_Describe(names))
+    return [
+        TopicMetadata(name, code, _spell(high, low), [len(each[4]) for each in partitions])
+        for code, name, high, low, _, partitions, *_ in answer.topics
+    ]
+
+
+async def all_metadata(consumer: Any) -> Any:
+    """Every topic that the user may see. Asking for one by name could make a broker create it."""
+    return await consumer._client.fetch_all_metadata()
+
+
+async def remove_member(admin: Any, coordinator: int, group: str, member_id: str) -> None:
+    await admin._send_request(LeaveGroupRequest(group, member_id), coordinator)
+
+
+async def check_consumer(consumer: Any) -> None:
+    """Raise what the tasks of a group's consumer have met. Without them it is only silent."""
+    if any(each.done() for each in (consumer._fetcher.error_future, consumer._client._sync_task)):
+        raise KafkaError("the consumer has stopped fetching")
+    if consumer._coordinator._coordination_task.cancelled():
+        raise KafkaError("the consumer has stopped following its group")
+    consumer._coordinator.check_errors()
+
+
+def watch_leader_epochs(consumer: Any, note: Callable[[TopicPartition, int], None]) -> None:
+    """Have the highest epoch of each fetch noted, before the consumer returns its records."""
+    send = consumer._client.send
+
+    async def send_and_look(node: int, request: Any, **options: Any) -> Any:
+        answer = await send(node, request, **options)
+        if isinstance(request, FetchRequest):
+            for topic, partitions in answer.topics:
+                for partition, *_, batches in partitions:
+                    if batches:
+                        note(TopicPartition(topic, partition), max(_epochs(batches), default=-1))
+        return answer
+
+    consumer._client.send = send_and_look
+
+
+def _epochs(batches: bytes) -> Iterator[int]:
+    at = 0
+    while at + _BATCH_HEAD.size <= len(batches):
+        _, length, epoch, version = _BATCH_HEAD.unpack_from(batches, at)
+        at += 12 + length
+        if at <= len(batches) and version >= 2:  # a fetch may end in a part of a batch
+            yield epoch
 
 
 async def end_of_log(consumer: Any, where: TopicPartition) -> Position:
@@ -50,7 +131,7 @@ async def _ask_leader(consumer: Any, where: TopicPartition, request: Any) -> Any
 def _raise_for(consumer: Any, code: int) -> None:
     if code:
         consumer._client.force_metadata_update()
-        raise for_code(code)()
+        raise LeaderNotAvailableError() if code in _LEADER_IS_CHANGING else for_code(code)()
 
 
 def _by_partition(*fields: tuple[str, Any]) -> tuple[str, Any]:
@@ -111,3 +192,77 @@ class _EndOfEpoch(Request[_OffsetForLeaderEpochVersion3]):  # type: ignore[misc]
 
     def build(self, request_struct_class: Any) -> Any:
         return request_struct_class(_CONSUMER, self._topics)
+
+
+def _spell(high: int, low: int) -> str:
+    """Write a topic's id as Kafka's own tools do."""
+    return base64.urlsafe_b64encode(struct.pack(">qq", high, low)).rstrip(b"=").decode()
+
+
+# Only its id tells a topic from one made again under the same name. Ids came with version 10 of
+# the Metadata call (Kafka 2.8), and aiokafka stops at version 5.
+
+_TEXT = CompactString("utf-8")
+_ID = (("id_high", Int64), ("id_low", Int64))
+_TAGS = ("tags", TaggedFields)
+
+
+class _Description(Response):  # type: ignore[misc]
+    API_KEY, API_VERSION = 3, 10
+    SCHEMA = Schema(
+        ("throttle_time_ms", Int32),
+        (
+            "brokers",
+            CompactArray(("id", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT), _TAGS),
+        ),
+        ("cluster_id", _TEXT),
+        ("controller_id", Int32),
+        (
+            "topics",
+            CompactArray(
+                ("error_code", Int16),
+                ("name", _TEXT),
+                *_ID,
+                ("is_internal", Boolean),
+                (
+                    "partitions",
+                    CompactArray(
+                        ("error_code", Int16),
+                        ("index", Int32),
+                        ("leader", Int32),
+                        ("leader_epoch", Int32),
+                        ("replicas", CompactArray(Int32)),
+                        ("in_sync", CompactArray(Int32)),
+                        ("offline", CompactArray(Int32)),
+                        _TAGS,
+                    ),
+                ),
+                ("topic_operations", Int32),
+                _TAGS,
+            ),
+        ),
+        ("cluster_operations", Int32),
+        _TAGS,
+    )
+
+
+class _DescribeVersion10(RequestStruct):  # type: ignore[misc]
+    API_KEY, API_VERSION, FLEXIBLE_VERSION = 3, 10, True
+    RESPONSE_TYPE = _Description
+    SCHEMA = Schema(
+        ("topics", CompactArray(*_ID, ("name", _TEXT), _TAGS)),
+        ("allow_auto_topic_creation", Boolean),
+        ("include_cluster_operations", Boolean),
+        ("include_topic_operations", Boolean),
+        _TAGS,
+    )
+
+
+class _Describe(Request[_DescribeVersion10]):  # type: ignore[misc]
+    API_KEY = 3
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._topics: list[object] = [(0, 0, name, {}) for name in names]
+
+    def build(self, request_struct_class: Any) -> Any:
+        return request_struct_class(self._topics, False, False, False, {})

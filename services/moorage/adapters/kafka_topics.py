@@ -1,36 +1,24 @@
-"""Creating the topics, and telling whether they are still the same ones."""
+"""Creating the topics, and asking the brokers about them and about the consumer groups."""
 
 import asyncio
-import base64
-import struct
-from collections.abc import Iterable
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import (
-    KafkaError,
+    InvalidReplicationFactorError,
     TopicAlreadyExistsError,
     UnknownTopicOrPartitionError,
     for_code,
 )
-from aiokafka.protocol.api import Request, RequestStruct, Response
-from aiokafka.protocol.group import LeaveGroupRequest
-from aiokafka.protocol.types import (
-    Boolean,
-    CompactArray,
-    CompactString,
-    Int16,
-    Int32,
-    Int64,
-    Schema,
-    TaggedFields,
-)
 
-from moorage.adapters.kafka_connection import connect, reaching, take_leave
-from moorage.adapters.membership import has_died
+from moorage.adapters.kafka_connection import client_options, connect, reaching, take_leave
+from moorage.adapters.kafka_internals import TopicMetadata, describe_topics, remove_member
+from moorage.adapters.membership import group_of, has_died, member_name
 from moorage.adapters.ports import Unavailable
 from moorage.adapters.settings import Settings
 from moorage.messaging.protocol import (
@@ -44,6 +32,13 @@ from moorage.messaging.protocol import (
 )
 from moorage.model.wire import Json
 
+T = TypeVar("T")
+
+REPLICAS = 3
+PATIENCE_SECONDS = 2.0
+PAUSE_SECONDS = 0.1
+_BROKERS_DEFAULT = -1
+_GROUP_OFFSETS = "__consumer_offsets"
 _MIB = 1024 * 1024
 
 RETENTION_DAYS = 7
@@ -72,7 +67,7 @@ class KafkaTopics:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._admin: Any = AIOKafkaAdminClient(
-            **settings.kafka.options(), client_id="moorage", request_timeout_ms=10_000
+            **client_options(settings.kafka), request_timeout_ms=10_000
         )
 
     async def start(self) -> None:
@@ -82,28 +77,16 @@ class KafkaTopics:
     async def close(self) -> None:
         await take_leave(self._admin.close())
 
-    async def describe(self, names: Iterable[str] = TOPICS) -> dict[str, Json]:
+    async def describe(self, names: Collection[str] = TOPICS) -> dict[str, Json]:
         """Return the id and the partition count of each of those topics that exists."""
-        with reaching(self._settings):
-            answer = await self._admin._send_request(_Describe(names))
-            for code, name, *_ in answer.topics:
-                if code not in (0, UnknownTopicOrPartitionError.errno):
-                    raise for_code(code)(f"cannot describe {name}")
-        return {
-            name: {"id": _spell(high, low), "partitions": len(partitions)}
-            for _, name, high, low, _, partitions, *_ in answer.topics
-            if partitions
-        }
+        found = await self._ask(lambda: self._existing(names))
+        return {each.name: {"id": each.id, "partitions": len(each.replicas)} for each in found}
 
     async def configs(self) -> dict[str, tuple[dict[str, str], int]]:
         """Return the settings of each of our topics that exists, and its fewest replicas."""
-        with reaching(self._settings):
-            described = await self._admin._send_request(_Describe(_CONFIGS))
-            replicas = {
-                name: min(len(partition[4]) for partition in partitions)
-                for _, name, _, _, _, partitions, *_ in described.topics
-                if partitions
-            }
+
+        async def read() -> dict[str, tuple[dict[str, str], int]]:
+            replicas = {each.name: min(each.replicas) for each in await self._existing(_CONFIGS)}
             wanted = [ConfigResource(ConfigResourceType.TOPIC, name) for name in replicas]
             found = {}
             for answer in await self._admin.describe_configs(wanted):
@@ -111,7 +94,9 @@ class KafkaTopics:
                     if code:
                         raise for_code(code)(f"cannot read the settings of {name}")
                     found[name] = {entry[0]: entry[1] for entry in entries}, replicas[name]
-        return found
+            return found
+
+        return await self._ask(read)
 
     async def record_limits(self) -> dict[str, int]:
         """Return the most bytes that each topic takes in one batch of records, as compressed."""
@@ -122,32 +107,36 @@ class KafkaTopics:
         """Return where the group would go on in each partition, or -1 if it has handled nothing."""
         count = (await self.describe()).get(topic, {}).get("partitions", 0)
         wanted = [TopicPartition(topic, partition) for partition in range(count)]
-        with reaching(self._settings):
-            found = await self._admin.list_consumer_group_offsets(group, partitions=wanted)
+        found = await self._ask(
+            lambda: self._admin.list_consumer_group_offsets(group, partitions=wanted)
+        )
         return {each.partition: found[each].offset if each in found else -1 for each in wanted}
+
+    async def is_member(self, group: str) -> bool:
+        """Whether the broker counts this process in that group."""
+        _, members = await self._ask(lambda: self._members(group))
+        return any(each["client_id"] == member_name() for each in members)
 
     async def dismiss_dead(self, group: str) -> None:
         """Take dead workers of this machine out of a group, or it would wait out their sessions."""
-        with suppress(KafkaError):  # then it does just that
-            coordinator = await self._admin.find_coordinator(group)
-            (answer,) = await self._admin.describe_consumer_groups([group], coordinator)
-            for member in answer.to_object()["groups"][0]["members"]:
+        with suppress(Unavailable, Halt), reaching(self._settings):  # then it does just that
+            coordinator, members = await self._members(group)
+            for member in members:
                 if has_died(member["client_id"]):
-                    leave = LeaveGroupRequest(group, member["member_id"])
-                    await self._admin._send_request(leave, coordinator)
+                    await remove_member(self._admin, coordinator, group, member["member_id"])
 
     async def create(self) -> dict[str, Json]:
         """Create those that are missing, and describe them all."""
         # An early consumer may have made the events topic, and the others must match it.
-        found = await self._create([EVENTS], self._settings.partitions)
-        return await self._create(list(TOPICS), found[EVENTS]["partitions"])
+        count = (await self._create({EVENTS: self._settings.partitions}))[EVENTS]["partitions"]
+        return await self._create(dict.fromkeys(TOPICS, int(count)) | {REQUESTS: 1})
 
     async def create_state(self, partitions: int) -> None:
         """Create the state topic if it is missing. It must match the events topic."""
         configs = " ".join(f"--config {name}={value}" for name, value in _STATE_CONFIG.items())
         command = f"`kafka-topics.sh --create --topic {STATE} --partitions {partitions} {configs}`"
         try:
-            found = (await self._create([STATE], partitions))[STATE]["partitions"]
+            found = (await self._create({STATE: partitions}))[STATE]["partitions"]
         except Halt as why:
             raise Halt(
                 f"{why} Let this user create, read and write {STATE}, or make it with {command}."
@@ -158,98 +147,92 @@ class KafkaTopics:
                 f"Delete it, and start again or make it with {command}."
             )
 
-    async def _create(self, names: list[str], partitions: int) -> dict[str, Json]:
-        found = await self.describe(names)
-        missing = [name for name in names if name not in found]
+    async def _create(self, partitions: Mapping[str, int]) -> dict[str, Json]:
+        found = await self.describe(partitions)
+        missing = [name for name in partitions if name not in found]
         if not missing:
             return found
+        replicas = await self._choose_replicas(missing[0])
+        wanted = [_new_topic(name, partitions[name], replicas) for name in missing]
+        answer = await self._ask(lambda: self._admin.create_topics(wanted))
         with reaching(self._settings):
-            copies = min(3, len((await self._admin.describe_cluster())["brokers"]))
-            answer = await self._admin.create_topics(
-                [
-                    NewTopic(name, partitions, copies, topic_configs=_CONFIGS[name])
-                    for name in missing
-                ]
-            )
             for name, code, *why in answer.topic_errors:
                 if code not in (0, TopicAlreadyExistsError.errno):
                     raise for_code(code)(f"cannot create {name}: {why[0] if why else ''}")
         for _ in range(20):  # brokers learn of a new topic a moment after the controller
-            if (found := await self.describe(names)).keys() >= set(names):
+            if (found := await self.describe(partitions)).keys() == partitions.keys():
                 return found
             await asyncio.sleep(0.1)
         raise Unavailable(f"Kafka at {self._settings.kafka_address} to create the topics")
 
+    async def _choose_replicas(self, name: str) -> int:
+        """Three, or as many as the cluster has brokers, counting those that are down.
 
-def _spell(high: int, low: int) -> str:
-    """Write a topic's id as Kafka's own tools do."""
-    return base64.urlsafe_b64encode(struct.pack(">qq", high, low)).rstrip(b"=").decode()
+        The metadata lists only those that are up. A KRaft controller also takes replicas on any
+        that it has ever known, and the cluster's own replication speaks for the rest.
+        """
+        if await self._takes(name, REPLICAS):
+            return REPLICAS
+        short = f"Kafka at {self._settings.kafka_address} to have as many brokers up as"
+        if not await self._takes(name, _BROKERS_DEFAULT):
+            raise Unavailable(f"{short} its default.replication.factor")
+        try:  # no group has a coordinator until the topic for their offsets can be made
+            await self._ask(
+                lambda: self._admin.find_coordinator(group_of("request")), 5 * PATIENCE_SECONDS
+            )
+        except Unavailable as why:
+            raise Unavailable(f"{short} its offsets.topic.replication.factor") from why
+        others = await self._ask(lambda: describe_topics(self._admin, [*TOPICS, _GROUP_OFFSETS]))
+        least = min(REPLICAS, max((n for each in others for n in each.replicas), default=1))
+        for replicas in range(REPLICAS, least - 1, -1):
+            if await self._takes(name, replicas):
+                return replicas
+        raise Unavailable(f"{short} its other topics have replicas")
+
+    async def _takes(self, name: str, replicas: int) -> bool:
+        """Whether the cluster has brokers for that many. Creating will show any other refusal."""
+        trial = NewTopic(name, 1, 1)
+        trial.replication_factor = replicas  # the constructor refuses the broker's default
+
+        async def attempt() -> bool:
+            answer = await self._admin.create_topics([trial], validate_only=True)
+            if (error := for_code(answer.topic_errors[0][1])).retriable:
+                raise error(f"cannot create {name}")
+            return error is not InvalidReplicationFactorError
+
+        return await self._ask(attempt)
+
+    async def _existing(self, names: Iterable[str]) -> list[TopicMetadata]:
+        found = await describe_topics(self._admin, names)
+        for each in found:
+            if each.error_code not in (0, UnknownTopicOrPartitionError.errno):
+                raise for_code(each.error_code)(f"cannot describe {each.name}")
+        return [each for each in found if each.replicas]
+
+    async def _members(self, group: str) -> tuple[int, list[Json]]:
+        coordinator = await self._admin.find_coordinator(group)
+        (answer,) = await self._admin.describe_consumer_groups([group], coordinator)
+        (described,) = answer.to_object()["groups"]
+        if described["error_code"]:
+            raise for_code(described["error_code"])(f"cannot describe the group {group}")
+        return coordinator, described["members"]
+
+    async def _ask(
+        self, attempt: Callable[[], Awaitable[T]], seconds: float = PATIENCE_SECONDS
+    ) -> T:
+        """Try for a while. Each try goes to any broker, and one that died is listed for seconds."""
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                with reaching(self._settings):
+                    return await attempt()
+            except Unavailable:
+                if time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(PAUSE_SECONDS)
 
 
-# Only its id tells a topic from one made again under the same name. Ids came with version 10 of
-# the Metadata call (Kafka 2.8), and aiokafka stops at version 5.
-
-_TEXT = CompactString("utf-8")
-_ID = (("id_high", Int64), ("id_low", Int64))
-_TAGS = ("tags", TaggedFields)
-
-
-class _Description(Response):  # type: ignore[misc]
-    API_KEY, API_VERSION = 3, 10
-    SCHEMA = Schema(
-        ("throttle_time_ms", Int32),
-        (
-            "brokers",
-            CompactArray(("id", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT), _TAGS),
-        ),
-        ("cluster_id", _TEXT),
-        ("controller_id", Int32),
-        (
-            "topics",
-            CompactArray(
-                ("error_code", Int16),
-                ("name", _TEXT),
-                *_ID,
-                ("is_internal", Boolean),
-                (
-                    "partitions",
-                    CompactArray(
-                        ("error_code", Int16),
-                        ("index", Int32),
-                        ("leader", Int32),
-                        ("leader_epoch", Int32),
-                        ("replicas", CompactArray(Int32)),
-                        ("in_sync", CompactArray(Int32)),
-                        ("offline", CompactArray(Int32)),
-                        _TAGS,
-                    ),
-                ),
-                ("topic_operations", Int32),
-                _TAGS,
-            ),
-        ),
-        ("cluster_operations", Int32),
-        _TAGS,
-    )
-
-
-class _DescribeVersion10(RequestStruct):  # type: ignore[misc]
-    API_KEY, API_VERSION, FLEXIBLE_VERSION = 3, 10, True
-    RESPONSE_TYPE = _Description
-    SCHEMA = Schema(
-        ("topics", CompactArray(*_ID, ("name", _TEXT), _TAGS)),
-        ("allow_auto_topic_creation", Boolean),
-        ("include_cluster_operations", Boolean),
-        ("include_topic_operations", Boolean),
-        _TAGS,
-    )
-
-
-class _Describe(Request[_DescribeVersion10]):  # type: ignore[misc]
-    API_KEY = 3
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self._topics: list[object] = [(0, 0, name, {}) for name in names]
-
-    def build(self, request_struct_class: Any) -> Any:
-        return request_struct_class(self._topics, False, False, False, {})
+def _new_topic(name: str, partitions: int, replicas: int) -> NewTopic:
+    """No write is acknowledged while it is on one broker alone, unless there is no other."""
+    in_sync = {"min.insync.replicas": str(min(2, replicas))}
+    return NewTopic(name, partitions, replicas, topic_configs=_CONFIGS[name] | in_sync)

@@ -19,6 +19,9 @@ from moorage.messaging.protocol import (
 )
 from moorage.model.wire import Json
 
+LOOKS = 10
+LOOK_SECONDS = 0.2
+
 
 async def establish_layout(topics: KafkaTopics, redis: RedisServer) -> int:
     """On the first start, create the topics and record them. Return the partition count."""
@@ -37,14 +40,14 @@ async def check_layout(topics: KafkaTopics, redis: RedisServer) -> int:
     layout = await redis.layout()
     if layout is None:
         raise Halt(f"Redis has lost {LAYOUT_KEY}, and perhaps the rest. Run `moorage recover`.")
-    if topic_change(layout["topics"], await topics.describe()):
-        await asyncio.sleep(1)  # that broker may not have heard of a new topic yet
-        if change := topic_change(layout["topics"], await topics.describe()):
-            raise Halt(
-                f"The topic {change}, so the state in Redis does not fit it. "
-                "Check that MOORAGE_KAFKA and MOORAGE_REDIS name the same stack."
-            )
-    return int(layout["topics"][EVENTS]["partitions"])
+    for _ in range(LOOKS):  # a broker may not have heard of a topic yet
+        if not (change := topic_change(layout["topics"], await topics.describe())):
+            return int(layout["topics"][EVENTS]["partitions"])
+        await asyncio.sleep(LOOK_SECONDS)
+    raise Halt(
+        f"The topic {change}, so the state in Redis does not fit it. "
+        "Check that MOORAGE_KAFKA and MOORAGE_REDIS name the same stack."
+    )
 
 
 def topic_change(recorded: Mapping[str, Json], found: Mapping[str, Json]) -> str | None:

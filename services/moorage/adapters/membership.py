@@ -1,10 +1,24 @@
-"""How a worker names itself in its consumer group, so that its successor can tell that it died."""
+"""The consumer groups, and how a worker names itself so that its successor can tell it died."""
 
 import os
 import socket
 from zlib import crc32
 
 import psutil
+
+from moorage.messaging.protocol import COMMANDS, PROPOSALS, REQUESTS
+
+TOPIC_OF = {
+    "request": REQUESTS,
+    "placement": COMMANDS,
+    "validation": PROPOSALS,
+    "migration": PROPOSALS,
+    "batch": PROPOSALS,
+}
+
+
+def group_of(service: str) -> str:
+    return f"moorage-{service}"
 
 
 def _machine() -> str:

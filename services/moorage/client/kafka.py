@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import ExitStack, aclosing, asynccontextmanager
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -15,7 +15,8 @@ from aiokafka.errors import (
 )
 
 from moorage.adapters.kafka_bus import partition_for
-from moorage.adapters.kafka_connection import connect, take_leave
+from moorage.adapters.kafka_connection import client_options, connect, take_leave
+from moorage.adapters.kafka_internals import all_metadata
 from moorage.adapters.security import BadSetting, KafkaAccess, read_kafka_access
 from moorage.adapters.settings import split_servers
 from moorage.client.answers import Answers, read_event
@@ -45,18 +46,17 @@ def read_servers(text: str) -> KafkaAccess:
         raise MoorageError(str(error)) from None
 
 
-def _by_key(key: bytes, partitions: Sequence[int], available: Sequence[int]) -> int:
-    return partition_for(key, len(partitions))
-
-
 class KafkaTransport:
     def __init__(self, access: KafkaAccess, timeout: float) -> None:
         self._access = access
-        self._options = access.options() | {"client_id": "moorage-client"}
+        self._options = client_options(access, "moorage-client")
         self._where, self._timeout = f"Kafka at {access.address}", timeout
         self._answers = Answers()
         self._turn = asyncio.Lock()
         self._producer: Any = None
+        self._is_producer_spoilt = False
+        self._request_partitions = 1
+        self._unanswered: set[object] = set()
         self._listening: asyncio.Task[None] | None = None
 
     async def close(self) -> None:
@@ -67,16 +67,17 @@ class KafkaTransport:
             await asyncio.gather(listening, take_leave(producer.stop()), return_exceptions=True)
 
     async def submit(self, records: Sequence[bytes]) -> list[Json]:
-        with self._answers.expecting() as expect:
-            async with self._reaching(self._timeout), self._turn:
+        with self._answers.expecting() as expect, ExitStack() as unanswered:
+            async with self._sending(), self._turn:
                 await self._connect()
+                # With more partitions a pool may go to another, where it could overtake itself.
+                if not self._unanswered:
+                    self._request_partitions = len(await self._producer.partitions_for(REQUESTS))
                 waits = [expect(record) for record in records]
-                # A broker may refuse one far past the limit. Cut, it is rejected in its turn.
-                send, most = self._producer.send, MAX_RECORD_BYTES + 1
-                receipts = [
-                    await send(REQUESTS, wait.record[:most], wait.pool.encode()) for wait in waits
-                ]
-            async with self._reaching(self._timeout):
+                self._unanswered.add(mark := object())
+                unanswered.callback(self._unanswered.remove, mark)
+                receipts = [await self._send(wait.record, wait.pool.encode()) for wait in waits]
+            async with self._sending():
                 for wait, receipt in zip(waits, await asyncio.gather(*receipts), strict=True):
                     self._answers.note_sent(wait, receipt.partition, receipt.offset)
             try:
@@ -87,6 +88,24 @@ class KafkaTransport:
                     f"{self._where} took the command, but no answer came in {self._timeout:g} s; "
                     "check that the services run, with `moorage service all --check`."
                 ) from None
+
+    async def _send(self, record: bytes, key: bytes) -> Any:
+        # A broker may refuse one far past the limit. Cut, it is rejected in its turn.
+        cut, partition = (
+            record[: MAX_RECORD_BYTES + 1],
+            partition_for(key, self._request_partitions),
+        )
+        return await self._producer.send(REQUESTS, cut, key, partition)
+
+    @asynccontextmanager
+    async def _sending(self) -> AsyncIterator[None]:
+        async with self._reaching(self._timeout):
+            try:
+                yield
+            except KafkaError:
+                # Its sequence numbers may now be ahead of the broker's for good.
+                self._is_producer_spoilt = True
+                raise
 
     async def ping(self) -> None:
         async with self.consumer() as consumer, self._reaching(CONNECT_SECONDS):
@@ -165,8 +184,7 @@ class KafkaTransport:
             await take_leave(consumer.stop())
 
     async def _partitions(self, consumer: Any) -> list[Any]:
-        # Asking for a topic by name could make a broker create it, with the wrong settings.
-        cluster = await consumer._client.fetch_all_metadata()
+        cluster = await all_metadata(consumer)
         if not cluster.topics() >= {REQUESTS, EVENTS}:
             raise Unreachable(
                 f"{self._where} has no Moorage topics; start `moorage service all` on it"
@@ -174,16 +192,29 @@ class KafkaTransport:
             )
         return [TopicPartition(EVENTS, n) for n in sorted(cluster.partitions_for_topic(EVENTS))]
 
+    def _new_producer(self) -> Any:
+        self._is_producer_spoilt = False
+        return AIOKafkaProducer(
+            **self._options, enable_idempotence=True, max_batch_size=BATCH_BYTES
+        )
+
+    async def _renew_producer(self) -> None:
+        """The listener stays, so that commands which were sent are still answered."""
+        await take_leave(self._producer.stop())
+        self._producer = self._new_producer()
+        try:
+            await self._producer.start()
+        except BaseException:
+            self._is_producer_spoilt = True
+            raise
+
     async def _connect(self) -> None:
         if self._listening and not self._listening.done():
+            if self._is_producer_spoilt:
+                await self._renew_producer()
             return
         await self.close()
-        self._producer = AIOKafkaProducer(
-            **self._options,
-            enable_idempotence=True,
-            partitioner=_by_key,
-            max_batch_size=BATCH_BYTES,
-        )
+        self._producer = self._new_producer()
         at_end: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._listening = listening = asyncio.create_task(self._listen(at_end))
         try:
