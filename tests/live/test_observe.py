@@ -119,7 +119,7 @@ def test_a_port_in_use_is_named():
     with (
         socket.create_server(("127.0.0.1", 0)) as taken,
         pytest.raises(Halt, match="MOORAGE_METRICS"),
-        monitoring(*taken.getsockname(), list),
+        monitoring(*taken.getsockname(), list, list),
     ):
         pass
 

@@ -3,16 +3,23 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from aiokafka.admin import NewPartitions, NewTopic
 
+from moorage.adapters import faust_app
+from moorage.adapters.kafka_connection import take_leave
 from moorage.adapters.settings import read_settings
-from moorage.messaging.protocol import STATE
+from moorage.client import BlockingClient
+from moorage.messaging.protocol import REQUESTS, STATE
 from moorage.recovery.kafka_checks import check_kafka
 from moorage.recovery.live import connected
 from tests.live.client import Client, kinds, node, place
+from tests.live.test_scale import pool_on
 from tests.stack import wait_until
 from tests.stack.process import HOST
 from tests.stack.services import MOORAGE
@@ -107,6 +114,69 @@ def test_a_stack_without_the_state_topic_gains_it(idle_stack):
     administer(idle_stack, lambda admin: admin.delete_topics([STATE]))
     administer(idle_stack, lambda admin: admin.create_topics([NewTopic(STATE, 2, 1)]))
     assert "Set cleanup.policy=compact" in asyncio.run(look())[0]
+
+
+def test_a_new_stack_keeps_any_producers_order_and_can_take_more_partitions(idle_stack):
+    stack = idle_stack
+    stack.environment["MOORAGE_PARTITIONS"] = "2"
+    stack.start(["all"])
+    (topic,) = administer(stack, lambda admin: admin.describe_topics([REQUESTS]))
+    assert len(topic["partitions"]) == 1
+
+    def answering_partition(client):
+        return client.send({"type": "nonsense"}).partition
+
+    with BlockingClient(f"kafka://{stack.kafka.address}", pool=pool_on(3, "grown")) as early:
+        assert answering_partition(early) == 0
+        administer(stack, lambda admin: admin.create_partitions({REQUESTS: NewPartitions(4)}))
+        wait_until(lambda: answering_partition(early) == 3, "the client to use the new one", 30)
+    with Client(stack) as client:
+        for partition in range(4):
+            assert kinds(client.ask([node(f"n{partition}")], partition=partition)) == ["accepted"]
+    stack["all"].expect_running()
+    assert subprocess.run([MOORAGE, "doctor"], env=os.environ | stack.environment).returncode == 0
+
+
+def test_validation_heeds_no_variable_of_faust(idle_stack):
+    strays = {
+        "BROKER_URL": f"kafka://{HOST}:{idle_stack.redis.port}",
+        "APP_VERSION": "1.2.3",
+        "APP_ENV_PREFIX": "APP",
+        "APP_APP_VERSION": "1.2.3",
+        "F_WEB_PORT": "tcp://web",
+        "FAUST_LOOP": "gevent",
+        "DJANGO_SETTINGS_MODULE": "nowhere.settings",
+    }
+    idle_stack.spawn("all", **strays, MOORAGE_PARTITIONS="1")
+    idle_stack.wait_ready()
+    assert " ERROR " not in idle_stack["all"].output().replace('"', " ")
+
+
+def test_every_variable_that_faust_or_mode_reads_by_name_is_hidden():
+    folders = [Path(each.__file__).parent for each in (faust_app.faust, faust_app.mode)]
+    source = "".join(path.read_text() for folder in folders for path in folder.rglob("*.py"))
+    names = set(re.findall(r'os\.(?:environ\.get|getenv)\(\s*"(\w+)"', source))
+    left = {name for name in names if not name.startswith(faust_app.PREFIXES)}
+    assert left - {"SHELL"} == set(faust_app.VARIABLES)  # which only Faust's own command reads
+
+
+def test_a_client_that_has_only_just_started_closes():
+    """From Python 3.12, nothing else lets its task begin before it is cancelled."""
+
+    async def start_and_stop():
+        async def routine():
+            with suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+
+        async def stop_as_aiokafka_does():
+            task.cancel()
+            await task
+
+        task = asyncio.create_task(routine())
+        await take_leave(stop_as_aiokafka_does())
+        return task
+
+    assert not asyncio.run(start_and_stop()).cancelled()
 
 
 def test_a_newer_format_is_refused_untouched(idle_stack):

@@ -29,8 +29,10 @@ class Pulse:
             Path(draft).unlink(missing_ok=True)
 
     def clear(self) -> None:
-        self._beaten = -math.inf
-        self._path.unlink(missing_ok=True)
+        """Take back this process's own beat. With none, the file is another worker's."""
+        if self._beaten > -math.inf:
+            self._beaten = -math.inf
+            self._path.unlink(missing_ok=True)
 
     def is_beating(self) -> bool:
         """Whether this very process is healthy. The file may be another worker's."""

@@ -1,73 +1,72 @@
-"""A worker's place in its consumer group: one task for each partition that it is given."""
+"""A worker's place in its consumer group, and a feed for each partition that it is given."""
 
 import asyncio
-from collections.abc import (
-    Awaitable,
-    Callable,
-    Iterable,
-    Sequence,
-)
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from aiokafka import ConsumerRebalanceListener
-from aiokafka.errors import (
-    KafkaError,
-)
+from aiokafka.errors import KafkaError
 
-from moorage.adapters.kafka_connection import (
-    RECORDS_A_READ,
-    new_consumer,
-    reaching,
-    take_leave,
-)
+from moorage.adapters.kafka_connection import RECORDS_A_READ, new_consumer, reaching, take_leave
+from moorage.adapters.kafka_internals import check_consumer, watch_leader_epochs
 from moorage.adapters.membership import member_name
-from moorage.adapters.ports import Feed, Record
+from moorage.adapters.ports import Feed, Record, persist
 from moorage.adapters.settings import Settings
+from moorage.adapters.worker import Worker
 
 SESSION_SECONDS = 6
 """How long a dead worker keeps its partitions. Brokers allow no less by default."""
 HEARTBEAT_SECONDS = 1
+POLL_SECONDS = 100 * 365 * 86_400
+"""A consumer leaves its group after this long without a read. But a spare never reads, nor does a
+worker that waits for Redis or a search, so `Worker` judges progress instead."""
 COMMIT_SECONDS = 1
 
+Work = Callable[[Feed], Coroutine[Any, Any, None]]
 
-async def serve(
-    settings: Settings,
-    topic: str,
-    group: str,
-    work: Callable[[Feed], Awaitable[None]],
-    joined: Callable[[], None],
-) -> None:
+
+async def serve(settings: Settings, worker: Worker, work: Work) -> None:
     """Run `work` on each partition that the group gives this worker, until it is taken away."""
+    await persist(partial(_serve_with_one_consumer, settings, worker, work))
+
+
+async def _serve_with_one_consumer(settings: Settings, worker: Worker, work: Work) -> None:
     consumer = new_consumer(
         settings,
         client_id=member_name(),
-        group_id=group,
+        group_id=worker.group,
         isolation_level="read_committed",
         session_timeout_ms=SESSION_SECONDS * 1000,
         heartbeat_interval_ms=HEARTBEAT_SECONDS * 1000,
+        max_poll_interval_ms=POLL_SECONDS * 1000,
         # A partition that was busy when a fetch went out waits this long for the next one.
         fetch_max_wait_ms=100,
     )
+    member = _Member(settings, consumer, worker, work)
+    watch_leader_epochs(consumer, member.note_leader_epoch)
+    consumer.subscribe([worker.topic], listener=member)
     try:
-        async with asyncio.TaskGroup() as tasks:
-            member = _Member(settings, consumer, tasks, work, joined)
-            consumer.subscribe([topic], listener=member)
-            try:
-                with reaching(settings):
-                    await consumer.start()
-                while True:
-                    await asyncio.sleep(COMMIT_SECONDS)
-                    await member.commit()
-            finally:
-                await take_leave(member.on_partitions_revoked(()))
+        with reaching(settings):
+            await consumer.start()
+            while True:
+                await asyncio.sleep(COMMIT_SECONDS)
+                await check_consumer(consumer)
+                await member.commit()
     finally:
+        member.is_leaving = True
+        await worker.revoke()
+        await take_leave(member.commit())
         await take_leave(consumer.stop())
 
 
 class _Feed:
+    """The consumer holds one fetch of a partition that is not read, and goes on with the others."""
+
     def __init__(self, settings: Settings, consumer: Any, where: Any) -> None:
         self.partition: int = where.partition
+        self.leader_epoch = -1
         self.uncommitted: int | None = None
         self._settings, self._consumer, self._where = settings, consumer, where
 
@@ -89,32 +88,26 @@ class _Feed:
 
 
 class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Keeps one task running for each assigned partition."""
-
-    def __init__(
-        self,
-        settings: Settings,
-        consumer: Any,
-        tasks: asyncio.TaskGroup,
-        work: Callable[[Feed], Awaitable[None]],
-        joined: Callable[[], None],
-    ) -> None:
-        self._settings, self._consumer, self._tasks = settings, consumer, tasks
-        self._work, self._joined = work, joined
+    def __init__(self, settings: Settings, consumer: Any, worker: Worker, work: Work) -> None:
+        self.is_leaving = False
+        self._settings, self._consumer, self._worker, self._work = settings, consumer, worker, work
         self._feeds: dict[Any, _Feed] = {}
-        self._running: list[asyncio.Task[None]] = []
 
     async def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
-        self._feeds = {where: _Feed(self._settings, self._consumer, where) for where in assigned}
-        self._running = [self._tasks.create_task(self._run(feed)) for feed in self._feeds.values()]
-        self._joined()
+        if not self.is_leaving:
+            self._feeds = {each: _Feed(self._settings, self._consumer, each) for each in assigned}
+            feeds = self._feeds.values()
+            self._worker.assign({feed.partition: partial(self._work, feed) for feed in feeds})
 
     async def on_partitions_revoked(self, revoked: Iterable[Any]) -> None:
-        for task in self._running:
-            task.cancel()
-        await asyncio.gather(*self._running, return_exceptions=True)
-        await self.commit()
-        self._feeds, self._running = {}, []
+        if not self.is_leaving:
+            await self._worker.revoke()
+            await self.commit()
+            self._feeds = {}
+
+    def note_leader_epoch(self, where: Any, epoch: int) -> None:
+        if feed := self._feeds.get(where):
+            feed.leader_epoch = max(feed.leader_epoch, epoch)
 
     async def commit(self) -> None:
         offsets = {}
@@ -125,6 +118,3 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
             # A lost commit only makes the next owner repeat records, and watermarks drop those.
             with suppress(KafkaError):
                 await self._consumer.commit(offsets)
-
-    async def _run(self, feed: _Feed) -> None:
-        await self._work(feed)

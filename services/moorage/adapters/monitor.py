@@ -12,7 +12,9 @@ from moorage.messaging.protocol import Halt
 
 
 @contextmanager
-def monitoring(host: str, port: int, unready: Callable[[], list[str]]) -> Iterator[None]:
+def monitoring(
+    host: str, port: int, unready: Callable[[], list[str]], stuck: Callable[[], list[str]]
+) -> Iterator[None]:
     """Answer at that address for as long as the block runs."""
 
     def answer(path: str) -> tuple[int, bytes]:
@@ -20,6 +22,8 @@ def monitoring(host: str, port: int, unready: Callable[[], list[str]]) -> Iterat
             return 200, observe.metrics_text()
         if path == "/readyz" and (names := unready()):
             return 503, f"Not ready: {', '.join(names)}.\n".encode()
+        if path == "/healthz" and (reasons := stuck()):
+            return 503, f"{' '.join(reasons)}\n".encode()
         if path in ("/healthz", "/readyz"):
             return 200, b"ok\n"
         return 404, b"Try /metrics, /healthz or /readyz.\n"

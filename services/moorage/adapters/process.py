@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import NamedTuple
@@ -13,10 +13,13 @@ from moorage.adapters.kafka_bus import KafkaBus
 from moorage.adapters.kafka_topics import KafkaTopics
 from moorage.adapters.lag import watch_lag
 from moorage.adapters.layout import check_layout, establish_layout
+from moorage.adapters.membership import group_of
 from moorage.adapters.monitor import monitoring
 from moorage.adapters.ports import Unavailable, persist
 from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import Settings
+from moorage.adapters.watchdog import HALT, UNHEALTHY, Watchdog, halt_now
+from moorage.adapters.worker import Worker
 
 WATCH_SECONDS = 2.0
 
@@ -29,8 +32,8 @@ class Servers(NamedTuple):
     redis: RedisServer
 
 
-Service = Callable[[Servers, Callable[[], None]], Coroutine[None, None, None]]
-"""Runs for ever, and calls its second argument once it has joined its group."""
+Service = Callable[[Servers, Worker], Coroutine[None, None, None]]
+"""Runs for ever, and tells the worker which partitions the group gives it."""
 
 
 async def run_services(settings: Settings, services: Mapping[str, Service]) -> None:
@@ -44,51 +47,71 @@ async def run_services(settings: Settings, services: Mapping[str, Service]) -> N
 
 
 async def _run(settings: Settings, services: Mapping[str, Service]) -> None:
-    pulses: dict[str, Pulse] = {}
-
-    def unready() -> list[str]:
-        return [name for name in services if name not in pulses or not pulses[name].is_beating()]
-
     async with AsyncExitStack() as opened:
+        health = _Health(settings, services, opened.enter_context(Watchdog()))
+        opened.callback(health.clear)
         if settings.metrics:
-            opened.enter_context(monitoring(*settings.metrics, unready))
+            opened.enter_context(monitoring(*settings.metrics, health.unready, health.faults))
         redis, topics = RedisServer(settings), KafkaTopics(settings)
         opened.push_async_callback(redis.close)
         opened.push_async_callback(topics.close)
         if unsafe := await persist(redis.unsafe_settings):
             log.warning("Redis can lose what was announced. Set: %s.", ", ".join(unsafe))
         await persist(topics.start)
-        bus = KafkaBus(settings, await persist(partial(establish_layout, topics, redis)))
+        partitions = await persist(partial(establish_layout, topics, redis))
+        bus = KafkaBus(settings, partitions, await persist(topics.record_limits))
         opened.push_async_callback(bus.close)
         await persist(bus.start)
         for name in services:
-            await topics.dismiss_dead(f"moorage-{name}")
-
-        def joined(name: str) -> None:
-            if name not in pulses:
-                pulses[name] = pulse = Pulse(name, settings)
-                opened.callback(_signal_health, pulse.clear)
-                _signal_health(pulse.beat)
-                log.info("The %s service is ready.", name)
-
-        async def watch() -> None:
-            try:
-                await check_layout(topics, redis)
-            except Unavailable:
-                for pulse in pulses.values():
-                    _signal_health(pulse.clear)
-                raise
-            for pulse in pulses.values():
-                _signal_health(pulse.beat)
-
+            await topics.dismiss_dead(group_of(name))
         async with asyncio.TaskGroup() as tasks:
             for name, service in services.items():
-                tasks.create_task(service(Servers(settings, bus, redis), partial(joined, name)))
+                worker = health.workers[name] = Worker(name, tasks, partial(health.show, name))
+                tasks.create_task(service(Servers(settings, bus, redis), worker))
             if settings.metrics:
                 tasks.create_task(watch_lag(topics, bus, services))
             while True:
                 await asyncio.sleep(WATCH_SECONDS)
-                await persist(watch)
+                await persist(partial(health.look, topics, redis))
+
+
+class _Health:
+    """What `--check`, /readyz and /healthz say of this process."""
+
+    def __init__(self, settings: Settings, names: Iterable[str], watchdog: Watchdog) -> None:
+        self.workers: dict[str, Worker] = {}
+        self._pulses = {name: Pulse(name, settings) for name in names}
+        self._watchdog = watchdog
+
+    def unready(self) -> list[str]:
+        return [name for name, pulse in self._pulses.items() if not pulse.is_beating()]
+
+    def faults(self) -> list[str]:
+        """Those that a restart would mend."""
+        found = [each.fault(UNHEALTHY) for each in list(self.workers.values())]
+        return list(filter(None, [self._watchdog.fault(UNHEALTHY), *found]))
+
+    async def look(self, topics: KafkaTopics, redis: RedisServer) -> None:
+        try:
+            await check_layout(topics, redis)
+            members = {each: await topics.is_member(each.group) for each in self.workers.values()}
+        except Unavailable:
+            self.clear()
+            raise
+        for worker, is_member in members.items():
+            worker.note_look(WATCH_SECONDS, is_member)
+            if why := worker.fault(HALT):
+                self.clear()
+                halt_now(why)
+            self.show(worker.service)
+
+    def show(self, name: str) -> None:
+        pulse = self._pulses[name]
+        _signal_health(pulse.beat if self.workers[name].is_ready() else pulse.clear)
+
+    def clear(self) -> None:
+        for pulse in self._pulses.values():
+            _signal_health(pulse.clear)
 
 
 def _signal_health(change: Callable[[], None]) -> None:

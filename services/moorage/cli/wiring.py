@@ -10,7 +10,9 @@ from moorage.adapters import kafka_group
 from moorage.adapters.ports import Bus, Feed, Store, Unavailable
 from moorage.adapters.process import Servers, Service, run_services
 from moorage.adapters.settings import Settings
-from moorage.messaging.protocol import COMMANDS, PROPOSALS, REQUESTS, Halt
+from moorage.adapters.watchdog import exit_soon
+from moorage.adapters.worker import Worker
+from moorage.messaging.protocol import Halt
 from moorage.model.memory import tune_collector
 from moorage.observe import set_up_logging
 
@@ -18,54 +20,42 @@ log = logging.getLogger(__name__)
 
 
 def _request() -> Service:
-    from moorage.request.service import GROUP, forward
+    from moorage.request.service import forward
 
-    async def run(servers: Servers, joined: Callable[[], None]) -> None:
-        await kafka_group.serve(
-            servers.settings,
-            REQUESTS,
-            GROUP,
-            partial(forward, servers.bus, servers.redis.store),
-            joined,
-        )
+    async def run(servers: Servers, worker: Worker) -> None:
+        work = partial(forward, servers.bus, servers.redis.store)
+        await kafka_group.serve(servers.settings, worker, work)
 
     return run
 
 
 def _placement() -> Service:
-    from moorage.placement.service import GROUP, PlacementWorker
+    from moorage.placement.service import PlacementWorker
     from moorage.search.warming import warm_up
 
     warm_up()
-
-    async def run(servers: Servers, joined: Callable[[], None]) -> None:
-        async def work(feed: Feed) -> None:
-            await PlacementWorker(servers.bus, servers.redis.store(feed.partition), feed).run()
-
-        await kafka_group.serve(servers.settings, COMMANDS, GROUP, work, joined)
-
-    return run
+    return _with_store(lambda bus, store, feed: PlacementWorker(bus, store, feed).run())
 
 
 def _validation() -> Service:
     from moorage.validation.agent import run_agent
     from moorage.validation.service import ValidationWorker
 
-    async def run(servers: Servers, joined: Callable[[], None]) -> None:
-        def new_worker(partition: int) -> ValidationWorker:
+    async def run(servers: Servers, worker: Worker) -> None:
+        def new_validation(partition: int) -> ValidationWorker:
             return ValidationWorker(servers.bus, servers.redis.store(partition), partition)
 
-        await run_agent(servers.settings, new_worker, joined)
+        await run_agent(servers.settings, worker, new_validation)
 
     return run
 
 
-def _answering(group: str, answer: Callable[[Bus, Store, Feed], Awaitable[None]]) -> Service:
-    async def run(servers: Servers, joined: Callable[[], None]) -> None:
+def _with_store(serve_partition: Callable[[Bus, Store, Feed], Awaitable[None]]) -> Service:
+    async def run(servers: Servers, worker: Worker) -> None:
         async def work(feed: Feed) -> None:
-            await answer(servers.bus, servers.redis.store(feed.partition), feed)
+            await serve_partition(servers.bus, servers.redis.store(feed.partition), feed)
 
-        await kafka_group.serve(servers.settings, PROPOSALS, group, work, joined)
+        await kafka_group.serve(servers.settings, worker, work)
 
     return run
 
@@ -75,13 +65,13 @@ def _migration() -> Service:
     from moorage.search.warming import warm_up
 
     warm_up()
-    return _answering(service.GROUP, service.serve)
+    return _with_store(service.serve)
 
 
 def _batch() -> Service:
     from moorage.batch import service
 
-    return _answering(service.GROUP, service.serve)
+    return _with_store(service.serve)
 
 
 SERVICES = {
@@ -98,12 +88,16 @@ def serve(settings: Settings, names: Sequence[str]) -> None:
     set_up_logging()
     services = {name: SERVICES[name]() for name in names}
     tune_collector()
+    status = 1
     try:
         # Not uvloop: it raises on a write to a closed socket, and that ends aiokafka's own tasks.
         asyncio.run(run_services(settings, services))
+        status = 0
     except* (Halt, Unavailable) as halts:
         first: BaseException = halts
         while isinstance(first, BaseExceptionGroup):
             first = first.exceptions[0]
         log.critical("Halted. %s", first)
-        sys.exit(1)
+    finally:
+        exit_soon(status)
+    sys.exit(status)

@@ -1,126 +1,147 @@
 """The Faust agent that feeds the proposals topic to the validation workers.
 
-Faust's offsets are only a hint. The chain in Redis drops a proposal that comes twice, and one that
-Faust skips is proposed again.
+Its one stream only sorts records into an inbox for each partition, so that none waits for another.
+Offsets are only a hint. The chain in Redis drops a proposal that comes twice, and one that Faust
+skips is proposed again.
 """
 
 import asyncio
-import logging
 import tempfile
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-import faust
-import mode
-from faust.app.base import BootStrategy
-
-from moorage.adapters.kafka_connection import RECORDS_A_READ, take_leave
-from moorage.adapters.kafka_group import HEARTBEAT_SECONDS, SESSION_SECONDS
-from moorage.adapters.membership import member_name
-from moorage.adapters.security import KafkaAccess
+from moorage.adapters import faust_app
+from moorage.adapters.kafka_connection import reaching, take_leave
+from moorage.adapters.kafka_group import COMMIT_SECONDS
+from moorage.adapters.ports import Record
 from moorage.adapters.settings import Settings
-from moorage.messaging.protocol import PROPOSALS, Halt
+from moorage.adapters.worker import Worker
+from moorage.messaging.protocol import Halt
 from moorage.validation.service import ValidationWorker
 
-GROUP = "moorage-validation"
 SWEEP_SECONDS = 1.0
+INBOX_BYTES = 16 * 1024 * 1024
+"""Past this, Faust fetches no more of that partition."""
+RECORD_BYTES = 1024
+"""What a record takes beside its value."""
 
 
-class _ConsumerOnly(BootStrategy):
-    enable_kafka_producer = False  # events go out through the bus, in batches
+class Inbox:
+    """The records of one partition that Faust has delivered, and validation has yet to handle."""
+
+    def __init__(self, consumer: Any, where: Any) -> None:
+        self.uncommitted: int | None = None
+        self._consumer, self._where = consumer, where
+        self._records: deque[Record] = deque()
+        self._bytes = 0
+        self._arrived = asyncio.Event()
+
+    def put(self, record: Record) -> None:
+        self._records.append(record)
+        self._bytes += _size(record)
+        self._arrived.set()
+        if self._bytes > INBOX_BYTES:
+            # Unlike `pause_partitions`, this drops none that has been fetched.
+            self._consumer.on_buffer_full(self._where)
+
+    async def take(self, until: float) -> Record | None:
+        """The next record, or None if there is none by that time on the loop's clock."""
+        if not self._records:
+            self._arrived.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(until):
+                    await self._arrived.wait()
+        if not self._records:
+            return None
+        record = self._records.popleft()
+        self._bytes -= _size(record)
+        if self._bytes <= INBOX_BYTES // 2:
+            self._consumer.on_buffer_drop(self._where)
+        return record
+
+    async def seek(self, offset: int) -> None:
+        self._records.clear()
+        self._bytes, self.uncommitted = 0, offset
+        self._consumer.on_buffer_drop(self._where)
+        await self._consumer.seek_wait({self._where: offset})
 
 
-class _App(faust.App):
-    BootStrategy = _ConsumerOnly
-    logger = logging.getLogger("faust")
+def _size(record: Record) -> int:
+    return RECORD_BYTES + len(record.value or b"")
+
+
+async def validate(validation: ValidationWorker, inbox: Inbox) -> None:
+    """Serve one partition."""
+    loop = asyncio.get_running_loop()
+    sweep: Callable[[], Awaitable[int | None]] = validation.sweep
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(validation.keep_mirrored())
+        while True:
+            if (offset := await sweep()) is not None:
+                await inbox.seek(offset)
+            next_sweep = loop.time() + SWEEP_SECONDS
+            while loop.time() < next_sweep and (record := await inbox.take(next_sweep)):
+                await validation.handle(record)
+                inbox.uncommitted = record.offset + 1
 
 
 async def run_agent(
-    settings: Settings,
-    new_worker: Callable[[int], ValidationWorker],
-    joined: Callable[[], None],
+    settings: Settings, worker: Worker, new_validation: Callable[[int], ValidationWorker]
 ) -> None:
     """Validate the partitions that the group gives this process, until cancelled or halted."""
-    workers: dict[int, ValidationWorker] = {}
-    failures: list[Exception] = []
-    assigned: set[int] | None = None
-    wake = asyncio.Event()
+    inboxes: dict[Any, Inbox] = {}
+    rebalanced = asyncio.Event()
 
-    def worker(partition: int) -> ValidationWorker:
-        if partition not in workers:
-            workers[partition] = new_worker(partition)
-        return workers[partition]
+    async def sort(stream: Any) -> None:
+        async for event in stream.events():
+            if inbox := inboxes.get(event.message.tp):
+                inbox.put(event.message)
 
-    async def validate(stream: Any) -> None:
-        try:
-            async for event in stream.noack().events():
-                await worker(event.message.partition).handle(event.message)
-                await stream.ack(event)
-        except Exception as error:  # Faust would log it and go on to the next record
-            failures.append(error)
-            wake.set()
+    async def on_assigned(_: object, partitions: set[Any], **__: object) -> None:
+        inboxes.update({where: Inbox(app.consumer, where) for where in partitions})
 
-    async def on_assigned(app: object, partitions: set[Any], **_: object) -> None:
-        nonlocal assigned
-        assigned = {where.partition for where in partitions}
-        wake.set()
+    async def on_revoked(*_: object, **__: object) -> None:
+        rebalanced.clear()
+        inboxes.clear()
+        await worker.revoke()
+
+    async def follow_assignments() -> None:
+        while await rebalanced.wait():
+            rebalanced.clear()
+            await worker.revoke()
+            jobs = {
+                where.partition: partial(validate, new_validation(where.partition), inbox)
+                for where, inbox in inboxes.items()
+            }
+            worker.assign(jobs)
+
+    async def commit() -> None:
+        offsets = {}
+        for where, inbox in inboxes.items():
+            if inbox.uncommitted is not None:
+                offsets[where], inbox.uncommitted = inbox.uncommitted, None
+        if offsets:
+            await faust_app.commit(app, offsets)
 
     with tempfile.TemporaryDirectory(prefix="moorage-faust-") as folder:
-        app = _new_app(settings, folder)
-        app.agent(app.topic(PROPOSALS), name="validate", concurrency=1)(validate)
+        app = faust_app.new_app(settings.kafka, worker, folder, rebalanced.set)
+        app.agent(app.topic(worker.topic, acks=False), name="validate", concurrency=1)(sort)
         app.on_partitions_assigned.connect(on_assigned)
+        app.on_partitions_revoked.connect(on_revoked)
         try:
             await app.start()
-            while not failures:
-                if app.crashed:
-                    raise Halt(f"Faust stopped: {app.crash_reason!r}")
-                wake.clear()
-                if assigned is not None:
-                    for partition in workers.keys() - assigned:
-                        del workers[partition]
-                    for partition in sorted(assigned):
-                        await worker(partition).sweep()
-                    joined()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(SWEEP_SECONDS):
-                        await wake.wait()
-            raise failures[0]
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(follow_assignments())
+                while not app.crashed:
+                    with reaching(settings):
+                        await faust_app.check(app)
+                    await commit()
+                    await asyncio.sleep(COMMIT_SECONDS)
+                raise Halt(f"Faust stopped: {app.crash_reason!r}")
         finally:
+            await worker.revoke()
+            await take_leave(commit())
             await take_leave(app.stop())
-
-
-def _credentials(access: KafkaAccess) -> object:
-    if not access.mechanism:
-        return access.tls
-    return faust.SASLCredentials(
-        username=access.user,
-        password=access.password,
-        ssl_context=access.tls,
-        mechanism=access.mechanism,
-    )
-
-
-def _new_app(settings: Settings, folder: str) -> Any:
-    return _App(
-        GROUP,
-        broker=[f"kafka://{server}" for server in settings.kafka.servers],
-        broker_credentials=_credentials(settings.kafka),
-        broker_client_id=member_name(),
-        broker_session_timeout=SESSION_SECONDS,
-        broker_heartbeat_interval=HEARTBEAT_SECONDS,
-        broker_commit_interval=1.0,
-        broker_max_poll_records=RECORDS_A_READ[PROPOSALS],
-        consumer_auto_offset_reset="earliest",
-        key_serializer="raw",
-        value_serializer="raw",
-        agent_supervisor=mode.CrashingSupervisor,
-        stream_buffer_maxsize=256,
-        stream_wait_empty=False,
-        table_standby_replicas=0,
-        topic_allow_declare=False,
-        topic_disable_leader=True,
-        web_enabled=False,
-        datadir=folder,
-        loop=asyncio.get_running_loop(),
-    )

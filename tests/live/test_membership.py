@@ -1,0 +1,144 @@
+"""A worker keeps its place while it waits, and gives it up when it is stuck.
+
+MOORAGE_TEST_OUTAGE=SECONDS runs the first test with Kafka's real timeouts. Give it over 300.
+"""
+
+import asyncio
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+from unittest.mock import Mock
+
+import httpx
+import psutil
+
+from moorage.validation.agent import INBOX_BYTES, Inbox
+from tests.live.client import Client, kinds, node, place
+from tests.live.test_moves import expect
+from tests.live.test_process import administer, halts, ready
+from tests.live.test_scale import pool_on
+from tests.stack import SERVICES, wait_until
+from tests.stack.process import HOST, free_ports
+from tests.stack.services import MOORAGE
+
+OUTAGE_SECONDS = float(os.environ.get("MOORAGE_TEST_OUTAGE", 0))
+HURRIED = [sys.executable, str(Path(__file__).with_name("hurried.py"))]
+
+
+def spawn(stack, service, command=HURRIED, **environment):
+    """Return the process, and a function that gives the status of one of its paths."""
+    (port,) = free_ports(1)
+    command = [*command, "service", service]
+    process = stack.run(service, command, MOORAGE_METRICS=str(port), **environment)
+    for name in SERVICES if service == "all" else [service]:
+        ready(process, name)
+    return (
+        process,
+        lambda path: httpx.get(f"http://{HOST}:{port}{path}", trust_env=False).status_code,
+    )
+
+
+def members(stack):
+    async def describe(admin):
+        answers = [await admin.describe_consumer_groups([f"moorage-{each}"]) for each in SERVICES]
+        groups = [answer.to_object()["groups"][0] for (answer,) in answers]
+        return {member["member_id"] for group in groups for member in group["members"]}
+
+    return administer(stack, describe)
+
+
+def test_workers_and_spares_outwait_redis_in_their_groups(idle_stack):
+    stack = idle_stack
+    stack.environment["MOORAGE_PARTITIONS"] = "1"
+    command = [MOORAGE] if OUTAGE_SECONDS else HURRIED
+    both = [spawn(stack, "all", command) for _ in range(2)]
+    with Client(stack) as client:
+        client.ask([node("a")])
+        before = members(stack)
+        assert len(before) == 2 * len(SERVICES)
+        stack.redis.stop()
+        client.send([place("meanwhile")])
+        time.sleep(OUTAGE_SECONDS or 6)
+        for _, status in both:
+            wait_until(lambda status=status: status("/readyz") == 503, "unreadiness")
+            assert status("/healthz") == 200
+        stack.redis.start()
+        assert members(stack) == before
+        expect(client, "placed", id="meanwhile")
+        for _, status in both:
+            wait_until(lambda status=status: status("/readyz") == 200, "readiness")
+        assert both[0][0].stop() == 0
+        assert kinds(client.ask([place("later")])) == ["placed"]
+
+    stack.kafka.kill()
+    assert both[1][0].stop() == 0, "it stops without its broker too"
+
+
+def test_a_stuck_worker_says_so_and_then_leaves_its_partitions_to_another(idle_stack):
+    stack = idle_stack
+    stack.environment["MOORAGE_PARTITIONS"] = "1"
+    stack.spawn("request")
+    placement, placing = spawn(stack, "placement", IMPATIENT="1")
+    validation, validating = spawn(stack, "validation", IMPATIENT="1")
+    with Client(stack) as client:
+        client.ask([node("a")])
+        assert placing("/readyz") == validating("/healthz") == 200
+        placement.send_signal(signal.SIGUSR1)
+        validation.send_signal(signal.SIGUSR2)
+        client.send([place("x")])
+        wait_until(lambda: placing("/readyz") == 503, "unreadiness")
+        wait_until(lambda: validating("/healthz") == 503, "ill health")
+        wait_until(lambda: placing("/healthz") == 503, "ill health")
+        halts(placement, "Partition 0 of the placement service stood still")
+        halts(validation, "The process stood still")
+        stack.spawn("placement")
+        stack.spawn("validation")
+        expect(client, "placed", id="x")
+
+
+def test_a_stuck_partition_holds_up_no_other_and_fills_no_memory(idle_stack):
+    stack, junk = idle_stack, [os.urandom(900_000)] * 20
+    stack.environment["MOORAGE_PARTITIONS"] = "2"
+    stack.spawn("request")
+    stack.spawn("placement")
+    validation, status = spawn(stack, "validation")
+    with (
+        Client(stack, pool_on(0, "stuck")) as stuck,
+        Client(stack, pool_on(1, "well")) as well,
+        stack.redis.client() as redis,
+    ):
+        outbox = "moorage:v1:{0}:outbox"
+        stuck.ask([node("a")])
+        wait_until(lambda: not redis.xlen(outbox), "an empty outbox")
+        redis.set(outbox, "no stream")
+        stuck.send([place("x")])
+        wait_until(lambda: status("/readyz") == 503, "unreadiness")
+
+        before = psutil.Process(validation.pid).memory_info().rss
+        for turn in range(8):
+            stuck.send_raw(junk, "moorage.proposals", 0)
+            assert kinds(well.ask([node(f"n{turn}")])) == ["accepted"]
+        assert psutil.Process(validation.pid).memory_info().rss < before + 4 * INBOX_BYTES
+        assert (status("/readyz"), status("/healthz")) == (503, 200)
+
+        redis.delete(outbox)
+        assert kinds(stuck.ask([place("y")]))[-1] == "placed"
+        wait_until(lambda: status("/readyz") == 200, "readiness")
+
+
+def test_a_full_inbox_is_fetched_for_again_once_it_is_half_empty():
+    async def fill_and_drain():
+        consumer = Mock()
+        inbox = Inbox(consumer, "partition")
+        for offset in range(4):
+            consumer.on_buffer_full.assert_not_called()
+            inbox.put(Mock(offset=offset, value=bytes(INBOX_BYTES // 4)))
+        consumer.on_buffer_full.assert_called_once_with("partition")
+        for offset in range(3):
+            consumer.on_buffer_drop.assert_not_called()
+            assert (await inbox.take(0)).offset == offset
+        consumer.on_buffer_drop.assert_called_once_with("partition")
+
+    asyncio.run(fill_and_drain())
