@@ -52,6 +52,11 @@ def administer(stack, work):
     return asyncio.run(run())
 
 
+def request_partitions(stack):
+    (topic,) = administer(stack, lambda admin: admin.describe_topics([REQUESTS]))
+    return len(topic["partitions"])
+
+
 def test_all_waits_for_redis_reports_its_health_and_halts_when_redis_loses_events(idle_stack):
     stack = idle_stack
 
@@ -120,8 +125,7 @@ def test_a_new_stack_keeps_any_producers_order_and_can_take_more_partitions(idle
     stack = idle_stack
     stack.environment["MOORAGE_PARTITIONS"] = "2"
     stack.start(["all"])
-    (topic,) = administer(stack, lambda admin: admin.describe_topics([REQUESTS]))
-    assert len(topic["partitions"]) == 1
+    assert request_partitions(stack) == 1
 
     def answering_partition(client):
         return client.send({"type": "nonsense"}).partition
