@@ -1,6 +1,8 @@
 """`moorage serve`: its data file, its clock, its searches, and how it starts and stops."""
 
 import json
+import re
+import shlex
 import socket
 import sqlite3
 import subprocess
@@ -18,6 +20,7 @@ from moorage.embedded.data_file import DataFile, Unusable, Update
 from moorage.embedded.site import Site
 from moorage.request.intake import read_command
 from moorage.web import views
+from tests.stack import require
 
 
 def node(name, cpu=4):
@@ -79,6 +82,32 @@ def test_what_was_answered_survives_kill_9(serve):
     assert await_event(http, "placed")["id"] == "first"
     assert send(http, place("first", once="key"))[0]["type"] == "accepted"
     assert await_event(connect(url, "batch"), "scheduled")["id"] == "night"
+
+
+@pytest.mark.live
+def test_the_documented_backup_ends_under_steady_writes(serve, tmp_path):
+    require("sqlite3", "SQLite's shell (Debian: sqlite3)")
+    manual = (Path(__file__).parents[2] / "docs" / "serve.md").read_text()
+    command = re.search(r"sqlite3 site\.db [^`\n]+", manual)[0]
+    server = serve("--data", tmp_path / "site.db")
+    http = connect(server.url)
+    send(http, node("oak", 10**6), place("first"))
+    # So large that a copy which starts again at each write cannot get through between two.
+    for batch in range(10):
+        send(http, *(place(f"{batch}-{n}", meta={"a": "x" * 15_000}) for n in range(200)))
+
+    backup, deadline = subprocess.Popen(shlex.split(command), cwd=tmp_path), time.monotonic() + 20
+    try:
+        for n in takewhile(lambda _: backup.poll() is None, count()):
+            assert send(http, place(f"late-{n}"))[0]["type"] == "placed"
+            assert time.monotonic() < deadline, "the backup does not end"
+    finally:
+        backup.kill()
+    assert backup.wait() == 0
+
+    http = connect(serve("--data", tmp_path / "copy.db").url)
+    assert await_event(http, "placed")["id"] == "first"
+    assert send(http, {"type": "release", "id": "9-199"})[0]["type"] == "released"
 
 
 def test_timers_run_on_the_wall_clock(shared_server):
