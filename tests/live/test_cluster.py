@@ -1,42 +1,19 @@
 """The services on a three-node Redis Cluster, as the manual's users."""
 
-import re
-
 import pytest
 
 from moorage.adapters.kafka_bus import partition_for
 from moorage.client import BlockingClient
 from tests.live.client import Client, kinds, node, place
-from tests.stack import Redis, Stack, wait_until
-from tests.stack.process import HOST, free_ports
-from tests.stack.secured import MANUAL, PASSWORD, redis_users
-
-SLOTS = 16384
+from tests.stack import Stack, redis
+from tests.stack.process import HOST
+from tests.stack.secured import PASSWORD, redis_users
 
 
 @pytest.fixture
 def cluster(tmp_path):
-    users = redis_users(re.search(r"On a cluster, add `(.+?)`", MANUAL)[1])
-    nodes = [Redis(tmp_path / f"redis-{n}") for n in range(3)]
-    bus_ports = free_ports(3)
-
-    def is_formed(server):
-        with server.client() as client:
-            return client.cluster("info")["cluster_state"] == "ok"
-
-    try:
-        for n, server in enumerate(nodes):
-            server.command += ["--cluster-enabled", "yes", "--cluster-port", str(bus_ports[n])]
-            server.command += users
-            server.start()
-            with server.client() as client:
-                client.cluster("addslotsrange", n * SLOTS // 3, (n + 1) * SLOTS // 3 - 1)
-                client.cluster("meet", HOST, nodes[0].port, bus_ports[0])
-        wait_until(lambda: all(map(is_formed, nodes)), "the cluster to form")
+    with redis.cluster(tmp_path, *redis_users("cluster")) as nodes:
         yield nodes
-    finally:
-        for server in nodes:
-            server.kill()
 
 
 def test_pools_spread_over_the_nodes_and_outlive_the_services(kafka, cluster, tmp_path):

@@ -81,26 +81,39 @@ class SecuredKafka(Kafka):
                     assert answer.creation_responses[0][0] == 0, answer
 
 
-def redis_users(extra: str = "") -> list[str]:
+def _manual_users() -> dict[str, str]:
+    lines = MANUAL.replace(">PASSWORD", f">{PASSWORD}")
+    return {name: line for line, name in re.findall(r"^(user ([\w-]+) on .+)$", lines, re.M)}
+
+
+def redis_users(topology: str = "single") -> list[str]:
     """The manual's users, as options of redis-server."""
-    users = re.findall(r"^user (\w+ on .+)$", MANUAL.replace(">PASSWORD", f">{PASSWORD}"), re.M)
-    return [word for user in users for word in f"--user {user} {extra}".split()]
+    users = _manual_users()
+    moorage, reader = users["moorage"], users["reader"]
+    if topology == "cluster":
+        extra = re.search(r"On a cluster, add\s+`(.+?)`", MANUAL)[1]
+        moorage, reader = f"{moorage} {extra}", f"{reader} {extra}"
+    if topology == "sentinel":
+        moorage += " " + re.search(r"With Sentinel or `replicas`, add\s+`(.+?)`", MANUAL)[1]
+    return f"--{moorage} --{reader}".split()
+
+
+def sentinel_users() -> list[str]:
+    return [_manual_users()["moorage-sentinel"]]
+
+
+def redis_tls(certificates: Path) -> dict[str, str]:
+    return {
+        "MOORAGE_REDIS_CA": f"{certificates}/ca.pem",
+        "MOORAGE_REDIS_CERT": f"{certificates}/client.pem",
+        "MOORAGE_REDIS_KEY": f"{certificates}/client.key",
+    }
 
 
 class SecuredRedis(Redis):
-    """TLS alone, and only for clients with a certificate."""
-
     def __init__(self, folder: Path, certificates: Path) -> None:
-        super().__init__(folder)
-        self.command += ["--port", "0", "--tls-port", str(self.port)]
-        self.command += ["--tls-cert-file", f"{certificates}/server.pem"]
-        self.command += ["--tls-key-file", f"{certificates}/server.key"]
-        self.command += ["--tls-ca-cert-file", f"{certificates}/ca.pem"]
-        self.command += ["--user", "default", "off", *redis_users()]
+        super().__init__(folder, *redis_users(), certificates=certificates)
         self.url = self.url_of("moorage")
 
     def url_of(self, user: str, password: str = PASSWORD, host: str = HOST) -> str:
         return f"rediss://{user}:{password}@{host}:{self.port}/0"
-
-    def _answers(self) -> bool:
-        return "Ready to accept connections" in self.output()

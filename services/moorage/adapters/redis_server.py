@@ -1,105 +1,133 @@
-"""The connection to Redis, and what its errors mean."""
+"""The connection to Redis, and what all the partitions share there."""
 
 import asyncio
-import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import orjson
 from redis import exceptions
-from redis.asyncio import Redis, RedisCluster
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 
-from moorage.adapters.ports import Unavailable
+from moorage.adapters.ports import Stuck
+from moorage.adapters.redis_clients import connect
+from moorage.adapters.redis_errors import IS_A_CLUSTER, explain, is_forbidden
 from moorage.adapters.redis_store import RedisStore
-from moorage.adapters.security import untrusted
 from moorage.adapters.settings import Settings
-from moorage.messaging.protocol import (
-    Halt,
-    require_known_format,
-)
+from moorage.messaging.protocol import EVENTS, Halt, require_known_format
 from moorage.model.wire import Json
 
 LAYOUT_KEY = "moorage:layout"
 """The one key without a version, so that any release can find out which format is there."""
 
-SAFE_SETTINGS = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
+SAFE_SETTINGS = {
+    "appendonly": "yes",
+    "appendfsync": "always",
+    "no-appendfsync-on-rewrite": "no",
+    "maxmemory-policy": "noeviction",
+}
 
 
 class RedisServer:
-    """The connection, and what all the partitions share."""
-
     def __init__(self, settings: Settings) -> None:
-        self._address = settings.redis_address
-        kind: Any = RedisCluster if settings.redis_is_cluster else Redis
-        tls = zip(("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"), settings.redis_tls, strict=True)
-        # The shells retry, since they know what a call that may have happened means.
-        self.client: Any = kind.from_url(
-            settings.redis_url,
-            retry=Retry(NoBackoff(), 0),
-            socket_connect_timeout=5,
-            socket_timeout=60,
-            **{option: path for option, path in tls if path},
-        )
+        self.access = settings.redis
+        self._where = f"Redis at {self.access.address}"
+        self.client = connect(self.access)
 
     def store(self, partition: int) -> RedisStore:
         return RedisStore(self.client, self.reaching, partition)
 
     async def layout(self) -> Json | None:
-        """What was recorded at the first start. Halts if its format is not known."""
-        with self.reaching():
-            stored = await self.client.get(LAYOUT_KEY)
-        if not stored:
-            return None
-        layout: Json = orjson.loads(stored)
-        require_known_format(layout["format"], "The state in Redis")
-        return layout
+        """What was recorded at the first start. Halts if it is damaged, or of an unknown format."""
+        try:
+            with self.reaching():
+                stored = await self.client.get(LAYOUT_KEY)
+                if stored is None:
+                    return None
+                layout: Json = orjson.loads(stored)
+        except Stuck as why:
+            if isinstance(why.__cause__, exceptions.ResponseError) and "WRONGTYPE" not in str(why):
+                raise
+            layout = {}
+        match layout:
+            case {"format": int(version)}:
+                require_known_format(version, "The state in Redis")
+                if _lists_topics(layout.get("topics")):
+                    return layout
+        raise Halt(
+            f"{self._where} has a key {LAYOUT_KEY} that is not as Moorage wrote it. "
+            "Stop the services, delete that key, and run `moorage recover`."
+        )
 
     async def record_layout(self, layout: Json) -> None:
         """Record it, unless another service has been quicker."""
         with self.reaching():
             await self.client.set(LAYOUT_KEY, orjson.dumps(layout), nx=True)
 
-    async def unsafe_settings(self) -> list[str]:
+    async def ask_primaries(self, command: str, *arguments: str) -> dict[str, Any]:
+        """Each one's answer, by address. None from one that forbids it, as hosted servers do."""
+        answers: dict[str, Any] = {}
         with self.reaching():
-            try:
-                found = await self.client.config_get(*SAFE_SETTINGS)
-            except exceptions.ResponseError:  # hosted servers often forbid CONFIG
-                return []
-        return [f"{name} {safe}" for name, safe in SAFE_SETTINGS.items() if found.get(name) != safe]
+            targets: dict[str, dict[str, Any]] = {self.access.address: {}}
+            if self.access.topology == "cluster":
+                await self.client.initialize()
+                targets = {
+                    node.name: {"target_nodes": node} for node in self.client.get_primaries()
+                }
+            for address, target in sorted(targets.items()):
+                try:
+                    answers[address] = await self.client.execute_command(
+                        command, *arguments, **target
+                    )
+                except exceptions.ResponseError as error:
+                    if not is_forbidden(error):
+                        raise
+                    answers[address] = None
+        return answers
+
+    async def durability(self) -> dict[str, dict[str, str]]:
+        """By primary, those of SAFE_SETTINGS that it will show."""
+        found: dict[str, dict[str, str]] = {}
+        for name in SAFE_SETTINGS:  # Redis 6.2 takes one at a time
+            for address, answer in (await self.ask_primaries("CONFIG GET", name)).items():
+                found.setdefault(address, {}).update(answer or {})
+        return found
+
+    async def unsafe_settings(self) -> list[str]:
+        """What to set, and on a cluster where."""
+        return [
+            f"{name} {safe}" + (f" on {address}" if self.access.topology == "cluster" else "")
+            for address, found in (await self.durability()).items()
+            for name, safe in SAFE_SETTINGS.items()
+            if found.get(name, safe) != safe
+        ]
 
     async def close(self) -> None:
-        await self.client.aclose()
+        with suppress(exceptions.RedisError):  # a server that does not say goodbye
+            await self.client.aclose()
 
     @contextmanager
     def reaching(self) -> Iterator[None]:
+        """Turn the client's errors into `Unavailable`, `Stuck` or `Halt`."""
         try:
             yield
-        except (exceptions.RedisError, exceptions.RedisClusterException) as error:
-            if isinstance(error, exceptions.MovedError) and isinstance(self.client, Redis):
-                raise Halt(
-                    f"Redis at {self._address} is a cluster; start MOORAGE_REDIS with "
-                    "redis+cluster:// or rediss+cluster://."
-                ) from None
-            if refusal := _refusal(f"Redis at {self._address}", error):
-                raise Halt(refusal) from None
-            raise Unavailable(f"Redis at {self._address} (MOORAGE_REDIS): {error}") from error
+        except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:
+            if isinstance(error, exceptions.AskError) and self.access.topology != "cluster":
+                raise Halt(f"{self._where} {IS_A_CLUSTER}") from None
+            raise explain(self._where, error) from error
+        except orjson.JSONDecodeError as error:
+            raise Stuck(f"{self._where} has a value that is not JSON ({error}).") from error
         finally:
             # The client uses asyncio.wait_for, which on Python 3.11 can swallow a cancellation.
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError
 
 
-def _refusal(where: str, error: BaseException | None) -> str | None:
-    """Say what is wrong, if waiting will not mend it. The client wraps the cause in others."""
-    while error:
-        if isinstance(error, exceptions.AuthenticationError):
-            return f"{where} refused the user or password in MOORAGE_REDIS."
-        if isinstance(error, exceptions.NoPermissionError):
-            return f"{where} denied access ({error}); check the user's ACL."
-        if isinstance(error, ssl.SSLCertVerificationError):
-            return untrusted(where, "MOORAGE_REDIS", error)
-        error = error.__cause__ or error.__context__
-    return None
+def _lists_topics(topics: object) -> bool:
+    return (
+        isinstance(topics, dict)
+        and EVENTS in topics
+        and all(
+            isinstance(each, dict) and "id" in each and isinstance(each.get("partitions"), int)
+            for each in topics.values()
+        )
+    )

@@ -4,23 +4,60 @@ import ssl
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from ipaddress import ip_address
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
+from pydantic import Field
+
+from moorage.adapters.environment import BadSetting as BadSetting
+from moorage.adapters.environment import Variables
+
 MECHANISMS = ("SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN")
-_SWITCH = dict.fromkeys(("on", "true", "yes", "1"), True) | dict.fromkeys(
-    ("off", "false", "no", "0"), False
-)
 
 
-class BadSetting(Exception):
-    """The message never repeats a value, which may hold a password."""
+class TlsVariables(Variables):
+    """The paths of PEM files."""
 
-
-class TlsFiles(NamedTuple):
     ca: str | None = None
     cert: str | None = None
     key: str | None = None
+
+    @property
+    def has_files(self) -> bool:
+        return bool(self.ca or self.cert or self.key)
+
+    def tls_context(self) -> ssl.SSLContext:
+        """A context that verifies the server's certificate and its name."""
+        ca, cert, key = map(self.variable, ("ca", "cert", "key"))
+        if self.key and not self.cert:
+            raise BadSetting(f"{key} needs {cert}.")
+        try:
+            context = ssl.create_default_context(cafile=self.ca)
+        except OSError:
+            raise BadSetting(f"{ca} must name a readable file of PEM certificates.") from None
+        if self.cert:
+            try:
+                # Without a password, OpenSSL would ask for one at the terminal.
+                context.load_cert_chain(self.cert, self.key, password="")
+            except OSError:
+                raise BadSetting(
+                    f"{cert} and {key} must name readable PEM files: "
+                    "a certificate, and its key without a passphrase."
+                ) from None
+        return context
+
+
+class _KafkaVariables(TlsVariables):
+    prefix = "MOORAGE_KAFKA"
+
+    tls: bool | None = Field(None, description="on or off")
+    sasl: str | None = Field(
+        None,
+        pattern=f"(?i)^({'|'.join(MECHANISMS)})$",
+        description=f"one of {', '.join(MECHANISMS)}",
+    )
+    user: str = ""
+    password: str = Field("", repr=False)
 
 
 @dataclass(frozen=True)
@@ -55,22 +92,14 @@ class KafkaAccess:
 
 
 def read_kafka_access(servers: Sequence[str], environ: Mapping[str, str]) -> KafkaAccess:
-    files = read_tls_files("MOORAGE_KAFKA", environ)
-    switch = environ.get("MOORAGE_KAFKA_TLS", "").strip().lower()
-    if switch and switch not in _SWITCH:
-        raise BadSetting("MOORAGE_KAFKA_TLS must be on or off.")
-    has_tls = _SWITCH.get(switch, any(files))
-    if any(files) and not has_tls:
+    given = _KafkaVariables.read(environ)
+    if given.has_files and given.tls is False:
         raise BadSetting("MOORAGE_KAFKA_TLS is off, but MOORAGE_KAFKA_CA or _CERT is set.")
-    tls = tls_context("MOORAGE_KAFKA", files) if has_tls else None
-
-    mechanism = environ.get("MOORAGE_KAFKA_SASL", "").strip().upper()
-    user = environ.get("MOORAGE_KAFKA_USER", "").strip()
-    password = environ.get("MOORAGE_KAFKA_PASSWORD", "").rstrip("\r\n")
-    if not (mechanism or user or password):
+    tls = given.tls_context() if given.tls or given.has_files else None
+    user, password = given.user, given.password
+    if not (given.sasl or user or password):
         return KafkaAccess(tuple(servers), tls)
-    if mechanism and mechanism not in MECHANISMS:
-        raise BadSetting(f"MOORAGE_KAFKA_SASL must be one of {', '.join(MECHANISMS)}.")
+    mechanism = (given.sasl or MECHANISMS[0]).upper()
     if not (user and password):
         raise BadSetting("SASL needs both MOORAGE_KAFKA_USER and MOORAGE_KAFKA_PASSWORD.")
     if not (user + password).isprintable():
@@ -80,33 +109,7 @@ def read_kafka_access(servers: Sequence[str], environ: Mapping[str, str]) -> Kaf
             "MOORAGE_KAFKA_SASL=PLAIN would send the password unencrypted; "
             "set MOORAGE_KAFKA_TLS=on, or use SCRAM."
         )
-    return KafkaAccess(tuple(servers), tls, mechanism or MECHANISMS[0], user, password)
-
-
-def read_tls_files(prefix: str, environ: Mapping[str, str]) -> TlsFiles:
-    names = (f"{prefix}_{name.upper()}" for name in TlsFiles._fields)
-    files = TlsFiles(*(environ.get(name, "").strip() or None for name in names))
-    if files.key and not files.cert:
-        raise BadSetting(f"{prefix}_KEY needs {prefix}_CERT.")
-    return files
-
-
-def tls_context(prefix: str, files: TlsFiles) -> ssl.SSLContext:
-    """A context that verifies the server's certificate and its name."""
-    try:
-        context = ssl.create_default_context(cafile=files.ca)
-    except OSError:
-        raise BadSetting(f"{prefix}_CA must name a readable file of PEM certificates.") from None
-    if files.cert:
-        try:
-            # Without a password, OpenSSL would ask for one at the terminal.
-            context.load_cert_chain(files.cert, files.key, password="")
-        except OSError:
-            raise BadSetting(
-                f"{prefix}_CERT and {prefix}_KEY must name readable PEM files: "
-                "a certificate, and its key without a passphrase."
-            ) from None
-    return context
+    return KafkaAccess(tuple(servers), tls, mechanism, user, password)
 
 
 def untrusted(where: str, prefix: str, error: ssl.SSLCertVerificationError) -> str:

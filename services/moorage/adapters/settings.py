@@ -2,57 +2,62 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from urllib.parse import parse_qs, urlsplit
+from dataclasses import dataclass
 
-from moorage.adapters.security import BadSetting as BadSetting
-from moorage.adapters.security import (
-    KafkaAccess,
-    TlsFiles,
-    read_kafka_access,
-    read_tls_files,
-    tls_context,
-)
+from pydantic import Field, field_validator
+
+from moorage.adapters.environment import BadSetting as BadSetting
+from moorage.adapters.environment import Variables
+from moorage.adapters.redis_access import RedisAccess, read_redis_access
+from moorage.adapters.security import KafkaAccess, read_kafka_access
 
 _SERVER = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?")
-_CLUSTER = re.compile(r"^(rediss?)\+cluster:", re.IGNORECASE)
 _LISTENER = re.compile(
     r"(?:((?:[\w-]{1,63}\.)*[\w-]{1,63}|\[[0-9a-fA-F:.]+\])?:)?(\d{1,5})", re.ASCII
 )
 
 
+class _ServiceVariables(Variables):
+    kafka: str = "localhost:9092"
+    redis: str = Field("redis://localhost:6379/0", repr=False)
+    partitions: int = Field(8, ge=1, le=999, description="a whole number from 1 to 999")
+    request_partitions: int = Field(1, ge=1, le=999, description="a whole number from 1 to 999")
+    metrics: tuple[str, int] | None = Field(
+        None, description="a PORT from 1 to 65535, or HOST:PORT"
+    )
+
+    @field_validator("metrics", mode="before")
+    @classmethod
+    def _listening_address(cls, text: str) -> tuple[str, int]:
+        found = _LISTENER.fullmatch(text)
+        if not found or not 0 < int(found[2]) < 65536:
+            raise ValueError
+        return (found[1] or "127.0.0.1").strip("[]"), int(found[2])
+
+
 @dataclass(frozen=True)
 class Settings:
     kafka: KafkaAccess
-    redis_url: str = field(repr=False)
-    redis_address: str
-    """Where Redis is, without the credentials."""
+    redis: RedisAccess
     partitions: int
     metrics: tuple[str, int] | None = None
     """The host and port of /metrics, /healthz and /readyz."""
-    redis_tls: TlsFiles = field(default_factory=TlsFiles)
-    redis_is_cluster: bool = False
+    request_partitions: int = 1
 
     @property
     def kafka_address(self) -> str:
         return self.kafka.address
 
+    @property
+    def redis_address(self) -> str:
+        return self.redis.address
+
 
 def read_settings(environ: Mapping[str, str]) -> Settings:
-    def setting(name: str, default: str) -> str:
-        return environ.get(name, "").strip() or default
-
-    kafka = read_kafka_access(split_servers(setting("MOORAGE_KAFKA", "localhost:9092")), environ)
-    partitions = setting("MOORAGE_PARTITIONS", "8")
-    if not re.fullmatch(r"[1-9]\d{0,2}", partitions):
-        raise BadSetting("MOORAGE_PARTITIONS must be a whole number from 1 to 999.")
-    url, is_cluster = _CLUSTER.subn(r"\1:", setting("MOORAGE_REDIS", "redis://localhost:6379/0"))
-    address = _redis_address(url)
-    if is_cluster and (urlsplit(url).path.strip("/0") or "db" in parse_qs(urlsplit(url).query)):
-        raise BadSetting("MOORAGE_REDIS names a cluster, which has only database 0.")
-    metrics = _listening_address(setting("MOORAGE_METRICS", ""))
-    tls = _redis_tls(url, environ)
-    return Settings(kafka, url, address, int(partitions), metrics, tls, bool(is_cluster))
+    given = _ServiceVariables.read(environ)
+    kafka = read_kafka_access(split_servers(given.kafka), environ)
+    redis = read_redis_access(given.redis, environ)
+    return Settings(kafka, redis, given.partitions, given.metrics, given.request_partitions)
 
 
 def split_servers(text: str) -> list[str]:
@@ -60,40 +65,3 @@ def split_servers(text: str) -> list[str]:
     if not servers or not all(map(_SERVER.fullmatch, servers)):
         raise BadSetting("MOORAGE_KAFKA must list servers as HOST:PORT, separated by commas.")
     return servers
-
-
-def _redis_tls(url: str, environ: Mapping[str, str]) -> TlsFiles:
-    parts, files = urlsplit(url), read_tls_files("MOORAGE_REDIS", environ)
-    if any(option.startswith("ssl") for option in parse_qs(parts.query)):
-        raise BadSetting("MOORAGE_REDIS takes no ssl options; set MOORAGE_REDIS_CA, _CERT, _KEY.")
-    if any(files):
-        if parts.scheme != "rediss":
-            raise BadSetting("With a CA or a certificate, MOORAGE_REDIS must start with rediss.")
-        tls_context("MOORAGE_REDIS", files)  # to refuse a bad file now
-    return files
-
-
-def _listening_address(text: str) -> tuple[str, int] | None:
-    if not text:
-        return None
-    found = _LISTENER.fullmatch(text)
-    if not found or not 0 < int(found[2]) < 65536:
-        raise BadSetting("MOORAGE_METRICS must be a PORT from 1 to 65535, or HOST:PORT.")
-    return (found[1] or "127.0.0.1").strip("[]"), int(found[2])
-
-
-def _redis_address(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        if parts.scheme == "unix" and parts.path and "@" not in parts.path:
-            return parts.path
-        # An @ past the host means that a password was cut short, and would pass for an address.
-        whole = re.fullmatch(r"/?\d*", parts.path) and "@" not in parts.query + parts.fragment
-        if parts.scheme in ("redis", "rediss") and parts.hostname and whole:
-            return f"{parts.hostname}:{parts.port or 6379}"
-    except ValueError:
-        pass
-    raise BadSetting(
-        "MOORAGE_REDIS must be a URL such as redis://HOST:6379/0, "
-        "with any special character in its password percent-encoded."
-    )

@@ -1,8 +1,6 @@
 """Whether Redis is set to keep what it acknowledges."""
 
-from redis.exceptions import ResponseError
-
-from moorage.adapters.redis_server import RedisServer
+from moorage.adapters.redis_server import SAFE_SETTINGS, RedisServer
 from moorage.recovery.findings import Finding
 
 
@@ -11,24 +9,30 @@ async def check_redis(redis: RedisServer) -> list[Finding]:
 
 
 async def _redis_settings(redis: RedisServer) -> list[Finding]:
-    if unsafe := await redis.unsafe_settings():
-        return [Finding("fault", f"Redis can lose commits. Set {each}.") for each in unsafe]
-    with redis.reaching():
-        try:
-            await redis.client.config_get("appendfsync")
-        except ResponseError:
-            return [Finding("warning", "Redis forbids CONFIG GET, so its settings are unchecked.")]
-    return [Finding("ok", "Redis syncs every write, and evicts nothing.")]
+    unsafe = await redis.unsafe_settings()
+    findings = [Finding("fault", f"Redis can lose commits. Set {each}.") for each in unsafe]
+    for address, shown in (await redis.durability()).items():
+        if hidden := [name for name in SAFE_SETTINGS if name not in shown]:
+            why = "hides some settings" if shown else "forbids CONFIG GET"
+            text = f"Redis {why}, so these are unchecked at {address}: {', '.join(hidden)}."
+            findings.append(Finding("warning", text))
+    return findings or [Finding("ok", "Redis syncs every write, and evicts nothing.")]
 
 
 async def _redis_replication(redis: RedisServer) -> list[Finding]:
-    with redis.reaching():
-        try:
-            about = await redis.client.info("replication")
-        except ResponseError:
-            return [Finding("warning", "Redis forbids INFO, so its replication is unchecked.")]
-    if about.get("role") == "slave":
-        return [Finding("fault", "MOORAGE_REDIS names a replica. Name its primary.")]
-    if about.get("connected_slaves"):
-        return [Finding("warning", "Redis has replicas. A failover may need `moorage recover`.")]
-    return []
+    answers = (await redis.ask_primaries("INFO", "replication")).values()
+    if None in answers:
+        return [Finding("warning", "Redis forbids INFO, so its replication is unchecked.")]
+    replicas = max(about.get("connected_slaves", 0) for about in answers)
+    awaited, has_sentinels = redis.access.replicas, redis.access.topology == "sentinel"
+    if replicas < awaited:
+        text = (
+            f"Commits wait for replicas={awaited}, as MOORAGE_REDIS asks, and Redis has {replicas}."
+        )
+        return [Finding("fault", text)]
+    if not replicas:
+        alone = Finding("warning", "Redis has no replica for the sentinels to promote.")
+        return [alone] if has_sentinels else []
+    if has_sentinels or replicas == awaited:
+        return [Finding("ok", "Commits wait for Redis's replicas.")]
+    return [Finding("warning", "Redis has replicas. A failover may need `moorage recover`.")]
