@@ -44,7 +44,8 @@ def test_an_install_from_git_runs_the_example(install, example_events, tmp_path)
     # A repository of the files as they are now, so that the test sees uncommitted work.
     repository = tmp_path / "repository"
     git = [require("git", "git"), "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    shutil.copytree(ROOT, repository, ignore=shutil.ignore_patterns(".git", ".venv", ".*_cache"))
+    passing = shutil.ignore_patterns(".git", ".venv", ".*_cache", ".hypothesis", "__pycache__")
+    shutil.copytree(ROOT, repository, ignore=passing)
     for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--no-verify", "-m", "Test"]):
         run(*git, *step, cwd=repository)
     assert run_example(install(f"git+{repository.as_uri()}"), tmp_path) == example_events

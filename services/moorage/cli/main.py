@@ -4,6 +4,7 @@ import click
 
 from moorage.cli import apply, fleet, pool, recovery, work
 from moorage.cli.agent import agent
+from moorage.cli.platforms import require_platform
 from moorage.cli.run import run
 from moorage.cli.schedule import generate, schedule
 from moorage.cli.serve import serve
@@ -13,7 +14,8 @@ from moorage.cli.simulate import simulate
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="moorage")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Decide where VMs and containers run.
 
     \b
@@ -27,6 +29,7 @@ def main() -> None:
     Shell completion (or zsh_source, in ~/.zshrc):
       eval "$(_MOORAGE_COMPLETE=bash_source moorage)"
     """
+    require_platform(context.invoked_subcommand)
 
 
 for command in (*work.COMMANDS, *fleet.COMMANDS, *pool.COMMANDS, *recovery.COMMANDS, apply.apply):
