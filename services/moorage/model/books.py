@@ -147,8 +147,9 @@ class Books(State):
         _, request_id, index = change
         request = self.requests[request_id]
         waiting, stranded = request.waiting, request.stranded
+        left: Indexes
         if index is None:
-            unstranded, left = dict(stranded), waiting[:0]
+            unstranded, left = dict(stranded), ()
         elif index in stranded:
             unstranded, left = {index: stranded[index]}, waiting
         else:

@@ -61,19 +61,16 @@ def objection(spec: Spec, node: Node, source: Node | None = None) -> str | None:
     for rule in spec.rules:
         if not _admits(rule, node, source):
             return f"on {node.id} it would break its rule {describe(rule)}"
-    found = []
+    found, nested = [], None
     for tally in spec.feeds:
         if tally.ceilings and (domain := _entered(tally, node, source)) is not None:
             count = tally.at.get(domain, 0)
             for (most, _), insisting in tally.ceilings.items():
                 if count >= most and domain in insisting.at:
                     found.append(crowded(tally, domain, most))
-        if (
-            tally.watchers
-            and tally.total >= tally.wary_from
-            and (upset := upset_by(spec, node, source))
-        ):
-            found.append(f"on {node.id} it would break a rule of {upset.name}")
+        nested = nested or tally.nested
+    if nested and (upset := upset_by(spec, node, source)):
+        found.append(f"on {node.id} it would break a rule of {upset.name}")
     for founder, scope in () if source else founders(spec):
         if node.domains.get(scope) != founder.node.domains[scope]:
             found.append(f"it would leave {founder.name} alone in its {scope}, against its rule")
@@ -85,15 +82,17 @@ def crowded(tally: Tally, domain: str, most: int) -> str:
 
 
 def upset_by(spec: Spec, node: Node, source: Node | None = None) -> Member | None:
-    """A resident whose `any` would be further from holding after this arrival."""
+    """The oldest resident whose `any` would be further from holding after this arrival."""
     entered = [(tally, _entered(tally, node, source)) for tally in spec.feeds]
-    groups = [
-        (member, rule)
-        for member in wary_of(entered)
-        for rule in member.request.spec.floors
-        if isinstance(rule, Group)
-        and not (source and member.itself.node is source and member.request.spec is spec)
-    ]
+    # Residents with one spec on the same nodes fare alike, so the oldest speaks for them.
+    oldest: dict[tuple[Spec, Node, Node, bool], Member] = {}
+    for seat in wary_of(entered) | _in_breach(entered):
+        theirs, home = seat.request.spec, seat.itself.node
+        if not (home is source and theirs is spec):
+            key = theirs, home, seat.itself.destination, seat.incoming
+            if key not in oldest or seat.generation < oldest[key].generation:
+                oldest[key] = seat
+    groups = [(seat, rule) for seat in oldest.values() for rule in _groups(seat)]
     if not groups:
         return None
     before = [_distance(*group) for group in groups]
@@ -120,15 +119,38 @@ def _distance(seat: Member, rule: Group) -> int:
     return _overrun(rule, seat.node) if leaving else shortfall(seat.itself, rule)
 
 
-def wary_of(entered: Iterable[tuple[Tally, str | None]]) -> dict[Member, None]:
-    """The watchers whom one more in these domains might concern."""
+def _groups(seat: Member) -> list[Group]:
+    return [rule for rule in seat.request.spec.floors if isinstance(rule, Group)]
+
+
+def wary_of(entered: Iterable[tuple[Tally, str | None]], most: int = 1) -> dict[Member, None]:
+    """The watchers whose `any` might cease to hold if up to `most` came to these domains."""
     found: dict[Member, None] = {}
     for tally, domain in entered:
-        if tally.total == 1 and tally.wary_from <= 1:
-            for watchers in tally.watchers.values():
-                found |= watchers
-        elif domain is not None and tally.at.get(domain, 0) >= tally.wary_from:
-            found |= tally.watchers.get(domain, {})
+        if (nested := tally.nested) is None:
+            continue
+        if nested.founding and tally.total == 1:
+            for home in tally.at:
+                found |= tally.watchers.get(home, {})
+        if domain is not None and domain in tally.watchers:
+            count = tally.at.get(domain, 0)
+            if not nested.highs.isdisjoint(range(count, count + most)):
+                found |= tally.watchers[domain]
+    return found
+
+
+def _in_breach(entered: Iterable[tuple[Tally, str | None]]) -> dict[Member, None]:
+    """The watchers whose `any` does not hold, in those domains that are past one of its bounds."""
+    found: dict[Member, None] = {}
+    for tally, domain in entered:
+        if not tally.nested or domain is None or domain not in tally.watchers:
+            continue
+        if any(high < tally.at.get(domain, 0) for high in tally.nested.highs):
+            for seat in tally.suspects.among(tally.watchers[domain]):
+                if any(_distance(seat, rule) for rule in _groups(seat)):
+                    found[seat] = None
+                else:
+                    del tally.suspects.seats[seat]
     return found
 
 

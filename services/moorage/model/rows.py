@@ -145,7 +145,7 @@ def _request_row(request: Request) -> bytes:
     text = request.spec.text
     row: Json = {"spec": orjson.Fragment(text), "order": request.order, "since": request.since}
     if request.waiting:
-        row |= {"waiting": request.waiting, "fresh": request.fresh, "served": request.served}
+        row |= {"waiting": [*request.waiting], "fresh": request.fresh, "served": request.served}
     if request.stranded:
         row["stranded"] = sorted(request.stranded.items())
     if request.meta is not None:

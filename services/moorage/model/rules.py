@@ -130,8 +130,8 @@ def _watch_for_life(spec: Spec, rule: Rule) -> None:
     for bound in bounds:
         tally = bound.tally
         tally.highest_floor = max(tally.highest_floor, bound.low)
-        if bound is not rule and (bound.high < UNBOUNDED or bound.founding):
-            tally.wary_from = min(tally.wary_from, 0 if bound.founding else bound.high)
+        if bound is not rule:
+            tally.nest(bound.low, bound.high if bound.high < UNBOUNDED else None, bound.founding)
         if tally not in spec.watchful:
             spec.watchful += (tally,)
 

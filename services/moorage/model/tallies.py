@@ -17,8 +17,6 @@ Tenants = tuple[tuple[str, ...], bool]
 FEW_RULES = 3
 """A spec with more counts its members once for all its upper bounds, rather than under each."""
 
-NEVER_WARY = 1 << 40
-
 
 @lru_cache(maxsize=1024)
 def only(tenant: str) -> Tenants:
@@ -44,6 +42,42 @@ class Lowest:
 _NO_LOWEST: dict[Any, Lowest] = {}
 
 
+@dataclass(slots=True)
+class Nested:
+    """The bounds that rules inside a hard `any` set on one tally."""
+
+    lows: set[int]
+    highs: set[int]
+    founding: bool = False
+    """One of them is an affinity that holds while its member is the only carrier."""
+
+
+class Suspects:
+    """The seats whose `any` may not hold. That of every other seat does.
+
+    An `any` that holds can break only where a count crosses one of its bounds, so an arrival need
+    not look at every resident. This is a cache: the checker clears those that it finds to hold.
+    """
+
+    def __init__(self) -> None:
+        self.seats: dict[Member, None] = {}
+        self.crossed: dict[Tally, dict[str, None]] = {}
+        """The domains where a count has crossed a bound. Their watchers are suspects too."""
+        self.changes = 0
+        """Rises when a seat comes or goes that has such a rule, or that one counts."""
+
+    def note_crossing(self, tally: Tally, *domains: str) -> None:
+        self.crossed.setdefault(tally, {}).update(dict.fromkeys(domains))
+
+    def among(self, watchers: dict[Member, None]) -> list[Member]:
+        for tally, domains in self.crossed.items():
+            for domain in domains:
+                self.seats |= tally.watchers.get(domain, {})
+        self.crossed.clear()
+        few, many = sorted((self.seats, watchers), key=len)
+        return [seat for seat in few if seat in many]
+
+
 class Counts:
     """A number for each domain of one scope. Domains at zero are left out."""
 
@@ -67,16 +101,19 @@ class Tally(Counts):
         "ceilings",
         "highest_floor",
         "leaving",
+        "nested",
         "owner",
+        "suspects",
         "tag",
         "tenants",
         "total",
-        "wary_from",
         "watchers",
         "wished",
     )
 
-    def __init__(self, tally_id: int, tag: str, scope: str, tenants: Tenants) -> None:
+    def __init__(
+        self, tally_id: int, tag: str, scope: str, tenants: Tenants, suspects: Suspects
+    ) -> None:
         super().__init__(tally_id, scope)
         self.tag = tag
         self.tenants = tenants
@@ -94,10 +131,19 @@ class Tally(Counts):
         self.watchers: dict[str, dict[Member, None]] = {}
         """The residents of each domain whose rules ask more of it than an upper bound."""
         self.highest_floor = 0
-        self.wary_from = NEVER_WARY
-        """From this count up, one more may break an `any` of the watchers."""
+        self.nested: Nested | None = None
+        self.suspects = suspects
+        """Shared by all the pool's tallies."""
         self.leaving = Counts(-tally_id, scope)
         """Those who still count in a domain, but are moving out of it."""
+
+    def nest(self, low: int, high: int | None, founding: bool) -> None:
+        """Note a bound that stands inside a hard `any`."""
+        nested = self.nested = self.nested or Nested(set(), set())
+        nested.lows.add(low)
+        nested.founding |= founding
+        if high is not None:
+            nested.highs.add(high)
 
     def staying(self, domain: str) -> int:
         """The count on which a lower bound may rely."""
@@ -118,6 +164,7 @@ class Tallies:
         self._carriers: dict[str, dict[str, dict[Spec, None]]] = {}
         self._by_owner: dict[tuple[str, str | None], dict[Tally, None]] = {}
         self._ids = count(1)
+        self.suspects = Suspects()
 
     def add_carrier(self, spec: Spec) -> None:
         tenant = spec.tenant
@@ -179,14 +226,20 @@ class Tallies:
             else:
                 tally.total += step
                 self._step(tally, domains, step)
+            if tally.nested:
+                self._note_crossings(tally, tally.nested, member, step)
         for counts in spec.ceilings:
             self._step(counts, domains, step)
         for tally in spec.watchful:
             if (domain := domains.get(tally.scope)) is None:
                 continue
+            self.suspects.changes += tally.nested is not None
             if step > 0:
                 tally.watchers.setdefault(domain, {})[member] = None
+                if tally.nested:
+                    self.suspects.seats[member] = None
             else:
+                self.suspects.seats.pop(member, None)
                 del tally.watchers[domain][member]
                 if not tally.watchers[domain]:
                     del tally.watchers[domain]
@@ -203,6 +256,20 @@ class Tallies:
             self._step(tally, new, step)
             self._step(tally.leaving, old, step)
 
+    def _note_crossings(self, tally: Tally, nested: Nested, seat: Member, step: int) -> None:
+        """Where counting a seat in or out may just have broken a bound."""
+        self.suspects.changes += 1
+        if nested.founding and tally.total == 2 and step > 0:
+            self.suspects.note_crossing(tally, *tally.at)
+        # A twin also takes its member out of those that stay in the old domain.
+        for node in seat.node, seat.itself.node:
+            if (domain := node.domains.get(tally.scope)) is None:
+                continue
+            rose = step > 0 and tally.at.get(domain, 0) - 1 in nested.highs
+            fell = (step < 0 or seat.incoming) and tally.staying(domain) + 1 in nested.lows
+            if rose or fell:
+                self.suspects.note_crossing(tally, domain)
+
     def _step(self, counts: Counts, domains: dict[str, str], step: int) -> None:
         if (domain := domains.get(counts.scope)) is not None:
             if number := counts.at.get(domain, 0) + step:
@@ -216,7 +283,8 @@ class Tallies:
 
     def _find(self, tag: str, scope: str, tenants: Tenants) -> Tally:
         if (tally := self.all.get((tag, scope, tenants))) is None:
-            tally = self.all[tag, scope, tenants] = Tally(next(self._ids), tag, scope, tenants)
+            tally = Tally(next(self._ids), tag, scope, tenants, self.suspects)
+            self.all[tag, scope, tenants] = tally
             self._by_owner.setdefault((tag, tally.owner), {})[tally] = None
             if tag in self._carriers:
                 self._count_afresh(tally)
@@ -233,6 +301,7 @@ class Tallies:
 
     def _drop(self, tally: Tally) -> None:
         del self.all[tally.tag, tally.scope, tally.tenants]
+        self.suspects.crossed.pop(tally, None)
         siblings = self._by_owner[tally.tag, tally.owner]
         del siblings[tally]
         if not siblings:

@@ -26,6 +26,8 @@ class Columns:
         """Counts the changes of nodes; `log` holds the slots of the latest."""
         self.layout = 0
         """Rises when rows or codes change their meaning, and queries must be translated again."""
+        self.descriptions = 0
+        """Rises when nodes join, leave or are described anew."""
         self.totals = Totals(self)
         self._unlike: Ints | None = None
         self._start_over()
@@ -135,6 +137,7 @@ class Columns:
     def _describe_nodes(self) -> None:
         described, current = self.books.described_nodes, self.books.nodes
         self._unlike = None
+        self.descriptions += 1
         if (needed := max(node.slot for node in described) + 1) > len(self.nodes):
             self._resize(len(self.values), -(-(needed + needed // 4) // BLOCK) * BLOCK)
         for node in described:

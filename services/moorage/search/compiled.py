@@ -1,4 +1,8 @@
-"""How kernels are compiled, and the arrays that they take."""
+"""How kernels are compiled, and the arrays that they take.
+
+Only this module may use Numba's undocumented options: `_nrt`, `no_cfunc_wrapper` and
+`no_cpython_wrapper`. They are why pyproject.toml bounds its version from above.
+"""
 
 from collections.abc import Callable, Collection
 from functools import cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from moorage.search.layout import (
     UNSETTLED,
 )
 from moorage.search.queries import Query, Shape, Waive
+from moorage.search.refusals import Refusals
 from moorage.search.scan import best_key, lawful_key, new_memo, sampled_key, survey
 from moorage.search.scoring import new_scratch
 
@@ -62,6 +64,7 @@ class Finder:
         self._scratch, self._memo = new_scratch(), new_memo()
         self._shapes: dict[tuple[int, ...], Shape] = {}
         self._layout = -1
+        self.refusals = Refusals(self.columns)
 
     def set_policy(self, policy: Floats) -> None:
         if not np.array_equal(policy, self.policy):
@@ -81,17 +84,13 @@ class Finder:
         return self._best(spec, waived, allowed)
 
     def _among_watchers(self, spec: Spec, waived: int, allowed: Mask) -> Node | None:
-        node = self._best(spec, waived, allowed)
+        best = self._past_refusals if any(tally.nested for tally in spec.feeds) else self._best
+        node = best(spec, waived, allowed)
         # The second to carry a tag must join the first, if the first has affinity to that tag.
         for founder, scope in () if waived & Waive.FLOORS else checker.founders(spec):
             if node and node.domains.get(scope) != founder.node.domains[scope]:
                 allowed = self._beside_founders(spec, allowed)
-                node = self._best(spec, waived, allowed)
-        for tally in spec.feeds:
-            if tally.total >= tally.wary_from and node and checker.upset_by(spec, node):
-                if not waived & Waive.FLOORS:
-                    allowed = self._beside_founders(spec, allowed)
-                return self._past_the_wary(spec, waived, allowed, node)
+                node = best(spec, waived, allowed)
         return node
 
     def _best(self, spec: Spec, waived: int, allowed: Mask) -> Node | None:
@@ -152,18 +151,20 @@ class Finder:
         )  # fmt: skip
         return None if key == NOWHERE else columns.nodes[key & SLOTS]
 
-    def _past_the_wary(
-        self, spec: Spec, waived: int, allowed: Mask, node: Node | None
-    ) -> Node | None:
+    def _past_refusals(self, spec: Spec, waived: int, allowed: Mask) -> Node | None:
         """A resident's `any` is too involved for the scan, so the checker vets each choice."""
-        scopes = {tally.scope for tally in spec.feeds if tally.watchers}
-        allowed = allowed.copy() if len(allowed) else np.ones(len(self.columns.nodes), np.bool_)
-        while node and checker.upset_by(spec, node):
-            alike = allowed
-            for scope in scopes:
-                alike = self.beside(node, scope, alike)
-            allowed &= ~alike
-            node = self._best(spec, waived, allowed)
+        scopes = {tally.scope for tally in spec.feeds if tally.nested}
+        left = self.refusals.not_refused(spec)
+        while node := self._best(spec, waived, left & allowed if len(allowed) else left):
+            if (resident := checker.upset_by(spec, node)) is None:
+                break
+            # It refuses every node that shares the same of its domains as this one does.
+            alike = left.copy()
+            for home, scope in product({resident.node, resident.destination}, scopes):
+                near = self.beside(home, scope)
+                alike &= near == near[node.slot]
+            left &= ~alike
+            self.refusals.found += 1
         return node
 
     def grant(self, spec: Spec, node: Node) -> str | None:
@@ -181,7 +182,11 @@ class Finder:
         """Start a waiting member, by default the first, on a node that `find` has given."""
         grant = self.grant(request.spec, node) if request.spec.equipped else None
         index = request.waiting[0] if index is None else index
+        refusals = self.refusals
+        stand = refusals.spec is request.spec and refusals.outlast(request.spec, node)
         self.books.apply(("start", request.id, index, node.id, grant))
+        if stand:
+            refusals.carry_over()
 
     def survey(self, spec: Spec, waived: int = 0) -> Survey:
         query = self.query(spec, waived)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import reduce
 from itertools import islice
 
 import numpy as np
 
 from moorage.model import checker, indexes
-from moorage.model.nodes import NODE
+from moorage.model.nodes import NODE, Node
 from moorage.model.requests import Request, Spec
 from moorage.model.rules import Bound, Group, Rule, leaves
 from moorage.search.compiled import Ints, Mask
@@ -87,7 +88,6 @@ def _in_bundles(
     """
     founding = [rule for rule in floors if rule.founding and not rule.tally.total]
     counted = [rule for rule in floors if not rule.founding]
-    started = 0
     if founding:
         # The first member decides where all the rest may go, so look for room for all of them.
         whole, mark = indexes.size(request.waiting), finder.books.mark()
@@ -98,11 +98,9 @@ def _in_bundles(
             finder.books.rewind(mark)
         for wanted in dict.fromkeys((whole, need)):
             if started := _found(finder, request, founding, counted, need, most, wanted, waived):
-                break
-        return started
-    while counted and (bundle := _bundle(finder, request, counted, most - started, waived)):
-        started += bundle
-    return started
+                return started
+        return 0
+    return _bundles(finder, request, counted, most, waived)
 
 
 def _found(
@@ -116,9 +114,7 @@ def _found(
         home = allowed
         for rule in founding:
             home = finder.beside(first, rule.tally.scope, home)
-        started = 0
-        while counted and (size := _bundle(finder, request, counted, most - started, waived, home)):
-            started += size
+        started = _bundles(finder, request, counted, most, waived, home)
         started += one_by_one(finder, request, most - started, waived, home)
         if started >= max(need, min(wanted, most)):
             return started
@@ -127,45 +123,69 @@ def _found(
     return 0
 
 
-def _bundle(
+def _bundles(
     finder: Finder, request: Request, floors: list[Bound], most: int, waived: int,
     within: Mask = EVERYWHERE,
 ) -> int:  # fmt: skip
-    """Bring one more domain up to the lower bounds. Returns how many members that took."""
-    books, spec = finder.books, request.spec
-    relaxed = waived | Waive.OWN_FLOORS
-    if not most:
-        return 0
-    mark, room = books.mark(), room_for(finder, spec, waived)
-    short = np.zeros(len(room), np.bool_)
-    possible = within.copy() if len(within) else ~short
-    for rule in floors:
-        lacking = _lacking(finder, rule)
-        short |= lacking > 1
+    """Bring one domain after another up to the lower bounds. Returns how many members that took."""
+    started = 0
+    # Under a `spread`, or bounds at two scopes, a domain that failed may succeed after others.
+    while floors and started < most:
+        if not (more := _round(finder, request, floors, most - started, waived, within)):
+            break
+        started += more
+    return started
+
+
+def _round(
+    finder: Finder, request: Request, floors: list[Bound], most: int, waived: int, within: Mask
+) -> int:
+    """Try each domain once. The pool is surveyed once for all of them."""
+    spec, relaxed = request.spec, waived | Waive.OWN_FLOORS
+    room = room_for(finder, spec, waived)
+    lacking = [_lacking(finder, rule) for rule in floors]
+    possible = within.copy() if len(within) else np.ones(len(room), np.bool_)
+    for rule, lacks in zip(floors, lacking, strict=True):
         possible &= finder.domains(rule.tally.scope) > 0  # an `any` may allow a node with no label
-        possible &= lacking <= np.minimum(_domain_totals(finder, room, rule), most)
-    allowed = short & possible
-    while first := finder.find(spec, relaxed, allowed):
-        started, node = 0, first
-        while started < most:
-            finder.start(request, node)
-            started += 1
-            unmet = [r for r in floors if r.tally.at[first.domains[r.tally.scope]] < r.low]
-            if not unmet:
-                if _all_met(request, started):
-                    return started
-                break
-            near = possible
-            for rule in unmet:
-                near = finder.beside(first, rule.tally.scope, near)
-            if (following := finder.find(spec, relaxed, near)) is None:
-                break
-            node = following
-        books.rewind(mark)
-        tried = allowed
+        possible &= lacks <= _domain_totals(finder, room, rule)
+    untried, started = possible.copy(), 0
+    while started < most:
+        gap = reduce(np.maximum, lacking)
+        within_reach = gap <= most - started
+        if (first := finder.find(spec, relaxed, untried & within_reach & (gap > 1))) is None:
+            break
+        size = _bundle(finder, request, floors, most - started, relaxed, first, possible)
+        started += size
+        for member in islice(reversed(request.members.values()), size):
+            for rule, lacks in zip(floors, lacking, strict=True):
+                lacks[finder.beside(member.node, rule.tally.scope)] -= 1
+        tried = untried
         for rule in floors:
             tried = finder.beside(first, rule.tally.scope, tried)
-        allowed = allowed & ~tried
+        untried &= ~tried
+    return started
+
+
+def _bundle(
+    finder: Finder, request: Request, floors: list[Bound], most: int, waived: int, first: Node,
+    possible: Mask,
+) -> int:  # fmt: skip
+    """Bring one node's domains up to the lower bounds. Returns how many members that took, or 0."""
+    mark, started = finder.books.mark(), 0
+    node: Node | None = first
+    while node and started < most:
+        finder.start(request, node)
+        started += 1
+        unmet = [r for r in floors if r.tally.at[first.domains[r.tally.scope]] < r.low]
+        if not unmet:
+            if _all_met(request, started):
+                return started
+            break
+        near = possible
+        for rule in unmet:
+            near = finder.beside(first, rule.tally.scope, near)
+        node = finder.find(request.spec, waived, near)
+    finder.books.rewind(mark)
     return 0
 
 

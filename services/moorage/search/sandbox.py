@@ -19,6 +19,7 @@ from moorage.search.layout import OPEN
 _DIGIT_BITS = 80
 """Each term of a `size` cost outweighs any sum of the terms after it."""
 _GIB = 1 << 30
+_REFUSAL_WORK = 5
 
 
 class Step(NamedTuple):
@@ -44,8 +45,8 @@ class Sandbox:
         books = self.books = finder.books
         self.finder = finder
         self.steps: list[Step] = []
+        finder.refusals.forget()  # or the work counted would depend on earlier searches
         self.work = 0
-        """Counted effort, in units of about ten microseconds. Searches stop by it."""
         finder.columns.sync()
         self.targets: Mask = finder.columns.values[OPEN] > 0
         """The slots that may take a move: open, and with no recent failure."""
@@ -69,6 +70,15 @@ class Sandbox:
             {*finder.columns.capacity, *finder.columns.shelves.fields, "ecu"} - {"memory", "cpu"}
         )
         self._ranks = {name: rank for rank, name in enumerate([*reversed(others), "cpu", "memory"])}
+
+    @property
+    def work(self) -> int:
+        """Counted effort, in units of about ten microseconds. Searches stop by it."""
+        return self._work + _REFUSAL_WORK * self.finder.refusals.found
+
+    @work.setter
+    def work(self, work: int) -> None:
+        self._work = work - _REFUSAL_WORK * self.finder.refusals.found
 
     def __enter__(self) -> Self:
         return self

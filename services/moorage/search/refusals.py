@@ -1,0 +1,52 @@
+"""Remembers where residents' `any` rules refuse a spec, so that a gang asks each of them once."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from moorage.model.nodes import Node
+from moorage.model.requests import Spec
+from moorage.search.columns import Columns
+from moorage.search.compiled import Mask
+
+
+class Refusals:
+    """They stand while nothing but that spec's own members arrive, and those help no resident."""
+
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+        self.spec: Spec | None = None
+        self.found = 0
+        """How many there have been. Each costs a search and a check."""
+        self._as_of = 0, 0
+        self._open: Mask = np.ones(0, np.bool_)
+
+    def not_refused(self, spec: Spec) -> Mask:
+        """The slots where no refusal is known. The caller clears those that it finds."""
+        self._columns.sync()
+        if spec is not self.spec or self._as_of != self._version():
+            self.spec, self._as_of = spec, self._version()
+            self._open = np.ones(len(self._columns.nodes), np.bool_)
+        return self._open
+
+    def outlast(self, spec: Spec, node: Node) -> bool:
+        """Whether they will still stand once a member has started on this node."""
+        if self._as_of != self._version():
+            return False
+        for tally in spec.feeds:
+            if nested := tally.nested:
+                domain = node.domains.get(tally.scope)
+                if nested.founding and tally.total <= 1:
+                    return False
+                if domain in tally.watchers and tally.staying(domain) < max(nested.lows):
+                    return False
+        return True
+
+    def carry_over(self) -> None:
+        self._as_of = self._version()
+
+    def forget(self) -> None:
+        self.spec = None
+
+    def _version(self) -> tuple[int, int]:
+        return self._columns.descriptions, self._columns.books.tallies.suspects.changes
