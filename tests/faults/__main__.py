@@ -14,7 +14,7 @@ parser.add_argument("seeds", type=int)
 parser.add_argument("--first", type=int, default=0)
 parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
 options = parser.parse_args()
-logging.disable(logging.WARNING)
+logging.disable(logging.ERROR)
 
 faults, events, digest, ran, failed = Counter(), Counter(), sha256(), 0, []
 deadline = time.monotonic() + options.seconds

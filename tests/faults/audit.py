@@ -15,6 +15,7 @@ class Audit:
         self.pool, self.naive = pool, NaiveMovingPool()
         self.events, self.kinds = [], Counter()
         self.unanswered = {}
+        self.may_be_lost = set()  # the refs that the requests topic has lost
         self._turns = defaultdict(deque)  # the refs sent to each partition of the requests
         self._command, self._unfollowed = None, []
 
@@ -36,7 +37,10 @@ class Audit:
             assert ref in self.unanswered, f"answered twice: {event}"
             self._follow()
             self._command, source = self.unanswered.pop(ref)
-            assert ref == self._turns[source].popleft(), f"answered out of turn: {event}"
+            turns = self._turns[source]
+            while turns[0] != ref and turns[0] in self.may_be_lost:
+                turns.popleft()
+            assert ref == turns.popleft(), f"answered out of turn: {event}"
         self._unfollowed.append(event)
 
     def _follow(self):

@@ -1,10 +1,11 @@
-"""Kafka's logs and Redis's state in memory. They never fail: the way to them does."""
+"""Kafka's logs and Redis's state in memory. Only a power cut harms a log itself."""
 
 import asyncio
 from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
+from moorage.messaging.leader_epochs import LeaderEpochs, Position
 from moorage.messaging.protocol import Head, Snapshot
 from tests.support.books import write_rows
 
@@ -23,7 +24,23 @@ class Log:
     def __init__(self):
         self.records = []
         self.committed = defaultdict(int)  # by consumer group
+        self.starts = [Position(0, 0)]
+        self.first = 0
         self._readers = []
+
+    def epochs(self):
+        return LeaderEpochs(tuple(self.starts), len(self.records))
+
+    def end(self):
+        return Position(self.starts[-1].leader_epoch, len(self.records))
+
+    def lead_anew(self, keep):
+        """Begin a leader epoch with that many of the records. Return the others."""
+        epoch, lost = self.starts[-1].leader_epoch + 1, self.records[keep:]
+        del self.records[keep:]
+        self.starts = [start for start in self.starts if start.offset < keep]
+        self.starts.append(Position(epoch, keep))
+        return lost
 
     def append(self, keyed):
         self.records += [Record(at, *each) for at, each in enumerate(keyed, len(self.records))]
@@ -33,7 +50,7 @@ class Log:
         return len(self.records)
 
     async def wait(self, offset, seconds):
-        if offset >= len(self.records):
+        if offset == len(self.records):
             loop = asyncio.get_running_loop()
             self._readers.append(reader := loop.create_future())
             # No real wait is shorter, and one that rounds to nothing would stop the clock.
@@ -52,6 +69,7 @@ class State:
 
     def __init__(self):
         self._head, self._marks, self._tables, self._outbox = Head(), {}, {}, []
+        self._forwarded, self.anchors, self.losses = None, [], []
 
     def head(self):
         return self._head
@@ -66,6 +84,9 @@ class State:
         tables = self._tables.get(pool, {})
         return Snapshot(self._head, {table: dict(rows) for table, rows in tables.items()})
 
+    def table(self, pool, table):
+        return dict(self._tables.get(pool, {}).get(table, {}))
+
     def raise_epoch(self, only_from=None):
         if only_from in (None, self._head.epoch):
             self._head = replace(self._head, epoch=self._head.epoch + 1)
@@ -77,7 +98,9 @@ class State:
     def commit(self, commit):
         if not self.ends_at(commit.after):
             return False
-        self._head = replace(commit.head, events_offset=self._head.events_offset)
+        self._head = replace(
+            commit.head, events_offset=self._head.events_offset, published=self._head.published
+        )
         self._marks |= commit.pools
         self._outbox += commit.outbox
         for pool, tables in commit.rows.items():
@@ -85,11 +108,29 @@ class State:
                 write_rows(tables, self._tables.setdefault(pool, {}))
         return True
 
-    def outbox(self):
-        return list(self._outbox)
+    def outbox(self, after=0):
+        return [entry for entry in self._outbox if entry.number > after]
 
     def trim(self, number, events_offset):
-        if self._head.number >= number:
-            self._outbox = [entry for entry in self._outbox if entry.number > number]
-            reached = max(self._head.events_offset, events_offset)
-            self._head = replace(self._head, events_offset=reached)
+        if self._head.published <= number <= self._head.number:
+            self._head = replace(self._head, published=number, events_offset=events_offset)
+
+    def unpublish(self, number, events_offset):
+        self._head = replace(self._head, published=number, events_offset=events_offset)
+
+    def forwarded(self):
+        return self._forwarded
+
+    def save_forwarded(self, position):
+        self._forwarded = position
+
+    def note_loss(self, loss):
+        is_news = not any(each[:3] == loss[:3] and each.end >= loss.end for each in self.losses)
+        self.losses += [loss] * is_news
+        return is_news
+
+    def anchor(self):
+        return self.anchors[-1] if self.anchors else None
+
+    def save_anchor(self, anchor):
+        self.anchors.append(anchor)

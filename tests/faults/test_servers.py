@@ -12,17 +12,19 @@ from tests.faults.worker import Store
 from tests.faults.world import POOLS, World
 
 
-class Recorder:
+class Recorder(State):
     def __init__(self):
-        self.state, self.writes = State(), []
+        super().__init__()
+        self.writes = []
 
-    def __getattr__(self, name):
+    def __getattribute__(self, name):
+        found = super().__getattribute__(name)
+
         def call(*arguments, **options):
-            if name in Store.WRITES:
-                self.writes.append((name, arguments, options))
-            return getattr(self.state, name)(*arguments, **options)
+            self.writes.append((name, arguments, options))
+            return found(*arguments, **options)
 
-        return call
+        return call if name in Store.WRITES else found
 
 
 def plain(value):

@@ -1,18 +1,23 @@
 """Whatever fails, nothing is lost or doubled; and the simulation would notice if it were."""
 
 import os
+import re
 from collections import Counter
 from dataclasses import replace
 
 import pytest
 
+from moorage.messaging import clock
 from moorage.messaging.chain import standing
+from moorage.messaging.leader_epochs import LeaderEpochs
 from moorage.model import checker
 from moorage.placement.partition import Proposer
 from moorage.validation import service as validation
+from moorage.validation.mirror import Mirror
+from moorage.validation.publisher import Publisher
 from tests.faults.servers import State
 from tests.faults.worker import FAULTS
-from tests.faults.world import SERVICES, World
+from tests.faults.world import MISHAPS, SERVICES, World
 
 SEEDS = int(os.environ.get("MOORAGE_FAULT_SEEDS", "80"))
 SEEDS_TO_NOTICE = 40
@@ -26,7 +31,7 @@ def test_no_fault_loses_or_doubles_anything():
         for audit in world.audits.values():
             events += audit.kinds
     for_all = {(fault, service) for fault in FAULTS if fault != "skip" for service in SERVICES}
-    assert faults == for_all | {("skip", "validation")}
+    assert faults == for_all | {("skip", "validation")} | {(each, "all") for each in MISHAPS}
     assert {"placed", "released", "retried", "planned", "move_started", "moved"} <= events.keys()
 
 
@@ -36,6 +41,10 @@ def test_a_seed_replays_its_faults_and_every_record(seed):
         return world.history, {where: log.records for where, log in world.logs.items()}
 
     assert trace(World(seed).run()) == trace(World(seed).run())
+
+
+def _first(failure):
+    return _first(failure.exceptions[0]) if isinstance(failure, ExceptionGroup) else failure
 
 
 def accept_any_epoch(monkeypatch):
@@ -50,7 +59,7 @@ def commit_without_the_guard(monkeypatch):
 
 
 def keep_no_outbox(monkeypatch):
-    monkeypatch.setattr(State, "outbox", lambda state: [])
+    monkeypatch.setattr(State, "outbox", lambda state, after=0: [])
 
 
 def forget_the_watermarks(monkeypatch):
@@ -66,6 +75,28 @@ def pass_any_placement(monkeypatch):
     monkeypatch.setattr(checker, "objection", lambda *arguments: None)
 
 
+def ignore_leader_epochs(monkeypatch):
+    monkeypatch.setattr(LeaderEpochs, "of", lambda epochs, offset: 0)
+
+
+def never_publish_again(monkeypatch):
+    async def nothing_lost(publisher, head, end):
+        return head.published
+
+    monkeypatch.setattr(Publisher, "_take_back", nothing_lost)
+
+
+def trust_the_hosts_clock(monkeypatch):
+    monkeypatch.setattr(clock, "elapsed", lambda then, now: now.walls[0] - then.walls[0])
+
+
+def copy_only_what_this_worker_commits(monkeypatch):
+    async def no_comparison(*arguments):
+        pass
+
+    monkeypatch.setattr(Mirror, "_compare", no_comparison)
+
+
 @pytest.mark.parametrize(
     ("sabotage", "symptom"),
     [
@@ -74,6 +105,10 @@ def pass_any_placement(monkeypatch):
         (keep_no_outbox, "a gap"),
         (forget_the_watermarks, "answered twice"),
         (pass_any_placement, "breaks"),
+        (ignore_leader_epochs, "never done|out of turn"),
+        (never_publish_again, "a gap|lost events"),
+        (trust_the_hosts_clock, "time jumped"),
+        (copy_only_what_this_worker_commits, "cannot be rebuilt|state topic differs"),
     ],
 )
 def test_a_broken_safeguard_is_noticed(sabotage, symptom, monkeypatch):
@@ -81,8 +116,7 @@ def test_a_broken_safeguard_is_noticed(sabotage, symptom, monkeypatch):
     for seed in range(SEEDS_TO_NOTICE):
         try:
             World(seed).run()
-        except ExceptionGroup as failure:
-            noticed = pytest.RaisesGroup(pytest.RaisesExc(AssertionError, match=symptom))
-            if noticed.matches(failure):
+        except Exception as failure:
+            if re.search(symptom, str(_first(failure))):
                 return
     pytest.fail(f"no run showed {symptom!r}")

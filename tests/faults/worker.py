@@ -4,11 +4,24 @@ import asyncio
 from functools import partial
 
 from moorage.adapters.ports import Unavailable
+from moorage.messaging.clock import Reading
 
 STOPS = "crash", "freeze", "rebalance", "delay"
 FAULTS = (*STOPS, "refusal", "lost reply", "late effect", "repeat", "skip")
 READ_SHARE = 0.15
 """Most calls only poll, and would otherwise draw most of the faults."""
+DOWN = object()
+
+
+class Host:
+    def __init__(self, world, name):
+        self._world, self._name, self.error = world, name, world.random.uniform(-1, 1)
+
+    def uptime(self):
+        return self._world.loop.time()
+
+    def read(self, *other_walls):
+        return Reading(self._name, self.uptime(), (self._world.clock() + self.error, *other_walls))
 
 
 class Worker:
@@ -20,10 +33,7 @@ class Worker:
         self.replaced = asyncio.Event()
         self.task = None
         self._wakes_at = 0.0
-        self._skew = self.random.uniform(-1, 1)
-
-    def clock(self):
-        return self.world.clock() + self._skew
+        self.host = self.random.choice(world.hosts)
 
     def suffers(self, faults, share=1.0):
         """Draw one of these faults, or more often none."""
@@ -34,6 +44,19 @@ class Worker:
             return None
         world.note(fault, self)
         return fault
+
+    async def call_kafka(self, effect, writes=False, prefix=None):
+        """Nothing that was asked before a power cut takes effect after it."""
+        world, cuts = self.world, len(self.world.power_cuts)
+
+        def if_up(act):
+            is_up = cuts == len(world.power_cuts) and world.loop.time() >= world.kafka_up_at
+            return act() if is_up else DOWN
+
+        result = await self.call(partial(if_up, effect), writes, prefix and partial(if_up, prefix))
+        if result is DOWN:
+            raise Unavailable("Kafka is down")
+        return result
 
     async def call(self, effect, writes=False, prefix=None):
         """Reach a server. The worker can stop on either side of the effect."""
@@ -74,10 +97,17 @@ class Worker:
 
 
 class Store:
-    WRITES = "raise_epoch", "commit", "trim"
+    WRITES = (
+        *("raise_epoch", "commit", "trim", "unpublish"),
+        *("save_forwarded", "note_loss", "save_anchor"),
+    )
 
-    def __init__(self, worker):
-        self._worker, self._state = worker, worker.world.states[worker.partition]
+    def __init__(self, worker, partition=None):
+        self._worker = worker
+        self._state = worker.world.states[worker.partition if partition is None else partition]
+
+    async def time(self):
+        return await self._worker.call(self._worker.world.clock)
 
     def __getattr__(self, name):
         def call(*arguments, **options):
@@ -89,8 +119,11 @@ class Store:
 
 class Bus:
     def __init__(self, worker):
-        self._worker, self._logs = worker, worker.world.logs
-        self.partition_of = worker.world.partition_of
+        self._worker, self._logs, self._call = worker, worker.world.logs, worker.call_kafka
+        self.partition_of, self.partitions = worker.world.partition_of, worker.world.partitions
+
+    def part_bytes(self, topic):
+        return self._worker.world.part_bytes
 
     async def send(self, topic, partition, records, since=None):
         worker, log = self._worker, self._logs[topic, partition]
@@ -99,31 +132,35 @@ class Bus:
             log.append(records[: worker.random.randrange(len(records))])
 
         if worker.suffers(["repeat"]):
-            await worker.call(prefix, writes=True)
-            await worker.call(partial(log.append, records), writes=True)
-        return await worker.call(partial(log.append, records), writes=True, prefix=prefix)
+            await self._call(prefix, writes=True)
+            await self._call(partial(log.append, records), writes=True)
+        return await self._call(partial(log.append, records), writes=True, prefix=prefix)
 
     async def first_offset(self, topic, partition):
-        return 0
+        return await self._call(lambda: self._logs[topic, partition].first)
 
     async def end_offset(self, topic, partition):
-        return await self._worker.call(self._logs[topic, partition].records.__len__)
+        return (await self.end_of_log(topic, partition)).offset
+
+    async def end_of_log(self, topic, partition):
+        return await self._call(self._logs[topic, partition].end)
+
+    async def leader_epochs(self, topic, partition):
+        return await self._call(self._logs[topic, partition].epochs)
 
     async def scan(self, topic, partition, start, end):
-        records = self._logs[topic, partition].records
-        for record in await self._worker.call(lambda: records[start:end]):
+        log = self._logs[topic, partition]
+        for record in await self._call(lambda: log.records[max(start, log.first) : end]):
             yield record
 
 
 class Feed:
     def __init__(self, worker, topic):
-        self.partition = worker.partition
+        self.partition, self.leader_epoch = worker.partition, -1
         self._worker, self._log = worker, worker.world.logs[topic, worker.partition]
         self._position = self._log.committed[worker.service]
 
     async def seek(self, offset):
-        end = await self._worker.call(self._log.records.__len__)
-        assert offset <= end, "a seek past the end of the topic"
         self._position = offset
 
     async def read(self, wait_seconds):
@@ -131,9 +168,17 @@ class Feed:
         await log.wait(self._position, wait_seconds)
         if worker.suffers(["repeat"], READ_SHARE):
             self._position = max(0, self._position - worker.random.randint(1, 5))
-        end = self._position + worker.random.choice([1, 3, 100, 100])
-        records = await worker.call(lambda: log.records[self._position : end])
-        self._position += len(records)
+        most, asked = worker.random.choice([1, 3, 100, 100]), self._position
+
+        def fetch():
+            start = asked if asked <= len(log.records) else 0  # as `auto_offset_reset` does
+            records = log.records[start : start + most]
+            return start, records, log.epochs().of(records[-1].offset) if records else -1
+
+        start, records, epoch = await worker.call_kafka(fetch)
+        if self._position != asked:  # a seek came meanwhile
+            return []
+        self._position, self.leader_epoch = start + len(records), max(self.leader_epoch, epoch)
         return records
 
     def done(self, offset):

@@ -10,6 +10,7 @@ from pathlib import Path
 from moorage.adapters.kafka_bus import KafkaBus
 from moorage.adapters.settings import read_settings
 from moorage.messaging import protocol
+from moorage.messaging.envelopes import pack_commands
 from tests.live.books import assert_nothing_is_held
 from tests.live.client import Client, kinds, node, place
 
@@ -88,7 +89,7 @@ def test_a_plan_of_many_megabytes_reaches_placement(shared_stack):
         bus = KafkaBus(read_settings(shared_stack.environment), partitions=8)
         await bus.start()
         plan = ("plan", pool, "1", body, None, None, None, None, ())
-        await bus.send(protocol.COMMANDS, bus.partition_of(pool), [*protocol.pack_commands([plan])])
+        await bus.send(protocol.COMMANDS, bus.partition_of(pool), [*pack_commands([plan])])
         await bus.close()
 
     with Client(shared_stack) as client:

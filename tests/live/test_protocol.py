@@ -6,9 +6,11 @@ import pytest
 
 from moorage.messaging import protocol
 from moorage.messaging.chain import Assembly, Standing, standing
+from moorage.messaging.envelopes import Envelope, Sender
+from moorage.messaging.leader_epochs import Position
 from moorage.messaging.protocol import Cursor, Halt, Head, Link, PoolMark, Proposal
 from moorage.model.rows import copy_of
-from moorage.placement import partition
+from moorage.placement import partition, pools
 from moorage.placement.partition import FIRST_STALL_SECONDS, MAX_IN_FLIGHT, Flight, Proposer
 from moorage.request.intake import read_command
 from moorage.validation.partition import Ledger, require_committed
@@ -22,25 +24,28 @@ def commands(*messages, source=0, first=0):
     ]
 
 
-def parts_of(proposal):
-    return [protocol.read_part(*record) for record in protocol.split_proposal(proposal)]
+def parts_of(proposal, size=protocol.PART_BYTES):
+    return [protocol.read_part(*record) for record in protocol.split_proposal(proposal, size)]
 
 
 class Partition:
     """Placement and validation, joined by hand."""
 
-    def __init__(self):
-        self.proposer, self.ledger = Proposer(), Ledger(Head())
+    def __init__(self, partitions=1):
+        self.proposer, self.ledger = Proposer(partitions), Ledger(Head())
         self.envelopes, self.marks, self.tables = [], {}, {}
 
-    def receive(self, envelope):
+    def receive(self, commands, sender=None):
+        envelope = Envelope(commands, sender)
         self.proposer.receive(len(self.envelopes), envelope)
         self.envelopes.append(envelope)
 
     def step(self):
+        for pool in self.proposer.wanted():
+            self.proposer.load(pool, Link(0, 0), copy_of(self.tables[pool]))
         proposal = protocol.join_parts(parts_of(self.proposer.propose(0.0)))
-        for pool in self.ledger.missing({decision[0] for decision in proposal.decisions}):
-            self.ledger.load(pool, {})
+        for pool in self.ledger.missing(proposal.pools):
+            self.ledger.load(pool, copy_of(self.tables.get(pool, {})))
         commit = self.ledger.judge(proposal, 0)
         self.marks |= commit.pools
         for pool, tables in commit.rows.items():
@@ -69,10 +74,9 @@ def test_only_the_next_link_of_the_same_epoch_counts(link, expected):
     assert standing(Link(*link), Link(3, 7)).name == expected
 
 
-def test_parts_may_repeat_but_not_be_missed(monkeypatch):
-    monkeypatch.setattr(protocol, "PART_BYTES", 20)
+def test_parts_may_repeat_but_not_be_missed():
     proposal = Proposal(Link(1, 1), [["pool", "é" * 15, 0.0, []]], [[0, 0]], Cursor(1, 0))
-    first, second, third, last = parts_of(proposal)
+    first, second, third, last = parts_of(proposal, 21)
     assembly = Assembly()
     for part in (first, second, first, third):
         assert assembly.add(part) is Standing.NEXT
@@ -82,28 +86,52 @@ def test_parts_may_repeat_but_not_be_missed(monkeypatch):
     assert assembly.add(second._replace(link=Link(1, 2))) is Standing.GAP
 
 
-def test_envelopes_keep_their_order_and_their_size(monkeypatch):
-    monkeypatch.setattr(protocol, "PART_BYTES", 500)
-    envelopes = list(protocol.pack_commands(commands(*(node(f"n{i}") for i in range(40)))))
-    assert max(len(value) for _, value in envelopes) <= 500
-    unpacked = [command for each in envelopes for command in protocol.unpack_commands(*each)]
-    assert [command[2] for command in unpacked] == [f"n{i}" for i in range(40)]
-
-
-def test_a_large_command_is_compressed():
-    plan = ["plan", "p", "1", json.dumps([["w", i, "n"] for i in range(100_000)]), *[None] * 4, []]
-    ((key, value),) = protocol.pack_commands([plan])
-    assert len(value) < protocol.PART_BYTES
-    assert protocol.unpack_commands(key, value) == [plan]
-    with pytest.raises(protocol.Unreadable, match="not compressed"):
-        protocol.unpack_commands(key, value[:-1])
-
-
 def test_a_record_of_a_newer_format_halts():
-    with pytest.raises(Halt, match="format 2"):
-        protocol.unpack_commands(b"[2]", b"[]")
-    with pytest.raises(Halt, match="format 2"):
-        protocol.read_part(b"[2]", b"")
+    with pytest.raises(Halt, match="format 3"):
+        protocol.read_part(b"[3]", b"")
+
+
+def test_an_offset_that_kafka_gives_out_again_is_no_repeat():
+    both = Partition()
+    both.receive(commands(node("a", ref="a"), node("b", ref="b")), Sender(0, 4, None))
+    assert both.step() == ["a", "b"]
+    both.rewind()
+    both.receive(commands(node("a", ref="a")), Sender(0, 4, None))
+    both.receive(commands(node("c", ref="c"), first=1), Sender(0, 6, Position(4, 0)))
+    assert both.step() == ["c"]
+
+
+def test_commands_do_not_overtake_an_envelope_that_was_lost():
+    both = Partition()
+    a, b = commands(node("a", ref="a"), node("b", ref="b"))
+    both.receive([b], Sender(0, 0, after=Position(0, 0)))
+    assert both.step() == []
+    both.receive([a, b], Sender(0, 0, None))
+    assert both.step() == ["a", "b"]
+
+
+def test_a_vacant_pool_leaves_memory_and_goes_on_from_its_seq():
+    both = Partition()
+    both.receive(commands({"type": "release", "id": "web", "pool": "tpyo"}))
+    assert both.step() == ["rejected"]
+    assert both.marks["tpyo"].is_vacant and both.ledger.missing(["tpyo"]) == ["tpyo"]
+    assert both.proposer.unload_vacant(0) == []  # not before it is committed
+    assert both.proposer.unload_vacant(1) == ["tpyo"]
+    assert both.rewind() == [] and not both.proposer.loaded
+    both.receive(commands(node("a", pool="tpyo"), first=1))
+    assert both.step() == ["accepted"]
+    assert both.marks["tpyo"] == PoolMark(2, Link(0, 2), is_vacant=False)
+
+
+def test_a_partition_takes_its_share_of_the_limit_on_pools(monkeypatch):
+    monkeypatch.setattr(pools, "MAX_POOLS", 4)
+    both = Partition(partitions=2)
+    both.receive(commands(*(node("n", pool=name) for name in "aabc")))
+    assert both.step() == ["accepted", "accepted", "accepted", "rejected"]
+    emptied = {"type": "remove_node", "node": "n", "pool": "b"}
+    both.receive(commands(emptied, node("n", pool="c"), first=4))
+    assert both.step() == ["accepted", "accepted"]
+    assert [pool for pool, mark in both.marks.items() if mark.is_vacant] == ["b"]
 
 
 def test_watermarks_drop_redeliveries_even_after_a_rewind():
@@ -142,7 +170,7 @@ def test_a_refusal_commits_the_prefix_and_the_command_is_decided_again():
     )
     assert both.step() == ["accepted", "accepted", "placed"]
     head = both.ledger.head
-    assert (head.epoch, head.cursor, head.watermarks[0]) == (1, (1, 3), 2)
+    assert (head.epoch, head.cursor[:2], head.watermarks[0]) == (1, (1, 3), 2)
     assert both.rewind() == ["default"]  # the other pool need not be loaded again
     assert both.step() == ["retried", "pending", "b", "placed"]
     assert both.ledger.head.refused is None
@@ -209,9 +237,9 @@ def test_a_stall_is_given_up_after_longer_each_time():
 def test_a_large_pool_is_given_time_to_load_before_a_stall():
     flight = Flight()
     flight.next_link()
-    assert flight.observe(Link(0, 0), 0, loading=25) is None
-    assert flight.observe(Link(0, 0), FIRST_STALL_SECONDS + 24, loading=25) is None
-    assert flight.observe(Link(0, 0), FIRST_STALL_SECONDS + 25, loading=25)
+    assert flight.observe(Link(0, 0), 0, loading=lambda: 25) is None
+    assert flight.observe(Link(0, 0), FIRST_STALL_SECONDS + 24, loading=lambda: 25) is None
+    assert flight.observe(Link(0, 0), FIRST_STALL_SECONDS + 25, loading=lambda: 25)
 
 
 def test_a_published_event_that_the_store_lacks_halts():

@@ -64,8 +64,7 @@ def test_recovery_and_restores(idle_stack, tmp_path):
     moorage(stack, "restore", tmp_path / "embedded")
     assert state("round-trip") == expected
     stack.redis.reset()
-    assert "after that restore" in moorage(stack, "recover", status=1)
-    moorage(stack, "recover", tmp_path / "round-trip")
+    assert "from moorage.state" in moorage(stack, "recover")
     assert state("restored-and-recovered") == expected
 
 

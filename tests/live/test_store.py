@@ -2,11 +2,22 @@
 
 import asyncio
 
+import pytest
 from redis.crc import key_slot
 
+from moorage.adapters import redis_store
 from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import read_settings
-from moorage.messaging.protocol import Announcement, Commit, Cursor, Head, Link, PoolMark, Refused
+from moorage.messaging.protocol import (
+    Announcement,
+    Commit,
+    Cursor,
+    Damaged,
+    Head,
+    Link,
+    PoolMark,
+    Refused,
+)
 from moorage.model.wire import Refusal
 
 POOL = "}{odd:name"
@@ -54,15 +65,59 @@ def test_a_commit_applies_once_and_only_in_its_epoch(redis):
         assert len({key_slot(key.encode()) for key in client.scan_iter()}) == 1
 
 
-def test_the_outbox_is_trimmed_no_further_than_what_was_published(redis):
+def test_what_is_published_never_passes_the_head_nor_goes_back_by_itself(redis):
     async def story(store):
-        for number in range(2):
+        for number in range(3):
             assert await store.commit(commit(Link(0, number), {}))
-        await store.trim(3, 99)  # as after a rollback of Redis
-        await store.trim(1, 20)
+        await store.trim(4, 99)  # as after a rollback of Redis
+        await store.trim(2, 20)
         await store.trim(1, 10)
-        assert [entry.number for entry in await store.outbox()] == [2]
-        assert (await store.head()).events_offset == 20
+        head = await store.head()
+        assert (head.published, head.events_offset) == (2, 20)
+        assert [entry.number for entry in await store.outbox(head.published)] == [3]
+
+    with_store(redis, story)
+
+
+def test_the_outbox_keeps_the_latest_events_and_no_more(redis, monkeypatch):
+    monkeypatch.setattr(redis_store, "KEPT_EVENT_BYTES", 100)  # five of these commits
+
+    async def story(store):
+        for number in range(1, 41):
+            assert await store.commit(commit(Link(0, number - 1), {}))
+            await store.trim(number, 2 * number)
+            kept = [entry.number for entry in await store.outbox()]
+            assert min(number, 5) <= len(kept) <= 10 and kept[-1] == number
+
+    with_store(redis, story)
+
+
+def test_a_commit_may_be_larger_than_any_argument(redis):
+    with redis.client() as client:
+        client.config_set("proto-max-bulk-len", "1mb")
+    events = [b'{"seq":%d,"meta":"%b"}' % (seq, b"x" * 16_000) for seq in range(800)]
+    rows = {f"{n:01000}": b'"%b"' % (b"y" * 1000) for n in range(3000)}
+
+    async def story(store):
+        large = commit(Link(0, 0), rows)._replace(outbox=[Announcement(1, POOL, events)])
+        assert await store.commit(large)
+        assert await store.outbox() == large.outbox
+        assert await store.table(POOL, "nodes") == {key.encode(): row for key, row in rows.items()}
+        assert await store.commit(commit(Link(0, 1), dict.fromkeys(rows)))
+        assert await store.table(POOL, "nodes") == {}
+
+    with_store(redis, story)
+
+
+def test_a_key_of_the_wrong_type_damages_its_pool_and_changes_nothing(redis):
+    async def story(store):
+        with redis.client() as client:
+            client.set(store.table_key(POOL, "nodes"), "oops")
+        for call in store.snapshot(POOL), store.commit(commit(Link(0, 0), {"a": b"1"})):
+            with pytest.raises(Damaged, match="is not a hash") as caught:
+                await call
+            assert (caught.value.pool, caught.value.table) == (POOL, "nodes")
+        assert (await store.head(), await store.outbox()) == (Head(), [])
 
     with_store(redis, story)
 

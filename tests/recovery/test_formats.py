@@ -11,7 +11,8 @@ from click.testing import CliRunner
 
 from moorage.adapters.settings import read_settings
 from moorage.cli.main import main
-from moorage.messaging.protocol import COMMANDS, PROPOSALS, Halt, Head, unpack_commands
+from moorage.messaging.envelopes import read_label, unpack_commands
+from moorage.messaging.protocol import COMMANDS, PROPOSALS, Halt, Head
 from moorage.recovery import live
 from moorage.recovery.replay import rebuild
 from tests.recovery.site import pools_of
@@ -67,11 +68,12 @@ def test_the_topic_records_replay_and_newer_ones_halt():
     topics = Topics()
     for topic, records in json.loads((FOLDER / "topics.json").read_text()).items():
         topics.records[topic] = [(key.encode(), value.encode()) for key, value in records]
-    assert unpack_commands(*topics.records[COMMANDS][0])[0][0] == "node"
+    key, value = topics.records[COMMANDS][0]
+    assert unpack_commands(read_label(key), value).commands[0][0] == "node"
     tables = asyncio.run(rebuild(topics, 0, Head(), {})).pools["default"].tables
     assert {name: rows for name, rows in tables.items() if rows} == pools_of(EXPORT)["default"]
-    topics.records[PROPOSALS].append((b"[2]", b"?"))
-    with pytest.raises(Halt, match="has format 2"):
+    topics.records[PROPOSALS].append((b"[3]", b"?"))
+    with pytest.raises(Halt, match="has format 3"):
         asyncio.run(rebuild(topics, 0, Head(), {}))
 
 
@@ -86,7 +88,7 @@ def test_a_newer_sqlite_file_is_refused_untouched(data):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda text: text.replace(b'"moorage_export":1', b'"moorage_export":2'), "has format 2"),
+        (lambda text: text.replace(b'"moorage_export":1', b'"moorage_export":3'), "has format 3"),
         (lambda text: text[: text.rindex(b"{")], "cut short"),
         (lambda text: text[: len(text) // 2], "cut short"),
         (lambda text: text.replace(b"huge", b"tiny"), "checksum differs"),

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import orjson
 
+from moorage.messaging.envelopes import Envelope
 from moorage.messaging.protocol import EVENTS, PROPOSALS, Head, split_proposal
 from moorage.model.rows import copy_of
 from moorage.placement.partition import Proposer
@@ -16,6 +17,9 @@ class Topics:
     def __init__(self):
         self.records = defaultdict(list)
         self.deleted = 0
+
+    async def first_offset(self, topic, _):
+        return self.deleted
 
     async def end_offset(self, topic, _):
         return len(self.records[topic])
@@ -42,7 +46,7 @@ class Services:
 
     def propose(self, proposer, command, spoil=False):
         offset = len(self.topics.records[PROPOSALS])
-        proposer.receive(offset, [read_command(orjson.dumps(command), ())])
+        proposer.receive(offset, Envelope([read_command(orjson.dumps(command), ())]))
         proposal = orjson_trip(proposer.propose(1.0))
         if spoil:
             proposal.decisions[0][3].append(["stop", "nobody", 0, "released"])
@@ -50,6 +54,8 @@ class Services:
         return proposal, offset
 
     def commit(self, proposed, publish=True):
+        for pool in self.ledger.missing(["default"]):
+            self.ledger.load(pool, copy_of(self.tables))
         commit = self.ledger.judge(*proposed)
         for table, rows in commit.rows.get("default", {}).items():
             stored = self.tables.setdefault(table, {})

@@ -2,22 +2,21 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Sequence
 from functools import partial
 from math import inf
 
 from moorage import observe
 from moorage.adapters.ports import Bus, Feed, Record, Store, aside, persist
+from moorage.messaging.envelopes import pack_commands
 from moorage.messaging.follower import Ask, Follower
 from moorage.messaging.protocol import (
     COMMANDS,
-    ENVELOPE_BYTES,
     PROPOSALS,
+    Damaged,
     Keyed,
     Part,
     Unreadable,
-    pack_commands,
     read_part,
 )
 
@@ -54,7 +53,7 @@ class AnsweringWorker:
                 await asyncio.sleep(read_at + READ_GAP_SECONDS - loop.time())
                 await self._read()
                 read_at = loop.time()
-                follower.drop_idle(time.time())
+                follower.drop_idle(loop.time())
                 continue
             read_at = -inf
             await self._catch_up()
@@ -74,8 +73,12 @@ class AnsweringWorker:
         while not follower.can_load_at((await self._store.head()).link):
             await asyncio.sleep(pause)
             pause = min(2 * pause, LONGEST_LOOK_SECONDS)
-        snapshot = await self._store.snapshot(pool)
-        await aside(partial(follower.load, pool, snapshot, time.time()))
+        try:
+            snapshot = await self._store.snapshot(pool)
+        except Damaged:  # placement says so
+            return follower.wanted.discard(pool)
+        now = asyncio.get_running_loop().time()
+        return await aside(partial(follower.load, pool, snapshot, now))
 
     async def _catch_up(self) -> None:
         end = await self._end_offset()
@@ -119,23 +122,16 @@ class AnsweringWorker:
         log.error("Skipped %s of %s, partition %d: %s.", what, PROPOSALS, self._feed.partition, why)
 
     async def _answer(self, ask: Ask) -> None:
+        clock = asyncio.get_running_loop().time
+        began = clock()
         if envelopes := await aside(partial(self._search, ask)):
             await persist(partial(self._bus.send, COMMANDS, self._feed.partition, envelopes))
-        self._follower.note_answered(ask, time.time())
+        self._follower.note_answered(ask, began, clock())
 
     def _search(self, ask: Ask) -> list[Keyed]:
         with observe.timing_search("plan" if self._follower.table == "asks" else "schedule"):
             plan = self._follower.search(ask)
-        if plan is None:
-            return []
-        key, value = next(pack_commands([plan]))
-        if len(value) > ENVELOPE_BYTES:
-            log.error(
-                "The answer to %r in pool %r was not sent: %d bytes, past the limit of %d.",
-                *(ask.key, ask.pool, len(value), ENVELOPE_BYTES),
-            )
-            return []
-        return [(key, value)]
+        return [*pack_commands([plan], self._bus.part_bytes(COMMANDS))] if plan else []
 
     async def _end_offset(self) -> int:
         return await self._bus.end_offset(PROPOSALS, self._feed.partition)

@@ -1,7 +1,9 @@
 -- Commit one proposal, if the chain still ends where validation believes that it does.
 -- KEYS: the head, the outbox, then each hash to change.
--- ARGV: the epoch and the number expected, the outbox entries, then the changes to each hash.
+-- ARGV: the epoch and the number expected; how many outbox entries follow; for each of those its
+-- id, pool, field and events; then lists of changes, each of which is [key, sets, deletes].
 -- The lists are JSON and hold only strings, because cjson would round a number.
+-- Returns 1 or 0, or the name of a key that is not a hash.
 
 local head, outbox = KEYS[1], KEYS[2]
 local link = redis.call('HMGET', head, 'epoch', 'number')
@@ -10,10 +12,16 @@ if (link[1] or '0') ~= ARGV[1] or (link[2] or '0') ~= ARGV[2] then
 end
 
 -- A script that fails is not rolled back, so do all that can fail before the first write.
-local entries, changes = cjson.decode(ARGV[3]), cjson.decode(ARGV[4])
+local first_list, lists = 4 + 4 * tonumber(ARGV[3]), {}
+for i = first_list, #ARGV do
+  lists[#lists + 1] = cjson.decode(ARGV[i])
+end
 redis.call('XLEN', outbox)
 for i = 3, #KEYS do
-  redis.call('HLEN', KEYS[i])
+  local length = redis.pcall('HLEN', KEYS[i])
+  if type(length) == 'table' then
+    return string.find(length.err, 'WRONGTYPE') and KEYS[i] or length
+  end
 end
 
 -- unpack fails near 8,000 values. The slice is even, to keep each field with its value.
@@ -24,11 +32,18 @@ local function in_slices(command, key, values)
   end
 end
 
-for _, entry in ipairs(entries) do
-  redis.call('XADD', outbox, entry[1], 'pool', entry[2], 'events', entry[3])
+local bytes = 0
+for i = 4, first_list - 1, 4 do
+  redis.call('XADD', outbox, ARGV[i], 'pool', ARGV[i + 1], ARGV[i + 2], ARGV[i + 3])
+  bytes = bytes + #ARGV[i + 3]
 end
-for i, change in ipairs(changes) do
-  in_slices('HSET', KEYS[i + 2], change[1])
-  in_slices('HDEL', KEYS[i + 2], change[2])
+if bytes > 0 then
+  redis.call('HINCRBY', head, 'outbox_bytes', bytes)
+end
+for _, changes in ipairs(lists) do
+  for _, change in ipairs(changes) do
+    in_slices('HSET', KEYS[change[1]], change[2])
+    in_slices('HDEL', KEYS[change[1]], change[3])
+  end
 end
 return 1

@@ -1,33 +1,46 @@
 """The bus, on Kafka."""
 
 import asyncio
-from collections.abc import (
-    AsyncGenerator,
-    Iterator,
-    Mapping,
-    Sequence,
-)
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka.errors import (
+    MessageSizeTooLargeError,
+    RecordListTooLargeError,
+)
 from aiokafka.partitioner import murmur2
-from aiokafka.producer.message_accumulator import BatchBuilder
-from aiokafka.record.default_records import DefaultRecordBatch
 
 from moorage.adapters.kafka_connection import (
     RECORDS_A_READ,
+    client_options,
     connect,
     new_consumer,
     reaching,
     take_leave,
 )
-from moorage.adapters.ports import SINCE_HEADER, Record
+from moorage.adapters.kafka_internals import (
+    NO_CODEC,
+    ZSTD,
+    BatchBuilder,
+    end_of_epoch,
+    end_of_log,
+)
+from moorage.adapters.ports import SINCE_HEADER, Record, Stuck, Unavailable
 from moorage.adapters.settings import Settings
-from moorage.messaging.protocol import EVENTS, Keyed
+from moorage.messaging.leader_epochs import LeaderEpochs, Position
+from moorage.messaging.protocol import EVENTS, PART_BYTES, STATE
 
-BATCH_BYTES = 512 * 1024
+USUAL_RECORD_LIMIT = 1_000_000
+"""Just under Kafka's default."""
+SEND_SECONDS = 30
+"""The producer itself would try for ever, and say nothing."""
 COMPRESSED_ABOVE = 32 * 1024
+
+Records = Sequence[tuple[bytes, bytes | None]]
 
 
 @lru_cache(maxsize=1 << 14)
@@ -42,46 +55,69 @@ class KafkaBus:
     ) -> None:
         """`record_limits` has each topic's `max.message.bytes`. Left out, Kafka's default."""
         self._settings, self._record_limits = settings, record_limits or {}
-        self._partitions = partitions
-        self._producer = AIOKafkaProducer(
-            **settings.kafka.options(),
-            client_id="moorage",
-            enable_idempotence=True,
-            max_batch_size=BATCH_BYTES,
-        )
-        self._offsets = new_consumer(self._settings)
+        self.partitions = partitions
+        self._producers = _Producers(settings)
+        self._offsets = new_consumer(settings)
 
     async def start(self) -> None:
         with reaching(self._settings):
-            await connect(self._settings.kafka, self._producer.start())
-            await self._offsets.start()
+            async with self._producers.borrow():
+                await self._offsets.start()
 
     async def close(self) -> None:
-        await take_leave(asyncio.gather(self._producer.stop(), self._offsets.stop()))
+        await asyncio.gather(self._producers.close(), take_leave(self._offsets.stop()))
 
     def partition_of(self, pool: str) -> int:
-        return partition_for(pool.encode(), self._partitions)
+        return partition_for(pool.encode(), self.partitions)
+
+    def part_bytes(self, topic: str) -> int:
+        # The rest is for the key, the headers and the batch around them.
+        return min(PART_BYTES, self._record_limits.get(topic, USUAL_RECORD_LIMIT) * 3 // 4)
 
     async def send(
-        self, topic: str, partition: int, records: Sequence[Keyed], since: int | None = None
+        self, topic: str, partition: int, records: Records, since: int | None = None
     ) -> int:
         end, headers = 0, [(SINCE_HEADER, b"%d" % since)] if since else []
+        where = f"{topic}, partition {partition},"
+        batches = _batches(records, headers, self._codec(topic, records), self.part_bytes(topic))
         with reaching(self._settings):
-            # One batch at a time, so that none can arrive after one that failed.
-            for batch in _batches(records, headers, _codec(topic, records)):
-                receipt = await self._producer.send_batch(batch, topic, partition=partition)
-                end = (await receipt).offset + batch.record_count()
+            try:
+                async with self._producers.borrow() as producer:
+                    # One batch at a time, so that none can arrive after one that failed.
+                    for batch in batches:
+                        async with asyncio.timeout(SEND_SECONDS):
+                            receipt = await producer.send_batch(batch, topic, partition=partition)
+                            end = (await receipt).offset + batch.record_count()
+            except (MessageSizeTooLargeError, RecordListTooLargeError) as error:
+                raise Stuck(f"{where} refused a record. Raise its max.message.bytes.") from error
         return end
 
     async def end_offset(self, topic: str, partition: int) -> int:
-        where = TopicPartition(topic, partition)
+        return (await self.end_of_log(topic, partition)).offset
+
+    async def end_of_log(self, topic: str, partition: int) -> Position:
         with reaching(self._settings):
-            return int((await self._offsets.end_offsets([where]))[where])
+            return await end_of_log(self._offsets, TopicPartition(topic, partition))
 
     async def first_offset(self, topic: str, partition: int) -> int:
         where = TopicPartition(topic, partition)
         with reaching(self._settings):
             return int((await self._offsets.beginning_offsets([where]))[where])
+
+    async def leader_epochs(self, topic: str, partition: int) -> LeaderEpochs:
+        where = TopicPartition(topic, partition)
+        epoch, end = await self.end_of_log(topic, partition)
+        first, starts = await self.first_offset(topic, partition), list[Position]()
+        with reaching(self._settings):
+            while epoch >= 0 and (not starts or starts[0].offset > first):
+                earlier, start = (
+                    await end_of_epoch(self._offsets, where, epoch - 1) if epoch else (-1, 0)
+                )
+                starts.insert(0, Position(epoch, max(start, 0)))
+                epoch = earlier
+        if starts and starts[-1][0] != (await self.end_of_log(topic, partition)).leader_epoch:
+            raise Unavailable(f"{topic}, partition {partition}, which is changing its leader")
+        return LeaderEpochs(tuple(starts), end)
 
     async def count_after(self, topic: str, offsets: Mapping[int, int]) -> int:
         """How many records the topic has from those offsets on, by partition."""
@@ -94,6 +130,8 @@ class KafkaBus:
     async def scan(
         self, topic: str, partition: int, start: int, end: int
     ) -> AsyncGenerator[Record]:
+        if start >= end:
+            return
         where, consumer = TopicPartition(topic, partition), new_consumer(self._settings)
         try:
             with reaching(self._settings):
@@ -103,27 +141,77 @@ class KafkaBus:
                 while await consumer.position(where) < end:
                     most = RECORDS_A_READ.get(topic)
                     fetched = await consumer.getmany(timeout_ms=500, max_records=most)
+                    if not fetched and await self.end_offset(topic, partition) < end:
+                        raise Unavailable(f"{topic}, partition {partition}, which has shrunk")
                     for record in fetched.get(where, ()):
                         if record.offset < end:
                             yield record
         finally:
             await take_leave(consumer.stop())
 
+    def _codec(self, topic: str, records: Records) -> int:
+        """Events stay plain, so that any consumer can read them, unless the topic would refuse."""
+        if topic == STATE:
+            return ZSTD
+        plain = COMPRESSED_ABOVE
+        if topic == EVENTS:
+            plain = self._record_limits.get(topic, USUAL_RECORD_LIMIT) * 3 // 4
+        return ZSTD if any(value and len(value) > plain for _, value in records) else NO_CODEC
 
-def _codec(topic: str, records: Sequence[Keyed]) -> int:
-    """Events stay plain, so that any consumer can read them."""
-    is_worth_it = topic != EVENTS and any(len(value) > COMPRESSED_ABOVE for _, value in records)
-    return int(DefaultRecordBatch.CODEC_ZSTD if is_worth_it else DefaultRecordBatch.CODEC_NONE)
+
+class _Producers:
+    """Replaces the producer when a send fails: the broker would refuse its later numbers."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._access = settings.kafka
+        self._current: Any = None
+        self._borrowers: Counter[Any] = Counter()
+        self._turn = asyncio.Lock()
+
+    @asynccontextmanager
+    async def borrow(self) -> AsyncIterator[Any]:
+        producer = self._current or await self._open()
+        self._borrowers[producer] += 1
+        try:
+            yield producer
+        except Exception:
+            if self._current is producer:
+                self._current = None
+            raise
+        finally:
+            self._borrowers[producer] -= 1
+            if producer is not self._current and not self._borrowers[producer]:
+                del self._borrowers[producer]
+                await take_leave(producer.stop())
+
+    async def close(self) -> None:
+        await take_leave(asyncio.gather(*(producer.stop() for producer in self._borrowers)))
+
+    async def _open(self) -> Any:
+        async with self._turn:
+            if self._current is None:
+                producer = AIOKafkaProducer(
+                    **client_options(self._access),
+                    enable_idempotence=True,
+                    max_batch_size=PART_BYTES,
+                )
+                try:
+                    await connect(self._access, producer.start())
+                except BaseException:
+                    await take_leave(producer.stop())
+                    raise
+                self._current = producer
+            return self._current
 
 
 def _batches(
-    records: Sequence[Keyed], headers: list[tuple[str, bytes]], codec: int
+    records: Records, headers: list[tuple[str, bytes]], codec: int, batch_bytes: int
 ) -> Iterator[Any]:
-    batch = BatchBuilder(BATCH_BYTES, codec)
+    batch = BatchBuilder(batch_bytes, codec)
     for key, value in records:
         if batch.append(key=key, value=value, timestamp=None, headers=headers) is None:
             yield batch
-            batch = BatchBuilder(BATCH_BYTES, codec)
+            batch = BatchBuilder(batch_bytes, codec)
             # The first always fits.
             batch.append(key=key, value=value, timestamp=None, headers=headers)
     if batch.record_count():

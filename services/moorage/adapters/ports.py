@@ -8,7 +8,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Protocol, TypeVar
 
-from moorage.messaging.protocol import Announcement, Commit, Head, Keyed, PoolMark, Snapshot
+from moorage.messaging.leader_epochs import LeaderEpochs, Position
+from moorage.messaging.losses import Loss
+from moorage.messaging.protocol import Announcement, Commit, Head, PoolMark, Snapshot
 
 T = TypeVar("T")
 
@@ -57,6 +59,10 @@ class Feed(Protocol):
 
     partition: int
 
+    @property
+    def leader_epoch(self) -> int:
+        """The highest in which any record that has been read was written."""
+
     async def seek(self, offset: int) -> None: ...
 
     async def read(self, wait_seconds: float) -> Sequence[Record]:
@@ -67,10 +73,20 @@ class Feed(Protocol):
 
 
 class Bus(Protocol):
+    partitions: int
+    """Of every topic but that of requests."""
+
     def partition_of(self, pool: str) -> int: ...
 
+    def part_bytes(self, topic: str) -> int:
+        """The most to put in the value of one record."""
+
     async def send(
-        self, topic: str, partition: int, records: Sequence[Keyed], since: int | None = None
+        self,
+        topic: str,
+        partition: int,
+        records: Sequence[tuple[bytes, bytes | None]],
+        since: int | None = None,
     ) -> int:
         """Append the records, and return the offset after them. A failure leaves a prefix.
 
@@ -80,6 +96,10 @@ class Bus(Protocol):
     async def first_offset(self, topic: str, partition: int) -> int: ...
 
     async def end_offset(self, topic: str, partition: int) -> int: ...
+
+    async def end_of_log(self, topic: str, partition: int) -> Position: ...
+
+    async def leader_epochs(self, topic: str, partition: int) -> LeaderEpochs: ...
 
     def scan(self, topic: str, partition: int, start: int, end: int) -> AsyncGenerator[Record]:
         """Yield the records between two offsets that the topic still has."""
@@ -95,19 +115,44 @@ class Store(Protocol):
     async def pools_with_rows(self, table: str) -> list[str]:
         """Those in which that table is not empty. Each pool is read at its own instant."""
 
-    async def snapshot(self, pool: str) -> Snapshot: ...
+    async def snapshot(self, pool: str) -> Snapshot:
+        """May raise `Damaged`, as may `table` and `commit`."""
+
+    async def table(self, pool: str, table: str) -> dict[bytes, bytes]: ...
 
     async def raise_epoch(self, only_from: int | None = None) -> Head:
         """Void every proposal in flight. With `only_from`, do so only if that is the epoch."""
 
     async def commit(self, commit: Commit) -> bool:
-        """Apply it, or return False and change nothing. `events_offset` is left to `trim`."""
+        """Apply it, or return False and change nothing. What is published is left to `trim`."""
 
-    async def outbox(self) -> list[Announcement]:
-        """Return what was committed and may not have been published, oldest first."""
+    async def outbox(self, after: int = 0) -> list[Announcement]:
+        """Return the events that are kept of the commits after that one, oldest first."""
 
     async def trim(self, number: int, events_offset: int) -> None:
-        """Drop the outbox up to that commit. Do nothing if the head is behind it."""
+        """Note that the commits up to that one are published, and drop all but the latest events.
+
+        Do nothing if the head is behind it.
+        """
+
+    async def unpublish(self, number: int, events_offset: int) -> None:
+        """Note that the commits after that one must be published again, from that offset."""
+
+    async def forwarded(self) -> Position | None:
+        """Below which all is answered, in the partition of the requests topic of this number."""
+
+    async def save_forwarded(self, position: Position) -> None: ...
+
+    async def note_loss(self, loss: Loss) -> bool:
+        """Return whether it is news."""
+
+    async def time(self) -> float:
+        """Unix time by the server's clock."""
+
+    async def anchor(self) -> bytes | None:
+        """What `Clock.anchor` last gave."""
+
+    async def save_anchor(self, anchor: bytes) -> None: ...
 
 
 async def off_loop(work: Callable[[], T]) -> T:

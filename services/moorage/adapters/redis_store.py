@@ -7,20 +7,26 @@ from itertools import compress
 from typing import Any
 
 import orjson
+from redis.exceptions import ResponseError
 
+from moorage.adapters.commit_arguments import change_arguments, outbox_arguments, read_outbox
+from moorage.adapters.ports import Stuck
+from moorage.messaging.leader_epochs import Position
+from moorage.messaging.losses import Loss
 from moorage.messaging.protocol import (
     FORMAT,
     Announcement,
     Commit,
-    Cursor,
+    Damaged,
     Head,
     Link,
     PoolMark,
-    Refused,
     Snapshot,
 )
 from moorage.model.rows import TABLES
-from moorage.model.wire import Refusal
+
+KEPT_EVENT_BYTES = 8 * 2**20
+"""The outbox keeps at least this much of what is published, in case Kafka loses it."""
 
 _COMMIT = files(__package__).joinpath("commit.lua").read_text(encoding="utf-8")
 
@@ -32,12 +38,15 @@ return redis.call('HGETALL', KEYS[1])
 """
 
 # After a rollback, moving events_offset on would hide the events that Redis has lost.
+# Whenever enough has come since `kept_from` was set, what came before that goes.
 _TRIM = """
-local head = redis.call('HMGET', KEYS[1], 'number', 'events_offset')
+local head = redis.call('HMGET', KEYS[1], 'number', 'published', 'outbox_bytes', 'kept_from')
 if tonumber(head[1] or 0) < tonumber(ARGV[1]) then return end
-redis.call('XTRIM', KEYS[2], 'MINID', ARGV[2])
-if tonumber(head[2] or 0) < tonumber(ARGV[3]) then
-  redis.call('HSET', KEYS[1], 'events_offset', ARGV[3])
+if tonumber(head[2] or 0) > tonumber(ARGV[1]) then return end
+redis.call('HSET', KEYS[1], 'published', ARGV[1], 'events_offset', ARGV[2])
+if tonumber(head[3] or 0) >= tonumber(ARGV[3]) and tonumber(head[4] or 0) <= tonumber(ARGV[1]) then
+  redis.call('XTRIM', KEYS[2], 'MINID', head[4] or '0')
+  redis.call('HSET', KEYS[1], 'kept_from', ARGV[4], 'outbox_bytes', 0)
 end
 """
 
@@ -53,6 +62,9 @@ class RedisStore:
         self._head = f"{self._prefix}:head"
         self._pools = f"{self._prefix}:pools"
         self._outbox = f"{self._prefix}:outbox"
+        self._forwarded = f"{self._prefix}:forwarded"
+        self._losses = f"{self._prefix}:losses"
+        self._anchor = f"{self._prefix}:anchor"
         self._commit = self._client.register_script(_COMMIT)
         self._raise_epoch = self._client.register_script(_RAISE_EPOCH)
         self._trim = self._client.register_script(_TRIM)
@@ -71,7 +83,8 @@ class RedisStore:
         return {pool.decode(): _read_mark(mark) for pool, mark in stored.items()}
 
     async def pools_with_rows(self, table: str) -> list[str]:
-        pools, each = await self.pools(), self._client.pipeline(transaction=False)
+        pools = [pool for pool, mark in (await self.pools()).items() if not mark.is_vacant]
+        each = self._client.pipeline(transaction=False)
         for pool in pools:
             each.exists(self.table_key(pool, table))
         with self._reaching():
@@ -82,8 +95,18 @@ class RedisStore:
         for table in TABLES:
             together.hgetall(self.table_key(pool, table))
         with self._reaching():
-            head, *tables = await together.execute()
-        return Snapshot(_read_head(head), dict(zip(TABLES, tables, strict=True)))
+            head, *found = await together.execute(raise_on_error=False)
+            if isinstance(head, Exception):
+                raise head
+            tables = {
+                name: self._rows(pool, name, rows) for name, rows in zip(TABLES, found, strict=True)
+            }
+        return Snapshot(_read_head(head), tables)
+
+    async def table(self, pool: str, table: str) -> dict[bytes, bytes]:
+        reading = self._client.pipeline(transaction=False).hgetall(self.table_key(pool, table))
+        with self._reaching():
+            return self._rows(pool, table, *await reading.execute(raise_on_error=False))
 
     async def raise_epoch(self, only_from: int | None = None) -> Head:
         with self._reaching():
@@ -98,75 +121,107 @@ class RedisStore:
         }
         hashes[self._pools] = {pool: _write_mark(mark) for pool, mark in commit.pools.items()}
         hashes[self._head] = _write_head(commit.head)
-        entries = [
-            (f"{number}-{item}", pool, b"\n".join(events).decode())
-            for item, (number, pool, events) in enumerate(commit.outbox)
-        ]
-        # One JSON argument: the client would spend longer framing each field than Redis parsing.
-        changes = orjson.dumps([_sets_and_deletes(rows) for rows in hashes.values()])
+        arguments = [*outbox_arguments(commit.outbox), *change_arguments(hashes.values())]
         keys = [self._head, self._outbox, *hashes]
         with self._reaching():
-            return bool(await self._commit(keys, [*commit.after, orjson.dumps(entries), changes]))
+            outcome = await self._commit(keys, [*commit.after, *arguments])
+        if not isinstance(outcome, bytes):
+            return bool(outcome)
+        key = outcome.decode()
+        if key == self._pools:
+            raise Stuck(f"the key {key!r} in Redis is not a hash")
+        table, _, pool = key.removeprefix(f"{self._prefix}:table:").partition(":")
+        raise self._damaged(pool, table)
 
-    async def outbox(self) -> list[Announcement]:
+    async def outbox(self, after: int = 0) -> list[Announcement]:
         with self._reaching():
-            entries = await self._client.xrange(self._outbox)
-        return [
-            Announcement(
-                int(name.partition(b"-")[0]), entry[b"pool"].decode(), entry[b"events"].split(b"\n")
-            )
-            for name, entry in entries
-        ]
+            return read_outbox(await self._client.xrange(self._outbox, min=after + 1))
 
     async def trim(self, number: int, events_offset: int) -> None:
+        arguments = [number, events_offset, KEPT_EVENT_BYTES, number + 1]
         with self._reaching():
-            await self._trim([self._head, self._outbox], [number, number + 1, events_offset])
+            await self._trim([self._head, self._outbox], arguments)
 
+    async def unpublish(self, number: int, events_offset: int) -> None:
+        fields = {"published": number, "events_offset": events_offset}
+        with self._reaching():
+            await self._client.hset(self._head, mapping=fields)
 
-def _sets_and_deletes(rows: Mapping[str, bytes | None]) -> tuple[list[str], list[str]]:
-    sets: list[str] = []
-    deletes: list[str] = []
-    for name, value in rows.items():
-        if value is None:
-            deletes.append(name)
-        else:
-            sets += name, value.decode()
-    return sets, deletes
+    async def forwarded(self) -> Position | None:
+        with self._reaching():
+            stored = await self._client.get(self._forwarded)
+        return Position(*orjson.loads(stored)) if stored else None
+
+    async def save_forwarded(self, position: Position) -> None:
+        with self._reaching():
+            await self._client.set(self._forwarded, orjson.dumps([*position]))
+
+    async def note_loss(self, loss: Loss) -> bool:
+        name = f"{loss.topic}:{loss.start}:{'deleted' if loss.is_retention else 'lost'}"
+        with self._reaching():
+            known = await self._client.hget(self._losses, name)
+        if known and orjson.loads(known)["end"] >= loss.end:
+            return False
+        row = orjson.dumps(loss._asdict() | {"at": await self.time()})
+        with self._reaching():
+            await self._client.hset(self._losses, name, row)
+        return True
+
+    async def losses(self) -> list[tuple[float, Loss]]:
+        """Each with the time at which it was noticed, oldest first."""
+        with self._reaching():
+            rows = map(orjson.loads, (await self._client.hgetall(self._losses)).values())
+        return sorted((row.pop("at"), Loss(**row)) for row in rows)
+
+    async def time(self) -> float:
+        # An entry's id is the time, and the documented ACL does not grant TIME.
+        with self._reaching():
+            name = await self._client.xadd(
+                f"{self._prefix}:time", {"": ""}, maxlen=0, approximate=False
+            )
+        return int(name.partition(b"-")[0]) / 1000
+
+    async def anchor(self) -> bytes | None:
+        with self._reaching():
+            anchor: bytes | None = await self._client.get(self._anchor)
+        return anchor
+
+    async def save_anchor(self, anchor: bytes) -> None:
+        with self._reaching():
+            await self._client.set(self._anchor, anchor)
+
+    def _damaged(self, pool: str, table: str) -> Damaged:
+        message = (
+            f"The key {self.table_key(pool, table)!r} in Redis is not a hash. Stop the services, "
+            "delete that key, and run `moorage recover`."
+        )
+        return Damaged(pool, table, message)
+
+    def _rows(
+        self, pool: str, table: str, reply: dict[bytes, bytes] | Exception
+    ) -> dict[bytes, bytes]:
+        if isinstance(reply, ResponseError) and "WRONGTYPE" in str(reply):
+            raise self._damaged(pool, table)
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
 
 
 def _write_mark(mark: PoolMark) -> bytes:
-    return orjson.dumps({"seq": mark.seq, **mark.link._asdict()})
+    vacant = {"vacant": True} if mark.is_vacant else {}
+    return orjson.dumps({"seq": mark.seq, **mark.link._asdict(), **vacant})
 
 
 def _read_mark(stored: bytes) -> PoolMark:
     mark = orjson.loads(stored)
-    return PoolMark(mark["seq"], Link(mark["epoch"], mark["number"]))
+    return PoolMark(mark["seq"], Link(mark["epoch"], mark["number"]), "vacant" in mark)
 
 
 def _write_head(head: Head) -> dict[str, bytes]:
-    fields = {
-        "epoch": head.epoch,
-        "number": head.number,
-        "cursor": head.cursor,
-        "watermarks": head.watermarks,
-        "refused": head.refused,
-        "proposals_offset": head.proposals_offset,
-    }
-    return {
-        name: orjson.dumps(value, default=list, option=orjson.OPT_NON_STR_KEYS)
-        for name, value in fields.items()
-    }
+    fields = head.to_json()
+    del fields["events_offset"], fields["published"]
+    return {name: orjson.dumps(value) for name, value in fields.items()}
 
 
 def _read_head(stored: Mapping[bytes, bytes]) -> Head:
-    fields = {name.decode(): orjson.loads(value) for name, value in stored.items()}
-    refused = fields.get("refused")
-    return Head(
-        epoch=fields.get("epoch", 0),
-        number=fields.get("number", 0),
-        cursor=Cursor(*fields.get("cursor", (0, 0))),
-        watermarks={int(source): last for source, last in fields.get("watermarks", {}).items()},
-        refused=Refused(refused[0], [Refusal(*why) for why in refused[1]]) if refused else None,
-        proposals_offset=fields.get("proposals_offset", 0),
-        events_offset=fields.get("events_offset", 0),
-    )
+    return Head.from_json({name.decode(): orjson.loads(value) for name, value in stored.items()})

@@ -31,15 +31,17 @@ _pools = click.option("--pool", "pools", multiple=True, help="Only this pool. Ma
 def _explained() -> Iterator[None]:
     import sqlite3
 
-    from moorage.adapters.ports import Unavailable
+    from moorage.adapters.ports import Stuck, Unavailable
     from moorage.embedded.data_file import Unusable
-    from moorage.messaging.protocol import Halt
+    from moorage.messaging.protocol import Damaged, Halt
 
     try:
         yield
+    except Stuck as error:
+        raise click.ClickException(inert(f"Mend this first: {error}")) from None
     except Unavailable as error:
         raise click.ClickException(inert(f"Cannot reach {error}")) from None
-    except (Halt, Unusable, OSError, sqlite3.Error) as error:
+    except (Halt, Damaged, Unusable, OSError, sqlite3.Error) as error:
         raise click.ClickException(inert(str(error))) from None
 
 
@@ -99,23 +101,21 @@ def restore(file: BinaryIO, data: Path | None, pools: tuple[str, ...]) -> None:
         else:
             _on_servers(lambda settings: live.restore(settings, chosen))
     click.echo(f"Restored {counted(len(chosen), 'pool')}.")
-    if not data:
-        click.echo("Export again now: a recovery cannot replay a restore.")
 
 
 @click.command()
 @click.argument("file", type=click.File("rb"), required=False)
 def recover(file: BinaryIO | None) -> None:
-    """Rebuild a lost or rolled-back Redis from the topics.
+    """Rebuild a lost, rolled-back or damaged Redis from the topics.
 
-    Stop the services first. It goes on from the export in FILE, or else from what Redis still has.
+    Stop the services first. An export in FILE is needed only if moorage.state is lost too.
     """
-    from moorage.recovery import live
     from moorage.recovery.archive import read_archive
+    from moorage.recovery.recover import recover
 
     with _explained():
         archive = read_archive(file, getattr(file, "name", "the input")) if file else None
-        for line in _on_servers(lambda settings: live.recover(settings, archive)):
+        for line in _on_servers(lambda settings: recover(settings, archive)):
             click.echo(line)
     click.echo("Redis agrees with the published events. Start the services.")
 
@@ -129,7 +129,8 @@ def doctor(data: Path | None, strict: bool) -> None:
     It changes nothing, and exits with status 1 if it finds a fault.
     """
     from moorage.recovery import embedded
-    from moorage.recovery.doctor import examine, recount
+    from moorage.recovery.doctor import examine
+    from moorage.recovery.recount import recount
 
     with _explained():
         if data:

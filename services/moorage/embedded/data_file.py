@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from moorage.model.rows import Rows
 
@@ -60,6 +60,7 @@ class DataFile:
                 if is_new:
                     self._db.executescript(_SCHEMA)
                 self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+                self._db.execute("CREATE TABLE IF NOT EXISTS clock (id PRIMARY KEY, anchor BLOB)")
                 self.close = opened.pop_all().close
         except BlockingIOError:
             raise Unusable(
@@ -79,6 +80,14 @@ class DataFile:
         for name, key, value in found:
             tables.setdefault(name, {})[key.encode()] = value
         return tables
+
+    def anchor(self) -> bytes | None:
+        (anchor,) = self._db.execute("SELECT max(anchor) FROM clock").fetchone()
+        return cast(bytes | None, anchor)
+
+    def save_anchor(self, anchor: bytes) -> None:
+        with self._db:
+            self._db.execute("REPLACE INTO clock VALUES (0, ?)", (anchor,))
 
     def commit(self, updates: Mapping[str, Update]) -> None:
         """All of it is on the disk when this returns, or none."""

@@ -6,12 +6,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from moorage.model.books import Books
+from moorage.model.memory import RELOADS
+from moorage.model.rows import Tables, load_books
+from moorage.model.vacancy import is_vacant, rows_of_vacant
 from moorage.model.wire import Command, Decision, Refusal
 from moorage.placement.placer import Placer
+from moorage.placement.pools import one_too_many
 from moorage.request.intake import read_command
 from moorage.validation.validator import Validator
 
 Decide = Callable[[Sequence[Refusal]], Decision | None]
+VACANT_POOLS_KEPT = 16
 FORGOTTEN_TOGETHER = 64
 """Changes. No store follows these books, and forgetting after each command costs more."""
 
@@ -39,9 +44,9 @@ def confirmations(books: Books) -> list[Command]:
 
 
 class Pool:
-    def __init__(self, name: str, manual_moves: bool = False) -> None:
-        self.placer = Placer(Books(name), idles=False)
-        self.validator = Validator(Books(name))
+    def __init__(self, name: str, manual_moves: bool = False, tables: Tables | None = None) -> None:
+        self.placer = Placer(load_books(name, tables) if tables else Books(name), idles=False)
+        self.validator = Validator(load_books(name, tables) if tables else Books(name))
         self.manual_moves = manual_moves
 
     def handle(self, command: Command) -> list[bytes]:
@@ -52,6 +57,10 @@ class Pool:
         if records["asks"] or records["moves"] or records["batches"]:
             events += self._finish()
         return events
+
+    def refuse(self, decide: Decide) -> list[bytes]:
+        """Announce another's decision, which changes nothing."""
+        return self._commit(decide)
 
     def pass_time(self, until: float) -> list[bytes]:
         """Fire each timer that is due by then, at its own time."""
@@ -95,12 +104,34 @@ class Engine:
     def __init__(self, manual_moves: bool = False) -> None:
         self.pools: dict[str, Pool] = {}
         self._manual_moves = manual_moves
+        self._in_use: set[str] = set()
+        self._unloaded: dict[str, Tables] = {}
+        """The few rows of vacant pools."""
 
     def handle(self, command: Command) -> list[bytes]:
         """The events of a command and of all that it sets off, as JSON."""
-        if (pool := self.pools.get(command[1])) is None:
-            pool = self.pools[command[1]] = Pool(command[1], self._manual_moves)
-        return pool.handle(command)
+        if (name := command[1]) in self._in_use:
+            pool = self.pools[name]
+            events = pool.handle(command)
+            return events if pool.placer.books.nodes else self._note_vacancy(name, events)
+        if name not in self.pools:
+            self.pools[name] = Pool(name, self._manual_moves, self._unloaded.pop(name, None))
+        pool = self.pools[name]
+        if refuser := one_too_many(command, len(self._in_use)):
+            events = pool.refuse(partial(refuser.decide, command, pool.placer.books.clock))
+        else:
+            events = pool.handle(command)
+        return self._note_vacancy(name, events)
+
+    def _note_vacancy(self, name: str, events: list[bytes]) -> list[bytes]:
+        if not is_vacant(self.pools[name].placer.books):
+            self._in_use.add(name)
+            return events
+        self._in_use.discard(name)
+        if len(self.pools) - len(self._in_use) > VACANT_POOLS_KEPT:
+            self._unloaded[name] = rows_of_vacant(self.pools.pop(name).validator.books)
+            RELOADS.let_go(name)
+        return events
 
     def read(self, record: bytes, line: int) -> list[bytes]:
         return self.handle(read_command(record, (line,)))

@@ -1,4 +1,4 @@
-"""The pools of `moorage serve` on wall-clock time, kept in step with their data file."""
+"""The pools of `moorage serve` in real time, kept in step with their data file."""
 
 from __future__ import annotations
 
@@ -10,11 +10,14 @@ import orjson
 from moorage import observe
 from moorage.embedded.data_file import DataFile, Update
 from moorage.embedded.engine import Decide, confirmations, decide_and_validate
-from moorage.model.books import Books
+from moorage.messaging.clock import Clock
+from moorage.model.memory import RELOADS
 from moorage.model.rows import Tables, load_books, take_books, take_changed_rows
+from moorage.model.vacancy import is_vacant
 from moorage.model.wire import Command, Decision, Refusal
 from moorage.placement.partition import IDLE_TIMER_SECONDS
 from moorage.placement.placer import Placer
+from moorage.placement.pools import one_too_many
 from moorage.search.finder import Finder
 from moorage.validation.validator import Validator
 
@@ -63,54 +66,71 @@ class LivePool:
 class Site:
     """For one thread at a time. Between calls, the books hold just what is committed."""
 
-    def __init__(self, file: DataFile, confirm_moves: bool = False) -> None:
-        self.file, self._confirm_moves = file, confirm_moves
+    def __init__(
+        self, file: DataFile, confirm_moves: bool = False, clock: Clock | None = None
+    ) -> None:
+        """`clock` gives a lead to any pool whose stored time is ahead of it."""
+        self.file, self._clock, self._confirm_moves = file, clock, confirm_moves
+        self._leads = clock.leads if clock else {}
         self.pools: dict[str, LivePool] = {}
         self.asking: dict[str, dict[str, None]] = {table: {} for table in ASKING_TABLES}
         """The pools that wait for a search, in the order of their turns."""
+        self._in_use: set[str] = set()
+        """The others are vacant, and in the file alone."""
         self._timers: dict[str, float] = {}
         for name in file.pools():
             self._pool(name)
             self._note(name)
-            self._timers[name] = 0
+            if name in self._in_use:
+                self._timers[name] = 0
 
     def due(self) -> float | None:
         return min(self._timers.values(), default=None)
 
     def finder(self, name: str) -> Finder:
-        return self._pool(name).placer.desk.finder if self._has(name) else Finder(Books(name))
+        if name in self._in_use:
+            return self._pool(name).placer.desk.finder
+        return Finder(take_books(name, self.file.tables(name)))
 
     def seq(self, name: str) -> int:
-        return self._pool(name).validator.books.seq if self._has(name) else 0
+        if name in self._in_use:
+            return self._pool(name).validator.books.seq
+        return int(self.file.tables(name).get("pool", {}).get(b"seq", 0))
 
     def names(self) -> list[str]:
-        return sorted(self.pools.keys() | self._timers.keys())
+        return sorted(self._in_use)
 
     def step(
         self, commands: Iterable[Command], now: float
     ) -> tuple[list[bytes | None], dict[str, Update]]:
         """Fire the timers, decide the commands and commit. Returns each one's first event."""
+        leads = self._leads
         touched = {name for name, due in self._timers.items() if due <= now}
-        answers = []
+        answers, in_use = [], self._in_use
         try:
-            for pool in map(self._pool, touched):
-                pool.decide(partial(pool.placer.tick, now))
+            for name in touched:
+                pool = self._pool(name)
+                pool.decide(partial(pool.placer.tick, now + leads.get(name, 0)))
             for command in commands:
-                touched.add(command[1])
-                pool = self._pool(command[1])
-                events = pool.decide(partial(pool.placer.decide, command, now))
+                touched.add(name := command[1])
+                pool, was_vacant = self._pool(name), name not in in_use
+                placer = (one_too_many(command, len(in_use)) if was_vacant else None) or pool.placer
+                events = pool.decide(partial(placer.decide, command, now + leads.get(name, 0)))
                 answers.append(events[0] if events else None)
-            if self._confirm_moves:
-                for pool in map(self._pool, touched):
-                    while done := confirmations(pool.placer.books):
-                        for command in done:
-                            pool.decide(partial(pool.placer.decide, command, now))
+                if was_vacant or not pool.placer.books.nodes:
+                    self._note_vacancy(name)
+            for name in touched if self._confirm_moves else ():
+                pool = self._pool(name)
+                while done := confirmations(pool.placer.books):
+                    for command in done:
+                        pool.decide(partial(pool.placer.decide, command, now + leads.get(name, 0)))
             updates = {name: new for name in touched if (new := self.pools[name].take_update())}
             self.file.commit(updates)
         except Exception:
             # These books have run ahead of the file. Each is loaded again when it is next needed.
             for name in touched:
                 self.pools.pop(name, None)
+                in_use.add(name)  # until its timer has looked
                 self._timers[name] = now + IDLE_TIMER_SECONDS
             raise
         for update in updates.values():
@@ -134,12 +154,11 @@ class Site:
         self._note_asks(name)
         return news
 
-    def _has(self, name: str) -> bool:
-        return name in self.pools or name in self._timers
-
     def _pool(self, name: str) -> LivePool:
         if (pool := self.pools.get(name)) is None:
             pool = self.pools[name] = LivePool(name, self.file.tables(name))
+            if self._clock:
+                self._clock.take_in(name, pool.placer.books.clock)
         return pool
 
     def _note(self, name: str) -> None:
@@ -147,7 +166,18 @@ class Site:
         if (due := self.pools[name].placer.due()) is None:
             self._timers.pop(name, None)
         else:
-            self._timers[name] = due
+            self._timers[name] = due - self._leads.get(name, 0)
+        self._note_vacancy(name)
+        if name not in self._in_use:
+            del self.pools[name]
+            observe.WATCHED.remove(name)
+            RELOADS.let_go(name)
+
+    def _note_vacancy(self, name: str) -> None:
+        if is_vacant(self.pools[name].placer.books):
+            self._in_use.discard(name)
+        else:
+            self._in_use.add(name)
 
     def _note_asks(self, name: str) -> None:
         for table, pools in self.asking.items():

@@ -47,14 +47,22 @@ class Ask(NamedTuple):
     key: str
 
 
+class _Answered(NamedTuple):
+    """The last ask that was answered under a key."""
+
+    ask: Ask
+    repeats_until: float
+    """The pool's time up to which its repeats are answered too."""
+    at: float
+
+
 class Follower:
     """Follows a partition's chain of proposals, with replicas of the pools that ask in `table`."""
 
     def __init__(self, table: str, answerer: Answerer) -> None:
         self.table, self._answerer = table, answerer
         self.replicas: dict[str, Replica] = {}
-        self._answered: dict[tuple[str, str], tuple[Ask, float]] = {}
-        """The last ask answered under each key, and the time up to which its repeats are too."""
+        self._answered: dict[tuple[str, str], _Answered] = {}
         self.restart(Link(0, 0), ())
 
     def restart(self, link: Link, asking: Iterable[str]) -> None:
@@ -67,7 +75,9 @@ class Follower:
         self.replicas.clear()
         self._assembly = Assembly()
         # An ask that is made anew may have the number of one that was voided.
-        self._answered = {name: (ask, ask.since) for name, (ask, _) in self._answered.items()}
+        self._answered = {
+            name: was._replace(repeats_until=was.ask.since) for name, was in self._answered.items()
+        }
 
     def needs(self, part: Part) -> bool:
         """Whether following this part may take parsing and time."""
@@ -117,22 +127,25 @@ class Follower:
             self._reload(ask.pool)
             return None
 
-    def note_answered(self, ask: Ask, now: float) -> None:
+    def note_answered(self, ask: Ask, began: float, now: float) -> None:
         # A repeat that was written during a long search needs no search of its own.
-        self._answered[ask.pool, ask.key] = ask, max(ask.since, now)
+        pool_time = ask.since
         if replica := self.replicas.get(ask.pool):
-            replica.used = now
+            replica.used, pool_time = now, max(pool_time, replica.books.clock)
+        self._answered[ask.pool, ask.key] = _Answered(ask, pool_time + now - began, now)
 
     def drop_idle(self, now: float) -> None:
         long_ago = now - IDLE_SECONDS
         for pool, replica in list(self.replicas.items()):
             if replica.used < long_ago and not replica.books.records[self.table]:
                 del self.replicas[pool]
-        self._answered = {name: was for name, was in self._answered.items() if was[1] >= long_ago}
+        self._answered = {name: was for name, was in self._answered.items() if was.at >= long_ago}
 
     def _is_answered(self, ask: Ask) -> bool:
         last = self._answered.get((ask.pool, ask.key))
-        return last is not None and last[0].number == ask.number and ask.since <= last[1]
+        return (
+            last is not None and last.ask.number == ask.number and ask.since <= last.repeats_until
+        )
 
     def _apply(self, proposal: Proposal, has_asks: bool) -> None:
         for decision in proposal.decisions:

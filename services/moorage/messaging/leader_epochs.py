@@ -5,6 +5,7 @@ leader epoch, and it knows at which offset each epoch began.
 """
 
 from bisect import bisect_right
+from math import inf
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -24,7 +25,6 @@ class LeaderEpochs(NamedTuple):
 
     starts: tuple[Position, ...]
     """Where each epoch began, oldest first, as far back as the records that are kept."""
-    first: int
     end: int
 
     @property
@@ -35,6 +35,10 @@ class LeaderEpochs(NamedTuple):
         """The epoch in which the record that is now at this offset was written."""
         after = bisect_right(self.starts, offset, key=attrgetter("offset"))
         return self.starts[after - 1].leader_epoch if after else UNKNOWN
+
+    def next_start(self, offset: int) -> float:
+        """Where the epoch of that record ends."""
+        return next((start.offset for start in self.starts if start.offset > offset), inf)
 
     def intact_below(self, seen: Position) -> int:
         """Of the records that were below that position, those below this offset were not lost."""
@@ -48,3 +52,10 @@ class LeaderEpochs(NamedTuple):
         if UNKNOWN in (seen.leader_epoch, self.current):
             return False
         return (self.current, self.end) < seen
+
+
+def is_after(position: Position, watermark: Position) -> bool:
+    """Whether that record came after the one at the watermark."""
+    if UNKNOWN in (position.leader_epoch, watermark.leader_epoch):
+        return position.offset > watermark.offset
+    return position > watermark

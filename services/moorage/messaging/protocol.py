@@ -4,17 +4,20 @@ A record's key is a small JSON list that starts with the format, so that a reade
 record without parsing its value.
 """
 
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
+from moorage.messaging.leader_epochs import UNKNOWN, Position
 from moorage.model.rows import Tables
-from moorage.model.wire import Command, Decision, Refusal
+from moorage.model.wire import Decision, Json, Refusal
 
 FORMAT = 1
+"""Of the keys in Redis."""
+RECORD_FORMAT = 2
+"""Of commands and proposals. Format 1 had no leader epochs, and no envelope in pieces."""
 
 REQUESTS = "moorage.requests"
 COMMANDS = "moorage.commands"
@@ -23,17 +26,17 @@ EVENTS = "moorage.events"
 STATE = "moorage.state"
 
 PART_BYTES = 512 * 1024
+"""The most in one record of an internal topic, unless the topic takes less."""
 ENVELOPE_BYTES = 63 * 1024 * 1024
-"""The most that one envelope may take, compressed. Only a plan comes near it."""
 
-_COMPRESSED = "zlib"
 _ASKS = b'["put","asks",', b'["put","batches",'
 
 Keyed = tuple[bytes, bytes]
 """A record to send: `(key, value)`."""
 
 Source = Sequence[int] | str
-"""What set a decision off: `(offset, index, *origin)` of a command, or the pool of a timer."""
+"""What set a decision off: the pool of a timer, or a command's `(offset, index)`, followed
+by its partition, offset and leader epoch in the requests topic if it came from there."""
 
 
 class Halt(Exception):
@@ -42,6 +45,14 @@ class Halt(Exception):
 
 class Unreadable(Exception):
     """A record on an internal topic that no Moorage service wrote."""
+
+
+class Damaged(Exception):
+    """A pool's rows cannot be used. The message tells an operator what to do."""
+
+    def __init__(self, pool: str, table: str, message: str) -> None:
+        super().__init__(message)
+        self.pool, self.table = pool, table
 
 
 class Link(NamedTuple):
@@ -56,6 +67,8 @@ class Cursor(NamedTuple):
 
     offset: int
     item: int
+    leader_epoch: int = UNKNOWN
+    """That of the commands topic, when the envelopes before this one had been read."""
 
 
 class Refused(NamedTuple):
@@ -79,10 +92,46 @@ class Head:
     """Where the proposals after `number` start, for whoever follows them from a snapshot."""
     events_offset: int = 0
     """Every event below this offset is known to have been committed."""
+    watermark_epochs: dict[int, int] = field(default_factory=dict)
+    """The leader epoch of the record at each watermark."""
+    published: int = 0
+    """The last commit whose events are known to be below `events_offset`."""
 
     @property
     def link(self) -> Link:
         return Link(self.epoch, self.number)
+
+    def watermark(self, source: int) -> Position:
+        return Position(self.watermark_epochs.get(source, UNKNOWN), self.watermarks.get(source, -1))
+
+    def to_json(self) -> Json:
+        refused = self.refused
+        return vars(self) | {
+            "cursor": self.cursor[:2],
+            "cursor_epoch": self.cursor.leader_epoch,
+            "watermarks": {str(source): at for source, at in self.watermarks.items()},
+            "watermark_epochs": {str(source): at for source, at in self.watermark_epochs.items()},
+            "refused": refused and [refused.source, [[*why] for why in refused.refusals]],
+        }
+
+    @classmethod
+    def from_json(cls, fields: Json) -> "Head":
+        def by_source(name: str) -> dict[int, int]:
+            return {int(source): at for source, at in fields.get(name, {}).items()}
+
+        offset, item = fields.get("cursor", (0, 0))
+        refused = fields.get("refused")
+        return cls(
+            epoch=fields.get("epoch", 0),
+            number=fields.get("number", 0),
+            cursor=Cursor(offset, item, fields.get("cursor_epoch", UNKNOWN)),
+            watermarks=by_source("watermarks"),
+            refused=Refused(refused[0], [Refusal(*why) for why in refused[1]]) if refused else None,
+            proposals_offset=fields.get("proposals_offset", 0),
+            events_offset=fields.get("events_offset", 0),
+            watermark_epochs=by_source("watermark_epochs"),
+            published=fields.get("published", 0),
+        )
 
 
 class Snapshot(NamedTuple):
@@ -97,6 +146,8 @@ class PoolMark(NamedTuple):
 
     seq: int
     link: Link
+    is_vacant: bool = False
+    """It holds nothing, so no worker need keep it in memory."""
 
 
 class Announcement(NamedTuple):
@@ -125,6 +176,11 @@ class Proposal(NamedTuple):
     """One for each decision, so that a valid prefix can be committed."""
     cursor: Cursor
 
+    @property
+    def pools(self) -> list[str]:
+        """In the order of their first decisions: a set would not replay."""
+        return [*dict.fromkeys(decision[0] for decision in self.decisions)]
+
 
 class Part(NamedTuple):
     link: Link
@@ -135,72 +191,52 @@ class Part(NamedTuple):
     """If false, the proposal asks for no search, and a follower need not parse it."""
 
 
-def pack_commands(commands: Sequence[Command]) -> Iterator[Keyed]:
-    """Make envelopes, in order. A single command that passes `PART_BYTES` is compressed."""
-    value = orjson.dumps(commands)
-    if len(value) <= PART_BYTES:
-        yield orjson.dumps([FORMAT]), value
-    elif len(commands) == 1:
-        yield orjson.dumps([FORMAT, _COMPRESSED]), zlib.compress(value)
-    else:
-        middle = len(commands) // 2
-        yield from pack_commands(commands[:middle])
-        yield from pack_commands(commands[middle:])
-
-
-def unpack_commands(key: bytes | None, value: bytes | None) -> list[Command]:
-    if _read_key(key, COMMANDS) == [_COMPRESSED]:
-        try:
-            value = zlib.decompress(value or b"")
-        except zlib.error as error:
-            raise Unreadable("its value is not compressed as its key says") from error
-    match _read_json(value):
-        case list(commands):
-            return commands
-    raise Unreadable("its value is not a list of commands")
-
-
-def split_proposal(proposal: Proposal) -> list[Keyed]:
+def split_proposal(proposal: Proposal, part_bytes: int = PART_BYTES) -> list[Keyed]:
     data = orjson.dumps([proposal.decisions, proposal.sources, *proposal.cursor])
-    starts = range(0, len(data), PART_BYTES)
+    starts = range(0, len(data), part_bytes)
     total, asks = len(starts), any(ask in data for ask in _ASKS)
     return [
-        (orjson.dumps([FORMAT, *proposal.link, item, total, asks]), data[at : at + PART_BYTES])
+        (
+            orjson.dumps([RECORD_FORMAT, *proposal.link, item, total, asks]),
+            data[at : at + part_bytes],
+        )
         for item, at in enumerate(starts)
     ]
 
 
 def read_part(key: bytes | None, value: bytes | None) -> Part:
-    match _read_key(key, PROPOSALS):
+    match read_key(key, PROPOSALS):
         case [int(epoch), int(number), int(item), int(total), bool(asks)] if value:
             return Part(Link(epoch, number), item, total, value, asks)
     raise Unreadable("it is not a part of a proposal")
 
 
 def join_parts(parts: Sequence[Part]) -> Proposal:
-    match _read_json(b"".join(part.data for part in parts)):
-        case [list(decisions), list(sources), int(offset), int(item)]:
-            return Proposal(parts[0].link, decisions, sources, Cursor(offset, item))
+    match read_json(b"".join(part.data for part in parts)):
+        case [list(decisions), list(sources), int(offset), int(item), *rest]:
+            # Format 1 has no leader epoch.
+            epoch = rest[0] if rest and isinstance(rest[0], int) else UNKNOWN
+            return Proposal(parts[0].link, decisions, sources, Cursor(offset, item, epoch))
     raise Unreadable("its value is not a proposal")
 
 
-def require_known_format(found: int, where: str) -> None:
-    if found != FORMAT:
+def require_known_format(found: int, where: str, newest: int = FORMAT) -> None:
+    if not 1 <= found <= newest:
         raise Halt(
-            f"{where} has format {found}, and this version of Moorage reads format {FORMAT}. "
+            f"{where} has format {found}, and this version of Moorage reads format {newest}. "
             "Nothing was changed: run the version that wrote it."
         )
 
 
-def _read_key(key: bytes | None, topic: str) -> list[object]:
-    match _read_json(key):
+def read_key(key: bytes | None, topic: str, newest: int = RECORD_FORMAT) -> list[Any]:
+    match read_json(key):
         case [int(found), *rest]:
-            require_known_format(found, f"A record of {topic}")
+            require_known_format(found, f"A record of {topic}", newest)
             return rest
     raise Unreadable("its key names no format")
 
 
-def _read_json(data: bytes | None) -> object:
+def read_json(data: bytes | None) -> object:
     try:
         return orjson.loads(data or b"")
     except orjson.JSONDecodeError as error:

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+ROWS_OF_AN_EMPTY_POOL = 50
+"""What books and their search take with nothing in them."""
 BLOCKS_A_ROW = 16
 """A few times what a stored row takes once it is loaded."""
 
@@ -43,11 +45,19 @@ class Reloads:
     def make_way(self, pool: str, rows: int) -> None:
         """Before a pool is loaded, collect if earlier copies may be a good part of the heap."""
         if pool in self._pools:
-            self._rows += rows
-            if self._rows * BLOCKS_A_ROW > sys.getallocatedblocks():
-                gc.collect()
-                self._rows = 0
+            self._count(rows)
         self._pools.add(pool)
+
+    def let_go(self, pool: str) -> None:
+        """The same, for the books of a vacant pool that have just been dropped."""
+        self._pools.discard(pool)
+        self._count(ROWS_OF_AN_EMPTY_POOL)
+
+    def _count(self, rows: int) -> None:
+        self._rows += rows
+        if self._rows * BLOCKS_A_ROW > sys.getallocatedblocks():
+            gc.collect()
+            self._rows = 0
 
 
 RELOADS = Reloads()

@@ -2,14 +2,19 @@
 
 import logging
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
-from moorage.messaging.protocol import Cursor, Head, Link, PoolMark, Proposal, Source
+from moorage.messaging.envelopes import Envelope
+from moorage.messaging.leader_epochs import UNKNOWN, Position, is_after
+from moorage.messaging.protocol import Cursor, Head, Link, PoolMark, Proposal, Refused, Source
 from moorage.model.books import Books
+from moorage.model.memory import RELOADS
 from moorage.model.rows import Tables, take_books
-from moorage.model.wire import Command, Decision, Refusal
-from moorage.placement.damaged import DamagedPlacer
+from moorage.model.vacancy import is_vacant
+from moorage.model.wire import Decision, Refusal
 from moorage.placement.placer import Placer
+from moorage.placement.pools import one_too_many
+from moorage.placement.rejecting import DAMAGED, RejectingPlacer
 
 MAX_IN_FLIGHT = 3
 PRESSING_COMMANDS = 250
@@ -23,6 +28,8 @@ LONGEST_STALL_SECONDS = 320.0
 LOADED_A_SECOND = 40_000
 """Requests, on a slow machine. A stall makes placement load its pools again, so it must be real."""
 IDLE_TIMER_SECONDS = 1.0
+
+_NONE = Position(UNKNOWN, -1)
 
 log = logging.getLogger(__name__)
 
@@ -51,10 +58,12 @@ class Flight:
         self.proposed = Link(self.proposed.epoch, self.proposed.number + 1)
         return self.proposed
 
-    def observe(self, committed: Link, now: float, loading: float = 0) -> str | None:
+    def observe(
+        self, committed: Link, now: float, loading: Callable[[], float] = float
+    ) -> str | None:
         """Return why the proposals in flight must be given up, if they must.
 
-        `loading` is the time to allow beyond the usual for validation to load the pools.
+        `loading` gives the time to allow beyond the usual for validation to load the pools.
         """
         if committed.epoch != self.proposed.epoch:
             return "the epoch changed"
@@ -65,8 +74,9 @@ class Flight:
             self._waiting_since = None
         if self.count and self._waiting_since is None:
             self._waiting_since = now
-        waited = self._stall_seconds + loading
-        if self._waiting_since is None or now - self._waiting_since < waited:
+        if self._waiting_since is None or now - self._waiting_since < self._stall_seconds:
+            return None
+        if now - self._waiting_since < (waited := self._stall_seconds + loading()):
             return None
         # Wait longer each time, or a commit that is merely slow would be voided for ever.
         self._stall_seconds = min(2 * self._stall_seconds, LONGEST_STALL_SECONDS)
@@ -76,13 +86,21 @@ class Flight:
 class Proposer:
     """Decides a partition's commands and timers, ahead of what has been committed."""
 
-    def __init__(self) -> None:
+    def __init__(self, partitions: int = 1) -> None:
         self.flight = Flight()
-        self._placers: dict[str, Placer | DamagedPlacer] = {}
+        self.leads: Mapping[str, float] = {}
+        """The seconds by which any pool's time is ahead of `now`."""
+        self._partitions = partitions
+        self._placers: dict[str, Placer | RejectingPlacer] = {}
         self._touched: dict[str, Link] = {}
-        self._sizes: dict[str, int] = {}
         self._timers: dict[str, float] = {}
-        self._backlog: deque[tuple[int, list[Command]]] = deque()
+        self._vacant: set[str] = set()
+        """Those of the loaded pools that hold nothing."""
+        self._unloaded: set[str] = set()
+        """The vacant pools that are in the store alone."""
+        self._backlog: deque[tuple[int, Envelope]] = deque()
+        self._cursor: Cursor
+        self._refused: Refused | None
         self._start_from(Head())
 
     def rewind(self, head: Head, pools: Mapping[str, PoolMark]) -> list[str]:
@@ -90,30 +108,69 @@ class Proposer:
         self._start_from(head)
         for pool, link in list(self._touched.items()):
             if pool not in pools or pools[pool].link != link:
-                del self._placers[pool], self._touched[pool]
-                self._timers.pop(pool, None)
-        return [pool for pool in pools if pool not in self._placers]
+                self._drop(pool)
+        missing = [pool for pool in pools if pool not in self._placers]
+        self._unloaded = {pool for pool in missing if pools[pool].is_vacant}
+        return [pool for pool in missing if pool not in self._unloaded]
 
-    def load(self, pool: str, link: Link, tables: Tables) -> None:
-        """This empties the tables."""
+    def resume_at(self, cursor: Cursor) -> None:
+        """After `rewind`: where in the commands topic, as it now is, the committed cursor lies."""
+        if cursor[:2] != self._cursor[:2]:
+            self._has_moved = True
+            if self._awaits_refused_command:
+                self._refused = None
+        self._cursor = cursor
+
+    def load(
+        self,
+        pool: str,
+        link: Link,
+        tables: Tables,
+        take_in: Callable[[str, float], None] | None = None,
+    ) -> None:
+        """This empties the tables. `take_in` hears of the pool's time, and may give it a lead."""
         try:
             self._placers[pool] = Placer(take_books(pool, tables))
         except Exception:
             log.exception("Pool %r is damaged in the store. Its commands are rejected.", pool)
-            self._placers[pool] = DamagedPlacer(pool)
+            return self.set_aside(pool, link)
+        if take_in:
+            take_in(pool, self.books(pool).clock)
+        return self._note(pool, link)
+
+    def set_aside(self, pool: str, link: Link) -> None:
+        self._placers[pool] = RejectingPlacer(pool, "internal", DAMAGED)
         self._note(pool, link)
+
+    def wanted(self) -> list[str]:
+        """The vacant pools for which commands have come. Load them before proposing."""
+        if not self._unloaded:
+            return []
+        named = {command[1] for _, each in self._backlog for command in each.commands}
+        return sorted(named & self._unloaded)
+
+    def unload_vacant(self, committed: int) -> list[str]:
+        pools = [pool for pool in self._vacant if self._touched[pool].number <= committed]
+        for pool in pools:
+            self._drop(pool)
+            RELOADS.let_go(pool)
+        self._unloaded.update(pools)
+        return pools
+
+    @property
+    def loaded(self) -> Collection[str]:
+        return self._placers.keys()
 
     def books(self, pool: str) -> Books:
         return self._placers[pool].books
 
-    @property
     def loading_seconds(self) -> float:
-        return sum(self._sizes.values()) / LOADED_A_SECOND
+        return sum(len(each.books.requests) for each in self._placers.values()) / LOADED_A_SECOND
 
-    def receive(self, offset: int, commands: list[Command]) -> None:
-        if offset >= self._cursor.offset:
-            self._backlog.append((offset, commands))
-            self._backlog_commands += len(commands)
+    def receive(self, offset: int, envelope: Envelope) -> None:
+        if offset >= (self._backlog[-1][0] + 1 if self._backlog else self._cursor.offset):
+            self._backlog.append((offset, envelope))
+            self._backlog_commands += len(envelope.commands)
 
     @property
     def has_enough(self) -> bool:
@@ -128,7 +185,7 @@ class Proposer:
 
     def idle_seconds(self, now: float) -> float:
         """How long there is nothing to decide, unless a command comes."""
-        if self._backlog:
+        if self._backlog or self._has_moved:
             return 0.0
         if self._awaits_refused_command or not self._timers:
             return float("inf")
@@ -138,19 +195,20 @@ class Proposer:
         """Decide the timers that are due, then as many commands as one proposal takes."""
         decisions: list[Decision] = []
         sources: list[Source] = []
-        start = self._cursor
+        start, has_moved, self._has_moved = self._cursor, self._has_moved, False
         if not self._awaits_refused_command:
             self._tick(now, decisions, sources)
         room = PROPOSAL_CHANGES
         while self._backlog and room > 0:
             room = self._decide_envelope(now, room, decisions, sources)
         self._was_cut_short = bool(self._backlog)
-        if not decisions and self._cursor == start:
+        if not (decisions or has_moved) and self._cursor == start:
             return None
         link = self.flight.next_link()
-        for pool in dict.fromkeys(decision[0] for decision in decisions):  # a set would not replay
+        proposal = Proposal(link, decisions, sources, self._cursor)
+        for pool in proposal.pools:
             self._note(pool, link)
-        return Proposal(link, decisions, sources, self._cursor)
+        return proposal
 
     @property
     def _awaits_refused_command(self) -> bool:
@@ -159,17 +217,31 @@ class Proposer:
     def _start_from(self, head: Head) -> None:
         self.flight.restart(head.link)
         self._backlog.clear()
-        self._backlog_commands, self._was_cut_short = 0, False
-        self._cursor: Cursor = head.cursor
-        self._watermarks = dict(head.watermarks)
+        self._backlog_commands, self._was_cut_short, self._has_moved = 0, False, False
+        self._cursor = head.cursor
+        self._watermarks = {source: head.watermark(source) for source in head.watermarks}
         self._refused = head.refused
 
+    def _drop(self, pool: str) -> None:
+        del self._placers[pool], self._touched[pool]
+        self._timers.pop(pool, None)
+        self._vacant.discard(pool)
+
     def _note(self, pool: str, link: Link) -> None:
-        self._touched[pool], self._sizes[pool] = link, len(self.books(pool).requests)
+        self._touched[pool] = link
+        self._unloaded.discard(pool)
+        self._note_vacancy(pool)
         if (due := self._placers[pool].due()) is None:
             self._timers.pop(pool, None)
         else:
-            self._timers[pool] = due
+            self._timers[pool] = due - self.leads.get(pool, 0)
+
+    def _note_vacancy(self, pool: str) -> None:
+        placer = self._placers[pool]
+        if not isinstance(placer, RejectingPlacer) and is_vacant(placer.books):
+            self._vacant.add(pool)
+        else:
+            self._vacant.discard(pool)
 
     def _take_refusals(self, source: Source) -> Sequence[Refusal]:
         """Return the refusals of that very decision. Any first decision uses the record up."""
@@ -181,7 +253,8 @@ class Proposer:
         if refused := self._refused:
             due.sort(key=lambda pool: pool != refused.source)
         for pool in due:
-            if decision := self._placers[pool].tick(now, self._take_refusals(pool)):
+            time = now + self.leads.get(pool, 0)
+            if decision := self._placers[pool].tick(time, self._take_refusals(pool)):
                 decisions.append(decision)
                 sources.append(pool)
             else:
@@ -191,28 +264,43 @@ class Proposer:
         self, now: float, room: int, decisions: list[Decision], sources: list[Source]
     ) -> int:
         """Go on with the oldest envelope, and return the room left in the proposal."""
-        offset, commands = self._backlog[0]
-        placers, watermarks = self._placers, self._watermarks
+        offset, (commands, sender) = self._backlog[0]
+        placers, watermarks, vacant, leads = (
+            self._placers,
+            self._watermarks,
+            self._vacant,
+            self.leads,
+        )
         first = self._cursor.item if offset == self._cursor.offset else 0
+        epoch = sender.leader_epoch if sender else UNKNOWN
+        if sender and sender.after and is_after(sender.after, watermarks.get(sender.source, _NONE)):
+            first = len(commands)  # an earlier one was lost, and the sender will repeat them all
         for item in range(first, len(commands)):
             if room <= 0:
-                self._cursor = Cursor(offset, item)
+                self._cursor = self._cursor._replace(offset=offset, item=item)
                 return room
             command = commands[item]
-            pool, origin = command[1], command[8]
+            pool, origin, source = command[1], command[8], [offset, item]
             if origin:
-                if origin[1] <= watermarks.get(origin[0], -1):
+                position = Position(epoch, origin[1])
+                if not is_after(position, watermarks.get(origin[0], _NONE)):
                     continue
-                watermarks[origin[0]] = origin[1]
+                watermarks[origin[0]] = position
+                source += *origin, epoch
             if pool not in placers:
                 self.load(pool, Link(0, 0), {})
-            source = [offset, item, *origin]
+            placer = placers[pool]
+            if was_vacant := pool in vacant:
+                in_use = len(placers) - len(vacant)
+                placer = one_too_many(command, in_use, self._partitions) or placer
             refusals = self._take_refusals(source) if self._refused else ()
-            decision = placers[pool].decide(command, now, refusals)
+            decision = placer.decide(command, now + leads.get(pool, 0) if leads else now, refusals)
+            if was_vacant or not placer.books.nodes:
+                self._note_vacancy(pool)
             decisions.append(decision)
             sources.append(source)
             room -= len(decision[3]) or 1
         self._backlog.popleft()
         self._backlog_commands -= len(commands)
-        self._cursor = Cursor(offset + 1, 0)
+        self._cursor = self._cursor._replace(offset=offset + 1, item=0)
         return room

@@ -2,27 +2,29 @@
 
 import asyncio
 import logging
-import time
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import partial
 
 from moorage import observe
+from moorage.adapters.envelope_reading import read_envelope
+from moorage.adapters.host_clock import HostClock
+from moorage.adapters.log_watch import LogWatch
 from moorage.adapters.ports import Bus, Feed, Store, off_loop, oldest_since, persist
+from moorage.messaging.clock import Clock
+from moorage.messaging.leader_epochs import Position
 from moorage.messaging.protocol import (
     COMMANDS,
     PROPOSALS,
-    Halt,
+    Cursor,
+    Damaged,
     Keyed,
+    Link,
     Proposal,
-    Unreadable,
     split_proposal,
-    unpack_commands,
 )
 from moorage.model.books import Books
 from moorage.placement.partition import Proposer
-
-GROUP = "moorage-placement"
 
 # How often to read the head: when held back by it, with proposals in flight, and with none.
 LOOK_HELD_SECONDS = 0.001
@@ -32,14 +34,20 @@ LOOK_IDLE_SECONDS = 1.0
 log = logging.getLogger(__name__)
 
 
+class _GoBack(Exception):
+    """Why the worker must go back to the last commit."""
+
+
 class PlacementWorker:
     """Serves one partition of the commands topic."""
 
-    def __init__(
-        self, bus: Bus, store: Store, feed: Feed, clock: Callable[[], float] = time.time
-    ) -> None:
-        self._bus, self._store, self._feed, self._clock = bus, store, feed, clock
-        self._proposer = Proposer()
+    _clock: Clock
+
+    def __init__(self, bus: Bus, store: Store, feed: Feed, host: HostClock | None = None) -> None:
+        self._bus, self._store, self._feed, self._host = bus, store, feed, host or HostClock()
+        self._proposer = Proposer(bus.partitions)
+        self._log = LogWatch(bus, store, COMMANDS, feed.partition)
+        self._next_offset = 0
         self._watched: set[str] = set()
         self._ages: deque[tuple[int, int | None]] = deque()
         """For each read that is in the backlog, its last offset and when its oldest was sent."""
@@ -47,20 +55,23 @@ class PlacementWorker:
     async def run(self) -> None:
         partition = self._feed.partition
         try:
+            await persist(self._set_clock)
             while True:
-                why = await persist(self._serve_one_epoch)
-                log.info("Partition %d goes back to its last commit: %s.", partition, why)
+                try:
+                    await persist(self._serve_one_epoch)
+                except _GoBack as why:
+                    log.info("Partition %d goes back to its last commit: %s.", partition, why)
         finally:
             self._watch_only(())
 
-    async def _serve_one_epoch(self) -> str:
+    async def _serve_one_epoch(self) -> None:
         await self._take_over()
         proposer, loop = self._proposer, asyncio.get_running_loop()
         looked = sent = loop.time()
         flight, cursor = proposer.flight, None
         while True:
             pause = LOOK_BUSY_SECONDS if flight.count else LOOK_IDLE_SECONDS
-            idle = proposer.idle_seconds(self._clock())
+            idle = proposer.idle_seconds(self._clock.now())
             if idle == 0 and proposer.is_held_back:
                 # The longer a commit has taken already, the less one more instant matters.
                 pause = min(max(LOOK_HELD_SECONDS, (looked - sent) / 8), pause)
@@ -75,10 +86,24 @@ class PlacementWorker:
             if loop.time() - looked >= pause:
                 head, looked = await self._store.head(), loop.time()
                 if why := flight.observe(head.link, looked, proposer.loading_seconds):
-                    return why
+                    raise _GoBack(why)
                 if head.cursor != cursor:
                     cursor = head.cursor
                     self._feed.done(cursor.offset)  # only so that Kafka's tools show the lag
+                for pool in proposer.unload_vacant(head.number):
+                    self._watched.discard(pool)
+                    observe.WATCHED.remove(pool)
+                await self._keep_anchored()
+
+    async def _set_clock(self) -> None:
+        anchor, server_time = await self._store.anchor(), await self._store.time()
+        self._clock = Clock(anchor, self._host.read(server_time), self._host.uptime)
+        self._proposer.leads = self._clock.leads
+
+    async def _keep_anchored(self) -> None:
+        if self._clock.needs_anchor:
+            reading = self._host.read(await self._store.time())
+            await self._store.save_anchor(self._clock.anchor(reading))
 
     async def _take_over(self) -> None:
         # From here only our proposals can commit, so the reads below agree with each other. If
@@ -87,59 +112,67 @@ class PlacementWorker:
         pools = await self._store.pools()
         for pool in self._proposer.rewind(head, pools):
             observe.WATCHED.add(Books(pool))  # lets go of its old books
-            snapshot = await self._store.snapshot(pool)
-            await off_loop(partial(self._proposer.load, pool, pools[pool].link, snapshot.tables))
-        self._watch_only(pools)
+            await self._load(pool, pools[pool].link)
+        await self._keep_anchored()
+        self._watch_only(self._proposer.loaded)
         self._ages.clear()
-        await self._seek(head.cursor.offset)
+        self._proposer.resume_at(cursor := await self._find(head.cursor))
+        self._next_offset = cursor.offset
+        await self._feed.seek(cursor.offset)
 
-    async def _seek(self, offset: int) -> None:
-        topic = COMMANDS
-        first = await self._bus.first_offset(topic, self._feed.partition)
-        end = await self._bus.end_offset(topic, self._feed.partition)
-        if offset > end:
-            raise Halt(
-                f"Partition {self._feed.partition} of {topic} ends at offset {end}, but {offset} "
-                "was reached before: Kafka has lost records."
-            )
-        if offset < first:
-            log.error(
-                "Kafka deleted offsets %d to %d of %s, partition %d, before they were handled.",
-                *(offset, first - 1, topic, self._feed.partition),
-            )
-        await self._feed.seek(max(offset, first))
+    async def _find(self, cursor: Cursor) -> Cursor:
+        """Where to go on. Kafka may have lost the records before the cursor, or those at it."""
+        await self._log.renew()
+        read = cursor.offset + bool(cursor.item)
+        intact = await self._log.intact_below(Position(cursor.leader_epoch, read))
+        offset = await self._log.kept_from(min(intact, cursor.offset))
+        is_there = intact == read and offset == cursor.offset
+        return Cursor(offset, cursor.item if is_there else 0, self._log.epochs.current)
+
+    async def _load(self, pool: str, link: Link) -> None:
+        try:
+            tables = (await self._store.snapshot(pool)).tables
+        except Damaged as why:
+            log.error("Pool %r is damaged in the store. Its commands are rejected. %s", pool, why)
+            return self._proposer.set_aside(pool, link)
+        return await off_loop(partial(self._proposer.load, pool, link, tables, self._clock.take_in))
 
     async def _read(self, wait: float) -> None:
         """Read on even while held back: the consumer fetches nothing while it holds a record."""
-        proposer = self._proposer
+        proposer, feed = self._proposer, self._feed
         if proposer.has_enough:
             return await asyncio.sleep(wait)
-        records = await self._feed.read(wait)
-        if records:
-            self._ages.append((records[-1].offset, oldest_since(records)))
+        records = await feed.read(wait)
+        if await self._log.has_changed(feed.leader_epoch):
+            raise _GoBack(f"{COMMANDS} has a new leader")
+        if not records:
+            return None
+        expected = self._next_offset
+        if records[0].offset > expected and await self._log.kept_from(expected) > expected:
+            raise _GoBack("retention has overtaken it")
+        self._next_offset = max(expected, records[-1].offset + 1)
+        self._ages.append((records[-1].offset, oldest_since(records)))
         for record in records:
-            try:
-                proposer.receive(record.offset, unpack_commands(record.key, record.value))
-            except Unreadable as why:
-                where = f"offset {record.offset} of {COMMANDS}, partition {self._feed.partition}"
-                log.error("Skipped %s: %s.", where, why)
+            proposer.receive(record.offset, await read_envelope(self._bus, feed.partition, record))
+        return None
 
     async def _work(self) -> None:
         proposer, partition = self._proposer, self._feed.partition
+        for pool in proposer.wanted():
+            await self._load(pool, Link(0, 0))
         if made := await off_loop(self._propose):
             proposal, parts = made
             since = self._ages[0][1] if self._ages else None
             while self._ages and self._ages[0][0] < proposal.cursor.offset:
                 self._ages.popleft()
             await self._bus.send(PROPOSALS, partition, parts, since)
-            pools = {decision[0] for decision in proposal.decisions}
-            self._watch(pools)
+            self._watch(pools := proposal.pools)
             if any(proposer.books(pool).waiting for pool in pools):
                 observe.WATCHED.note_decisions(proposal.decisions)
 
     def _propose(self) -> tuple[Proposal, list[Keyed]] | None:
-        proposal = self._proposer.propose(self._clock())
-        return (proposal, split_proposal(proposal)) if proposal else None
+        proposal = self._proposer.propose(self._clock.now())
+        return proposal and (proposal, split_proposal(proposal, self._bus.part_bytes(PROPOSALS)))
 
     def _watch(self, pools: Collection[str]) -> None:
         self._watched.update(pools)

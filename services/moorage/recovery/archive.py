@@ -7,11 +7,12 @@ from hashlib import sha256
 
 import orjson
 
-from moorage.messaging.protocol import Cursor, Halt, Head, Refused
+from moorage.messaging.protocol import Halt, Head
 from moorage.model.rows import TABLES, load_books
-from moorage.model.wire import Json, Refusal
+from moorage.model.wire import Json
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 had no leader epochs in its heads."""
 
 
 @dataclass
@@ -45,7 +46,7 @@ class Archive:
 def write_archive(archive: Archive) -> Iterator[bytes]:
     digest = sha256()
     for entry in _entries(archive):
-        line = orjson.dumps(entry, default=list, option=orjson.OPT_NON_STR_KEYS)
+        line = orjson.dumps(entry)
         digest.update(line)
         yield line + b"\n"
     yield orjson.dumps({"sha256": digest.hexdigest()}) + b"\n"
@@ -54,7 +55,7 @@ def write_archive(archive: Archive) -> Iterator[bytes]:
 def _entries(archive: Archive) -> Iterator[object]:
     yield {"moorage_export": FORMAT, "topics": archive.topics}
     for partition, head in archive.heads.items():
-        yield {"partition": partition, "head": head}
+        yield {"partition": partition, "head": head.to_json()}
     for name, pool in sorted(archive.pools.items()):
         events = [event.decode() for event in pool.unpublished]
         yield {"pool": name, "partition": pool.partition, "unpublished": events}
@@ -76,7 +77,7 @@ def read_archive(lines: Iterable[bytes], name: str) -> Archive:
             entry = orjson.loads(line)
             match entry:
                 case {"moorage_export": int(found)} if not begun:
-                    if found != FORMAT:
+                    if not 1 <= found <= FORMAT:
                         raise Halt(
                             f"{name} has format {found}, and this Moorage reads format {FORMAT}; "
                             "upgrade Moorage."
@@ -90,7 +91,7 @@ def read_archive(lines: Iterable[bytes], name: str) -> Archive:
                     pool = PoolCopy({}, [event.encode() for event in events], partition)
                     archive.pools[title] = pool
                 case {"partition": int(partition), "head": dict(head)}:
-                    archive.heads[partition] = _read_head(head)
+                    archive.heads[partition] = Head.from_json(head)
                 case {"sha256": str(expected)}:
                     if expected != digest.hexdigest():
                         raise Halt(f"{name} was changed after its export: its checksum differs.")
@@ -109,13 +110,3 @@ def read_archive(lines: Iterable[bytes], name: str) -> Archive:
         except Exception as error:
             raise Halt(f"The rows of pool {title!r} in {name} do not load: {error!r}.") from None
     return archive
-
-
-def _read_head(fields: Json) -> Head:
-    refused = fields["refused"]
-    typed: Json = {
-        "cursor": Cursor(*fields["cursor"]),
-        "watermarks": {int(source): last for source, last in fields["watermarks"].items()},
-        "refused": refused and Refused(refused[0], [Refusal(*why) for why in refused[1]]),
-    }
-    return Head(**(fields | typed))

@@ -13,8 +13,8 @@ import orjson
 from moorage.adapters.ports import Record
 from moorage.messaging.chain import Assembly, Standing
 from moorage.messaging.protocol import (
-    FORMAT,
     PROPOSALS,
+    RECORD_FORMAT,
     Halt,
     Head,
     Keyed,
@@ -30,7 +30,7 @@ _NOTE = Link(0, 0)
 
 def note(epoch: int, void_from: int | None = None) -> Keyed:
     """What a recovery leaves in the topic or, with no `void_from`, a restore."""
-    key = orjson.dumps([FORMAT, *_NOTE, 0, 1, False])
+    key = orjson.dumps([RECORD_FORMAT, *_NOTE, 0, 1, False])
     return key, orjson.dumps({"epoch": epoch, "void_from": void_from})
 
 
@@ -112,8 +112,8 @@ class History:
         if offset >= self._base.proposals_offset:
             if void_from is None:
                 raise Halt(
-                    f"A pool was restored at offset {offset} of {PROPOSALS}, and its rows are in "
-                    "no topic. Give an export that was made after that restore."
+                    f"a pool was restored at offset {offset} of {PROPOSALS}, and only a copy made "
+                    "after that restore has its rows."
                 )
             self._entries = [each for each in self._entries if each.offsets[-1] < void_from]
         self._least_epoch = epoch

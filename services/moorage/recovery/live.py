@@ -1,4 +1,4 @@
-"""Export, restore and recovery on Kafka and Redis."""
+"""Export and restore on Kafka and Redis."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 
 from moorage.adapters.kafka_bus import KafkaBus
-from moorage.adapters.kafka_topics import TOPICS, KafkaTopics
-from moorage.adapters.layout import check_layout, establish_layout
+from moorage.adapters.kafka_topics import KafkaTopics
+from moorage.adapters.layout import establish_layout
 from moorage.adapters.ports import Bus, Store
 from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import Settings
@@ -20,13 +20,16 @@ from moorage.messaging.protocol import (
     Head,
     PoolMark,
 )
-from moorage.model.rows import Rows
+from moorage.model.rows import Rows, load_books
+from moorage.model.vacancy import is_vacant
 from moorage.recovery.archive import Archive, PoolCopy
 from moorage.recovery.history import note
-from moorage.recovery.replay import published_events, rebuild
+from moorage.recovery.replay import published_events
+from moorage.validation.mirror import Mirror
+from moorage.validation.publisher import Publisher
 
 COPY_TRIES = 5
-_BUSY = "Partition {} changed meanwhile. Stop the services, and run this again."
+BUSY = "Partition {} changed meanwhile. Stop the services, and run this again."
 
 
 @asynccontextmanager
@@ -41,8 +44,10 @@ async def connected(settings: Settings) -> AsyncIterator[tuple[KafkaTopics, Redi
 
 
 @asynccontextmanager
-async def open_bus(settings: Settings, partitions: int) -> AsyncIterator[KafkaBus]:
-    bus = KafkaBus(settings, partitions)
+async def open_bus(
+    settings: Settings, partitions: int, record_limits: Mapping[str, int] | None = None
+) -> AsyncIterator[KafkaBus]:
+    bus = KafkaBus(settings, partitions, record_limits)
     try:
         await bus.start()
         yield bus
@@ -55,7 +60,8 @@ async def copy_partition(store: Store, partition: int) -> tuple[Head, dict[str, 
     pools: dict[str, PoolCopy] = {}
     read_at: dict[str, int] = {}
     for _ in range(COPY_TRIES):
-        head, outbox, marks = await store.head(), await store.outbox(), await store.pools()
+        head = await store.head()
+        outbox, marks = await store.outbox(head.published), await store.pools()
         stale = [name for name, mark in marks.items() if mark.link.number > read_at.get(name, -1)]
         if not stale:
             return head, _with_outbox(pools, outbox)
@@ -65,7 +71,7 @@ async def copy_partition(store: Store, partition: int) -> tuple[Head, dict[str, 
             pools[name] = PoolCopy(kept, [], partition)
             read_at[name] = max(head.number, marks[name].link.number)
         # `head` is that of the last snapshot, so that pool itself may go on changing.
-        outbox, marks = await store.outbox(), await store.pools()
+        outbox, marks = await store.outbox(head.published), await store.pools()
         others = marks.keys() - {stale[-1]}
         if all(marks[name].link.number <= read_at.get(name, -1) for name in others):
             return head, _with_outbox(pools, [each for each in outbox if each[0] <= head.number])
@@ -100,7 +106,9 @@ async def restore(settings: Settings, pools: Mapping[str, PoolCopy]) -> None:
     """Add pools that this stack lacks. Every partition is checked before any is written."""
     async with (
         connected(settings) as (topics, redis),
-        open_bus(settings, await establish_layout(topics, redis)) as bus,
+        open_bus(
+            settings, await establish_layout(topics, redis), await topics.record_limits()
+        ) as bus,
     ):
         shared: defaultdict[int, dict[str, PoolCopy]] = defaultdict(dict)
         for name, pool in pools.items():
@@ -109,8 +117,17 @@ async def restore(settings: Settings, pools: Mapping[str, PoolCopy]) -> None:
         for partition, old in heads.items():
             end = await bus.send(PROPOSALS, partition, [note(old.epoch + 1)])
             new = replace(old, epoch=old.epoch + 1, number=old.number + 1, proposals_offset=end)
-            if not await redis.store(partition).commit(_commit(old, {}, new, shared[partition])):
-                raise Halt(_BUSY.format(partition))
+            if not await redis.store(partition).commit(commit_of(old, {}, new, shared[partition])):
+                raise Halt(BUSY.format(partition))
+            await _copy_to_kafka(bus, redis.store(partition), partition)
+
+
+async def _copy_to_kafka(bus: Bus, store: Store, partition: int) -> None:
+    """As validation would soon do. Until then, no topic has the restored rows."""
+    publisher, mirror = Publisher(bus, store, partition), Mirror(bus, store, partition)
+    mirror.restart(await publisher.catch_up(), publisher.end)
+    await publisher.record()
+    await mirror.write()
 
 
 async def _room_for(pools: Mapping[str, PoolCopy], bus: Bus, store: Store, partition: int) -> Head:
@@ -129,74 +146,25 @@ async def _room_for(pools: Mapping[str, PoolCopy], bus: Bus, store: Store, parti
     return head
 
 
-async def recover(settings: Settings, archive: Archive | None) -> list[str]:
-    """Rebuild every partition, then write them. Return a line for each that changed."""
-    async with connected(settings) as (topics, redis):
-        found = await topics.describe()
-        if missing := sorted(TOPICS.keys() - found.keys()):
-            raise Halt(f"Kafka has no topic {missing[0]}. To start anew, use `moorage restore`.")
-        if archive and archive.topics != found:
-            raise Halt("That is not a whole export of this stack. Use `moorage restore` for it.")
-        if await redis.layout():
-            await check_layout(topics, redis)
-        count = found[EVENTS]["partitions"]
-        async with open_bus(settings, count) as bus:
-            said = await recover_partitions(bus, [*map(redis.store, range(count))], archive)
-        await establish_layout(topics, redis)
-        return said
-
-
-async def recover_partitions(bus: Bus, stores: list[Store], archive: Archive | None) -> list[str]:
-    plans, said = [], []
-    for partition, store in enumerate(stores):
-        old, stored = await copy_partition(store, partition)
-        base = (archive.heads[partition], archive.pools_in(partition)) if archive else (old, stored)
-        try:
-            if not archive:
-                _require_whole(old, stored, await store.pools())
-            rebuilt = await rebuild(bus, partition, *base)
-            if rebuilt.head.number < old.number:
-                raise Halt("Redis is ahead of the export and the topics. Leave out the export.")
-        except Halt as why:
-            raise Halt(f"Partition {partition}: {why} Nothing was changed.") from None
-        if rebuilt.head.number:
-            plans.append((partition, old, stored, rebuilt, rebuilt.head.number - base[0].number))
-    for partition, old, stored, (head, pools, void_from), replayed in plans:
-        epoch, store = max(head.epoch, old.epoch) + 1, stores[partition]
-        if (await store.head()).link != old.link:
-            raise Halt(_BUSY.format(partition))
-        end = await bus.send(PROPOSALS, partition, [note(epoch, void_from)])
-        new = replace(head, epoch=epoch, proposals_offset=end)
-        if not await store.commit(_commit(old, stored, new, pools)):
-            raise Halt(_BUSY.format(partition))
-        await store.trim(0, head.events_offset)
-        said.append(f"Partition {partition}: pools {len(pools)}, proposals replayed {replayed}.")
-    return said
-
-
-def _require_whole(
-    head: Head, pools: Mapping[str, PoolCopy], marks: Mapping[str, PoolMark]
-) -> None:
-    for name, pool in pools.items():
-        if pool.seq < marks[name].seq or head.number < marks[name].link.number:
-            raise Halt(
-                f"Pool {name!r} has lost keys in Redis, or a service is still writing it. Stop "
-                "the services, and give an export."
-            )
-
-
-def _commit(
+def commit_of(
     old: Head, stored: Mapping[str, PoolCopy], new: Head, pools: Mapping[str, PoolCopy]
 ) -> Commit:
     """What turns the stored pools into these."""
     rows = {name: _changes(stored.get(name, PoolCopy()), pool) for name, pool in pools.items()}
-    marks = {name: PoolMark(pool.seq, new.link) for name, pool in pools.items()}
+    marks = {
+        name: PoolMark(pool.seq, new.link, _is_vacant(name, pool)) for name, pool in pools.items()
+    }
     outbox = [
         Announcement(new.number, name, pool.unpublished)
         for name, pool in pools.items()
         if pool.unpublished and new.number > old.number  # or else Redis has them
     ]
     return Commit(old.link, new, marks, rows, outbox)
+
+
+def _is_vacant(name: str, pool: PoolCopy) -> bool:
+    is_large = pool.tables.get("nodes") or pool.tables.get("requests")
+    return not is_large and is_vacant(load_books(name, pool.tables))
 
 
 def _changes(old: PoolCopy, new: PoolCopy) -> Rows:

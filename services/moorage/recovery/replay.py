@@ -59,18 +59,18 @@ async def rebuild(bus: Bus, partition: int, base: Head, pools: dict[str, PoolCop
     """Bring a copy of a partition up to date, or halt. It writes nothing."""
     events_end = await bus.end_offset(EVENTS, partition)
     end = await bus.end_offset(PROPOSALS, partition)
-    if end < base.proposals_offset or events_end < base.events_offset:
-        raise Halt("The topics end before the stored state does: Kafka has lost records.")
     history, first = History(base), end
     scan = bus.scan(PROPOSALS, partition, max(0, base.proposals_offset - 1), end)
     async with aclosing(scan):
         async for record in scan:
             first = min(first, record.offset)
             history.add(record)
-    if first > base.proposals_offset and events_end > base.events_offset:
+    # Without the events, nothing would show whether those proposals had been committed.
+    if first > base.proposals_offset and (
+        await bus.first_offset(EVENTS, partition) > base.events_offset
+    ):
         raise Halt(
-            f"Kafka has deleted offsets {base.proposals_offset} to {first - 1} of {PROPOSALS}. "
-            "Give a later export."
+            f"Kafka has deleted offsets {base.proposals_offset} to {first - 1} of {PROPOSALS}."
         )
     published: defaultdict[str, dict[int, int]] = defaultdict(dict)
     async for pool, seq, text in published_events(bus, partition, base.events_offset, events_end):
@@ -92,7 +92,7 @@ async def rebuild(bus: Bus, partition: int, base: Head, pools: dict[str, PoolCop
         head = replace(replay.ledger.head, events_offset=events_end)
         epoch = max(head.epoch, history.highest_epoch)
         return Rebuilt(replace(head, epoch=epoch), replay.pools, void_from)
-    raise Halt(f"The proposals do not account for {EVENTS}: {objections[0]}. Give a later export.")
+    raise Halt(f"the proposals do not account for {EVENTS}: {objections[0]}.")
 
 
 async def _proposals(
@@ -125,9 +125,9 @@ class _Replay:
         if link.epoch < ledger.head.epoch or link.number != ledger.head.number + 1:
             return False
         ledger.head = replace(ledger.head, epoch=link.epoch)
-        for name in ledger.missing({decision[0] for decision in proposal.decisions}):
+        for name in ledger.missing(proposal.pools):
             if not ledger.load(name, copy_of(self.pools.get(name, PoolCopy()).tables)):
-                raise Halt(f"The rows of pool {name!r} are damaged. Give an export.")
+                raise Halt(f"The rows of pool {name!r} are damaged.")
         self._apply(ledger.judge(proposal, offset))
         return True
 

@@ -11,7 +11,6 @@ from moorage.messaging.protocol import (
     EVENTS,
     Announcement,
     Commit,
-    Cursor,
     Halt,
     Head,
     PoolMark,
@@ -19,7 +18,9 @@ from moorage.messaging.protocol import (
     Refused,
 )
 from moorage.model.books import Books
+from moorage.model.memory import RELOADS
 from moorage.model.rows import Rows, Tables, take_books, take_changed_rows
+from moorage.model.vacancy import is_vacant
 from moorage.model.wire import Decision, Refusal
 from moorage.validation.validator import Validator
 
@@ -30,6 +31,9 @@ log = logging.getLogger(__name__)
 
 class _RejectionsOnly(Validator):
     """For a damaged pool, of which nothing is known but its `seq`."""
+
+    has_counters = True
+    """Whether there is a table to write that to."""
 
     def replay(self, decision: Decision) -> list[bytes] | Refusal:
         if all(change[0] == "say" and change[1]["type"] == "rejected" for change in decision[3]):
@@ -60,10 +64,15 @@ class Ledger:
         self._pools[pool] = books, Validator(books)
         return True
 
-    def set_aside(self, pool: str, seq: int) -> None:
+    def set_aside(self, pool: str, seq: int, has_counters: bool = True) -> None:
         books = Books(pool)
         books.seq = seq
-        self._pools[pool] = books, _RejectionsOnly(books)
+        validator = _RejectionsOnly(books)
+        validator.has_counters = has_counters
+        self._pools[pool] = books, validator
+
+    def is_set_aside(self, pool: str) -> bool:
+        return pool in self._pools and isinstance(self._pools[pool][1], _RejectionsOnly)
 
     def judge(self, proposal: Proposal, offset: int) -> Commit:
         """Replay a proposal, whose last part is at `offset`, as far as it holds."""
@@ -85,37 +94,53 @@ class Ledger:
         commit = Commit(
             after,
             head,
-            pools={pool: PoolMark(pools[pool][0].seq, head.link) for pool in events},
+            pools={pool: self._mark(pool) for pool in events},
             rows={pool: self._changed_rows(pool) for pool in events},
             outbox=[Announcement(head.number, pool, own) for pool, own in events.items() if own],
         )
-        if refusal and isinstance(pools[pool := proposal.decisions[passed][0]][1], _RejectionsOnly):
+        if refusal and self.is_set_aside(pool := proposal.decisions[passed][0]):
             del pools[pool]  # placement could load it, so it may have been mended
+        for pool, mark in commit.pools.items():
+            if mark.is_vacant:
+                del pools[pool]
+                RELOADS.let_go(pool)
         return commit
+
+    def _mark(self, pool: str) -> PoolMark:
+        books = self._pools[pool][0]
+        return PoolMark(books.seq, self.head.link, is_vacant(books) and not self.is_set_aside(pool))
 
     def _changed_rows(self, pool: str) -> Rows:
         books, validator = self._pools[pool]
         rows = take_changed_rows(books)
         if isinstance(validator, _RejectionsOnly):
-            return {"pool": {"seq": rows["pool"]["seq"]}}
+            return {"pool": {"seq": rows["pool"]["seq"]}} if validator.has_counters else {}
         return rows
 
     def _advance(self, proposal: Proposal, passed: int, refusal: Refusal | None) -> Head:
         old = self.head
-        watermarks, last = dict(old.watermarks), None
+        last, answered = None, {}
         for source in proposal.sources[:passed]:
             if not isinstance(source, str):
                 last = source
                 if len(source) > 2:
-                    watermarks[source[2]] = source[3]
-        head = replace(old, number=old.number + 1, watermarks=watermarks)
+                    answered[source[2]] = source
+        head = replace(
+            old,
+            number=old.number + 1,
+            watermarks=old.watermarks | {at: source[3] for at, source in answered.items()},
+            watermark_epochs=old.watermark_epochs
+            | {at: source[4] for at, source in answered.items() if len(source) > 4},
+        )
         if refusal is None:
             return replace(head, cursor=proposal.cursor, refused=None if passed else old.refused)
         source = proposal.sources[passed]
         if not isinstance(source, str):
-            cursor = Cursor(source[0], source[1])
+            cursor = proposal.cursor._replace(offset=source[0], item=source[1])
         else:
-            cursor = Cursor(last[0], last[1] + 1) if last else old.cursor
+            cursor = (
+                proposal.cursor._replace(offset=last[0], item=last[1] + 1) if last else old.cursor
+            )
         again = old.refused and not passed and old.refused.source == source
         earlier = old.refused.refusals if old.refused and again else []
         refused = Refused(source, [*earlier, refusal][-REFUSALS_KEPT:])

@@ -4,25 +4,25 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterable
-from contextlib import aclosing
 from functools import partial
 
 from moorage import observe
+from moorage.adapters.log_watch import LOOK_SECONDS, LogWatch
 from moorage.adapters.ports import Bus, Record, Store, off_loop, oldest_since, persist
 from moorage.messaging.chain import Assembly, Standing, standing
+from moorage.messaging.leader_epochs import UNKNOWN, Position
 from moorage.messaging.protocol import (
-    EVENTS,
     PROPOSALS,
-    Announcement,
     Commit,
-    Halt,
-    Head,
+    Damaged,
     Part,
     Proposal,
     Unreadable,
     read_part,
 )
-from moorage.validation.partition import Ledger, require_committed
+from moorage.validation.mirror import Mirror
+from moorage.validation.partition import Ledger
+from moorage.validation.publisher import Publisher
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +31,15 @@ class ValidationWorker:
     """Serves one partition of the proposals topic."""
 
     def __init__(self, bus: Bus, store: Store, partition: int) -> None:
-        self._bus, self._store, self._partition = bus, store, partition
+        self._store, self._partition = store, partition
+        self._publisher = Publisher(bus, store, partition)
+        self._mirror = Mirror(bus, store, partition)
+        self._log = LogWatch(bus, store, PROPOSALS, partition)
         self._assembly = Assembly()
         self._ledger: Ledger | None = None
         """None whenever the store or the outbox may hold something that we have not seen to."""
-        self._untrimmed: tuple[int, int] | None = None
-        """The last commit that we published, and the offset after its events."""
+        self._read: Position | None = None
+        """The end of what has been handled, once a sweep has said where to start."""
         self._has_loaded = False
         self._turn = asyncio.Lock()
 
@@ -48,30 +51,63 @@ class ValidationWorker:
             except Unreadable as why:
                 where = f"offset {record.offset} of {PROPOSALS}, partition {self._partition}"
                 log.error("Skipped %s: %s.", where, why)
+            if self._read and record.offset >= self._read.offset:
+                self._read = Position(self._read.leader_epoch, record.offset + 1)
 
-    async def sweep(self) -> None:
-        """Publish what another worker left, and trim. Call on assignment and on a timer."""
+    async def sweep(self) -> int | None:
+        """Publish what another worker left or Kafka lost. Call on assignment and on a timer.
+
+        If it returns an offset, the proposals must be read on from there.
+        """
         async with self._turn:
-            await persist(self._catch_up)
-            await persist(self._trim)
+            await persist(self._keep_up)
             if not self._has_loaded:
                 await persist(self._load_all)
+            return await persist(self._find_place)
 
     async def keep_mirrored(self) -> None:
         """Run for as long as the partition is assigned."""
-        await asyncio.Event().wait()
+        await self._mirror.run()
+
+    async def _keep_up(self) -> None:
+        ledger = await self._catch_up()
+        if await self._publisher.growth(LOOK_SECONDS):
+            await self._start_over(ledger)
+        await self._publisher.record()
+
+    async def _find_place(self) -> int | None:
+        if self._read and not await self._log.has_changed():
+            return None
+        committed = (await self._store.head()).proposals_offset
+        read = self._read or Position(UNKNOWN, committed)
+        await self._log.renew()
+        # A record's own epoch is not known here, so only the watch may report a loss.
+        intact = self._log.epochs.intact_below(read)
+        is_first, self._read = self._read is None, Position(self._log.epochs.current, intact)
+        if is_first:
+            await self._log.intact_below(read)
+        return intact if is_first or intact < read.offset else None
 
     async def _load_all(self) -> None:
         """Load the pools while placement does, rather than after its first proposal."""
-        await self._load(await self._catch_up(), await self._store.pools())
+        marks = await self._store.pools()
+        await self._load(
+            await self._catch_up(), (pool for pool in marks if not marks[pool].is_vacant)
+        )
         self._has_loaded = True
 
     async def _load(self, ledger: Ledger, pools: Iterable[str]) -> None:
         for pool in ledger.missing(pools):
-            snapshot = await self._store.snapshot(pool)
-            if not await off_loop(partial(ledger.load, pool, snapshot.tables)):
+            try:
+                tables = (await self._store.snapshot(pool)).tables
+                is_whole, has_counters = await off_loop(partial(ledger.load, pool, tables)), True
+            except Damaged as why:
+                log.error("Pool %r is damaged in the store. Only rejections pass. %s", pool, why)
+                is_whole, has_counters = False, why.table != "pool"
+            self._mirror.note_damaged(pool, not is_whole)
+            if not is_whole:
                 mark = (await self._store.pools()).get(pool)
-                ledger.set_aside(pool, mark.seq if mark else 0)
+                ledger.set_aside(pool, mark.seq if mark else 0, has_counters)
 
     async def _handle(self, part: Part, record: Record) -> None:
         ledger = self._ledger
@@ -90,56 +126,36 @@ class ValidationWorker:
     async def _confirm(self, ledger: Ledger, proposal: Proposal, record: Record) -> None:
         """Commit before announcing: a crash may repeat an event but cannot lose one."""
         self._ledger = None
-        await self._load(ledger, {decision[0] for decision in proposal.decisions})
+        await self._load(ledger, proposal.pools)
         commit = await off_loop(partial(ledger.judge, proposal, record.offset))
-        if await self._store.commit(commit):
-            await self._publish(commit.outbox)
+        try:
+            is_committed = await self._store.commit(commit)
+        except Damaged:  # both services load the pool again, and set it aside
+            is_committed = False
+            await self._store.raise_epoch(only_from=proposal.link.epoch)
+        if is_committed:
+            await self._publisher.publish(commit.outbox)
+            self._mirror.follow(commit, self._publisher.end)
             self._ledger = ledger
             _measure(proposal, commit, oldest_since([record]))
 
     async def _catch_up(self) -> Ledger:
-        head, ledger = await self._store.head(), self._ledger
-        if ledger and ledger.head.number == head.number:
-            ledger.head = head
-            return ledger
+        if ledger := self._ledger:
+            head = await self._store.head()
+            if ledger.head.number == head.number:
+                ledger.head = head
+                return ledger
+        return await self._start_over(None)
+
+    async def _start_over(self, ledger: Ledger | None) -> Ledger:
+        """The ledger is kept if it is still at the head."""
         self._ledger = None
-        await self._trim()
-        await self._require_not_behind(head)
-        await self._publish(await self._store.outbox())
-        self._ledger = Ledger(head)
-        return self._ledger
-
-    async def _require_not_behind(self, head: Head) -> None:
-        end = await self._bus.end_offset(EVENTS, self._partition)
-        if end <= head.events_offset:
-            return
-        pools = await self._store.pools()  # read after `end`, as another worker may be committing
-        published = self._bus.scan(EVENTS, self._partition, head.events_offset, end)
-        found = False
-        async with aclosing(published):
-            async for record in published:
-                require_committed(record.value, pools)
-                found = True
-        if not found and not pools:
-            raise Halt(
-                f"Redis is behind {EVENTS}: it knows of no pool in partition {self._partition}, "
-                "where events were published. Run `moorage recover`."
-            )
-
-    async def _publish(self, outbox: list[Announcement]) -> None:
-        if outbox:
-            records = []
-            for _, pool, events in outbox:
-                key = pool.encode()
-                records += [(key, event) for event in events]
-            end = await self._bus.send(EVENTS, self._partition, records)
-            self._untrimmed = outbox[-1].number, end
-            observe.note_events([event for _, _, events in outbox for event in events])
-
-    async def _trim(self) -> None:
-        if self._untrimmed:
-            await self._store.trim(*self._untrimmed)
-            self._untrimmed = None
+        head = await self._publisher.catch_up()
+        self._mirror.restart(head, self._publisher.end)
+        if ledger is None or ledger.head.number != head.number:
+            ledger = Ledger(head)
+        self._ledger, ledger.head = ledger, head
+        return ledger
 
 
 def _measure(proposal: Proposal, commit: Commit, since: int | None) -> None:

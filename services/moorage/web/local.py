@@ -14,14 +14,17 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, S
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import chain, islice
+from math import inf
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from moorage import observe
+from moorage.adapters.host_clock import HostClock
 from moorage.adapters.ports import aside, off_loop
-from moorage.embedded.data_file import DataFile
+from moorage.embedded.data_file import DataFile, Update
 from moorage.embedded.searcher import Searcher
 from moorage.embedded.site import ASKING_TABLES, Site
+from moorage.messaging.clock import ANCHOR_SECONDS, Clock
 from moorage.model.memory import tune_collector
 from moorage.model.wire import Command
 from moorage.request.intake import read_command
@@ -45,8 +48,8 @@ class Submission(NamedTuple):
 
 
 class LocalBackend:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, site: Site, clock: Clock) -> None:
+        self._site, self._clock = site, clock
         self._submissions: deque[Submission] = deque()
         self._arrived = asyncio.Event()
         self._committed = asyncio.Event()
@@ -91,8 +94,9 @@ class LocalBackend:
             due = await off_loop(self._site.due)
             if not self._submissions:
                 self._arrived.clear()
+                wait = inf if due is None else due - self._clock.now()
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(None if due is None else due - time.time()):
+                    async with asyncio.timeout(min(wait, ANCHOR_SECONDS)):
                         await self._arrived.wait()
             taken, size = [], 0
             while self._submissions and size < COMMANDS_IN_A_COMMIT:
@@ -132,7 +136,7 @@ class LocalBackend:
     async def _commit(self, taken: list[Submission]) -> None:
         commands = chain.from_iterable(each.commands for each in taken)
         try:
-            answers, updates = await off_loop(lambda: self._site.step(commands, time.time()))
+            answers, updates = await off_loop(partial(self._step, commands))
         except Exception as error:
             log.exception("A commit failed.")
             self._is_writable = False
@@ -147,6 +151,11 @@ class LocalBackend:
             each.answers.set_result(list(islice(in_order, each.size)))
         self._committed.set()
         self._committed = asyncio.Event()
+
+    def _step(self, commands: Iterable[Command]) -> tuple[list[bytes | None], dict[str, Update]]:
+        if self._clock.needs_anchor:
+            self._site.file.save_anchor(self._clock.anchor(HostClock().read()))
+        return self._site.step(commands, self._clock.now())
 
     def _read_events(self, pool: str, after: int) -> list[bytes]:
         last = self._site.seq(pool)
@@ -165,7 +174,9 @@ async def local_backend(data: Path, confirm_moves: bool = False) -> AsyncIterato
     tune_collector()
     file = DataFile(data)
     try:
-        backend = LocalBackend(await off_loop(partial(Site, file, confirm_moves)))
+        host = HostClock()
+        clock = Clock(file.anchor(), host.read(), host.uptime)
+        backend = LocalBackend(await off_loop(partial(Site, file, confirm_moves, clock)), clock)
         async with asyncio.TaskGroup() as group:
             searches = (backend.keep_searching(Searcher(table)) for table in ASKING_TABLES)
             tasks = [group.create_task(work) for work in (backend.keep_deciding(), *searches)]

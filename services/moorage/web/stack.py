@@ -7,12 +7,12 @@ from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from typing import TypeVar
 
 from moorage.adapters.kafka_bus import partition_for
-from moorage.adapters.ports import Unavailable, off_loop
+from moorage.adapters.ports import Stuck, Unavailable, off_loop
 from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import Settings
 from moorage.client.errors import EventsGone, MoorageError
 from moorage.client.kafka import KafkaTransport
-from moorage.messaging.protocol import EVENTS, Halt, PoolMark
+from moorage.messaging.protocol import EVENTS, Damaged, Halt, PoolMark
 from moorage.model.books import Books
 from moorage.model.wire import encoded
 from moorage.search.finder import Finder
@@ -58,7 +58,8 @@ class StackBackend:
         with self._translating():
             async with asyncio.timeout(REDIS_SECONDS):
                 stores = map(self._redis.store, range(await self._count_partitions()))
-                return sorted([pool for store in stores for pool in await store.pools()])
+                marks = [each for store in stores for each in (await store.pools()).items()]
+                return sorted(pool for pool, mark in marks if not mark.is_vacant)
 
     async def view(self, pool: str, read: Callable[[Finder], T]) -> T:
         with self._translating():
@@ -123,7 +124,7 @@ class StackBackend:
             yield
         except EventsGone as error:
             raise Gone(str(error)) from error
-        except (MoorageError, Halt) as error:
+        except (MoorageError, Halt, Damaged, Stuck) as error:
             raise Down(str(error)) from error
         except (Unavailable, TimeoutError) as error:
             raise Down(

@@ -1,0 +1,87 @@
+"""The records of the state topic, a compacted copy of the stored rows. No I/O happens here.
+
+Rows are written as they change, and a *checkpoint* follows each set of them. The records before a
+checkpoint add up to the rows as of one commit.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Generic, NamedTuple, TypeVar
+
+import orjson
+
+from moorage.messaging.protocol import STATE, Head, Unreadable, read_json, read_key
+
+STATE_FORMAT = 1
+CHECKPOINT_KEY = orjson.dumps([STATE_FORMAT])
+
+T = TypeVar("T")
+StateRecord = tuple[bytes, bytes | None]
+
+
+class Checkpoint(NamedTuple):
+    offset: int
+    """Where its writer expected it to land. If it is elsewhere, another wrote meanwhile."""
+    head: Head
+
+    def record(self) -> StateRecord:
+        return CHECKPOINT_KEY, orjson.dumps({"offset": self.offset, "head": self.head.to_json()})
+
+
+class RowName(NamedTuple):
+    pool: str
+    table: str
+    key: str
+    piece: int = 0
+
+
+def row_records(
+    pool: str, table: str, key: str, row: bytes | None, part_bytes: int, had_pieces: int = 1
+) -> Iterator[StateRecord]:
+    """A row that is too large for one record goes on under numbered keys."""
+    pieces = [row[at : at + part_bytes] for at in range(0, len(row), part_bytes)] if row else []
+    for piece in range(max(len(pieces), had_pieces)):
+        name = (STATE_FORMAT, pool, table, key, *([piece] if piece else []))
+        yield orjson.dumps(name), pieces[piece] if piece < len(pieces) else None
+
+
+class StateReader(Generic[T]):
+    """Adds up a partition's records. `keep` says what to hold of each value."""
+
+    def __init__(self, keep: Callable[[bytes], T]) -> None:
+        self._keep = keep
+        self.checkpoint: Checkpoint | None = None
+        self.rows: dict[str, dict[str, dict[str, T]]] = {}
+        """As of the checkpoint, by pool, table and key. Of a row in pieces, only the first."""
+        self.further_pieces: dict[RowName, T] = {}
+        self.since: dict[RowName, T | None] = {}
+        """What has come after the checkpoint."""
+
+    def add(self, offset: int, key: bytes | None, value: bytes | None) -> None:
+        try:
+            match read_key(key, STATE, STATE_FORMAT), value:
+                case [str(), str(), str()] | [str(), str(), str(), int()] as name, _:
+                    self.since[RowName(*name)] = self._keep(value) if value else None
+                case [], bytes():
+                    self._add_checkpoint(offset, read_json(value))
+        except Unreadable:  # no row can be made of it
+            return
+
+    def settle(self) -> None:
+        """Take in what has come after the checkpoint."""
+        for name, value in self.since.items():
+            pool, table, key, piece = name
+            if piece and value is None:
+                self.further_pieces.pop(name, None)
+            elif piece and value is not None:
+                self.further_pieces[name] = value
+            elif value is None:
+                self.rows.get(pool, {}).get(table, {}).pop(key, None)
+            else:
+                self.rows.setdefault(pool, {}).setdefault(table, {})[key] = value
+        self.since = {}
+
+    def _add_checkpoint(self, offset: int, fields: object) -> None:
+        match fields:
+            case {"offset": int(expected), "head": dict(head)} if expected == offset:
+                self.checkpoint = Checkpoint(offset, Head.from_json(head))
+                self.settle()

@@ -1,0 +1,25 @@
+"""Whether a pool holds anything. One that does not is not listed, counted or kept in memory."""
+
+from moorage.model.books import Books
+from moorage.model.rows import Tables, take_changed_rows
+from moorage.model.wire import encoded
+
+_LEFT_BEHIND = ("once", "arrivals", "learned", "notes")
+"""Even a preview or a refused request writes to these."""
+
+
+def is_vacant(books: Books) -> bool:
+    if books.nodes or books.requests:
+        return False
+    return not any(rows for table, rows in books.records.items() if table not in _LEFT_BEHIND)
+
+
+def rows_of_vacant(books: Books) -> Tables:
+    """All that is needed to load it again."""
+    counters = take_changed_rows(books)["pool"]
+    tables = {
+        table: {key.encode(): encoded(value) for key, value in rows.items()}
+        for table in _LEFT_BEHIND
+        if (rows := books.records[table])
+    }
+    return tables | {"pool": {name.encode(): row for name, row in counters.items() if row}}

@@ -1,0 +1,96 @@
+"""Routes one partition of the requests topic, and follows what has been answered.
+
+No I/O happens here. A command counts as delivered only once it is answered, since the commands
+topic too can lose it.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from moorage.messaging.envelopes import Sender, pack_commands
+from moorage.messaging.leader_epochs import LeaderEpochs, Position, is_after
+from moorage.messaging.protocol import Head, Keyed
+from moorage.model.wire import Command
+from moorage.request.intake import read_command
+
+
+class Request(Protocol):
+    @property
+    def offset(self) -> int: ...
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def value(self) -> bytes | None: ...
+
+
+@dataclass
+class _Unanswered:
+    """What one partition of the commands topic has been sent, and has yet to answer."""
+
+    first: int
+    last: Position
+    probe: tuple[Position, Position] | None = None
+    """A command that was sent, and an end of the commands topic that lay beyond it."""
+
+
+class Forwarder:
+    """Good for one leader epoch of the requests topic."""
+
+    def __init__(
+        self, source: int, epochs: LeaderEpochs, partition_of: Callable[[str], int], part_bytes: int
+    ) -> None:
+        self._source, self._epochs = source, epochs
+        self._partition_of, self._part_bytes = partition_of, part_bytes
+        self._sent: dict[int, Position] = {}
+        self.unanswered: dict[int, _Unanswered] = {}
+        self.next_offset: int | None = None
+
+    def route(self, records: Iterable[Request]) -> dict[int, list[Keyed]]:
+        """Make the envelopes for each partition of the commands topic."""
+        source, partition_of = self._source, self._partition_of
+        routed: defaultdict[tuple[int, int], list[Command]] = defaultdict(list)
+        epoch, until = 0, -1.0
+        for record in records:
+            if (offset := record.offset) >= until:
+                epoch, until = self._epochs.of(offset), self._epochs.next_start(offset)
+            if self.next_offset is None or offset >= self.next_offset:
+                command = read_command(record.value, (source, offset), record.key)
+                routed[partition_of(command[1]), epoch].append(command)
+                self.next_offset = offset + 1
+        envelopes: defaultdict[int, list[Keyed]] = defaultdict(list)
+        for (target, epoch), commands in routed.items():
+            sender = Sender(source, epoch, self._sent.get(target))
+            envelopes[target] += pack_commands(commands, self._part_bytes, sender)
+            last = self._sent[target] = Position(epoch, commands[-1][8][1])
+            self.unanswered.setdefault(target, _Unanswered(commands[0][8][1], last)).last = last
+        return envelopes
+
+    def note_head(self, target: int, head: Head) -> bool:
+        """Return whether that partition has yet to answer anything."""
+        waiting, watermark = self.unanswered[target], head.watermark(self._source)
+        if not is_after(waiting.last, watermark):
+            del self.unanswered[target]
+            return False
+        if not is_after(Position(self._epochs.of(waiting.first), waiting.first), watermark):
+            waiting.first = min(watermark.offset + 1, waiting.last.offset)
+        if waiting.probe and not is_after(waiting.probe[0], watermark):
+            waiting.probe = None
+        return True
+
+    def was_lost(self, target: int, head: Head, end: Position) -> bool:
+        """Whether placement has read past a command without answering it. After `note_head`."""
+        waiting = self.unanswered[target]
+        if waiting.probe is None or waiting.probe[1].leader_epoch != end.leader_epoch:
+            waiting.probe = waiting.last, end
+            return False
+        return head.cursor.offset >= waiting.probe[1].offset
+
+    @property
+    def answered(self) -> Position | None:
+        """Where the next owner may start."""
+        if self.next_offset is None:
+            return None
+        offset = min((each.first for each in self.unanswered.values()), default=self.next_offset)
+        return Position(self._epochs.current, offset)

@@ -1,0 +1,198 @@
+"""Keeps the state topic a little behind Redis, so that Kafka alone is enough to recover from."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
+
+from moorage.adapters.log_watch import report
+from moorage.adapters.ports import Bus, Store, persist
+from moorage.adapters.state_reading import read_state
+from moorage.messaging.losses import Loss
+from moorage.messaging.protocol import STATE, Commit, Damaged, Halt, Head, PoolMark
+from moorage.messaging.state_records import (
+    Checkpoint,
+    RowName,
+    StateRecord,
+    row_records,
+)
+from moorage.model.rows import TABLES, Rows
+
+CHECKPOINT_SECONDS = 15.0
+MOST_CHANGED_ROWS = 300_000
+"""With this many in memory, it does not wait for its time."""
+RECORDS_A_SEND = 2000
+"""Commits take their turn between sends."""
+
+log = logging.getLogger(__name__)
+
+
+class _OutOfStep(Exception):
+    """The topic or the store has been changed by someone else."""
+
+
+class Mirror:
+    """Writes the rows that commits have changed. When in doubt, it compares the two first."""
+
+    def __init__(self, bus: Bus, store: Store, partition: int) -> None:
+        self._bus, self._store, self._partition = bus, store, partition
+        self._head: Head | None = None
+        """As of the last commit that is published. None if any has passed us by."""
+        self._changed: dict[str, Rows] = {}
+        self._changed_rows = 0
+        self._is_due = asyncio.Event()
+        self._end: int | None = None
+        """Where the topic ends, if it holds all but `_changed`."""
+        self._written: Head | None = None
+        """That of the last checkpoint, if nothing has come after it."""
+        self._pieces: dict[RowName, int] = {}
+        self._damaged: set[str] = set()
+        self._restarts = 0
+
+    def restart(self, head: Head, events_offset: int) -> None:
+        """Follow the commits after this head, all of whose events are published."""
+        if self._head is None or self._head.number != head.number:
+            self._end, self._changed, self._changed_rows = None, {}, 0
+            self._restarts += 1
+        self._head = _published(head, events_offset)
+
+    def follow(self, commit: Commit, events_offset: int) -> None:
+        self._head = _published(commit.head, events_offset)
+        for pool, tables in commit.rows.items():
+            changed = self._changed.setdefault(pool, {})
+            for table, rows in tables.items():
+                known = changed.setdefault(table, {})
+                self._changed_rows -= len(known)
+                known |= rows
+                self._changed_rows += len(known)
+        if self._changed_rows > MOST_CHANGED_ROWS:
+            self._is_due.set()
+
+    def note_damaged(self, pool: str, is_damaged: bool) -> None:
+        (self._damaged.add if is_damaged else self._damaged.discard)(pool)
+
+    async def run(self) -> None:
+        while True:
+            timer = asyncio.get_running_loop().call_later(CHECKPOINT_SECONDS, self._is_due.set)
+            await self._is_due.wait()
+            timer.cancel()
+            await persist(self.write)
+            self._is_due.clear()
+
+    async def write(self) -> None:
+        if self._head is None or not self._head.number:
+            return
+        end, self._end, restarts = self._end, None, self._restarts  # unknown, should this fail
+        found = await self._bus.end_offset(STATE, self._partition)
+        if end is not None and found < end:
+            await report(self._store, Loss(STATE, self._partition, found, end))
+        try:
+            if found != end:
+                await self._compare(found, restarts)
+            end = await self._write_changes(found, restarts)
+        except _OutOfStep:
+            return
+        except Damaged as why:
+            self._changed, self._changed_rows = {}, 0  # the comparison will find them again
+            log.error("Partition %d of %s is not being renewed. %s", self._partition, STATE, why)
+            return
+        if restarts == self._restarts:
+            self._end = end
+
+    async def _write_changes(self, end: int, restarts: int) -> int:
+        head, changed = self._head, self._changed
+        if restarts != self._restarts or head is None:
+            raise _OutOfStep
+        if self._written and _offsets(head) == _offsets(self._written) and not changed:
+            return end
+        self._changed, self._changed_rows = {}, 0
+        records = chain.from_iterable(self._records(*each) for each in changed.items())
+        while some := list(islice(records, RECORDS_A_SEND)):
+            end = await self._append(some, end)
+        end = await self._append([Checkpoint(end, head).record()], end)
+        self._written = head
+        return end
+
+    async def _append(self, records: list[StateRecord], end: int) -> int:
+        if await self._bus.send(STATE, self._partition, records) != end + len(records):
+            raise _OutOfStep
+        return end + len(records)
+
+    def _records(self, pool: str, tables: Rows) -> Iterator[StateRecord]:
+        most, pieces = self._bus.part_bytes(STATE), self._pieces
+        for table, rows in tables.items():
+            for key, row in rows.items():
+                had = pieces.pop(RowName(pool, table, key), 1) if pieces else 1
+                if row and len(row) > most:
+                    pieces[RowName(pool, table, key)] = -(-len(row) // most)
+                yield from row_records(pool, table, key, row, most, had)
+
+    async def _compare(self, end: int, restarts: int) -> None:
+        """Add to `_changed` each row in which the topic differs from the store.
+
+        Commits go on meanwhile. A row that one of them touches is in `_changed` already, and any
+        other is the same whenever it is read.
+        """
+        topic = await read_state(self._bus, self._partition, end, hash)
+        marks, head = await self._store.pools(), await self._store.head()
+        written = topic.checkpoint.head.number if topic.checkpoint else -1
+        if written > head.number:
+            raise Halt(
+                f"Redis is behind {STATE}: partition {self._partition} had reached commit "
+                f"{written}, and Redis ends at {head.number}. Run `moorage recover`."
+            )
+        stale = {name.pool for name in topic.since}
+        stale |= {pool for pool, mark in marks.items() if mark.link.number > written}
+        topic.settle()
+        self._pieces = {}
+        for name in topic.further_pieces:
+            row = name._replace(piece=0)
+            self._pieces[row] = max(self._pieces.get(row, 1), name.piece + 1)
+        for pool in sorted(stale):
+            await self._compare_pool(pool, marks.get(pool), topic.rows.pop(pool, {}))
+        # What was read may hold a commit that we have yet to hear of, and may never.
+        latest = (await self._store.head()).number
+        for _ in range(50):
+            if restarts != self._restarts or (self._head and self._head.number >= latest):
+                break
+            await asyncio.sleep(0.1)
+        else:
+            raise _OutOfStep
+        self._written = None if stale or not topic.checkpoint else topic.checkpoint.head
+
+    async def _compare_pool(
+        self, pool: str, mark: PoolMark | None, hashes: dict[str, dict[str, int]]
+    ) -> None:
+        for table in TABLES:
+            stored, known = await self._store.table(pool, table), hashes.pop(table, {})
+            if pool in self._damaged or (
+                table == "pool" and mark and int(stored.get(b"seq", 0)) < mark.seq
+            ):
+                raise Damaged(pool, table, f"Pool {pool!r} is damaged. Run `moorage recover`.")
+            differing: dict[str, bytes | None] = {}
+            while stored:
+                for _ in range(min(len(stored), RECORDS_A_SEND)):
+                    name, row = stored.popitem()
+                    key = name.decode()
+                    # A row in pieces is written again, as `known` has only its first.
+                    if known.pop(key, None) != hash(row) or (pool, table, key, 0) in self._pieces:
+                        differing[key] = row
+                await asyncio.sleep(0)
+            differing |= dict.fromkeys(known)
+            differing |= {
+                name.key: None
+                for name in self._pieces
+                if name[:2] == (pool, table) and name.key not in differing
+            }
+            if differing:
+                changed = self._changed.setdefault(pool, {})
+                changed[table] = differing | changed.get(table, {})
+
+
+def _published(head: Head, events_offset: int) -> Head:
+    return replace(head, events_offset=events_offset, published=head.number)
+
+
+def _offsets(head: Head) -> tuple[int, int, int]:
+    return head.number, head.proposals_offset, head.events_offset

@@ -1,0 +1,62 @@
+"""A pool exists only while it holds something, and only so many may."""
+
+import json
+from contextlib import closing
+
+import pytest
+
+from moorage.embedded import engine
+from moorage.embedded.data_file import DataFile
+from moorage.embedded.site import Site
+from moorage.placement import pools
+from moorage.request.intake import read_command
+from tests.support.harness import node, place
+
+MISTAKES = (
+    {"type": "release", "id": "web"},
+    {"type": "nonsense"},
+    place("web", wait=False),
+)
+
+
+def parsed(command, pool):
+    return read_command(json.dumps(command | {"pool": pool}).encode(), ())
+
+
+@pytest.fixture(params=["run", "serve"])
+def way_in(request, tmp_path, monkeypatch):
+    """A function that answers a command, and the pools that are in memory."""
+    monkeypatch.setattr(engine, "VACANT_POOLS_KEPT", 0)
+    if request.param == "run":
+        one = engine.Engine()
+        yield lambda *command: json.loads(one.handle(parsed(*command))[0]), one.pools
+    else:
+        with closing(DataFile(tmp_path / "site.db")) as file:
+            site = Site(file)
+            yield lambda *command: json.loads(site.step([parsed(*command)], 0)[0][0]), site.pools
+
+
+def test_a_mistake_leaves_nothing_in_memory_and_no_seq_is_used_twice(way_in):
+    ask, loaded = way_in
+    assert [ask(command, "tpyo")["seq"] for command in MISTAKES] == [1, 2, 3]
+    assert not loaded
+    assert ask(node("a", cpu=4), "tpyo")["seq"] == 4
+    assert ask(place("web"), "tpyo")["type"] == "placed"
+
+
+def test_past_the_limit_a_new_pool_is_refused_until_another_is_emptied(way_in, monkeypatch):
+    ask, loaded = way_in
+    monkeypatch.setattr(pools, "MAX_POOLS", 2)
+    assert [ask(node("n"), name).get("reason") for name in "abca"] == [None, None, "refused", None]
+    assert "limit of 2 pools" in ask(place("web"), "c")["detail"]
+    assert loaded.keys() == {"a", "b"}
+    ask({"type": "remove_node", "node": "n"}, "b")
+    assert ask(node("n"), "c") == {"type": "accepted", "id": "n", "pool": "c", "seq": 3}
+
+
+def test_a_vacant_pool_is_not_listed_after_a_restart_and_a_read_does_not_load_it(tmp_path):
+    with closing(DataFile(tmp_path / "site.db")) as file:
+        Site(file).step([parsed(MISTAKES[0], "tpyo"), parsed(node("a"), "real")], 0)
+        site = Site(file)
+        assert (site.finder("tpyo").books.seq, site.seq("tpyo"), site.seq("never")) == (1, 1, 0)
+        assert site.names() == list(site.pools) == ["real"]
