@@ -66,7 +66,7 @@ def test_asks_are_answered_oldest_first_and_again_only_if_repeated_later(followe
     for key in "12":
         due = follower.next_ask()
         assert due.key == key
-        follower.note_answered(due, 70.0)
+        follower.note_answered(due, 1000.0, 1070.0)  # a search of 70 seconds, by any clock
     follow(follower, 7, ask(1, since=60.0))
     assert follower.next_ask() is None
     follow(follower, 8, ask(1, since=120.0))
