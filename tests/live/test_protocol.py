@@ -101,6 +101,15 @@ def test_an_offset_that_kafka_gives_out_again_is_no_repeat():
     assert both.step() == ["c"]
 
 
+def test_a_watermark_of_format_1_has_no_leader_epoch_and_still_drops_repeats():
+    both = Partition()
+    both.ledger.head = Head.from_json({"watermarks": {"0": 0}})
+    both.rewind()
+    both.receive(commands(node("a", ref="a"), node("b", ref="b")), Sender(0, 9, None))
+    assert both.step() == ["b"]
+    assert both.ledger.head.watermark(0) == Position(9, 1)
+
+
 def test_commands_do_not_overtake_an_envelope_that_was_lost():
     both = Partition()
     a, b = commands(node("a", ref="a"), node("b", ref="b"))

@@ -38,10 +38,18 @@ def row_records(
     pool: str, table: str, key: str, row: bytes | None, part_bytes: int, had_pieces: int = 1
 ) -> Iterator[StateRecord]:
     """A row that is too large for one record goes on under numbered keys."""
-    pieces = [row[at : at + part_bytes] for at in range(0, len(row), part_bytes)] if row else []
-    for piece in range(max(len(pieces), had_pieces)):
-        name = (STATE_FORMAT, pool, table, key, *([piece] if piece else []))
-        yield orjson.dumps(name), pieces[piece] if piece < len(pieces) else None
+    yield row_key(pool, table, key), row and row[:part_bytes]
+    for piece in range(1, max(count_pieces(row, part_bytes), had_pieces)):
+        value = row and row[piece * part_bytes : (piece + 1) * part_bytes]
+        yield orjson.dumps((STATE_FORMAT, pool, table, key, piece)), value or None
+
+
+def row_key(pool: str, table: str, key: str) -> bytes:
+    return orjson.dumps((STATE_FORMAT, pool, table, key))
+
+
+def count_pieces(row: bytes | None, part_bytes: int) -> int:
+    return -(-len(row or b"") // part_bytes)
 
 
 class StateReader(Generic[T]):

@@ -15,6 +15,8 @@ from moorage.messaging.state_records import (
     Checkpoint,
     RowName,
     StateRecord,
+    count_pieces,
+    row_key,
     row_records,
 )
 from moorage.model.rows import TABLES, Rows
@@ -124,8 +126,11 @@ class Mirror:
         for table, rows in tables.items():
             for key, row in rows.items():
                 had = pieces.pop(RowName(pool, table, key), 1) if pieces else 1
-                if row and len(row) > most:
-                    pieces[RowName(pool, table, key)] = -(-len(row) // most)
+                if had == 1 and (row is None or len(row) <= most):
+                    yield row_key(pool, table, key), row
+                    continue
+                if (count := count_pieces(row, most)) > 1:
+                    pieces[RowName(pool, table, key)] = count
                 yield from row_records(pool, table, key, row, most, had)
 
     async def _compare(self, end: int, restarts: int) -> None:
