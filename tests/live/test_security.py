@@ -10,13 +10,22 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import TopicAuthorizationFailedError
 
 from moorage.adapters.redis_server import RedisServer
-from moorage.adapters.settings import BadSetting, read_settings
+from moorage.adapters.settings import read_settings
 from moorage.client import BlockingClient, Unreachable
 from moorage.messaging.protocol import Halt
 from tests.live.client import node, place
 from tests.stack import Stack
-from tests.stack.secured import PASSWORD, SecuredKafka, SecuredRedis, make_certificates
+from tests.stack.secured import (
+    PASSWORD,
+    SecuredKafka,
+    SecuredRedis,
+    login,
+    make_certificates,
+    redis_tls,
+)
 from tests.stack.services import MOORAGE
+
+pytestmark = pytest.mark.live
 
 WRONG = "s3cret-but-wrong"
 
@@ -36,13 +45,8 @@ def secured(certificates, tmp_path_factory):
         asyncio.run(kafka.grant())
         with Stack(kafka, redis, folder) as stack:
             stack.environment |= {
-                "MOORAGE_KAFKA": kafka.sasl_address,
-                "MOORAGE_KAFKA_CA": f"{certificates}/ca.pem",
-                "MOORAGE_KAFKA_USER": "moorage",
-                "MOORAGE_KAFKA_PASSWORD": PASSWORD,
-                "MOORAGE_REDIS_CA": f"{certificates}/ca.pem",
-                "MOORAGE_REDIS_CERT": f"{certificates}/client.pem",
-                "MOORAGE_REDIS_KEY": f"{certificates}/client.key",
+                **kafka.environment_of_services,
+                **redis_tls(certificates),
                 "MOORAGE_PARTITIONS": "2",
                 "MOORAGE_LOG": "text",
             }
@@ -51,14 +55,6 @@ def secured(certificates, tmp_path_factory):
     finally:
         kafka.kill()
         redis.kill()
-
-
-def login(mechanism="PLAIN", password=PASSWORD):
-    return {
-        "MOORAGE_KAFKA_SASL": mechanism,
-        "MOORAGE_KAFKA_USER": "client",
-        "MOORAGE_KAFKA_PASSWORD": password,
-    }
 
 
 def send_as_client(monkeypatch, environment, pool):
@@ -143,33 +139,6 @@ def test_a_client_is_told_of_a_wrong_password(secured, monkeypatch, caplog):
     with pytest.raises(Unreachable, match="refused MOORAGE_KAFKA_USER or") as refusal:
         send_as_client(monkeypatch, secured.environment | login(password=WRONG), "refused")
     assert WRONG not in str(refusal.value) + caplog.text
-
-
-@pytest.mark.parametrize(
-    ("environment", "reason"),
-    [
-        (login() | {"MOORAGE_KAFKA": "127.0.0.1:1,kafka.invalid:1"}, "unencrypted"),
-        (login(PASSWORD), "must be one of"),
-        ({"MOORAGE_KAFKA_PASSWORD": PASSWORD}, "needs both"),
-        ({"MOORAGE_KAFKA_TLS": "ssl"}, "on or off"),
-        ({"MOORAGE_KAFKA_TLS": "off", "MOORAGE_KAFKA_CA": __file__}, "is off"),
-        ({"MOORAGE_KAFKA_CA": __file__}, "PEM certificates"),
-        ({"MOORAGE_KAFKA_CERT": __file__}, "PEM files"),
-        ({"MOORAGE_REDIS_CA": __file__}, "must start with rediss"),
-        ({"MOORAGE_REDIS": f"rediss://:{PASSWORD}@127.0.0.1?ssl_cert_reqs=none"}, "no ssl"),
-        ({"MOORAGE_REDIS": f"redis+cluster://:{PASSWORD}@127.0.0.1/1"}, "only database 0"),
-    ],
-)
-def test_an_unsafe_or_broken_setting_is_refused(environment, reason):
-    with pytest.raises(BadSetting, match=reason) as refusal:
-        read_settings(environment)
-    assert PASSWORD not in str(refusal.value)
-
-
-def test_settings_print_without_passwords():
-    settings = read_settings(login() | {"MOORAGE_REDIS": f"redis://:{PASSWORD}@127.0.0.1"})
-    assert settings.kafka.options()["security_protocol"] == "SASL_PLAINTEXT"
-    assert PASSWORD not in repr(settings)
 
 
 def test_the_command_line_says_one_sentence_too(secured):

@@ -6,6 +6,7 @@ from moorage.adapters.redis_access import Address
 from moorage.adapters.redis_sentinels import View, agree
 from moorage.adapters.security import read_kafka_access
 from moorage.adapters.settings import BadSetting, read_settings
+from tests.stack.secured import PASSWORD, login
 
 A, B = Address("a", 6379), Address("b", 6379)
 
@@ -66,6 +67,33 @@ def test_a_bad_setting_is_named_and_not_repeated(name, text, reason):
     with pytest.raises(BadSetting, match=reason) as refusal:
         read_settings({name: text})
     assert "s3cret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("environment", "reason"),
+    [
+        (login() | {"MOORAGE_KAFKA": "127.0.0.1:1,kafka.invalid:1"}, "unencrypted"),
+        (login(PASSWORD), "must be one of"),
+        ({"MOORAGE_KAFKA_PASSWORD": PASSWORD}, "needs both"),
+        ({"MOORAGE_KAFKA_TLS": "ssl"}, "on or off"),
+        ({"MOORAGE_KAFKA_TLS": "off", "MOORAGE_KAFKA_CA": __file__}, "is off"),
+        ({"MOORAGE_KAFKA_CA": __file__}, "PEM certificates"),
+        ({"MOORAGE_KAFKA_CERT": __file__}, "PEM files"),
+        ({"MOORAGE_REDIS_CA": __file__}, "must start with rediss"),
+        ({"MOORAGE_REDIS": f"rediss://:{PASSWORD}@127.0.0.1?ssl_cert_reqs=none"}, "no ssl"),
+        ({"MOORAGE_REDIS": f"redis+cluster://:{PASSWORD}@127.0.0.1/1"}, "only database 0"),
+    ],
+)
+def test_an_unsafe_or_broken_setting_is_refused(environment, reason):
+    with pytest.raises(BadSetting, match=reason) as refusal:
+        read_settings(environment)
+    assert PASSWORD not in str(refusal.value)
+
+
+def test_settings_print_without_passwords():
+    settings = read_settings(login() | {"MOORAGE_REDIS": f"redis://:{PASSWORD}@127.0.0.1"})
+    assert settings.kafka.options()["security_protocol"] == "SASL_PLAINTEXT"
+    assert PASSWORD not in repr(settings)
 
 
 def test_a_client_of_kafka_is_not_held_to_the_services_settings():

@@ -51,10 +51,24 @@ def make_certificates(folder: Path) -> Path:
     return folder
 
 
+def login(mechanism="PLAIN", password=PASSWORD):
+    return {
+        "MOORAGE_KAFKA_SASL": mechanism,
+        "MOORAGE_KAFKA_USER": "client",
+        "MOORAGE_KAFKA_PASSWORD": password,
+    }
+
+
 class SecuredKafka(Kafka):
     def __init__(self, folder: Path, certificates: Path) -> None:
         super().__init__(folder)
         self.sasl_address, self.tls_address = (f"{HOST}:{port}" for port in free_ports(2))
+        self.environment_of_services = {
+            "MOORAGE_KAFKA": self.sasl_address,
+            "MOORAGE_KAFKA_CA": f"{certificates}/ca.pem",
+            "MOORAGE_KAFKA_USER": "moorage",
+            "MOORAGE_KAFKA_PASSWORD": PASSWORD,
+        }
         listeners = f"\nlisteners=SASL_SSL://{self.sasl_address},SSL://{self.tls_address},"
         path = folder / "server.properties"
         path.write_text(
