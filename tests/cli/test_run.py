@@ -153,7 +153,10 @@ def test_a_closed_pipe_ends_it_quietly(answering):
     ("arguments", "unwanted"),
     [
         (["--help"], {"numba", "pydantic", "faust", "rich"}),
-        (["run", EXAMPLE], {"faust", "aiokafka", "redis", "rich"}),
+        (
+            ["run", EXAMPLE],
+            {"faust", "aiokafka", "redis", "rich", "tenacity", "dateutil", "charset_normalizer"},
+        ),
     ],
 )
 def test_only_what_is_needed_is_imported(arguments, unwanted):

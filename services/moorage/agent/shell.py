@@ -9,6 +9,8 @@ import time
 from contextlib import aclosing, suppress
 from typing import NamedTuple
 
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_fixed
+
 from moorage.agent import reconciler
 from moorage.agent.hands import Hands, on_thread
 from moorage.agent.ledger import Ledger, Member
@@ -16,6 +18,7 @@ from moorage.agent.ports import Failure, Json, Seen, Unsettled
 from moorage.agent.reconciler import Action
 from moorage.agent.store import Store
 from moorage.client import Client, EventsGone, MoorageError, Unreachable
+from moorage_schemas.events import AnyEvent
 
 RETRY_SECONDS, LONGEST_RETRY_SECONDS = 1.0, 60.0
 REPORT_SECONDS = 300.0
@@ -77,17 +80,24 @@ class Agent:
 
     async def _send(self, command: Json) -> Json:
         command = {"once": os.urandom(12).hex()} | command
-        while True:
-            try:
-                answer = (await self._client.send(command)).model_dump(exclude_none=True)
-            except Unreachable as error:
-                self._note("sending", str(error))
-                self._expect(None)
-                await asyncio.sleep(RETRY_SECONDS)
-            else:
-                self._note("sending", "")
-                self._expect(answer["seq"])
-                return answer
+        event: AnyEvent = await self._until_reached("sending")(self._client.send, command)
+        answer = event.model_dump(exclude_none=True)
+        self._note("sending", "")
+        self._expect(answer["seq"])
+        return answer
+
+    def _until_reached(self, topic: str) -> AsyncRetrying:
+        """Tries for as long as the pool is out of reach. Meanwhile the agent acts on nothing."""
+
+        def lose_touch(state: RetryCallState) -> None:
+            self._note(topic, str(state.outcome and state.outcome.exception()))
+            self._expect(None)
+
+        return AsyncRetrying(
+            retry=retry_if_exception_type(Unreachable),
+            wait=wait_fixed(RETRY_SECONDS),
+            before_sleep=lose_touch,
+        )
 
     def _expect(self, seq: int | None) -> None:
         self._horizon = seq
@@ -136,15 +146,12 @@ class Agent:
 
     async def _follow(self) -> None:
         while True:
-            try:
-                try:
-                    await self._read_events()
-                except EventsGone:
-                    await self._bridge_gap()
-            except Unreachable as error:
-                self._note("events", str(error))
-                self._expect(None)
-                await asyncio.sleep(RETRY_SECONDS)
+            async for attempt in self._until_reached("events"):
+                with attempt:
+                    try:
+                        await self._read_events()
+                    except EventsGone:
+                        await self._bridge_gap()
 
     async def _read_events(self) -> None:
         async with aclosing(self._client.events(self._ledger.seq)) as events:

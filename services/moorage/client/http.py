@@ -1,13 +1,14 @@
 """The client's way in over HTTP."""
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from typing import Any
 
 import httpx
 import orjson
+from httpx_sse import EventSource
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from moorage.client.errors import EventsGone, MoorageError, NotFound, Unreachable
 from moorage.client.transport import Json
@@ -24,6 +25,15 @@ BAD_ADDRESS = (
     "check MOORAGE_URL."
 )
 _PLACED_FIELDS = ("index", "node", "tenant", "resources", "generation", "meta", "cores", "devices")
+
+
+def _retrying(seconds: float) -> AsyncRetrying:
+    return AsyncRetrying(
+        retry=retry_if_exception_type(Unreachable),
+        stop=stop_after_delay(seconds),
+        wait=wait_fixed(PAUSE_SECONDS),
+        reraise=True,
+    )
 
 
 class HttpTransport:
@@ -56,18 +66,16 @@ class HttpTransport:
 
     async def call(self, name: str, query: Mapping[str, object], body: bytes | None = None) -> Any:
         params = {key: str(value) for key, value in query.items() if value is not None}
-        method, give_up = "GET" if body is None else "POST", time.monotonic() + RETRY_SECONDS
-        while True:
-            try:
-                with self._reaching():
-                    answer = await self._http.request(
-                        method, f"/v1/{name}", params=params, content=body
-                    )
-                return self._read(answer)
-            except Unreachable:
-                if time.monotonic() > give_up:
-                    raise
-            await asyncio.sleep(PAUSE_SECONDS)
+        method = "GET" if body is None else "POST"
+
+        async def attempt() -> Any:
+            with self._reaching():
+                answer = await self._http.request(
+                    method, f"/v1/{name}", params=params, content=body
+                )
+            return self._read(answer)
+
+        return await _retrying(RETRY_SECONDS)(attempt)
 
     async def submit(self, records: Sequence[bytes]) -> list[Json]:
         answers: list[Json] = await self.call("commands", {}, b"[%b]" % b",".join(records))
@@ -95,43 +103,34 @@ class HttpTransport:
     async def events(self, pool: str, after: int | None) -> AsyncGenerator[list[Json]]:
         if after is None:
             after = int((await self.call("status", {"pool": pool}))["seq"])
-        patience, failing_since = RETRY_SECONDS, None
+        patience = RETRY_SECONDS
         while True:
-            try:
-                async with aclosing(self._stream(pool, after)) as stream:
-                    async for events in stream:
-                        patience, failing_since = RECONNECT_SECONDS, None
-                        if events and events[0]["seq"] > after:
-                            after = events[0]["seq"]
-                            yield events
-            except Unreachable:
-                failing_since = failing_since or time.monotonic()
-                if time.monotonic() - failing_since > patience:
-                    raise
+            answer: httpx.Response = await _retrying(patience)(self._subscribe, pool, after)
+            patience = RECONNECT_SECONDS
+            with suppress(httpx.RequestError):
+                async with aclosing(answer), aclosing(EventSource(answer).aiter_sse()) as messages:
+                    async for message in messages:
+                        event = orjson.loads(message.data or "{}")  # a keep-alive has no data
+                        if "type" in event and event["seq"] > after:
+                            after = event["seq"]
+                            yield [event]
             await asyncio.sleep(PAUSE_SECONDS)
 
-    async def _stream(self, pool: str, after: int) -> AsyncGenerator[list[Json]]:
-        """Yield an empty list once connected, then each event in a list of its own."""
+    async def _subscribe(self, pool: str, after: int) -> httpx.Response:
+        """An open stream of events, which the caller closes."""
         timeout = httpx.Timeout(CONNECT_SECONDS, read=SILENT_SECONDS)
         params = {"pool": pool, "after": str(after)}
+        request = self._http.build_request("GET", "/v1/events", params=params, timeout=timeout)
         with self._reaching():
-            async with self._http.stream(
-                "GET", "/v1/events", params=params, timeout=timeout
-            ) as answer:
+            answer = await self._http.send(request, stream=True)
+            if answer.headers.get("content-type", "").startswith("text/event-stream"):
+                return answer
+            async with aclosing(answer):
                 if answer.status_code == httpx.codes.GONE:
                     raise EventsGone(after)
-                if not answer.headers.get("content-type", "").startswith("text/event-stream"):
-                    await answer.aread()
-                    self._read(answer)
-                    raise self._stranger(answer)
-                yield []
-                # Not aiter_lines: it also splits at characters, such as U+2028, that text may hold.
-                rest = b""
-                async for chunk in answer.aiter_bytes():
-                    *lines, rest = (rest + chunk).split(b"\n")
-                    for line in lines:
-                        if line.startswith(b"data:") and "type" in (data := orjson.loads(line[5:])):
-                            yield [data]
+                await answer.aread()
+        self._read(answer)
+        raise self._stranger(answer)
 
     def _read(self, answer: httpx.Response) -> Any:
         status = answer.status_code

@@ -8,7 +8,8 @@ from contextlib import aclosing, suppress
 from typing import Literal
 
 import orjson
-from starlette.responses import Response, StreamingResponse
+from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from moorage.web.backend import Down, Gone
@@ -19,9 +20,13 @@ FIRST_ANSWER_SECONDS = 8.0
 
 
 class EventStream(Response):
-    """Ends when `closing` is set, or on Gone or Down: the next connection is then told which."""
+    """Ends when `closing` is set, or on Gone or Down: the next connection is then told which.
 
-    media_type = "text/event-stream"
+    A route that yields would send its status before the backend could say Gone, and would keep
+    the stream alive only every 15 seconds. So FastAPI writes the events, and this paces them.
+    """
+
+    media_type = EventSourceResponse.media_type
 
     def __init__(
         self, events: AsyncGenerator[list[bytes]], closing: asyncio.Event, status_code: int = 200
@@ -38,7 +43,7 @@ class EventStream(Response):
                 if self._coming.done():
                     self._coming.result()  # while an error can still be a status
                 headers = {"x-accel-buffering": "no"}
-                response = StreamingResponse(self._frames(closed), 200, headers, self.media_type)
+                response = EventSourceResponse(self._frames(closed), headers=headers)
                 await response(scope, receive, send)
             finally:
                 closed.cancel()
@@ -52,9 +57,9 @@ class EventStream(Response):
                     if (events := self._coming.result()) is None:
                         return
                     self._coming = asyncio.ensure_future(anext(self._events, None))
-                    yield b"".join(map(_frame, events)) or b":\n\n"
+                    yield b"".join(map(_frame, events)) or KEEPALIVE_COMMENT
                 else:
-                    yield b":\n\n"
+                    yield KEEPALIVE_COMMENT
                 await asyncio.wait(
                     (self._coming, closed),
                     timeout=HEARTBEAT_SECONDS,
@@ -63,4 +68,4 @@ class EventStream(Response):
 
 
 def _frame(event: bytes) -> bytes:
-    return b"id: %d\ndata: %b\n\n" % (orjson.loads(event)["seq"], event)
+    return format_sse_event(data_str=event.decode(), id=str(orjson.loads(event)["seq"]))
