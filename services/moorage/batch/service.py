@@ -8,8 +8,6 @@ from moorage.adapters.ports import Bus, Feed, Store
 from moorage.batch.answer import answer
 from moorage.messaging.follower import Follower
 
-GROUP = "moorage-batch"
-
 
 async def serve(bus: Bus, store: Store, feed: Feed) -> None:
     ended = Event()
