@@ -53,6 +53,9 @@ def test_work_leaves_before_the_next_arrives_but_never_before_itself(read):
         dated("12.03.2024 23:59", "13.03.2024"),
         dated("3/12/24 11:59 PM", "3/13/24 12:00 AM"),
         dated("12 Mar 2024 23:59", "13 Mar 2024"),
+        dated("Tue Mar 12 23:59:00 2024", "13-Mar-24"),
+        dated("2024/3/1 23:59", "2024/3/2"),
+        dated("12.03.2024 23:59 UTC", "13.03.2024 03:00 GMT+3"),
     ],
 )
 def test_a_trace_reads_alike_however_it_was_saved(read, text):
@@ -62,6 +65,12 @@ def test_a_trace_reads_alike_however_it_was_saved(read, text):
 def test_a_mapping_gives_columns_units_and_the_order_of_a_date(read):
     text = dated("1/3/2024 23:59", "2/3/2024").replace("memory_gib", "size")
     assert story(read(text, memory="size:Gi", arrival="arrival:dmy")) == story(read(CLEAN))
+
+
+@pytest.mark.parametrize(("unit", "seconds"), [("d", 5400), ("s", 0.0625)])
+def test_a_spreadsheets_count_of_days_is_read_as_it_is_mapped(read, unit, seconds):
+    told = story(read("at,cpu\n45363.4375,1\n45363.5,1\n", arrival=f"at:{unit}"))
+    assert [step[2] for step in told] == [0, seconds]
 
 
 def test_an_unknown_column_is_reported_and_is_no_resource(read, caplog):
@@ -74,6 +83,12 @@ def test_an_unknown_column_is_reported_and_is_no_resource(read, caplog):
     [
         (dated("1/3/2024", "2/3/2024"), "row 2, column 2 .*day or the month"),
         (dated("2024-03-01", "60"), "row 3, column 2 .*count of time"),
+        (dated("March 2024", "2024-03-01"), "row 2, column 2 .*nor a date"),
+        (dated("9:30 PM", "2024-03-01"), "row 2, column 2 .*nor a date"),
+        (dated("13/3/2024", "3/14/2024"), "row 3, column 2 .*nor a date"),
+        (dated("2024/13/1", "2024/13/1"), "row 2, column 2 .*nor a date"),
+        (dated("13/3/2024 9:00 CST", "14/3/2024"), "row 2, column 2 .*CST.*offset"),
+        (dated("45363.395833", "45364.5"), "row 2, column 2 .*arrival=COLUMN:d"),
         (dated("0", ""), "row 3, column 2 .*no time"),
         ("at,mem\n0,16\n", "row 2, column 2 .*memory=mem:Gi"),
         ("at,end,cpu\n5,4,1\n", "row 2, column 2 .*before the arrival"),

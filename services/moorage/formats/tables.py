@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import re
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain, islice
 from typing import BinaryIO, NamedTuple
+
+from moorage.formats.text import decode
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
 SAMPLE_LINES = 50
@@ -61,12 +62,10 @@ class Table:
         data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise TableError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         try:
-            return cls(data.decode("utf-16" if wide else "utf-8-sig"))
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise TableError(f"row {line} is not UTF-8 text; save it as CSV in UTF-8") from None
+            return cls(decode(data))
+        except ValueError as error:
+            raise TableError(str(error)) from None
 
     def rows(self) -> Iterator[Row]:
         """With trimmed cells, and without blank rows or the title lines at the top."""

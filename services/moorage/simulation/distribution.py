@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from moorage.formats.reading import checked_body
 from moorage.formats.sheets import TIME_UNITS, split_unit
+from moorage.formats.text import decode
 from moorage.model.wire import Command
 from moorage.simulation.workload import Life, Workload, in_time_order
 from moorage_schemas.fields import Lifetime, Strict
@@ -119,7 +120,7 @@ def read_distribution(file: BufferedIOBase, wait: bool) -> Distribution:
     if len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
         raise ValueError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
     try:
-        return Distribution(Recipe.model_validate(tomllib.loads(data.decode("utf-8-sig"))), wait)
+        return Distribution(Recipe.model_validate(tomllib.loads(decode(data))), wait)
     except ValidationError as error:
         faults = [
             ".".join(str(step + 1 if isinstance(step, int) else step) for step in fault["loc"])

@@ -2,7 +2,10 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
+from functools import partial
+
+from dateutil import parser
 
 from moorage.formats.sheets import TIME_UNITS, Sheet, split_unit
 from moorage.formats.tables import is_number
@@ -10,13 +13,12 @@ from moorage_schemas.limits import MAX_AT_SECONDS
 
 _NEVER = frozenset({"", "never", "inf", "null", "none", "nan", "n/a", "na", "-"})
 _CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
-_DATE = re.compile(r"(\d{1,4})[./-] ?(\d{1,2})[./-] ?(\d{1,4})(?:[T, ]+(.+))?")
-_TIME = re.compile(r"(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?\s*(?:([ap])m)?", re.IGNORECASE)
-_NAMED_MONTHS = [
-    f"{day}{time}"
-    for day in ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%Y", "%d-%b-%y")
-    for time in (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
-]
+_NUMERIC_DATE = re.compile(r"(\d{1,4})[./-] ?(\d{1,2})[./-] ?(\d{1,4})(?![\d:])")
+_BEFORE_OFFSET = re.compile(r"(?:GMT|UTC) ?(?=[+-])", re.IGNORECASE)
+"""dateutil reads GMT+3 as POSIX does, with the sign that people do not mean."""
+_SERIAL = re.compile(r"\d{5}[.,]\d{4,}")
+_SERIAL_DAYS = 40_179, 54_789
+"""From 2010 to 2050, in days since 1900."""
 
 
 def spans(sheet: Sheet, field: str) -> list[float | None]:
@@ -47,7 +49,23 @@ def moments(sheet: Sheet, fields: list[str]) -> list[list[float | None]]:
     def column(field: str) -> list[float | None]:
         return sheet.read(field, lambda cell: moment(field, cell))
 
-    return list(map(column, fields))
+    columns = list(map(column, fields))
+    _refuse_serial_dates(sheet, fields[0], columns[0])
+    return columns
+
+
+def _refuse_serial_dates(sheet: Sheet, field: str, values: list[float | None]) -> None:
+    """A spreadsheet may save a date as its count of days, which would pass for seconds."""
+    first, last = _SERIAL_DAYS
+    if sheet.columns[field].unit or not all(first <= (value or 0) <= last for value in values):
+        return
+    for row, cell in zip(sheet.rows, sheet.cells(field), strict=True):
+        if _SERIAL.fullmatch(cell):
+            cause = (
+                f"{cell[:40]} may be a spreadsheet's date, in days; "
+                f"map it as {field}=COLUMN:d, or as {field}=COLUMN:s if it is seconds"
+            )
+            raise sheet.fault(row, field, cause)
 
 
 def _seconds(sheet: Sheet, field: str, cell: str) -> float | None:
@@ -83,7 +101,7 @@ def _date_orders(sheet: Sheet, fields: list[str]) -> set[str]:
         return told
     for field in fields:
         for cell in dict.fromkeys(sheet.cells(field)):
-            if (match := _DATE.fullmatch(cell)) and len(match[1]) <= 2:
+            if (match := _NUMERIC_DATE.match(cell)) and len(match[1]) <= 2:
                 if int(match[1]) > 12:
                     return {"dmy"}
                 if int(match[2]) > 12:
@@ -94,26 +112,30 @@ def _date_orders(sheet: Sheet, fields: list[str]) -> set[str]:
 def _date(cell: str, orders: set[str], field: str) -> datetime:
     with suppress(ValueError):
         return datetime.fromisoformat(cell.upper().replace(" UTC", "Z"))
-    if not (match := _DATE.fullmatch(cell)):
-        for form in _NAMED_MONTHS:
-            with suppress(ValueError):
-                return datetime.strptime(cell.replace(",", ""), form)
-    time = _TIME.fullmatch(match[4] or "0:00") if match else None
-    if not match or not time or int(time[1]) > (12 if time[4] else 23):
-        raise ValueError(f"{cell[:40]!r} is neither seconds nor a date such as 2024-03-01 09:30:00")
-    year, month, day = map(int, match.groups()[:3])
-    if len(match[1]) <= 2:
-        day, year = year, day + 2000 * (len(match[3]) <= 2)
-        if len(orders) > 1 and day != month:
-            raise ValueError(
-                f"{cell[:40]!r} is ambiguous: the day or the month may come first; "
-                f"write YYYY-MM-DD, or map it as {field}=COLUMN:dmy or {field}=COLUMN:mdy"
-            )
-        if "dmy" not in orders:
-            day, month = month, day
-    hour = int(time[1]) % 12 + 12 * (time[4].lower() == "p") if time[4] else int(time[1])
-    seconds = timedelta(seconds=float((time[3] or "0").replace(",", ".")))
+    numeric = _NUMERIC_DATE.match(cell)
+    year_last = numeric is not None and len(numeric[1]) <= 2
+    day_first = year_last and "dmy" in orders
+    parse = partial(parser.parse, _BEFORE_OFFSET.sub("", cell), dayfirst=day_first, tzinfos=_offset)
     try:
-        return datetime(year, month, day, hour, int(time[2])) + seconds
-    except ValueError as error:
-        raise ValueError(f"{cell[:40]!r} is not a date: {error}") from None
+        date = parse(default=datetime(2000, 1, 1))
+        # dateutil fills in what is missing, and swaps a day and a month that do not fit.
+        if numeric:
+            is_whole = date.month == int(numeric[1 if year_last and not day_first else 2])
+        else:
+            is_whole = date == parse(default=datetime(2004, 3, 2))
+    except (parser.ParserError, ArithmeticError):
+        is_whole = False
+    if not is_whole:
+        raise ValueError(f"{cell[:40]!r} is neither seconds nor a date such as 2024-03-01 09:30:00")
+    if year_last and len(orders) > 1 and date.day != date.month:
+        raise ValueError(
+            f"{cell[:40]!r} is ambiguous: the day or the month may come first; "
+            f"write YYYY-MM-DD, or map it as {field}=COLUMN:dmy or {field}=COLUMN:mdy"
+        )
+    return date
+
+
+def _offset(name: str | None, seconds: int | None) -> int | None:
+    if name and seconds is None:
+        raise ValueError(f"{name} may be any of several time zones; write an offset such as -05:00")
+    return seconds
