@@ -73,7 +73,10 @@ class ExecDriver:
 
     def start(self, work: Json) -> None:
         key = key_of(work)
-        if not (_outwait(self._record(work)) and any(each.key == key for each in self.list())):
+        if not (
+            _wait_for_earlier_call(self._record(work))
+            and any(each.key == key for each in self.list())
+        ):
             self._act("start", work)
 
     def stop(self, work: Json) -> None:
@@ -111,7 +114,7 @@ class ExecDriver:
         context = {"pool": setup.pool, "node": setup.node, "options": dict(setup.options)}
         message = event | context | {"action": action, "folder": str(self._folder)}
         seconds = self._timeouts["move_timeout" if action == "move" else "timeout"]
-        _outwait(record := self._record(event))
+        _wait_for_earlier_call(record := self._record(event))
         # Files, since a workload that inherited a pipe would keep it open.
         with TemporaryFile() as output, TemporaryFile() as errors:
             try:
@@ -170,7 +173,7 @@ def _feed(process: subprocess.Popen[bytes], message: bytes) -> None:
             pipe.write(message)
 
 
-def _outwait(record: Path) -> bool:
+def _wait_for_earlier_call(record: Path) -> bool:
     """Wait for any call that an earlier agent left under way. Say whether there was one."""
     with suppress(FileNotFoundError, ValueError, psutil.Error, ProcessLookupError):
         pid, born, deadline = orjson.loads(record.read_bytes())

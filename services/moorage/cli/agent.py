@@ -124,30 +124,34 @@ async def _run(
     from contextlib import AsyncExitStack, closing
 
     from moorage.agent import host
-    from moorage.agent.hands import Hands, on_thread
+    from moorage.agent.executor import Executor, on_thread
     from moorage.agent.ports import DRIVERS, ISOLATIONS, Failure, Setup
     from moorage.agent.shell import Agent, Pace
-    from moorage.agent.store import Store
+    from moorage.agent.state_file import StateFile
     from moorage.client import Client
 
     folder = Path(os.path.abspath(state or _usual_folder(pool, node)))  # noqa: ASYNC240
     async with AsyncExitStack() as stack:
-        store = stack.enter_context(closing(Store(folder)))
-        ledger, setup = store.load(pool, node), Setup(pool, node, folder, options)
+        state_file = stack.enter_context(closing(StateFile(folder)))
+        desired, setup = state_file.load(pool, node), Setup(pool, node, folder, options)
         offer = host.offer(host.detect(folder), reserve)
         if driver == "libvirt" and isolation != "none":
             raise Failure("libvirt confines its guests itself; leave --isolation out")
         confiner = await on_thread(lambda: _plugin(ISOLATIONS, isolation, setup))
-        hands, labels = None, {}
+        executor, labels = None, {}
         if driver:
-            hands = Hands(await on_thread(lambda: _plugin(DRIVERS, driver, setup)), confiner, offer)
-            labels = await on_thread(hands.driver.labels)
+            executor = Executor(
+                await on_thread(lambda: _plugin(DRIVERS, driver, setup)), confiner, offer
+            )
+            labels = await on_thread(executor.driver.labels)
         client = await stack.enter_async_context(Client(url, pool=pool))
         reader = None if url.strip().lower().startswith("kafka://") else client
         if web:
             reader = await stack.enter_async_context(Client(web, pool=pool))
         description = {"capacity": offer.capacity, "devices": offer.devices, "labels": labels}
-        await Agent(client, reader, store, ledger, hands, Pace(heartbeat, poll)).run(description)
+        await Agent(client, reader, state_file, desired, executor, Pace(heartbeat, poll)).run(
+            description
+        )
 
 
 def _plugin(group: str, name: str, setup: Any) -> Any:

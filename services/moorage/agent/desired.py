@@ -16,7 +16,7 @@ ENDINGS = ("released", "lost", "evicted", "exited", "start_failed")
 
 
 @dataclass
-class Duty:
+class MemberState:
     """All that is owed for one member."""
 
     work: Json | None = None
@@ -32,14 +32,14 @@ class Duty:
     """Whether the leaving copy is stopped even if the driver does not list it."""
     owes_stopped: bool = False
 
-    def oust(self) -> None:
+    def retire(self) -> None:
         if self.work:
             self.may_run |= self.phase not in ("placed", "incoming")
             self.leaving, self.work = self.work, None
         self.arrival = self.departure = None
 
     def take(self, event: Json, phase: Phase) -> None:
-        self.oust()
+        self.retire()
         self.work = {name: event[name] for name in WORK_FIELDS if event.get(name) is not None}
         self.phase, self.needs_resize = phase, False
         if self.leaving and self.leaving["generation"] == event["generation"]:
@@ -47,12 +47,12 @@ class Duty:
 
 
 @dataclass
-class Ledger:
+class DesiredState:
     pool: str
     node: str
     agent: str
     seq: int = 0
-    duties: dict[Member, Duty] = field(default_factory=dict)
+    members: dict[Member, MemberState] = field(default_factory=dict)
     left_alone: set[Member] = field(default_factory=set)
     """Work that was forgotten, or offered for adoption once already."""
     outbox: list[Json] = field(default_factory=list)
@@ -63,22 +63,22 @@ class Ledger:
         if "id" not in event or "index" not in event:
             return False
         member = event["id"], event["index"]
-        if member not in self.duties and self.node not in (event.get("node"), event.get("to")):
+        if member not in self.members and self.node not in (event.get("node"), event.get("to")):
             return False
-        duty = self.duties.setdefault(member, Duty())
+        state = self.members.setdefault(member, MemberState())
         if event["type"] == "forgotten":
-            duty.work = None
-            if not duty.may_run:
-                duty.leaving = None  # left by the move that this aborted
+            state.work = None
+            if not state.may_run:
+                state.leaving = None  # left by the move that this aborted
             self.left_alone.add(member)
         else:
-            _follow(duty, event, self.node)
-        self.tidy(member)
+            _follow(state, event, self.node)
+        self.prune(member)
         return True
 
-    def tidy(self, member: Member) -> None:
-        if (duty := self.duties.get(member)) and not (duty.work or duty.leaving):
-            del self.duties[member]
+    def prune(self, member: Member) -> None:
+        if (state := self.members.get(member)) and not (state.work or state.leaving):
+            del self.members[member]
 
     def resume_from(self, snapshot: Json) -> None:
         """Bridge events that are gone.
@@ -89,69 +89,69 @@ class Ledger:
         self.seq = snapshot["seq"]
         booked = {(each["id"], each["index"]): each for each in snapshot["allocations"]}
         waiting = {each["id"] for each in snapshot["waiting"]}
-        for member, duty in [*self.duties.items()]:
+        for member, state in [*self.members.items()]:
             if member not in booked and member[0] not in waiting:
-                duty.work = None
+                state.work = None
                 self.left_alone.add(member)
             elif member not in booked or booked[member]["node"] != self.node:
-                duty.oust()
-                duty.owes_stopped = member not in booked
-            self.tidy(member)
+                state.retire()
+                state.owes_stopped = member not in booked
+            self.prune(member)
         for member, seat in booked.items():
             if seat["node"] == self.node:
-                _resume(self.duties.setdefault(member, Duty()), seat)
+                _resume(self.members.setdefault(member, MemberState()), seat)
         for move in snapshot["moves"]:
             self.follow(
                 booked[move["id"], move["index"]] | move | {"type": "move_started", "seq": self.seq}
             )
 
 
-def _resume(duty: Duty, seat: Json) -> None:
-    if not duty.work or duty.work["generation"] != seat["generation"]:
-        duty.take(seat, "running")
-        duty.adopted = True
-    elif duty.work["resources"] != seat["resources"]:
-        duty.work, duty.needs_resize = duty.work | {"resources": seat["resources"]}, True
-    if duty.phase == "incoming":
-        duty.phase = "arrived"
+def _resume(state: MemberState, seat: Json) -> None:
+    if not state.work or state.work["generation"] != seat["generation"]:
+        state.take(seat, "running")
+        state.adopted = True
+    elif state.work["resources"] != seat["resources"]:
+        state.work, state.needs_resize = state.work | {"resources": seat["resources"]}, True
+    if state.phase == "incoming":
+        state.phase = "arrived"
     elif not seat["moving_to"]:
-        _stay(duty)
+        _stay(state)
 
 
-def _follow(duty: Duty, event: Json, node: str) -> None:
+def _follow(state: MemberState, event: Json, node: str) -> None:
     kind = event["type"]
     if kind == "placed":
-        duty.owes_stopped = False
-        duty.oust()
+        state.owes_stopped = False
+        state.retire()
         if event["node"] == node:
-            duty.adopted = event.get("adopted", False)
-            duty.take(event, "running" if duty.adopted else "placed")
-            if duty.adopted:
-                duty.leaving, duty.may_run = None, False
+            state.adopted = event.get("adopted", False)
+            state.take(event, "running" if state.adopted else "placed")
+            if state.adopted:
+                state.leaving, state.may_run = None, False
     elif kind in ENDINGS:
-        duty.oust()
-        duty.owes_stopped = kind == "evicted" and event["node"] == node
+        state.retire()
+        state.owes_stopped = kind == "evicted" and event["node"] == node
     elif kind == "move_started" and event["to"] == node:
-        duty.take(event, "incoming")
-        duty.arrival = event
-    elif not duty.work:
+        state.take(event, "incoming")
+        state.arrival = event
+    elif not state.work:
         return
     elif kind == "resized":
-        duty.work, duty.needs_resize = duty.work | {"resources": event["resources"]}, True
+        state.work, state.needs_resize = state.work | {"resources": event["resources"]}, True
     elif kind == "move_started":
-        if duty.departure and duty.departure["move"] != event["move"]:
-            _stay(duty)
-        duty.departure = event
+        if state.departure and state.departure["move"] != event["move"]:
+            _stay(state)
+        state.departure = event
     elif kind == "moved" and event["to"] == node:
-        duty.phase = "arrived"
+        state.phase = "arrived"
     elif kind == "moved" or (kind == "move_aborted" and event["to"] == node):
-        duty.oust()
-        duty.may_run = False
+        state.retire()
+        state.may_run = False
     elif kind == "move_aborted":
-        _stay(duty)
+        _stay(state)
 
 
-def _stay(duty: Duty) -> None:
-    duty.departure = None
-    if duty.phase in ("moving", "answered"):
-        duty.phase = "running"
+def _stay(state: MemberState) -> None:
+    state.departure = None
+    if state.phase in ("moving", "answered"):
+        state.phase = "running"

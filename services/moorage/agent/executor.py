@@ -16,7 +16,7 @@ from moorage.agent.reconciler import Action
 T = TypeVar("T")
 
 
-class Hands(NamedTuple):
+class Executor(NamedTuple):
     driver: Driver
     isolation: Isolation
     offer: Offer

@@ -1,4 +1,4 @@
-"""Keeps the ledger in the agent's folder."""
+"""Keeps the desired state in the agent's folder, as ledger.json."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import orjson
 
-from moorage.agent.ledger import Duty, Ledger
+from moorage.agent.desired import DesiredState, MemberState
 from moorage.agent.ports import Failure
 
 VERSION = 1
@@ -31,7 +31,7 @@ def write_whole(path: Path, content: bytes) -> None:
         os.close(folder)
 
 
-class Store:
+class StateFile:
     """Holds the folder's lock until it is closed or the process ends."""
 
     def __init__(self, folder: Path) -> None:
@@ -47,32 +47,35 @@ class Store:
     def close(self) -> None:
         self._lock.close()
 
-    def load(self, pool: str, node: str) -> Ledger:
+    def load(self, pool: str, node: str) -> DesiredState:
         if not self._path.exists():
-            ledger = Ledger(pool, node, f"{socket.gethostname()}-{os.urandom(4).hex()}")
-            self.save(ledger)
-            return ledger
+            desired = DesiredState(pool, node, f"{socket.gethostname()}-{os.urandom(4).hex()}")
+            self.save(desired)
+            return desired
         try:
             fields = orjson.loads(self._path.read_bytes())
             if (version := fields.pop("version")) != VERSION:
                 raise Failure(f"{self._path} has version {version}, and this agent reads {VERSION}")
-            duties = {(id, index): Duty(**duty) for id, index, duty in fields.pop("duties")}
+            members = {
+                (id, index): MemberState(**state) for id, index, state in fields.pop("duties")
+            }
             left_alone = {(id, index) for id, index in fields.pop("left_alone")}
-            ledger = Ledger(**fields, duties=duties, left_alone=left_alone)
+            desired = DesiredState(**fields, members=members, left_alone=left_alone)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise Failure(
                 f"{self._path} is damaged ({error}); move it away to rebuild it from the events"
             ) from None
-        if (ledger.pool, ledger.node) != (pool, node):
+        if (desired.pool, desired.node) != (pool, node):
             raise Failure(
-                f"{self._path} is of the node {ledger.node!r} in the pool {ledger.pool!r}; "
+                f"{self._path} is of the node {desired.node!r} in the pool {desired.pool!r}; "
                 "give each node its own --state"
             )
-        return ledger
+        return desired
 
-    def save(self, ledger: Ledger) -> None:
-        duties = [(*member, asdict(duty)) for member, duty in ledger.duties.items()]
-        fields = {"version": VERSION, "duties": duties, "left_alone": sorted(ledger.left_alone)}
-        if (content := orjson.dumps(vars(ledger) | fields)) != self._saved:
+    def save(self, desired: DesiredState) -> None:
+        members = [(*member, asdict(state)) for member, state in desired.members.items()]
+        fields = {"version": VERSION, "duties": members, "left_alone": sorted(desired.left_alone)}
+        rest = {name: value for name, value in vars(desired).items() if name != "members"}
+        if (content := orjson.dumps(rest | fields)) != self._saved:
             write_whole(self._path, content)
             self._saved = content
