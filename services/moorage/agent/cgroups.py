@@ -92,7 +92,7 @@ class Cgroups:
             if not group.exists():
                 self._pin(self._groups)
                 return
-            # Its cores are free in the books, so processes left behind must get off them.
+            # The pool may give its cores to others, so move any leftover processes off them.
             self._pin(self._groups | {group.name: Holding([], True)})
             group.rmdir()
 
@@ -123,7 +123,7 @@ class Cgroups:
     def _cpu_files(self, cpu: float, dedicated: int) -> Files:
         files: Files = {}
         if "cpu" in self._enforced:
-            # Dedicated cores must not also buy weight on the shared ones.
+            # Dedicated cores add nothing to its weight on the shared CPUs.
             weighed = cpu if "cores" in self._enforced else cpu + dedicated
             files["cpu.weight"] = [str(_weight(weighed, 100, 10_000))]
         if "cpu_limit" in self._enforced:
@@ -178,7 +178,7 @@ class Cgroups:
         return {name: held for name, held in groups.items() if (self._root / name).is_dir()}
 
     def _recall(self) -> dict[str, Holding]:
-        # Groups end with the host, so a file that a power cut tore is never read.
+        # A reboot removes the groups, so a file that a power cut damaged is never read.
         if not self._state.exists() or not any(self._root.glob("work-*")):
             return {}
         try:

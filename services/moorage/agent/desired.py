@@ -1,4 +1,4 @@
-"""What the pool's events want on one node. No I/O happens here."""
+"""What should run on one node, by the pool's events. No I/O happens here."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ ENDINGS = ("released", "lost", "evicted", "exited", "start_failed")
 
 @dataclass
 class MemberState:
-    """All that is owed for one member."""
+    """What the agent has to run, stop or move for one member."""
 
     work: Json | None = None
     """The copy that should run here."""
@@ -31,8 +31,10 @@ class MemberState:
     may_run: bool = False
     """Whether the leaving copy is stopped even if the driver does not list it."""
     owes_stopped: bool = False
+    """Whether the pool waits for a `stopped` command before it places the member again."""
 
     def retire(self) -> None:
+        """Mark the current copy to be stopped."""
         if self.work:
             self.may_run |= self.phase not in ("placed", "incoming")
             self.leaving, self.work = self.work, None
@@ -43,7 +45,7 @@ class MemberState:
         self.work = {name: event[name] for name in WORK_FIELDS if event.get(name) is not None}
         self.phase, self.needs_resize = phase, False
         if self.leaving and self.leaving["generation"] == event["generation"]:
-            self.leaving, self.may_run = None, False  # it has come back
+            self.leaving, self.may_run = None, False  # the same copy is wanted here again
 
 
 @dataclass
@@ -69,7 +71,7 @@ class DesiredState:
         if event["type"] == "forgotten":
             state.work = None
             if not state.may_run:
-                state.leaving = None  # left by the move that this aborted
+                state.leaving = None  # the source copy of a move that `forget` has aborted
             self.left_alone.add(member)
         else:
             _follow(state, event, self.node)
@@ -81,7 +83,7 @@ class DesiredState:
             del self.members[member]
 
     def resume_from(self, snapshot: Json) -> None:
-        """Bridge events that are gone.
+        """Go on from a snapshot, when the events before it are no longer kept.
 
         A snapshot does not tell placed from adopted, nor released from forgotten. So such work is
         neither started nor stopped, and shows as drift.

@@ -42,7 +42,7 @@ class Disks:
         }
 
     def weighed(self, root: Path) -> dict[str, set[str]]:
-        """The disks that obey each file of weights. The kernel takes weights that nothing obeys."""
+        """By weight file, the disks that honour it. The kernel accepts weights for any disk."""
         costs = "".join(_text(folder / "io.cost.qos") for folder in root.resolve().parents)
         obeying = {
             "io.weight": set(re.findall(r"^(\d+:\d+) enable=1", costs, re.MULTILINE)),

@@ -62,7 +62,7 @@ def detect(folder: Path, system: Path = Path("/sys")) -> Host:
                 size = psutil.disk_usage(mount.mountpoint).total
                 disks[mount.device] = Disk(name, _kind(name, system), size)
         except OSError:
-            continue  # not this user's to see, so not its to offer
+            continue  # a disk that this user cannot read is not offered
     return Host(
         physical_cores(cpus or (), system),
         psutil.virtual_memory().total,

@@ -1,4 +1,4 @@
-"""The isolation that isolates nothing."""
+"""The isolation `none`, which sets no limits."""
 
 from moorage.agent.ports import Json, Setup
 

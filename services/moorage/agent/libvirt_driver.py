@@ -33,7 +33,7 @@ _DESTINATION = re.compile(
 _MIGRATION = (
     libvirt.VIR_MIGRATE_LIVE
     | libvirt.VIR_MIGRATE_PEER2PEER  # the daemons finish it even if the agent dies
-    | libvirt.VIR_MIGRATE_TUNNELLED  # memory is as well protected as the connection
+    | libvirt.VIR_MIGRATE_TUNNELLED  # send the guest's memory over libvirt's own connection
     | libvirt.VIR_MIGRATE_AUTO_CONVERGE
     | libvirt.VIR_MIGRATE_PERSIST_DEST
     | libvirt.VIR_MIGRATE_UNDEFINE_SOURCE
@@ -165,7 +165,7 @@ class LibvirtDriver:
         if xml.URI_LABEL not in labels:
             raise Failure(f"{move['to']} takes no guests: its agent has no migrate_uri")
         destination = _checked(labels[xml.URI_LABEL])
-        # An earlier attempt may be under way or over, so not knowing is not failing.
+        # An earlier attempt may have moved it, so a lost connection leaves the move unsettled.
         with _connect(self._uri, Unsettled) as host:
             guest = self._at_rest(host, work)
             if guest is None or not guest.running:

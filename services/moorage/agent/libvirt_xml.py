@@ -161,7 +161,7 @@ def domain_xml(pool: str, work: Json, kind: str, path_of: Callable[[str, str], s
 def _devices(guest: Guest) -> Element:
     devices = Element("devices")
     for letter, disk in zip(ascii_lowercase, guest.disks, strict=False):
-        # Never by content: a guest can write a qcow2 header, naming any file, to a raw disk.
+        # Never probe the format: a guest can write a qcow2 header that names any host file.
         layout = disk.format or ("qcow2" if disk.volume.endswith(".qcow2") else "raw")
         element = SubElement(devices, "disk", type="volume", device="disk")
         SubElement(element, "driver", name="qemu", type=layout)

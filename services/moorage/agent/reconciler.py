@@ -42,7 +42,7 @@ def next_actions(
 
 def _next(state: MemberState, copies: list[Seen] | None) -> Action | None:
     if leaving := state.leaving:
-        # A driver need not know the generation of what was adopted, or tell it from a namesake.
+        # Adopted work has no generation in the driver, so stop it only if ours may still run.
         found = [
             leaving | {"generation": each.key.generation}
             for each in copies or ()
@@ -131,7 +131,7 @@ def finish(desired: DesiredState, action: Action, failure: Failure | None) -> li
 
 
 def adoptions(desired: DesiredState, seen: list[Seen]) -> list[Json]:
-    """Offer each piece of unbooked work once, if the driver gives its fields."""
+    """An `adopt` for each workload that Moorage did not start. Each is offered only once."""
     desired.left_alone &= {each.key[:2] for each in seen}
     commands = []
     for each in seen:

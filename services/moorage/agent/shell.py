@@ -69,10 +69,10 @@ class Agent:
         """Until cancelled. `description` has the fields of the `node` command."""
         try:
             async with self._tasks as tasks:
-                await self._beat()  # a rival ends here, having changed nothing
+                await self._beat()  # a second agent for the node fails here, before it acts
                 tasks.create_task(self._follow())
                 beating = tasks.create_task(self._keep_beating())
-                # Before the node takes work, or a snapshot could hide that it is new.
+                # Catch up before registering: work first seen in a snapshot is never started.
                 await self._caught_up.wait()
                 await self._register(description)
                 if self._executor:
@@ -115,7 +115,7 @@ class Agent:
             self._caught_up.clear()
 
     def _warn_once(self, topic: str, trouble: str) -> None:
-        """Log a lasting trouble once."""
+        """Log a problem, unless it is the one last logged on this topic."""
         if trouble and trouble != self._troubles.get(topic):
             log.warning("%s", trouble)
         self._troubles[topic] = trouble
@@ -198,7 +198,7 @@ class Agent:
         while True:
             self._wake.clear()
             await self._caught_up.wait()
-            busy = set(self._busy)  # what these do meanwhile may be missing from the list
+            busy = set(self._busy)  # the driver's list may miss what these actions do meanwhile
             seen = await self._list(executor)
             await self._caught_up.wait()
             self._launch(executor, reconciler.next_actions(self._desired, seen, busy))

@@ -23,7 +23,7 @@ def steps_for(tasks: int, machines: int, width: int, pairs: int | None = None) -
 
 
 def _limited(tasks: int, machines: int, width: int) -> tuple[int, int]:
-    """The cells and the width that memory allows. A wider beam deserves finer cells."""
+    """The cells and the width that memory allows. A wider beam gets finer cells."""
     return min(2 * width, MOST_CELLS), min(width, MOST_STATES // (tasks + 2 * machines))
 
 
@@ -33,7 +33,7 @@ def beam_search(
     """An assignment that is meant to end by the target, and the steps that it counts for."""
     (etc, ready), (tasks, machines) = problem, problem.etc.shape
     cells, width = _limited(tasks, machines, width)
-    # A shaken order makes each search a different one.
+    # Perturb the order, so that each search differs.
     sizes = (etc * prices).min(axis=1) * random.lognormal(0, 0.1, tasks)
     order = np.argsort(-sizes, kind="stable")
     view = outlook(Problem(etc[order], ready), prices, target, cells, random)

@@ -17,7 +17,7 @@ from moorage.search.compiled import Floats, Ints, kernel
 COLDNESS = 3.0
 """A choice is e times less likely for each gap / (COLDNESS * machines) of reduced cost."""
 DEAREST, MOST_CHOICES, RAREST = 20.0, 14, 1e-4
-"""Choices are left out by their cost, in that unit; by their number; and lastly by their share."""
+"""A task's choices are pruned by highest cost (in that unit), most choices, and least share."""
 BALANCINGS, SWEEPS = 40, 10
 OVERRUN = 0.05
 """Running over the target by this share of the gap is e times less likely than meeting it."""
@@ -88,7 +88,7 @@ def _cheap_pairs(
     late = etc + ready > np.maximum((etc + ready).min(axis=1, keepdims=True), target)
     priced = np.where(late, np.inf, etc * prices)
     gap = max(target - prices @ ready - priced.min(axis=1).sum(), LEAST_GAP * (target - 1))
-    # Chance chooses among machines that are equally cheap.
+    # Break ties between equally cheap machines at random.
     costs = COLDNESS * len(ready) / gap * priced + 0.1 * random.random(etc.shape)
     costs -= costs.min(axis=1, keepdims=True)
     cheap = np.zeros(etc.shape, np.bool_)
@@ -162,7 +162,7 @@ def _odds(machines: Ints, shifts: Ints, offers: Times, endings: Floats) -> tuple
     for machine, pairs in enumerate(np.split(by_machine, firsts[1:-1])):
         _look_back(pairs, shifts, offers, endings[machine], odds[firsts[machine] + machine :])
     np.log(odds, out=odds)
-    # Without a slope at the floor, a machine that is past hope would take any load for free.
+    # Without a slope at the floor, an overloaded machine would take more load at no cost.
     slope = 0.1 * abs(np.arange(cells, dtype=np.float32) - cells // 2)
     np.subtract(odds, slope, out=odds, where=odds < np.log(FLOOR) + 7)
     return np.argsort(by_machine) + machines, odds

@@ -22,7 +22,7 @@ NEWTON_STEPS = 12
 SHARE_OF_BUDGET = 0.3
 LEAST_PRICE = 0.4
 HORIZON = 1.02
-"""In units of the bound so far, once the smoothing is fine enough for that to be near its last."""
+"""A multiple of the bound so far. It applies once the smoothing is fine, and the bound steady."""
 
 
 class Relaxation(NamedTuple):
@@ -56,7 +56,7 @@ def relax(problem: Problem, ceiling: float, budget: Budget) -> Relaxation:
 
 
 def _bound(problem: Problem, prices: Times, horizon: float) -> float:
-    """Pour the priced work into the machines, the earliest first, and see where it levels."""
+    """The level at which the priced work fills the machines, from their ready times up."""
     work = _cheapest(problem.etc, horizon - problem.ready, prices).sum()
     order = np.argsort(problem.ready)
     paid, start = prices[order], problem.ready[order]

@@ -1,4 +1,4 @@
-"""Copies of a schedule that walk at different temperatures, and trade them."""
+"""Parallel tempering's replicas: random walks that swap temperatures with their neighbours."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Replicas:
         """List the machines that each task may choose, and for any two, the tasks with both."""
         reduced, (tasks, machines) = self._reduced, self._etc.shape
         most = min(MOST_CHOICES, machines)
-        # Where machines differ only in speed, all are equally cheap; chance then shares them out.
+        # Where machines differ only in speed, all are equally cheap: break ties at random.
         shaken = reduced + self._generator.random(reduced.shape) * (0.05 * limit)
         shaken[self._etc + self._ready > self._record[0]] = np.inf
         cheapest = np.argpartition(shaken, most - 1, axis=1)[:, :most]

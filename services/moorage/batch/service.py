@@ -1,4 +1,4 @@
-"""The batch service: answers the asks for schedules."""
+"""The batch service: solves the batches that wait for a schedule."""
 
 from functools import partial
 from threading import Event

@@ -23,7 +23,7 @@ FIRST_GAPS = 3.0, 1.0
 consistent machines."""
 GAP_SPREAD, LEAST_OF_RECORD = 0.35, 0.65
 FRESH = 0.35
-"""How often a search goes by the record alone, lest a run keep to a gap that is too small."""
+"""How often a search aims by the best makespan alone, so that no run sticks at a tiny gap."""
 FIRST_WIDTH, WIDENING = 400, 1.25
 PARTIAL, PARTS = 0.5, (0.3, 0.8)
 """How often a search keeps some of the best schedule, and what share of the tasks it then frees."""
@@ -37,11 +37,11 @@ COLDEST, HOTTEST = 0.005, 0.1
 CHEAP_BELOW = 0.22
 """These three are in units of the gap that is left, shared out as if among 16 machines."""
 USUAL_GAP, LEAST_UNIT = 20.0, 0.03
-"""A gap above the first, in the units of FIRST_GAPS, counts for less: it is too hot to close."""
+"""A gap above USUAL_GAP (in the units of FIRST_GAPS) is scaled down, or the walks run too hot."""
 FIRST_LEVEL = 0.55
 TARGET = 0.95
 FAR, BOLDEST, MEEKEST = 0.01, 0.4, 0.9
-"""While the gap is over FAR, the target is a share of it that falls for as long as records do."""
+"""While the gap is over FAR, the target is a share of it, lowered while the best improves."""
 LEAST_FINES = 2.4, 1.7
 """In units of a machine's price. Which floor does best differs by problem, so each run has one."""
 STEPS_BETWEEN_EXCHANGES = 1500
@@ -97,7 +97,7 @@ class _Run:
         return self._best
 
     def _search_beams(self) -> None:
-        """Ever wider, and each for a gap near the one that has done best."""
+        """Run wider and wider beam searches, each aiming near the gap that has done best so far."""
         (tasks, machines), random = self._problem.etc.shape, self._generator
         if tasks > MOST_TASKS or tasks * machines > MOST_TIMES:
             return
@@ -161,7 +161,9 @@ class _Run:
             span = (count - 1) / (REPLICAS - 1)
             levels = np.linspace(0, span, count) + (1 - span) * (1 - spent) * FIRST_LEVEL
             temperatures = unit * COLDEST * (HOTTEST / COLDEST) ** levels
-            temperatures *= min(16 / machines, 1) ** (1 / 3)  # more must be in order at once
+            temperatures *= min(16 / machines, 1) ** (
+                1 / 3
+            )  # with more machines, more must meet the target at once
             self._taken += replicas.walk(1 + TARGET * gap, temperatures, rounds, stride)
             self._keep(replicas.best, replicas.left)
 
@@ -185,7 +187,7 @@ class _Run:
 
 
 def _rounded(problem: Problem, reduced: Times, prices: Times) -> Assignment:
-    """Near the LP's solution: the tasks that care most choose first, then the largest."""
+    """Near the LP's solution: tasks with most to lose choose first, then the largest."""
     etc, ready = problem
     sizes = np.maximum((etc * prices).min(axis=1), 1e-12)
     regrets = np.partition(reduced, 1, axis=1)[:, 1] if etc.shape[1] > 1 else sizes

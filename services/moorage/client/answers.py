@@ -30,7 +30,7 @@ def _read_json(value: bytes | None) -> object:
 
 
 class Wait:
-    """A command on its way. One without a `ref` is lent one, which its answer does not show."""
+    """A command that awaits its answer. If it has no `ref`, one is added, and later removed."""
 
     def __init__(self, record: bytes) -> None:
         self.answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()

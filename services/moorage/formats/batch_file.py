@@ -212,10 +212,10 @@ def _machines_of(count: int, machines: int | None) -> int:
 
 
 def _grid(table: Table, top: list[Row], rest: Iterator[Row]) -> Batch:
-    """A task a row, with or without names above and to the left."""
+    """One task in each row, with or without names above and to the left."""
     first = top[0].cells
     left = [row.cells[0] for row in top[1:] or top if heading(row.cells[0]) != "ready"]
-    indexed = first[0] == "" and left == numbers(len(left))  # as a data frame saves itself
+    indexed = first[0] == "" and left == numbers(len(left))  # pandas's index column
     cornered = len(first) > 1 and (heading(first[0]) in CORNERS or indexed)
     named = cornered or sum(map(_is_word, left)) > sum(map(is_number, left))
     skip = int(named and len(top[-1].cells) > 1)
@@ -226,7 +226,7 @@ def _grid(table: Table, top: list[Row], rest: Iterator[Row]) -> Batch:
     spare = int(len(top) > 1 and not any(row.cells[-1] for row in top))
     width = len(first) - spare
     if headed and skip and not cornered and {len(r.cells) for r in top[1:]} == {len(first) + 1}:
-        width += 1  # the header has no corner
+        width += 1  # the header has no cell above the names
     if width <= skip:
         raise top[0].fault(width, "the time is missing")
     machines = numbers(width - skip)
@@ -278,7 +278,7 @@ def _times(table: Table, row: Row, skip: int, width: int) -> Times:
     if mark == "," and "." not in text:
         cells = [cell.replace(",", ".") for cell in cells]
     elif mark != "." and ("." in text or "," in text):
-        cells = [""]  # only the table can tell what these mean
+        cells = [""]  # their value depends on the table's decimal mark
     with suppress(ValueError):
         times = np.array(["inf" if cell in CANNOT else cell for cell in cells], np.float64)
         if (times >= 0).all() and "_" not in text:

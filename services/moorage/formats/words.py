@@ -1,4 +1,4 @@
-"""Text on its way to a person."""
+"""Helpers for text that is shown to a person."""
 
 
 def inert(text: str) -> str:

@@ -18,7 +18,7 @@ from moorage_schemas.limits import MAX_NESTING
 MAX_YAML_BYTES = 8 * 2**20
 MAX_EXPANDED_CHARACTERS = 4 * MAX_YAML_BYTES
 _VALUE_CHARACTERS = 16
-"""What each value counts for besides its text, so that aliases of empty lists end soon too."""
+"""Charged for each value besides its text, so that aliases of empty lists reach the limit."""
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 

@@ -48,7 +48,7 @@ def headline(outcomes: Outcomes) -> dict[str, list[Bar]]:
 
 
 def timelines(outcomes: Outcomes) -> list[Timeline]:
-    """The first seed of each variant, since seeds do not share their moments."""
+    """The first seed of each variant, since each seed has its own times."""
     series = {name: results[0].series for name, results in outcomes.items()}
     end = max((time for each in series.values() for time in each["time"]), default=0)
     seconds, unit = next((pair for pair in _TIME_UNITS if end >= 3 * pair[0]), (1, "seconds"))

@@ -14,7 +14,7 @@ from moorage.simulation.scenario import Scenario
 
 MOST_NODES = 100_000
 MOST_GROWTH = 64
-"""Past this many times the nodes given, or 4,096 if that is more, more nodes are not the cure."""
+"""The search gives up at this many times the nodes given, or at 4,096 if that is more."""
 
 
 @dataclass

@@ -48,7 +48,7 @@ class Workload(ABC):
 
 
 def in_time_order(lives: Iterable[Life]) -> Iterator[Command]:
-    """The commands for lives in order of arrival. At one instant, earlier work leaves first."""
+    """A `place` and a `release` for each request, by time. At one instant, releases go first."""
     ends: list[tuple[float, int, str, int]] = []
 
     def release() -> Command:
