@@ -56,6 +56,21 @@ def test_a_cluster_serves_999_partitions_and_has_every_primary_checked(tmp_path)
             tell(use_every_partition, nodes[0].url)
 
 
+def test_reads_and_writes_follow_a_cluster_s_failover(tmp_path):
+    async def story(server):
+        stores = [*map(server.store, range(12))]
+        for store in stores:
+            assert await store.commit(commit(1))
+        nodes[0].wait_for(lambda: spare.do("DBSIZE") == nodes[0].do("DBSIZE"))
+        nodes[0].kill()
+        for store in stores:
+            assert (await persist(partial(store.snapshot, POOL))).head.number == 1
+            assert await persist(partial(store.commit, commit(2)))
+
+    with cluster(tmp_path, "--cluster-node-timeout", "1000", spares=1) as (*nodes, spare):
+        tell(story, f"redis+cluster://{HOST}:{nodes[0].port}")
+
+
 @pytest.mark.parametrize("user", ["moorage", "reader"])
 def test_reads_and_writes_follow_a_name_to_the_new_primary(tmp_path_factory, user):
     folder = tmp_path_factory.mktemp("name")  # short, for a socket's path
@@ -133,12 +148,14 @@ def test_no_confirmed_commit_is_lost_when_the_sentinels_fail_over(tmp_path, faul
             if fault == "freeze":
                 sentinels[0].kill()
                 old.send_signal(signal.SIGSTOP)
+                reading = group.create_task(persist(partial(server.store(0).snapshot, POOL)))
             else:
                 sentinels[0].do("SENTINEL", "FAILOVER", SERVICE)
             await until(lambda: new.do("ROLE")[0] == "master")
             before = max(map(len, confirmed))
             async with asyncio.timeout(30):  # less than a socket's timeout
                 await until(lambda: min(map(len, confirmed)) > before + 20)
+                assert fault == "switch" or await reading
             for task in tasks:
                 task.cancel()
         for partition, each in enumerate(confirmed, 1000):

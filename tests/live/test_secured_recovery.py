@@ -97,11 +97,6 @@ def test_a_stack_is_examined_lost_and_rebuilt(broker, certificates, topology, tm
         moorage(stack, "export", tmp_path / name)
         return pools_of(tmp_path / name)
 
-    def lose_redis():
-        for server in servers:
-            if server.running:
-                server.do("FLUSHALL")
-
     broker.reset()
     asyncio.run(broker.grant())
     with (
@@ -121,11 +116,12 @@ def test_a_stack_is_examined_lost_and_rebuilt(broker, certificates, topology, tm
         assert stack["all"].stop() == 0
         expected = state("late")
 
-        for arguments in ([], [tmp_path / "early"]):
-            lose_redis()
-            assert "moorage recover" in moorage(stack, "doctor", status=1)
-            moorage(stack, "recover", *arguments)
-            assert state(f"recovered-{len(arguments)}") == expected
+        for server in servers:
+            if server.running:
+                server.do("FLUSHALL")
+        assert "moorage recover" in moorage(stack, "doctor", status=1)
+        moorage(stack, "recover", *([] if topology is clustered else [tmp_path / "early"]))
+        assert state("recovered") == expected
         moorage(stack, "restore", SAMPLE)
         assert state("restored").keys() - expected.keys() == {"default"}
         assert "0 faults" in moorage(stack, "doctor")

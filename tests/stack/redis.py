@@ -125,23 +125,33 @@ def running(*servers: Redis) -> Iterator[Sequence[Redis]]:
 
 @contextmanager
 def cluster(
-    folder: Path, *options: str, certificates: Path | None = None
+    folder: Path, *options: str, certificates: Path | None = None, spares: int = 0
 ) -> Iterator[Sequence[Redis]]:
-    """Three primaries."""
+    """Three primaries, and then the spares, which are replicas of the first."""
+
+    def is_formed(node: Redis) -> bool:
+        about = node.do("CLUSTER INFO")
+        return about["cluster_state"] == "ok" and int(about["cluster_known_nodes"]) == len(nodes)
+
+    def count_replicas(node: Redis) -> int:
+        return len(node.do("CLUSTER", "REPLICAS", first))
+
     options = "--cluster-enabled", "yes", *options
     with ExitStack() as started:
         nodes: list[Redis] = []
-        for n in range(3):
+        for n in range(3 + spares):
             node = Redis(
                 folder / f"node-{n}", *options, certificates=certificates, port=_bus_free()
             )
             nodes += started.enter_context(running(node))
-            node.do("CLUSTER ADDSLOTS", *range(n * SLOTS // 3, (n + 1) * SLOTS // 3))
+            if n < 3:
+                node.do("CLUSTER ADDSLOTS", *range(n * SLOTS // 3, (n + 1) * SLOTS // 3))
             node.do("CLUSTER MEET", HOST, nodes[0].port)
-        wait_until(
-            lambda: all(node.do("CLUSTER INFO")["cluster_state"] == "ok" for node in nodes),
-            "the cluster to form",
-        )
+        wait_until(lambda: all(map(is_formed, nodes)), "the cluster to form")
+        first = nodes[0].do("CLUSTER", "MYID")
+        for spare in nodes[3:]:
+            spare.do("CLUSTER REPLICATE", first)
+        wait_until(lambda: {*map(count_replicas, nodes)} == {spares}, "the spares to be known")
         yield nodes
 
 

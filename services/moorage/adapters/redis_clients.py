@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from math import inf
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,6 +17,7 @@ from redis.asyncio import (
     SSLConnection,
     UnixDomainSocketConnection,
 )
+from redis.asyncio.client import Pipeline
 from redis.asyncio.cluster import ClusterPipeline
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
@@ -101,8 +102,14 @@ class _PrimaryClient(Redis):
         super().__init__(connection_pool=_PrimaryPool(self._sentinels, **where, **options))
 
     async def execute_command(self, *args: Any, **options: Any) -> Any:
-        async with self._sentinels.until_failover() if self._sentinels else nullcontext():
+        async with self.until_failover():
             return await self._sizes.execute(*args, **options)
+
+    def pipeline(self, transaction: bool = True, shard_hint: str | None = None) -> Pipeline:
+        return _PrimaryPipeline(self, transaction)
+
+    def until_failover(self) -> AbstractAsyncContextManager[None]:
+        return self._sentinels.until_failover() if self._sentinels else nullcontext()
 
     async def parse_response(self, connection: Any, command_name: Any, **options: Any) -> Any:
         """Hand over nothing that may be announced until the replicas have it too."""
@@ -130,6 +137,16 @@ class _PrimaryClient(Redis):
         if self._sentinels:
             await self._sentinels.close()
         await super().aclose(close_connection_pool=True)
+
+
+class _PrimaryPipeline(Pipeline):
+    def __init__(self, client: _PrimaryClient, transaction: bool) -> None:
+        super().__init__(client.connection_pool, client.response_callbacks, transaction, None)
+        self._until_failover = client.until_failover
+
+    async def execute(self, raise_on_error: bool = True) -> list[Any]:
+        async with self._until_failover():
+            return await super().execute(raise_on_error)
 
 
 class _ClusterClient(RedisCluster):
