@@ -71,7 +71,7 @@ class DesiredState:
         if event["type"] == "forgotten":
             state.work = None
             if not state.may_run:
-                state.leaving = None  # the source copy of a move that `forget` has aborted
+                state.leaving = None  # a copy left by the move that `forget` has aborted
             self.left_alone.add(member)
         else:
             _follow(state, event, self.node)

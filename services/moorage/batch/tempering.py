@@ -161,9 +161,8 @@ class _Run:
             span = (count - 1) / (REPLICAS - 1)
             levels = np.linspace(0, span, count) + (1 - span) * (1 - spent) * FIRST_LEVEL
             temperatures = unit * COLDEST * (HOTTEST / COLDEST) ** levels
-            temperatures *= min(16 / machines, 1) ** (
-                1 / 3
-            )  # with more machines, more must meet the target at once
+            # Colder with more machines, since all must meet the target at once.
+            temperatures *= min(16 / machines, 1) ** (1 / 3)
             self._taken += replicas.walk(1 + TARGET * gap, temperatures, rounds, stride)
             self._keep(replicas.best, replicas.left)
 

@@ -48,7 +48,7 @@ class Workload(ABC):
 
 
 def in_time_order(lives: Iterable[Life]) -> Iterator[Command]:
-    """A `place` and a `release` for each request, by time. At one instant, releases go first."""
+    """Each request's `place` and `release`, by time. At one instant, older work leaves first."""
     ends: list[tuple[float, int, str, int]] = []
 
     def release() -> Command:
