@@ -61,7 +61,7 @@ def test_a_busy_server_is_an_outage(tmp_path):
 @pytest.mark.parametrize("key", ["head", "pools", "outbox"])
 def test_a_key_of_the_wrong_type_stops_only_its_partition(redis, key):
     async def story(server):
-        with pytest.raises(Stuck, match=r"WRONGTYPE|not a hash"):
+        with pytest.raises(Stuck, match=r"moorage:v1:\{0\}:"):
             await first_commit(server)
         assert await server.store(1).commit(commit(1))
 

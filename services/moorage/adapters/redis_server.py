@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import orjson
@@ -13,7 +14,7 @@ from moorage.adapters.redis_clients import connect
 from moorage.adapters.redis_errors import IS_A_CLUSTER, explain, is_forbidden
 from moorage.adapters.redis_store import RedisStore
 from moorage.adapters.settings import Settings
-from moorage.messaging.protocol import EVENTS, Halt, require_known_format
+from moorage.messaging.protocol import EVENTS, FORMAT, Halt, require_known_format
 from moorage.model.wire import Json
 
 LAYOUT_KEY = "moorage:layout"
@@ -34,7 +35,7 @@ class RedisServer:
         self.client = connect(self.access)
 
     def store(self, partition: int) -> RedisStore:
-        return RedisStore(self.client, self.reaching, partition)
+        return RedisStore(self.client, partial(self.reaching, partition), partition)
 
     async def layout(self) -> Json | None:
         """What was recorded at the first start. Halts if it is damaged, or of an unknown format."""
@@ -106,20 +107,29 @@ class RedisServer:
             await self.client.aclose()
 
     @contextmanager
-    def reaching(self) -> Iterator[None]:
+    def reaching(self, partition: int | None = None) -> Iterator[None]:
         """Turn the client's errors into `Unavailable`, `Stuck` or `Halt`."""
         try:
             yield
         except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:
             if isinstance(error, exceptions.AskError) and self.access.topology != "cluster":
                 raise Halt(f"{self._where} {IS_A_CLUSTER}") from None
-            raise explain(self._where, error) from error
+            trouble = explain(self._where, error)
+            raise (_stuck(trouble, partition) if isinstance(trouble, Stuck) else trouble) from error
         except orjson.JSONDecodeError as error:
-            raise Stuck(f"{self._where} has a value that is not JSON ({error}).") from error
+            raise _stuck(
+                f"{self._where} has a value that is not JSON: {error}", partition
+            ) from error
         finally:
             # The client uses asyncio.wait_for, which on Python 3.11 can swallow a cancellation.
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError
+
+
+def _stuck(why: object, partition: int | None) -> Stuck:
+    """Redis's errors name no key, so say where to look."""
+    keys = "" if partition is None else f" (in the keys moorage:v{FORMAT}:{{{partition}}}:*)"
+    return Stuck(f"{why}{keys}")
 
 
 def _lists_topics(topics: object) -> bool:
