@@ -1,4 +1,4 @@
-"""A one-node Apache Kafka broker, run from the jars that pom.xml names."""
+"""Apache Kafka, as one broker or three, run from the jars that pom.xml names."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,8 @@ import subprocess
 import sys
 import tempfile
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from aiokafka.admin import AIOKafkaAdminClient
@@ -40,13 +41,13 @@ STARTED = "Kafka Server started"
 
 SETTINGS = """\
 process.roles=broker,controller
-node.id=1
-controller.quorum.voters=1@{host}:{controller_port}
+node.id={node}
+controller.quorum.voters={voters}
 controller.listener.names=CONTROLLER
 listeners=PLAINTEXT://{host}:{port},CONTROLLER://{host}:{controller_port}
 log.dirs=data
 auto.create.topics.enable=false
-offsets.topic.replication.factor=1
+offsets.topic.replication.factor={brokers}
 offsets.topic.num.partitions=1
 transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
@@ -91,16 +92,26 @@ def _run(command: list[str], folder: Path, purpose: str) -> None:
 
 
 class Kafka(Process):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, node: int = 1, ports: Sequence[Sequence[int]] = ()) -> None:
+        """In a cluster, `ports` has each node's port for clients and its port as a controller."""
+        ports = ports or [free_ports(2)]
         java = require("java", "Java 17 or later (Debian: default-jre-headless)")
         self.java = [java, *JVM_OPTIONS, "-cp", str(fetch_jars() / "*")]
         self.folder = folder
         self.format_options: list[str] = []
-        self.port, controller_port = free_ports(2)
+        self.cluster_id = uuid.uuid4().hex[:22]
+        self.port, controller_port = ports[node - 1]
         self.address = f"{HOST}:{self.port}"
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "server.properties").write_text(
-            SETTINGS.format(host=HOST, port=self.port, controller_port=controller_port)
+            SETTINGS.format(
+                host=HOST,
+                port=self.port,
+                controller_port=controller_port,
+                node=node,
+                voters=",".join(f"{n}@{HOST}:{port}" for n, (_, port) in enumerate(ports, 1)),
+                brokers=len(ports),
+            )
         )
         super().__init__([*self.java, "kafka.Kafka", "server.properties"], folder / "kafka.log")
 
@@ -108,7 +119,7 @@ class Kafka(Process):
         """Returns once it takes requests."""
         if not (self.folder / "data").exists():
             command = [*self.java, "kafka.tools.StorageTool", "format", "-c", "server.properties"]
-            command += ["--cluster-id", uuid.uuid4().hex[:22], *self.format_options]
+            command += ["--cluster-id", self.cluster_id, *self.format_options]
             _run(command, self.folder, "format Kafka's storage (it needs Java 17 or later)")
         self.log.touch()
         earlier_starts = self.output().count(STARTED)
@@ -148,3 +159,29 @@ class Kafka(Process):
             while topics := [t for t in await admin.list_topics() if not t.startswith("__")]:
                 await admin.delete_topics(topics)
                 await asyncio.sleep(0.05)
+
+
+class KafkaCluster:
+    """Three brokers, each a controller too. Any two are enough to go on."""
+
+    def __init__(self, folder: Path) -> None:
+        free = free_ports(6)
+        ports = list(zip(free[:3], free[3:], strict=True))
+        self.brokers = [Kafka(folder / f"kafka-{node}", node, ports) for node in (1, 2, 3)]
+        self.address = ",".join(broker.address for broker in self.brokers)
+        for broker in self.brokers:
+            broker.cluster_id = self.brokers[0].cluster_id
+            broker.command.remove("-XX:+AlwaysPreTouch")
+            broker.java.remove("-XX:+AlwaysPreTouch")
+
+    def start(self, brokers: Sequence[Kafka]) -> None:
+        """Together, as none is ready before a second has voted."""
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(Kafka.start, brokers))
+
+    def kill(self) -> None:
+        for broker in self.brokers:
+            broker.kill()
+
+    def admin(self) -> contextlib.AbstractAsyncContextManager[AIOKafkaAdminClient]:
+        return next(broker for broker in self.brokers if broker.running).admin()
