@@ -8,12 +8,16 @@ import os
 import signal
 import sys
 import time
+from itertools import count
 from pathlib import Path
 from unittest.mock import Mock
 
 import httpx
 import psutil
+import pytest
 
+from moorage.adapters.watchdog import HALT
+from moorage.adapters.worker import Worker
 from moorage.validation.agent import INBOX_BYTES, Inbox
 from tests.live.client import Client, kinds, node, place
 from tests.live.test_moves import expect
@@ -111,7 +115,6 @@ def test_a_stuck_partition_holds_up_no_other_and_fills_no_memory(idle_stack):
     ):
         outbox = "moorage:v1:{0}:outbox"
         stuck.ask([node("a")])
-        wait_until(lambda: not redis.xlen(outbox), "an empty outbox")
         redis.set(outbox, "no stream")
         stuck.send([place("x")])
         wait_until(lambda: status("/readyz") == 503, "unreadiness")
@@ -126,6 +129,37 @@ def test_a_stuck_partition_holds_up_no_other_and_fills_no_memory(idle_stack):
         redis.delete(outbox)
         assert kinds(stuck.ask([place("y")]))[-1] == "placed"
         wait_until(lambda: status("/readyz") == 200, "readiness")
+
+
+@pytest.mark.parametrize(
+    ("service", "job", "is_member", "seconds", "fault"),
+    [
+        ("placement", "waits", True, 3000, None),
+        ("placement", "hangs", True, 700, "Partition 0 of the placement service stood still"),
+        ("batch", "hangs", True, 700, None),
+        ("batch", "hangs", True, 3000, "Partition 0 of the batch service stood still"),
+        ("placement", "waits", False, 130, "The placement service has been out of its group"),
+    ],
+)
+def test_what_halts_a_worker(service, job, is_member, seconds, fault):
+    async def wait_for_another_service():
+        for _ in count():
+            await asyncio.sleep(0)
+
+    async def watch():
+        async with asyncio.TaskGroup() as tasks:
+            worker = Worker(service, tasks, lambda: None)
+            worker.assign({0: wait_for_another_service if job == "waits" else asyncio.Event().wait})
+            for _ in range(seconds // 2):
+                await asyncio.sleep(0)
+                worker.note_look(2, is_member)
+            verdict = worker.is_ready(), worker.fault(HALT)
+            await worker.revoke()
+            return verdict
+
+    is_ready, why = asyncio.run(watch())
+    assert is_ready is (fault is None)
+    assert why.startswith(fault) if fault else why is None
 
 
 def test_a_full_inbox_is_fetched_for_again_once_it_is_half_empty():

@@ -5,14 +5,14 @@ import json
 import os
 import re
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from aiokafka import TopicPartition
 from aiokafka.admin import NewPartitions, NewTopic
 
 from moorage.adapters import faust_app
-from moorage.adapters.kafka_connection import take_leave
+from moorage.adapters.kafka_connection import new_consumer
 from moorage.adapters.settings import read_settings
 from moorage.client import BlockingClient
 from moorage.messaging.protocol import REQUESTS, STATE
@@ -73,7 +73,7 @@ def test_all_waits_for_redis_reports_its_health_and_halts_when_redis_loses_event
         client.ask([node("a")])
         (pools,) = redis.keys("moorage:v1:*:pools")
         head = pools.replace("pools", "head")
-        wait_until(lambda: not redis.xlen(pools.replace("pools", "outbox")), "an empty outbox")
+        wait_until(lambda: len(set(redis.hmget(head, "published", "number"))) == 1, "a sweep")
         backup = {key: redis.hgetall(key) for key in (pools, head)}
         assert kinds(client.ask([place("web")])) == ["placed"]
         rollback = redis.pipeline()
@@ -88,7 +88,9 @@ def test_all_waits_for_redis_reports_its_health_and_halts_when_redis_loses_event
 
 
 def test_changed_topics_halt_a_service(idle_stack):
-    request = ready(idle_stack.spawn("request", MOORAGE_PARTITIONS="2"), "request")
+    counts = {"MOORAGE_PARTITIONS": "2", "MOORAGE_REQUEST_PARTITIONS": "3"}
+    request = ready(idle_stack.spawn("request", **counts), "request")
+    assert request_partitions(idle_stack) == 3
     more = {"moorage.commands": NewPartitions(3)}
     administer(idle_stack, lambda admin: admin.create_partitions(more))
     halts(request, "moorage.commands had 2 partitions and has 3")
@@ -122,10 +124,14 @@ def test_a_stack_without_the_state_topic_gains_it(idle_stack):
 
 
 def test_a_new_stack_keeps_any_producers_order_and_can_take_more_partitions(idle_stack):
+    def moorage(*arguments):
+        subprocess.run([MOORAGE, *arguments], env=os.environ | stack.environment, check=True)
+
     stack = idle_stack
     stack.environment["MOORAGE_PARTITIONS"] = "2"
     stack.start(["all"])
     assert request_partitions(stack) == 1
+    moorage("export", export := stack.folder / "before.jsonl")
 
     def answering_partition(client):
         return client.send({"type": "nonsense"}).partition
@@ -138,7 +144,14 @@ def test_a_new_stack_keeps_any_producers_order_and_can_take_more_partitions(idle
         for partition in range(4):
             assert kinds(client.ask([node(f"n{partition}")], partition=partition)) == ["accepted"]
     stack["all"].expect_running()
-    assert subprocess.run([MOORAGE, "doctor"], env=os.environ | stack.environment).returncode == 0
+
+    moorage("doctor")
+    stack["all"].stop()
+    stack.redis.reset()
+    moorage("recover", export)
+    stack["all"].start()
+    with Client(stack, client.pool) as client:
+        assert kinds(client.ask([place("x")], partition=3)) == ["accepted"] * 8 + ["placed"]
 
 
 def test_validation_heeds_no_variable_of_faust(idle_stack):
@@ -164,23 +177,22 @@ def test_every_variable_that_faust_or_mode_reads_by_name_is_hidden():
     assert left - {"SHELL"} == set(faust_app.VARIABLES)  # which only Faust's own command reads
 
 
-def test_a_client_that_has_only_just_started_closes():
-    """From Python 3.12, nothing else lets its task begin before it is cancelled."""
-
+@pytest.mark.parametrize("is_broker_gone", [False, True])
+def test_a_consumer_stops_whole_as_soon_as_it_starts_or_with_no_broker(idle_stack, is_broker_gone):
     async def start_and_stop():
-        async def routine():
-            with suppress(asyncio.CancelledError):
-                await asyncio.Event().wait()
+        consumer = new_consumer(read_settings(idle_stack.environment))
+        await consumer.start()
+        if is_broker_gone:
+            consumer.assign([TopicPartition("any", 0)])
+            await consumer.getmany(timeout_ms=1000)
+            idle_stack.kafka.kill()
+            await asyncio.sleep(0.3)
+        await consumer.stop()
+        await asyncio.sleep(0.1)
+        return asyncio.all_tasks() - {asyncio.current_task()}
 
-        async def stop_as_aiokafka_does():
-            task.cancel()
-            await task
-
-        task = asyncio.create_task(routine())
-        await take_leave(stop_as_aiokafka_does())
-        return task
-
-    assert not asyncio.run(start_and_stop()).cancelled()
+    administer(idle_stack, lambda admin: admin.create_topics([NewTopic("any", 1, 1)]))
+    assert not asyncio.run(start_and_stop())
 
 
 def test_a_newer_format_is_refused_untouched(idle_stack):

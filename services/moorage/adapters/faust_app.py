@@ -8,14 +8,15 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
-from moorage.adapters.kafka_connection import METADATA_AGE_MS, RECORDS_A_READ
+from moorage.adapters.kafka_connection import METADATA_AGE_MS, RECORDS_A_READ, REQUEST_SECONDS
 from moorage.adapters.kafka_group import HEARTBEAT_SECONDS, POLL_SECONDS, SESSION_SECONDS
-from moorage.adapters.kafka_internals import check_consumer
+from moorage.adapters.kafka_internals import check_consumer, stop_consumer
 from moorage.adapters.membership import member_name
 from moorage.adapters.security import KafkaAccess
 from moorage.adapters.worker import Worker
@@ -59,7 +60,7 @@ class _App(faust.App):
 def new_app(
     access: KafkaAccess, worker: Worker, folder: str, rebalanced: Callable[[], None]
 ) -> Any:
-    """`rebalanced` is called once Faust has sought its partitions, and will not undo a seek."""
+    """`rebalanced` is called whenever Faust is ready to deliver an assignment's records."""
     with _hiding_variables():
         app = _App(
             worker.group,
@@ -68,6 +69,8 @@ def new_app(
             broker_credentials=_credentials(access),
             broker_client_id=member_name(),
             broker_session_timeout=SESSION_SECONDS,
+            broker_rebalance_timeout=SESSION_SECONDS,
+            broker_request_timeout=REQUEST_SECONDS,
             broker_heartbeat_interval=HEARTBEAT_SECONDS,
             broker_max_poll_interval=POLL_SECONDS,
             broker_max_poll_records=RECORDS_A_READ[worker.topic],
@@ -88,6 +91,18 @@ def new_app(
         )
     app.rebalanced = rebalanced
     return app
+
+
+async def start(app: Any) -> None:
+    """Return once it has joined its group. The caller must seek each partition that it is given."""
+
+    async def stay() -> None:
+        """Faust would seek the group's offsets, and crash if their broker were away."""
+
+    app.consumer.perform_seek = stay
+    await app.start()
+    consumer = app.consumer._thread._consumer
+    consumer.stop = partial(stop_consumer, consumer)
 
 
 async def commit(app: Any, offsets: Mapping[Any, int]) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.errors import (
     BrokerNotAvailableError,
@@ -24,6 +23,7 @@ from aiokafka.errors import (
     UnsupportedSaslMechanismError,
 )
 
+from moorage.adapters.kafka_internals import Consumer
 from moorage.adapters.ports import Unavailable
 from moorage.adapters.security import KafkaAccess, untrusted
 from moorage.adapters.settings import Settings
@@ -33,6 +33,8 @@ GOODBYE_SECONDS = 3
 GREETING_SECONDS = 3
 RECORDS_A_READ = {COMMANDS: 64, PROPOSALS: 64}
 """A fetch is bounded only as compressed, and these records can be a thousandth of their size."""
+REQUEST_SECONDS = 12
+"""How long a broker that has gone silent holds a client up. Joining a group must take less."""
 METADATA_AGE_MS = 3000
 """How soon a client learns of a new partition, or of a broker that is back."""
 
@@ -98,20 +100,21 @@ async def _refusal(access: KafkaAccess, host: str, port: int) -> str | None:
 
 async def take_leave(closing: Awaitable[object]) -> None:
     """Wait for a client to close, but not for a broker that is gone."""
-    # As a task it runs after the client's own have begun. aiokafka cancels those and awaits them,
-    # which raises CancelledError for one that has not.
-    task = asyncio.ensure_future(closing)
     with suppress(TimeoutError, KafkaError):
-        await asyncio.wait_for(task, GOODBYE_SECONDS)
+        await asyncio.wait_for(closing, GOODBYE_SECONDS)
 
 
 def client_options(access: KafkaAccess, client_id: str = "moorage") -> dict[str, Any]:
     """The arguments for any of aiokafka's clients."""
-    return access.options() | {"client_id": client_id, "metadata_max_age_ms": METADATA_AGE_MS}
+    return access.options() | {
+        "client_id": client_id,
+        "metadata_max_age_ms": METADATA_AGE_MS,
+        "request_timeout_ms": REQUEST_SECONDS * 1000,
+    }
 
 
 def new_consumer(settings: Settings, client_id: str = "moorage", **options: object) -> Any:
-    return AIOKafkaConsumer(
+    return Consumer(
         **client_options(settings.kafka, client_id),
         enable_auto_commit=False,
         auto_offset_reset="earliest",

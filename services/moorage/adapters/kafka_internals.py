@@ -1,10 +1,12 @@
 """What Moorage needs of aiokafka beyond its public API. pyproject.toml bounds its version."""
 
+import asyncio
 import base64
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from aiokafka import AIOKafkaConsumer
 from aiokafka.errors import KafkaError, LeaderNotAvailableError, for_code
 from aiokafka.producer.message_accumulator import BatchBuilder as BatchBuilder
 from aiokafka.protocol.api import Request, RequestStruct, Response
@@ -37,6 +39,28 @@ _LEADER_IS_CHANGING = {74, 75, 78}
 """FENCED_LEADER_EPOCH, UNKNOWN_LEADER_EPOCH and OFFSET_NOT_AVAILABLE, which aiokafka lacks."""
 _BATCH_HEAD = struct.Struct(">qiib")
 """A record batch's first offset, its length from there on, its leader's epoch, and its version."""
+
+
+async def stop_consumer(consumer: Any) -> None:
+    """As `stop`, but it leaves nothing running and raises no CancelledError of its own.
+
+    aiokafka cancels its tasks and awaits them. One that has not begun, or that waits to try a
+    broker again, passes the cancellation on, and the rest of `stop` is skipped.
+    """
+    try:
+        await AIOKafkaConsumer.stop(consumer)
+    except asyncio.CancelledError:
+        parts = [vars(part) for part in (consumer._coordinator, consumer._fetcher) if part]
+        tasks = [each for part in parts for each in part.values() if isinstance(each, asyncio.Task)]
+        for task in [*tasks, *getattr(consumer._fetcher, "_pending_tasks", ())]:
+            task.cancel()
+        await consumer._client.close()
+        if (current := asyncio.current_task()) and current.cancelling():
+            raise
+
+
+class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
+    stop = stop_consumer
 
 
 class TopicMetadata(NamedTuple):
@@ -115,9 +139,10 @@ async def end_of_epoch(consumer: Any, where: TopicPartition, epoch: int) -> Posi
 
 async def _ask_leader(consumer: Any, where: TopicPartition, request: Any) -> Any:
     client = consumer._client
-    if client.cluster.leader_for_partition(where) in (None, -1):
-        client.add_topic(where.topic)
-        await client.force_metadata_update()
+    for _ in range(2):  # an update that is under way knows nothing of a topic added since
+        if client.cluster.leader_for_partition(where) in (None, -1):
+            client.add_topic(where.topic)
+            await client.force_metadata_update()
     if (leader := client.cluster.leader_for_partition(where)) in (None, -1):
         raise LeaderNotAvailableError(f"{where.topic}, partition {where.partition}")
     try:

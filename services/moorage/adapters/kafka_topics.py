@@ -23,7 +23,6 @@ from moorage.adapters.ports import Unavailable
 from moorage.adapters.settings import Settings
 from moorage.messaging.protocol import (
     COMMANDS,
-    ENVELOPE_BYTES,
     EVENTS,
     PROPOSALS,
     REQUESTS,
@@ -48,7 +47,7 @@ _KEPT = {"retention.ms": str(RETENTION_DAYS * 86_400_000), "cleanup.policy": "de
 TOPICS: dict[str, dict[str, str]] = {
     EVENTS: _KEPT | {"max.message.bytes": str(16 * _MIB)},
     REQUESTS: _KEPT,
-    COMMANDS: _KEPT | {"max.message.bytes": str(ENVELOPE_BYTES + _MIB)},
+    COMMANDS: _KEPT,
     PROPOSALS: _KEPT,
 }
 """The topics whose offsets Redis keeps, and so those of its layout and of an export."""
@@ -66,9 +65,7 @@ _CONFIGS = TOPICS | {STATE: _STATE_CONFIG}
 class KafkaTopics:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._admin: Any = AIOKafkaAdminClient(
-            **client_options(settings.kafka), request_timeout_ms=10_000
-        )
+        self._admin: Any = AIOKafkaAdminClient(**client_options(settings.kafka))
 
     async def start(self) -> None:
         with reaching(self._settings):
@@ -129,7 +126,8 @@ class KafkaTopics:
         """Create those that are missing, and describe them all."""
         # An early consumer may have made the events topic, and the others must match it.
         count = (await self._create({EVENTS: self._settings.partitions}))[EVENTS]["partitions"]
-        return await self._create(dict.fromkeys(TOPICS, int(count)) | {REQUESTS: 1})
+        requests = {REQUESTS: self._settings.request_partitions}
+        return await self._create(dict.fromkeys(TOPICS, int(count)) | requests)
 
     async def create_state(self, partitions: int) -> None:
         """Create the state topic if it is missing. It must match the events topic."""

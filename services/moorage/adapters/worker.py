@@ -90,7 +90,13 @@ class _Progress:
 
     async def run(self, job: Job) -> None:
         on_trouble.set(self._note_trouble)
-        await self._noting_wakes(job())
+        try:
+            await self._noting_wakes(job())
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            # A task group would let it end unnoticed.
+            raise RuntimeError(f"A library cancelled partition {self.partition}.") from error
 
     def _note_trouble(self, _: Unavailable) -> None:
         self.still_seconds, self.troubled_at = 0.0, time.monotonic()

@@ -36,11 +36,12 @@ def service(name: str, check: bool, host: str | None, port: int | None) -> None:
     NAME web serves the HTTP API and the dashboard in front of them. It is not part of all.
 
     \b
-    MOORAGE_KAFKA       bootstrap servers (localhost:9092)
-    MOORAGE_REDIS       a URL (redis://localhost:6379/0)
-    MOORAGE_PARTITIONS  partitions of each topic, at the first start (8)
-    MOORAGE_HTTP        where web listens (127.0.0.1:7420)
-    MOORAGE_TOKEN       what clients of web must send (none)
+    MOORAGE_KAFKA               bootstrap servers (localhost:9092)
+    MOORAGE_REDIS               a URL (redis://localhost:6379/0)
+    MOORAGE_PARTITIONS          partitions that pools spread over, at the first start (8)
+    MOORAGE_REQUEST_PARTITIONS  partitions of moorage.requests, at the first start (1)
+    MOORAGE_HTTP                where web listens (127.0.0.1:7420)
+    MOORAGE_TOKEN               what clients of web must send (none)
 
     For TLS, SASL and Redis's users, see docs/security.md.
     """

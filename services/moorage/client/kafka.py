@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import ExitStack, aclosing, asynccontextmanager
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.errors import (
     ClusterAuthorizationFailedError,
     KafkaError,
@@ -16,7 +16,7 @@ from aiokafka.errors import (
 
 from moorage.adapters.kafka_bus import partition_for
 from moorage.adapters.kafka_connection import client_options, connect, take_leave
-from moorage.adapters.kafka_internals import all_metadata
+from moorage.adapters.kafka_internals import Consumer, all_metadata
 from moorage.adapters.security import BadSetting, KafkaAccess, read_kafka_access
 from moorage.adapters.settings import split_servers
 from moorage.client.answers import Answers, read_event
@@ -173,9 +173,7 @@ class KafkaTransport:
 
     @asynccontextmanager
     async def consumer(self) -> AsyncIterator[Any]:
-        consumer = AIOKafkaConsumer(
-            **self._options, enable_auto_commit=False, auto_offset_reset="earliest"
-        )
+        consumer = Consumer(**self._options, enable_auto_commit=False, auto_offset_reset="earliest")
         try:
             async with self._reaching(CONNECT_SECONDS):
                 await connect(self._access, consumer.start())

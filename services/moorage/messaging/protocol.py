@@ -27,7 +27,6 @@ STATE = "moorage.state"
 
 PART_BYTES = 512 * 1024
 """The most in one record of an internal topic, unless the topic takes less."""
-ENVELOPE_BYTES = 63 * 1024 * 1024
 
 _ASKS = b'["put","asks",', b'["put","batches",'
 

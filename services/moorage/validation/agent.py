@@ -8,7 +8,7 @@ skips is proposed again.
 import asyncio
 import tempfile
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -76,11 +76,10 @@ def _size(record: Record) -> int:
 async def validate(validation: ValidationWorker, inbox: Inbox) -> None:
     """Serve one partition."""
     loop = asyncio.get_running_loop()
-    sweep: Callable[[], Awaitable[int | None]] = validation.sweep
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(validation.keep_mirrored())
         while True:
-            if (offset := await sweep()) is not None:
+            if (offset := await validation.sweep()) is not None:
                 await inbox.seek(offset)
             next_sweep = loop.time() + SWEEP_SECONDS
             while loop.time() < next_sweep and (record := await inbox.take(next_sweep)):
@@ -132,7 +131,7 @@ async def run_agent(
         app.on_partitions_assigned.connect(on_assigned)
         app.on_partitions_revoked.connect(on_revoked)
         try:
-            await app.start()
+            await faust_app.start(app)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(follow_assignments())
                 while not app.crashed:
