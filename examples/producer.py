@@ -29,7 +29,7 @@ async def main(pool: str) -> None:
     servers = os.environ.get("MOORAGE_KAFKA", "localhost:9092").split(",")
     async with AIOKafkaProducer(bootstrap_servers=servers, enable_idempotence=True) as producer:
         for command in COMMANDS:
-            # The key keeps a pool's commands in order. The ref comes back in the answer.
+            # The key keeps a pool on one partition. The ref comes back in the answer.
             record = json.dumps(command | {"pool": pool, "ref": command["id"]}).encode()
             await producer.send_and_wait("moorage.requests", record, key=pool.encode())
     print(f"Sent {len(COMMANDS)} commands to the pool {pool}.")
