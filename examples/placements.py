@@ -13,10 +13,20 @@ from aiokafka import AIOKafkaConsumer
 TABLES = "pool", "allocations"
 
 
+def apply(changes, rows):
+    while changes:
+        name, value = changes.popitem()
+        if value is None:
+            rows.pop(name, None)
+        else:
+            rows[name] = json.loads(value)
+
+
 async def read_rows(pool):
     """The pool's rows as of the last checkpoint, by table and key."""
     servers = os.environ.get("MOORAGE_KAFKA", "localhost:9092").split(",")
     rows, since, home = {}, {}, None
+    settled = set()  # the partitions in which a checkpoint has come
     async with AIOKafkaConsumer(
         "moorage.state", bootstrap_servers=servers, auto_offset_reset="earliest"
     ) as consumer:
@@ -26,11 +36,13 @@ async def read_rows(pool):
                 match json.loads(record.key):
                     case [1, name, table, key] if name == pool and table in TABLES:
                         since[table, key], home = record.value, partition
-                    case [1] if partition == home:
-                        if json.loads(record.value)["offset"] == record.offset:
-                            rows |= since
-                            since.clear()
-    return {name: json.loads(value) for name, value in rows.items() if value is not None}
+                        if partition not in settled:
+                            apply(since, rows)
+                    case [1] if json.loads(record.value)["offset"] == record.offset:
+                        settled.add(partition)
+                        if partition == home:
+                            apply(since, rows)
+    return rows if home in settled else {}
 
 
 rows = asyncio.run(read_rows(sys.argv[1]))

@@ -77,6 +77,9 @@ class State:
     def pools(self):
         return dict(self._marks)
 
+    def mark(self, pool):
+        return self._marks.get(pool)
+
     def pools_with_rows(self, table):
         return [pool for pool, tables in self._tables.items() if tables.get(table)]
 

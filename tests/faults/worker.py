@@ -163,6 +163,9 @@ class Feed:
     async def seek(self, offset):
         self._position = offset
 
+    async def position(self):
+        return self._position
+
     async def read(self, wait_seconds):
         worker, log = self._worker, self._log
         await log.wait(self._position, wait_seconds)

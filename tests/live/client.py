@@ -5,7 +5,9 @@ import json
 import time
 import uuid
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka import AIOKafkaProducer
+
+from moorage.adapters.kafka_internals import Consumer
 
 PATIENCE_SECONDS = 90
 
@@ -73,7 +75,7 @@ class Client:
             max_batch_size=1 << 18,
             **self._options,
         )
-        self._consumer = AIOKafkaConsumer(
+        self._consumer = Consumer(
             "moorage.events", bootstrap_servers=servers, auto_offset_reset="earliest"
         )
         await self._producer.start()

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from random import Random
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import NewTopic, RecordsToDelete
 
 from moorage.messaging.protocol import COMMANDS, EVENTS, PROPOSALS, REQUESTS, STATE
@@ -34,17 +34,27 @@ def cut_power(kafka, topics):
     kafka.start()
 
 
+async def end_offsets(kafka, topics):
+    async with AIOKafkaConsumer(bootstrap_servers=kafka.address) as consumer:
+        return await consumer.end_offsets([TopicPartition(topic, 0) for topic in topics])
+
+
 def expire(kafka, *topics):
     """As retention would."""
 
     async def delete():
-        where = [TopicPartition(topic, 0) for topic in topics]
-        async with AIOKafkaConsumer(bootstrap_servers=kafka.address) as consumer:
-            ends = await consumer.end_offsets(where)
+        ends = await end_offsets(kafka, topics)
         async with kafka.admin() as admin:
             await admin.delete_records({at: RecordsToDelete(end) for at, end in ends.items()})
 
     asyncio.run(delete())
+
+
+async def send_in_a_transaction(kafka):
+    command = b'{"type": "configure", "pool": "site", "ref": "in a transaction"}'
+    producer = AIOKafkaProducer(bootstrap_servers=kafka.address, transactional_id="test")
+    async with producer, producer.transaction():
+        await producer.send(REQUESTS, command)
 
 
 def placements(stack, pool):
@@ -78,6 +88,16 @@ def test_every_topic_loses_its_end_while_the_services_run_and_while_they_do_not(
     found = moorage(stack, "doctor", status=1)
     assert "must be sent again" in found and "Not yet met" not in found
 
+    services.stop()  # and now Redis goes with it, while producers refill the log
+    cut_power(stack.kafka, [REQUESTS])
+    with Client(stack, "site") as client, stack.redis.client() as redis:
+        redis.flushall()
+        client.send([place(f"late{n}") for n in range(400)])
+        moorage(stack, "recover")
+        services.start()
+        client.ask([])
+    assert sum(event.get("id", "").startswith("late") for event in client.events) == 400
+
 
 def test_after_a_week_kafka_alone_has_the_pool(idle_stack, tmp_path):
     stack = idle_stack
@@ -88,20 +108,24 @@ def test_after_a_week_kafka_alone_has_the_pool(idle_stack, tmp_path):
         expected = f"web/0 a\nweb/1 a\nFollow moorage.events after seq {len(client.events)}\n"
         wait_until(lambda: placements(stack, "site") == expected, "a checkpoint", 60)
 
-        redis.set("moorage:v1:{0}:table:allocations:site", "oops")
+        redis.set("moorage:v1:{0}:table:pool:site", "oops")
         assert client.ask([place("more")])[0]["reason"] == "internal"
         with Client(stack, "other") as other:
             assert kinds(other.ask([node("a"), place("web")])) == ["accepted", "placed"]
         services.stop()
         assert "is not a hash" in moorage(stack, "doctor", status=1)
         assert "delete that key" in moorage(stack, "recover", status=1)
-        redis.delete("moorage:v1:{0}:table:allocations:site")
+        redis.delete("moorage:v1:{0}:table:pool:site")
         moorage(stack, "recover")
         services.start()
         client.ask([])
-        after = f"seq {len(client.events)}\n"
-        wait_until(lambda: placements(stack, "site").endswith(after), "a checkpoint", 60)
+        asyncio.run(send_in_a_transaction(stack.kafka))
+        client.wait_for(lambda: client.events[-1].get("ref") == "in a transaction")
+        forwarded = "moorage:v1:{0}:forwarded"
+        end = asyncio.run(end_offsets(stack.kafka, [REQUESTS]))[TopicPartition(REQUESTS, 0)]
+        wait_until(lambda: redis.get(forwarded).endswith(f",{end}]"), "the marker to be passed", 30)
         services.stop()
+        assert placements(stack, "site").endswith(f"seq {len(client.events)}\n")
         moorage(stack, "export", tmp_path / "before")
 
         client.send([place("expired")])
@@ -114,6 +138,17 @@ def test_after_a_week_kafka_alone_has_the_pool(idle_stack, tmp_path):
         services.start()
         assert kinds(client.ask([{"type": "release", "id": "web"}])) == ["released"] * 2
     assert f"of {REQUESTS}, partition 0, before they were handled" in services.output()
+
+
+def test_a_state_topic_that_would_expire_is_refused(idle_stack):
+    async def create():
+        async with idle_stack.kafka.admin() as admin:
+            await admin.create_topics([NewTopic(STATE, 8, 1)])
+
+    asyncio.run(create())
+    service = idle_stack.spawn("request")
+    assert service.wait() == 1
+    assert "has cleanup.policy=delete" in service.output()
 
 
 def test_topics_made_by_hand_with_small_records_carry_a_large_schedule(idle_stack):

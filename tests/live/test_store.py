@@ -1,6 +1,7 @@
 """The Redis store's guards, on a real Redis."""
 
 import asyncio
+import time
 
 import pytest
 from redis.crc import key_slot
@@ -118,6 +119,15 @@ def test_a_key_of_the_wrong_type_damages_its_pool_and_changes_nothing(redis):
                 await call
             assert (caught.value.pool, caught.value.table) == (POOL, "nodes")
         assert (await store.head(), await store.outbox()) == (Head(), [])
+
+    with_store(redis, story)
+
+
+def test_the_servers_time_is_read_afresh_after_it_was_in_the_future(redis):
+    async def story(store):
+        with redis.client() as client:
+            client.xadd("moorage:v1:{3}:time", {"": ""}, id=f"{10**13}-0")
+        assert abs(await store.time() - time.time()) < 60
 
     with_store(redis, story)
 

@@ -54,6 +54,14 @@ def test_past_the_limit_a_new_pool_is_refused_until_another_is_emptied(way_in, m
     assert ask(node("n"), "c") == {"type": "accepted", "id": "n", "pool": "c", "seq": 3}
 
 
+def test_a_vacant_pool_with_many_once_keys_is_not_loaded_for_each_command(way_in):
+    ask, loaded = way_in
+    for number in range(300):
+        ask(node("a") | {"once": str(number)}, "old")
+    ask({"type": "remove_node", "node": "a"}, "old")
+    assert "old" in loaded
+
+
 def test_a_vacant_pool_is_not_listed_after_a_restart_and_a_read_does_not_load_it(tmp_path):
     with closing(DataFile(tmp_path / "site.db")) as file:
         Site(file).step([parsed(MISTAKES[0], "tpyo"), parsed(node("a"), "real")], 0)

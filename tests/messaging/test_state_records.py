@@ -22,7 +22,12 @@ def test_rows_after_the_last_checkpoint_do_not_count():
 
 def test_a_checkpoint_does_not_count_if_another_worker_wrote_before_it():
     reader = read(*row("a", b"1"), *row("a", b"stale"), Checkpoint(1, Head(1, 1)).record())
-    assert (reader.checkpoint, reader.rows) == (None, {})
+    assert reader.checkpoint is None
+
+
+def test_the_tombstones_of_the_compacted_part_are_not_held():
+    reader = read(*(record for n in range(100) for record in row(f"gone{n}", None)))
+    assert (reader.since, reader.rows) == ({}, {})
 
 
 def test_a_row_that_shrinks_leaves_no_piece_behind():

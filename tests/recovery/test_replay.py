@@ -2,10 +2,12 @@
 
 import asyncio
 from copy import deepcopy
+from dataclasses import replace
 
 import pytest
 
-from moorage.messaging.protocol import EVENTS, PROPOSALS, Halt, Head
+from moorage.messaging.protocol import EVENTS, PROPOSALS, Cursor, Halt, Head
+from moorage.recovery.archive import PoolCopy
 from moorage.recovery.history import note
 from moorage.recovery.replay import rebuild
 from tests.recovery.topics import Services
@@ -61,6 +63,19 @@ def test_an_event_that_no_proposal_explains_halts(site):
     site.topics.records[EVENTS].append((b"default", b'{"pool":"default","seq":2}'))
     with pytest.raises(Halt, match="event 2 of pool 'default' was published"):
         recovered(site)
+
+
+@pytest.mark.parametrize("later", [0, 1, 4])
+def test_proposals_at_offsets_that_kafka_gave_out_again_are_replayed(site, later):
+    for name in "ab":
+        site.commit(site.propose(site.first, place(name)))
+    head = replace(site.ledger.head, events_offset=len(site.topics.records[EVENTS]))
+    pools = {"default": PoolCopy(deepcopy(site.tables))}
+    del site.topics.records[PROPOSALS][1:]
+    placement = site.placement(3, replace(head, cursor=Cursor(0, 0)))
+    for number in range(later):
+        site.commit(site.propose(placement, place(f"later{number}")))
+    assert asyncio.run(rebuild(site.topics, 0, head, pools)).pools["default"].tables == site.tables
 
 
 def test_deleted_proposals_call_for_an_export(site):

@@ -73,6 +73,11 @@ class _Feed:
     async def seek(self, offset: int) -> None:
         self._consumer.seek(self._where, offset)
 
+    async def position(self) -> int:
+        with reaching(self._settings):
+            async with asyncio.timeout(SESSION_SECONDS):
+                return int(await self._consumer.position(self._where))
+
     async def read(self, wait_seconds: float) -> Sequence[Record]:
         with reaching(self._settings):
             fetched = await self._consumer.getmany(

@@ -41,7 +41,7 @@ _GROUP_OFFSETS = "__consumer_offsets"
 _MIB = 1024 * 1024
 
 RETENTION_DAYS = 7
-"""How old an export may be for `moorage recover` to go on from it."""
+"""How long the services may be down with nothing lost."""
 _KEPT = {"retention.ms": str(RETENTION_DAYS * 86_400_000), "cleanup.policy": "delete"}
 
 TOPICS: dict[str, dict[str, str]] = {
@@ -57,7 +57,7 @@ _STATE_CONFIG = {
     "cleanup.policy": "compact",
     "min.compaction.lag.ms": str(COMPACTION_LAG_MS),
     "segment.ms": str(COMPACTION_LAG_MS),
-    "delete.retention.ms": str(86_400_000),
+    "delete.retention.ms": str(COMPACTION_LAG_MS),
 }
 _CONFIGS = TOPICS | {STATE: _STATE_CONFIG}
 
@@ -143,6 +143,11 @@ class KafkaTopics:
             raise Halt(
                 f"{STATE} has {found} partitions, and needs {partitions} as {EVENTS} has. "
                 f"Delete it, and start again or make it with {command}."
+            )
+        if (policy := (await self.configs())[STATE][0]["cleanup.policy"]) != "compact":
+            raise Halt(
+                f"{STATE} has cleanup.policy={policy}, so Kafka would delete rows that a recovery "
+                f"needs. Delete it, and start again or make it with {command}."
             )
 
     async def _create(self, partitions: Mapping[str, int]) -> dict[str, Json]:

@@ -65,6 +65,9 @@ class Feed(Protocol):
 
     async def seek(self, offset: int) -> None: ...
 
+    async def position(self) -> int:
+        """The offset that is read next. At first, where the consumer group had got to."""
+
     async def read(self, wait_seconds: float) -> Sequence[Record]:
         """Return what has arrived. Wait only if nothing has."""
 
@@ -111,6 +114,8 @@ class Store(Protocol):
     async def head(self) -> Head: ...
 
     async def pools(self) -> dict[str, PoolMark]: ...
+
+    async def mark(self, pool: str) -> PoolMark | None: ...
 
     async def pools_with_rows(self, table: str) -> list[str]:
         """Those in which that table is not empty. Each pool is read at its own instant."""

@@ -80,7 +80,12 @@ class RedisStore:
     async def pools(self) -> dict[str, PoolMark]:
         with self._reaching():
             stored = await self._client.hgetall(self._pools)
-        return {pool.decode(): _read_mark(mark) for pool, mark in stored.items()}
+            return {pool.decode(): _read_mark(mark) for pool, mark in stored.items()}
+
+    async def mark(self, pool: str) -> PoolMark | None:
+        with self._reaching():
+            stored = await self._client.hget(self._pools, pool)
+            return _read_mark(stored) if stored else None
 
     async def pools_with_rows(self, table: str) -> list[str]:
         pools = [pool for pool, mark in (await self.pools()).items() if not mark.is_vacant]
@@ -101,7 +106,7 @@ class RedisStore:
             tables = {
                 name: self._rows(pool, name, rows) for name, rows in zip(TABLES, found, strict=True)
             }
-        return Snapshot(_read_head(head), tables)
+            return Snapshot(_read_head(head), tables)
 
     async def table(self, pool: str, table: str) -> dict[bytes, bytes]:
         reading = self._client.pipeline(transaction=False).hgetall(self.table_key(pool, table))
@@ -111,7 +116,7 @@ class RedisStore:
     async def raise_epoch(self, only_from: int | None = None) -> Head:
         with self._reaching():
             flat = await self._raise_epoch([self._head], ["" if only_from is None else only_from])
-        return _read_head(dict(zip(flat[::2], flat[1::2], strict=True)))
+            return _read_head(dict(zip(flat[::2], flat[1::2], strict=True)))
 
     async def commit(self, commit: Commit) -> bool:
         hashes: dict[str, Mapping[str, bytes | None]] = {
@@ -150,7 +155,7 @@ class RedisStore:
     async def forwarded(self) -> Position | None:
         with self._reaching():
             stored = await self._client.get(self._forwarded)
-        return Position(*orjson.loads(stored)) if stored else None
+            return Position(*orjson.loads(stored)) if stored else None
 
     async def save_forwarded(self, position: Position) -> None:
         with self._reaching():
@@ -174,11 +179,12 @@ class RedisStore:
         return sorted((row.pop("at"), Loss(**row)) for row in rows)
 
     async def time(self) -> float:
-        # An entry's id is the time, and the documented ACL does not grant TIME.
+        # The documented ACL grants neither TIME nor DEL. The id of a new stream's entry is the
+        # time, and an expiry in the past deletes the last such stream.
+        key = f"{self._prefix}:time"
+        together = self._client.pipeline(transaction=True).set(key, "", pxat=1)
         with self._reaching():
-            name = await self._client.xadd(
-                f"{self._prefix}:time", {"": ""}, maxlen=0, approximate=False
-            )
+            _, name = await together.xadd(key, {"": ""}).execute()
         return int(name.partition(b"-")[0]) / 1000
 
     async def anchor(self) -> bytes | None:

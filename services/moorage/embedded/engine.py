@@ -8,7 +8,7 @@ from functools import partial
 from moorage.model.books import Books
 from moorage.model.memory import RELOADS
 from moorage.model.rows import Tables, load_books
-from moorage.model.vacancy import is_vacant, rows_of_vacant
+from moorage.model.vacancy import is_quick_to_load, is_vacant, rows_of_vacant
 from moorage.model.wire import Command, Decision, Refusal
 from moorage.placement.placer import Placer
 from moorage.placement.pools import one_too_many
@@ -128,7 +128,8 @@ class Engine:
             self._in_use.add(name)
             return events
         self._in_use.discard(name)
-        if len(self.pools) - len(self._in_use) > VACANT_POOLS_KEPT:
+        is_crowded = len(self.pools) - len(self._in_use) > VACANT_POOLS_KEPT
+        if is_crowded and is_quick_to_load(self.pools[name].placer.books):
             self._unloaded[name] = rows_of_vacant(self.pools.pop(name).validator.books)
             RELOADS.let_go(name)
         return events

@@ -13,7 +13,7 @@ from moorage.embedded.engine import Decide, confirmations, decide_and_validate
 from moorage.messaging.clock import Clock
 from moorage.model.memory import RELOADS
 from moorage.model.rows import Tables, load_books, take_books, take_changed_rows
-from moorage.model.vacancy import is_vacant
+from moorage.model.vacancy import is_quick_to_load, is_vacant
 from moorage.model.wire import Command, Decision, Refusal
 from moorage.placement.partition import IDLE_TIMER_SECONDS
 from moorage.placement.placer import Placer
@@ -76,7 +76,7 @@ class Site:
         self.asking: dict[str, dict[str, None]] = {table: {} for table in ASKING_TABLES}
         """The pools that wait for a search, in the order of their turns."""
         self._in_use: set[str] = set()
-        """The others are vacant, and in the file alone."""
+        """The others are vacant, and mostly in the file alone."""
         self._timers: dict[str, float] = {}
         for name in file.pools():
             self._pool(name)
@@ -88,12 +88,12 @@ class Site:
         return min(self._timers.values(), default=None)
 
     def finder(self, name: str) -> Finder:
-        if name in self._in_use:
+        if name in self._in_use or name in self.pools:
             return self._pool(name).placer.desk.finder
         return Finder(take_books(name, self.file.tables(name)))
 
     def seq(self, name: str) -> int:
-        if name in self._in_use:
+        if name in self._in_use or name in self.pools:
             return self._pool(name).validator.books.seq
         return int(self.file.tables(name).get("pool", {}).get(b"seq", 0))
 
@@ -168,7 +168,7 @@ class Site:
         else:
             self._timers[name] = due - self._leads.get(name, 0)
         self._note_vacancy(name)
-        if name not in self._in_use:
+        if name not in self._in_use and is_quick_to_load(self.pools[name].placer.books):
             del self.pools[name]
             observe.WATCHED.remove(name)
             RELOADS.let_go(name)

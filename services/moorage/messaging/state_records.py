@@ -59,7 +59,7 @@ class StateReader(Generic[T]):
         self._keep = keep
         self.checkpoint: Checkpoint | None = None
         self.rows: dict[str, dict[str, dict[str, T]]] = {}
-        """As of the checkpoint, by pool, table and key. Of a row in pieces, only the first."""
+        """As of any checkpoint, by pool, table and key. Of a row in pieces, only the first."""
         self.further_pieces: dict[RowName, T] = {}
         self.since: dict[RowName, T | None] = {}
         """What has come after the checkpoint."""
@@ -68,7 +68,11 @@ class StateReader(Generic[T]):
         try:
             match read_key(key, STATE, STATE_FORMAT), value:
                 case [str(), str(), str()] | [str(), str(), str(), int()] as name, _:
-                    self.since[RowName(*name)] = self._keep(value) if value else None
+                    kept = self._keep(value) if value else None
+                    if self.checkpoint:
+                        self.since[RowName(*name)] = kept
+                    else:  # in the compacted part, which is long and needs no way back
+                        self._put(RowName(*name), kept)
                 case [], bytes():
                     self._add_checkpoint(offset, read_json(value))
         except Unreadable:  # no row can be made of it
@@ -77,16 +81,19 @@ class StateReader(Generic[T]):
     def settle(self) -> None:
         """Take in what has come after the checkpoint."""
         for name, value in self.since.items():
-            pool, table, key, piece = name
-            if piece and value is None:
-                self.further_pieces.pop(name, None)
-            elif piece and value is not None:
-                self.further_pieces[name] = value
-            elif value is None:
-                self.rows.get(pool, {}).get(table, {}).pop(key, None)
-            else:
-                self.rows.setdefault(pool, {}).setdefault(table, {})[key] = value
+            self._put(name, value)
         self.since = {}
+
+    def _put(self, name: RowName, value: T | None) -> None:
+        pool, table, key, piece = name
+        if value is not None and piece:
+            self.further_pieces[name] = value
+        elif value is not None:
+            self.rows.setdefault(pool, {}).setdefault(table, {})[key] = value
+        elif piece:
+            self.further_pieces.pop(name, None)
+        else:
+            self.rows.get(pool, {}).get(table, {}).pop(key, None)
 
     def _add_checkpoint(self, offset: int, fields: object) -> None:
         match fields:

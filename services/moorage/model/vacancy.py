@@ -4,6 +4,7 @@ from moorage.model.books import Books
 from moorage.model.rows import Tables, take_changed_rows
 from moorage.model.wire import encoded
 
+_FEW_ROWS = 200
 _LEFT_BEHIND = ("once", "arrivals", "learned", "notes")
 """Even a preview or a refused request writes to these."""
 
@@ -12,6 +13,11 @@ def is_vacant(books: Books) -> bool:
     if books.nodes or books.requests:
         return False
     return not any(rows for table, rows in books.records.items() if table not in _LEFT_BEHIND)
+
+
+def is_quick_to_load(books: Books) -> bool:
+    """Of a vacant pool. Any other stays in memory, or each command would load it again."""
+    return sum(map(len, books.records.values())) <= _FEW_ROWS
 
 
 def rows_of_vacant(books: Books) -> Tables:

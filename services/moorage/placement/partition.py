@@ -10,7 +10,7 @@ from moorage.messaging.protocol import Cursor, Head, Link, PoolMark, Proposal, R
 from moorage.model.books import Books
 from moorage.model.memory import RELOADS
 from moorage.model.rows import Tables, take_books
-from moorage.model.vacancy import is_vacant
+from moorage.model.vacancy import is_quick_to_load, is_vacant
 from moorage.model.wire import Decision, Refusal
 from moorage.placement.placer import Placer
 from moorage.placement.pools import one_too_many
@@ -150,7 +150,11 @@ class Proposer:
         return sorted(named & self._unloaded)
 
     def unload_vacant(self, committed: int) -> list[str]:
-        pools = [pool for pool in self._vacant if self._touched[pool].number <= committed]
+        pools = [
+            pool
+            for pool in self._vacant
+            if self._touched[pool].number <= committed and is_quick_to_load(self.books(pool))
+        ]
         for pool in pools:
             self._drop(pool)
             RELOADS.let_go(pool)

@@ -34,6 +34,15 @@ def note(epoch: int, void_from: int | None = None) -> Keyed:
     return key, orjson.dumps({"epoch": epoch, "void_from": void_from})
 
 
+def follows(record: Record, head: Head) -> bool:
+    """Whether it can only have been written after that head was committed, or was in flight."""
+    try:
+        part = read_part(record.key, record.value)
+    except Unreadable:
+        return False
+    return part.link.epoch >= head.epoch and part.link.number > head.number
+
+
 class Entry(NamedTuple):
     """A whole proposal, without its content."""
 

@@ -1,6 +1,6 @@
 """Rebuilds a lost, rolled-back or damaged Redis from Kafka."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -54,10 +54,11 @@ async def recover_partitions(bus: Bus, stores: list[Store], archive: Archive | N
             bases.insert(
                 0, _Copy("the export", archive.heads[partition], archive.pools_in(partition))
             )
-        if stored.head.number and _is_whole(stored, await store.pools()):
+        marks = await store.pools()
+        if stored.head.number and _is_whole(stored, marks):
             bases.append(stored)
         bases.append(_Copy("the start", Head(), {}))
-        base, rebuilt = await _rebuild(bus, partition, iter(bases), least)
+        base, rebuilt = await _rebuild(bus, partition, bases, least, marks)
         if rebuilt.head.number:
             plans.append((partition, stored, base, rebuilt))
     for partition, stored, base, rebuilt in plans:
@@ -97,15 +98,18 @@ def _is_whole(copy: _Copy, marks: Mapping[str, PoolMark]) -> bool:
 
 
 async def _rebuild(
-    bus: Bus, partition: int, bases: Iterator[_Copy], least: int
+    bus: Bus, partition: int, bases: list[_Copy], least: int, marks: Mapping[str, PoolMark]
 ) -> tuple[_Copy, Rebuilt]:
-    """From the first base that is sound and leads to at least that commit."""
+    """From the first base that is sound and leads to at least that commit and those marks."""
     objections = []
     for base in bases:
         try:
             rebuilt = await rebuild(bus, partition, base.head, base.pools)
             if rebuilt.head.number < least:
                 raise Halt(f"it leads to commit {rebuilt.head.number}, and {least} was reached")
+            for name, mark in marks.items():
+                if rebuilt.pools.get(name, PoolCopy()).seq < mark.seq:
+                    raise Halt(f"it does not lead to event {mark.seq} of pool {name!r}")
             for name, pool in rebuilt.pools.items():
                 if (finding := recount(name, pool)[0]).level == "fault":
                     raise Halt(finding.text)

@@ -23,7 +23,7 @@ from moorage.messaging.protocol import (
 )
 from moorage.model.rows import copy_of
 from moorage.recovery.archive import PoolCopy
-from moorage.recovery.history import Entry, History
+from moorage.recovery.history import Entry, History, follows
 from moorage.validation.partition import Ledger
 
 Published = Mapping[str, Mapping[int, int]]
@@ -59,6 +59,7 @@ async def rebuild(bus: Bus, partition: int, base: Head, pools: dict[str, PoolCop
     """Bring a copy of a partition up to date, or halt. It writes nothing."""
     events_end = await bus.end_offset(EVENTS, partition)
     end = await bus.end_offset(PROPOSALS, partition)
+    base = replace(base, proposals_offset=await _start_after(bus, partition, base, end))
     history, first = History(base), end
     scan = bus.scan(PROPOSALS, partition, max(0, base.proposals_offset - 1), end)
     async with aclosing(scan):
@@ -93,6 +94,22 @@ async def rebuild(bus: Bus, partition: int, base: Head, pools: dict[str, PoolCop
         epoch = max(head.epoch, history.highest_epoch)
         return Rebuilt(replace(head, epoch=epoch), replay.pools, void_from)
     raise Halt(f"the proposals do not account for {EVENTS}: {objections[0]}.")
+
+
+async def _start_after(bus: Bus, partition: int, base: Head, end: int) -> int:
+    """Where the proposals after that head start: earlier than it says, if Kafka lost its own."""
+    at = base.proposals_offset
+    if at <= await bus.first_offset(PROPOSALS, partition):
+        return at
+    async with aclosing(bus.scan(PROPOSALS, partition, at - 1, min(at, end))) as records:
+        async for record in records:
+            if not follows(record, base):
+                return at
+    async with aclosing(bus.scan(PROPOSALS, partition, 0, end)) as records:
+        async for record in records:
+            if follows(record, base):
+                return record.offset
+    return end
 
 
 async def _proposals(

@@ -39,13 +39,18 @@ class Forwarder:
     """Good for one leader epoch of the requests topic."""
 
     def __init__(
-        self, source: int, epochs: LeaderEpochs, partition_of: Callable[[str], int], part_bytes: int
+        self,
+        source: int,
+        start: int,
+        epochs: LeaderEpochs,
+        partition_of: Callable[[str], int],
+        part_bytes: int,
     ) -> None:
         self._source, self._epochs = source, epochs
         self._partition_of, self._part_bytes = partition_of, part_bytes
         self._sent: dict[int, Position] = {}
         self.unanswered: dict[int, _Unanswered] = {}
-        self.next_offset: int | None = None
+        self.next_offset = start
 
     def route(self, records: Iterable[Request]) -> dict[int, list[Keyed]]:
         """Make the envelopes for each partition of the commands topic."""
@@ -55,7 +60,7 @@ class Forwarder:
         for record in records:
             if (offset := record.offset) >= until:
                 epoch, until = self._epochs.of(offset), self._epochs.next_start(offset)
-            if self.next_offset is None or offset >= self.next_offset:
+            if offset >= self.next_offset:
                 command = read_command(record.value, (source, offset), record.key)
                 routed[partition_of(command[1]), epoch].append(command)
                 self.next_offset = offset + 1
@@ -73,8 +78,10 @@ class Forwarder:
         if not is_after(waiting.last, watermark):
             del self.unanswered[target]
             return False
-        if not is_after(Position(self._epochs.of(waiting.first), waiting.first), watermark):
-            waiting.first = min(watermark.offset + 1, waiting.last.offset)
+        answered = watermark._replace(offset=watermark.offset + 1)
+        if watermark.leader_epoch != self._epochs.current:  # what lay there may have been lost
+            answered = answered._replace(offset=self._epochs.intact_below(answered))
+        waiting.first = max(waiting.first, min(answered.offset, waiting.last.offset))
         if waiting.probe and not is_after(waiting.probe[0], watermark):
             waiting.probe = None
         return True
@@ -88,9 +95,7 @@ class Forwarder:
         return head.cursor.offset >= waiting.probe[1].offset
 
     @property
-    def answered(self) -> Position | None:
+    def answered(self) -> Position:
         """Where the next owner may start."""
-        if self.next_offset is None:
-            return None
         offset = min((each.first for each in self.unanswered.values()), default=self.next_offset)
         return Position(self._epochs.current, offset)

@@ -2,19 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
 from moorage import observe
 from moorage.adapters.log_watch import LogWatch
-from moorage.adapters.ports import Bus, Feed, Record, Store, Stuck, persist
+from moorage.adapters.ports import Bus, Feed, Record, Store, Stuck, Unavailable, persist
 from moorage.messaging.leader_epochs import UNKNOWN, Position
 from moorage.messaging.protocol import COMMANDS, REQUESTS, Halt, Head
 from moorage.request.forwarding import Forwarder
 
 LOOK_SECONDS = 1.0
 """How often to see what has been answered."""
+HEAD_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -41,15 +42,14 @@ class _RequestWorker:
         forwarder, looked = await self._resume(), loop.time()
         while True:
             records = await feed.read(LOOK_SECONDS)
-            if records and self._answered is None:  # where the group had got to
-                epoch = max(feed.leader_epoch, self._watch.epochs.current)
-                self._answered = Position(epoch, records[0].offset)
+            # A transaction's marker takes an offset too, and is never delivered.
+            reached = records[0].offset if records else await feed.position()
             if await self._watch.has_changed(feed.leader_epoch):
                 return "it has a new leader"
+            if reached > forwarder.next_offset:
+                await self._watch.kept_from(forwarder.next_offset)
+                forwarder.next_offset = reached
             if records:
-                expected = forwarder.next_offset
-                if expected is not None and records[0].offset > expected:
-                    await self._watch.kept_from(expected)
                 await self._send(forwarder, records)
             if loop.time() - looked >= LOOK_SECONDS:
                 if await self._follow_answers(forwarder):
@@ -62,22 +62,26 @@ class _RequestWorker:
         seen = self._answered
         with suppress(Stuck):  # the next save replaces it
             seen = seen or await self._store.forwarded()
-        heads = [await self._head(target) for target in range(bus.partitions)]
+        heads = await self._heads(range(bus.partitions))
+        watermarks = [head.watermark(source) for head in heads.values()]
+        start = await self._feed.position() if seen is None else seen.offset
         await watch.renew()
-        for epoch, offset in (head.watermark(source) for head in heads if head):
+        for epoch, offset in watermarks:
             if await watch.intact_below(Position(epoch, offset + 1)) <= offset and epoch == UNKNOWN:
                 raise Halt(
                     f"Partition {source} of {REQUESTS} has lost records that an earlier version "
                     "answered, so new ones would pass for repeats. Export, delete the topics and "
                     "the keys, and restore."
                 )
-        forwarder = Forwarder(source, watch.epochs, bus.partition_of, bus.part_bytes(COMMANDS))
         if seen:
-            forwarder.next_offset = await watch.kept_from(await watch.intact_below(seen))
-            await self._feed.seek(forwarder.next_offset)
-        elif all(heads):  # the consumer group has the place, and would pass over a gap in silence
-            await watch.kept_from(max(head.watermark(source) for head in heads if head).offset + 1)
-        return forwarder
+            start = await watch.intact_below(seen)
+        elif (last := max(watermarks, default=None)) and last.offset >= 0:
+            # The group's offset may be of records that are lost, or ahead of a recovered Redis.
+            start = min(start, await watch.intact_below(last._replace(offset=last.offset + 1)))
+        start = await watch.kept_from(min(start, watch.epochs.end))
+        self._answered = Position(watch.epochs.current, start)
+        await self._feed.seek(start)
+        return Forwarder(source, start, watch.epochs, bus.partition_of, bus.part_bytes(COMMANDS))
 
     async def _send(self, forwarder: Forwarder, records: Sequence[Record]) -> None:
         """A batch is on the broker before the next is sent, or that one would be turned away."""
@@ -91,18 +95,25 @@ class _RequestWorker:
     async def _follow_answers(self, forwarder: Forwarder) -> bool:
         """Save how far all is answered. Return whether a command was lost on its way."""
         is_lost = False
-        for target in list(forwarder.unanswered):
-            if (head := await self._head(target)) and forwarder.note_head(target, head):
+        for target, head in (await self._heads([*forwarder.unanswered], HEAD_SECONDS)).items():
+            if forwarder.note_head(target, head):
                 end = await self._bus.end_of_log(COMMANDS, target)
                 is_lost |= forwarder.was_lost(target, head, end)
-        answered = self._answered = forwarder.answered or self._answered
-        if answered and answered != self._saved:
+        answered = self._answered = forwarder.answered
+        if answered != self._saved:
             await self._store.save_forwarded(answered)
             self._saved = answered
             self._feed.done(answered.offset)
         return is_lost
 
-    async def _head(self, target: int) -> Head | None:
-        with suppress(Stuck):  # its own workers say so, and the other partitions go on
-            return await self._targets[target].head()
-        return None
+    async def _heads(self, targets: Iterable[int], seconds: float | None = None) -> dict[int, Head]:
+        """Those that can be read. The workers of any other say why, and the rest go on."""
+        heads = {}
+
+        async def read(target: int) -> None:
+            with suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(seconds):
+                    heads[target] = await self._targets[target].head()
+
+        await asyncio.gather(*map(read, targets))
+        return heads

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 
 from moorage.adapters.log_watch import report
-from moorage.adapters.ports import Bus, Store, persist
+from moorage.adapters.ports import Bus, Store, Unavailable, persist
 from moorage.adapters.state_reading import read_state
 from moorage.messaging.losses import Loss
 from moorage.messaging.protocol import STATE, Commit, Damaged, Halt, Head, PoolMark
@@ -20,8 +21,10 @@ from moorage.messaging.state_records import (
     row_records,
 )
 from moorage.model.rows import TABLES, Rows
+from moorage.validation.partition import require_counters
 
 CHECKPOINT_SECONDS = 15.0
+LAST_WRITE_SECONDS = 3.0
 MOST_CHANGED_ROWS = 300_000
 """With this many in memory, it does not wait for its time."""
 RECORDS_A_SEND = 2000
@@ -63,6 +66,8 @@ class Mirror:
         self._head = _published(commit.head, events_offset)
         for pool, tables in commit.rows.items():
             changed = self._changed.setdefault(pool, {})
+            # Even where Redis has no table to take it, as in a damaged pool.
+            changed.setdefault("pool", {})["seq"] = b"%d" % commit.pools[pool].seq
             for table, rows in tables.items():
                 known = changed.setdefault(table, {})
                 self._changed_rows -= len(known)
@@ -75,12 +80,22 @@ class Mirror:
         (self._damaged.add if is_damaged else self._damaged.discard)(pool)
 
     async def run(self) -> None:
-        while True:
-            timer = asyncio.get_running_loop().call_later(CHECKPOINT_SECONDS, self._is_due.set)
-            await self._is_due.wait()
-            timer.cancel()
-            await persist(self.write)
-            self._is_due.clear()
+        try:
+            while True:
+                timer = asyncio.get_running_loop().call_later(CHECKPOINT_SECONDS, self._is_due.set)
+                await self._is_due.wait()
+                timer.cancel()
+                await persist(self.write)
+                self._is_due.clear()
+        except asyncio.CancelledError:
+            # The services may stay down until the proposals since the last checkpoint expire.
+            await asyncio.create_task(self._write_last())
+            raise
+
+    async def _write_last(self) -> None:
+        with suppress(Unavailable, TimeoutError, Halt):
+            async with asyncio.timeout(LAST_WRITE_SECONDS):
+                await self.write()
 
     async def write(self) -> None:
         if self._head is None or not self._head.number:
@@ -147,7 +162,9 @@ class Mirror:
                 f"Redis is behind {STATE}: partition {self._partition} had reached commit "
                 f"{written}, and Redis ends at {head.number}. Run `moorage recover`."
             )
-        stale = {name.pool for name in topic.since}
+        stale = {name.pool for name in topic.since} if topic.checkpoint else set(topic.rows)
+        if await self._bus.first_offset(STATE, self._partition):  # which compaction leaves at 0
+            stale |= marks.keys()
         stale |= {pool for pool, mark in marks.items() if mark.link.number > written}
         topic.settle()
         self._pieces = {}
@@ -171,10 +188,10 @@ class Mirror:
     ) -> None:
         for table in TABLES:
             stored, known = await self._store.table(pool, table), hashes.pop(table, {})
-            if pool in self._damaged or (
-                table == "pool" and mark and int(stored.get(b"seq", 0)) < mark.seq
-            ):
+            if pool in self._damaged:
                 raise Damaged(pool, table, f"Pool {pool!r} is damaged. Run `moorage recover`.")
+            if table == "pool" and mark:
+                require_counters(pool, {table: stored}, mark.seq)
             differing: dict[str, bytes | None] = {}
             while stored:
                 for _ in range(min(len(stored), RECORDS_A_SEND)):

@@ -11,6 +11,7 @@ from moorage.messaging.protocol import (
     EVENTS,
     Announcement,
     Commit,
+    Damaged,
     Halt,
     Head,
     PoolMark,
@@ -20,7 +21,7 @@ from moorage.messaging.protocol import (
 from moorage.model.books import Books
 from moorage.model.memory import RELOADS
 from moorage.model.rows import Rows, Tables, take_books, take_changed_rows
-from moorage.model.vacancy import is_vacant
+from moorage.model.vacancy import is_quick_to_load, is_vacant
 from moorage.model.wire import Decision, Refusal
 from moorage.validation.validator import Validator
 
@@ -101,7 +102,7 @@ class Ledger:
         if refusal and self.is_set_aside(pool := proposal.decisions[passed][0]):
             del pools[pool]  # placement could load it, so it may have been mended
         for pool, mark in commit.pools.items():
-            if mark.is_vacant:
+            if mark.is_vacant and is_quick_to_load(pools[pool][0]):
                 del pools[pool]
                 RELOADS.let_go(pool)
         return commit
@@ -145,6 +146,13 @@ class Ledger:
         earlier = old.refused.refusals if old.refused and again else []
         refused = Refused(source, [*earlier, refusal][-REFUSALS_KEPT:])
         return replace(head, epoch=old.epoch + 1, cursor=cursor, refused=refused)
+
+
+def require_counters(pool: str, tables: Tables, seq: int) -> None:
+    """Raise unless the pool's own rows reach the `seq` of its mark: it would be used again."""
+    stored = tables.get("pool", {}).get(b"seq", b"0")
+    if not stored.isdigit() or int(stored) < seq:
+        raise Damaged(pool, "pool", f"Pool {pool!r} has lost rows. Run `moorage recover`.")
 
 
 def require_committed(event: bytes | None, pools: Mapping[str, PoolMark]) -> None:

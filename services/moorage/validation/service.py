@@ -21,7 +21,7 @@ from moorage.messaging.protocol import (
     read_part,
 )
 from moorage.validation.mirror import Mirror
-from moorage.validation.partition import Ledger
+from moorage.validation.partition import Ledger, require_counters
 from moorage.validation.publisher import Publisher
 
 log = logging.getLogger(__name__)
@@ -98,16 +98,18 @@ class ValidationWorker:
 
     async def _load(self, ledger: Ledger, pools: Iterable[str]) -> None:
         for pool in ledger.missing(pools):
+            mark = await self._store.mark(pool)
+            seq = mark.seq if mark else 0
             try:
                 tables = (await self._store.snapshot(pool)).tables
+                require_counters(pool, tables, seq)
                 is_whole, has_counters = await off_loop(partial(ledger.load, pool, tables)), True
             except Damaged as why:
                 log.error("Pool %r is damaged in the store. Only rejections pass. %s", pool, why)
                 is_whole, has_counters = False, why.table != "pool"
             self._mirror.note_damaged(pool, not is_whole)
             if not is_whole:
-                mark = (await self._store.pools()).get(pool)
-                ledger.set_aside(pool, mark.seq if mark else 0, has_counters)
+                ledger.set_aside(pool, seq, has_counters)
 
     async def _handle(self, part: Part, record: Record) -> None:
         ledger = self._ledger
