@@ -53,7 +53,7 @@ def members(stack):
     return administer(stack, describe)
 
 
-def test_workers_and_spares_outwait_redis_in_their_groups(idle_stack):
+def test_workers_and_spares_outwait_a_solve_and_redis_in_their_groups(idle_stack):
     stack = idle_stack
     stack.environment["MOORAGE_PARTITIONS"] = "1"
     command = [MOORAGE] if OUTAGE_SECONDS else HURRIED
@@ -62,6 +62,11 @@ def test_workers_and_spares_outwait_redis_in_their_groups(idle_stack):
         client.ask([node("a")])
         before = members(stack)
         assert len(before) == 2 * len(SERVICES)
+        times = [[1 + task * 37 % 101, 1 + task * 53 % 103] for task in range(2000)]
+        batch = {"type": "schedule", "id": "s", "etc": times, "solver": "struggle", "seconds": 5}
+        client.send([node("b"), batch])
+        expect(client, "scheduled")
+        assert members(stack) == before, "a long solve costs no worker its place"
         stack.redis.stop()
         client.send([place("meanwhile")])
         time.sleep(OUTAGE_SECONDS or 6)
