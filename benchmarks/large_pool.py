@@ -3,15 +3,16 @@
 from benchmarks import workloads
 from benchmarks.measure import percentiles, report, timed
 from moorage.migration.balance import balance
-from moorage.migration.failover import check_failover
-from moorage.placement.advice import more_nodes
+from moorage.model.plan_requests import ForFailover
+from moorage.prediction.failover import check_failover
+from moorage.scheduling.more_nodes import more_nodes
 from moorage.search.sandbox import Sandbox
 
 NODES, MEMBERS = 5000, 60_000
 
 
 def balancing():
-    with Sandbox(workloads.placer_after(workloads.lopsided(NODES, MEMBERS)).desk.finder) as box:
+    with Sandbox(workloads.placer_after(workloads.lopsided(NODES, MEMBERS)).selector) as box:
         before = box.unevenness()
         _, seconds = timed(balance, box, MEMBERS)
         change = f"unevenness {before:.4f} to {box.unevenness():.4f}"
@@ -20,9 +21,10 @@ def balancing():
 
 def failover():
     commands = workloads.nodes(NODES) + workloads.anti_affine(MEMBERS)
-    finder = workloads.placer_after(commands).desk.finder
+    finder = workloads.placer_after(commands).selector
     for scope in ("node", "rack"):
-        (domains, failures), seconds = timed(check_failover, finder, scope)
+        answer, seconds = timed(check_failover, finder, ForFailover(scope=scope))
+        domains, failures = answer.domains, answer.failures
         report(f"failover by {scope}", f"{len(failures)} of {domains:,} fail, {seconds:.1f} s")
 
 
@@ -39,7 +41,9 @@ def advice():
     placer = workloads.placer_after([settings, *workloads.nodes(NODES), *full, *waiting])
     for command in waiting:
         request = placer.books.requests[command["id"]]
-        seconds = [timed(more_nodes, placer.desk.finder, request)[1] for _ in range(1000)]
+        seconds = [
+            timed(more_nodes, placer.selector, request, request.need())[1] for _ in range(1000)
+        ]
         report(f"advice for {request.id}", percentiles(seconds))
 
 

@@ -6,8 +6,8 @@ import orjson
 
 from benchmarks import workloads
 from benchmarks.measure import percentiles, report, timed
-from moorage.migration.planner import Planner
-from moorage.placement.searches import ALLOWANCE
+from moorage.placement.controllers.searches import ALLOWANCE
+from moorage.prediction.answers import answer
 from moorage.request.intake import read_command
 
 NODES, REQUESTS = 5000, 300
@@ -17,7 +17,7 @@ CORES, GIB_PER_CORE = range(12, 49), [1, 2, 3]
 
 def main():
     placer = workloads.placer_after(workloads.nearly_full(NODES))
-    books, finder, random = placer.books, placer.desk.finder, Random(1)
+    books, finder, random = placer.books, placer.selector, Random(1)
     finder.columns.sync()
     used, capacity = books.usage["default"], finder.columns.capacity
     report("in use", ", ".join(f"{used[name] / capacity[name]:.1%} of {name}" for name in used))
@@ -29,14 +29,14 @@ def main():
     for number in range(REQUESTS):
         cores, name = random.choice(CORES), f"large{number}"
         decide(workloads.place(name, workloads.size(cores, cores * random.choice(GIB_PER_CORE))))
-        (key,) = books.records["asks"]
-        answer, took = timed(lambda key: Planner(finder).answer(key), key)
+        (key,) = books.tables.plan_requests
+        plan, took = timed(answer, finder, key)
         seconds.append(took)
-        if moves := orjson.loads(answer[3])["steps"]:
+        if moves := orjson.loads(plan.body).get("steps"):
             lengths.append(len(moves))
         decide({"type": "release", "id": name})
-        placer.decide(answer, 0)
-        placer.desk.searches.earn(ALLOWANCE)
+        placer.decide(plan, 0)
+        placer.manager.searches.earn(ALLOWANCE)
     found = f"{len(lengths)} of {REQUESTS} found, of {sum(lengths) / len(lengths):.1f} moves"
     report("plans", f"{found} on average; {percentiles(seconds)}")
 

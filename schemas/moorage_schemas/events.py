@@ -270,6 +270,10 @@ class FailoverChecked(BaseEvent):
     scope: str = Field(description="What was taken to fail as one.")
     survives: bool = Field(description="Whether all work could restart, whichever domain failed.")
     domains: int = Field(ge=0, description="How many domains were checked.")
+    exact: bool = Field(
+        default=True,
+        description="If false, time ran out: moves or evictions might restart some listed members.",
+    )
     failures: list[Failure] = Field(description="This part's domains that would lose work.")
     part: Part
     parts: Parts

@@ -14,6 +14,9 @@ MAX_CLAIM_KINDS = 16
 MAX_CORES = 4096
 MAX_CORE_NUMBER = MAX_CORES - 1
 
+MAX_ANNOUNCED_BYTES = 64 * 2**20
+"""A command's members, times the id, tenant, resources, devices and meta in each one's event."""
+
 MAX_OVERCOMMIT = 100
 """The largest amount times this still fits a 64-bit integer many times over."""
 

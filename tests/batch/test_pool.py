@@ -7,7 +7,8 @@ import pytest
 
 from moorage.batch.solve import SOLVERS
 from moorage.embedded.engine import Engine
-from moorage.placement import answers, scheduling
+from moorage.placement import paging
+from moorage.placement.controllers import batches
 from moorage_schemas.batches import Solver
 from moorage_schemas.events import EVENTS
 
@@ -63,18 +64,18 @@ def test_a_redo_keeps_what_has_started_unless_its_node_is_down(engine, change, s
 
 
 def test_a_batch_comes_and_goes_in_parts(engine, monkeypatch):
-    monkeypatch.setattr(answers, "EVENT_BYTES", 1)
+    monkeypatch.setattr(paging, "EVENT_BYTES", 1)
     assert len(schedule(engine, etc=[[1, 2]], parts=2)) == 1
     assert "row 2 has 1 columns" in schedule(engine, etc=[[1]], part=2, parts=2)[0]["detail"]
     _, *parts = schedule(engine, etc=[[5, 2]], part=2, parts=2)
     assert [(each["part"], each["assignment"]) for each in parts] == [(1, [0]), (2, [1])]
-    assert not engine.pools["default"].placer.books.records["batch_parts"]
+    assert not engine.pools["default"].placer.books.tables.batch_parts
 
 
 def test_an_unfinished_batch_expires(engine):
     schedule(engine, etc=[[1, 2]], parts=2)
-    assert send(engine, "configure", at=scheduling.UPLOAD_SECONDS)[0]["reason"] == "expired"
-    assert not engine.pools["default"].placer.books.records["batch_parts"]
+    assert send(engine, "configure", at=batches.UPLOAD_SECONDS)[0]["reason"] == "expired"
+    assert not engine.pools["default"].placer.books.tables.batch_parts
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,7 @@ def test_a_terminal_shows_events_bars_and_causes_with_names_as_text(tmp_path):
     assert "\x1b[2J" not in shown
     assert r"placed    web[0] on [red]:ship:\x1b[2J" in shown
     assert r"[red]:ship:\x1b[2J  ████████░░  75%" in shown
-    assert r"[red]:ship:\x1b[2J!  capacity  needs 9 cpu; the 1 open node has 1 cpu free" in shown
+    assert r"[red]:ship:\x1b[2J!  capacity  needs 9 cpu, and no open node could hold" in shown
     assert "Rejected: 1 conflict" in shown
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from moorage.cli.terminal import event_line
+from moorage.cli.event_lines import event_line
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()

@@ -1,7 +1,7 @@
 import pytest
 
 from moorage.migration import planner
-from moorage.placement import searches
+from moorage.placement.controllers import searches
 
 
 @pytest.fixture(autouse=True)

@@ -73,7 +73,7 @@ def test_a_failed_start_goes_elsewhere_after_a_growing_rest(pool):
         assert pool.send(failed | {"detail": "again"})[0]["reason"] == "unknown"
         placed = {"node": member.node.id, "generation": member.generation}
     pool.send(release("x"))
-    assert not pool.books.records["failures"]
+    assert not pool.books.tables.back_offs
 
 
 def test_an_exit_frees_the_room(pool):

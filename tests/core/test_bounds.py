@@ -58,7 +58,7 @@ def test_names_that_come_and_go_leave_nothing_behind():
 
     assert churn(0) + 1000 > churn(1500)
     assert len(harness.pool.placer.books.touched_tenants) < 5
-    assert len(harness.pool.placer.desk.queue._resources) < 200
+    assert len(harness.pool.placer.manager.scheduler.queue._resources) < 200
 
 
 @pytest.mark.parametrize("seed", range(4))

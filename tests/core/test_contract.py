@@ -34,5 +34,5 @@ def test_both_copies_of_the_books_agree_and_nothing_outlives_its_release(seed):
     for books in placer.books, harness.books:
         assert (books.requests, books.specs, books.usage, books.tallies.all) == ({}, {}, {}, {})
         assert not any(any(node.used().values()) for node in books.nodes.values())
-    assert not placer.desk.queue.lines
-    assert not list(placer.desk.queue)
+    assert not placer.manager.scheduler.queue.lines
+    assert not list(placer.manager.scheduler.queue)

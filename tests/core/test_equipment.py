@@ -103,7 +103,7 @@ def test_no_core_is_given_twice_and_no_device_is_overfilled(seed):
     for step in range(120):
         books, target = harness.books, f"n{random.randrange(4)}"
         some = random.choice(sorted(books.requests) or ["nobody"])
-        move = int(random.choice(sorted(books.records["moves"]) or [1]))
+        move = int(random.choice(sorted(books.tables.moves) or [1]))
         command = random.choice(
             [
                 *[random_request(random, f"r{step}")] * 4,
@@ -121,7 +121,7 @@ def test_no_core_is_given_twice_and_no_device_is_overfilled(seed):
     assert onlooker.seen["placed"] and onlooker.seen["released"]
     harness.send(*map(release, sorted(harness.books.requests)))
     books = harness.books
-    assert not any(books.records[table] for table in ("holds", "plans", "moves", "resizes"))
+    assert not any(books.tables.by_name[table] for table in ("holds", "plans", "moves", "resizes"))
     assert not any(node.cores or any(node.used().values()) for node in books.nodes.values())
     assert take_changed_rows(books)
 

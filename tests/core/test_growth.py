@@ -161,7 +161,7 @@ def random_command(random, books, rules):
     labels = {
         key: random.choice(["yes", "no"]) for key in random.sample(["rack", "zone", "ssd"], 2)
     }
-    moves = [*map(int, books.records["moves"])] or [1]
+    moves = [*map(int, books.tables.moves)] or [1]
     commands = [
         place(name, count=random.randint(1, 4), min_count=1, wait=False, **work),
         adopt(name, where, **work),
@@ -198,7 +198,7 @@ def test_only_residents_that_cannot_be_upset_are_passed_over(seed, monkeypatch):
         compare(finder, request.spec)
 
     monkeypatch.setattr(Finder, "start", start_and_compare)
-    finder = harness.pool.placer.desk.finder
+    finder = harness.pool.placer.selector
     for _ in range(200):
         harness.send(random_command(random, harness.books, rules))
         for spec in finder.books.specs.values():

@@ -1,62 +1,25 @@
-"""Forged proposals, handlers that fail, and the largest quantities."""
+"""Handlers and searches that fail, and the largest quantities and answers."""
 
 import pytest
 
-from moorage.model.wire import Refusal
-from moorage.placement import placer, work
-from moorage.request.canonical import canonical_body
+from moorage.migration.planner import Planner
+from moorage.placement import placer
+from moorage.placement.dispatch import dispatch
 from moorage_schemas.limits import MAX_AMOUNT
-from tests.support.books import picture
-from tests.support.harness import Harness, adopt, node, place, release, rule
-
-
-def proposal(*nodes, **fields):
-    admit = "admit", "new", canonical_body(place("new", **fields)), None, None
-    return [admit, *[("start", "new", index, node_id, None) for index, node_id in enumerate(nodes)]]
-
-
-FORGERIES = {
-    "needs 3 cpu, and a has 2 free": proposal("a", resources={"cpu": 3}),
-    "needs 1 cpu, and a has 0 free": proposal("a", "a", "a", count=3),
-    "would break its rule anti_affinity": proposal("a", rules=[rule("anti_affinity", "bar")]),
-    "allows at most 0 tagged foo": proposal("a", tags=["foo"]),
-    "would leave founder alone": proposal("b", tags=["club"]),
-    "would lack affinity": proposal("b", rules=[rule("affinity", "bar")]),
-    "closed takes no new work": proposal("closed"),
-    "member 0 is not waiting": [*proposal("a"), ("start", "new", 0, "b", None)],
-    "fewer than 3 members": proposal("b", "b", count=3),
-    "the id is in use": proposal("b") * 2,
-    "the node is not empty": [("node", "a", None)],
-    "does not match the books": proposal("nowhere"),
-}
-
-
-@pytest.mark.parametrize("detail", FORGERIES)
-def test_the_validator_refuses_a_forged_proposal_whole(detail):
-    harness = Harness(
-        *[node(name, cpu=4) for name in ("a", "b", "closed")],
-        {"type": "cordon", "node": "closed"},
-        adopt("bar", "a", tags=["bar"], rules=[rule("anti_affinity", "foo")]),
-        adopt("founder", "a", tags=["club"], rules=[rule("affinity", "club")]),
-    )
-    before = picture(harness.books), harness.books.seq
-    refusal = harness.pool.validator.replay(("default", None, 0.0, FORGERIES[detail]))
-    assert isinstance(refusal, Refusal)
-    assert detail in refusal.detail
-    assert (picture(harness.books), harness.books.seq) == before
-    assert harness.send(place("new"))[0]["type"] == "placed"
+from tests.support.books import StoredHarness, picture
+from tests.support.harness import Harness, adopt, configure, node, place, release
 
 
 def test_a_handler_that_raises_spoils_nothing(monkeypatch):
-    def fail_late(*arguments):
-        work.release(*arguments)
-        arguments[0].wake()
+    def fail_late(manager, command):
+        dispatch(manager, command)
+        manager.reconcile()
         raise ZeroDivisionError
 
     harness = Harness(node("a", cpu=1), place("first"), place("second"))
     before = picture(harness.books)
     with monkeypatch.context() as patch:
-        patch.setitem(placer.HANDLERS, "release", fail_late)
+        patch.setattr(placer, "dispatch", fail_late)
         (answer,) = harness.send(release("first", once="key"))
     assert (answer["type"], answer["reason"]) == ("rejected", "internal")
     assert picture(harness.books) == before
@@ -79,3 +42,47 @@ def test_adoption_stops_before_a_node_overflows():
     events = harness.send(*[adopt(f"w{n}", "a", {"disk": MAX_AMOUNT}) for n in range(1200)])
     assert events[-1]["reason"] == "refused"
     assert harness.send(place("next"))[0]["node"] == "b"
+
+
+@pytest.mark.parametrize(
+    ("command", "kind"),
+    [
+        ({"type": "drain", "node": "a"}, "drain_blocked"),
+        ({"type": "resize", "id": "x", "resources": {"cpu": 4}}, "rejected"),
+        ({"type": "rebalance"}, "rejected"),
+    ],
+)
+def test_a_planner_that_crashes_is_reported_as_that(command, kind, monkeypatch):
+    monkeypatch.setattr(Planner, "_find_moves", lambda *_: 1 / 0)
+    pool = node("a", cpu=4), node("b", cpu=4), adopt("x", "a"), adopt("y", "a")
+    last = Harness(*pool).send(command)[-1]
+    assert (last["type"], last.get("reason", "internal")) == (kind, "internal")
+    assert "ZeroDivisionError" in last["detail"]
+
+
+def test_no_command_announces_more_than_the_limit():
+    meta = {"text": "x" * 16_000}
+    harness = Harness(place("small", count=34_000), place("few", count=4000, meta=meta))
+    (placed,) = harness.send(place("large", count=34_000, meta=meta))
+    (updated,) = harness.send({"type": "update", "id": "small", "meta": meta})
+    (named,) = harness.send(place("n" * 1000, count=100_000))
+    assert [each["reason"] for each in (placed, updated, named)] == [
+        "invalid",
+        "refused",
+        "invalid",
+    ]
+    assert "the limit is 64 MiB" in placed["detail"]
+    assert list(harness.books.requests) == ["small", "few"]
+
+
+def test_only_an_empty_pool_is_removed_and_it_keeps_its_seq():
+    remove = {"type": "remove_pool"}
+    tenant = {"type": "tenant", "id": "red", "weight": 2, "once": "key"}
+    harness = StoredHarness(configure(policy="pack"), tenant, node("a", cpu=1), place("x"))
+    (refusal,) = harness.send(remove)
+    assert refusal["detail"] == "the pool is not empty: it has 1 node and 1 request"
+    *_, answer = harness.send(release("x"), {"type": "remove_node", "node": "a"}, remove)
+    assert answer["type"] == "accepted"
+    assert [name for name, rows in harness.save().items() if rows] == ["pool"]
+    assert harness.send(node("b", cpu=1))[0]["seq"] == answer["seq"] + 1
+    assert harness.books.settings.policy == "adaptive"

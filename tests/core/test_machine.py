@@ -30,7 +30,7 @@ class PoolMachine(RuleBasedStateMachine):
     def send(self, command):
         note(str(command))
         self.naive.follow(command, self.harness.send(command))
-        if not self.naive.moves and not self.harness.books.records["plans"]:
+        if not self.naive.moves and not self.harness.books.tables.plans:
             self.check_at_rest()
 
     def check_at_rest(self):
@@ -74,7 +74,9 @@ class PoolMachine(RuleBasedStateMachine):
         placer.books.settle()
         for books in placer.books, self.harness.books:
             assert not (books.requests or books.specs or books.usage or books.tallies.all)
-            assert not any(books.records[table] for table in ("holds", "plans", "moves", "resizes"))
+            assert not any(
+                books.tables.by_name[table] for table in ("holds", "plans", "moves", "resizes")
+            )
             assert not any(
                 n.held or n.cores or any(n.used().values()) for n in books.nodes.values()
             )

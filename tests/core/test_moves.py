@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.placement.plans import Plans
+from moorage.placement.controllers.plans import Plans
 from tests.support.books import StoredHarness
 from tests.support.harness import Harness, adopt, configure, node, place
 from tests.support.naive_moves import NaiveMovingPool
@@ -15,7 +15,7 @@ class Run:
 
     def send(self, command):
         self.naive.follow(command, self.harness.send(command))
-        if not self.naive.moves and not self.harness.books.records["plans"]:
+        if not self.naive.moves and not self.harness.books.tables.plans:
             self.naive.check_at_rest()
             self.check_nothing_is_held()
 
@@ -24,7 +24,9 @@ class Run:
 
     def check_nothing_is_held(self):
         books, naive = self.harness.books, self.naive
-        assert not any(books.records[name] for name in ("moves", "plans", "steps", "holds", "asks"))
+        assert not any(
+            books.tables.by_name[name] for name in ("moves", "plans", "steps", "holds", "asks")
+        )
         for known in books.nodes.values():
             assert not known.held
             for name, free in known.free.items():
@@ -59,8 +61,8 @@ def test_a_plan_that_never_can_start_is_not_searched_for_ever(monkeypatch):
         tries.append(arguments)
         return len(tries) > 100 and pytest.fail("it is searched again without end")
 
-    monkeypatch.setattr(Plans, "start_move", refuse)
+    monkeypatch.setattr(Plans, "_start_move", refuse)
     harness = Harness(node("a", cpu=2), node("b", cpu=1), adopt("small", "a"))
     assert [event["type"] for event in harness.send(place("big", {"cpu": 2}))] == ["pending"]
     assert tries
-    assert not harness.books.records["holds"]
+    assert not harness.books.tables.holds

@@ -6,7 +6,8 @@ import orjson
 import pytest
 
 from moorage.model import checker
-from moorage.model.rules import Bound
+from moorage.model.constraints import Bound
+from moorage.model.room import lack_of_room
 from moorage.request.canonical import canonical_body
 from moorage.search import finder as finder_module
 from moorage.search import policy
@@ -19,7 +20,7 @@ from tests.support.workloads import SharingWorkload, Workload
 
 def allowed(spec, node):
     """By the checker, which leaves lower bounds until the member is in."""
-    if not node.open or checker.lack_of_room(spec.amounts, node) or checker.objection(spec, node):
+    if not node.open or lack_of_room(spec.amounts, node) or checker.objection(spec, node):
         return False
     floors = [rule for rule in spec.rules if isinstance(rule, Bound) and not rule.founding]
     return all(r.tally.at.get(node.domains[r.tally.scope], 0) + r.own >= r.low for r in floors)
@@ -30,7 +31,7 @@ def probes(workload, count):
 
 
 def compare(placer, text):
-    spec, finder = placer.books.spec(text), placer.desk.finder
+    spec, finder = placer.books.spec(text), placer.selector
     copies, verdicts, _ = finder.survey(spec)
     founders, good = checker.founders(spec), []
     for node in placer.books.nodes.values():
@@ -62,7 +63,7 @@ def test_cached_choices_equal_fresh_ones_on_a_large_pool(seed, shapes, monkeypat
         harness.send(*[workload.command() for _ in range(workload.random.choice([1, 5, 90]))])
         fresh = Harness.restarted(harness.save()).pool.placer
         for text in texts:
-            found = [p.desk.finder.find(p.books.spec(text)) for p in (placer, fresh)]
+            found = [p.selector.find(p.books.spec(text)) for p in (placer, fresh)]
             cached, uncached = (node and node.id for node in found)
             assert cached == uncached, text
             compare(placer, text)
@@ -89,7 +90,7 @@ class RackedWorkload(SharingWorkload):
 @pytest.mark.parametrize("seed", range(4))
 def test_no_short_cut_misses_the_best_node(seed):
     harness, workload = Harness(configure(make_room=False)), RackedWorkload(seed)
-    books, finder = harness.pool.placer.books, harness.pool.placer.desk.finder
+    books, finder = harness.pool.placer.books, harness.pool.placer.selector
     harness.send(*workload.commands(0))
     for _ in range(25):
         harness.send(*[workload.command() for _ in range(10)])
@@ -112,7 +113,7 @@ def test_a_sample_widens_until_it_has_the_only_nodes_that_are_wished_for(monkeyp
     harness = StoredHarness(*(new_node(f"n{n}", cpu=8) for n in range(9000)))
     harness.send(new_node("last", {"end": "yes"}, cpu=8, gpu=1))
     harness.send(*(place(f"w{n}", {"cpu": f"{random.randint(1, 999)}m"}) for n in range(600)))
-    assert harness.books.records["learned"]["sampling"]
+    assert harness.books.tables.learned["sampling"]
     restarted = Harness.restarted(harness.save())
     asked = [place("gpu", {"gpu": 1}), place("wish", rules=[last]), place("a"), place("b")]
     events = harness.send(*asked)

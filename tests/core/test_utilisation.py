@@ -23,7 +23,7 @@ def test_held_room_is_not_utilisation():
         place("big", {"cpu": 10}), configure(at=1000),
     )  # fmt: skip
     assert any(each.held for each in harness.books.nodes.values())
-    finder = harness.pool.placer.desk.finder
+    finder = harness.pool.placer.selector
     assert shown(finder) == views.node_map(finder)["groups"][0]["utilisation"] == [0.6, 0.6]
     assert views.status(finder)["unevenness"] == 0
     levels = Levels(Sandbox(finder))
@@ -35,7 +35,7 @@ def test_a_moving_member_counts_on_both_nodes():
     pile = [adopt(name, "a", {"cpu": 4}) for name in "xy"]
     harness = Harness(node("a", cpu=10), node("b", cpu=10), *pile, manual_moves=True)
     harness.send({"type": "rebalance"})
-    finder = harness.pool.placer.desk.finder
+    finder = harness.pool.placer.selector
     assert shown(finder) == [0.8, 0.4]
     assert views.status(finder)["unevenness"] == 0.2
 
@@ -43,7 +43,7 @@ def test_a_moving_member_counts_on_both_nodes():
 @pytest.mark.parametrize("seed", range(5))
 def test_unevenness_follows_nodes_and_members_that_come_and_go(seed):
     random, harness = Random(seed), Harness(configure(patience=3))
-    finder = harness.pool.placer.desk.finder
+    finder = harness.pool.placer.selector
     for now in range(200):
         name, request = f"n{random.randrange(5)}", f"r{random.randrange(20)}"
         kinds = random.sample(["cpu", "memory", "disk"], random.randint(1, 2))

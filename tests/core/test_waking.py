@@ -1,4 +1,4 @@
-from moorage.placement.waiting import Waiting
+from moorage.scheduling.cycle import Scheduler
 from tests.support.harness import Harness, adopt, configure, node, place, release
 
 
@@ -10,8 +10,10 @@ def test_a_release_wakes_no_request_that_its_node_could_not_take(monkeypatch):
         *(adopt("on a", "a", {"cpu": 4}), adopt("on b", "b", {"cpu": 4})),
         *(place(f"w{cpu}", {"cpu": cpu}, rules=big) for cpu in (2, 3)),
     )
-    turns, give_turn = [], Waiting.give_turn
-    monkeypatch.setattr(Waiting, "give_turn", lambda *both: turns.append(both) or give_turn(*both))
+    turns, give_turn = [], Scheduler.give_turn
+    monkeypatch.setattr(
+        Scheduler, "give_turn", lambda *both: turns.append(both) or give_turn(*both)
+    )
     harness.send(release("on b"))
     assert not turns
     assert harness.send(release("on a"))[1]["id"] == "w2"

@@ -64,10 +64,10 @@ class Audit:
         assert sorted(stored) == sorted((c.work.id, c.index, c.node.id) for c in naive.copies)
         assert books.requests.keys() == naive.works.keys()
         assert books.nodes.keys() == naive.nodes.keys()
-        assert {int(number) for number in books.records["moves"]} == naive.moves.keys()
+        assert {int(number) for number in books.tables.moves} == naive.moves.keys()
         for node in naive.nodes.values():
             used = orjson.loads(tables["nodes"][node.id.encode()])["used"]
             for name, capacity in node.capacity.items():
                 assert used.get(name, 0) == 1000 * (capacity - naive.free(node, name))
-        if not books.records["plans"] and not naive.moves:
+        if not books.tables.plans and not naive.moves:
             naive.check_at_rest()

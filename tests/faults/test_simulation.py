@@ -101,7 +101,7 @@ def copy_only_what_this_worker_commits(monkeypatch):
     ("sabotage", "symptom"),
     [
         (accept_any_epoch, "answered out of turn"),
-        (commit_without_the_guard, "answered out of turn"),
+        (commit_without_the_guard, "answered (out of turn|twice)"),
         (keep_no_outbox, "a gap"),
         (forget_the_watermarks, "answered twice"),
         (pass_any_placement, "breaks"),

@@ -17,6 +17,7 @@ from moorage.messaging.protocol import COMMANDS, EVENTS, PROPOSALS, REQUESTS, ST
 from moorage.migration import service as migration
 from moorage.placement import partition as proposing
 from moorage.placement.service import PlacementWorker
+from moorage.prediction.answers import answerer
 from moorage.recovery.recover import recover_partitions
 from moorage.request.service import forward
 from moorage.validation import mirror
@@ -46,7 +47,7 @@ async def run_placement(worker):
 
 
 async def run_migration(worker):
-    await migration.serve(Bus(worker), Store(worker), Feed(worker, PROPOSALS))
+    await migration.serve(answerer, Bus(worker), Store(worker), Feed(worker, PROPOSALS))
 
 
 async def run_validation(worker):

@@ -11,6 +11,7 @@ from moorage.adapters.kafka_bus import KafkaBus
 from moorage.adapters.settings import read_settings
 from moorage.messaging import protocol
 from moorage.messaging.envelopes import pack_commands
+from moorage.model.wire import Command
 from tests.live.books import assert_nothing_is_held
 from tests.live.client import Client, kinds, node, place
 
@@ -88,7 +89,7 @@ def test_a_plan_of_many_megabytes_reaches_placement(shared_stack):
     async def send(pool, body):
         bus = KafkaBus(read_settings(shared_stack.environment), partitions=8)
         await bus.start()
-        plan = ("plan", pool, "1", body, None, None, None, None, ())
+        plan = Command("plan", pool, "1", body)
         await bus.send(protocol.COMMANDS, bus.partition_of(pool), [*pack_commands([plan])])
         await bus.close()
 

@@ -11,8 +11,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from moorage import observe
+from moorage.adapters.environment import BadSetting
 from moorage.adapters.monitor import monitoring
-from moorage.adapters.settings import BadSetting, read_settings
+from moorage.adapters.settings import read_settings
 from moorage.embedded.engine import Pool
 from moorage.messaging.protocol import Halt
 from moorage.request.intake import read_command

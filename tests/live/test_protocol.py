@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from moorage.messaging import protocol
 from moorage.messaging.chain import Assembly, Standing, standing
@@ -10,6 +11,7 @@ from moorage.messaging.envelopes import Envelope, Sender
 from moorage.messaging.leader_epochs import Position
 from moorage.messaging.protocol import Cursor, Halt, Head, Link, PoolMark, Proposal
 from moorage.model.rows import copy_of
+from moorage.model.wire import Decision
 from moorage.placement import partition, pools
 from moorage.placement.partition import FIRST_STALL_SECONDS, MAX_IN_FLIGHT, Flight, Proposer
 from moorage.request.intake import read_command
@@ -75,7 +77,7 @@ def test_only_the_next_link_of_the_same_epoch_counts(link, expected):
 
 
 def test_parts_may_repeat_but_not_be_missed():
-    proposal = Proposal(Link(1, 1), [["pool", "é" * 15, 0.0, []]], [[0, 0]], Cursor(1, 0))
+    proposal = Proposal(Link(1, 1), [Decision("pool", "é" * 15, 0.0, [])], [[0, 0]], Cursor(1, 0))
     first, second, third, last = parts_of(proposal, 21)
     assembly = Assembly()
     for part in (first, second, first, third):
@@ -157,7 +159,9 @@ def test_watermarks_drop_redeliveries_even_after_a_rewind():
 def test_a_command_with_no_origin_is_decided_once_and_no_watermark_applies(monkeypatch):
     monkeypatch.setattr(partition, "PROPOSAL_CHANGES", 1)
     both = Partition()
-    both.receive([(*each[:8], ()) for each in commands(node("a", ref="a"), node("b", ref="b"))])
+    both.receive(
+        [replace(each, origin=()) for each in commands(node("a", ref="a"), node("b", ref="b"))]
+    )
     assert both.step() == ["a"]
     both.rewind()
     assert both.step() == ["b"]
@@ -206,7 +210,7 @@ class Alarm:
 
     def tick(self, now, refusals):
         self.time = None
-        return (self.pool, None, now, [])
+        return Decision(self.pool, None, now, [])
 
 
 def test_the_timer_of_an_idle_pool_makes_a_proposal(monkeypatch):

@@ -5,15 +5,18 @@ import pytest
 from moorage.messaging import protocol
 from moorage.messaging.follower import IDLE_SECONDS, Follower
 from moorage.messaging.protocol import Cursor, Head, Link, Proposal, Snapshot
+from moorage.model.changes import Emit, Put, Stop
+from moorage.model.plan_requests import ForFailover
+from moorage.model.wire import Decision
 from tests.live.test_protocol import parts_of
 
 
 def ask(number=1, since=0.0):
-    return "put", "asks", str(number), {"number": number, "since": since}
+    return Put("asks", str(number), ForFailover(number=number, since=since, scope="node"))
 
 
 def parts(number, *changes, epoch=1, pool="p"):
-    decisions = [(pool, None, float(number), list(changes))]
+    decisions = [Decision(pool, None, float(number), list(changes))]
     return parts_of(Proposal(Link(epoch, number), decisions, [pool], Cursor(0, 0)))
 
 
@@ -34,7 +37,7 @@ def follower():
 def test_only_a_proposal_that_asks_is_parsed():
     follower = Follower("asks", lambda books: None)
     follower.restart(Link(1, 0), [])
-    (quiet,) = parts(1, ("say", {"detail": '["put","asks",'}))
+    (quiet,) = parts(1, Emit({"detail": '["put","asks",'}))
     follower.follow(quiet._replace(data=b"not JSON"))
     assert (follower.link, follower.wanted) == ((1, 1), set())
     follow(follower, 2, ask())
@@ -48,7 +51,7 @@ def test_what_a_snapshot_holds_is_not_applied_again(follower, monkeypatch):
     follow(follower, 6, ask(1))
     follow(follower, 7, ask(2))
     books = follower.replicas["p"].books
-    assert (list(books.records["asks"]), books.clock, books.changes) == (["2"], 7, [])
+    assert (list(books.tables.plan_requests), books.clock, books.changes) == (["2"], 7, [])
 
 
 def test_repeats_and_other_epochs_are_ignored_and_a_gap_loses_the_chain(follower):
@@ -76,7 +79,7 @@ def test_asks_are_answered_oldest_first_and_again_only_if_repeated_later(followe
 def test_a_replica_is_dropped_when_idle_but_not_with_an_open_ask(follower):
     follow(follower, 6, ask())
     follower.drop_idle(IDLE_SECONDS + 1)
-    follow(follower, 7, ("put", "asks", "1", None))
+    follow(follower, 7, Put("asks", "1", None))
     follower.drop_idle(IDLE_SECONDS - 1)
     assert follower.replicas
     follower.drop_idle(IDLE_SECONDS + 1)
@@ -84,5 +87,5 @@ def test_a_replica_is_dropped_when_idle_but_not_with_an_open_ask(follower):
 
 
 def test_a_replica_that_a_proposal_does_not_fit_is_loaded_again(follower):
-    follow(follower, 6, ("stop", "nobody", 0, "released"))
+    follow(follower, 6, Stop("nobody", 0, "released"))
     assert (follower.replicas, follower.wanted) == ({}, {"p"})

@@ -2,10 +2,11 @@
 
 import pytest
 
+from moorage.adapters.environment import BadSetting
 from moorage.adapters.redis_access import Address
 from moorage.adapters.redis_sentinels import View, agree
 from moorage.adapters.security import read_kafka_access
-from moorage.adapters.settings import BadSetting, read_settings
+from moorage.adapters.settings import read_settings
 from tests.stack.secured import PASSWORD, login
 
 A, B = Address("a", 6379), Address("b", 6379)

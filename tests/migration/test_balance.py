@@ -10,7 +10,7 @@ from tests.support.workloads import Workload
 
 
 def sandbox(*commands):
-    return Sandbox(Harness(*commands).pool.placer.desk.finder)
+    return Sandbox(Harness(*commands).pool.placer.selector)
 
 
 def moves(box):

@@ -12,7 +12,7 @@ from tests.support.harness import Harness, adopt, configure, node, rule
 
 
 def finder_of(*commands):
-    return Harness(*commands).pool.placer.desk.finder
+    return Harness(*commands).pool.placer.selector
 
 
 def in_use(books):

@@ -69,7 +69,7 @@ def test_the_topic_records_replay_and_newer_ones_halt():
     for topic, records in json.loads((FOLDER / "topics.json").read_text()).items():
         topics.records[topic] = [(key.encode(), value.encode()) for key, value in records]
     key, value = topics.records[COMMANDS][0]
-    assert unpack_commands(read_label(key), value).commands[0][0] == "node"
+    assert unpack_commands(read_label(key), value).commands[0].kind == "node"
     tables = asyncio.run(rebuild(topics, 0, Head(), {})).pools["default"].tables
     assert {name: rows for name, rows in tables.items() if rows} == pools_of(EXPORT)["default"]
     topics.records[PROPOSALS].append((b"[3]", b"?"))

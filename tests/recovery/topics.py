@@ -4,10 +4,13 @@ from collections import defaultdict
 from types import SimpleNamespace
 
 import orjson
+from msgspec.json import decode
 
 from moorage.messaging.envelopes import Envelope
 from moorage.messaging.protocol import EVENTS, PROPOSALS, Head, split_proposal
+from moorage.model.changes import Stop
 from moorage.model.rows import copy_of
+from moorage.model.wire import Decision, encode
 from moorage.placement.partition import Proposer
 from moorage.request.intake import read_command
 from moorage.validation.partition import Ledger
@@ -47,9 +50,9 @@ class Services:
     def propose(self, proposer, command, spoil=False):
         offset = len(self.topics.records[PROPOSALS])
         proposer.receive(offset, Envelope([read_command(orjson.dumps(command), ())]))
-        proposal = orjson_trip(proposer.propose(1.0))
+        proposal = sent_and_read(proposer.propose(1.0))
         if spoil:
-            proposal.decisions[0][3].append(["stop", "nobody", 0, "released"])
+            proposal.decisions[0].changes.append(Stop("nobody", 0, "released"))
         self.topics.records[PROPOSALS] += split_proposal(proposal)
         return proposal, offset
 
@@ -67,5 +70,5 @@ class Services:
         return events
 
 
-def orjson_trip(proposal):
-    return proposal._replace(decisions=orjson.loads(orjson.dumps(proposal.decisions)))
+def sent_and_read(proposal):
+    return proposal._replace(decisions=decode(encode(proposal.decisions), type=list[Decision]))

@@ -4,6 +4,7 @@ from codecs import BOM_UTF8
 from collections import Counter
 
 import pytest
+from msgspec.structs import astuple
 
 from moorage.request import intake
 from moorage.request.intake import read_command, read_in_full
@@ -17,7 +18,7 @@ CLAIM = {"kind": "hdd", "resources": {"vdisks": 1}}
 
 def read(command, key=None):
     record = json.dumps(command).encode() if isinstance(command, dict) else command
-    return read_command(record, ORIGIN, key)
+    return astuple(read_command(record, ORIGIN, key))
 
 
 def place(**fields):
@@ -157,8 +158,8 @@ def test_a_byte_order_mark_and_a_windows_line_end_change_nothing():
 
 def test_a_command_at_the_limits_is_read():
     name = "é" * limits.MAX_NAME_CHARACTERS
-    command = place(id=name, count=limits.MAX_COUNT, meta=nested(limits.MAX_NESTING))
-    assert body(command)["count"] == limits.MAX_COUNT
+    assert body(place(id=name, meta=nested(limits.MAX_NESTING)))
+    assert body(place(count=limits.MAX_COUNT))["count"] == limits.MAX_COUNT
 
 
 REFUSALS = [
@@ -297,7 +298,7 @@ def test_the_cache_stays_within_its_bytes(monkeypatch):
     for number in range(200):
         tag = f"{number:500}"
         assert body(place(tags=[tag]))["tags"] == [tag]
-        assert 0 < sum(len(shape) + len(text) for shape, (_, text) in cache.items()) < 10_000
+        assert 0 < sum(len(shape) + len(text) for shape, (_, text, _) in cache.items()) < 10_000
 
 
 GOOD = {
@@ -383,7 +384,7 @@ def test_the_short_cut_always_agrees_with_the_full_model():
             if name in GOOD and chance.random() < (0.95 if field.is_required() else 0.4)
         }
         record = json.dumps(spoilt(command, chance) if chance.random() < 0.6 else command).encode()
-        in_full = read_in_full(record, ORIGIN, b"key")
+        in_full = astuple(read_in_full(record, ORIGIN, b"key"))
         assert read(record, b"key") == read(record, b"key") == in_full, record
         assert "is not valid (" not in in_full[3], "a fault has no sentence of its own"
         kinds[in_full[0]] += 1

@@ -9,7 +9,7 @@ LEAF = rule("affinity", "t")
 
 
 def body(command):
-    return orjson.loads(read_command(orjson.dumps(command), (0, 0))[3])
+    return orjson.loads(read_command(orjson.dumps(command), (0, 0)).body)
 
 
 def wrapped(levels):

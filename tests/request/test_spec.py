@@ -19,7 +19,7 @@ def record(spec, **fields):
 
 
 def read(spec, **fields):
-    return orjson.loads(read_command(record(spec, **fields), (0, 0))[3])
+    return orjson.loads(read_command(record(spec, **fields), (0, 0)).body)
 
 
 def requests(spec, **fields):
@@ -90,7 +90,7 @@ EXPRESSIONS = {
 def test_an_expression_becomes_an_ordinary_place(source, expression):
     rules = EXPRESSIONS[expression]
     same = place("app.me", count=3, min_count=1, tags=["me"], tenant="app", rules=rules)
-    body = read_command(orjson.dumps(same), (0, 0))[3]
+    body = read_command(orjson.dumps(same), (0, 0)).body
     assert read(f"{source},{expression}") == {"items": [[".me", body]]}
 
 

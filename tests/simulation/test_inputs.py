@@ -24,7 +24,7 @@ def read(tmp_path):
 
 
 def story(workload, seed=0):
-    return [(command[0], command[2], command[7], command[3]) for command in workload.commands(seed)]
+    return [(each.kind, each.id, each.at, each.body) for each in workload.commands(seed)]
 
 
 def dated(first, second):

@@ -19,15 +19,16 @@ def picture(books):
 
     return {
         "counters": (books.admitted, books.generation, books.moves),
-        "settings": dict(books.settings),
-        "records": {table: dict(records) for table, records in books.records.items()},
+        "settings": books.settings,
+        "tables": {name: dict(rows) for name, rows in books.tables.by_name.items()},
+        "pending": sorted(request.id for request in books.pending),
         "nodes": {
-            n.id: (n.fields, some(n.free), dict(n.held), names(n.members))
+            n.id: (n.fields, some(n.free), dict(n.held), names(n.members), n.moving)
             for n in books.nodes.values()
         },
         "requests": {
             r.id: (
-                (r.spec.text, r.asked, r.meta, r.order, r.since, r.waiting, dict(r.stranded)),
+                (r.spec.text, r.asked, r.meta, r.order, r.since, r.waiting, dict(r.pins)),
                 r.fresh and bool(r.waiting),
                 {index: (m.node.id, m.generation, m.move) for index, m in r.members.items()},
             )

@@ -5,6 +5,7 @@ import orjson
 from moorage.embedded.engine import Engine, Pool
 from moorage.model.rows import load_books
 from moorage.placement.placer import Placer
+from moorage.request.intake import read_command
 from moorage.validation.validator import Validator
 from moorage_schemas.events import EVENTS
 
@@ -58,6 +59,13 @@ class Harness:
 
     def send(self, *commands):
         return [event for command in commands for event in self._send(command)]
+
+    def send_together(self, *commands):
+        """As in one HTTP request: no search ends and no move is confirmed between them."""
+        placer, validator = self.pool.placer, self.pool.validator
+        read = (read_command(orjson.dumps(command), ()) for command in commands)
+        answers = [validator.replay(placer.decide(command, 0))[0] for command in read]
+        return list(map(orjson.loads, answers))
 
     def _send(self, command):
         texts = self.engine.read(orjson.dumps({"ref": "asked"} | command), 1)

@@ -154,7 +154,9 @@ class NaivePool:
                 return "capacity"
         if sum(self.room(work, node) for node in nodes) >= work.need():
             return "rules"
-        return "fragmentation" if nodes else "capacity"
+        sizes = work.resources.items()
+        could_fit = any(all(n <= node.capacity.get(name, 0) for name, n in sizes) for node in nodes)
+        return "fragmentation" if could_fit else "capacity"
 
     # Following
 

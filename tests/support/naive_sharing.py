@@ -184,6 +184,8 @@ class NaiveSharingPool(NaiveMovingPool):
     def _amend(self, work, command, *names):
         for name in command.keys() & set(names):
             setattr(work, name, command[name])
+        if command.get("movable"):
+            self._homes = {key: home for key, home in self._homes.items() if key[0] is not work}
         work.rules = hard(command.get("rules", work.rules))
 
     def _command_resize(self, command):

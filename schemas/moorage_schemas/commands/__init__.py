@@ -18,7 +18,7 @@ from moorage_schemas.commands.reports import (
     Stopped,
 )
 from moorage_schemas.commands.schedule import Schedule
-from moorage_schemas.commands.settings import Configure, ExpectedSize, Tenant
+from moorage_schemas.commands.settings import Configure, ExpectedSize, RemovePool, Tenant
 from moorage_schemas.commands.work import (
     Adopt,
     Forget,
@@ -55,6 +55,7 @@ __all__ = [
     "Rebalance",
     "Release",
     "RemoveNode",
+    "RemovePool",
     "ReportExit",
     "ReportFailedAction",
     "ReportFailedStart",
@@ -90,6 +91,7 @@ AnyCommand = (
     | Rebalance
     | CheckFailover
     | Configure
+    | RemovePool
     | Schedule
     | Heartbeat
     | ReportFailedStart

@@ -32,6 +32,12 @@ class Tenant(BaseCommand):
     )
 
 
+class RemovePool(BaseCommand):
+    """Forget the settings, tenants and keys of a pool that has no node and no request."""
+
+    type: Literal["remove_pool"] = Field(description=TYPE)
+
+
 class ExpectedSize(Strict):
     """A size of request that is known to come."""
 

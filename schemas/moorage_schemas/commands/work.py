@@ -112,6 +112,7 @@ class Update(BaseCommand):
     movable: bool | None = Field(default=None, description="Whether it may be moved.")
     priority: Priority | None = Field(default=None, description="Its priority.")
     evictable: bool | None = Field(default=None, description="Whether it may be evicted.")
+    min_count: Count | None = Field(default=None, description="How many must start together.")
     meta: Meta | None = Field(default=None, description="What later `placed` events echo.")
 
 
@@ -135,7 +136,7 @@ class Release(BaseCommand):
 
 
 class Forget(BaseCommand):
-    """Take a request off the books without asking anyone to stop it."""
+    """Take a request out of the pool without asking anyone to stop it."""
 
     type: Literal["forget"] = Field(description=TYPE)
     id: Name = Field(description="The request.")

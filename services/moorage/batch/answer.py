@@ -15,6 +15,7 @@ from moorage.batch.problem import Problem, Schedule, Times
 from moorage.batch.redo import Slot, redo, slots, wait_for_left_out
 from moorage.batch.solve import etc_from, schedule
 from moorage.model.books import Books
+from moorage.model.tables import WholeBatch
 from moorage.model.wire import Command, Json
 from moorage_schemas.limits import MAX_SOLVE_SECONDS
 
@@ -25,29 +26,29 @@ log = logging.getLogger(__name__)
 
 def answer(books: Books, key: str, is_abandoned: Callable[[], bool] = lambda: False) -> Command:
     try:
-        fields = _solve(books, books.records["batches"][key], is_abandoned)
+        fields = _solve(books, books.tables.batches[key], is_abandoned)
     except ValueError as error:
         fields = {"reason": "invalid", "detail": str(error)}
     except Exception as error:  # a solver must never stop its pool
         log.exception("the batch %r failed in pool %r", key, books.pool)
         fields = {"reason": "internal", "detail": f"the solver failed: {error!r}"}
-    return "solved", books.pool, key, orjson.dumps(fields).decode(), None, None, None, None, ()
+    return Command("solved", books.pool, key, orjson.dumps(fields).decode())
 
 
-def _solve(books: Books, batch: Json, is_abandoned: Callable[[], bool]) -> Json:
-    terms = dict(batch["terms"])
+def _solve(books: Books, batch: WholeBatch, is_abandoned: Callable[[], bool]) -> Json:
+    terms = dict(batch.terms)
     before: dict[str | int, Slot] = {}
     if (now := terms.pop("now", None)) is not None:
-        kept = orjson.loads(books.records["schedules"][batch["id"]]["tasks"])
+        kept = orjson.loads(books.tables.schedules[batch.id].tasks)
         before = {task: Slot(*slot) for task, *slot in kept}
     tasks, etc = _rows(books, batch)
     last = [before.pop(task, None) for task in tasks]
 
-    usable = np.flatnonzero(batch["open"])
-    ready = {batch["machines"][column]: batch["ready"][column] for column in usable}
+    usable = np.flatnonzero(batch.open)
+    ready = {batch.machines[column]: batch.ready[column] for column in usable}
     wait_for_left_out(ready, before.values(), now or 0)
     # A closed node that is not down finishes what it has started, and takes nothing new.
-    running = {slot.machine for slot in last if slot}.intersection(batch["alive"])
+    running = {slot.machine for slot in last if slot}.intersection(batch.alive)
     closed = sorted(running - ready.keys())
     machines = [*ready, *closed]
     problem = Problem(
@@ -77,17 +78,17 @@ def _solve(books: Books, batch: Json, is_abandoned: Callable[[], bool]) -> Json:
     }
 
 
-def _rows(books: Books, batch: Json) -> tuple[list[str | int], Times]:
+def _rows(books: Books, batch: WholeBatch) -> tuple[list[str | int], Times]:
     """Each task's name or number, and its times."""
     names: list[str | int] = []
     blocks = []
-    for number in range(1, batch["parts"] + 1):
-        part = orjson.loads(books.records["batch_parts"][f"{batch['id']}/{number}"])
+    for number in range(1, batch.parts + 1):
+        part = orjson.loads(books.tables.batch_parts[f"{batch.id}/{number}"])
         names += part.get("tasks", ())
         if "etc" in part:
             blocks.append(np.nan_to_num(np.array(part["etc"], float), nan=np.inf))
         else:
-            blocks.append(etc_from(np.array(part["workloads"], float), np.array(batch["speeds"])))
+            blocks.append(etc_from(np.array(part["workloads"], float), np.array(batch.speeds)))
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"tasks has the name {repeated[0]!r} in two parts")
-    return names or list(range(batch["rows"])), np.concatenate(blocks)
+    return names or list(range(batch.rows)), np.concatenate(blocks)

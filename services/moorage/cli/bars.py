@@ -15,7 +15,7 @@ from moorage.formats.words import counted, inert
 from moorage_schemas.quantities import readable
 
 if TYPE_CHECKING:
-    from moorage.model.nodes import Node
+    from moorage.model.entities import Node
 
 LISTED_NODES = 24
 FULLEST_NODES = 5

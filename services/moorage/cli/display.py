@@ -115,11 +115,21 @@ def request(item: Json) -> Lines:
 
 
 def trial(answer: Json) -> Lines:
-    placed = answer["placements"]
-    yield _text(f"Dry run: {len(placed):,} would start now, and {answer['waiting']:,} would wait.")
+    placed, left = answer["placements"], answer["waiting"]
+    if answer["rejected"] and not left:
+        cause = f"({answer['rejected']}): {answer['detail']}"
+        yield _text(f"Dry run: it would be rejected {cause}", "red")
+        return
+    fate = "be rejected" if answer["rejected"] else "wait"
+    when = "after moves" if answer["moves"] else "now"
+    yield _text(f"Dry run: {len(placed):,} would start {when}, and {left:,} would {fate}.")
     rows = [[member_name(answer | member), member["node"]] for member in placed]
     yield from _section(["member", "node"], rows)
-    if answer["waiting"]:
+    rows = [[member_name(move), move["from"], move["to"]] for move in answer["moves"]]
+    yield from _section(["would move", "from", "to"], rows)
+    rows = [[member_name(victim), victim["node"]] for victim in answer["evictions"]]
+    yield from _section(["would be evicted", "node"], rows)
+    if left:
         yield _text(f"{answer['reason']}: {answer['detail']}", "yellow")
         yield from _obstacles(answer)
 
@@ -164,6 +174,7 @@ def _obstacles(answer: Json) -> Lines:
     yield from _section(["nodes", "ruled out by"], causes)
     yield from _section(["nearest", ""], [[m["node"], m["detail"]] for m in answer["nearest"]])
     yield from _section(["what would let it start"], [[remedy] for remedy in answer["remedies"]])
+    yield from _section(["what would help"], [[hint["detail"]] for hint in answer["hints"]])
 
 
 def _usage(item: Json) -> Lines:

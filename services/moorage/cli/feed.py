@@ -53,4 +53,4 @@ class Feed:
 def _too_long(line: int) -> Command:
     detail = f"the line takes over {LONGEST_LINE_BYTES:,} bytes; the limit is {MAX_RECORD_BYTES:,}"
     body = orjson.dumps({"detail": detail}).decode()
-    return "invalid", DEFAULT_POOL, "", body, None, None, None, None, (line,)
+    return Command("invalid", DEFAULT_POOL, body=body, origin=(line,))

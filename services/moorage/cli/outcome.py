@@ -4,7 +4,7 @@ from collections import Counter
 
 import orjson
 
-from moorage.model.wire import Json
+from moorage.model.wire import Json, event_heads
 
 KEPT = 10
 """Rejections, and violations, that are kept to be shown."""
@@ -24,19 +24,17 @@ class Outcome:
         """Take in events and their joined text. Returns the lines rejected as invalid."""
         self.events += len(events)
         invalid = []
-        # Users can write these words too, so they only choose which events are worth parsing.
-        if b'"rejected"' in text or b'"violation"' in text:
-            suspects = [raw for raw in events if b'"rejected"' in raw or b'"violation"' in raw]
-            for event in map(orjson.loads, suspects):
-                if event["type"] == "rejected":
-                    self.reasons[event["reason"]] += 1
-                    _keep(self.rejections, event)
-                    if event["reason"] == "invalid":
-                        self.first_invalid = self.first_invalid or event
-                        invalid += [event["line"]] if "line" in event else []
-                elif event["type"] == "violation":
-                    self.violation_count += 1
-                    _keep(self.violations, event)
+        for head, raw in zip(event_heads.decode_lines(text), events, strict=True):
+            if head.type == "rejected":
+                event = orjson.loads(raw)
+                self.reasons[event["reason"]] += 1
+                _keep(self.rejections, event)
+                if event["reason"] == "invalid":
+                    self.first_invalid = self.first_invalid or event
+                    invalid += [event["line"]] if "line" in event else []
+            elif head.type == "violation":
+                self.violation_count += 1
+                _keep(self.violations, orjson.loads(raw))
         return invalid
 
     def complaint(self) -> str | None:

@@ -1,4 +1,4 @@
-"""`moorage status`, `tenants`, `rebalance` and `watch`."""
+"""`moorage status`, `tenants`, `rebalance`, `watch` and `remove-pool`."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -83,4 +83,15 @@ def watch(remote: Remote, after: int | None, limit: int | None) -> None:
         remote.show(event, "event")
 
 
-COMMANDS = status, tenants, rebalance, watch
+@remote_command
+def remove_pool(remote: Remote) -> None:
+    """Forget a pool that has no node and no request, with its settings and tenants.
+
+    \b
+    Example:
+      moorage remove-pool --pool stagnig
+    """
+    remote.tell("Removed the pool.", type="remove_pool")
+
+
+COMMANDS = status, tenants, rebalance, watch, remove_pool

@@ -48,7 +48,8 @@ def _explained() -> Iterator[None]:
 def _on_servers(work: Callable[[Settings], Coroutine[None, None, T]]) -> T:
     import asyncio
 
-    from moorage.adapters.settings import BadSetting, read_settings
+    from moorage.adapters.environment import BadSetting
+    from moorage.adapters.settings import read_settings
 
     try:
         return asyncio.run(work(read_settings(os.environ)))

@@ -45,8 +45,9 @@ def service(name: str, check: bool, host: str | None, port: int | None) -> None:
 
     For TLS, SASL and Redis's users, see docs/security.md.
     """
+    from moorage.adapters.environment import BadSetting
     from moorage.adapters.health import Pulse
-    from moorage.adapters.settings import BadSetting, read_settings
+    from moorage.adapters.settings import read_settings
 
     try:
         settings = read_settings(os.environ)

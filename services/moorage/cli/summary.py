@@ -11,8 +11,8 @@ from moorage.cli.feed import Feed
 from moorage.cli.outcome import Outcome
 from moorage.formats.words import counted, inert
 from moorage.model import indexes, shares
-from moorage.placement import explain
 from moorage.placement.placer import Placer
+from moorage.scheduling.diagnosis import diagnose
 from moorage_schemas.quantities import readable
 
 DETAILED_POOLS = 4
@@ -61,11 +61,11 @@ def _headline(placer: Placer) -> str:
 def _tenants(placer: Placer) -> Iterator[RenderableType]:
     books = placer.books
     standings = shares.standings(books).items()
-    if len(standings) < 2 and not books.records["tenants"]:
+    if len(standings) < 2 and not books.tables.tenants:
         return
     table = grid("tenant", "share", "of", "weight", "quota", "waiting")
     for name, each in nlargest(LISTED_WAITING, standings, lambda pair: pair[1]["share"]):
-        quota = books.records["tenants"].get(name, {}).get("quota", {})
+        quota = shares.terms_of(books, name).quota
         limits = ", ".join(f"{readable(what, amount)} {what}" for what, amount in quota.items())
         share, waiting = f"{each['share']:.1%}", f"{each['waiting']:,}"
         dominant = label(each["dominant"] or "")
@@ -78,15 +78,15 @@ def _tenants(placer: Placer) -> Iterator[RenderableType]:
 
 
 def _waiting(placer: Placer) -> Iterator[RenderableType]:
-    if waiting := [request for request in placer.books.requests.values() if request.waiting]:
+    if waiting := [request for request in placer.books.pending if request.waiting]:
         table = grid("waiting", "reason", "")
         for request in nsmallest(LISTED_WAITING, waiting, lambda request: request.order):
             # Asked afresh: the figures in its last `pending` may be long out of date.
-            reason, detail = explain.obstacle(placer.desk.finder, request)
+            why = diagnose(placer.selector, request)
             name = label(request.id)
             if request.spec.count > 1:
                 name.append(f" ({indexes.size(request.waiting):,} of {request.spec.count:,})")
-            table.add_row(name, Text(reason, "yellow"), Text(inert(detail)))
+            table.add_row(name, Text(why.reason, "yellow"), Text(inert(why.detail)))
         if len(waiting) > LISTED_WAITING:
             table.add_row("", "", f"and {counted(len(waiting) - LISTED_WAITING, 'newer request')}")
         yield table

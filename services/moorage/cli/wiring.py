@@ -62,10 +62,11 @@ def _with_store(serve_partition: Callable[[Bus, Store, Feed], Awaitable[None]]) 
 
 def _migration() -> Service:
     from moorage.migration import service
+    from moorage.prediction.answers import answerer
     from moorage.search.warming import warm_up
 
     warm_up()
-    return _with_store(service.serve)
+    return _with_store(partial(service.serve, answerer))
 
 
 def _batch() -> Service:

@@ -74,6 +74,8 @@ def place(remote: Remote, name: str, resources: tuple[str, ...], **flags: Any) -
             give_up(f"Rejected (invalid): {error}", REFUSED)
         state = remote.client.try_place(command)
         remote.show(state, "trial")
+        if state["rejected"] and not state["waiting"]:
+            sys.exit(REFUSED)
     else:
         remote.send(**command)
         seconds = patience(flags["wait"], flags["timeout"])

@@ -9,7 +9,7 @@ from moorage.model.books import Books
 from moorage.model.memory import RELOADS
 from moorage.model.rows import Tables, load_books
 from moorage.model.vacancy import is_quick_to_load, is_vacant, rows_of_vacant
-from moorage.model.wire import Command, Decision, Refusal
+from moorage.model.wire import Command, Decision, Refusal, confirmation_of
 from moorage.placement.placer import Placer
 from moorage.placement.pools import one_too_many
 from moorage.request.intake import read_command
@@ -39,8 +39,7 @@ def decide_and_validate(
 
 def confirmations(books: Books) -> list[Command]:
     """What an executor would send once every move under way was done."""
-    bodies = (f'{{"move":{number}}}' for number in books.records["moves"])
-    return [("move_done", books.pool, "", body, None, None, None, None, ()) for body in bodies]
+    return [confirmation_of(books.pool, int(number)) for number in books.tables.moves]
 
 
 class Pool:
@@ -50,11 +49,11 @@ class Pool:
         self.manual_moves = manual_moves
 
     def handle(self, command: Command) -> list[bytes]:
-        books, at = self.placer.books, command[7] or 0.0
+        books, at = self.placer.books, command.at or 0.0
         events = self.pass_time(at) if at > books.clock else []
         events += self._commit(partial(self.placer.decide, command, at))
-        records = books.records
-        if records["asks"] or records["moves"] or records["batches"]:
+        tables = books.tables
+        if tables.plan_requests or tables.moves or tables.batches:
             events += self._finish()
         return events
 
@@ -74,17 +73,17 @@ class Pool:
     def _finish(self) -> list[bytes]:
         """Play the migration and batch services, and the executor unless moves are manual."""
         books = self.placer.books
-        moves, asks = books.records["moves"], books.records["asks"]
+        moves, asks = books.tables.moves, books.tables.plan_requests
         events: list[bytes] = []
         while True:
             if moves and not self.manual_moves:
                 commands = confirmations(books)
             elif asks:
                 # Imported late: most runs never search, and need not load the planners' kernels.
-                from moorage.migration.planner import Planner
+                from moorage.prediction import answers
 
-                commands = [Planner(self.placer.desk.finder).answer(next(iter(asks)))]
-            elif batches := books.records["batches"]:
+                commands = [answers.answer(self.placer.selector, next(iter(asks)))]
+            elif batches := books.tables.batches:
                 from moorage.batch.answer import answer
 
                 commands = [answer(books, next(iter(batches)))]
@@ -110,7 +109,7 @@ class Engine:
 
     def handle(self, command: Command) -> list[bytes]:
         """The events of a command and of all that it sets off, as JSON."""
-        if (name := command[1]) in self._in_use:
+        if (name := command.pool) in self._in_use:
             pool = self.pools[name]
             events = pool.handle(command)
             return events if pool.placer.books.nodes else self._note_vacancy(name, events)

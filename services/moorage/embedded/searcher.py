@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-import orjson
+from msgspec.json import Decoder
 
 from moorage import observe
 from moorage.messaging.follower import Replica
 from moorage.messaging.protocol import Head, Snapshot
 from moorage.model.books import Books
 from moorage.model.rows import Tables
-from moorage.model.wire import Command
-from moorage.search.finder import Finder
+from moorage.model.tables import PLAN_REQUESTS
+from moorage.model.wire import Command, Decision
 
 MOST_COPIES = 8
+_read_decisions = Decoder(list[Decision]).decode
 
 
 class Searcher:
@@ -29,15 +30,15 @@ class Searcher:
         if isinstance(news, bytearray):
             copy = self.copies.pop(pool)
             for line in news.splitlines():
-                for decision in orjson.loads(line):
+                for decision in _read_decisions(line):
                     copy.apply(decision)
         else:
             self.copies.pop(pool, None)
             copy = Replica(pool, Snapshot(head=Head(), tables=news), 0, self._answerer)
         command = None
-        if asks := copy.books.records[self.table]:
-            with observe.timing_search("plan" if self.table == "asks" else "schedule"):
-                command = copy.answer(min(asks, key=lambda key: asks[key]["number"]))
+        if asks := copy.books.tables.by_name[self.table]:
+            with observe.timing_search("plan" if self.table == PLAN_REQUESTS else "schedule"):
+                command = copy.answer(min(asks, key=lambda key: asks[key].number))
         self.copies[pool] = copy
         if len(self.copies) > MOST_COPIES:
             del self.copies[next(iter(self.copies))]
@@ -45,10 +46,10 @@ class Searcher:
 
     def _answerer(self, books: Books) -> Callable[[str], Command]:
         # Imported late, as their kernels would slow every start.
-        if self.table == "asks":
-            from moorage.migration.planner import Planner
+        if self.table == PLAN_REQUESTS:
+            from moorage.prediction.answers import answerer
 
-            return Planner(Finder(books)).answer
+            return answerer(books)
         from moorage.batch.answer import answer
 
         return partial(answer, books, is_abandoned=lambda: self.is_abandoned)

@@ -5,23 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-import orjson
-
 from moorage import observe
 from moorage.embedded.data_file import DataFile, Update
 from moorage.embedded.engine import Decide, confirmations, decide_and_validate
 from moorage.messaging.clock import Clock
 from moorage.model.memory import RELOADS
 from moorage.model.rows import Tables, load_books, take_books, take_changed_rows
+from moorage.model.tables import ASKING_TABLES
 from moorage.model.vacancy import is_quick_to_load, is_vacant
-from moorage.model.wire import Command, Decision, Refusal
+from moorage.model.wire import Command, Decision, Refusal, encode
 from moorage.placement.partition import IDLE_TIMER_SECONDS
 from moorage.placement.placer import Placer
 from moorage.placement.pools import one_too_many
 from moorage.search.finder import Finder
 from moorage.validation.validator import Validator
 
-ASKING_TABLES = ("asks", "batches")
 BACKLOG_BYTES = 16 * 2**20
 """A search's copy of the books that falls further behind than this is loaded afresh."""
 
@@ -52,7 +50,7 @@ class LivePool:
     def take_update(self) -> Update | None:
         books, events, self._events = self.validator.books, self._events, []
         if self._decisions:
-            line = orjson.dumps(self._decisions, option=orjson.OPT_APPEND_NEWLINE)
+            line = encode(self._decisions) + b"\n"
             self._decisions = []
             for table, backlog in list(self.backlogs.items()):
                 backlog += line
@@ -89,7 +87,7 @@ class Site:
 
     def finder(self, name: str) -> Finder:
         if name in self._in_use or name in self.pools:
-            return self._pool(name).placer.desk.finder
+            return self._pool(name).placer.selector
         return Finder(take_books(name, self.file.tables(name)))
 
     def seq(self, name: str) -> int:
@@ -112,7 +110,7 @@ class Site:
                 pool = self._pool(name)
                 pool.decide(partial(pool.placer.tick, now + leads.get(name, 0)))
             for command in commands:
-                touched.add(name := command[1])
+                touched.add(name := command.pool)
                 pool, was_vacant = self._pool(name), name not in in_use
                 placer = (one_too_many(command, len(in_use)) if was_vacant else None) or pool.placer
                 events = pool.decide(partial(placer.decide, command, now + leads.get(name, 0)))
@@ -181,7 +179,7 @@ class Site:
 
     def _note_asks(self, name: str) -> None:
         for table, pools in self.asking.items():
-            if self.pools[name].placer.books.records[table]:
+            if self.pools[name].placer.books.tables.by_name[table]:
                 pools[name] = None
             else:
                 pools.pop(name, None)

@@ -9,7 +9,7 @@ from moorage.formats.command_file import layout_advice, read_batches
 from moorage.formats.inventory import read_inventory
 from moorage.formats.reading import checked_body
 from moorage.formats.yaml_file import MAX_YAML_BYTES, read_yaml
-from moorage.model.wire import Json
+from moorage.model.wire import Json, invalid_because
 from moorage.request.intake import read_command
 
 
@@ -39,8 +39,7 @@ def _json_lines(file: BufferedIOBase) -> Iterator[tuple[int, Json]]:
             raise ValueError(f"line {batch.first}: it is too long to be a command")
         for number, line in enumerate(batch.lines, batch.first):
             if line.strip():
-                kind, _, _, body, *_ = read_command(line, ())
-                if kind == "invalid":
-                    causes = orjson.loads(body)["detail"], layout_advice(line)
+                if cause := invalid_because(read_command(line, ())):
+                    causes = cause, layout_advice(line)
                     raise ValueError(f"line {number}: {'. '.join(filter(None, causes))}")
                 yield number, orjson.loads(line.decode("utf-8-sig"))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import orjson
 
-from moorage.model.wire import Command, Json
+from moorage.model.wire import Command, Json, invalid_because
 from moorage.request.intake import read_command
 
 
@@ -29,12 +29,12 @@ def opened(path: str | Path) -> Iterator[BufferedIOBase]:
 
 def checked_command(fields: Json) -> Command:
     """As the request service would read it. Raises InputError with the cause if it is not valid."""
-    kind, _, _, body, *_ = command = read_command(orjson.dumps(fields), ())
-    if kind == "invalid":
-        raise InputError(orjson.loads(body)["detail"])
+    command = read_command(orjson.dumps(fields), ())
+    if cause := invalid_because(command):
+        raise InputError(cause)
     return command
 
 
 def checked_body(fields: Json) -> str:
     """Its canonical body."""
-    return checked_command(fields)[3]
+    return checked_command(fields).body

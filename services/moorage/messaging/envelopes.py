@@ -6,6 +6,8 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 import orjson
+from msgspec import DecodeError
+from msgspec.json import Decoder
 
 from moorage.messaging.leader_epochs import Position
 from moorage.messaging.protocol import (
@@ -14,10 +16,11 @@ from moorage.messaging.protocol import (
     RECORD_FORMAT,
     Keyed,
     Unreadable,
-    read_json,
     read_key,
 )
-from moorage.model.wire import Command, Json
+from moorage.model.wire import Command, Json, encode
+
+_read_commands = Decoder(list[Command]).decode
 
 
 class Sender(NamedTuple):
@@ -49,7 +52,7 @@ def pack_commands(
     commands: Sequence[Command], part_bytes: int = PART_BYTES, sender: Sender | None = None
 ) -> Iterator[Keyed]:
     """Make records of at most `part_bytes`, in order."""
-    value, label = orjson.dumps(commands), _written(sender)
+    value, label = encode(commands), _written(sender)
     if len(value) <= part_bytes:
         yield orjson.dumps([RECORD_FORMAT, label]), value
     elif len(commands) == 1:
@@ -63,7 +66,7 @@ def pack_commands(
         middle = len(commands) // 2
         yield from pack_commands(commands[:middle], part_bytes, sender)
         if sender:
-            _, offset = commands[middle - 1][8]
+            _, offset = commands[middle - 1].origin
             sender = sender._replace(after=Position(sender.leader_epoch, offset))
         yield from pack_commands(commands[middle:], part_bytes, sender)
 
@@ -86,10 +89,10 @@ def unpack_commands(label: Label, value: bytes | None) -> Envelope:
             value = zlib.decompress(value or b"")
         except zlib.error as error:
             raise Unreadable("its value is not compressed as its key says") from error
-    match read_json(value):
-        case list(commands):
-            return Envelope(commands, label.sender)
-    raise Unreadable("its value is not a list of commands")
+    try:
+        return Envelope(_read_commands(value or b""), label.sender)
+    except DecodeError as error:
+        raise Unreadable(f"its value is not a list of commands: {error}") from error
 
 
 def _written(sender: Sender | None) -> Json:

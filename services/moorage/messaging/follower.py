@@ -31,8 +31,8 @@ class Replica:
 
     def apply(self, decision: Decision) -> None:
         books = self.books
-        _, _, books.clock, changes = decision
-        for change in changes:
+        books.clock = decision.clock
+        for change in decision.changes:
             books.apply(change)
         books.settle()
         books.changes.clear()
@@ -112,9 +112,9 @@ class Follower:
 
     def next_ask(self) -> Ask | None:
         asks = (
-            Ask(fields["since"], fields["number"], pool, key)
+            Ask(row.since, row.number, pool, key)
             for pool, replica in self.replicas.items()
-            for key, fields in replica.books.records[self.table].items()
+            for key, row in replica.books.tables.by_name[self.table].items()
         )
         return min((ask for ask in asks if not self._is_answered(ask)), default=None)
 
@@ -137,7 +137,7 @@ class Follower:
     def drop_idle(self, now: float) -> None:
         long_ago = now - IDLE_SECONDS
         for pool, replica in list(self.replicas.items()):
-            if replica.used < long_ago and not replica.books.records[self.table]:
+            if replica.used < long_ago and not replica.books.tables.by_name[self.table]:
                 del self.replicas[pool]
         self._answered = {name: was for name, was in self._answered.items() if was.at >= long_ago}
 
@@ -149,9 +149,9 @@ class Follower:
 
     def _apply(self, proposal: Proposal, has_asks: bool) -> None:
         for decision in proposal.decisions:
-            pool = decision[0]
+            pool = decision.pool
             if (replica := self.replicas.get(pool)) is None:
-                if has_asks and _opens_an_ask(decision, self.table):
+                if has_asks and decision.writes_to([self.table]):
                     self.wanted.add(pool)
             elif replica.loaded < proposal.link.number:
                 try:
@@ -163,10 +163,3 @@ class Follower:
     def _reload(self, pool: str) -> None:
         del self.replicas[pool]
         self.wanted.add(pool)
-
-
-def _opens_an_ask(decision: Decision, table: str) -> bool:
-    return any(
-        change[0] == "put" and change[1] == table and change[3] is not None
-        for change in decision[3]
-    )

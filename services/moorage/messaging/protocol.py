@@ -9,10 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import orjson
+from msgspec import DecodeError, Struct
+from msgspec.json import Decoder
 
 from moorage.messaging.leader_epochs import UNKNOWN, Position
 from moorage.model.rows import Tables
-from moorage.model.wire import Decision, Json, Refusal
+from moorage.model.tables import ASKING_TABLES
+from moorage.model.wire import Decision, Json, Refusal, encode
 
 FORMAT = 1
 """Of the keys in Redis."""
@@ -28,7 +31,6 @@ STATE = "moorage.state"
 PART_BYTES = 512 * 1024
 """The most in one record of an internal topic, unless the topic takes less."""
 
-_ASKS = b'["put","asks",', b'["put","batches",'
 
 Keyed = tuple[bytes, bytes]
 """A record to send: `(key, value)`."""
@@ -178,7 +180,19 @@ class Proposal(NamedTuple):
     @property
     def pools(self) -> list[str]:
         """In the order of their first decisions: a set would not replay."""
-        return [*dict.fromkeys(decision[0] for decision in self.decisions)]
+        return [*dict.fromkeys(decision.pool for decision in self.decisions)]
+
+
+class _ProposalRecord(Struct, array_like=True):
+    decisions: list[Decision]
+    sources: list[Source]
+    offset: int
+    item: int
+    leader_epoch: int = UNKNOWN
+    """Format 1 has none."""
+
+
+_read_proposal = Decoder(_ProposalRecord).decode
 
 
 class Part(NamedTuple):
@@ -191,9 +205,9 @@ class Part(NamedTuple):
 
 
 def split_proposal(proposal: Proposal, part_bytes: int = PART_BYTES) -> list[Keyed]:
-    data = orjson.dumps([proposal.decisions, proposal.sources, *proposal.cursor])
+    data = encode([proposal.decisions, proposal.sources, *proposal.cursor])
     starts = range(0, len(data), part_bytes)
-    total, asks = len(starts), any(ask in data for ask in _ASKS)
+    total, asks = len(starts), any(each.writes_to(ASKING_TABLES) for each in proposal.decisions)
     return [
         (
             orjson.dumps([RECORD_FORMAT, *proposal.link, item, total, asks]),
@@ -211,12 +225,12 @@ def read_part(key: bytes | None, value: bytes | None) -> Part:
 
 
 def join_parts(parts: Sequence[Part]) -> Proposal:
-    match read_json(b"".join(part.data for part in parts)):
-        case [list(decisions), list(sources), int(offset), int(item), *rest]:
-            # Format 1 has no leader epoch.
-            epoch = rest[0] if rest and isinstance(rest[0], int) else UNKNOWN
-            return Proposal(parts[0].link, decisions, sources, Cursor(offset, item, epoch))
-    raise Unreadable("its value is not a proposal")
+    try:
+        read = _read_proposal(b"".join(part.data for part in parts))
+    except DecodeError as error:
+        raise Unreadable(f"its value is not a proposal: {error}") from error
+    cursor = Cursor(read.offset, read.item, read.leader_epoch)
+    return Proposal(parts[0].link, read.decisions, read.sources, cursor)
 
 
 def require_known_format(found: int, where: str, newest: int = FORMAT) -> None:

@@ -15,9 +15,8 @@ from numpy.typing import NDArray
 
 from moorage.migration.levels import Levels
 from moorage.migration.trials import replay
+from moorage.model.entities import Member, Node
 from moorage.model.equipment import Amounts
-from moorage.model.nodes import Node
-from moorage.model.requests import Member
 from moorage.search import loads
 from moorage.search.compiled import Mask
 from moorage.search.sandbox import Sandbox
@@ -238,4 +237,4 @@ class _Balancer:
             return True
         box, levels = self._box, self.levels
         fall = levels.unevenness() - levels.unevenness(gain)
-        return bool(fall * box.books.settings["unevenness_cost"] > box.price(box.cost(member)))
+        return bool(fall * box.books.settings.unevenness_cost > box.price(box.cost(member)))

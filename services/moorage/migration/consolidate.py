@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from moorage.migration.rehoming import Rehomer
 from moorage.migration.sweep import Design, Sweep, in_order
 from moorage.migration.trials import mask_of, replay
-from moorage.model.nodes import Node
-from moorage.model.requests import Member
+from moorage.model.entities import Member, Node
 from moorage.search import policy
 from moorage.search.compiled import Mask
 from moorage.search.sandbox import Mark, Sandbox

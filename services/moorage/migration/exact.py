@@ -7,8 +7,7 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import NamedTuple, Protocol
 
-from moorage.model.nodes import Node
-from moorage.model.requests import Member, Request, Spec
+from moorage.model.entities import Member, Node, Request, Spec
 from moorage.search.sandbox import Mark, Sandbox, Step
 
 TIE_WORK = 3_000
@@ -30,7 +29,7 @@ class Plan(NamedTuple):
 
 def rank(box: Sandbox, since: Mark, unevenness: float) -> tuple[float, int, int, float]:
     cost = box.spent(since)
-    price = box.books.settings["unevenness_cost"]
+    price = box.books.settings.unevenness_cost
     return (
         box.price(cost) + price * unevenness if price else 0,
         cost,
@@ -76,7 +75,7 @@ def cheapest(box: Sandbox, goal: Goal, known: Plan | None, work: int) -> Plan | 
     """Improve on a known plan, within a budget. The sandbox is left as it was."""
     layout = Layout(box)
     bound, start, best = goal.bounder(layout), box.mark(), known
-    stop_at, priced = box.work + work, bool(box.books.settings["unevenness_cost"])
+    stop_at, priced = box.work + work, bool(box.books.settings.unevenness_cost)
     if not layout.kinds or (first := bound(layout.start)) is None:
         return best
     order, cheapest_move = count(), min(layout.costs)

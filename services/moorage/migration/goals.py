@@ -8,9 +8,9 @@ from operator import mul
 
 from moorage.migration.exact import Contents, Layout, State
 from moorage.model import audit
-from moorage.model.nodes import NODE, Node
-from moorage.model.requests import Request
-from moorage.model.rules import Bound
+from moorage.model.constraints import Bound
+from moorage.model.entities import Node, Request
+from moorage.model.nodes import NODE
 from moorage.search import gangs
 from moorage.search.queries import Waive
 from moorage.search.sandbox import Sandbox

@@ -7,9 +7,8 @@ from moorage.migration.goals import Bounder
 from moorage.migration.leavers import Leaver, cover
 from moorage.migration.rehoming import DEEPEST, Rehomer
 from moorage.migration.trials import replay
-from moorage.model import checker
-from moorage.model.nodes import Node
-from moorage.model.requests import Request, Spec
+from moorage.model import holds, room
+from moorage.model.entities import Node, Request, Spec
 from moorage.search.sandbox import Sandbox, Step
 
 HOLDER = "trial"
@@ -23,7 +22,7 @@ class Grown:
 
     def reached(self) -> float | None:
         self.box.work += len(self.request.members)
-        return None if checker.lack_to_resize(self.request, self.spec) else self.box.unevenness()
+        return None if room.lack_to_resize(self.request, self.spec) else self.box.unevenness()
 
     def bounder(self, layout: Layout) -> Bounder:
         return lambda state: 0
@@ -33,7 +32,7 @@ class Grown:
         box, start = self.box, self.box.mark()
         rehomer = Rehomer(box, 2_500)
         self._hold_growth()
-        for node in sorted(checker.growth(self.request, self.spec), key=lambda node: node.slot):
+        for node in sorted(room.growth(self.request, self.spec), key=lambda node: node.slot):
             while _short(node) and self._relieve(rehomer, node):
                 self._hold_growth()
         steps = box.steps[start.steps :]
@@ -42,11 +41,12 @@ class Grown:
 
     def _hold_growth(self) -> None:
         """So that no move takes it. A node that lacks it then has less than nothing free."""
-        books, growth = self.box.books, checker.growth(self.request, self.spec)
-        wanted = {f"{HOLDER}/{node.id}": amounts for node, amounts in growth.items()}
-        for key in [key for key in books.records["holds"] if key.startswith(HOLDER)] + [*wanted]:
-            if books.records["holds"].get(key) != wanted.get(key):
-                books.apply(("put", "holds", key, wanted.get(key)))
+        books, growth = self.box.books, room.growth(self.request, self.spec)
+        wanted = {holds.plan_key(HOLDER, node.id): amounts for node, amounts in growth.items()}
+        table = books.tables.holds
+        for key in [*(key for key in table if holds.owner_of(key) == HOLDER), *wanted]:
+            if table.get(key) != wanted.get(key):
+                books.put(table, key, wanted.get(key))
 
     def _relieve(self, rehomer: Rehomer, node: Node) -> bool:
         """Move a member to where it can grow, or its neighbours away: whichever costs less."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from moorage.model.constraints import Bound
+from moorage.model.entities import Member, Node, Spec
 from moorage.model.equipment import read_grant
-from moorage.model.nodes import NODE, Node
-from moorage.model.requests import Member, Spec
-from moorage.model.rules import Bound
-from moorage.model.tallies import Tally
+from moorage.model.nodes import NODE
+from moorage.model.tally import Tally
 from moorage.search.sandbox import Sandbox
 
 Weight = Callable[[Member], float]

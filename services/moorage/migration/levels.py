@@ -7,8 +7,8 @@ from math import sqrt
 import numpy as np
 from numpy.typing import NDArray
 
+from moorage.model.entities import Node
 from moorage.model.equipment import Amounts
-from moorage.model.nodes import Node
 from moorage.search import loads
 from moorage.search.compiled import Mask
 from moorage.search.sandbox import Sandbox

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from moorage.migration.leavers import in_domain
+from moorage.model.entities import Member
 from moorage.model.nodes import NODE
-from moorage.model.requests import Member
 from moorage.search.compiled import Mask
 from moorage.search.queries import Waive
 from moorage.search.sandbox import Sandbox

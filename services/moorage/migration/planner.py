@@ -1,16 +1,13 @@
-"""Answers what placement asks. No I/O, and the books are left as they were."""
+"""Finds the moves or the victims that placement asks for. The state is left as it was."""
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterable
 from sys import maxsize
-
-import orjson
+from typing import assert_never
 
 from moorage.migration import exact, goals
 from moorage.migration.balance import balance
-from moorage.migration.failover import check_failover
 from moorage.migration.growing import Grown
 from moorage.migration.preemption import Evictions, victims
 from moorage.migration.rehoming import Rehomer
@@ -18,9 +15,19 @@ from moorage.migration.repair import repair
 from moorage.migration.room import ways_to_make_room
 from moorage.migration.trials import replay
 from moorage.model import audit
-from moorage.model.nodes import Node
-from moorage.model.requests import Request
-from moorage.model.wire import Command, Json
+from moorage.model.entities import Node, Request
+from moorage.model.plan_requests import (
+    ForBalance,
+    ForConsolidation,
+    ForDrain,
+    ForMoves,
+    ForRebalance,
+    ForRepair,
+    ForResize,
+    ForRoom,
+    PlanAnswer,
+)
+from moorage.model.reservations import lift_for
 from moorage.search import policy
 from moorage.search.finder import Finder
 from moorage.search.sandbox import Sandbox, Step
@@ -33,61 +40,55 @@ SMALL_POOL = 24
 SMALL_POOL_WORK = 5_000
 DRAIN_WORK = 500_000
 
-log = logging.getLogger(__name__)
-
 
 class Planner:
     def __init__(self, finder: Finder) -> None:
         self.finder = finder
         self._exact_work = EXACT_WORK
 
-    def answer(self, key: str) -> Command:
+    def search(self, asked: ForMoves) -> PlanAnswer:
         books = self.finder.books
-        ask = books.records["asks"][key]
-        answer: Json = {"number": ask["number"]}
-        mark, chooser, self.finder.chooser = books.mark(), self.finder.chooser, None
-        try:
-            answer |= self._search(ask)
-        except Exception as error:  # a search must never stop its pool
-            log.exception("the search %r failed in pool %r", key, books.pool)
-            books.rewind(mark)
-            answer["error"] = repr(error)
-        self.finder.chooser = chooser
-        return "plan", books.pool, key, orjson.dumps(answer).decode(), None, None, None, None, ()
+        is_brief = isinstance(asked, ForRoom | ForDrain) and asked.brief
+        self._exact_work = EXACT_WORK // 10 if is_brief else EXACT_WORK
+        is_automatic = isinstance(asked, ForBalance) and asked.automatic
+        resting = (key.rpartition("/") for key in books.tables.balanced if is_automatic)
+        with Sandbox(self.finder, [(name, int(index)) for name, _, index in resting]) as box:
+            self._use_policy("adaptive" if books.settings.policy == "adaptive" else "spread")
+            self._find_moves(box, asked)
+            steps = [(each.member.request.id, each.member.index, each.to.id) for each in box.steps]
+        answer = PlanAnswer(asked.number, work=box.work, steps=steps)
+        request = books.requests.get(asked.subject) if isinstance(asked, ForRoom) else None
+        if request and request.waiting and not steps and books.evictable:
+            with Evictions(self.finder, request) as evictions:
+                self._use_policy(books.settings.policy)
+                lift_for(books, request)
+                answer.victims = [(m.request.id, m.index, m.generation) for m in victims(evictions)]
+            answer.work += evictions.work
+        return answer
 
-    def _search(self, ask: Json) -> Json:
-        books, cause = self.finder.books, ask["cause"]
-        self._exact_work = EXACT_WORK // 10 if ask.get("brief") else EXACT_WORK
-        if cause == "failover":
-            domains, failures = check_failover(self.finder, ask["scope"])
-            return {"domains": domains, "failures": failures}
-        rested = (key.rpartition("/") for key in books.records["balanced"] if ask.get("automatic"))
-        with Sandbox(self.finder, [(name, int(index)) for name, _, index in rested]) as box:
-            self._use_policy("adaptive" if books.settings["policy"] == "adaptive" else "spread")
-            most = ask.get("max_moves", maxsize)
-            box.gentle = cause in ("balance", "consolidate")
-            if cause == "make_room" and ask["moves"]:
-                self._make_room(box, ask["subject"])
-            elif cause == "drain" and ask["subject"] in books.nodes:
-                self._drain(box, books.nodes[ask["subject"]])
-            elif cause == "resize" and (request := books.requests.get(ask["subject"])):
-                self._resize(box, request, ask["resources"])
-            elif cause == "balance":
-                balance(box, most, until=ask.get("until", 0.0))
-            elif cause == "consolidate":
+    def _find_moves(self, box: Sandbox, asked: ForMoves) -> None:
+        match asked:
+            case ForRoom():
+                if asked.moves:
+                    self._make_room(box, asked.subject)
+            case ForDrain():
+                if node := box.books.nodes.get(asked.subject):
+                    self._drain(box, node)
+            case ForResize():
+                if request := box.books.requests.get(asked.subject):
+                    self._resize(box, request, asked.resources)
+            case ForBalance():
+                box.gentle = True
+                balance(box, _most_moves(asked), until=asked.until)
+            case ForConsolidation():
                 from moorage.migration.consolidate import consolidate  # its kernels load slowly
 
-                consolidate(box, most)
-            elif cause == "repair":
-                self._repair(box, most)
-            steps = [(each.member.request.id, each.member.index, each.to.id) for each in box.steps]
-        request = books.requests.get(ask["subject"])
-        if cause == "make_room" and not steps and request and request.waiting and books.evictable:
-            with Evictions(self.finder, request) as evictions:
-                evictions.lift_holds_for(request)
-                named = [(m.request.id, m.index, m.generation) for m in victims(evictions)]
-            return {"victims": named, "work": box.work + evictions.work}
-        return {"steps": steps, "work": box.work}
+                box.gentle = True
+                consolidate(box, _most_moves(asked))
+            case ForRepair():
+                self._repair(box, _most_moves(asked))
+            case _:
+                assert_never(asked)
 
     def _use_policy(self, name: str) -> None:
         self.finder.set_policy(policy.terms(self.finder.columns, policy=name, perfect_fit=False))
@@ -95,14 +96,14 @@ class Planner:
     def _make_room(self, box: Sandbox, request_id: str) -> None:
         if (request := box.books.requests.get(request_id)) is None or not request.waiting:
             return
-        box.lift_holds_for(request)
+        lift_for(box.books, request)
         goal = goals.RoomFor(box, request)
         ways = ways_to_make_room(box, request)
         if not ways and self._exact_work == EXACT_WORK:
             self._use_policy("pack")  # best fit leaves larger holes for the rest of a chain
             ways = ways_to_make_room(box, request)
             self._use_policy("spread")
-        if _take_best(box, goal, ways, self._exact_work) and box.books.settings["unevenness_cost"]:
+        if _take_best(box, goal, ways, self._exact_work) and box.books.settings.unevenness_cost:
             self._buy_evenness(box, goal)
 
     def _resize(self, box: Sandbox, request: Request, resources: dict[str, int]) -> None:
@@ -138,7 +139,7 @@ class Planner:
         goal = goals.Emptied(box, node)
         if not _take_best(box, goal, [steps for _, steps in ways], self._exact_work):
             replay(box, min(ways, key=lambda way: way[0])[1])  # as much as can go
-        elif box.books.settings["unevenness_cost"]:
+        elif box.books.settings.unevenness_cost:
             self._buy_evenness(box, goal)
 
     def _repair(self, box: Sandbox, most: int) -> None:
@@ -151,6 +152,10 @@ class Planner:
         if len(box.steps) > most:
             box.rewind(start)
             replay(box, steps)
+
+
+def _most_moves(asked: ForRebalance) -> int:
+    return maxsize if asked.max_moves is None else asked.max_moves
 
 
 def _take_best(box: Sandbox, goal: exact.Goal, ways: Iterable[list[Step]], work: int) -> bool:

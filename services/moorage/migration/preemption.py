@@ -8,8 +8,8 @@ from moorage.migration.goals import RoomFor
 from moorage.migration.rehoming import Rehomer
 from moorage.migration.room import regions
 from moorage.migration.trials import mask_of
-from moorage.model.nodes import Node
-from moorage.model.requests import Member, Request
+from moorage.model.changes import Stop
+from moorage.model.entities import Member, Node, Request
 from moorage.search.compiled import Mask
 from moorage.search.finder import Finder
 from moorage.search.queries import Waive
@@ -29,9 +29,7 @@ class Evictions(Sandbox):
         """Nobody is rehomed."""
 
     def movable(self, member: Member) -> bool:
-        spec = member.request.spec
-        lower = spec.evictable and spec.priority < self.request.spec.priority
-        return lower and self.settled(member)
+        return self.request.spec.may_evict(member.request.spec) and self.settled(member)
 
     def effort(self, member: Member) -> float:
         """The same for all, but for a trace that spares the higher priorities."""
@@ -40,7 +38,7 @@ class Evictions(Sandbox):
     def evict(self, members: list[Member]) -> None:
         self.work += len(members)
         for member in members:
-            self.books.apply(("stop", member.request.id, member.index, "released"))
+            self.books.apply(Stop(member.request.id, member.index, "released"))
 
     def lets_in(self, members: list[Member]) -> bool:
         mark = self.mark()
@@ -55,7 +53,7 @@ def victims(box: Evictions) -> list[Member]:
     eligible = [
         member
         for other in box.books.evictable
-        if other.priority < spec.priority
+        if spec.may_evict(other)
         for request in other.requests.values()
         for member in request.members.values()
         if box.movable(member)

@@ -9,8 +9,7 @@ import numpy as np
 from moorage.migration.leavers import Leaver, leavers
 from moorage.migration.partners import move_with_partners
 from moorage.migration.trials import mask_of, replay
-from moorage.model.nodes import Node
-from moorage.model.requests import Member, Spec
+from moorage.model.entities import Member, Node, Spec
 from moorage.search.compiled import Mask
 from moorage.search.layout import MEMBERS
 from moorage.search.queries import Waive

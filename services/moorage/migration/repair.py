@@ -6,8 +6,8 @@ from moorage.migration.leavers import cover, in_domain
 from moorage.migration.rehoming import Rehomer
 from moorage.migration.trials import replay
 from moorage.model import audit, checker
-from moorage.model.requests import Member
-from moorage.model.rules import Bound
+from moorage.model.constraints import Bound
+from moorage.model.entities import Member
 from moorage.search.compiled import Mask
 from moorage.search.sandbox import Sandbox
 
@@ -47,12 +47,14 @@ def _mend(box: Sandbox, rehomer: Rehomer, member: Member, max_moves: int) -> Non
         there = box.finder.beside(member.node, tally.scope)
         near = in_domain(box, tally.scope, domain)
         neighbours = [other for other in near if tally in other.request.spec.watches]
-        if over := checker.excess(member, rule):
+        if over := rule.overrun(member.destination):
             carriers = [m for m in near if tally in m.request.spec.feeds and m is not member]
             ways.append(_cheapest(box, carriers, over, box.targets & ~there))
         else:
             away = [m for m in box.books.tallies.members(tally) if not there[m.node.slot]]
-            ways.append(_cheapest(box, away, checker.shortfall(member, rule), box.targets & there))
+            ways.append(
+                _cheapest(box, away, rule.shortfall(member.destination), box.targets & there)
+            )
     faulty, mark, best = [each for each in neighbours if checker.unmet(each)], box.mark(), None
     for way in ways:
         moved = all(rehomer.rehome(mover, allowed) for mover, allowed in way)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from moorage.migration.rehoming import Rehomer
-from moorage.model.requests import Request
+from moorage.model.entities import Request
 from moorage.search import gangs
 from moorage.search.compiled import Mask
 from moorage.search.layout import OPEN

@@ -1,14 +1,10 @@
-"""The migration service: answers the asks for plans."""
+"""The migration service: answers placement's plan requests."""
 
 from moorage.adapters.answering import AnsweringWorker
 from moorage.adapters.ports import Bus, Feed, Store
-from moorage.messaging.follower import Follower
-from moorage.migration.planner import Planner
-from moorage.search.finder import Finder
-
-GROUP = "moorage-migration"
+from moorage.messaging.follower import Answerer, Follower
+from moorage.model.tables import PLAN_REQUESTS
 
 
-async def serve(bus: Bus, store: Store, feed: Feed) -> None:
-    follower = Follower("asks", lambda books: Planner(Finder(books)).answer)
-    await AnsweringWorker(bus, store, feed, follower).run()
+async def serve(answerer: Answerer, bus: Bus, store: Store, feed: Feed) -> None:
+    await AnsweringWorker(bus, store, feed, Follower(PLAN_REQUESTS, answerer)).run()

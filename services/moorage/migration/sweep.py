@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.migration.exchange import Reals, best_exchange
+from moorage.model.entities import Member, Node, Spec
 from moorage.model.equipment import Amounts
-from moorage.model.nodes import Node
-from moorage.model.requests import Member, Spec
 from moorage.search.compiled import Ints
 from moorage.search.sandbox import Sandbox
 

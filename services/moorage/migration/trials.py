@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from moorage.model.nodes import Node
+from moorage.model.entities import Node
 from moorage.search.compiled import Mask
 from moorage.search.sandbox import Sandbox, Step
 

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable
 
 from moorage.model import checker
 from moorage.model.books import Books
-from moorage.model.nodes import Node
-from moorage.model.requests import Member, Spec
+from moorage.model.entities import Member, Node, Spec
 
 
 def rule_breakers(books: Books) -> list[Member]:

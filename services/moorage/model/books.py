@@ -1,24 +1,53 @@
-"""The books of one pool. They change only through `apply`, and every change can be undone.
+"""The state of one pool. It changes only through `apply`, and every change can be undone.
 
 Placement and validation each keep a copy: one applies what it decides, the other what it has
-checked. The books record; they do not judge.
+checked. The state records; it does not judge.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from typing import Self, assert_never, cast
 
-from moorage.model import indexes
+from msgspec import convert
+from msgspec.structs import replace
+
+from moorage.model import holds, indexes
+from moorage.model.changes import (
+    Admit,
+    Adopt,
+    AdvanceMove,
+    Change,
+    Drop,
+    Emit,
+    Put,
+    Recall,
+    Respec,
+    SetNode,
+    Shift,
+    Start,
+    StartMove,
+    Stop,
+)
+from moorage.model.effects import (
+    Effect,
+    MemberRecalled,
+    MemberShifted,
+    MemberStarted,
+    MemberStopped,
+    MoveAdvanced,
+    MoveStarted,
+    NodeChanged,
+    RequestAdmitted,
+    RowWritten,
+    SpecChanged,
+    WaitingDropped,
+)
+from moorage.model.entities import Awaiting, Member, Node, Pin, Request, Spec
 from moorage.model.indexes import Indexes
-from moorage.model.moves import MOVING, TRANSITIONS
-from moorage.model.nodes import RESTING, STOPPING, Node
-from moorage.model.requests import Member, Request
-from moorage.model.state import DEFAULT_SETTINGS, State
-from moorage.model.wire import Change, Json
-
-Undo = tuple[Any, ...]
-"""A function, then its arguments."""
+from moorage.model.moves import TRANSITIONS, Move
+from moorage.model.settings import Settings
+from moorage.model.state import State
+from moorage.model.tables import Room, Row, Table
 
 WAITS_AGAIN = ("lost", "evicted", "start_failed")
 
@@ -28,279 +57,314 @@ class Books(State):
         super().__init__(pool)
         self.changes: list[Change] = []
         """Those made since the store last took note."""
-        self._undo: list[Undo] = []
-        self._handlers: dict[str, Callable[[Change], Undo | None]] = {
-            "say": lambda change: None,
-            "put": self._put,
-            "node": self._node,
-            "admit": self._admit,
-            "drop": self._drop,
-            "start": self._start,
-            "adopt": self._start,
-            "stop": self._stop,
-            "recall": self._recall,
-            "move": self._move,
-            "advance": self._advance,
-            "shift": self._shift,
-            "respec": self._respec,
-        }
+        self.journal: list[Effect | None] = []
+        """What each change since the last `settle` did."""
 
     def apply(self, change: Change) -> None:
-        """Make one change.
-
-        | Change | Meaning |
-        | --- | --- |
-        | `say`, event | Announce something; the books stay as they are |
-        | `put`, table, key, value | Write a record, or with None delete it |
-        | `node`, id, fields | Describe a node, or with None remove it |
-        | `admit`, id, spec, meta, the body as asked if it differs | A new request, all waiting |
-        | `drop`, id, index | That member, or with None every member, stops waiting |
-        | `start` or `adopt`, id, index, node, grant | A waiting member runs |
-        | `stop`, id, index, event type, any more fields | A running member is taken off its node |
-        | `recall`, id, index | A member has stopped or rested, and may be placed again |
-        | `move`, id, index, number, node, grant, cause, step, later moves | A move starts |
-        | `advance`, id, index, number, what befell it, detail | See `moves.TRANSITIONS` |
-        | `shift`, id, index, node, grant | A move that takes no time, only ever on trial |
-        | `respec`, id, spec, meta | A request takes on another spec |
-        """
-        self._undo.append(self._handlers[change[0]](change) or ())
+        effect: Effect | None
+        match change:  # the commonest first
+            case Start() | Adopt():
+                effect = self._start(change)
+            case Admit():
+                effect = self._admit(change)
+            case Stop():
+                effect = self._stop(change)
+            case Emit():
+                effect = None
+            case Shift():
+                effect = self._shift(change)
+            case Put():
+                table = self.tables.by_name[change.table]
+                row = None if change.row is None else table.typed(change.row)
+                effect = self._write(table, change.key, row)
+            case SetNode():
+                effect = self._set_node(change)
+            case Drop():
+                effect = self._drop(change)
+            case StartMove():
+                effect = self._start_move(change)
+            case AdvanceMove():
+                effect = self._advance_move(change)
+            case Respec():
+                effect = self._respec(self.requests[change.id], self.spec(change.spec), change.meta)
+            case Recall():
+                effect = self._recall(change)
+            case _:
+                assert_never(change)
+        self.journal.append(effect)
         self.changes.append(change)
 
+    def put(self, table: Table[Row], key: str, row: Row | None) -> None:
+        """Write a row, or delete it if there is one."""
+        if row is not None or key in table:
+            self.journal.append(self._write(table, key, row))
+            self.changes.append(Put(table.name, key, row))
+
+    def emit(self, kind: str, /, **fields: object) -> None:
+        self.apply(Emit({"type": kind, **fields}))
+
+    def trial(self) -> Trial:
+        """`with state.trial():` undoes, on leaving, all that was changed inside."""
+        return Trial(self)
+
     def mark(self) -> int:
-        return len(self._undo)
+        return len(self.journal)
 
     def rewind(self, mark: int = 0) -> None:
         """Undo the changes made since `mark`."""
-        while len(self._undo) > mark:
+        while len(self.journal) > mark:
             self.changes.pop()
-            if undo := self._undo.pop():
-                undo[0](*undo[1:])
+            if effect := self.journal.pop():
+                self._undo(effect)
 
     def settle(self) -> None:
         """Make the changes so far final."""
-        self._undo.clear()
-        while self._unused:
-            spec = self._unused.pop()
-            if not spec.requests and spec.text in self.specs:
-                del self.specs[spec.text]
-                self.evictable.pop(spec, None)
-                if spec.feeds or spec.watches:
-                    self.tallies.remove(spec)
-                if spec.restless or spec.wishes:
-                    self.fields.release(spec)
-                self.queried.discard(spec)
-                spec.queries.clear()
+        self.journal.clear()
+        if self._unused:
+            self.drop_unused_specs()
 
     def forget_changes(self) -> None:
-        """For books that neither a search nor a store follows."""
+        """For a copy that neither a search nor a store follows."""
         self.changes.clear()
         self.touched_nodes.clear()
         self.described_nodes.clear()
         self.touched_tenants.clear()
         self.tallies.touched.clear()
+        self.tallies.touched_specs.clear()
 
-    def _put(self, change: Change) -> Undo:
-        _, table, key, value = change
-        records = self.records[table]
-        before = records.get(key)
-        if value is None:
-            records.pop(key, None)
+    def _undo(self, effect: Effect) -> None:
+        match effect:
+            case MemberShifted():
+                self.set_course(effect.member, effect.node_before, effect.grant_before)
+            case MemberStarted():
+                self._undo_start(effect)
+            case MemberStopped():
+                self._undo_stop(effect)
+            case RowWritten():
+                self._write(effect.table, effect.key, effect.before)
+            case NodeChanged():
+                self._describe(effect.node, effect.before)
+            case RequestAdmitted():
+                self._undo_admit(effect)
+            case WaitingDropped():
+                self._undo_drop(effect)
+            case MemberRecalled():
+                self.set_pin(effect.request, effect.index, effect.pin)
+                effect.request.waiting = effect.waiting_before
+            case MoveStarted():
+                del self.tables.moves[str(effect.number)]
+                self.moves = effect.number - 1
+                self.set_course(effect.member, effect.member.node, effect.member.grant)
+            case MoveAdvanced():
+                self._undo_advance(effect)
+            case SpecChanged():
+                self._respec(effect.request, effect.before, effect.meta_before)
+            case _:
+                assert_never(effect)
+
+    def _write(self, table: Table[Row], key: str, row: Row | None) -> RowWritten:
+        before = table.get(key)
+        if table is self.tables.settings:
+            named = {
+                name: value for name, value in (table | {key: row}).items() if value is not None
+            }
+            self.settings = convert(named, Settings)
+        elif table is self.tables.holds:
+            self._hold(holds.node_of(key), cast("Room | None", before), cast("Room | None", row))
+        if row is None:
+            table.pop(key, None)
         else:
-            records[key] = value
-        if table == "settings":
-            self.settings = DEFAULT_SETTINGS | records
-        elif table == "holds":
-            node = self.nodes[key.partition("/")[2]]
+            table[key] = row
+        return RowWritten(table, key, before)
+
+    def _hold(self, node_id: str, before: Room | None, after: Room | None) -> None:
+        if node := self.nodes.get(node_id):  # a node may be removed before its holds are
             node.hold(before or {}, -1)
-            node.hold(value or {}, 1)
+            node.hold(after or {}, 1)
             self.touched_nodes[node] = None
-        return self._put, ("put", table, key, before)
 
-    def _node(self, change: Change) -> Undo:
-        _, node_id, fields = change
-        if (node := self.nodes.get(node_id)) is None:
-            node, before = Node(node_id, fields), None
+    def _set_node(self, change: SetNode) -> NodeChanged:
+        if node := self.nodes.get(change.id):
+            effect = NodeChanged(node, node.fields, change.fields)
+        elif change.fields is None:
+            raise KeyError(change.id)
         else:
-            before = node.fields
-        self._describe(node, fields)
-        return self._describe, node, before
+            effect = NodeChanged(Node(change.id, change.fields), None, change.fields)
+        self._describe(effect.node, change.fields)
+        return effect
 
-    def _admit(self, change: Change) -> Undo:
-        _, request_id, text, meta, asked = change
-        spec = self.spec(text)
+    def _admit(self, change: Admit) -> RequestAdmitted:
+        spec = self.spec(change.spec)
         self.admitted += 1
-        request = Request(request_id, spec, asked or spec.text, meta, self.admitted, self.clock)
+        asked = change.asked or spec.text
+        request = Request(change.id, spec, asked, change.meta, self.admitted, self.clock)
         self.enlist(request)
         self.count_waiting(request, spec.count)
-        arrivals = self.records["arrivals"]
+        arrivals = self.tables.arrivals
         before = arrivals.get(spec.size)
         arrivals[spec.size] = (before or 0) + spec.count
-        return self._unadmit, request, before
+        return RequestAdmitted(request, before)
 
-    def _unadmit(self, request: Request, arrivals: int | None) -> None:
+    def _undo_admit(self, effect: RequestAdmitted) -> None:
+        request = effect.request
         self.admitted -= 1
-        self.count_waiting(request, -request.spec.count)
-        self._put(("put", "arrivals", request.spec.size, arrivals))
+        self._write(self.tables.arrivals, request.spec.size, effect.arrivals_before)
         self._set_waiting(request, ())
+        self.count_waiting(request, -request.spec.count)
 
-    def _drop(self, change: Change) -> Undo:
-        _, request_id, index = change
-        request = self.requests[request_id]
-        waiting, stranded = request.waiting, request.stranded
+    def _drop(self, change: Drop) -> WaitingDropped:
+        request, index = self.requests[change.id], change.index
+        waiting, before = request.waiting, request.unplaced()
         left: Indexes
         if index is None:
-            unstranded, left = dict(stranded), ()
-        elif index in stranded:
-            unstranded, left = {index: stranded[index]}, waiting
+            pins, left = dict(request.pins), ()
+        elif index in request.pins:
+            pins, left = {index: request.pins[index]}, waiting
         else:
-            unstranded, left = {}, indexes.toggled(waiting, index)
-        before = request.unplaced()
-        for each in unstranded:
-            self.strand(request, each, None)
+            pins, left = {}, indexes.toggled(waiting, index)
+        for each in pins:
+            self.set_pin(request, each, None)
         self._set_waiting(request, left)
         self.count_waiting(request, request.unplaced() - before)
-        return self._undrop, request, waiting, unstranded
+        return WaitingDropped(request, waiting, pins)
 
-    def _undrop(self, request: Request, waiting: Indexes, stranded: dict[int, str]) -> None:
-        before = request.unplaced()
-        for index, node_id in stranded.items():
-            self.strand(request, index, node_id)
-        self._set_waiting(request, waiting)
+    def _undo_drop(self, effect: WaitingDropped) -> None:
+        request, before = effect.request, effect.request.unplaced()
+        for index, pin in effect.pins.items():
+            self.set_pin(request, index, pin)
+        self._set_waiting(request, effect.waiting_before)
         self.count_waiting(request, request.unplaced() - before)
 
-    def _start(self, change: Change) -> Undo:
-        _, request_id, index, node_id, grant = change
-        request = self.requests[request_id]
-        member = Member(request, index, self.nodes[node_id], self.generation + 1, grant)
-        undo = (
-            self._unstart,
-            member,
-            request.waiting,
-            request.fresh,
-            request.served,
-            index in request.stranded,
-        )
+    def _start(self, change: Start | Adopt) -> MemberStarted:
+        request, index = self.requests[change.id], change.index
+        member = Member(request, index, self.nodes[change.node], self.generation + 1, change.grant)
+        pin = request.pins.get(index)
+        effect = MemberStarted(member, request.waiting, request.fresh, request.served, pin)
         self.generation += 1
-        self.count_waiting(request, -1)
         request.served = self.clock
-        if undo[-1]:
-            self.strand(request, index, None)
+        if pin:
+            self.set_pin(request, index, None)
         else:
             request.waiting, request.fresh = indexes.toggled(request.waiting, index), False
+        self.count_waiting(request, -1)
         self.seat(member)
-        return undo
+        return effect
 
-    def _unstart(
-        self, member: Member, waiting: Indexes, fresh: bool, served: float, stranded: bool
-    ) -> None:
+    def _undo_start(self, effect: MemberStarted) -> None:
+        member, request = effect.member, effect.member.request
         self.unseat(member)
-        self.count_waiting(member.request, 1)
-        member.request.served = served
-        if stranded:
-            self.strand(member.request, member.index, member.node.id)
         self.generation -= 1
-        member.request.waiting, member.request.fresh = waiting, fresh
+        request.waiting, request.fresh = effect.waiting_before, effect.fresh_before
+        request.served = effect.served_before
+        if effect.pin:
+            self.set_pin(request, member.index, effect.pin)
+        self.count_waiting(request, 1)
 
-    def _stop(self, change: Change) -> Undo:
-        request_id, index, event = change[1:4]
-        request = self.requests[request_id]
+    def _stop(self, change: Stop) -> MemberStopped:
+        request, index = self.requests[change.id], change.index
         member, waiting = request.members[index], request.waiting
-        again = event in WAITS_AGAIN
-        undo = self._unstop, member, waiting, again, request.since, request.served
+        again = change.event in WAITS_AGAIN
+        effect = MemberStopped(member, change.event, again, waiting, request.since, request.served)
         self.unseat(member)
-        self.count_waiting(request, again)
-        if again and not request.unplaced():
-            request.since = request.served = self.clock
-        if again and event == "start_failed":
-            self.strand(request, index, RESTING + member.node.id)
-        elif again and event == "evicted" and member.node.id in self.records["agents"]:
-            self.strand(request, index, STOPPING + member.node.id)
-        elif again and not request.spec.movable:
-            self.strand(request, index, member.node.id)
-        elif again:
-            waiting = indexes.toggled(waiting, index)
+        if again:
+            if not request.unplaced():
+                request.since = request.served = self.clock
+            if awaiting := self._awaited_after(change, member):
+                self.set_pin(request, index, Pin(member.node.id, awaiting))
+            else:
+                waiting = indexes.toggled(waiting, index)
         self._set_waiting(request, waiting)
-        return undo
+        self.count_waiting(request, again)
+        return effect
 
-    def _unstop(self, member: Member, waiting: Indexes, again: bool, *times: float) -> None:
-        member.request.since, member.request.served = times
-        self.count_waiting(member.request, -again)
-        if member.index in member.request.stranded:
-            self.strand(member.request, member.index, None)
+    def _awaited_after(self, stop: Stop, member: Member) -> Awaiting | None:
+        """What keeps a member that waits again from starting anywhere."""
+        if stop.event == "start_failed":
+            return Awaiting.BACK_OFF
+        if stop.event == "evicted" and member.node.id in self.tables.agents:
+            return Awaiting.STOP
+        return None if member.request.spec.movable else Awaiting.ROOM
+
+    def _undo_stop(self, effect: MemberStopped) -> None:
+        member, request = effect.member, effect.member.request
+        request.since, request.served = effect.since_before, effect.served_before
+        if request.pins:
+            self.set_pin(request, member.index, None)
         self.seat(member)
-        self._set_waiting(member.request, waiting)
+        self._set_waiting(request, effect.waiting_before)
+        self.count_waiting(request, -effect.waits_again)
 
-    def _recall(self, change: Change) -> Undo:
-        _, request_id, index = change
-        request = self.requests[request_id]
-        where = request.stranded[index]
-        undo = self._unrecall, request, index, where, request.waiting
-        self.strand(request, index, None)
+    def _recall(self, change: Recall) -> MemberRecalled:
+        request, index = self.requests[change.id], change.index
+        effect = MemberRecalled(request, index, request.pins[index], request.waiting)
         if request.spec.movable:
+            self.set_pin(request, index, None)
             request.waiting = indexes.toggled(request.waiting, index)
         else:
-            self.strand(request, index, where.partition(" ")[2])
-        return undo
+            self.set_pin(request, index, Pin(effect.pin.node, Awaiting.ROOM))
+        return effect
 
-    def _unrecall(self, request: Request, index: int, where: str, waiting: Indexes) -> None:
-        if index in request.stranded:
-            self.strand(request, index, None)
-        self.strand(request, index, where)
-        request.waiting = waiting
+    def _shift(self, change: Shift) -> MemberShifted:
+        member = self.requests[change.id].members[change.index]
+        effect = MemberShifted(member, member.node, member.grant)
+        self.set_course(member, self.nodes[change.node], change.grant)
+        return effect
 
-    def _shift(self, change: Change) -> Undo:
-        _, request_id, index, node_id, grant = change
-        member = self.requests[request_id].members[index]
-        undo = self.set_course, member, member.node, member.grant
-        self.set_course(member, self.nodes[node_id], grant)
-        return undo
-
-    def _respec(self, change: Change) -> Undo:
-        _, request_id, text, meta = change
-        request, spec = self.requests[request_id], self.spec(text)
-        before, members = request.spec, list(request.members.values())
+    def _respec(self, request: Request, spec: Spec, meta: str | None) -> SpecChanged:
+        effect = SpecChanged(request, request.spec, request.meta)
+        members = list(request.members.values())
         for member in members:
             self.unseat(member)
-        del before.requests[request_id]
-        self._unused.append(before)
-        undo = self._respec, ("respec", request_id, before.text, request.meta)
+        del request.spec.requests[request.id]
+        self._unused.append(request.spec)
         request.spec, request.meta = spec, meta
         self.count_waiting(request, 0)
         self.enlist(request)
         for member in members:
             self.seat(member)
-        return undo
+        return effect
 
-    def _move(self, change: Change) -> Undo:
-        _, request_id, index, number, node_id, grant, cause, step, _ = change
-        member = self.requests[request_id].members[index]
-        self.moves = number
-        self.records["moves"][str(number)] = {
-            **{"id": request_id, "index": index, "from": member.node.id, "to": node_id},
-            **{"grant": grant, "cause": cause, "step": step, "state": MOVING, "since": self.clock},
-        }
-        self.set_course(member, member.node, member.grant, number)
-        return self._unmove, member
+    def _start_move(self, change: StartMove) -> MoveStarted:
+        member = self.requests[change.id].members[change.index]
+        self.moves = change.number
+        move = self.tables.moves[str(change.number)] = Move(
+            change.id, change.index, member.node.id, change.node, change.grant, change.cause,
+            change.step, "moving", self.clock,
+        )  # fmt: skip
+        self.set_course(member, member.node, member.grant, change.number)
+        return MoveStarted(member, change.number, move)
 
-    def _unmove(self, member: Member) -> None:
-        del self.records["moves"][str(self.moves)]
-        self.moves -= 1
-        self.set_course(member, member.node, member.grant)
-
-    def _advance(self, change: Change) -> Undo:
-        _, _, _, number, happening, _ = change
-        move = self.records["moves"][str(number)]
-        outcome = TRANSITIONS[move["state"], happening]
-        after = move | {"state": outcome.state} if outcome.state else None
-        self._put(("put", "moves", str(number), after))
-        member = self.member(move["id"], move["index"])
-        undo = self._retreat, number, move, member and member.grant
-        if member and not after:
-            seat = member.twin if member.twin and outcome.arrives else member
+    def _advance_move(self, change: AdvanceMove) -> MoveAdvanced:
+        key = str(change.number)
+        move = self.tables.moves[key]
+        state, _, arrives = TRANSITIONS[move.state, change.event]
+        member = self.member(move.id, move.index)
+        grant = member.grant if member else None
+        effect = MoveAdvanced(change.number, move, change.event, not state, grant)
+        self._write(self.tables.moves, key, replace(move, state=state) if state else None)
+        if member and not state:
+            seat = member.twin if member.twin and arrives else member
             self.set_course(member, seat.node, seat.grant)
-        return undo
+        return effect
 
-    def _retreat(self, number: int, move: Json, grant: str | None) -> None:
-        self.records["moves"][str(number)] = move
-        if member := self.member(move["id"], move["index"]):
-            self.set_course(member, self.nodes[move["from"]], grant, number)
+    def _undo_advance(self, effect: MoveAdvanced) -> None:
+        move = self.tables.moves[str(effect.number)] = effect.move
+        if member := self.member(move.id, move.index):
+            self.set_course(member, self.nodes[move.source], effect.grant_before, effect.number)
+
+
+class Trial:
+    def __init__(self, state: Books) -> None:
+        self._state, self._mark = state, state.mark()
+        self._is_kept = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._is_kept:
+            self._state.rewind(self._mark)
+
+    def keep(self) -> None:
+        """Let the changes stand after all."""
+        self._is_kept = True

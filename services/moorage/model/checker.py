@@ -1,53 +1,15 @@
-"""What the rules mean. Validation trusts this and nothing else; it knows nothing of the search."""
+"""Judges an arrival by its own rules and the residents'. It knows nothing of the search."""
 
 from __future__ import annotations
 
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Iterable
 
-from moorage.model.equipment import Amounts, amount_in_words, grant_objection, resource_of
-from moorage.model.nodes import Node
-from moorage.model.requests import Member, Request, Spec
-from moorage.model.rules import Bound, Group, Label, Rule, Spread, describe
-from moorage.model.tallies import Tally
-from moorage_schemas.quantities import readable
-
-
-def lack_of_room(charge: Amounts, node: Node) -> str | None:
-    free = node.free
-    for name, amount in charge:
-        if amount > free.get(name, 0):
-            resource = resource_of(name)
-            left = readable(resource, max(free.get(name, 0), 0)) if resource else "none"
-            return f"needs {amount_in_words(name, amount)}, and {node.id} has {left} free"
-    return None
-
-
-def misfit(spec: Spec, node: Node, grant: str | None) -> str | None:
-    """Why a member does not fit on a node with the cores and devices that it would be given."""
-    if not spec.equipped:
-        return lack_of_room(spec.amounts, node)
-    return lack_of_room(spec.charge(node, grant), node) or grant_objection(
-        spec.cores, spec.claims, node, grant
-    )
-
-
-def growth(request: Request, spec: Spec) -> dict[Node, dict[str, int]]:
-    """What more each node would have to give if the running members took on another spec."""
-    found: dict[Node, Counter[str]] = {}
-    for member in request.members.values():
-        for seat in filter(None, (member, member.twin)):
-            more = found.setdefault(seat.node, Counter())
-            more.update(dict(spec.charge(seat.node, seat.grant)))
-            more.subtract(dict(seat.charge))
-    return {node: dict(+more) for node, more in found.items() if +more}
-
-
-def lack_to_resize(request: Request, spec: Spec) -> str | None:
-    for node, more in growth(request, spec).items():
-        if lack := lack_of_room(tuple(more.items()), node):
-            return f"to grow, it {lack}"
-    return None
+from moorage.model.constraints import Bound, Group, Rule, Spread
+from moorage.model.constraints.group import distance
+from moorage.model.entities import Member, Node, Spec
+from moorage.model.room import misfit
+from moorage.model.tally import Tally
 
 
 def objection(spec: Spec, node: Node, source: Node | None = None) -> str | None:
@@ -59,8 +21,8 @@ def objection(spec: Spec, node: Node, source: Node | None = None) -> str | None:
     if node.taints and (untolerated := node.taints - spec.tolerates):
         return f"it does not tolerate the taint {min(untolerated)} of {node.id}"
     for rule in spec.rules:
-        if not _admits(rule, node, source):
-            return f"on {node.id} it would break its rule {describe(rule)}"
+        if not rule.admits(node, source):
+            return f"on {node.id} it would break its rule {rule.describe()}"
     found, nested = [], None
     for tally in spec.feeds:
         if tally.ceilings and (domain := _entered(tally, node, source)) is not None:
@@ -74,7 +36,7 @@ def objection(spec: Spec, node: Node, source: Node | None = None) -> str | None:
     for founder, scope in () if source else founders(spec):
         if node.domains.get(scope) != founder.node.domains[scope]:
             found.append(f"it would leave {founder.name} alone in its {scope}, against its rule")
-    return min(found) if found else None  # the same one, whatever order the books were filled in
+    return min(found) if found else None  # the same one, whatever order the state was filled in
 
 
 def crowded(tally: Tally, domain: str, most: int) -> str:
@@ -116,7 +78,7 @@ def upset_by(spec: Spec, node: Node, source: Node | None = None) -> Member | Non
 def _distance(seat: Member, rule: Group) -> int:
     """From holding. Where it is moving from, only upper bounds and labels still bind."""
     leaving = seat.twin and not seat.incoming
-    return _overrun(rule, seat.node) if leaving else shortfall(seat.itself, rule)
+    return rule.overrun(seat.node) if leaving else rule.shortfall(seat.itself.destination)
 
 
 def _groups(seat: Member) -> list[Group]:
@@ -154,17 +116,12 @@ def _in_breach(entered: Iterable[tuple[Tally, str | None]]) -> dict[Member, None
     return found
 
 
-def allowance(rule: Spread) -> int:
-    """The most that a domain may count before one more member arrives."""
-    return rule.field.lowest(rule.tally) + rule.skew - rule.own
-
-
 def displeasure(spec: Spec, node: Node) -> int:
     """How far soft rules, its own and the residents', would be from holding if it came here.
 
     A member that is already placed must be taken off its node first.
     """
-    total = sum(_unwished(rule, node) for rule in spec.wishes)
+    total = sum(rule.penalty(node) for rule in spec.wishes)
     for tally in spec.feeds:
         if tally.wished and (domain := node.domains.get(tally.scope)) is not None:
             count = tally.at.get(domain, 0)
@@ -172,20 +129,6 @@ def displeasure(spec: Spec, node: Node) -> int:
                 if domain in wishing.at:
                     total += max(count + 1 - bound, 0) if bound >= 0 else -(count < -bound)
     return total
-
-
-def _unwished(rule: Rule, node: Node) -> int:
-    if isinstance(rule, Group):
-        return rule.combine([_unwished(part, node) for part in rule.parts])
-    if isinstance(rule, Label):
-        return not rule.allows(node)
-    if (domain := node.domains.get(rule.tally.scope)) is None:
-        return 1
-    count = rule.tally.at.get(domain, 0)
-    if isinstance(rule, Spread):
-        return max(count - allowance(rule), 0)
-    low = 0 if rule.founding and not rule.tally.total else rule.low
-    return max(low - rule.own - count, count + rule.own - rule.high, 0)
 
 
 def move_objection(member: Member, node: Node, grant: str | None) -> str | None:
@@ -207,53 +150,16 @@ def move_ban(member: Member, node: Node) -> str | None:
 def unmet(member: Member) -> Rule | None:
     """A rule of a running member that does not hold, or will not once the moves under way end."""
     for rule in member.request.spec.rules:
-        if shortfall(member, rule) or excess(member, rule):
+        if distance(rule, member.destination):
             return rule
     return None
-
-
-def shortfall(member: Member, rule: Rule) -> int:
-    """By how many the member's domain is below the rule's lower bound.
-
-    For a group, how far it is from holding in any way.
-    """
-    if isinstance(rule, Group):
-        distances = []
-        for part in rule.parts:
-            distances.append(shortfall(member, part) + excess(member, part))
-            if rule.any and not distances[-1]:
-                break
-        return rule.combine(distances)
-    if not isinstance(rule, Bound) or not rule.low:
-        return 0
-    tally = rule.tally
-    if (domain := member.destination.domains.get(tally.scope)) is None:
-        return 0
-    return 0 if rule.founding and tally.total == 1 else max(rule.low - tally.staying(domain), 0)
-
-
-def excess(member: Member, rule: Rule) -> int:
-    """By how many it is above the upper bound; 1 for a wrong or missing label."""
-    return 0 if isinstance(rule, Group) else _overrun(rule, member.destination)
-
-
-def _overrun(rule: Rule, node: Node) -> int:
-    if isinstance(rule, Group):
-        return rule.combine([_overrun(part, node) for part in rule.parts])
-    if isinstance(rule, Label):
-        return not rule.allows(node)
-    if (domain := node.domains.get(rule.tally.scope)) is None:
-        return 1
-    return max(rule.tally.at.get(domain, 0) - rule.high, 0) if isinstance(rule, Bound) else 0
 
 
 def skew(member: Member) -> Spread | None:
     """A `spread` rule by which its domain is now too full. That is no violation, but is mended."""
     for rule in member.request.spec.rules:
-        if isinstance(rule, Spread) and rule.own and not member.twin:
-            domain = member.node.domains.get(rule.tally.scope)
-            if domain is not None and rule.tally.staying(domain) - 1 > allowance(rule):
-                return rule
+        if isinstance(rule, Spread) and not member.twin and rule.is_skewed(member.node):
+            return rule
     return None
 
 
@@ -301,24 +207,3 @@ def _entered(tally: Tally, node: Node, other: Node | None) -> str | None:
     """The node's domain, unless the other node shares it."""
     domain = node.domains.get(tally.scope)
     return None if other and other.domains.get(tally.scope) == domain else domain
-
-
-def _admits(rule: Rule, node: Node, source: Node | None) -> bool:
-    if isinstance(rule, Label):
-        return rule.allows(node)
-    if isinstance(rule, Group):
-        return (any if rule.any else all)(_admits(part, node, source) for part in rule.parts)
-    tally = rule.tally
-    if (domain := node.domains.get(tally.scope)) is None:
-        return False
-    if source and source.domains.get(tally.scope) == domain:
-        return True
-    if isinstance(rule, Spread):
-        most = allowance(rule)
-        if source and rule.own and (left := source.domains.get(tally.scope)) in rule.field.domains:
-            most = min(most, tally.at.get(left or "", 0) - 2 + rule.skew)  # it will have left
-        return tally.at.get(domain, 0) <= most
-    if rule.founding and not source:
-        # Due on arrival, so that a group cannot start in two domains at once.
-        return not tally.total or tally.staying(domain) > 0
-    return tally.at.get(domain, 0) + rule.own <= rule.high

@@ -9,15 +9,11 @@ from __future__ import annotations
 
 from collections import Counter
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
-from moorage.model.wire import Json
 from moorage_schemas.quantities import published, readable
-
-if TYPE_CHECKING:
-    from moorage.model.nodes import Node
 
 Amounts = tuple[tuple[str, int], ...]
 
@@ -56,8 +52,8 @@ def amount_in_words(key: str, amount: int) -> str:
     return f"{readable(resource, amount)} {resource}" + (f" on {device}" if separator else "")
 
 
-def read_claim(source: Json) -> Claim:
-    def option(kinds: list[str], terms: Json) -> Option:
+def read_claim(source: dict[str, Any]) -> Claim:
+    def option(kinds: list[str], terms: dict[str, Any]) -> Option:
         resources, first = terms["resources"], terms["first"]
         others = [(name, n) for name, n in resources.items() if n and name != first]
         amounts = ((first, resources[first]), *others)
@@ -72,14 +68,14 @@ def read_claim(source: Json) -> Claim:
 
 class Granted(NamedTuple):
     cores: list[int]
-    by_claim: dict[int, list[Json]]
+    by_claim: dict[int, list[dict[str, Any]]]
     charge: Amounts
     """On the devices."""
-    shown: Json
+    shown: dict[str, Any]
     """As events give it."""
 
 
-def write_grant(cores: list[int], devices: list[Json]) -> str | None:
+def write_grant(cores: list[int], devices: list[dict[str, Any]]) -> str | None:
     return orjson.dumps({"cores": cores, "devices": devices}).decode() if cores or devices else None
 
 
@@ -87,8 +83,8 @@ def write_grant(cores: list[int], devices: list[Json]) -> str | None:
 def read_grant(grant: str | None) -> Granted:
     fields = orjson.loads(grant) if grant else {"cores": [], "devices": []}
     charge: Counter[str] = Counter()
-    by_claim: dict[int, list[Json]] = {}
-    shown: dict[str, Json] = {}
+    by_claim: dict[int, list[dict[str, Any]]] = {}
+    shown: dict[str, dict[str, Any]] = {}
     for given in fields["devices"]:
         device, exclusive = given["id"], given.get("exclusive", False)
         by_claim.setdefault(given["claim"], []).append(given)
@@ -102,32 +98,3 @@ def read_grant(grant: str | None) -> Granted:
     both = {"cores": fields["cores"], "devices": list(shown.values())}
     present = {name: listed for name, listed in both.items() if listed}
     return Granted(fields["cores"], by_claim, tuple(charge.items()), present)
-
-
-def grant_objection(cores: int, claims: list[Claim], node: Node, grant: str | None) -> str | None:
-    """Why a grant is not what was asked for. Whether the devices have room is judged apart."""
-    named, by_claim, _, _ = read_grant(grant)
-    if len(named) != cores or (cores and len(set(named)) != cores):
-        return f"it asked for {cores} cores, and would get {len(set(named))}"
-    for core in named:
-        if core in node.cores or not 0 <= core < node.whole_cores:
-            return f"core {core} of {node.id} is not free"
-    for number, (options, span) in enumerate(claims):
-        given = by_claim.get(number, [])
-        for option in options if span != "one" or len(given) == 1 else ():
-            if _meets(option, given, node):
-                break
-        else:
-            return f"its claim {number + 1} would not be met on {node.id}"
-    return None
-
-
-def _meets(option: Option, given: list[Json], node: Node) -> bool:
-    for each in given:
-        if node.devices.get(each["id"]) not in option.kinds:
-            return False
-        if each.get("exclusive", False) != option.exclusive:
-            return False
-    if len(given) == 1:
-        return bool(given[0]["resources"] == dict(option.amounts))
-    return sum((Counter(each["resources"]) for each in given), Counter()) == dict(option.amounts)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from moorage.model import checker
 from moorage.model.books import Books
-from moorage.model.nodes import Node
-from moorage.model.requests import Member
-from moorage.model.rules import Rule, scopes
+from moorage.model.changes import AdvanceMove, Destination, Shift
+from moorage.model.constraints import Rule
+from moorage.model.entities import Member, Node
 
 
 class Stake(NamedTuple):
@@ -33,14 +33,15 @@ def stakes(member: Member, to: Node) -> list[Stake]:
     if not _matters(member):
         return []
     found = [
-        Stake(other, rule, checker.shortfall(other, rule))
+        Stake(other, rule, rule.shortfall(other.destination))
         for other in checker.watchers_near([member], staying_in=to)
         for rule in other.request.spec.floors
     ]
     for rule in spec.floors:
-        crossed = any(source.domains.get(scope) != to.domains.get(scope) for scope in scopes(rule))
+        scopes = {leaf.scope for leaf in rule.leaves()}
+        crossed = any(source.domains.get(scope) != to.domains.get(scope) for scope in scopes)
         found.append(
-            Stake(member, rule, 0 if crossed else checker.shortfall(member, rule), crossed)
+            Stake(member, rule, 0 if crossed else rule.shortfall(member.destination), crossed)
         )
     return found
 
@@ -51,30 +52,29 @@ def broken(at_stake: Iterable[Stake]) -> list[Member]:
     for member, rule, excuse, crossed in at_stake:
         if crossed or (member, rule) not in excused:
             excused[member, rule] = excuse
-    worse = (key[0] for key, excuse in excused.items() if checker.shortfall(*key) > excuse)
+    worse = (m for (m, rule), excuse in excused.items() if rule.shortfall(m.destination) > excuse)
     return list(dict.fromkeys(worse))
 
 
-def moves_to_mend(
-    books: Books, at_stake: list[Stake], later: Iterable[Sequence[Any]]
-) -> list[Sequence[Any]] | None:
-    """The first of these `(id, index, node)` moves, up to where all that is at stake holds again.
+def left_short(member: Member) -> str:
+    rule = checker.unmet(member) or member.request.spec.floors[0]
+    return f"{member.name} would be left without its rule {rule.describe()}"
 
-    None if they never get there. The books are left as they were.
-    """
-    mark, at_stake = books.mark(), list(at_stake)
-    needed: list[Sequence[Any]] = []
-    later = iter(later)
-    while unsound := broken(at_stake):
-        if (step := next(later, None)) is None:
-            break
-        request, to = books.requests.get(step[0]), books.nodes.get(step[2])
-        member = request.members.get(step[1]) if request else None
-        if member and to and _matters(member):
-            if member.twin:
-                books.apply(("advance", step[0], step[1], member.move, "done", None))
-            at_stake += stakes(member, to)
-            needed.append(step)
-            books.apply(("shift", *step, None))
-    books.rewind(mark)
-    return None if unsound else needed
+
+def moves_to_mend(
+    state: Books, at_stake: list[Stake], later: Iterable[Destination]
+) -> list[Destination] | None:
+    """The first of these moves, up to where all that is at stake holds again, or else None."""
+    at_stake, needed = list(at_stake), []
+    with state.trial():
+        for request_id, index, node_id in later:
+            if not broken(at_stake):
+                break
+            member, to = state.member(request_id, index), state.nodes.get(node_id)
+            if member and to and _matters(member):
+                if member.twin:
+                    state.apply(AdvanceMove(request_id, index, member.move, "done"))
+                at_stake += stakes(member, to)
+                needed.append((request_id, index, node_id))
+                state.apply(Shift(request_id, index, node_id, None))
+        return None if broken(at_stake) else needed

@@ -1,26 +1,44 @@
 """The life of a move, in one table."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-MOVING, STALLED = "moving", "stalled"
+from msgspec import Struct, field
+
+MoveState = Literal["moving", "stalled"]
+MoveEvent = Literal["done", "failed", "released", "timeout", "node_down"]
 
 
-class Outcome(NamedTuple):
-    state: str | None
+class Move(Struct, frozen=True, gc=False):
+    """A move that has started and not ended."""
+
+    id: str
+    index: int
+    source: str = field(name="from")
+    to: str
+    grant: str | None
+    cause: str
+    step: str | None
+    """The key of the plan's step that it carries out."""
+    state: MoveState
+    since: float
+
+
+class Transition(NamedTuple):
+    state: MoveState | None
     """None ends the move."""
-    event: str | None
+    announced_as: str | None
     arrives: bool = False
 
 
-TRANSITIONS: dict[tuple[str, str], Outcome] = {
-    (MOVING, "done"): Outcome(None, "moved", arrives=True),
-    (MOVING, "failed"): Outcome(None, "move_aborted"),
-    (MOVING, "released"): Outcome(None, "move_aborted"),
-    (MOVING, "timeout"): Outcome(STALLED, "move_stalled"),
-    (MOVING, "node_down"): Outcome(STALLED, "move_stalled"),
-    (STALLED, "done"): Outcome(None, "moved", arrives=True),
-    (STALLED, "failed"): Outcome(None, "move_aborted"),
-    (STALLED, "released"): Outcome(None, "move_aborted"),
-    (STALLED, "node_down"): Outcome(STALLED, None),
+TRANSITIONS: dict[tuple[MoveState, MoveEvent], Transition] = {
+    ("moving", "done"): Transition(None, "moved", arrives=True),
+    ("moving", "failed"): Transition(None, "move_aborted"),
+    ("moving", "released"): Transition(None, "move_aborted"),
+    ("moving", "timeout"): Transition("stalled", "move_stalled"),
+    ("moving", "node_down"): Transition("stalled", "move_stalled"),
+    ("stalled", "done"): Transition(None, "moved", arrives=True),
+    ("stalled", "failed"): Transition(None, "move_aborted"),
+    ("stalled", "released"): Transition(None, "move_aborted"),
+    ("stalled", "node_down"): Transition("stalled", None),
 }
-"""By a move's state and what befalls it. Until it ends, it keeps its room on both nodes."""
+"""Until a move ends, it keeps its room on both nodes."""

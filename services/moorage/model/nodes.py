@@ -8,43 +8,60 @@ from fractions import Fraction
 from functools import lru_cache
 from itertools import filterfalse, islice
 from math import ceil
-from typing import TYPE_CHECKING
+from typing import NotRequired, TypedDict
 
 from moorage.model.equipment import SEAT, SEATS, SEPARATOR, device_key
-from moorage.model.wire import Json
-
-if TYPE_CHECKING:
-    from moorage.model.requests import Member
 
 NODE = "node"
 """The scope, and the label key, under which each node is a domain of its own."""
 TAINTS = f"{SEPARATOR}taints"
 """To the search, a node's whole set of taints is one more label."""
-STOPPING, RESTING = f"{SEPARATOR}stopping ", f"{SEPARATOR}resting "
-"""Before a node's id: a member that left it awaits word of its stop, or the end of a back-off."""
 NO_TAINTS: frozenset[str] = frozenset()
 
 
-class Node:
+class Device(TypedDict):
+    capacity: dict[str, int]
+    id: str
+    kind: str
+
+
+class NodeFields(TypedDict):
+    """A node as commands have described it, and as it is stored."""
+
+    capacity: NotRequired[dict[str, int]]
+    labels: NotRequired[dict[str, str]]
+    overcommit: NotRequired[dict[str, float]]
+    core_speed: NotRequired[float]
+    devices: NotRequired[list[Device]]
+    taints: NotRequired[list[str]]
+    cordoned: NotRequired[bool]
+    down: NotRequired[bool]
+    silent: NotRequired[bool]
+    """Its agent is unreachable."""
+    slot: int
+    """Its position among the pool's nodes, which breaks ties. A removed node's is used again."""
+
+
+class Machine:
     __slots__ = (
-        "cores", "devices", "domains", "fields", "free", "held", "id", "limits", "members", "open",
+        "cores", "devices", "domains", "down", "fields", "free", "held", "id", "limits", "open",
         "pace", "slot", "taints", "whole_cores",
     )  # fmt: skip
 
-    def __init__(self, node_id: str, fields: Json) -> None:
+    def __init__(self, node_id: str, fields: NodeFields) -> None:
         self.id = node_id
-        self.members: dict[Member, None] = {}
         self.held: dict[str, int] = {}
         """Room that is kept for work to come. It is not part of `free`."""
         self.cores: dict[int, int] = {}
         """For each dedicated core, its holders: one, unless an adoption says otherwise."""
         self.describe(fields)
 
-    def describe(self, fields: Json) -> None:
+    def describe(self, fields: NodeFields) -> None:
         """Take on a new description. Its members must have left, to be charged afresh."""
         self.fields = fields
-        self.slot: int = fields["slot"]
-        self.open = not (fields.get("cordoned") or fields.get("down") or fields.get("silent"))
+        self.slot = fields["slot"]
+        self.down = fields.get("down", False)
+        self.open = not (self.down or fields.get("cordoned") or fields.get("silent"))
         self.domains: dict[str, str] = {**fields.get("labels", {}), NODE: self.id}
         self.taints = NO_TAINTS
         if fields.get("taints"):

@@ -1,22 +1,37 @@
-"""Room that is held for requests which have run out of patience."""
+"""Lets a request into the reserved room that it may use."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from moorage.model import holds
 from moorage.model.books import Books
-from moorage.model.requests import Request
-from moorage.model.wire import Change
+from moorage.model.entities import Request
+from moorage.model.tables import Room
 
 
-def holdings(books: Books, holder: Request, held: bool) -> list[Change]:
-    """The changes that put a request's reservation in force, or out of it."""
-    return [
-        ("put", "holds", f"for{holder.order}/{node}", amounts if held else None)
-        for node, amounts in books.records["reserved"][holder.id].items()
-    ]
+def lift_for(state: Books, request: Request) -> dict[str, Room]:
+    """Delete the holds of the reservations that it may use, and return them."""
+    lifted = {}
+    for holder_id, by_node in state.tables.reservations.items():
+        if (holder := state.requests.get(holder_id)) and holds.may_use(request, holder):
+            for node_id in by_node:
+                key = holds.reservation_key(holder, node_id)
+                if room := state.tables.holds.get(key):
+                    lifted[key] = room
+                    state.put(state.tables.holds, key, None)
+    return lifted
 
 
-def liftings(books: Books, request: Request, held: bool = False) -> list[Change]:
-    """The same for all that a request may use: its own, and those of lower priority."""
-    holders = map(books.requests.__getitem__, books.records["reserved"])
-    usable = [h for h in holders if h is request or h.spec.priority < request.spec.priority]
-    return [change for holder in usable for change in holdings(books, holder, held)]
+@contextmanager
+def lifted_for(state: Books, request: Request) -> Iterator[None]:
+    """The same for a while. If nothing changes meanwhile, it leaves no trace."""
+    before = state.mark()
+    lifted, after = lift_for(state, request), state.mark()
+    yield
+    if state.mark() == after:
+        state.rewind(before)
+    else:
+        for key, room in lifted.items():
+            state.put(state.tables.holds, key, room)

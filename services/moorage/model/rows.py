@@ -8,20 +8,39 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from operator import attrgetter
 from sys import intern
+from typing import assert_never, cast
 
 import orjson
 
 from moorage.model import shares
 from moorage.model.books import Books
+from moorage.model.changes import (
+    Admit,
+    Adopt,
+    AdvanceMove,
+    Drop,
+    Emit,
+    Put,
+    Recall,
+    Respec,
+    SetNode,
+    Shift,
+    Start,
+    StartMove,
+    Stop,
+)
+from moorage.model.entities import Awaiting, Member, Node, Pin, Request
 from moorage.model.memory import RELOADS
-from moorage.model.nodes import Node
-from moorage.model.requests import Member, Request, size_of
-from moorage.model.state import RECORDS
-from moorage.model.tallies import Tally
-from moorage.model.wire import Json, encoded
+from moorage.model.nodes import NodeFields
+from moorage.model.tables import TABLE_NAMES
+from moorage.model.tally import Tally
+from moorage.model.terms import read_terms
+from moorage.model.wire import Json, encode, encoded
 
-TABLES = ("pool", "nodes", "requests", "allocations", "tags", "shares", *RECORDS)
+TABLES = ("pool", "nodes", "requests", "allocations", "tags", "shares", *TABLE_NAMES)
 _COUNTERS = ("seq", "clock", "admitted", "generation", "moves")
+_PIN_MARKS = {Awaiting.STOP: "\x1fstopping ", Awaiting.BACK_OFF: "\x1fresting ", Awaiting.ROOM: ""}
+"""How a row spells what a pinned member waits for, before the id of its node."""
 _ROWS_OF_AN_EMPTY_POOL = 50
 """What books and their search take with nothing in them."""
 
@@ -57,10 +76,10 @@ def take_books(pool: str, tables: Tables) -> Books:
         setattr(books, name, value)
     for node_id, row in sorted(read("nodes"), key=lambda item: item[1]["slot"]):
         del row["used"]
-        books.apply(("node", node_id, row))
-    for table in RECORDS:
+        books.apply(SetNode(node_id, cast(NodeFields, row)))
+    for table in TABLE_NAMES:
         for key, value in sorted(read(table)):
-            books.apply(("put", table, key, value))
+            books.apply(Put(table, key, value))
     for request_id, row in read("requests"):
         books.enlist(_read_request(books, request_id, row))
     members = []
@@ -73,8 +92,8 @@ def take_books(pool: str, tables: Tables) -> Books:
     for member in members:
         books.seat(member)
         books.tallies.touched.clear()
-    for number, move in books.records["moves"].items():
-        member = books.requests[move["id"]].members[move["index"]]
+    for number, move in books.tables.moves.items():
+        member = books.requests[move.id].members[move.index]
         books.set_course(member, member.node, member.grant, int(number))
     books.settle()
     books.forget_changes()
@@ -85,29 +104,10 @@ def take_books(pool: str, tables: Tables) -> Books:
 def take_changed_rows(books: Books) -> Rows:
     """Every row that has changed since the last call; None deletes one."""
     rows: Rows = {table: {} for table in TABLES}
-    requests, allocations = rows["requests"], rows["allocations"]
     for table, key in books.stale_rows:
         rows[table][key] = None
     books.stale_rows = []
-    sizes = set()
-    for change in books.changes:
-        kind = change[0]
-        if kind == "put":
-            rows[change[1]][change[2]] = _record_row(books, change[1], change[2])
-        elif kind not in ("say", "node"):
-            request = books.requests.get(change[1])
-            if change[1] not in requests:
-                requests[change[1]] = _request_row(request) if request else None
-            if kind == "admit":
-                spec = books.specs.get(change[2])
-                sizes.add(spec.size if spec else size_of(orjson.loads(change[2])))
-            elif kind not in ("drop", "respec"):
-                member = request.members.get(change[2]) if request else None
-                allocations[f"{change[1]}/{change[2]}"] = _member_row(member) if member else None
-                if kind in ("move", "advance"):
-                    rows["moves"][str(change[3])] = _record_row(books, "moves", str(change[3]))
-    for size in sizes:
-        rows["arrivals"][size] = _record_row(books, "arrivals", size)
+    _add_written_rows(books, rows)
     for touched in books.touched_nodes:
         node = books.nodes.get(touched.id)
         rows["nodes"][touched.id] = _node_row(node) if node else None
@@ -127,9 +127,40 @@ def take_changed_rows(books: Books) -> Rows:
     return {table: changed for table, changed in rows.items() if changed}
 
 
-def _record_row(books: Books, table: str, key: str) -> bytes | None:
-    value = books.records[table].get(key)
-    return None if value is None else encoded(value)
+def _add_written_rows(books: Books, rows: Rows) -> None:
+    """Those that the changes name."""
+    tables = books.tables
+    request_ids: dict[str, None] = {}
+    members: dict[tuple[str, int], None] = {}
+    written: dict[tuple[str, str], None] = {}
+    for change in books.changes:
+        match change:
+            case Start() | Stop() | Adopt() | Shift():
+                request_ids[change.id] = members[change.id, change.index] = None
+            case Admit():
+                spec = books.specs.get(change.spec)
+                size = spec.size if spec else read_terms(change.spec).size
+                request_ids[change.id] = written[tables.arrivals.name, size] = None
+            case Put():
+                written[change.table, change.key] = None
+            case Drop() | Respec() | Recall():
+                request_ids[change.id] = None
+            case StartMove() | AdvanceMove():
+                members[change.id, change.index] = None
+                written[tables.moves.name, str(change.number)] = None
+            case Emit() | SetNode():
+                pass
+            case _:
+                assert_never(change)
+    for request_id in request_ids:
+        request = books.requests.get(request_id)
+        rows["requests"][request_id] = _request_row(request) if request else None
+    for request_id, index in members:
+        member = books.member(request_id, index)
+        rows["allocations"][f"{request_id}/{index}"] = _member_row(member) if member else None
+    for table, key in written:
+        row = tables.by_name[table].get(key)
+        rows[table][key] = None if row is None else encode(row)
 
 
 def _node_row(node: Node) -> bytes:
@@ -146,8 +177,9 @@ def _request_row(request: Request) -> bytes:
     row: Json = {"spec": orjson.Fragment(text), "order": request.order, "since": request.since}
     if request.waiting:
         row |= {"waiting": [*request.waiting], "fresh": request.fresh, "served": request.served}
-    if request.stranded:
-        row["stranded"] = sorted(request.stranded.items())
+    if request.pins:
+        pins = sorted(request.pins.items())
+        row["stranded"] = [(index, _PIN_MARKS[pin.awaiting] + pin.node) for index, pin in pins]
     if request.meta is not None:
         row["meta"] = request.meta
     if request.asked != text:
@@ -162,8 +194,9 @@ def _read_request(books: Books, request_id: str, row: Json) -> Request:
     request.waiting, request.fresh = tuple(row.get("waiting", ())), row.get("fresh", False)
     if not (request.waiting or "stranded" in row):
         return request
-    for index, node_id in row.get("stranded", ()):
-        books.strand(request, index, node_id)
+    for index, text in row.get("stranded", ()):
+        awaiting = next(each for each, mark in _PIN_MARKS.items() if text.startswith(mark))
+        books.set_pin(request, index, Pin(text.removeprefix(_PIN_MARKS[awaiting]), awaiting))
     request.served = row.get("served", request.since)
     books.count_waiting(request, request.unplaced())
     return request

@@ -2,90 +2,163 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
 from moorage.model.books import Books
-from moorage.model.requests import Request, Spec
+from moorage.model.entities import Request, Spec
+from moorage.model.tables import TenantTerms
 from moorage.model.wire import Json
 from moorage_schemas.quantities import published, readable
 
 NO_LIMIT = 1 << 40
+USUAL_TERMS = TenantTerms()
 
 
-def dominant(books: Books, tenant: str) -> tuple[float, str | None]:
+class Overdraft(NamedTuple):
+    """One resource of which a tenant would pass its quota."""
+
+    tenant: str
+    resource: str
+    wanted: int
+    used: int
+    resizing: int
+    """What resizes that wait for their moves hold."""
+    quota: int
+
+    @property
+    def enough(self) -> int:
+        """The least quota that would do."""
+        return self.used + self.resizing + self.wanted
+
+    def __str__(self) -> str:
+        wanted, used, resizing, quota = (readable(self.resource, n) for n in self[2:])
+        held = f", and resizes under way hold {resizing}" if self.resizing else ""
+        uses = f"tenant {self.tenant} uses {used} of its quota of {quota}"
+        return f"needs {wanted} {self.resource}; {uses}{held}"
+
+
+def terms_of(state: Books, tenant: str) -> TenantTerms:
+    return state.tables.tenants.get(tenant, USUAL_TERMS)
+
+
+def dominant(state: Books, tenant: str) -> tuple[float, str | None]:
     """The largest share that a tenant has of any one resource, and that resource."""
-    capacity, usage = books.capacity, books.usage.get(tenant) or dict[str, int]()
+    capacity, usage = state.capacity, state.usage.get(tenant) or dict[str, int]()
     shares = [
         (used / capacity[name], name) for name, used in usage.items() if used and capacity.get(name)
     ]
     return max(shares) if shares else (0.0, None)
 
 
-def weighted_share(books: Books, tenant: str) -> float:
+def weighted_share(state: Books, tenant: str) -> float:
     """The tenant with the lowest goes first."""
-    weight: float = books.records["tenants"].get(tenant, {}).get("weight", 1)
-    return dominant(books, tenant)[0] / weight
+    return dominant(state, tenant)[0] / terms_of(state, tenant).weight
 
 
-def quota_room(books: Books, spec: Spec) -> int:
-    """How many more members of a spec its tenant's quota allows."""
-    quota = books.records["tenants"].get(spec.tenant, {}).get("quota")
-    if not quota:
+def quota_room(state: Books, request: Request) -> int:
+    """How many more members of a request its tenant's quota allows."""
+    tenant = request.spec.tenant
+    if not (quota := terms_of(state, tenant).quota):
         return NO_LIMIT
-    usage = _against(books, quota, books.usage.get(spec.tenant) or {})
-    each = _against(books, quota, dict(spec.usage))
-    rooms = [(quota[name] - usage.get(name, 0)) // n for name, n in each.items() if name in quota]
+    used, resizing = _committed(state, tenant, quota, None)
+    rooms = [
+        (quota[name] - used.get(name, 0) - resizing.get(name, 0)) // amount
+        for name, amount in _against(state, quota, _of_a_member(state, request)).items()
+        if name in quota
+    ]
     return max(min(rooms, default=NO_LIMIT), 0)
 
 
-def over_quota(books: Books, tenant: str, more: dict[str, int]) -> str | None:
-    quota = books.records["tenants"].get(tenant, {}).get("quota", {})
-    usage = _against(books, quota, books.usage.get(tenant) or {})
-    for name, amount in _against(books, quota, more).items():
-        if amount > 0 and name in quota and usage.get(name, 0) + amount > quota[name]:
-            return (
-                f"needs {readable(name, amount)} {name}; tenant {tenant} uses "
-                f"{readable(name, usage.get(name, 0))} of its quota "
-                f"of {readable(name, quota[name])}"
-            )
-    return None
+def overdrafts_to_start(state: Books, request: Request, count: int) -> list[Overdraft]:
+    more = {name: amount * count for name, amount in _of_a_member(state, request).items()}
+    return _overdrafts(state, request.spec.tenant, more, None)
 
 
-def _against(books: Books, quota: Json, amounts: dict[str, int]) -> dict[str, int]:
+def overdrafts_to_start_all(state: Books, tenant: str) -> list[Overdraft]:
+    """The same for all of a tenant's waiting members."""
+    more: Counter[str] = Counter()
+    for request in state.pending:
+        if request.spec.tenant == tenant:
+            each = _of_a_member(state, request)
+            more.update({name: amount * request.unplaced() for name, amount in each.items()})
+    return _overdrafts(state, tenant, more, None)
+
+
+def overdrafts_to_resize(state: Books, request: Request, spec: Spec) -> list[Overdraft]:
+    running = len(request.members)
+    more = {name: amount * running for name, amount in growth(request.spec, spec).items()}
+    return _overdrafts(state, spec.tenant, more, request)
+
+
+def growth(before: Spec, after: Spec) -> dict[str, int]:
+    """What more one member would count against a quota."""
+    return dict(Counter(dict(after.usage)) - Counter(dict(before.usage)))
+
+
+def _overdrafts(
+    state: Books, tenant: str, more: dict[str, int], resized: Request | None
+) -> list[Overdraft]:
+    if not (quota := terms_of(state, tenant).quota):
+        return []
+    used, resizing = _committed(state, tenant, quota, resized)
+    found = (
+        Overdraft(tenant, name, amount, used.get(name, 0), resizing.get(name, 0), quota[name])
+        for name, amount in _against(state, quota, more).items()
+        if amount > 0 and name in quota
+    )
+    return [each for each in found if each.enough > each.quota]
+
+
+def _of_a_member(state: Books, request: Request) -> dict[str, int]:
+    """One that starts while its request waits to grow will grow too."""
+    amounts = dict(request.spec.usage)
+    if resize := state.tables.resizes.get(request.id):
+        for name, amount in resize.growth.items():
+            amounts[name] = amounts.get(name, 0) + amount
+    return amounts
+
+
+def _committed(
+    state: Books, tenant: str, quota: Mapping[str, int], but_for: Request | None
+) -> tuple[Mapping[str, int], Mapping[str, int]]:
+    """What a tenant's members use, and what its waiting resizes hold."""
+    resizing: dict[str, int] = {}
+    for request_id, resize in state.tables.resizes.items():
+        request = state.requests.get(request_id)
+        if request and request is not but_for and request.spec.tenant == tenant:
+            for name, amount in resize.growth.items():
+                resizing[name] = resizing.get(name, 0) + amount * len(request.members)
+    return _against(state, quota, state.usage.get(tenant) or {}), _against(state, quota, resizing)
+
+
+def _against(state: Books, quota: Mapping[str, int], amounts: dict[str, int]) -> dict[str, int]:
     """Asking in `ecu` is no way round a quota of `cpu`: it counts at the pool's mean speed."""
-    if not amounts.get("ecu") or "ecu" in quota or not books.capacity["ecu"]:
+    if not amounts.get("ecu") or "ecu" in quota or not state.capacity["ecu"]:
         return amounts
-    cpu = -(-amounts["ecu"] * books.capacity["cpu"] // books.capacity["ecu"])
+    cpu = -(-amounts["ecu"] * state.capacity["cpu"] // state.capacity["ecu"])
     return amounts | {"cpu": amounts.get("cpu", 0) + cpu}
 
 
-def over_quota_to_start(books: Books, spec: Spec, count: int) -> str | None:
-    return over_quota(books, spec.tenant, {name: amount * count for name, amount in spec.usage})
-
-
-def over_quota_to_resize(books: Books, request: Request, spec: Spec) -> str | None:
-    before, running = dict(request.spec.usage), len(request.members)
-    more = {name: (amount - before.get(name, 0)) * running for name, amount in spec.usage}
-    return over_quota(books, spec.tenant, more)
-
-
-def standing(books: Books, tenant: str) -> Json | None:
+def standing(state: Books, tenant: str) -> Json | None:
     """A tenant as people see it, in the units of events; None if there is nothing to say."""
-    terms, usage = books.records["tenants"].get(tenant), books.usage.get(tenant)
-    waiting = books.waiting.get(tenant, 0)
-    if terms is None and not waiting and not (usage and any(usage.values())):
+    usage, waiting = state.usage.get(tenant), state.waiting.get(tenant, 0)
+    if tenant not in state.tables.tenants and not waiting and not (usage and any(usage.values())):
         return None
-    terms = terms or {}
-    share, resource = dominant(books, tenant)
+    terms = terms_of(state, tenant)
+    share, resource = dominant(state, tenant)
     return {
         "share": round(share, 6),
         "dominant": resource,
-        "weight": terms.get("weight", 1),
-        "quota": {name: published(name, amount) for name, amount in terms.get("quota", {}).items()},
+        "weight": terms.weight,
+        "quota": {name: published(name, amount) for name, amount in terms.quota.items()},
         "used": {name: float(published(name, n)) for name, n in sorted((usage or {}).items()) if n},
         "waiting": waiting,
     }
 
 
-def standings(books: Books) -> dict[str, Json]:
+def standings(state: Books) -> dict[str, Json]:
     """Every tenant of which there is something to say, by name."""
-    names = sorted({*books.usage, *books.waiting, *books.records["tenants"]})
-    return {name: each for name in names if (each := standing(books, name))}
+    names = sorted({*state.usage, *state.waiting, *state.tables.tenants})
+    return {name: each for name in names if (each := standing(state, name))}

@@ -1,47 +1,19 @@
-"""What the books of one pool hold, and the bookkeeping that keeps its indexes in step."""
+"""What a pool's state holds, and the bookkeeping that keeps its indexes in step."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from typing import Any
+from operator import attrgetter
 
+from moorage.model.binding import bind_rules
+from moorage.model.constraints.spread import Fields
+from moorage.model.entities import NO_PINS, Member, Node, Pin, Request, Spec
 from moorage.model.equipment import read_grant
 from moorage.model.indexes import Indexes
-from moorage.model.nodes import Node
-from moorage.model.requests import NONE_STRANDED, Member, Request, Spec
-from moorage.model.rules import bind_rules
-from moorage.model.skew import Fields
+from moorage.model.nodes import NodeFields
+from moorage.model.settings import Settings
+from moorage.model.tables import Tables
 from moorage.model.tallies import Tallies
-from moorage.model.wire import Json
-
-RECORDS = (
-    *("settings", "once", "arrivals", "learned"),
-    *("moves", "plans", "steps", "holds", "asks", "drains", "avoided", "balanced", "notes"),
-    *("resizes", "tenants", "reserved", "agents", "failures", "drift"),
-    *("uploads", "batch_parts", "batches", "schedules"),
-)
-"""The tables of plain JSON values that `put` writes."""
-
-DEFAULT_SETTINGS: Json = {
-    "policy": "adaptive",
-    "perfect_fit": False,
-    "enforce": "placement",
-    "make_room": True,
-    "move_cost": "count",
-    "unevenness_cost": 0,
-    "max_moving": 2,
-    "move_timeout": 1800,
-    "paused": False,
-    "auto_balance": False,
-    "balance_above": 0.1,
-    "balance_moves_per_hour": 10,
-    "default_resources": {},
-    "unscheduled_resources": [],
-    "sharing": {},
-    "patience": 300,
-    "agent_timeout": 30,
-    "expected_sizes": [],
-}
 
 
 class State:
@@ -54,8 +26,8 @@ class State:
         self.moves = 0
         self.nodes: dict[str, Node] = {}
         self.requests: dict[str, Request] = {}
-        self.records: dict[str, dict[str, Any]] = {name: {} for name in RECORDS}
-        self.settings = dict(DEFAULT_SETTINGS)
+        self.tables = Tables()
+        self.settings = Settings()
         self.tallies = Tallies()
         self.fields = Fields(self.nodes)
         self.capacity: Counter[str] = Counter()
@@ -63,13 +35,12 @@ class State:
         self.evictable: dict[Spec, None] = {}
         self.waiting: dict[str, int] = {}
         """Members, by tenant."""
+        self.pending: dict[Request, None] = {}
+        """The requests of which some member waits."""
         self.specs: dict[str, Spec] = {}
-        self.queried: set[Spec] = set()
-        """Those for which the search may hold a translation."""
         self.usage: dict[str, defaultdict[str, int]] = {}
         """What each tenant's running members take."""
-        self.stranded: dict[str, dict[tuple[Request, int], None]] = {}
-        """For each node, the members that can run nowhere else and wait for it."""
+        self.pinned: dict[Pin, dict[tuple[Request, int], None]] = {}
 
         # What has changed, until the search or the store takes note.
         self.touched_nodes: dict[Node, None] = {}
@@ -78,6 +49,7 @@ class State:
         self.stale_rows: list[tuple[str, str]] = []
 
         self._unused: list[Spec] = []
+        self._unsorted: dict[Node, None] = {}
         self._slots = bytearray()
         self._full_below = 0
 
@@ -89,6 +61,23 @@ class State:
                 self.evictable[spec] = None
             self._unused.append(spec)
         return spec
+
+    def drop_unused_specs(self) -> None:
+        """No change that may still be undone must name one."""
+        while self._unused:
+            spec = self._unused.pop()
+            if not spec.requests and spec.text in self.specs:
+                del self.specs[spec.text]
+                self.evictable.pop(spec, None)
+                self.tallies.remove(spec)
+                if spec.restless or spec.wishes:
+                    self.fields.release(spec)
+
+    def sort_members(self) -> None:
+        """Put each node's members oldest first, so that no earlier trial can sway a search."""
+        for node in self._unsorted:
+            node.members = dict.fromkeys(sorted(node.members, key=attrgetter("generation")))
+        self._unsorted.clear()
 
     def spare_slot(self) -> int:
         """The lowest position in the search's columns that no node has."""
@@ -111,13 +100,20 @@ class State:
         member.charge = spec.charge(member.node, member.grant) if spec.equipped else spec.amounts
         member.node.members[member] = None
         self._charge(member, 1)
+        if member.generation < self.generation:
+            self._unsorted[member.node] = None
         if twin := member.twin:
+            self._unsorted[twin.node] = None
+            member.node.moving += 1
+            twin.node.moving += 1
             twin.charge = request.spec.charge(twin.node, twin.grant)
             twin.node.members[twin] = None
             self._charge(twin, 1)
 
     def unseat(self, member: Member) -> None:
         if twin := member.twin:
+            member.node.moving -= 1
+            twin.node.moving -= 1
             self._charge(twin, -1)
             del twin.node.members[twin]
         self._charge(member, -1)
@@ -128,32 +124,38 @@ class State:
         self.unseat(member)
         member.node, member.grant, member.twin, member.move = node, grant, None, move
         if move:
-            record = self.records["moves"][str(move)]
-            to, given = self.nodes[record["to"]], record["grant"]
+            row = self.tables.moves[str(move)]
+            to, given = self.nodes[row.to], row.grant
             twin = member.twin = Member(member.request, member.index, to, member.generation, given)
             twin.twin, twin.incoming = member, True
         self.seat(member)
 
-    def strand(self, request: Request, index: int, node_id: str | None) -> None:
-        """Have a member wait for one node, or with None no longer."""
-        if node_id is None:
-            node_id = request.stranded.pop(index)
-            del self.stranded[node_id][request, index]
-            if not self.stranded[node_id]:
-                del self.stranded[node_id]
-        else:
-            if request.stranded is NONE_STRANDED:
-                request.stranded = {}
-            request.stranded[index] = node_id
-            self.stranded.setdefault(node_id, {})[request, index] = None
+    def set_pin(self, request: Request, index: int, pin: Pin | None) -> None:
+        """Pin a waiting member, in place of any pin that it has, or with None unpin it."""
+        if before := request.pins.pop(index, None):
+            del self.pinned[before][request, index]
+            if not self.pinned[before]:
+                del self.pinned[before]
+        if pin:
+            if request.pins is NO_PINS:
+                request.pins = {}
+            request.pins[index] = pin
+            self.pinned.setdefault(pin, {})[request, index] = None
 
     def count_waiting(self, request: Request, more: int) -> None:
+        """Call it once the request's waiting members have changed by that many."""
         tenant = request.spec.tenant
         self.touched_tenants[tenant] = None
+        if not more:
+            return
         if count := self.waiting.get(tenant, 0) + more:
             self.waiting[tenant] = count
         else:
-            self.waiting.pop(tenant, None)
+            del self.waiting[tenant]
+        if more > 0:
+            self.pending[request] = None
+        elif not (request.waiting or request.pins):
+            del self.pending[request]
 
     def _charge(self, member: Member, step: int) -> None:
         spec, node = member.request.spec, member.node
@@ -173,12 +175,13 @@ class State:
         if spec.feeds or spec.watches:
             self.tallies.count(member, step)
 
-    def _describe(self, node: Node, fields: Json | None) -> None:
+    def _describe(self, node: Node, fields: NodeFields | None) -> None:
         self.described_nodes[node] = self.touched_nodes[node] = None
         if self.nodes.get(node.id) is node:
             self._offer(node, -1)
         if fields is None:
             del self.nodes[node.id]
+            self._unsorted.pop(node, None)
             self._slots[node.slot] = 0
             self._full_below = min(self._full_below, node.slot)
             return
@@ -196,16 +199,16 @@ class State:
 
     def _offer(self, node: Node, step: int) -> None:
         self.fields.count(node, step)
-        if not node.fields.get("down"):
+        if not node.down:
             for name, amount in node.offer().items():
                 self.capacity[name] += step * amount
                 if not self.capacity[name]:
                     del self.capacity[name]
 
     def _set_waiting(self, request: Request, waiting: Indexes) -> None:
-        """A request is on the books for as long as any of it runs or waits."""
+        """A request is kept for as long as any of it runs or waits."""
         request.waiting = waiting
-        if waiting or request.members or request.stranded:
+        if waiting or request.members or request.pins:
             self.enlist(request)
         else:
             spec = request.spec

@@ -2,156 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Iterator
 from itertools import count
-from typing import Any
 
+from moorage.model.entities import Member, Spec
 from moorage.model.nodes import NODE
-from moorage.model.requests import Member, Spec
-
-Tenants = tuple[tuple[str, ...], bool]
-"""Whose work counts: these names, or with True everyone but these."""
+from moorage.model.tally import Counts, Nested, Suspects, Tally, Tenants, only
 
 FEW_RULES = 3
 """A spec with more counts its members once for all its upper bounds, rather than under each."""
-
-
-@lru_cache(maxsize=1024)
-def only(tenant: str) -> Tenants:
-    return (tenant,), False
-
-
-@dataclass(slots=True)
-class Lowest:
-    """The lowest count among some domains, and those that had it when last seen."""
-
-    count: int
-    witnesses: dict[str, None]
-    among: Container[str]
-    version: int
-
-    def note_drop(self, domain: str, count: int) -> None:
-        if count <= self.count and domain in self.among:
-            if count < self.count:
-                self.count, self.witnesses = count, {}
-            self.witnesses[domain] = None
-
-
-_NO_LOWEST: dict[Any, Lowest] = {}
-
-
-@dataclass(slots=True)
-class Nested:
-    """The bounds that rules inside a hard `any` set on one tally."""
-
-    lows: set[int]
-    highs: set[int]
-    founding: bool = False
-    """One of them is an affinity that holds while its member is the only carrier."""
-
-
-class Suspects:
-    """The seats whose `any` may not hold. That of every other seat does.
-
-    An `any` that holds can break only where a count crosses one of its bounds, so an arrival need
-    not look at every resident. This is a cache: the checker clears those that it finds to hold.
-    """
-
-    def __init__(self) -> None:
-        self.seats: dict[Member, None] = {}
-        self.crossed: dict[Tally, dict[str, None]] = {}
-        """The domains where a count has crossed a bound. Their watchers are suspects too."""
-        self.changes = 0
-        """Rises when a seat comes or goes that has such a rule, or that one counts."""
-
-    def note_crossing(self, tally: Tally, *domains: str) -> None:
-        self.crossed.setdefault(tally, {}).update(dict.fromkeys(domains))
-
-    def among(self, watchers: dict[Member, None]) -> list[Member]:
-        for tally, domains in self.crossed.items():
-            for domain in domains:
-                self.seats |= tally.watchers.get(domain, {})
-        self.crossed.clear()
-        few, many = sorted((self.seats, watchers), key=len)
-        return [seat for seat in few if seat in many]
-
-
-class Counts:
-    """A number for each domain of one scope. Domains at zero are left out."""
-
-    __slots__ = ("at", "id", "lowest", "mirrored", "scope", "users")
-
-    def __init__(self, counts_id: int, scope: str) -> None:
-        self.id = counts_id
-        self.scope = scope
-        self.at: dict[str, int] = {}
-        self.users = 0
-        self.lowest: dict[Any, Lowest] = _NO_LOWEST
-        """For each field of a `spread` rule. Replaced, never changed."""
-        self.mirrored = False
-        """The search keeps a copy."""
-
-
-class Tally(Counts):
-    """How many allocations carry one tag, and what the rules of those present ask of that."""
-
-    __slots__ = (
-        "ceilings",
-        "highest_floor",
-        "leaving",
-        "nested",
-        "owner",
-        "suspects",
-        "tag",
-        "tenants",
-        "total",
-        "watchers",
-        "wished",
-    )
-
-    def __init__(
-        self, tally_id: int, tag: str, scope: str, tenants: Tenants, suspects: Suspects
-    ) -> None:
-        super().__init__(tally_id, scope)
-        self.tag = tag
-        self.tenants = tenants
-        names, inverted = tenants
-        self.owner = names[0] if len(names) == 1 and not inverted else None
-        """The tenant, if it counts the work of just one."""
-        self.total = 0
-        self.ceilings: dict[tuple[int, str], Counts] = {}
-        """For each upper bound, how many residents of each domain insist on it.
-
-        Beside the bound stands the text of the spec, where that keeps counts of its own.
-        """
-        self.wished: dict[tuple[int, str], Counts] = {}
-        """The same for soft rules, whose lower bounds stand here too, negated."""
-        self.watchers: dict[str, dict[Member, None]] = {}
-        """The residents of each domain whose rules ask more of it than an upper bound."""
-        self.highest_floor = 0
-        self.nested: Nested | None = None
-        self.suspects = suspects
-        """Shared by all the pool's tallies."""
-        self.leaving = Counts(-tally_id, scope)
-        """Those who still count in a domain, but are moving out of it."""
-
-    def nest(self, low: int, high: int | None, founding: bool) -> None:
-        """Note a bound that stands inside a hard `any`."""
-        nested = self.nested = self.nested or Nested(set(), set())
-        nested.lows.add(low)
-        nested.founding |= founding
-        if high is not None:
-            nested.highs.add(high)
-
-    def staying(self, domain: str) -> int:
-        """The count on which a lower bound may rely."""
-        return self.at.get(domain, 0) - self.leaving.at.get(domain, 0)
-
-    def covers(self, tenant: str) -> bool:
-        names, inverted = self.tenants
-        return (tenant in names) != inverted
 
 
 class Tallies:
@@ -161,10 +20,12 @@ class Tallies:
         self.all: dict[tuple[str, str, Tenants], Tally] = {}
         self.touched: list[tuple[Counts, str]] = []
         """Each count that changed, until its reader takes it."""
+        self.touched_specs: dict[Spec, None] = {}
+        """Those that are gone, or of which the rules of others now ask something else."""
         self._carriers: dict[str, dict[str, dict[Spec, None]]] = {}
         self._by_owner: dict[tuple[str, str | None], dict[Tally, None]] = {}
         self._ids = count(1)
-        self.suspects = Suspects()
+        self.suspects = Suspects[Member]()
 
     def add_carrier(self, spec: Spec) -> None:
         tenant = spec.tenant
@@ -189,13 +50,14 @@ class Tallies:
             alike = [own for own in spec.ceilings if own.scope == tally.scope] if private else []
             counts = bounds[key] = alike[0] if alike else Counts(next(self._ids), tally.scope)
             for feeder in self.feeders(tally):
-                feeder.queries.clear()
+                self.touched_specs[feeder] = None
         if counts not in spec.ceilings:
             counts.users += 1
             spec.ceilings += (counts,)
 
     def remove(self, spec: Spec) -> None:
         """Forget a spec that no request uses any more."""
+        self.touched_specs[spec] = None
         for tag in spec.tags:
             tenants = self._carriers[tag]
             del tenants[spec.tenant][spec]
@@ -243,6 +105,10 @@ class Tallies:
                 del tally.watchers[domain][member]
                 if not tally.watchers[domain]:
                     del tally.watchers[domain]
+
+    def every_count(self) -> Iterator[Counts]:
+        for tally in self.all.values():
+            yield from (tally, tally.leaving, *tally.ceilings.values(), *tally.wished.values())
 
     def members(self, tally: Tally) -> Iterator[Member]:
         for spec in self.feeders(tally):
@@ -308,7 +174,7 @@ class Tallies:
             del self._by_owner[tally.tag, tally.owner]
         for spec in self.feeders(tally):
             spec.feeds = tuple(other for other in spec.feeds if other is not tally)
-            spec.queries.clear()
+            self.touched_specs[spec] = None
         for counts in tally, tally.leaving:
             self.touched += [(counts, domain) for domain in counts.at]
             counts.at.clear()

@@ -6,15 +6,14 @@ from collections import Counter
 
 from moorage.model import checker
 from moorage.model.books import Books
-from moorage.model.floors import Stake, broken
-from moorage.model.requests import Member
-from moorage.model.rules import describe
-from moorage.model.wire import Change
+from moorage.model.changes import Respec
+from moorage.model.entities import Member
+from moorage.model.floors import Stake, broken, left_short
 
 
-def respec(books: Books, change: Change) -> str | None:
-    """Apply a `respec`. Returns why it must be undone, if it breaks a rule of someone else."""
-    request, spec = books.requests[change[1]], books.spec(change[2])
+def respec(books: Books, change: Respec) -> str | None:
+    """Apply a `Respec`. Returns why it must be undone, if it breaks a rule of someone else."""
+    request, spec = books.requests[change.id], books.spec(change.spec)
     old = request.spec
     seats = [seat for member in request.members.values() for seat in (member, member.twin) if seat]
     gained = [tally for tally in spec.feeds if tally not in old.feeds]
@@ -24,15 +23,14 @@ def respec(books: Books, change: Change) -> str | None:
         for domain in tally.watchers if tally.total == 1 else near & tally.watchers.keys():
             watchers |= dict.fromkeys(seat.itself for seat in tally.watchers[domain or ""])
     at_stake = [
-        Stake(other, rule, checker.shortfall(other, rule))
+        Stake(other, rule, rule.shortfall(other.destination))
         for other in sorted(watchers, key=lambda other: other.generation)
         if other.request is not request
         for rule in other.request.spec.floors
     ]
     books.apply(change)
     for other in broken(at_stake):
-        rule = checker.unmet(other) or other.request.spec.floors[0]
-        return f"{other.name} would be left without its rule {describe(rule)}"
+        return left_short(other)
     for tally in gained:
         own = Counter(seat.node.domains.get(tally.scope) for seat in seats)
         for (most, _), insisting in sorted(tally.ceilings.items()):

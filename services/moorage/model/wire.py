@@ -1,32 +1,53 @@
-"""What the services say to each other.
+"""What the services say to each other. Each record is a JSON array on the wire."""
 
-Plain tuples, because a hundred thousand pass each second. After a trip through JSON they are
-lists, so unpack them and never test their type.
-"""
-
+from collections.abc import Container
 from typing import Any, NamedTuple
 
+import msgspec
 import orjson
+from msgspec import Struct
+
+from moorage.model.changes import Change, Put
+from moorage.model.plan_requests import PlanAnswer
 
 Json = dict[str, Any]
 
 Origin = tuple[int, ...]
 """Where a command came from: `(line,)` in a file, or `(partition, offset)` on Kafka."""
 
-Command = tuple[str, str, str, str, str | None, str | None, str | None, float | None, Origin]
-"""`(kind, pool, id, body, meta, ref, once, at, origin)`.
 
-`id` is the command's `id`, or empty. `body` is every field not named here, as canonical JSON
-text: keys sorted, quantities as integers. Equal content gives equal text, so the text serves as a
-cache key. `meta` is canonical JSON text too. A record that was refused has the kind `invalid` and
-the body `{"detail": ...}`.
-"""
+class Command(Struct, array_like=True, gc=False):
+    """A command that intake has checked. `commands.read_body` gives its typed body."""
 
-Change = tuple[Any, ...]
-"""One entry for the books: its name, then its arguments. See `Books.apply`."""
+    kind: str
+    """Its `type`. A record that intake refused has the kind `invalid`."""
+    pool: str
+    id: str = ""
+    body: str = "{}"
+    """Every field not named here, as canonical JSON: keys sorted, quantities as integers. Equal
+    content gives equal text, so the text serves as a cache key."""
+    meta: str | None = None
+    """Canonical JSON too."""
+    ref: str | None = None
+    once: str | None = None
+    at: float | None = None
+    origin: Origin = ()
 
-Decision = tuple[str, str | None, float, list[Change]]
-"""`(pool, ref, clock, changes)`: all that one command or timer sets off. It commits whole."""
+
+class Decision(Struct, array_like=True, gc=False):
+    """All that one command or timer sets off. It commits whole."""
+
+    pool: str
+    ref: str | None
+    clock: float
+    changes: list[Change]
+
+    def writes_to(self, tables: Container[str]) -> bool:
+        """Whether it writes a row of one of these, other than by deleting it."""
+        for change in self.changes:
+            if isinstance(change, Put) and change.table in tables and change.row is not None:
+                return True
+        return False
 
 
 class Refusal(NamedTuple):
@@ -36,7 +57,33 @@ class Refusal(NamedTuple):
     detail: str
 
 
+class EventHead(Struct, gc=False):
+    """The part of an event that says whether the rest is worth parsing."""
+
+    type: str
+
+
+event_heads = msgspec.json.Decoder(EventHead)
+encode = msgspec.json.Encoder().encode
+"""JSON of these records, of table rows, or of plain values."""
+
+
+def invalid_because(command: Command) -> str | None:
+    """Why intake refused it, if it did."""
+    return orjson.loads(command.body)["detail"] if command.kind == "invalid" else None
+
+
+def answer_to(pool: str, number: int, answer: PlanAnswer) -> Command:
+    """The command with which the migration service answers a plan request."""
+    return Command("plan", pool, str(number), encode(answer).decode())
+
+
+def confirmation_of(pool: str, move: int) -> Command:
+    """The command with which an executor says that a move is done."""
+    return Command("move_done", pool, body=f'{{"move":{move}}}')
+
+
 def encoded(value: object) -> bytes:
-    """JSON that will be kept for a while. What orjson returns takes 4 KiB however short it is, so
-    this makes a copy of the right size."""
+    """Plain JSON that will be kept for a while. What orjson returns takes 4 KiB however short it
+    is, so this makes a copy of the right size."""
     return orjson.dumps(value, None, orjson.OPT_APPEND_NEWLINE)[:-1]

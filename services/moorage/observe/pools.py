@@ -7,6 +7,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from moorage.model.books import Books
+from moorage.model.changes import Emit
 from moorage.model.wire import Decision
 
 REASONS = (
@@ -52,10 +53,10 @@ class WatchedPools(Collector):
 
     def note_decisions(self, decisions: Iterable[Decision]) -> None:
         """For placement, which sees no events. `note_events` does the same from those."""
-        for pool, _, _, changes in decisions:
-            for change in changes:
-                if change[0] == "say" and change[1]["type"] == "pending":
-                    self.note_pending(pool, change[1]["id"], change[1]["reason"])
+        for decision in decisions:
+            for change in decision.changes:
+                if isinstance(change, Emit) and change.event["type"] == "pending":
+                    self.note_pending(decision.pool, change.event["id"], change.event["reason"])
 
     def waiting_by_reason(self) -> Counter[str]:
         waiting = Counter(dict.fromkeys(REASONS, 0))
@@ -76,7 +77,7 @@ class WatchedPools(Collector):
         for reason, count in self.waiting_by_reason().items():
             waiting.add_metric([reason], count)
         yield waiting
-        moving = sum(len(books.records["moves"]) for books, _ in list(self._pools.values()))
+        moving = sum(len(books.tables.moves) for books, _ in list(self._pools.values()))
         yield GaugeMetricFamily("moorage_moves_in_flight", "Moves started and not ended.", moving)
 
 

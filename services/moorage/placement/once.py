@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
+from functools import cached_property
 from hashlib import blake2b
 
 import orjson
 
 from moorage.model.books import Books
-from moorage.model.wire import Change
+from moorage.model.changes import Change, Put
+from moorage.model.tables import OnceKey
+from moorage.model.wire import Command
+from moorage.placement.rejection import Rejection
 
 REMEMBERED_SECONDS = 86_400
 REMEMBERED_KEYS = 1_000_000
@@ -17,49 +21,52 @@ _SWEEP = 4
 """Old keys dropped for each new one, so that no one command pays for a day of them."""
 
 
-def digest(*content: str | None) -> str:
+def digest(command: Command) -> str:
+    content = command.kind, command.id, command.body, command.meta
     return blake2b(orjson.dumps(content), digest_size=12).hexdigest()
 
 
 class OnceKeys:
-    """Each record is `[number, time, digest]`."""
+    def __init__(self, state: Books) -> None:
+        self._state, self._table = state, state.tables.once
 
-    def __init__(self, books: Books) -> None:
-        self._books = books
-        self._records = books.records["once"]
-        self._ages = deque(sorted((record[0], key) for key, record in self._records.items()))
-        self._latest = self._ages[-1][0] if self._ages else 0
-
-    def recall(self, key: str) -> str | None:
-        record = self._records.get(key)
-        return record[2] if record and not self._expired(record[1]) else None
+    def is_repeat(self, key: str, content: str) -> bool:
+        """Raises Rejection if the key was used for another command."""
+        row = self._table.get(key)
+        if row is None or self._has_expired(row):
+            return False
+        if row.digest != content:
+            raise Rejection("conflict", f"the key {key!r} was used for another command")
+        return True
 
     def remember(self, key: str, content: str) -> None:
-        books, ages = self._books, self._ages
-        number = self._latest = self._latest + 1
-        books.apply(("put", "once", key, [number, books.clock, content]))
+        state, table, ages = self._state, self._table, self._ages
+        number = ages[-1][0] + 1 if ages else 1
+        state.put(table, key, OnceKey(number, state.clock, content))
         ages.append((number, key))
         for _ in range(_SWEEP):
             number, oldest = ages[0]
-            record = self._records.get(oldest)
-            if record and record[0] == number:
-                if len(self._records) <= REMEMBERED_KEYS and not self._expired(record[1]):
+            row = table.get(oldest)
+            if row and row.number == number:
+                if len(table) <= REMEMBERED_KEYS and not self._has_expired(row):
                     break
-                books.apply(("put", "once", oldest, None))
+                state.put(table, oldest, None)
             ages.popleft()
 
     def take_back(self, undone: Sequence[Change]) -> None:
-        """Follow the books, once they have undone these changes."""
+        """Follow the state, once it has undone these changes."""
         for change in reversed(undone):
-            if change[:2] != ("put", "once"):
+            if not isinstance(change, Put) or change.table != self._table.name:
                 continue
-            _, _, key, written = change
-            if written and self._ages and self._ages[-1] == (written[0], key):
+            if change.row and self._ages and self._ages[-1] == (change.row.number, change.key):
                 self._ages.pop()
-                self._latest -= 1
             # What the sweep dropped is back. So is an expired key that was written over.
-            if record := self._records.get(key):
-                self._ages.appendleft((record[0], key))
+            if row := self._table.get(change.key):
+                self._ages.appendleft((row.number, change.key))
 
-    def _expired(self, since: float) -> bool:
-        return self._books.clock - since > REMEMBERED_SECONDS
+    @cached_property
+    def _ages(self) -> deque[tuple[int, str]]:
+        return deque(sorted((row.number, key) for key, row in self._table.items()))
+
+    def _has_expired(self, row: OnceKey) -> bool:
+        return self._state.clock - row.since > REMEMBERED_SECONDS

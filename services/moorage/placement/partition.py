@@ -146,7 +146,7 @@ class Proposer:
         """The vacant pools for which commands have come. Load them before proposing."""
         if not self._unloaded:
             return []
-        named = {command[1] for _, each in self._backlog for command in each.commands}
+        named = {command.pool for _, each in self._backlog for command in each.commands}
         return sorted(named & self._unloaded)
 
     def unload_vacant(self, committed: int) -> list[str]:
@@ -284,7 +284,7 @@ class Proposer:
                 self._cursor = self._cursor._replace(offset=offset, item=item)
                 return room
             command = commands[item]
-            pool, origin, source = command[1], command[8], [offset, item]
+            pool, origin, source = command.pool, command.origin, [offset, item]
             if origin:
                 position = Position(epoch, origin[1])
                 if not is_after(position, watermarks.get(origin[0], _NONE)):
@@ -303,7 +303,7 @@ class Proposer:
                 self._note_vacancy(pool)
             decisions.append(decision)
             sources.append(source)
-            room -= len(decision[3]) or 1
+            room -= len(decision.changes) or 1
         self._backlog.popleft()
         self._backlog_commands -= len(commands)
         self._cursor = self._cursor._replace(offset=offset + 1, item=0)

@@ -11,11 +11,11 @@ _NEEDS_NO_POOL = ("invalid", "remove_pool")
 
 def one_too_many(command: Command, in_use: int, partitions: int = 1) -> RejectingPlacer | None:
     """For a command to a pool that holds nothing: what refuses it, if no more pools may be."""
-    if in_use * partitions < MAX_POOLS or command[0] in _NEEDS_NO_POOL:
+    if in_use * partitions < MAX_POOLS or command.kind in _NEEDS_NO_POOL:
         return None
     where = "" if partitions == 1 else " on its partition"
     detail = (
-        f"there is no pool {command[1]!r}, and the limit of {in_use:,} pools{where} is reached; "
+        f"there is no pool {command.pool!r}, and the limit of {in_use:,} pools{where} is reached; "
         "remove_pool makes way for another"
     )
-    return RejectingPlacer(command[1], "refused", detail)
+    return RejectingPlacer(command.pool, "refused", detail)

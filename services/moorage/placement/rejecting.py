@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 
 from moorage.model.books import Books
-from moorage.model.wire import Change, Command, Decision, Refusal
+from moorage.model.changes import Change
+from moorage.model.wire import Command, Decision, Refusal
+from moorage.placement.placer import FROM_SERVICES
+from moorage.placement.rejection import Reason, rejected
 
 DAMAGED = "the pool's stored state is damaged, and nothing was changed: see placement's log"
 
@@ -11,18 +14,14 @@ DAMAGED = "the pool's stored state is damaged, and nothing was changed: see plac
 class RejectingPlacer:
     """Rejects every command, so that the other pools of the partition go on."""
 
-    def __init__(self, pool: str, reason: str, detail: str) -> None:
+    def __init__(self, pool: str, reason: Reason, detail: str) -> None:
         self.books = Books(pool)
-        self._event = {"type": "rejected", "reason": reason, "detail": detail}
+        self._reason, self._detail = reason, detail
 
     def decide(self, command: Command, now: float, refusals: Sequence[Refusal] = ()) -> Decision:
-        kind, pool, subject, _, _, ref, _, _, origin = command
-        names = ("line",) if len(origin) == 1 else ("partition", "offset")
-        event: dict[str, object] = {**self._event, **dict(zip(names, origin, strict=False))}
-        if subject:
-            event["id"] = subject
-        changes: list[Change] = [] if kind in ("plan", "solved") else [("say", event)]
-        return pool, ref, now, changes
+        event = rejected(self._reason, self._detail, command.id, command.origin)
+        changes: list[Change] = [] if command.kind in FROM_SERVICES else [event]
+        return Decision(command.pool, command.ref, now, changes)
 
     def due(self) -> None:
         return None

@@ -2,35 +2,34 @@
 
 from __future__ import annotations
 
-import orjson
-
+from moorage.model.entities import Node
 from moorage.model.equipment import write_grant
-from moorage.model.nodes import Node
-from moorage.model.requests import text_of
+from moorage.model.settings import Settings
+from moorage.model.terms import text_of
 from moorage.model.wire import Json
 from moorage.placement.rejection import Rejection
 from moorage.placement.sharing import shared_as
 
-SETTINGS = ("default_resources", "unscheduled_resources", "sharing")
+
+def are_added(settings: Settings) -> bool:
+    return bool(settings.default_resources or settings.unscheduled_resources or settings.sharing)
 
 
-def with_settings(fields: Json, settings: Json, adopted: bool = False) -> str:
-    defaults = dict(settings["default_resources"])
+def with_settings(fields: Json, settings: Settings, adopted: bool = False) -> str:
+    defaults = dict(settings.default_resources)
     if "io" in fields:
         defaults.pop("vdisks", None)
     fields = fields | {"resources": defaults | fields["resources"]}
-    if unscheduled := settings["unscheduled_resources"]:
+    if unscheduled := settings.unscheduled_resources:
         fields["unscheduled"] = unscheduled
     if "devices" in fields and not adopted:
         fields["devices"] = [_claim(claim, settings) for claim in fields["devices"]]
     return text_of(fields)
 
 
-def as_adopted(body: str, nodes: dict[str, Node]) -> tuple[Json, str | None]:
+def as_adopted(fields: Json, node: Node) -> tuple[Json, str | None]:
     """An adoption as a request that could have been placed, and the grant that it holds."""
-    fields = orjson.loads(body)
-    node, cores = nodes[fields.pop("node")], fields.get("cores", [])
-    if cores:
+    if cores := fields.get("cores", []):
         fields["cores"] = len(cores)
     held: list[Json] = []
     claims: list[Json] = []
@@ -44,17 +43,17 @@ def as_adopted(body: str, nodes: dict[str, Node]) -> tuple[Json, str | None]:
     return fields | ({"devices": claims} if claims else {}), write_grant(cores, held)
 
 
-def _claim(claim: Json, settings: Json) -> Json:
+def _claim(claim: Json, settings: Settings) -> Json:
     """Say what the claim is charged on each kind, where that is not simply what it names."""
     shared, first = {}, claim["first"]
     for kind in claim["kind"]:
         resources, exclusive = {first: claim["resources"][first]} | claim["resources"], False
-        if plugin := settings["sharing"].get(kind):
+        if plugin := settings.sharing.get(kind):
             try:
                 resources, exclusive = shared_as(plugin, kind, resources)
             except ValueError as error:
                 raise Rejection("refused", str(error)) from None
-        skipped = settings["unscheduled_resources"]
+        skipped = settings.unscheduled_resources
         resources = {
             name: n for name, n in resources.items() if n and name not in skipped
         } or resources

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-import orjson
-
+from moorage.model.terms import text_of
 from moorage.model.wire import Json
 from moorage_schemas.commands import COMMANDS
 from moorage_schemas.fields import NODE_SCOPE
@@ -24,10 +23,6 @@ _DEFAULTS = {
 }
 
 
-def canonical_text(value: Json) -> str:
-    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS).decode()
-
-
 def canonical_body(fields: Json) -> str:
     """The body of a command that its model has passed. Raises ValueError for a faulty spec."""
     kind = fields["type"]
@@ -41,9 +36,9 @@ def canonical_body(fields: Json) -> str:
     }
     if "resources" in defaults:
         body.setdefault("resources", {})
-    if body.get("min_count") == body.get("count", 1):
+    if kind == "place" and body.get("min_count") == body.get("count", 1):
         del body["min_count"]
-    return canonical_text(body)
+    return text_of(body)
 
 
 def _spec_body(fields: Json) -> str:
@@ -57,7 +52,7 @@ def _spec_body(fields: Json) -> str:
             most = f"{MAX_SPEC_EXPANDED_CHARACTERS:,} characters"
             raise ValueError(f"spec stands for requests that pass the limit of {most} in all")
         items.append((suffix, body))
-    return canonical_text({"items": items})
+    return text_of({"items": items})
 
 
 def _amounts(resources: Json) -> dict[str, int]:

@@ -62,14 +62,14 @@ class Forwarder:
                 epoch, until = self._epochs.of(offset), self._epochs.next_start(offset)
             if offset >= self.next_offset:
                 command = read_command(record.value, (source, offset), record.key)
-                routed[partition_of(command[1]), epoch].append(command)
+                routed[partition_of(command.pool), epoch].append(command)
                 self.next_offset = offset + 1
         envelopes: defaultdict[int, list[Keyed]] = defaultdict(list)
         for (target, epoch), commands in routed.items():
             sender = Sender(source, epoch, self._sent.get(target))
             envelopes[target] += pack_commands(commands, self._part_bytes, sender)
-            last = self._sent[target] = Position(epoch, commands[-1][8][1])
-            self.unanswered.setdefault(target, _Unanswered(commands[0][8][1], last)).last = last
+            last = self._sent[target] = Position(epoch, commands[-1].origin[1])
+            self.unanswered.setdefault(target, _Unanswered(commands[0].origin[1], last)).last = last
         return envelopes
 
     def note_head(self, target: int, head: Head) -> bool:

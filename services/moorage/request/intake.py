@@ -11,17 +11,20 @@ from typing import Any
 import orjson
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from moorage.model.commands import Place, PlaceSpec, read_body
+from moorage.model.terms import read_terms, text_of, too_much_to_announce
 from moorage.model.wire import Command, Json, Origin
-from moorage.request.canonical import canonical_body, canonical_text
+from moorage.request.canonical import canonical_body
 from moorage.request.faults import explain, explain_type, shown
 from moorage_schemas.commands import COMMANDS
 from moorage_schemas.fields import DEFAULT_POOL, Meta, Name, Seconds, Text
-from moorage_schemas.limits import MAX_NESTING, MAX_RECORD_BYTES
+from moorage_schemas.limits import MAX_ANNOUNCED_BYTES, MAX_NESTING, MAX_RECORD_BYTES
 
 CACHE_BYTES = 16 * 2**20
 _ENTRY_OVERHEAD_BYTES = 256
 # An oversized record is still parsed up to here, so that its refusal can carry its ref.
 _MOST_PARSED_BYTES = 8 * MAX_RECORD_BYTES
+_FEW_MEMBERS = MAX_ANNOUNCED_BYTES // (2 * MAX_RECORD_BYTES)
 
 _Head = tuple[Name, Name | None, Text | None, Name | None, Seconds | None, Meta | None]
 _check_head = TypeAdapter[_Head](_Head, config=ConfigDict(strict=True)).validator.validate_python
@@ -35,12 +38,13 @@ _BLANK_HEAD = {
 }
 
 
-class BodyCache(dict[str, tuple[str, str]]):
-    """The kind and canonical body of valid commands, by their text without its head."""
+class BodyCache(dict[str, tuple[str, str, bool]]):
+    """By their text without its head: the kind and canonical body of valid commands, and whether
+    they have so many members that the head decides if they are within the limit on events."""
 
     size_bytes = 0
 
-    def learn(self, shape: str, fields: Json) -> tuple[str, str]:
+    def learn(self, shape: str, fields: Json) -> tuple[str, str, bool]:
         """Check a body that is new. Raises if it is not valid."""
         kind = fields["type"]
         COMMANDS[kind].__pydantic_validator__.validate_python(fields)
@@ -51,7 +55,11 @@ class BodyCache(dict[str, tuple[str, str]]):
             # Starting afresh costs one miss for each body in use, and a hit keeps no accounts.
             self.clear()
             self.size_bytes = size_bytes
-        self[shape] = entry = kind, body
+        self[shape] = entry = (
+            kind,
+            body,
+            kind == "place_spec" or fields.get("count", 1) > _FEW_MEMBERS,
+        )
         return entry
 
 
@@ -80,13 +88,13 @@ def read_command(record: bytes | None, origin: Origin, key: bytes | None = None)
                 fields["id"] = "-"
             if meta is not None:
                 fields["meta"] = {}
-                meta = canonical_text(meta)
+                meta = text_of(meta)
             shape = orjson.dumps(fields).decode()
-            kind, body = _bodies.get(shape) or _bodies.learn(shape, fields)
+            kind, body, is_large = _bodies.get(shape) or _bodies.learn(shape, fields)
+            command = Command(kind, pool, name or "", body, meta, ref, once, at, origin)
+            return _check_events(command) if is_large else command
         except (ValueError, TypeError, KeyError, AttributeError):
             pass  # Something is amiss, and reading it in full says what.
-        else:
-            return kind, pool, name or "", body, meta, ref, once, at, origin
     return read_in_full(record, origin, key)
 
 
@@ -100,15 +108,30 @@ def read_in_full(record: bytes | None, origin: Origin, key: bytes | None = None)
         kind = fields.get("type")
         if not isinstance(kind, str) or kind not in COMMANDS:
             raise ValueError(explain_type(fields))
-        command = COMMANDS[kind].model_validate(fields)
-        body = canonical_body(fields)
+        head = COMMANDS[kind].model_validate(fields)
+        name, body = fields.get("id", ""), canonical_body(fields)
+        meta = None if fields.get("meta") is None else text_of(fields["meta"])
+        return _check_events(
+            Command(kind, head.pool, name, body, meta, head.ref, head.once, head.at, origin)
+        )
     except ValidationError as error:
         return _refusal(explain(error, fields), fields, origin, key)
     except ValueError as error:
         return _refusal(str(error), fields, origin, key)
-    meta = None if fields.get("meta") is None else canonical_text(fields["meta"])
-    name = fields.get("id", "")
-    return kind, command.pool, name, body, meta, command.ref, command.once, command.at, origin
+
+
+def _check_events(command: Command) -> Command:
+    """Raises ValueError if placing all that it asks for would announce too much."""
+    match read_body(command) if command.kind in ("place", "place_spec") else None:
+        case Place(text):
+            size = read_terms(text).announced_bytes(command.id, command.meta)
+        case PlaceSpec(items):
+            size = sum(read_terms(t).announced_bytes(command.id + end, None) for end, t in items)
+        case _:
+            return command
+    if size > MAX_ANNOUNCED_BYTES:
+        raise ValueError(too_much_to_announce(size))
+    return command
 
 
 def _parse(record: bytes) -> Json:
@@ -145,8 +168,8 @@ def _check_writable(fields: Json) -> None:
 def _refusal(detail: str, fields: Json, origin: Origin, key: bytes | None) -> Command:
     pool = _sound("pool", fields.get("pool", DEFAULT_POOL if fields else None)) or _pool_of(key)
     name, ref, at = (_sound(field, fields.get(field)) for field in ("id", "ref", "at"))
-    body = canonical_text({"detail": detail})
-    return "invalid", pool, name or "", body, None, ref, None, at, origin
+    body = text_of({"detail": detail})
+    return Command("invalid", pool, name or "", body, ref=ref, at=at, origin=origin)
 
 
 def _pool_of(key: bytes | None) -> str:

@@ -9,8 +9,8 @@ from types import MappingProxyType
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from moorage.model.entities import Spec
 from moorage.model.plugins import load_plugin
-from moorage.model.requests import Spec
 from moorage.search.columns import Columns
 from moorage.search.compiled import Ints
 from moorage.search.layout import MEMBERS

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+from moorage.model.entities import Node, Spec
 from moorage.model.equipment import SEATS, Option, write_grant
-from moorage.model.nodes import Node
-from moorage.model.requests import Spec
 from moorage.search import devices
 from moorage.search.columns import Columns
 from moorage_schemas.quantities import BYTE_RESOURCES
@@ -25,7 +24,7 @@ def add_claims(program: list[int], columns: Columns, spec: Spec) -> Options:
         return span != "one", len(options), not options[0].exclusive, -options[0].amounts[0][1]
 
     shelves, places = columns.shelves, {}
-    packing = columns.books.settings["policy"] == "pack"
+    packing = columns.books.settings.policy == "pack"
     for number in sorted(range(len(spec.claims)), key=choice):
         options, span = spec.claims[number]
         starts = []

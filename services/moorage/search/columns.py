@@ -8,8 +8,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from moorage.model.books import Books
-from moorage.model.nodes import TAINTS, Node
-from moorage.model.tallies import Counts
+from moorage.model.entities import Node
+from moorage.model.nodes import TAINTS
+from moorage.model.tally import Counts
 from moorage.search.compiled import Floats, Ints, grown
 from moorage.search.domains import Domains
 from moorage.search.layout import BLOCK, FIXED_ROWS, MEMBERS, NOTHING, OPEN, PACE
@@ -30,6 +31,7 @@ class Columns:
         """Rises when nodes join, leave or are described anew."""
         self.totals = Totals(self)
         self._unlike: Ints | None = None
+        self._most_mirrored = 10_000
         self._start_over()
 
     def sync(self) -> None:
@@ -57,7 +59,7 @@ class Columns:
                 books.touched_tenants.clear()
         if touched := books.tallies.touched:
             for counts, domain in touched:
-                if counts.mirrored:
+                if counts.id in self._mirrored:
                     self.table.store(counts.id, self.code(domain), counts.at.get(domain, 0))
             touched.clear()
 
@@ -92,8 +94,8 @@ class Columns:
 
     def mirror(self, counts: Counts) -> int:
         """Keep a copy of some counts where the kernels can read it."""
-        if not counts.mirrored:
-            counts.mirrored = True
+        if counts.id not in self._mirrored:
+            self._mirrored.add(counts.id)
             for domain, count in counts.at.items():
                 self.table.store(counts.id, self.code(domain), count)
         return counts.id
@@ -106,9 +108,13 @@ class Columns:
         return self._unlike
 
     def tidy(self) -> None:
-        """Forget the codes of values that have come and gone, once they are the most."""
+        """Forget the values and counts that have come and gone, once they are the most."""
         if len(self._codes) + self._names() > 4 * self._label_users.total() + 10_000:
             self._start_over()
+        elif len(self._mirrored) > self._most_mirrored:
+            self.sync()
+            self._mirrored &= {counts.id for counts in self.books.tallies.every_count()}
+            self._most_mirrored = 2 * len(self._mirrored) + 10_000
 
     def _start_over(self) -> None:
         self.nodes: list[Node | None] = []
@@ -116,6 +122,8 @@ class Columns:
         """What all the nodes have of each resource."""
         self.resource_rows: dict[str, int] = {}
         self.table = CountTable()
+        self._mirrored: set[int] = set()
+        """The ids of the counts that the table has a copy of."""
         self.shelves = Shelves()
         self.domains = Domains(self.books.nodes)
         self.taints: dict[str, frozenset[str]] = {}
@@ -128,9 +136,6 @@ class Columns:
         self._label_users: Counter[str] = Counter()
         self._counted: dict[Node, tuple[int, dict[str, int], dict[str, str]]] = {}
         self._resize(FIXED_ROWS, BLOCK)
-        for tally in self.books.tallies.all.values():
-            for counts in (tally, tally.leaving, *tally.ceilings.values(), *tally.wished.values()):
-                counts.mirrored = False
         self.books.described_nodes |= dict.fromkeys(self.books.nodes.values())
         self.sync()
 

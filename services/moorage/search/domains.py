@@ -7,7 +7,8 @@ from itertools import chain
 
 import numpy as np
 
-from moorage.model.nodes import NODE, Node
+from moorage.model.entities import Node
+from moorage.model.nodes import NODE
 from moorage.search.compiled import Ints
 
 CACHED_SLOTS = 1 << 21

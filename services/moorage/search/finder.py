@@ -9,10 +9,10 @@ import numpy as np
 
 from moorage.model import checker
 from moorage.model.books import Books
+from moorage.model.changes import Start
+from moorage.model.constraints import Bound
+from moorage.model.entities import Node, Request, Spec
 from moorage.model.equipment import write_grant
-from moorage.model.nodes import Node
-from moorage.model.requests import Request, Spec
-from moorage.model.rules import Bound
 from moorage.search import devices
 from moorage.search.choosers import Chooser
 from moorage.search.claims import as_grant
@@ -63,6 +63,8 @@ class Finder:
         self._sampling = self._weighs_devices = False
         self._scratch, self._memo = new_scratch(), new_memo()
         self._shapes: dict[tuple[int, ...], Shape] = {}
+        self._queries: dict[Spec, dict[int, Query]] = {}
+        """The translations of each spec, by what is waived."""
         self._layout = -1
         self.refusals = Refusals(self.columns)
 
@@ -184,7 +186,7 @@ class Finder:
         index = request.waiting[0] if index is None else index
         refusals = self.refusals
         stand = refusals.spec is request.spec and refusals.outlast(request.spec, node)
-        self.books.apply(("start", request.id, index, node.id, grant))
+        self.books.apply(Start(request.id, index, node.id, grant))
         if stand:
             refusals.carry_over()
 
@@ -240,24 +242,26 @@ class Finder:
     def query(self, spec: Spec, waived: int) -> Query:
         columns = self.columns
         columns.sync()
-        query: Query | None = spec.queries.get(waived)
+        if touched := self.books.tallies.touched_specs:
+            for each in touched:
+                self._queries.pop(each, None)
+            touched.clear()
+        known = self._queries.get(spec)
+        query = known.get(waived) if known else None
         if query is None or query.layout != columns.layout:
             query = self._translate(spec, waived)
         for at, tally in query.founding:
             query.array[at] = tally.total > 0
         for at, rule in query.skews:
-            query.array[at] = checker.allowance(rule)
+            query.array[at] = rule.allowance()
         if query.crowding:
             query.array[LEAST_PENALTY] = sum(map(_least_excess, query.crowding))
         return query
 
     def _translate(self, spec: Spec, waived: int) -> Query:
-        queried = self.books.queried
-        if len(queried) >= CACHE_QUERIES:
-            while queried:
-                queried.pop().queries.clear()
-        queried.add(spec)
-        query = spec.queries[waived] = Query(self.columns, spec, waived)
+        if len(self._queries) >= CACHE_QUERIES:
+            self._queries.clear()
+        query = self._queries.setdefault(spec, {})[waived] = Query(self.columns, spec, waived)
         return query
 
     def _shape(self, name: tuple[int, ...]) -> Shape:

@@ -9,9 +9,9 @@ from itertools import islice
 import numpy as np
 
 from moorage.model import checker, indexes
-from moorage.model.nodes import NODE, Node
-from moorage.model.requests import Request, Spec
-from moorage.model.rules import Bound, Group, Rule, leaves
+from moorage.model.constraints import Bound, Group, Rule
+from moorage.model.entities import Node, Request, Spec
+from moorage.model.nodes import NODE
 from moorage.search.compiled import Ints, Mask
 from moorage.search.finder import EVERYWHERE, Finder
 from moorage.search.queries import Waive
@@ -30,7 +30,7 @@ def start_members(finder: Finder, request: Request, need: int, most: int, waived
     # Where an `any` offers lower bounds of its own, each is tried in turn as if it were required.
     groups = [rule for rule in spec.floors if isinstance(rule, Group)]
     offered = groups and any(tally.highest_floor > 1 for tally in spec.watchful)
-    choices = [[leaf] for rule in groups for leaf in _own(leaves(rule))] if offered else []
+    choices = [[leaf] for rule in groups for leaf in _own(rule.leaves())] if offered else []
     for choice in [[], *choices]:
         bounds = floors + choice
         started = _in_bundles(finder, request, bounds, need, most, waived) if bounds else 0
@@ -43,7 +43,7 @@ def start_members(finder: Finder, request: Request, need: int, most: int, waived
 
 def turn_size(request: Request) -> int:
     """The fewest to start at a time. Under a `min` of their own, that is all that can."""
-    rules = [leaf for rule in request.spec.floors for leaf in leaves(rule)]
+    rules = [leaf for rule in request.spec.floors for leaf in rule.leaves()]
     bundled = any(not rule.founding for rule in _own(rules))
     return indexes.size(request.waiting) if bundled else request.need()
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from moorage.model import checker, shares
-from moorage.model.requests import Member, Request
-from moorage.model.rules import Bound, leaves
-from moorage.model.tallies import Tally
+from moorage.model.constraints import Bound
+from moorage.model.entities import Member, Request
+from moorage.model.tally import Tally
 from moorage.search.compiled import Mask
 from moorage.search.finder import EVERYWHERE, Finder
 from moorage.search.queries import Waive
@@ -25,7 +25,7 @@ LOOSE = Waive.FLOORS
 def start_party(finder: Finder, request: Request, providers: Providers) -> list[Request]:
     """Start a request with those that it needs. Returns all of which something started."""
     needed = [
-        leaf for rule in request.spec.floors for leaf in leaves(rule) if isinstance(leaf, Bound)
+        leaf for rule in request.spec.floors for leaf in rule.leaves() if isinstance(leaf, Bound)
     ]
     needed = [leaf for leaf in needed if leaf.low > leaf.own]
     partners = [
@@ -60,7 +60,7 @@ class _Party:
 
     def add(self, request: Request, waived: int, allowed: Mask) -> bool:
         finder, spec = self._finder, request.spec
-        if not request.waiting or not shares.quota_room(finder.books, spec):
+        if not request.waiting or not shares.quota_room(finder.books, request):
             return False
         node = finder.find(spec, waived, allowed)
         if node is None or checker.objection(spec, node):
@@ -89,8 +89,8 @@ class _Party:
 
     def _bring_company(self, member: Member) -> bool:
         rule = checker.unmet(member)
-        for leaf in leaves(rule) if rule else ():
-            if isinstance(leaf, Bound) and checker.shortfall(member, leaf):
+        for leaf in rule.leaves() if rule else ():
+            if isinstance(leaf, Bound) and leaf.shortfall(member.destination):
                 near = self._finder.beside(member.node, leaf.tally.scope)
                 joined = [each for each in self.owed if leaf.tally in each.spec.feeds]
                 offered = zip(self._providers(leaf.tally), range(PROVIDERS_TRIED), strict=False)

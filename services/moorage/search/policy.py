@@ -18,9 +18,10 @@ from typing import Any
 
 import numpy as np
 import orjson
+from msgspec.structs import replace
 
 from moorage.model.books import Books
-from moorage.model.requests import size_of
+from moorage.model.terms import size_of
 from moorage.model.wire import Json
 from moorage.search.claims import unit_of
 from moorage.search.columns import Columns
@@ -58,23 +59,26 @@ def lesson_interval(books: Books) -> int:
     So do those with many sizes. A young pool has much to learn, and few requests over which to
     spread the cost.
     """
-    nodes, sizes = len(books.nodes), len(books.records["learned"].get("sizes", ()))
+    nodes, sizes = len(books.nodes), len(books.tables.learned.get("sizes", ()))
     return min(max(16, nodes // 8, sizes // 2), max(1 + books.admitted // 16, nodes // 64))
 
 
 def learn(columns: Columns) -> Json:
     """Fold the latest arrivals into the sizes remembered, and judge which are scarce."""
     columns.sync()
-    records = columns.books.records
-    arrivals = records["arrivals"]
+    tables = columns.books.tables
+    arrivals = tables.arrivals
     fade = 0.5 ** (sum(arrivals.values()) / HALF_LIFE)
-    weights = {size: weight * fade for size, weight in records["learned"].get("sizes", {}).items()}
+    weights = {size: weight * fade for size, weight in tables.learned.get("sizes", {}).items()}
     for size, count in arrivals.items():
         weights[size] = weights.get(size, 0) + count
-    expected = columns.books.settings["expected_sizes"]
+    expected = columns.books.settings.expected_sizes
     total = sum(each.get("weight", 1) for each in expected)
     for each in expected:
-        size, weight = size_of(each), 1 + EXPECTED_WEIGHT * each.get("weight", 1) / total
+        size, weight = (
+            size_of(each["resources"]),
+            1 + EXPECTED_WEIGHT * each.get("weight", 1) / total,
+        )
         weights[size] = max(weights.get(size, 0), weight)
     bulk = {size: _bulk(columns, size) for size, weight in weights.items() if weight > FORGOTTEN}
     known = sorted((size for size in bulk if bulk[size]), key=lambda size: (bulk[size], size))
@@ -100,17 +104,17 @@ def learn(columns: Columns) -> Json:
 def terms(columns: Columns, **instead: object) -> Floats:
     """The pool's policy, or one with other settings, laid out for the scan."""
     columns.sync()
-    settings = columns.books.settings | instead
-    adaptive = settings["policy"] == "adaptive"
-    learned = columns.books.records["learned"] if adaptive else {}
+    settings = replace(columns.books.settings, **instead)
+    adaptive = settings.policy == "adaptive"
+    learned = columns.books.tables.learned if adaptive else {}
     scarce = learned.get("scarce", {})
     claiming = {
         size: share for size, share in learned.get("claiming", {}).items() if _bulk(columns, size)
     }
     names = sorted({name for size in (*scarce, *claiming) for name in _amounts(size)})
     values = [
-        -1 if settings["policy"] == "pack" else 1,
-        settings["perfect_fit"],
+        -1 if settings.policy == "pack" else 1,
+        settings.perfect_fit,
         GAP_WEIGHT if not claiming and (scarce or learned.get("mixed")) else 0,
         SPARE_WEIGHT if adaptive else 0,
         learned.get("sampling", False),

@@ -7,10 +7,10 @@ from operator import attrgetter
 
 import numpy as np
 
+from moorage.model.constraints import UNBOUNDED, Bound, Group, Label, Rule, Spread
+from moorage.model.entities import Spec
 from moorage.model.nodes import NODE, TAINTS, cpu_for
-from moorage.model.requests import Spec
-from moorage.model.rules import UNBOUNDED, Bound, Group, Label, Rule, Spread, describe
-from moorage.model.tallies import Tally
+from moorage.model.tally import Tally
 from moorage.search.claims import Options, add_claims
 from moorage.search.columns import Columns
 from moorage.search.compiled import Ints
@@ -111,7 +111,7 @@ class Query:
             return cause
         if isinstance(cause, Tally):
             return f"a rule of running work about the tag {cause.tag} at scope {cause.scope}"
-        return f"its rule {describe(cause)}"
+        return f"its rule {cause.describe()}"
 
     def _add_room(self, spec: Spec) -> tuple[int, int]:
         """Add what it takes of a node. Returns where its claims begin and end."""

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from moorage.model.nodes import Node
-from moorage.model.requests import Spec
+from moorage.model.entities import Node, Spec
 from moorage.search.columns import Columns
 from moorage.search.compiled import Mask
 

@@ -7,10 +7,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from moorage.model import checker, reservations
+from moorage.model import checker
+from moorage.model.changes import Shift
+from moorage.model.entities import Member, Node, Request
 from moorage.model.floors import Stake, broken, stakes
-from moorage.model.nodes import NODE, Node
-from moorage.model.requests import Member, Request
+from moorage.model.nodes import NODE
 from moorage.search import loads
 from moorage.search.compiled import Floats, Mask
 from moorage.search.finder import EVERYWHERE, Finder
@@ -41,19 +42,23 @@ class Sandbox:
     unmet until later ones: ask `sound` when a group of moves is complete.
     """
 
-    def __init__(self, finder: Finder, pinned: Iterable[tuple[str, int]] = ()) -> None:
+    def __init__(
+        self, finder: Finder, pinned: Iterable[tuple[str, int]] = (), with_plugin: bool = False
+    ) -> None:
+        """A plug-in policy is too slow for a search, so it chooses only if `with_plugin`."""
         books = self.books = finder.books
         self.finder = finder
         self.steps: list[Step] = []
         finder.refusals.forget()  # or the work counted would depend on earlier searches
         self.work = 0
+        books.sort_members()
         finder.columns.sync()
         self.targets: Mask = finder.columns.values[OPEN] > 0
         """The slots that may take a move: open, and with no recent failure."""
-        for node_id in books.records["avoided"]:
+        for node_id in books.tables.avoided:
             if node_id in books.nodes:
                 self.targets[books.nodes[node_id].slot] = False
-        self._pinned = {(step[0], step[1]) for step in books.records["steps"].values()}
+        self._pinned = {(step.id, step.index) for step in books.tables.steps.values()}
         self._pinned.update(pinned)
         self._generation = books.generation
         """Members placed later are only on trial."""
@@ -64,8 +69,9 @@ class Sandbox:
         self._stakes: list[Stake] = []
         self._regrets: list[int] = []
         self._policy: Floats = finder.policy
+        self._chooser, finder.chooser = finder.chooser, finder.chooser if with_plugin else None
         self._start = self.mark()
-        self._by_size = books.settings["move_cost"] == "size"
+        self._by_size = books.settings.move_cost == "size"
         others = sorted(
             {*finder.columns.capacity, *finder.columns.shelves.fields, "ecu"} - {"memory", "cpu"}
         )
@@ -86,6 +92,7 @@ class Sandbox:
     def __exit__(self, *_: object) -> None:
         self.rewind(self._start)
         self.finder.set_policy(self._policy)
+        self.finder.chooser = self._chooser
 
     def mark(self) -> Mark:
         return Mark(self.books.mark(), len(self.steps), len(self._stakes))
@@ -177,12 +184,7 @@ class Sandbox:
         self._stakes += stakes(member, node)
         self.steps.append(Step(member, member.node, node))
         self._regrets.append(self.regret(member, node))
-        self.books.apply(("shift", member.request.id, member.index, node.id, grant))
-
-    def lift_holds_for(self, request: Request) -> None:
-        """A request may use what is held for itself, or for any of lower priority."""
-        for change in reservations.liftings(self.books, request):
-            self.books.apply(change)
+        self.books.apply(Shift(member.request.id, member.index, node.id, grant))
 
     def sound(self, since: Mark | None = None) -> bool:
         """Whether the moves have left every lower bound as it must be at the end of a plan."""

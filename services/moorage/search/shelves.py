@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
+from moorage.model.entities import Node
 from moorage.model.equipment import SEAT, device_key
-from moorage.model.nodes import Node
+from moorage.model.nodes import Device
 from moorage.search.compiled import Ints, Mask, grown
 from moorage.search.devices import DEVICE_FIELDS, FREE_SEATS, KIND
 from moorage_schemas.limits import MAX_CLAIMS
@@ -26,7 +26,7 @@ class Shelves:
         """By kind and resource."""
         self.count: Counter[str] = Counter()
         self._places: dict[int, list[tuple[str, int, int]]] = {}
-        self._listed: dict[int, list[dict[str, Any]]] = {}
+        self._listed: dict[int, list[Device]] = {}
         self.reshape(0, 0)
 
     def field(self, resource: str) -> int:
@@ -75,7 +75,7 @@ class Shelves:
         free: Ints = np.maximum(self.values[:, :, self.field(resource)], 0) * usable
         return free
 
-    def _tally(self, devices: list[dict[str, Any]], step: int) -> None:
+    def _tally(self, devices: list[Device], step: int) -> None:
         for device in devices:
             self.count[device["kind"]] += step
             for name, amount in device["capacity"].items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.model.nodes import Node
+from moorage.model.entities import Node
 
 
 class UtilisationCache:

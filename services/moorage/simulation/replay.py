@@ -11,17 +11,16 @@ from itertools import chain, count
 
 import numpy as np
 import orjson
+from msgspec.structs import replace
 
 from moorage.embedded.engine import Pool
 from moorage.formats.reading import InputError
-from moorage.model.requests import text_of
-from moorage.model.wire import Command, Json
+from moorage.model.terms import text_of
+from moorage.model.wire import Command, Json, confirmation_of, event_heads
 from moorage.simulation.gauges import Gauges, nodes_in_use
 from moorage.simulation.result import Result
 from moorage.simulation.scenario import Scenario, command
 from moorage.simulation.workload import Workload
-
-_PLACED, _RELEASED = b'{"type":"placed"', b'{"type":"released"'
 
 
 class OverLimitError(Exception):
@@ -62,7 +61,11 @@ def replay(
 
 
 def _arrivals(given: Command) -> int:
-    return len(orjson.loads(given[3])["items"]) if given[0] == "place_spec" else given[0] == "place"
+    return (
+        len(orjson.loads(given.body)["items"])
+        if given.kind == "place_spec"
+        else given.kind == "place"
+    )
 
 
 class _Replay:
@@ -74,9 +77,9 @@ class _Replay:
         watch: Callable[[list[bytes]], object] | None,
     ) -> None:
         self.scenario, self.has_lifetimes, self.watch = scenario, has_lifetimes, watch
-        self.pool = Pool(first[1], manual_moves=scenario.move_rate is not None)
+        self.pool = Pool(first.pool, manual_moves=scenario.move_rate is not None)
         self.books = self.pool.placer.books
-        self.now = first[7] or 0.0
+        self.now = first.at or 0.0
         self.gauges, self.measuring = Gauges(self.now), True
         self.agenda: list[tuple[float, int, Command]] = []
         """The driver's own commands: ends of moves, failures and late departures."""
@@ -98,17 +101,17 @@ class _Replay:
     def play(self, commands: Iterable[Command]) -> Result:
         books, agenda, waiting, present = self.books, self.agenda, self.waiting, self.present
         for given in commands:
-            kind, at = given[0], given[7] or 0.0
-            if agenda or waiting or books.settings["auto_balance"]:
+            kind, at = given.kind, given.at or 0.0
+            if agenda or waiting or books.settings.auto_balance:
                 self._catch_up(at)
             if kind == "release":
-                if self.has_lifetimes and given[2] in present and self._leaves_later(given):
+                if self.has_lifetimes and given.id in present and self._leaves_later(given):
                     self._advance(at)
                     continue
             elif kind == "configure":
                 given = self._amended(given)
             self._send(given, at)
-        self.gauges.close(self.pool.placer.desk.finder.columns, len(waiting))
+        self.gauges.close(self.pool.placer.selector.columns, len(waiting))
         self.measuring = False
         while agenda:
             self._catch_up(agenda[0][0])
@@ -118,21 +121,21 @@ class _Replay:
 
     def _amended(self, given: Command) -> Command:
         """The settings that are being compared win over the workload's own."""
-        own = orjson.loads(given[3])
+        own = orjson.loads(given.body)
         kept = {name: own[name] for name in own.keys() - self.scenario.settings.keys()}
-        return (*given[:3], text_of(kept), *given[4:])
+        return replace(given, body=text_of(kept))
 
     def _leaves_later(self, release: Command) -> bool:
-        blocked = self.present[release[2]]
+        blocked = self.present[release.id]
         if blocked.delay is None:
             blocked.departure = release
         elif blocked.delay:
-            self._plan((release[7] or 0.0) + blocked.delay, release)
+            self._plan((release.at or 0.0) + blocked.delay, release)
         return blocked.delay != 0
 
     def _plan(self, at: float, planned: Command) -> None:
         at = max(at, self.now)
-        heapq.heappush(self.agenda, (at, next(self.order), (*planned[:7], at, planned[8])))
+        heapq.heappush(self.agenda, (at, next(self.order), replace(planned, at=at)))
 
     def _catch_up(self, until: float) -> None:
         """Take the agenda and the pool's timers in turn, since each may add to the other."""
@@ -153,33 +156,33 @@ class _Replay:
         if at > self.now:
             self.now = at
             if at > self.gauges.next_at and self.measuring:
-                self.gauges.read(self.pool.placer.desk.finder.columns, len(self.waiting), at)
+                self.gauges.read(self.pool.placer.selector.columns, len(self.waiting), at)
 
     def _send(self, given: Command, at: float) -> None:
         if at > self.now:
             self._advance(at)
         self._note(self.pool.handle(given), given)
-        if given[2] in self.present and given[2] not in self.books.requests:
-            self._forget(given[2])
+        if given.id in self.present and given.id not in self.books.requests:
+            self._forget(given.id)
 
     def _note(self, events: list[bytes], cause: Command | None) -> None:
         if self.watch:
             self.watch(events)
         for event in events:
-            if event.startswith(_RELEASED):
+            if (kind := event_heads.decode(event).type) == "released":
                 continue
             self.in_use_at_most += 1
-            if self.waiting or not event.startswith(_PLACED):
+            if self.waiting or kind != "placed":
                 self._read(orjson.loads(event), cause)
         if self.in_use_at_most > self.peak and self.peak < len(self.books.nodes):
-            self.in_use_at_most = nodes_in_use(self.pool.placer.desk.finder.columns)
+            self.in_use_at_most = nodes_in_use(self.pool.placer.selector.columns)
             self.peak = max(self.peak, self.in_use_at_most)
-        if cause and cause[0] == "adopt":
-            self.adopted += any(event.startswith(_PLACED) for event in events)
+        if cause and cause.kind == "adopt":
+            self.adopted += any(event_heads.decode(event).type == "placed" for event in events)
 
     def _read(self, event: Json, cause: Command | None) -> None:
         kind, request_id = event["type"], event.get("id", "")
-        resizing = cause is not None and cause[0] == "resize" and cause[2] == request_id
+        resizing = cause is not None and cause.kind == "resize" and cause.id == request_id
         if kind == "placed":
             request = self.books.requests.get(request_id)
             if request_id in self.waiting and request and not request.unplaced():
@@ -187,7 +190,7 @@ class _Replay:
         elif kind == "move_started":
             self._move(event)
         elif kind == "pending" and not resizing:
-            arriving = cause is not None and cause[2] == request_id
+            arriving = cause is not None and cause.id == request_id
             self._block(request_id, arriving, event["reason"] == "capacity")
         elif kind == "rejected" and event["reason"] == "expired":
             self._forget(request_id)
@@ -217,7 +220,7 @@ class _Replay:
         if blocked.delay is None:
             blocked.delay = self.now - blocked.arrived
             if release := blocked.departure:
-                self._plan((release[7] or 0.0) + blocked.delay, release)
+                self._plan((release.at or 0.0) + blocked.delay, release)
 
     def _end_wait(self, request_id: str) -> _Blocked:
         blocked = self.waiting.pop(request_id)
@@ -237,9 +240,7 @@ class _Replay:
         if limits and limits.moves is not None and self.moves > limits.moves:
             raise OverLimitError
         if rate:
-            body = text_of({"move": event["move"]})
-            done = ("move_done", self.books.pool, "", body, None, None, None, None, ())
-            self._plan(self.now + memory / rate, done)
+            self._plan(self.now + memory / rate, confirmation_of(self.books.pool, event["move"]))
 
     def _result(self) -> Result:
         arrivals = self.books.admitted - self.adopted

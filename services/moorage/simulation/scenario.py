@@ -83,7 +83,7 @@ def read_move_rate(text: str) -> float | None:
         return None
     with suppress(InputError):
         node = command("node", {"id": "-", "capacity": {"memory": text.removesuffix("/s")}})
-        if rate := orjson.loads(node[3])["capacity"].get("memory"):
+        if rate := orjson.loads(node.body)["capacity"].get("memory"):
             return float(rate)
     raise InputError(f"--move-rate takes memory a second, as in 500Mi, or instant, not {text!r}")
 

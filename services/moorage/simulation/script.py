@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping
 from io import BufferedIOBase
 
 import orjson
+from msgspec.structs import replace
 
 from moorage.formats.command_file import layout_advice, read_batches
-from moorage.model.wire import Command, Json
-from moorage.request.canonical import canonical_text
+from moorage.model.terms import text_of
+from moorage.model.wire import Command, Json, invalid_because
 from moorage.request.intake import read_command
 from moorage.simulation.workload import Workload
 from moorage_schemas.fields import DEFAULT_POOL
@@ -39,14 +40,19 @@ class Script(Workload):
         return iter(self._commands)
 
     def weights(self) -> Mapping[str, float]:
-        return Counter(command[3] for command in self._commands if command[0] == "place")
+        return Counter(command.body for command in self._commands if command.kind == "place")
 
     def _take(self, line: bytes, number: int, wait: bool, nodes: dict[str, Json]) -> None:
-        kind, pool, name, body, meta, ref, once, at, origin = read_command(line, (number,))
-        if kind == "invalid":
-            raise ValueError(
-                f"line {number}: {layout_advice(line) or orjson.loads(body)['detail']}"
-            )
+        command = read_command(line, (number,))
+        kind, pool, name, body, at = (
+            command.kind,
+            command.pool,
+            command.id,
+            command.body,
+            command.at,
+        )
+        if cause := invalid_because(command):
+            raise ValueError(f"line {number}: {layout_advice(line) or cause}")
         self._pool = self._pool or pool
         if pool != self._pool:
             raise ValueError(f"line {number}: a simulation has one pool, but this is a second")
@@ -61,7 +67,5 @@ class Script(Workload):
         if at is not None and self._first is not None:
             self._clock = max(self._clock, at - self._first)
         if kind == "place" and not wait:
-            body = canonical_text(orjson.loads(body) | {"wait": False})
-        self._commands.append(
-            (kind, DEFAULT_POOL, name, body, meta, ref, once, self._clock, origin)
-        )
+            body = text_of(orjson.loads(body) | {"wait": False})
+        self._commands.append(replace(command, pool=DEFAULT_POOL, body=body, at=self._clock))

@@ -53,12 +53,12 @@ def in_time_order(lives: Iterable[Life]) -> Iterator[Command]:
 
     def release() -> Command:
         end, _, name, line = heappop(ends)
-        return "release", DEFAULT_POOL, name, "{}", None, None, None, end, (line,)
+        return Command("release", DEFAULT_POOL, name, at=end, origin=(line,))
 
     for order, (arrival, end, name, body, line) in enumerate(lives):
         while ends and ends[0][0] <= arrival:
             yield release()
-        yield "place", DEFAULT_POOL, name, body, None, None, None, arrival, (line,)
+        yield Command("place", DEFAULT_POOL, name, body, at=arrival, origin=(line,))
         if end is not None:
             heappush(ends, (end, order, name, line))
     while ends:

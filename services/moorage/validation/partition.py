@@ -19,6 +19,7 @@ from moorage.messaging.protocol import (
     Refused,
 )
 from moorage.model.books import Books
+from moorage.model.changes import Emit
 from moorage.model.memory import RELOADS
 from moorage.model.rows import Rows, Tables, take_books, take_changed_rows
 from moorage.model.vacancy import is_quick_to_load, is_vacant
@@ -37,7 +38,7 @@ class _RejectionsOnly(Validator):
     """Whether there is a table to write that to."""
 
     def replay(self, decision: Decision) -> list[bytes] | Refusal:
-        if all(change[0] == "say" and change[1]["type"] == "rejected" for change in decision[3]):
+        if all(isinstance(c, Emit) and c.event["type"] == "rejected" for c in decision.changes):
             return super().replay(decision)
         return Refusal("", "the pool's stored state is damaged")
 
@@ -80,11 +81,11 @@ class Ledger:
         events: defaultdict[str, list[bytes]] = defaultdict(list)
         pools, passed, refusal = self._pools, 0, None
         for decision in proposal.decisions:
-            outcome = pools[decision[0]][1].replay(decision)
+            outcome = pools[decision.pool][1].replay(decision)
             if isinstance(outcome, Refusal):
                 refusal = outcome
                 break
-            events[decision[0]] += outcome
+            events[decision.pool] += outcome
             passed += 1
         after = self.head.link
         head = self.head = replace(
@@ -99,7 +100,7 @@ class Ledger:
             rows={pool: self._changed_rows(pool) for pool in events},
             outbox=[Announcement(head.number, pool, own) for pool, own in events.items() if own],
         )
-        if refusal and self.is_set_aside(pool := proposal.decisions[passed][0]):
+        if refusal and self.is_set_aside(pool := proposal.decisions[passed].pool):
             del pools[pool]  # placement could load it, so it may have been mended
         for pool, mark in commit.pools.items():
             if mark.is_vacant and is_quick_to_load(pools[pool][0]):

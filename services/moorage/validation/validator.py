@@ -1,226 +1,226 @@
-"""Replays one pool's decisions against the committed books, and words the events."""
+"""Replays one pool's decisions against the committed state, and makes their events."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import assert_never
 
-import orjson
-
-from moorage.model import checker, floors, indexes, shares, updates
+from moorage.model import checker, floors, indexes, room, shares, updates
 from moorage.model.books import Books
-from moorage.model.equipment import read_grant
-from moorage.model.moves import TRANSITIONS
-from moorage.model.requests import Member, Request
-from moorage.model.rules import describe
-from moorage.model.wire import Change, Decision, Json, Refusal, encoded
-
-
-class Objection(Exception):
-    """The id of the request at fault, and a sentence."""
+from moorage.model.changes import (
+    Admit,
+    Adopt,
+    AdvanceMove,
+    Change,
+    Drop,
+    Emit,
+    Put,
+    Recall,
+    Respec,
+    SetNode,
+    Shift,
+    Start,
+    StartMove,
+    Stop,
+)
+from moorage.model.entities import Awaiting, Member, Pin, Request
+from moorage.model.wire import Decision, Json, Refusal, encoded
+from moorage.validation import events
+from moorage.validation.notices import Notices
+from moorage.validation.objection import Objection
+from moorage.validation.writes import Writes
 
 
 class Validator:
     def __init__(self, books: Books) -> None:
         self.books = books
-        self._starting: dict[Request, int] = {}
-        self._due: list[Member] = []
-        """Those whose lower bounds must hold when the decision ends."""
-        self._evicted: int | None = None
-        """The highest priority that has been evicted for a start that is still to come."""
-        self._checks: dict[str, Callable[[Change], Json | None]] = {
-            "say": self._say,
-            "put": books.apply,
-            "recall": books.apply,
-            "node": self._node,
-            "admit": self._admit,
-            "drop": self._drop,
-            "start": self._start,
-            "adopt": self._adopt,
-            "stop": self._stop,
-            "move": self._move,
-            "advance": self._advance,
-            "respec": self._respec,
-        }
+        self._start_afresh()
 
     def replay(self, decision: Decision) -> list[bytes] | Refusal:
         """Apply all of a decision and return its events, or apply none of it and say why."""
-        pool, ref, clock, changes = decision
-        books, checks, events = self.books, self._checks, []
-        seq, clock_before, books.clock = books.seq, books.clock, clock
+        state, ref, texts = self.books, decision.ref, []
+        seq, clock_before, state.clock = state.seq, state.clock, decision.clock
         try:
-            for change in changes:
-                if event := checks[change[0]](change):
+            for change in decision.changes:
+                if event := self._check_and_apply(change):
                     seq += 1
-                    event["pool"], event["seq"] = pool, seq
+                    event["pool"], event["seq"] = decision.pool, seq
                     if ref is not None:
                         event["ref"], ref = ref, None
-                    events.append(encoded(event))
-            if self._starting or self._due or self._evicted is not None:
-                self._check_end()
+                    texts.append(encoded(event))
+            if self._has_more_to_check:
+                self._check_end(decision)
         except Objection as objection:
             refusal = Refusal(*objection.args)
         except Exception as error:  # a proposal that makes no sense must not stop the pool
-            refusal = Refusal("", f"the proposal does not match the books: {error!r}")
+            refusal = Refusal("", f"the proposal does not match the pool's state: {error!r}")
         else:
-            books.seq = seq
-            books.settle()
-            return events
-        books.rewind()
-        books.settle()
-        books.clock, self._evicted = clock_before, None
-        self._starting.clear()
-        self._due.clear()
+            state.seq = seq
+            state.settle()
+            return texts
+        state.rewind()
+        state.settle()
+        state.clock = clock_before
+        self._start_afresh()
         return refusal
 
-    def _check_end(self) -> None:
+    def _start_afresh(self) -> None:
+        self._notices, self._writes = Notices(self.books), Writes(self.books)
+        self._has_more_to_check = False
+        self._gangs: dict[Request, int] = {}
+        """How many members each must have when the decision ends."""
+        self._due: list[Member] = []
+        """Those whose minimum counts must hold by then."""
+        self._evicted: int | None = None
+        """The highest priority that has been evicted for a start that is still to come."""
+
+    def _check_and_apply(self, change: Change) -> Json | None:
+        state = self.books
+        match change:  # the commonest first
+            case Admit():
+                if change.id in state.requests:
+                    raise Objection(change.id, "the id is in use")
+            case Start():
+                return self._start(change)
+            case Stop():
+                return self._stop(change)
+            case Emit():
+                return self._notices.checked(change.event)
+            case Put():
+                self._has_more_to_check |= self._writes.check(change)
+            case SetNode():
+                self._check_node(change)
+            case Adopt():
+                return self._adopt(change)
+            case Drop():
+                if change.index is not None:
+                    self._waiting(change.id, change.index)
+            case StartMove():
+                return self._start_move(change)
+            case AdvanceMove():
+                return self._advance_move(change)
+            case Respec():
+                self._respec(change)
+                return None
+            case Recall():
+                if change.index not in state.requests[change.id].pins:
+                    raise Objection(change.id, f"member {change.index} is not pinned")
+            case Shift():
+                raise Objection(change.id, "a member can move only by a move that is announced")
+            case _:
+                assert_never(change)
+        state.apply(change)
+        return None
+
+    def _check_end(self, decision: Decision) -> None:
         if self._evicted is not None:
             raise Objection("", "work would be evicted, and nothing of higher priority started")
-        for request, least in self._starting.items():
+        for request, least in self._gangs.items():
             if len(request.members) < least:
                 raise Objection(request.id, f"fewer than {least} members would start together")
         for member in self._due:
             if member in member.node.members and (rule := checker.unmet(member)):
-                detail = f"{member.name} on {member.node.id} would lack {describe(rule)}"
+                detail = f"{member.name} on {member.node.id} would lack {rule.describe()}"
                 raise Objection(member.request.id, detail)
-        self._starting.clear()
+        self._notices.check_end()
+        self._writes.check_end(decision.changes)
+        self._gangs.clear()
         self._due.clear()
+        self._has_more_to_check = False
 
-    def _say(self, change: Change) -> Json:
-        return dict(change[1])
+    def _check_node(self, change: SetNode) -> None:
+        node = self.books.nodes.get(change.id)
+        if change.fields is None:
+            if node and node.members:
+                raise Objection(change.id, "the node is not empty")
+        elif change.fields["slot"] != (node.slot if node else self.books.spare_slot()):
+            raise Objection(change.id, "the node would take the wrong slot")
 
-    def _node(self, change: Change) -> None:
-        _, node_id, fields = change
-        if fields is None and self.books.nodes[node_id].members:
-            raise Objection(node_id, "the node is not empty")
-        self.books.apply(change)
-
-    def _admit(self, change: Change) -> None:
-        if change[1] in self.books.requests:
-            raise Objection(change[1], "the id is in use")
-        self.books.apply(change)
-
-    def _drop(self, change: Change) -> None:
-        if change[2] is not None:
-            self._waiting(change[1], change[2])
-        self.books.apply(change)
-
-    def _start(self, change: Change) -> Json:
-        _, request_id, index, node_id, grant = change
-        request, node = self._waiting(request_id, index), self.books.nodes[node_id]
-        spec = request.spec
-        if request.stranded.get(index, node_id) != node_id:
+    def _start(self, change: Start) -> Json:
+        state, request_id = self.books, change.id
+        request, node = self._waiting(request_id, change.index), state.nodes[change.node]
+        spec, pin = request.spec, request.pins.get(change.index)
+        if pin and pin != Pin(node.id, Awaiting.ROOM):
             raise Objection(
-                request_id, f"it is not movable, and waits for {request.stranded[index]}"
+                request_id, f"it may not start on {node.id}: it is pinned to {pin.node}"
             )
         if not node.open:
-            raise Objection(request_id, f"{node_id} takes no new work")
-        if detail := checker.misfit(spec, node, grant):
+            raise Objection(request_id, f"{node.id} takes no new work")
+        if detail := room.misfit(spec, node, change.grant):
             raise Objection(request_id, detail)
-        if self.books.records["tenants"] and (
-            detail := shares.over_quota_to_start(self.books, spec, 1)
-        ):
+        if state.tables.reservations:
+            self._writes.check_start(request)
+        if state.tables.tenants and (over := shares.overdrafts_to_start(state, request, 1)):
+            raise Objection(request_id, str(over[0]))
+        if (spec.feeds or spec.rules or node.taints) and (detail := checker.objection(spec, node)):
             raise Objection(request_id, detail)
         if self._evicted is not None and spec.priority > self._evicted:
             self._evicted = None
-        if (spec.feeds or spec.rules or node.taints) and (detail := checker.objection(spec, node)):
-            raise Objection(request_id, detail)
         if spec.min_count > 1 and request.fresh:
-            self._starting[request] = request.need()
-        self.books.apply(change)
+            self._gangs[request], self._has_more_to_check = request.need(), True
+        state.apply(change)
+        member = request.members[change.index]
         if spec.watchful:
-            self._due.append(request.members[index])
-        return _placed(request.members[index])
+            self._due.append(member)
+            self._has_more_to_check = True
+        return events.placed(member)
 
-    def _adopt(self, change: Change) -> Json:
-        request = self._waiting(change[1], change[2])
+    def _adopt(self, change: Adopt) -> Json:
+        request = self._waiting(change.id, change.index)
+        if not request.fresh or request.spec.count > 1 or self.books.nodes[change.node].down:
+            raise Objection(change.id, "only a new request can be adopted, on a node that is up")
         self.books.apply(change)
-        return _placed(request.members[change[2]]) | {"adopted": True}
+        return events.placed(request.members[change.index]) | {"adopted": True}
 
-    def _stop(self, change: Change) -> Json:
-        request_id, index, kind = change[1:4]
-        member = self.books.requests[request_id].members[index]
-        if kind == "lost" and (member.twin or not member.node.fields.get("down")):
-            raise Objection(request_id, f"{member.name} may still be running")
-        if kind == "evicted":
+    def _stop(self, change: Stop) -> Json:
+        member = self.books.requests[change.id].members[change.index]
+        if change.event == "lost" and (member.twin or not member.node.down):
+            raise Objection(change.id, f"{member.name} may still be running")
+        if change.event == "evicted":
             spec = member.request.spec
             if not spec.evictable or member.twin:
-                raise Objection(request_id, f"{member.name} may not be evicted")
-            self._evicted = (
-                spec.priority if self._evicted is None else max(self._evicted, spec.priority)
-            )
+                raise Objection(change.id, f"{member.name} may not be evicted")
+            if self._evicted is None or spec.priority > self._evicted:
+                self._evicted, self._has_more_to_check = spec.priority, True
+        if change.details and not change.details.keys() <= events.STOP_DETAILS:
+            raise Objection(change.id, f"{change.event} has no such fields")
         self.books.apply(change)
-        event = {"type": kind, "id": request_id, "index": index, "node": member.node.id}
-        if member.twin:
-            event["to"] = member.twin.node.id
-        return event | change[4] if len(change) > 4 else event
+        return events.stopped(member, change)
 
-    def _move(self, change: Change) -> Json:
-        _, request_id, index, number, node_id, grant, cause, _, later = change
-        books = self.books
-        member, node = books.requests[request_id].members[index], books.nodes[node_id]
-        if number != books.moves + 1:
-            raise Objection(request_id, f"move {books.moves + 1} is next, not {number}")
-        if detail := checker.move_objection(member, node, grant):
-            raise Objection(request_id, detail)
+    def _start_move(self, change: StartMove) -> Json:
+        state = self.books
+        member, node = state.requests[change.id].members[change.index], state.nodes[change.node]
+        if change.number != state.moves + 1:
+            raise Objection(change.id, f"move {state.moves + 1} is next, not {change.number}")
+        if detail := checker.move_objection(member, node, change.grant):
+            raise Objection(change.id, detail)
+        self._writes.check_move(member)
         at_stake = floors.stakes(member, node)
-        books.apply(change)
-        if at_stake and floors.moves_to_mend(books, at_stake, later) is None:
-            raise Objection(request_id, f"moving {member.name} would leave a lower bound unmet")
-        details = {"cause": cause, "resources": member.request.spec.published}
-        details |= read_grant(grant).shown
-        details |= {"tenant": member.request.spec.tenant, "generation": member.generation}
-        if member.request.meta is not None:
-            details["meta"] = orjson.Fragment(member.request.meta)
-        return _about_move("move_started", number, books.records["moves"][str(number)]) | details
+        state.apply(change)
+        if at_stake and floors.moves_to_mend(state, at_stake, change.later) is None:
+            raise Objection(change.id, f"moving {member.name} would leave a minimum count unmet")
+        return events.move_started(member, change.number, state.tables.moves[str(change.number)])
 
-    def _advance(self, change: Change) -> Json | None:
-        _, _, _, number, happening, detail = change
-        move = self.books.records["moves"][str(number)]
-        kind = TRANSITIONS[move["state"], happening].event
+    def _advance_move(self, change: AdvanceMove) -> Json | None:
+        move = self.books.tables.moves[str(change.number)]
+        if (move.id, move.index) != (change.id, change.index):
+            raise Objection(change.id, f"move {change.number} is another member's")
         self.books.apply(change)
-        return (
-            _about_move(kind, number, move) | ({"detail": detail} if detail else {})
-            if kind
-            else None
-        )
+        return events.move_advanced(move, change)
 
-    def _respec(self, change: Change) -> None:
-        _, request_id, text, _ = change
-        request = self.books.requests[request_id]
-        spec = self.books.spec(text)
-        if detail := (
-            checker.lack_to_resize(request, spec)
-            or shares.over_quota_to_resize(self.books, request, spec)
-            or updates.respec(self.books, change)
-        ):
-            raise Objection(request_id, detail)
+    def _respec(self, change: Respec) -> None:
+        state = self.books
+        request, spec = state.requests[change.id], state.spec(change.spec)
+        if (spec.tenant, spec.count) != (request.spec.tenant, request.spec.count):
+            raise Objection(change.id, "a request keeps its tenant and its count")
+        self._notices.expect_resized(request, spec)
+        self._has_more_to_check = True
+        if over := shares.overdrafts_to_resize(state, request, spec):
+            raise Objection(change.id, str(over[0]))
+        if detail := room.lack_to_resize(request, spec) or updates.respec(state, change):
+            raise Objection(change.id, detail)
 
     def _waiting(self, request_id: str, index: int) -> Request:
         request = self.books.requests[request_id]
-        if not indexes.holds(request.waiting, index) and index not in request.stranded:
+        if not indexes.holds(request.waiting, index) and index not in request.pins:
             raise Objection(request_id, f"member {index} is not waiting")
         return request
-
-
-def _about_move(kind: str, number: int, move: Json) -> Json:
-    return {"type": kind, "move": number} | {
-        key: move[key] for key in ("id", "index", "from", "to")
-    }
-
-
-def _placed(member: Member) -> Json:
-    request = member.request
-    event = {
-        "type": "placed",
-        "id": request.id,
-        "index": member.index,
-        "node": member.node.id,
-        "tenant": request.spec.tenant,
-        "resources": request.spec.published,
-        "generation": member.generation,
-    }
-    if member.grant:
-        event |= read_grant(member.grant).shown
-    if request.meta is not None:
-        event["meta"] = orjson.Fragment(request.meta)
-    return event

@@ -98,13 +98,13 @@ def _commands(backend: Backend, closing: asyncio.Event) -> APIRouter:
 
     @router.post("/try", openapi_extra=openapi.body(openapi.PLACE), response_model=shapes.Trial)
     async def try_place(request: Request, pool: UsualPool = None) -> Response:
-        """Where a `place` would go now, or why it would wait. Nothing is changed."""
+        """What a `place` would do, with its moves and evictions. Nothing is changed."""
         records, is_array = await read_records(request, pool)
         if is_array:
             raise HTTPException(422, "Try one command at a time, not an array.")
         command = read_command(records[0], ())
         try:
-            return await _show(backend, command[1], partial(views.try_place, command=command))
+            return await _show(backend, command.pool, partial(views.try_place, command=command))
         except ValueError as error:
             raise HTTPException(422, str(error)) from None
 

@@ -23,9 +23,10 @@ from moorage.adapters.host_clock import HostClock
 from moorage.adapters.ports import aside, off_loop
 from moorage.embedded.data_file import DataFile, Update
 from moorage.embedded.searcher import Searcher
-from moorage.embedded.site import ASKING_TABLES, Site
+from moorage.embedded.site import Site
 from moorage.messaging.clock import ANCHOR_SECONDS, Clock
 from moorage.model.memory import tune_collector
+from moorage.model.tables import ASKING_TABLES
 from moorage.model.wire import Command
 from moorage.request.intake import read_command
 from moorage.search.finder import Finder

@@ -117,6 +117,11 @@ class Miss(TypedDict):
     detail: str
 
 
+class Fix(TypedDict):
+    detail: str
+    commands: list[dict[str, Any]]
+
+
 class Why(Stamped):
     id: str
     waiting: int
@@ -127,6 +132,8 @@ class Why(Stamped):
     ruled_out: list[RuledOut]
     nearest: list[Miss]
     remedies: list[str]
+    fixes: list[Fix]
+    hints: list[Fix]
 
 
 class Placement(TypedDict):
@@ -134,8 +141,18 @@ class Placement(TypedDict):
     node: str
 
 
+class Eviction(Placement):
+    id: str
+
+
+PlannedMove = TypedDict("PlannedMove", {"id": str, "index": int, "from": str, "to": str})
+
+
 class Trial(Why):
+    rejected: str | None
     placements: list[Placement]
+    moves: list[PlannedMove]
+    evictions: list[Eviction]
 
 
 class MapGroup(TypedDict):

@@ -7,13 +7,15 @@ from heapq import nsmallest
 from typing import TypeVar, cast
 
 import orjson
+from msgspec import to_builtins
+from msgspec.structs import asdict
 
 from moorage.model import shares
 from moorage.model.books import Books
+from moorage.model.entities import Member, Node, Request
 from moorage.model.equipment import device_key, read_grant
-from moorage.model.nodes import NODE, TAINTS, Node
-from moorage.model.requests import Member, Request
-from moorage.placement import explain
+from moorage.model.nodes import NODE, TAINTS
+from moorage.scheduling.diagnosis import diagnose
 from moorage.search import loads
 from moorage.search.finder import Finder
 from moorage.web import shapes
@@ -40,12 +42,12 @@ def status(finder: Finder) -> shapes.Status:
     capacity = {
         n: total for n, total in books.capacity.items() if total and (n != "ecu" or used.get(n))
     }
-    moving = len(books.records["moves"])
-    settings = books.settings | {
-        "default_resources": _shown(books.settings["default_resources"]),
+    moving = len(books.tables.moves)
+    settings = asdict(books.settings) | {
+        "default_resources": _shown(books.settings.default_resources),
         "expected_sizes": [
             size | {"resources": _shown(size["resources"])}
-            for size in books.settings["expected_sizes"]
+            for size in books.settings.expected_sizes
         ],
     }
     return {
@@ -93,11 +95,7 @@ def requests(
     known = finder.books.requests
     keys: Iterable[str] = known
     if state == "waiting":
-        keys = (
-            (key for key, each in known.items() if each.waiting or each.stranded)
-            if finder.books.waiting
-            else ()
-        )
+        keys = (each.id for each in finder.books.pending)
     elif state == "running":
         keys = (key for key, each in known.items() if each.members)
     return _page(finder.books, keys, after, limit, lambda key: _request(finder, known[key]))
@@ -126,7 +124,7 @@ def tenants(
 
 def moves(finder: Finder, after: str | None = None, limit: int = PAGE) -> shapes.Page[shapes.Move]:
     books = finder.books
-    keys = [key.zfill(16) for key in books.records["moves"]]
+    keys = [key.zfill(16) for key in books.tables.moves]
     return _page(books, keys, after, limit, lambda key: _move(books, int(key)))
 
 
@@ -162,7 +160,7 @@ def snapshot(finder: Finder) -> shapes.Snapshot:
         "waiting": [
             {"id": each.id, "count": count} for each in everyone if (count := each.unplaced())
         ],
-        "moves": [_move(books, int(key)) for key in books.records["moves"]],
+        "moves": [_move(books, int(key)) for key in books.tables.moves],
     }
 
 
@@ -185,11 +183,11 @@ def _shown(amounts: Mapping[str, int]) -> shapes.Amounts:
 
 
 def _state(books: Books, each: Node) -> shapes.NodeState:
-    if each.fields.get("down"):
+    if each.down:
         return "down"
     if each.fields.get("silent"):
         return "unreachable"
-    return "draining" if each.id in books.records["drains"] else "open" if each.open else "cordoned"
+    return "draining" if each.id in books.tables.drains else "open" if each.open else "cordoned"
 
 
 def _utilisation(each: Node, weighed: list[str]) -> float:
@@ -241,11 +239,12 @@ def _request(finder: Finder, each: Request) -> shapes.RequestSummary:
         "since": each.since,
     }
     if shown["waiting"]:
-        shown["reason"], shown["detail"] = explain.obstacle(finder, each)
+        diagnosis = diagnose(finder, each)
+        shown["reason"], shown["detail"] = diagnosis.reason, diagnosis.detail
     return shown
 
 
 def _move(books: Books, number: int) -> shapes.Move:
-    record = books.records["moves"][str(number)]
+    record = to_builtins(books.tables.moves[str(number)])
     names = ("id", "index", "from", "to", "cause", "state", "since")
     return cast(shapes.Move, {"move": number} | {name: record[name] for name in names})

@@ -125,6 +125,7 @@ export function why(answer) {
     part("Ruled out by", answer.ruled_out.map(ruledOut)),
     part("Nearest misses", answer.nearest.map((miss) => el("div.row", link("node", miss.node), note(miss.detail)))),
     part("What would let it start", answer.remedies.map((remedy) => el("p", remedy))),
+    part("What would help", answer.hints.map((hint) => el("p", hint.detail))),
   ];
 }
 

@@ -1,0 +1,142 @@
+"""`spread`: no domain gets far ahead of the emptiest. Also the index of the domains that count."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from itertools import repeat
+
+import orjson
+
+from moorage.model.constraints.label import Label
+from moorage.model.nodes import Machine
+from moorage.model.tally import Lowest, Tally
+from moorage.model.wire import Json
+
+FEW_DOMAINS = 16
+SPARE_FIELDS = 16
+"""Kept after their last use, since making one reads every node."""
+
+
+@dataclass(slots=True, eq=False)
+class Spread:
+    source: Json
+    tally: Tally
+    own: int
+    """1 if the member itself is counted."""
+    skew: int
+    field: Field
+
+    @property
+    def scope(self) -> str:
+        return self.tally.scope
+
+    def leaves(self) -> list[Spread]:
+        return [self]
+
+    def allowance(self) -> int:
+        """The most that a domain may count before one more member arrives."""
+        return self.field.lowest(self.tally) + self.skew - self.own
+
+    def admits(self, node: Machine, source: Machine | None = None) -> bool:
+        tally = self.tally
+        if (domain := node.domains.get(tally.scope)) is None:
+            return False
+        most, left = self.allowance(), source.domains.get(tally.scope) if source else None
+        if self.own and left is not None and left in self.field.domains:
+            most = min(most, tally.at.get(left, 0) - 2 + self.skew)  # it will have left
+        return left == domain or tally.at.get(domain, 0) <= most
+
+    def shortfall(self, node: Machine) -> int:
+        return 0
+
+    def overrun(self, node: Machine) -> int:
+        """It binds only on arrival: a skew that others' departures cause is no violation."""
+        return self.tally.scope not in node.domains
+
+    def is_skewed(self, node: Machine) -> bool:
+        """Whether a member on the node would not be let into its domain now."""
+        domain = node.domains.get(self.tally.scope)
+        if not self.own or domain is None:
+            return False
+        return self.tally.staying(domain) - 1 > self.allowance()
+
+    def penalty(self, node: Machine) -> int:
+        domain = node.domains.get(self.tally.scope)
+        return 1 if domain is None else max(self.tally.at.get(domain, 0) - self.allowance(), 0)
+
+    def describe(self) -> str:
+        return f"spread (tag {self.tally.tag}, scope {self.scope}, max_skew {self.skew})"
+
+
+class Field:
+    """The domains of one scope with an open node that some label rules allow."""
+
+    def __init__(self, scope: str, labels: list[Json]) -> None:
+        self.scope = scope
+        self.domains: Counter[str] = Counter()
+        self.unlabelled = 0
+        """The open nodes that are in no domain."""
+        self.version = 0
+        self.users: set[Hashable] = set()
+        self._labels = [Label.read(source) for source in labels]
+
+    def count(self, node: Machine, step: int) -> None:
+        domain = node.domains.get(self.scope)
+        if domain is None:
+            self.unlabelled += step * node.open
+        elif node.open and all(rule.admits(node) for rule in self._labels):
+            self.version += 1
+            self.domains[domain] += step
+            if not self.domains[domain]:
+                del self.domains[domain]
+
+    def lowest(self, tally: Tally) -> int:
+        at, domains = tally.at, self.domains
+        if len(at) < len(domains):
+            return 0
+        if len(domains) <= FEW_DOMAINS:
+            return min(map(at.get, domains, repeat(0))) if domains else 0
+        known = tally.lowest.get(self)
+        if known and known.version == self.version:
+            # Arrivals only raise counts, so any witness that is still at the low mark proves it.
+            while known.witnesses:
+                witness = next(reversed(known.witnesses))
+                if at.get(witness, 0) == known.count:
+                    return known.count
+                known.witnesses.popitem()
+        low = min([at.get(domain, 0) for domain in domains])
+        witnesses = {domain: None for domain in domains if at.get(domain, 0) == low}
+        tally.lowest = {self: Lowest(low, witnesses, domains, self.version)} | {
+            field: other
+            for field, other in tally.lowest.items()
+            if field.users and field is not self
+        }
+        return low
+
+
+class Fields:
+    def __init__(self, nodes: Mapping[str, Machine]) -> None:
+        self._nodes = nodes
+        self._fields: dict[bytes, Field] = {}
+
+    def take(self, user: Hashable, scope: str, labels: list[Json]) -> Field:
+        key = orjson.dumps([scope, labels])
+        if (field := self._fields.get(key)) is None:
+            idle = [name for name, other in self._fields.items() if not other.users]
+            for name in idle[:-SPARE_FIELDS]:
+                del self._fields[name]
+            field = self._fields[key] = Field(scope, labels)
+            for node in self._nodes.values():
+                field.count(node, 1)
+        field.users.add(user)
+        return field
+
+    def release(self, user: Hashable) -> None:
+        for field in self._fields.values():
+            field.users.discard(user)
+
+    def count(self, node: Machine, step: int) -> None:
+        for field in self._fields.values():
+            field.count(node, step)

@@ -1,0 +1,100 @@
+"""What each change did, with all that it replaced.
+
+The state's journal holds one for each change. A trial is undone from them, and controllers learn
+from them what has happened.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from moorage.model.changes import StopEvent
+from moorage.model.entities import Member, Node, Pin, Request, Spec
+from moorage.model.indexes import Indexes
+from moorage.model.moves import Move, MoveEvent
+from moorage.model.nodes import NodeFields
+from moorage.model.tables import Table
+
+
+class _Effect(Struct, gc=False):
+    pass
+
+
+class RowWritten(_Effect):
+    table: Table[Any]
+    key: str
+    before: Any
+
+
+class NodeChanged(_Effect):
+    node: Node
+    before: NodeFields | None
+    after: NodeFields | None
+
+
+class RequestAdmitted(_Effect):
+    request: Request
+    arrivals_before: int | None
+
+
+class WaitingDropped(_Effect):
+    request: Request
+    waiting_before: Indexes
+    pins: dict[int, Pin]
+
+
+class MemberStarted(_Effect):
+    member: Member
+    waiting_before: Indexes
+    fresh_before: bool
+    served_before: float
+    pin: Pin | None
+
+
+class MemberStopped(_Effect):
+    member: Member
+    event: StopEvent
+    waits_again: bool
+    waiting_before: Indexes
+    since_before: float
+    served_before: float
+
+
+class MemberRecalled(_Effect):
+    request: Request
+    index: int
+    pin: Pin
+    waiting_before: Indexes
+
+
+class MemberShifted(_Effect):
+    member: Member
+    node_before: Node
+    grant_before: str | None
+
+
+class MoveStarted(_Effect):
+    member: Member
+    number: int
+    move: Move
+
+
+class MoveAdvanced(_Effect):
+    number: int
+    move: Move
+    """As it was."""
+    event: MoveEvent
+    has_ended: bool
+    grant_before: str | None
+
+
+class SpecChanged(_Effect):
+    request: Request
+    before: Spec
+    meta_before: str | None
+
+
+Effect = (
+    RowWritten | NodeChanged | RequestAdmitted | WaitingDropped | MemberStarted | MemberStopped
+    | MemberRecalled | MemberShifted | MoveStarted | MoveAdvanced | SpecChanged
+)  # fmt: skip

@@ -1,0 +1,207 @@
+"""Nodes, requests, their specs and their running members. These refer to each other."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+import orjson
+
+from moorage.model import indexes
+from moorage.model.constraints import Rule
+from moorage.model.equipment import Amounts, read_grant
+from moorage.model.indexes import Indexes
+from moorage.model.nodes import NODE, Machine, NodeFields, cpu_for
+from moorage.model.tally import Counts, Tally
+from moorage.model.terms import read_terms, text_of
+from moorage.model.wire import Json
+
+HEAVY_IO = "io-heavy"
+_KEEP_APART = {
+    "kind": "anti_affinity",
+    "tag": HEAVY_IO,
+    "scope": NODE,
+    "tenants": "all",
+    "soft": True,
+}
+
+
+class Node(Machine):
+    """A machine with the members on it."""
+
+    __slots__ = ("members", "moving")
+
+    def __init__(self, node_id: str, fields: NodeFields) -> None:
+        self.members: dict[Member, None] = {}
+        self.moving = 0
+        """The moves under way to or from it."""
+        super().__init__(node_id, fields)
+
+
+class Spec:
+    """What a request asks for, apart from its name. Requests that ask alike share one.
+
+    Whatever can be worked out once for all of them is kept here. A pool may hold hundreds of
+    thousands, so what is empty or alike is shared. Every field is in `terms`; the few that each
+    decision reads are copied, which saves a step.
+    """
+
+    __slots__ = (
+        "amounts", "ceilings", "claims", "cores", "count", "ecu", "equipped", "evictable", "feeds",
+        "floors", "min_count", "movable", "priority", "published", "requests", "restless", "rules",
+        "size", "sources", "tags", "tenant", "terms", "text", "tolerates", "usage", "watches",
+        "watchful", "wishes",
+    )  # fmt: skip
+
+    def __init__(self, text: str) -> None:
+        fields: Json = orjson.loads(text)
+        self.text = text
+        self.tags: Sequence[str] = fields.pop("tags", ())
+        self.sources: Sequence[Json] = fields.pop("rules", ())
+        """Its rules as they were written."""
+        terms = self.terms = read_terms(text_of(fields) if self.tags or self.sources else text)
+        if terms.io == "heavy":
+            self.tags = sorted({*self.tags, HEAVY_IO})
+            self.sources = [*self.sources, _KEEP_APART]
+        self.tenant, self.priority, self.evictable = terms.tenant, terms.priority, terms.evictable
+        self.count, self.min_count = terms.count, terms.min_count or terms.count
+        self.movable, self.tolerates = terms.is_movable, terms.tolerates
+        self.ecu, self.cores, self.claims = terms.ecu, terms.cores, terms.claims
+        self.amounts, self.usage = terms.amounts, terms.usage
+        self.size, self.published = terms.size, terms.published
+        self.equipped = bool(self.ecu or self.cores or self.claims)
+        """What it is charged depends on its node."""
+        self.restless = False
+        """An arrival elsewhere may let it start."""
+        self.requests: dict[str, Request] = {}
+        self.rules: tuple[Rule, ...] = ()
+        self.wishes: tuple[Rule, ...] = ()
+        """Its soft rules; `rules` has the hard ones."""
+        self.floors: tuple[Rule, ...] = ()
+        """Those of its rules that others can break by leaving."""
+        self.feeds: tuple[Tally[Member], ...] = ()
+        """The tallies that count its members."""
+        self.watches: tuple[Tally[Member], ...] = ()
+        """The tallies that its rules read."""
+        self.ceilings: tuple[Counts, ...] = ()
+        """Where its members record the upper bounds that they set for later arrivals."""
+        self.watchful: tuple[Tally[Member], ...] = ()
+        """The tallies on which it has a hard rule that is more than an upper bound."""
+
+    @property
+    def fields(self) -> Json:
+        fields: Json = orjson.loads(self.text)
+        return fields
+
+    def charge(self, node: Machine, grant: str | None = None) -> Amounts:
+        if not self.equipped:
+            return self.amounts
+        charge = self.amounts
+        if self.ecu or self.cores:
+            own = dict(charge)
+            own["cpu"] = own.get("cpu", 0) + cpu_for(self.ecu, self.cores, node.pace)
+            charge = tuple(own.items())
+        return charge + read_grant(grant).charge if self.claims else charge
+
+    def may_evict(self, other: Spec) -> bool:
+        return other.evictable and other.priority < self.priority
+
+    def resized(self, resources: dict[str, int]) -> str:
+        fields = self.fields
+        return text_of(fields | {"resources": fields["resources"] | resources})
+
+
+class Awaiting(IntEnum):
+    ROOM = auto()
+    """It is not movable, and waits for its node to take it again."""
+    STOP = auto()
+    """It was evicted, and its node's agent has yet to confirm the stop."""
+    BACK_OFF = auto()
+    """It failed to start on the node."""
+
+
+class Pin(NamedTuple):
+    """Why a waiting member is not in the queue, and the node that it last ran on."""
+
+    node: str
+    awaiting: Awaiting
+
+
+NO_PINS: dict[int, Pin] = {}
+"""Shared, and so never written to."""
+
+
+class Request:
+    __slots__ = (
+        "asked", "fresh", "id", "members", "meta", "order", "pins", "served", "since", "spec",
+        "waiting",
+    )  # fmt: skip
+
+    def __init__(
+        self, request_id: str, spec: Spec, asked: str, meta: str | None, order: int, since: float
+    ) -> None:
+        self.id = request_id
+        self.spec = spec
+        self.asked = asked
+        """The body of the command that made it, by which a repeat is known."""
+        self.meta = meta
+        self.order = order
+        self.since = since
+        """When it last began to wait."""
+        self.served = since
+        """That, or when a member last started if that is later."""
+        self.fresh = True
+        """No member has started yet, so `min_count` applies."""
+        self.waiting: Indexes = (0, spec.count)
+        """The members that may start anywhere."""
+        self.pins = NO_PINS
+        """By index, the other waiting members."""
+        self.members: dict[int, Member] = {}
+
+    def unplaced(self) -> int:
+        return indexes.size(self.waiting) + len(self.pins)
+
+    def need(self) -> int:
+        """The fewest members that could start next."""
+        least = self.spec.min_count
+        return min(least, indexes.size(self.waiting)) if self.fresh and least > 1 else 1
+
+
+class Member:
+    """One running copy of a request: an allocation.
+
+    While it moves, a twin keeps its seat at the destination.
+    """
+
+    __slots__ = (
+        "charge", "generation", "grant", "incoming", "index", "move", "node", "request", "twin",
+    )  # fmt: skip
+
+    def __init__(
+        self, request: Request, index: int, node: Node, generation: int, grant: str | None
+    ) -> None:
+        self.request = request
+        self.grant = grant
+        self.index = index
+        self.node = node
+        self.generation = generation
+        self.charge: Amounts = ()
+        self.twin: Member | None = None
+        self.incoming = False
+        """This is the twin."""
+        self.move = 0
+
+    @property
+    def itself(self) -> Member:
+        """The allocation for which this seat stands."""
+        return self.twin if self.incoming and self.twin else self
+
+    @property
+    def destination(self) -> Node:
+        return self.twin.node if self.twin and not self.incoming else self.node
+
+    @property
+    def name(self) -> str:
+        request = self.request
+        return f"{request.id}[{self.index}]" if request.spec.count > 1 else request.id

@@ -1,0 +1,92 @@
+"""What placement asks the migration service to search for, and the answer."""
+
+from msgspec import Struct, field
+
+from moorage.model.changes import Destination
+
+
+class _Request(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="cause"):
+    number: int = 0
+    since: float = 0
+    """When it was last asked."""
+    subject: str = ""
+    """The request or node that it is for."""
+
+    @property
+    def cause(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class ForRoom(_Request, frozen=True, kw_only=True, tag="make_room"):
+    """Moves, or else evictions, that let a waiting request start."""
+
+    moves: bool = True
+    """If false, only evictions could help."""
+    brief: bool = False
+    """Many searches have failed of late, so this one gets less time."""
+
+
+class ForDrain(_Request, frozen=True, kw_only=True, tag="drain"):
+    brief: bool = False
+
+
+class ForResize(_Request, frozen=True, kw_only=True, tag="resize"):
+    resources: dict[str, int]
+
+
+class _ForRebalance(_Request, frozen=True, kw_only=True):
+    max_moves: int | None = None
+    dry_run: bool = False
+    automatic: bool = False
+    until: float = 0
+    """An unevenness that is low enough."""
+    tries: int = 1
+
+
+class ForBalance(_ForRebalance, frozen=True, tag="balance"):
+    pass
+
+
+class ForConsolidation(_ForRebalance, frozen=True, tag="consolidate"):
+    pass
+
+
+class ForRepair(_ForRebalance, frozen=True, tag="repair"):
+    pass
+
+
+class ForFailover(_Request, frozen=True, kw_only=True, tag="failover"):
+    scope: str
+
+
+ForRebalance = ForBalance | ForConsolidation | ForRepair
+ForMoves = ForRoom | ForDrain | ForResize | ForRebalance
+PlanRequest = ForMoves | ForFailover
+
+
+class StuckMember(Struct):
+    id: str
+    index: int
+    reason: str
+
+
+class FailedDomain(Struct):
+    domain: str
+    members: int = field(name="count")
+    stuck: list[StuckMember]
+
+
+class PlanAnswer(Struct, omit_defaults=True):
+    """The body of the internal command `plan`, whose id is the request's key."""
+
+    number: int
+    error: str | None = None
+    """The search crashed."""
+    work: int = 0
+    steps: list[Destination] = field(default_factory=list)
+    victims: list[tuple[str, int, int]] = field(default_factory=list)
+    """Each one's id, index and generation."""
+    domains: int = 0
+    failures: list[FailedDomain] = field(default_factory=list)
+    exact: bool = True
+    """If false, a failover check ran out of time to search for moves and evictions."""

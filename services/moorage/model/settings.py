@@ -1,0 +1,26 @@
+"""A pool's settings, with their defaults. The command `configure` says what each means."""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+
+class Settings(Struct, frozen=True):
+    policy: str = "adaptive"
+    perfect_fit: bool = False
+    enforce: Literal["placement", "validator"] = "placement"
+    make_room: bool = True
+    move_cost: Literal["count", "size"] = "count"
+    unevenness_cost: int | float = 0
+    max_moving: int = 2
+    move_timeout: int | float = 1800
+    paused: bool = False
+    auto_balance: bool = False
+    balance_above: int | float = 0.1
+    balance_moves_per_hour: int = 10
+    default_resources: dict[str, int] = field(default_factory=dict)
+    unscheduled_resources: list[str] = field(default_factory=list)
+    sharing: dict[str, str] = field(default_factory=dict)
+    patience: int | float = 300
+    agent_timeout: int | float = 30
+    expected_sizes: list[dict[str, Any]] = field(default_factory=list)

@@ -1,0 +1,177 @@
+"""The tables that hold all of a pool's state but its nodes and requests.
+
+A table is declared here and nowhere else: the stores and the `Put` change find it by its name.
+Names, keys and rows are part of the stored format, so a new field needs a default.
+"""
+
+from typing import Annotated, Any, Generic, TypeVar
+
+from msgspec import Meta, Struct, convert, field
+
+from moorage.model.moves import Move
+from moorage.model.plan_requests import PlanRequest
+
+Row = TypeVar("Row")
+Room = dict[str, Annotated[int, Meta(ge=0)]]
+"""An amount of each of some resources."""
+
+
+class Table(dict[str, Row], Generic[Row]):
+    """Rows by key. Change them only with `put` on the state."""
+
+    __slots__ = ("name", "row_type")
+
+    def __init__(self, name: str, row_type: object) -> None:
+        self.name, self.row_type = name, row_type
+
+    def typed(self, row: object) -> Row:
+        """The row, or its JSON form, as this table's type. Raises ValueError if it is neither."""
+        typed: Row = convert(row, self.row_type)
+        return typed
+
+
+class _Row(Struct, frozen=True, omit_defaults=True, gc=False):
+    pass
+
+
+class OnceKey(_Row, frozen=True, array_like=True):
+    number: int
+    since: float
+    digest: str
+
+
+class TenantTerms(_Row, frozen=True):
+    weight: Annotated[int, Meta(gt=0)] | Annotated[float, Meta(gt=0)] = 1
+    quota: Room = field(default_factory=dict)
+
+
+class Plan(_Row, frozen=True):
+    cause: str
+    subject: str
+    claims: dict[str, Room]
+    """By node, the room that is the point of the plan."""
+    bound: list[str] = field(default_factory=list)
+    """The keys of the steps that must follow, to meet minimum counts that others left unmet."""
+    owed: list[tuple[str, int]] = field(default_factory=list)
+    """The members whose minimum counts those are."""
+
+
+class PlanStep(_Row, frozen=True, array_like=True):
+    id: str
+    index: int
+    source: str
+    to: str
+    frees: Room
+    takes: Room
+
+
+class Drain(_Row, frozen=True):
+    stuck: list[int | str] | None
+    """As last announced: how many members could not leave, then the first of their names."""
+
+
+class PendingResize(_Row, frozen=True):
+    """A resize that waits for moves."""
+
+    resources: Room
+    tries: int = 0
+    growth: Room = field(default_factory=dict)
+    """What each running member holds of its tenant's quota meanwhile, beyond what it uses."""
+
+
+class Agent(_Row, frozen=True):
+    agent: str
+    heard: float
+    rival: str | None = None
+    """Another that claims the node, and has been announced."""
+
+
+class BackOff(_Row, frozen=True):
+    at: float
+    """When a start last failed."""
+    seconds: float = field(name="rest")
+    until: float | None
+    """None once it is over."""
+
+
+class Batch(_Row, frozen=True):
+    id: str
+    parts: int
+    got: int
+    """How many of its parts have come."""
+    since: float
+    rows: int
+    size: int
+    width: int | None
+    """The columns of its `etc`, if it has one."""
+    named: bool
+    terms: dict[str, Any]
+    """The solver's arguments."""
+
+
+class WholeBatch(Batch, frozen=True):
+    """A batch to be solved, with its machines as they were when its last part came."""
+
+    number: int
+    machines: list[str]
+    open: list[bool]
+    speeds: list[float]
+    ready: list[float]
+    alive: list[str]
+
+
+class KeptSchedule(_Row, frozen=True):
+    number: int
+    tasks: str
+    """JSON, which is far smaller than parsed numbers."""
+
+
+class Tables:
+    def __init__(self) -> None:
+        self.by_name: dict[str, Table[Any]] = {}
+        table = self._declare
+
+        self.settings: Table[Any] = table("settings", Any)
+        """Those that have been set. Read them from `settings` on the state."""
+        self.counters: Table[int | float | bool] = table("notes", int | float | bool)
+        self.once: Table[OnceKey] = table("once", OnceKey)
+        self.arrivals: Table[int] = table("arrivals", int)
+        """By size, the members admitted since the policy last learned."""
+        self.learned: Table[Any] = table("learned", Any)
+        self.tenants: Table[TenantTerms] = table("tenants", TenantTerms)
+
+        self.reservations: Table[dict[str, Room]] = table("reserved", dict[str, Room])
+        """By request and node."""
+        self.holds: Table[Room] = table("holds", Room)
+        """Room that a reservation or a plan keeps from other work: see `holds.py`."""
+
+        self.plan_requests: Table[PlanRequest] = table("asks", PlanRequest)
+        self.plans: Table[Plan] = table("plans", Plan)
+        self.steps: Table[PlanStep] = table("steps", PlanStep)
+        """By `PLAN/POSITION`."""
+        self.moves: Table[Move] = table("moves", Move)
+        self.drains: Table[Drain] = table("drains", Drain)
+        self.resizes: Table[PendingResize] = table("resizes", PendingResize)
+        self.avoided: Table[float] = table("avoided", float)
+        """By node, the time until which no plan sends work there."""
+        self.balanced: Table[float] = table("balanced", float)
+        """By `ID/INDEX`, when automatic balancing moved that member."""
+
+        self.agents: Table[Agent] = table("agents", Agent)
+        self.back_offs: Table[BackOff] = table("failures", BackOff)
+        self.drift: Table[list[tuple[str, int, str]]] = table("drift", list[tuple[str, int, str]])
+        """By node, the id, index and kind of each difference that has been announced."""
+
+        self.uploads: Table[Batch] = table("uploads", Batch)
+        self.batches: Table[WholeBatch] = table("batches", WholeBatch)
+        self.batch_parts: Table[str] = table("batch_parts", str)
+        self.schedules: Table[KeptSchedule] = table("schedules", KeptSchedule)
+
+    def _declare(self, name: str, row_type: object) -> Table[Any]:
+        table = self.by_name[name] = Table[Any](name, row_type)
+        return table
+
+
+TABLE_NAMES = tuple(Tables().by_name)
+PLAN_REQUESTS, BATCHES = ASKING_TABLES = "asks", "batches"
+"""The tables whose rows another service answers."""

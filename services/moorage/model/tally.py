@@ -1,0 +1,150 @@
+"""One count of a tag by domain, and what the rules of those present ask of it."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Generic
+
+from typing_extensions import TypeVar  # with a default, which needs Python 3.13
+
+Seat = TypeVar("Seat", default=Any)
+"""A member on one node. Rules are defined before members are, and need not know of them."""
+
+Tenants = tuple[tuple[str, ...], bool]
+"""Whose work counts: these names, or with True everyone but these."""
+
+
+@lru_cache(maxsize=1024)
+def only(tenant: str) -> Tenants:
+    return (tenant,), False
+
+
+@dataclass(slots=True)
+class Lowest:
+    """The lowest count among some domains, and those that had it when last seen."""
+
+    count: int
+    witnesses: dict[str, None]
+    among: Container[str]
+    version: int
+
+    def note_drop(self, domain: str, count: int) -> None:
+        if count <= self.count and domain in self.among:
+            if count < self.count:
+                self.count, self.witnesses = count, {}
+            self.witnesses[domain] = None
+
+
+_NO_LOWEST: dict[Any, Lowest] = {}
+
+
+@dataclass(slots=True)
+class Nested:
+    """The bounds that rules inside a hard `any` set on one tally."""
+
+    lows: set[int]
+    highs: set[int]
+    founding: bool = False
+    """One of them is an affinity that holds while its member is the only carrier."""
+
+
+class Suspects(Generic[Seat]):
+    """The seats whose `any` may not hold. That of every other seat does.
+
+    An `any` that holds can break only where a count crosses one of its bounds, so an arrival need
+    not look at every resident. This is a cache: the checker clears those that it finds to hold.
+    """
+
+    def __init__(self) -> None:
+        self.seats: dict[Seat, None] = {}
+        self.crossed: dict[Tally[Seat], dict[str, None]] = {}
+        """The domains where a count has crossed a bound. Their watchers are suspects too."""
+        self.changes = 0
+        """Rises when a seat comes or goes that has such a rule, or that one counts."""
+
+    def note_crossing(self, tally: Tally, *domains: str) -> None:
+        self.crossed.setdefault(tally, {}).update(dict.fromkeys(domains))
+
+    def among(self, watchers: dict[Seat, None]) -> list[Seat]:
+        for tally, domains in self.crossed.items():
+            for domain in domains:
+                self.seats |= tally.watchers.get(domain, {})
+        self.crossed.clear()
+        few, many = sorted((self.seats, watchers), key=len)
+        return [seat for seat in few if seat in many]
+
+
+class Counts:
+    """A number for each domain of one scope. Domains at zero are left out."""
+
+    __slots__ = ("at", "id", "lowest", "scope", "users")
+
+    def __init__(self, counts_id: int, scope: str) -> None:
+        self.id = counts_id
+        self.scope = scope
+        self.at: dict[str, int] = {}
+        self.users = 0
+        self.lowest: dict[Any, Lowest] = _NO_LOWEST
+        """For each field of a `spread` rule. Replaced, never changed."""
+
+
+class Tally(Counts, Generic[Seat]):
+    """How many allocations carry one tag, and what the rules of those present ask of that."""
+
+    __slots__ = (
+        "ceilings",
+        "highest_floor",
+        "leaving",
+        "nested",
+        "owner",
+        "suspects",
+        "tag",
+        "tenants",
+        "total",
+        "watchers",
+        "wished",
+    )
+
+    def __init__(
+        self, tally_id: int, tag: str, scope: str, tenants: Tenants, suspects: Suspects[Seat]
+    ) -> None:
+        super().__init__(tally_id, scope)
+        self.tag = tag
+        self.tenants = tenants
+        names, inverted = tenants
+        self.owner = names[0] if len(names) == 1 and not inverted else None
+        """The tenant, if it counts the work of just one."""
+        self.total = 0
+        self.ceilings: dict[tuple[int, str], Counts] = {}
+        """For each upper bound, how many residents of each domain insist on it.
+
+        Beside the bound stands the text of the spec, where that keeps counts of its own.
+        """
+        self.wished: dict[tuple[int, str], Counts] = {}
+        """The same for soft rules, whose lower bounds stand here too, negated."""
+        self.watchers: dict[str, dict[Seat, None]] = {}
+        """The residents of each domain whose rules ask more of it than an upper bound."""
+        self.highest_floor = 0
+        self.nested: Nested | None = None
+        self.suspects = suspects
+        """Shared by all the pool's tallies."""
+        self.leaving = Counts(-tally_id, scope)
+        """Those who still count in a domain, but are moving out of it."""
+
+    def nest(self, low: int, high: int | None, founding: bool) -> None:
+        """Note a bound that stands inside a hard `any`."""
+        nested = self.nested = self.nested or Nested(set(), set())
+        nested.lows.add(low)
+        nested.founding |= founding
+        if high is not None:
+            nested.highs.add(high)
+
+    def staying(self, domain: str) -> int:
+        """The count on which a lower bound may rely."""
+        return self.at.get(domain, 0) - self.leaving.at.get(domain, 0)
+
+    def covers(self, tenant: str) -> bool:
+        names, inverted = self.tenants
+        return (tenant in names) != inverted

@@ -1,0 +1,115 @@
+"""The fields of a request, apart from its name, tags and rules."""
+
+from collections import Counter
+from functools import cached_property, lru_cache
+from typing import Literal
+
+import orjson
+from msgspec import Struct, field
+from msgspec.json import Decoder
+
+from moorage.model.equipment import Amounts, Claim, read_claim
+from moorage.model.wire import Json
+from moorage_schemas.limits import MAX_ANNOUNCED_BYTES
+from moorage_schemas.quantities import published
+
+IO_VDISKS = {"light": 1000, "medium": 2000, "heavy": 4000}
+CORE_BYTES = 5
+
+
+class Terms(Struct, dict=True):
+    """Many specs share one, so what follows from the fields is worked out once."""
+
+    resources: dict[str, int]
+    tenant: str = "default"
+    count: int = 1
+    min_count: int | None = None
+    priority: int = 0
+    evictable: bool = False
+    movable: bool | None = None
+    tolerates: frozenset[str] = frozenset()
+    wait: bool = True
+    expires_in: float | None = None
+    cores: int = 0
+    io: Literal["light", "medium", "heavy"] | None = None
+    devices: list[Json] = field(default_factory=list)
+    unscheduled: tuple[str, ...] = ()
+    """The resources that the pool did not charge for when the request came."""
+
+    @cached_property
+    def is_movable(self) -> bool:
+        """Unless it says otherwise, work with a disk is not: its data would stay behind."""
+        if self.movable is None:
+            return not (self.resources.get("disk") or self.devices)
+        return self.movable
+
+    @cached_property
+    def claims(self) -> list[Claim]:
+        return list(map(read_claim, self.devices))
+
+    @cached_property
+    def ecu(self) -> int:
+        return self._charged.get("ecu", 0)
+
+    @cached_property
+    def amounts(self) -> Amounts:
+        """What a member is charged on any node, before `ecu`, cores and devices."""
+        return tuple(item for item in self._charged.items() if item[0] != "ecu")
+
+    @cached_property
+    def usage(self) -> Amounts:
+        """What a member counts towards its tenant's share and quota."""
+        if not (self.ecu or self.cores or self.claims):
+            return self.amounts
+        total = Counter(dict(self.amounts)) + Counter(ecu=self.ecu, cpu=1000 * self.cores)
+        for claim in self.claims:
+            total.update(dict(claim.options[0].amounts))
+        return tuple(total.items())
+
+    @cached_property
+    def size(self) -> str:
+        """The room that it asks for, as far as the policy learns it."""
+        if not self.devices:
+            return size_of(self.resources)
+        claim = self.devices[0]
+        first = claim["first"]
+        device = claim["kind"][0], first, claim["resources"][first], "span" in claim
+        return orjson.dumps({"resources": self.resources, "device": device}).decode()
+
+    @cached_property
+    def published(self) -> dict[str, int | float]:
+        """Its resources in the units of events."""
+        return {name: published(name, amount) for name, amount in self._asked.items()}
+
+    def announced_bytes(self, request_id: str, meta: str | None) -> int:
+        """Roughly, what the events that place all its members repeat in all."""
+        repeated = request_id, self.tenant, self.published, self.devices
+        cores = CORE_BYTES * self.cores
+        return self.count * (len(orjson.dumps(repeated)) + len((meta or "").encode()) + cores)
+
+    @cached_property
+    def _asked(self) -> dict[str, int]:
+        return {"vdisks": IO_VDISKS[self.io]} | self.resources if self.io else self.resources
+
+    @cached_property
+    def _charged(self) -> dict[str, int]:
+        return {name: n for name, n in self._asked.items() if n and name not in self.unscheduled}
+
+
+read_terms = lru_cache(maxsize=1024)(Decoder(Terms).decode)
+
+
+def too_much_to_announce(size_bytes: int) -> str:
+    return (
+        f"its members' events would take {size_bytes >> 20:,} MiB; the limit is "
+        f"{MAX_ANNOUNCED_BYTES >> 20} MiB, so ask for fewer members at a time or a smaller meta"
+    )
+
+
+def size_of(resources: dict[str, int]) -> str:
+    return orjson.dumps({"resources": resources}).decode()
+
+
+def text_of(fields: Json) -> str:
+    """The canonical text of a spec or of a command's body."""
+    return orjson.dumps(fields, option=orjson.OPT_SORT_KEYS).decode()

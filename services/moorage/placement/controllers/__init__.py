@@ -1,0 +1,1 @@
+"""Each controller owns some tables and their timers, and reacts to changes in the state."""

@@ -1,0 +1,136 @@
+"""A drain, from its command to `drained`.
+
+1. `drain` cordons the node and writes its row.
+2. `next_search` asks for moves, and again whenever something changes that might help.
+3. `take_answer` hands the moves to `Plans`, or announces `drain_blocked`.
+4. `reconcile` announces `drained` once the node is empty. An `uncordon` calls the drain off.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from operator import attrgetter
+
+from moorage.model.effects import MemberStopped, MoveAdvanced, NodeChanged
+from moorage.model.entities import Member, Node
+from moorage.model.plan_requests import ForDrain, PlanAnswer
+from moorage.model.tables import Drain
+from moorage.model.watch import Watch
+from moorage.placement.controllers.base import Controller
+from moorage.placement.controllers.plans import Plans, rehearse
+from moorage.placement.controllers.searches import Searches
+from moorage.placement.handlers.nodes import set_cordoned
+from moorage.scheduling.diagnosis import forbidden
+from moorage.scheduling.obstacles import describe_rules, needs
+from moorage.search.finder import Finder
+from moorage.search.sandbox import Sandbox
+
+NAMED = 10
+
+
+class Drains(Controller):
+    """Owns `drains`."""
+
+    def __init__(self, selector: Finder, watch: Watch, searches: Searches, plans: Plans) -> None:
+        super().__init__(selector, watch)
+        self._searches, self._plans = searches, plans
+        self._table = table = self.state.tables.drains
+        self._tried: dict[str, int] = {}
+        """By node, the revision at which moves were last sought."""
+        self._to_check: dict[str, None] = {}
+        watch.on(MemberStopped, lambda effect: self._check(effect.member.node.id), when=table)
+        watch.on(MoveAdvanced, lambda e: self._check(e.move.source, e.move.to), when=table)
+        watch.on(NodeChanged, self._on_node, when=table)
+
+    def drain(self, node_id: str) -> None:
+        set_cordoned(self.state, node_id, True)
+        self.state.put(self._table, node_id, Drain(stuck=None))
+        self._tried.pop(node_id, None)
+        self._check(node_id)
+
+    def next_search(self) -> ForDrain | None:
+        searches = self._searches
+        for node_id in sorted(self._table, key=lambda each: (self._tried.get(each, -1), each)):
+            tried = self._tried.get(node_id)
+            is_due = tried is None or (tried < searches.revision and searches.may_search_again)
+            if is_due and not self._plans.is_serving("drain", node_id):
+                self._tried[node_id] = searches.revision
+                return ForDrain(subject=node_id, brief=searches.is_brief)
+        return None
+
+    def is_held_back(self) -> bool:
+        return bool(self._table) and not self._searches.may_search_again
+
+    def take_answer(self, request: ForDrain, answer: PlanAnswer) -> None:
+        if request.subject not in self._table:
+            return
+        node = self.state.nodes[request.subject]
+        present = len(node.members)
+        with Sandbox(self.selector) as box:
+            steps = rehearse(box, answer.steps)
+            helps = len(node.members) < present
+        if helps:
+            self._plans.begin(request, steps)
+            return
+        self._searches.pay_for(answer)
+        if answer.steps:
+            self._searches.note_change()  # they are stale; the allowance bounds how often
+        else:
+            self._report_blocked(node, answer.error)
+
+    def reconcile(self) -> None:
+        to_check, self._to_check, self.has_work = self._to_check, {}, False
+        for node_id in to_check:
+            if node_id in self._table and not self.state.nodes[node_id].members:
+                self._end(node_id)
+                self.state.emit("drained", node=node_id)
+
+    def roll_back(self, tables: Container[str]) -> None:
+        self._tried, self._to_check = dict.fromkeys(self._table, 0), {}
+
+    def _check(self, *node_ids: str) -> None:
+        self._to_check |= dict.fromkeys(node_ids)
+        self.has_work = True
+
+    def _on_node(self, effect: NodeChanged) -> None:
+        if effect.node.id in self._table and not (effect.after and effect.after.get("cordoned")):
+            self._end(effect.node.id)
+            self._plans.cancel("drain", effect.node.id)
+
+    def _end(self, node_id: str) -> None:
+        self.state.put(self._table, node_id, None)
+        self._tried.pop(node_id, None)
+
+    def _report_blocked(self, node: Node, error: str | None) -> None:
+        """Announce what cannot leave, unless that is as it was last announced."""
+        with Sandbox(self.selector) as box:
+            members = sorted(node.members, key=attrgetter("generation"))
+            # What is on its way out, or in another plan, is not stuck.
+            stuck = [m for m in members if box.settled(m) or not (m.twin or m.request.spec.movable)]
+            if error:
+                causes = [f"the search for moves failed, and will be made again: {error}"]
+            else:
+                causes = [f"{member.name} {_why_stuck(box, member)}" for member in stuck[:NAMED]]
+                causes += [f"and {len(stuck) - NAMED} more"] * (len(stuck) > NAMED)
+        row = Drain([len(stuck), *([error] if error else [each.name for each in stuck[:NAMED]])])
+        if stuck and self._table[node.id] != row:
+            self.state.put(self._table, node.id, row)
+            self.state.emit("drain_blocked", node=node.id, detail="; ".join(causes))
+
+
+def _why_stuck(box: Sandbox, member: Member) -> str:
+    spec = member.request.spec
+    if not spec.movable:
+        return "is not movable"
+    survey = box.finder.survey(spec)
+    fitting, allowed = survey.copies > 0, survey.verdicts >= 0
+    if (fitting & allowed & ~box.targets).any():
+        return "waits, because a move to the node that could take it has just failed"
+    fitting &= box.targets
+    if not fitting.any():
+        return f"needs {needs(spec)}, and no open node has room, even after moves"
+    if not (fitting & allowed).any():
+        return f"cannot go: {describe_rules(forbidden(box.finder, spec, survey, fitting))}"
+    if spec.floors or any(tally.watchers for tally in spec.feeds):
+        return "cannot leave without partners that need it, and they cannot all follow"
+    return "could go now, but could not when moves were last sought"

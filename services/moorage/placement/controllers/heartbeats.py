@@ -1,0 +1,80 @@
+"""Which nodes' agents have fallen silent. Silence closes a node, and does nothing to its work.
+
+A node counts as silent only if the pool has heard other commands meanwhile, and every node has a
+fresh allowance once the pool hears again after a gap. So an outage of the broker closes none.
+"""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from moorage.model import commands
+from moorage.model.changes import SetNode
+from moorage.model.effects import NodeChanged
+from moorage.model.tables import Agent
+from moorage.model.watch import Watch
+from moorage.model.wire import Origin
+from moorage.placement.controllers.base import Controller
+from moorage.placement.rejection import known_node, rejected
+from moorage.search.finder import Finder
+
+
+class Heartbeats(Controller):
+    """Owns `agents`, and clears `drift` of the nodes that are removed."""
+
+    def __init__(self, selector: Finder, watch: Watch) -> None:
+        super().__init__(selector, watch)
+        agents, nodes = self.state.tables.agents, self.state.nodes
+        heard = [(row.heard, n) for n, row in agents.items() if not nodes[n].fields.get("silent")]
+        self._heard = {node_id: at for at, node_id in sorted(heard)}
+        """The longest silent first."""
+        self._last_command = self._resumed = float("-inf")
+        watch.on(NodeChanged, self._on_node)
+
+    def beat(self, body: commands.Heartbeat, origin: Origin) -> None:
+        state, agents = self.state, self.state.tables.agents
+        node, before = known_node(state, body.node), agents.get(body.node)
+        is_live = before and state.clock - before.heard <= state.settings.agent_timeout
+        if before and is_live and before.agent != body.agent:
+            detail = f"{node.id} already has the agent {before.agent!r}"
+            state.apply(rejected("conflict", detail, origin=origin))
+            if before.rival != body.agent:
+                state.put(agents, node.id, replace(before, rival=body.agent))
+                state.emit("contested", node=node.id, agent=before.agent, rival=body.agent)
+            return
+        state.emit("accepted", node=node.id)
+        state.put(agents, node.id, Agent(body.agent, state.clock))
+        self._heard.pop(node.id, None)
+        self._heard[node.id] = state.clock
+        if node.fields.get("silent"):
+            state.emit("reachable", node=node.id)
+            state.apply(SetNode(node.id, node.fields | {"silent": False}))
+
+    def note_command(self) -> None:
+        now, timeout = self.state.clock, self.state.settings.agent_timeout
+        if now - self._last_command > timeout / 2 and now > self._resumed + timeout:
+            self._resumed = now
+        self._last_command = now
+
+    def due(self) -> float | None:
+        if not self._heard:
+            return None
+        heard, timeout = next(iter(self._heard.values())), self.state.settings.agent_timeout
+        if self._last_command <= heard + timeout / 2:
+            return None
+        return max(heard, self._resumed) + timeout
+
+    def on_timer(self) -> None:
+        state = self.state
+        while (due := self.due()) is not None and due <= state.clock:
+            node = state.nodes[next(iter(self._heard))]
+            del self._heard[node.id]
+            state.emit("unreachable", node=node.id)
+            state.apply(SetNode(node.id, node.fields | {"silent": True}))
+
+    def _on_node(self, effect: NodeChanged) -> None:
+        if effect.after is None:
+            state, node_id = self.state, effect.node.id
+            self._heard.pop(node_id, None)
+            state.put(state.tables.agents, node_id, None)
+            state.put(state.tables.drift, node_id, None)

@@ -1,0 +1,180 @@
+"""Makes room for waiting requests: by a plan of moves or, where none helps, by evictions."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from itertools import islice
+
+from moorage.model.effects import MemberStarted, WaitingDropped
+from moorage.model.entities import Request
+from moorage.model.plan_requests import ForRoom, PlanAnswer
+from moorage.model.reservations import lift_for, lifted_for
+from moorage.model.tables import Plan
+from moorage.model.watch import Watch
+from moorage.placement.controllers.base import Controller
+from moorage.placement.controllers.plans import Plans, rehearse
+from moorage.placement.controllers.searches import EARNED_BY_PLAN, Searches
+from moorage.scheduling import capacity
+from moorage.scheduling.cycle import Scheduler
+from moorage.scheduling.preemption import preempt
+from moorage.scheduling.queue import Line
+from moorage.scheduling.reservations import room_of
+from moorage.search.finder import Finder
+from moorage.search.sandbox import Sandbox
+
+CAUSE = "make_room"
+SHORT_QUEUE, LINES_AT_ONCE = 64, 8
+"""A decision looks at this many lines of a short queue, and at fewer of a long one."""
+COST_OF_A_LOOK = 3
+
+
+class MakingRoom(Controller):
+    def __init__(
+        self, selector: Finder, watch: Watch, searches: Searches, plans: Plans, scheduler: Scheduler
+    ) -> None:
+        super().__init__(selector, watch)
+        self._searches, self._plans, self._scheduler = searches, plans, scheduler
+        self._queue = scheduler.queue
+        self._new_lines: dict[Line, None] = {}
+        """Those that are owed a first search."""
+        self._rota: list[Line] = []
+        """Those to look at again since the revision `_rota_revision`, the next one last."""
+        self._rota_revision = -1
+        table = self.state.tables.plans
+        scheduler.on_wait.append(self._on_wait)
+        watch.on(MemberStarted, lambda effect: self._on_served(effect.member.request), when=table)
+        watch.on(WaitingDropped, lambda effect: self._on_served(effect.request), when=table)
+        watch.on_row(table, self._on_plan)
+
+    def next_search(self) -> ForRoom | None:
+        if not self._could_search():
+            self._new_lines.clear()
+            return None
+        if self._awaits_executor() or (request := self._next_request()) is None:
+            return None
+        moves = self._moves_might_help(request)
+        return ForRoom(subject=request.id, moves=moves, brief=self._searches.is_brief)
+
+    def is_held_back(self) -> bool:
+        has_more = self._new_lines or self._rota or self._rota_revision < self._searches.revision
+        return self._could_search() and bool(has_more)
+
+    def take_answer(self, asked: ForRoom, answer: PlanAnswer) -> None:
+        request = self.state.requests.get(asked.subject)
+        if request and request.waiting and answer.victims:
+            self._evict(request, answer)
+        elif not (request and request.waiting and self._begin_plan(asked, request, answer)):
+            self._searches.pay_for(answer)
+
+    def roll_back(self, tables: Container[str]) -> None:
+        self._new_lines, self._rota, self._rota_revision = {}, [], 0
+
+    def _begin_plan(self, asked: ForRoom, request: Request, answer: PlanAnswer) -> bool:
+        if not (answer.steps and self.state.settings.make_room):
+            return False
+        running = len(request.members)
+        with Sandbox(self.selector, with_plugin=True) as box:
+            lift_for(self.state, request)
+            steps = rehearse(box, answer.steps)
+            self._scheduler.try_start(request, request.need())
+            claims = room_of(islice(request.members.values(), running, None))
+        if not (steps and claims):
+            self._searches.note_change()  # they are stale; the allowance bounds how often
+            return False
+        reservations = self._scheduler.reservations
+        for node_id in sorted({*claims, *(step.to for step in steps)}):
+            reservations.release_on(node_id)
+        reservations.release(request)
+        self._plans.begin(asked, steps, claims)
+        self._searches.earn(EARNED_BY_PLAN)
+        self._note_new(self._queue.line_of(request))  # for the next in its line
+        return True
+
+    def _evict(self, request: Request, answer: PlanAnswer) -> None:
+        """Only if they still are as the planner saw them."""
+        line, state = self._queue.line_of(request), self.state
+        with Sandbox(self.selector) as box:
+            victims = [
+                member
+                for request_id, index, generation in answer.victims
+                if (member := state.member(request_id, index)) and member.generation == generation
+                if request.spec.may_evict(member.request.spec) and box.settled(member)
+            ]
+        if len(victims) == len(answer.victims) and preempt(self._scheduler, request, victims):
+            self._note_new(line)
+        else:
+            self._searches.pay_for_stale_plan()
+            self._searches.note_change()
+
+    def _on_wait(self, request: Request) -> None:
+        if request in self._queue and len((line := self._queue.line_of(request)).requests) == 1:
+            self._note_new(line)
+
+    def _on_served(self, request: Request) -> None:
+        if not request.waiting:
+            self._plans.cancel(CAUSE, request.id)
+
+    def _on_plan(self, key: str, before: Plan | None) -> None:
+        """When a plan ends, its request has the first call on the room that it made."""
+        if before and before.cause == CAUSE and key not in self.state.tables.plans:
+            request = self.state.requests.get(before.subject)
+            if request and request.waiting:
+                self._scheduler.give_turn(request)
+
+    def _note_new(self, line: Line) -> None:
+        self._new_lines[line] = None
+        if len(self._new_lines) > 2 * len(self._queue.lines) + 64:
+            self._new_lines = {each: None for each in self._new_lines if each.requests}
+        self._searches.has_work = True
+
+    def _could_search(self) -> bool:
+        return bool(self._queue.lines and (self.state.settings.make_room or self.state.evictable))
+
+    def _awaits_executor(self) -> bool:
+        """Until some move has been settled, nothing may be carrying plans out: one is enough."""
+        tables = self.state.tables
+        is_planned = any(plan.cause == CAUSE for plan in tables.plans.values())
+        return is_planned and not tables.counters.get("executor")
+
+    def _next_request(self) -> Request | None:
+        searches, lines = self._searches, self._queue.lines
+        while self._new_lines and searches.may_search_first:
+            line = next(iter(self._new_lines))
+            del self._new_lines[line]
+            if request := self._worth_a_search(line):
+                return request
+        if not searches.may_search_again:
+            return None
+        is_short = len(lines) <= SHORT_QUEUE
+        if not self._rota and self._rota_revision < searches.revision:
+            self._rota_revision = searches.revision
+            self._rota = list(reversed(lines.values()))
+            if is_short:
+                self._rota.sort(key=self._queue.rank, reverse=True)
+        for _ in range(min(LINES_AT_ONCE if is_short else 2, len(self._rota))):
+            if request := self._worth_a_search(self._rota.pop()):
+                return request
+        return None
+
+    def _worth_a_search(self, line: Line) -> Request | None:
+        if not line.requests:
+            return None
+        state = self.state
+        self._searches.allowance -= COST_OF_A_LOOK
+        may_evict = any(map(line.spec.may_evict, state.evictable))
+        # With no room reserved, all of a line are alike, and in a full pool most stop here.
+        if not (may_evict or state.tables.reservations or self._has_room(line.first())):
+            return None
+        waiting = (line.first(), *islice(line.requests.values(), len(state.tables.plans) + 1))
+        request = next((r for r in waiting if not self._plans.is_serving(CAUSE, r.id)), None)
+        if request is None or not line.is_within_quota(state):
+            return None
+        return request if may_evict or self._moves_might_help(request) else None
+
+    def _moves_might_help(self, request: Request) -> bool:
+        with lifted_for(self.state, request):
+            return self._has_room(request)
+
+    def _has_room(self, request: Request) -> bool:
+        may_move = self.state.settings.make_room
+        return may_move and capacity.has_room_in_total(self.selector, request.spec, request.need())

@@ -1,0 +1,103 @@
+"""Single moves: those that a person orders, and the end or the stall of any."""
+
+from __future__ import annotations
+
+from moorage.model import checker, commands, floors, room
+from moorage.model.books import Books
+from moorage.model.changes import AdvanceMove, StartMove
+from moorage.model.effects import MoveAdvanced, MoveStarted
+from moorage.model.moves import MoveEvent
+from moorage.model.watch import Watch
+from moorage.placement.controllers.base import Controller
+from moorage.placement.rejection import Rejection, known_node, known_request
+from moorage.scheduling.violations import report_broken_rules, stop_members
+from moorage.search.finder import Finder
+
+AVOID_SECONDS = 120
+"""How long no plan sends work to a node after a move to it has failed."""
+
+
+def too_busy(state: Books, *node_ids: str) -> str | None:
+    most = state.settings.max_moving
+    for node_id in node_ids:
+        if (node := state.nodes.get(node_id)) and node.moving >= most:
+            return f"{node_id} already has {node.moving} moves under way; max_moving is {most}"
+    return None
+
+
+class Moves(Controller):
+    """Owns `moves` and `avoided`."""
+
+    def __init__(self, selector: Finder, watch: Watch) -> None:
+        super().__init__(selector, watch)
+        self._moves, self._avoided = self.state.tables.moves, self.state.tables.avoided
+        moving = [(int(key), m.since) for key, m in self._moves.items() if m.state == "moving"]
+        self._since = dict(sorted(moving))
+        """When each move that has not stalled began, the oldest first."""
+        watch.on(MoveStarted, self._on_start)
+        watch.on(MoveAdvanced, self._on_advance)
+
+    def move(self, request_id: str, body: commands.Move) -> None:
+        state = self.state
+        request = known_request(state, request_id)
+        if (member := request.members.get(body.index)) is None:
+            raise Rejection("unknown", f"member {body.index} of {request_id!r} is not running")
+        to = known_node(state, body.to)
+        if state.settings.paused:
+            raise Rejection("refused", "the pool is paused, and starts no move")
+        if detail := checker.move_ban(member, to):
+            raise Rejection("refused", detail)
+        grant = self.selector.grant(request.spec, to)
+        if detail := room.misfit(request.spec, to, grant):
+            raise Rejection("no_room", f"{member.name}: {detail}")
+        objection = checker.move_objection(member, to, grant)
+        if detail := objection or too_busy(state, member.node.id, to.id):
+            raise Rejection("refused", detail)
+        at_stake = floors.stakes(member, to)
+        state.apply(StartMove(request_id, body.index, state.moves + 1, to.id, grant, "move"))
+        if short := floors.broken(at_stake):
+            raise Rejection("refused", floors.left_short(short[0]))
+
+    def settle(self, number: int, event: MoveEvent, detail: str | None = None) -> None:
+        """An executor says how a move ended."""
+        state = self.state
+        if (move := self._moves.get(str(number))) is None:
+            what = "has already ended" if number <= state.moves else "has not started"
+            raise Rejection("unknown", f"move {number} {what}")
+        member = state.requests[move.id].members[move.index]
+        failed = event == "failed"
+        # Minimum counts have relied on its arrival since the move began.
+        relying = checker.dependants([member.twin]) if failed and member.twin else {}
+        if failed and not checker.unmet(member):
+            relying[member] = None
+        state.apply(AdvanceMove(move.id, move.index, number, event, detail))
+        if not state.tables.counters.get("executor"):
+            state.put(state.tables.counters, "executor", True)
+        if failed:
+            state.put(self._avoided, move.to, state.clock + AVOID_SECONDS)
+        if member.node.down:
+            relying.pop(member, None)
+            stop_members(state, [member], "lost")
+        report_broken_rules(state, relying)
+
+    def due(self) -> float | None:
+        if not self._since:
+            return min(self._avoided.values()) if self._avoided else None
+        stall = next(iter(self._since.values())) + self.state.settings.move_timeout
+        return min([stall, *self._avoided.values()])
+
+    def on_timer(self) -> None:
+        state, timeout = self.state, self.state.settings.move_timeout
+        for number, since in self._since.items():
+            if since + timeout > state.clock:
+                break
+            move, why = self._moves[str(number)], f"no word after {timeout:g} seconds"
+            state.apply(AdvanceMove(move.id, move.index, number, "timeout", why))
+        for node_id in sorted(n for n, until in self._avoided.items() if until <= state.clock):
+            state.put(self._avoided, node_id, None)
+
+    def _on_start(self, effect: MoveStarted) -> None:
+        self._since[effect.number] = effect.move.since
+
+    def _on_advance(self, effect: MoveAdvanced) -> None:
+        self._since.pop(effect.number, None)

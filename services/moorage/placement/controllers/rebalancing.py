@@ -1,0 +1,125 @@
+"""`rebalance`, and the automatic balancing that a pool does without being asked."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from msgspec.structs import replace
+
+from moorage.model import audit, commands
+from moorage.model.plan_requests import (
+    ForBalance,
+    ForConsolidation,
+    ForRebalance,
+    ForRepair,
+    PlanAnswer,
+)
+from moorage.model.tables import PlanStep
+from moorage.model.watch import Watch
+from moorage.model.wire import Json
+from moorage.placement.controllers.base import Controller
+from moorage.placement.controllers.plans import Plans, rehearse
+from moorage.placement.controllers.searches import Searches
+from moorage.placement.paging import emit_in_parts
+from moorage.placement.rejection import rejected
+from moorage.search import loads
+from moorage.search.finder import Finder
+from moorage.search.sandbox import Sandbox
+from moorage_schemas.quantities import published
+
+SEARCHES_FOR_ONE_REBALANCE = 3
+BALANCE_EVERY_SECONDS = 60
+BALANCED_REST_SECONDS = 86_400
+"""What automatic balancing has moved, it leaves alone for this long."""
+_GOALS: dict[str, tuple[type[ForRebalance], str]] = {
+    "balance": (ForBalance, "unevenness"),
+    "consolidate": (ForConsolidation, "nodes_in_use"),
+    "repair": (ForRepair, "violations"),
+}
+"""What each goal asks for, and the figure that its plan must lower."""
+
+
+class Rebalancing(Controller):
+    """Owns `balanced`."""
+
+    def __init__(self, selector: Finder, watch: Watch, searches: Searches, plans: Plans) -> None:
+        super().__init__(selector, watch)
+        self._searches, self._plans = searches, plans
+        self._moved = self.state.tables.balanced
+        self._even_at = -1, -1
+        watch.on_row(self.state.tables.settings, self._on_setting)
+
+    def rebalance(self, body: commands.Rebalance) -> None:
+        kind, _ = _GOALS[body.goal]
+        self._searches.accept(kind(max_moves=body.max_moves, dry_run=body.dry_run))
+
+    def take_answer(self, asked: ForRebalance, answer: PlanAnswer) -> None:
+        state = self.state
+        if answer.error and not asked.automatic:
+            state.apply(rejected("internal", f"the {asked.cause} search failed: {answer.error}"))
+            return
+        before = self._figures()
+        with Sandbox(self.selector) as box:
+            steps = rehearse(box, answer.steps)
+            after = self._figures() if steps else before
+        if 2 * len(steps) < len(answer.steps) and asked.tries < SEARCHES_FOR_ONE_REBALANCE:
+            self._searches.ask(replace(asked, tries=asked.tries + 1))
+            return
+        _, figure = _GOALS[asked.cause]
+        if after[figure] >= before[figure]:
+            steps, after = [], before
+        if asked.automatic:
+            for step in steps:
+                state.put(self._moved, f"{step.id}/{step.index}", state.clock)
+        if steps or not asked.automatic:
+            self._announce(asked, steps, {"before": before, "after": after})
+        if steps and not asked.dry_run:
+            self._plans.begin(asked, steps)
+
+    def due(self) -> float | None:
+        if not self.state.settings.auto_balance or self._even_at == self._version():
+            return None
+        return self.state.tables.counters.get("balance_at", 0)
+
+    def on_timer(self) -> None:
+        state, settings, tables = self.state, self.state.settings, self.state.tables
+        now = state.clock
+        if not settings.auto_balance or tables.counters.get("balance_at", 0) > now:
+            return
+        state.put(tables.counters, "balance_at", now + BALANCE_EVERY_SECONDS)
+        for key in sorted(k for k, at in self._moved.items() if now - at > BALANCED_REST_SECONDS):
+            state.put(self._moved, key, None)
+        budget = settings.balance_moves_per_hour
+        budget -= sum(now - at < 3600 for at in self._moved.values())
+        if loads.unevenness(self.selector.columns) <= settings.balance_above:
+            self._even_at = self._version()
+        elif budget > 0 and not (settings.paused or tables.plan_requests or tables.plans):
+            # Going well below the threshold keeps the next small change from crossing it again.
+            until = settings.balance_above / 2
+            self._searches.ask(ForBalance(automatic=True, max_moves=budget, until=until))
+
+    def _version(self) -> tuple[int, int]:
+        """It changes with anything that could make an even pool uneven."""
+        self.selector.columns.sync()
+        return self.selector.columns.now, self._searches.revision
+
+    def _on_setting(self, name: str, _: object) -> None:
+        if not self.state.settings.auto_balance:
+            for key in sorted(self._moved):
+                self.state.put(self._moved, key, None)
+
+    def _figures(self) -> Json:
+        return {
+            "unevenness": loads.unevenness(self.selector.columns),
+            "nodes_in_use": sum(bool(node.members) for node in self.state.nodes.values()),
+            "violations": audit.faults(self.state),
+        }
+
+    def _announce(self, asked: ForRebalance, steps: list[PlanStep], figures: Json) -> None:
+        moved: Counter[str] = Counter()
+        for step in steps:
+            moved.update(dict(self.state.requests[step.id].spec.usage))
+        cost = {name: published(name, n) for name, n in moved.items()} | {"moves": len(steps)}
+        summary = {"goal": asked.cause, "dry_run": asked.dry_run, "count": len(steps), "cost": cost}
+        moves = [{"id": s.id, "index": s.index, "from": s.source, "to": s.to} for s in steps]
+        emit_in_parts(self.state, "planned", summary | figures, "moves", moves)

@@ -1,0 +1,133 @@
+"""`resize`: every member takes its new size at once, in place or after a plan of moves.
+
+While it waits for moves, its row holds its tenant's quota, and its plan holds the room.
+"""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from moorage.model import commands, room, shares
+from moorage.model.changes import Respec
+from moorage.model.effects import MemberStopped, WaitingDropped
+from moorage.model.entities import Request, Spec
+from moorage.model.plan_requests import ForResize, PlanAnswer
+from moorage.model.tables import PendingResize, Plan
+from moorage.model.watch import Watch
+from moorage.placement.controllers.base import Controller
+from moorage.placement.controllers.plans import Plans, rehearse
+from moorage.placement.controllers.searches import Searches
+from moorage.placement.handlers.requests import require_bounded_events
+from moorage.placement.rejection import Reason, Rejection, known_request
+from moorage.scheduling import capacity
+from moorage.search.finder import Finder
+from moorage.search.sandbox import Sandbox
+
+CAUSE = "resize"
+SEARCHES_FOR_ONE_RESIZE = 3
+
+
+class Resizes(Controller):
+    """Owns `resizes`."""
+
+    def __init__(self, selector: Finder, watch: Watch, searches: Searches, plans: Plans) -> None:
+        super().__init__(selector, watch)
+        self._searches, self._plans = searches, plans
+        self._table = table = self.state.tables.resizes
+        watch.on(MemberStopped, lambda effect: self._on_end(effect.member.request), when=table)
+        watch.on(WaitingDropped, lambda effect: self._on_end(effect.request), when=table)
+        watch.on_row(self.state.tables.plans, self._on_plan)
+
+    def resize(self, request_id: str, body: commands.Resize) -> None:
+        state, request = self.state, known_request(self.state, request_id)
+        spec = self._resized(request, body.resources)
+        require_bounded_events(request, spec, request.meta)
+        if over := self._over_quota(request, spec):
+            raise Rejection("no_room", over)
+        if (lack := room.lack_to_resize(request, spec)) is None:
+            if not request.members:
+                state.emit("accepted", id=request_id)
+            self._apply(request, spec)
+            self._withdraw(request_id)
+        elif body.wait and capacity.could_grow(self.selector, request, spec):
+            count, detail = len(request.members), f"{lack}; moves are being sought"
+            state.emit("pending", id=request_id, count=count, reason="fragmentation", detail=detail)
+            self._withdraw(request_id)
+            growth = shares.growth(request.spec, spec)
+            self._search(request_id, PendingResize(body.resources, growth=growth))
+        else:
+            raise Rejection("no_room", lack)
+
+    def take_answer(self, asked: ForResize, answer: PlanAnswer) -> None:
+        wanted = self._table.get(asked.subject)
+        if not wanted or wanted.resources != asked.resources:
+            return
+        if self._plans.is_serving(CAUSE, asked.subject):
+            return
+        request = self.state.requests[asked.subject]
+        spec = self._resized(request, wanted.resources)
+        with Sandbox(self.selector) as box:
+            steps = rehearse(box, answer.steps)
+            lack = room.lack_to_resize(request, spec)
+            claims = {node.id: more for node, more in room.growth(request, spec).items()}
+        if steps and not lack:
+            self._plans.begin(asked, steps, claims)
+        elif answer.error and lack:
+            self._give_up(request, "internal", f"the search for moves failed: {answer.error}")
+        elif answer.steps:
+            self._conclude(request, "the room that moves would have made was taken", retry=True)
+        else:
+            self._conclude(request, "no moves were found that make the room", retry=False)
+
+    def _conclude(self, request: Request, cause_if_short: str, retry: bool) -> None:
+        wanted = self._table[request.id]
+        spec = self._resized(request, wanted.resources)
+        if over := self._over_quota(request, spec):  # the quota has been lowered meanwhile
+            self._give_up(request, "no_room", over)
+        elif (lack := room.lack_to_resize(request, spec)) is None:
+            self.state.put(self._table, request.id, None)
+            self._apply(request, spec)
+        elif retry and wanted.tries < SEARCHES_FOR_ONE_RESIZE:
+            self._search(request.id, wanted)
+        else:
+            self._give_up(request, "no_room", f"{lack}, and {cause_if_short}")
+
+    def _apply(self, request: Request, spec: Spec) -> None:
+        self.state.apply(Respec(request.id, spec.text, request.meta))
+        for index in sorted(request.members):
+            self.state.emit("resized", id=request.id, index=index)
+
+    def _search(self, request_id: str, wanted: PendingResize) -> None:
+        self.state.put(self._table, request_id, replace(wanted, tries=wanted.tries + 1))
+        self._searches.ask(ForResize(subject=request_id, resources=wanted.resources))
+
+    def _give_up(self, request: Request, reason: Reason, cause: str) -> None:
+        self.state.put(self._table, request.id, None)
+        detail = f"{cause}; its size stays as it was"
+        self.state.emit("rejected", id=request.id, reason=reason, detail=detail)
+
+    def _withdraw(self, request_id: str) -> None:
+        if request_id in self._table:
+            self.state.put(self._table, request_id, None)
+            self._plans.cancel(CAUSE, request_id)
+
+    def _on_end(self, request: Request) -> None:
+        if request.id not in self.state.requests:
+            self._withdraw(request.id)
+
+    def _on_plan(self, key: str, before: Plan | None) -> None:
+        tables = self.state.tables
+        if not (before and before.cause == CAUSE) or key in tables.plans:
+            return
+        request = self.state.requests.get(before.subject)
+        asked = (each for each in tables.plan_requests.values() if isinstance(each, ForResize))
+        is_superseded = any(each.subject == before.subject for each in asked)
+        if request and request.id in self._table and not is_superseded:
+            self._conclude(request, "the moves that were to make the room did not", retry=True)
+
+    def _resized(self, request: Request, resources: dict[str, int]) -> Spec:
+        return self.state.spec(request.spec.resized(resources))
+
+    def _over_quota(self, request: Request, spec: Spec) -> str | None:
+        overdrafts = shares.overdrafts_to_resize(self.state, request, spec)
+        return f"to grow, it {overdrafts[0]}" if overdrafts else None

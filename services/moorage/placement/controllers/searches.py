@@ -1,0 +1,156 @@
+"""Asks the migration service for searches, and decides how many it can afford.
+
+Searches that fail are paid for from an allowance that commands, plans and idle time refill, so a
+full pool with a long queue does not spend all its time on them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from moorage.model.effects import (
+    MemberStarted,
+    MemberStopped,
+    MoveAdvanced,
+    NodeChanged,
+    SpecChanged,
+    WaitingDropped,
+)
+from moorage.model.plan_requests import PlanAnswer, PlanRequest
+from moorage.model.watch import Watch
+from moorage.placement.controllers.base import Controller
+from moorage.placement.rejection import Rejection
+from moorage.search.finder import Finder
+
+ALLOWANCE = 300_000
+"""In the sandbox's units of work: a few seconds."""
+LEAST_WORK = 100
+EARNED_BY_COMMAND = 4
+EARNED_BY_PLAN = 3_000
+EARNED_BY_SECOND = 20_000
+STALE_PLAN = 20_000
+ASK_AGAIN_SECONDS = 60
+MOST_OPEN_SEARCHES = 100
+
+
+class Seeker(Protocol):
+    """A controller that wants searches which no command has asked for."""
+
+    def next_search(self) -> PlanRequest | None: ...
+
+    def is_held_back(self) -> bool:
+        """Whether it may want a search later, although nothing changes."""
+
+
+class Searches(Controller):
+    """Owns `plan_requests`."""
+
+    has_work = True
+
+    def __init__(self, selector: Finder, watch: Watch) -> None:
+        super().__init__(selector, watch)
+        tables = self.state.tables
+        self._table = tables.plan_requests
+        self.seekers: list[Seeker] = []
+        """The first has the first call."""
+        self.allowance = ALLOWANCE
+        self.revision = 0
+        """Rises with each change that could make a failed search succeed."""
+        for wanting in self.state.pending, tables.drains:
+            for kind in MemberStopped, WaitingDropped, SpecChanged, NodeChanged, MoveAdvanced:
+                watch.on(kind, self.note_change, when=wanting)
+            watch.on(MemberStarted, self._on_start, when=wanting)
+        watch.on_row(tables.settings, self.note_change)
+        watch.on_row(tables.tenants, self.note_change)
+        watch.on_row(tables.avoided, self.note_change)
+        watch.on_row(tables.plans, self._on_holder)
+        watch.on_row(tables.reservations, self._on_holder)
+        watch.on_row(tables.resizes, self._on_holder)
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether so many have failed of late that the next should get less time."""
+        return self.allowance < ALLOWANCE // 3
+
+    @property
+    def may_search_again(self) -> bool:
+        return self.allowance > 0
+
+    @property
+    def may_search_first(self) -> bool:
+        """A first search may overdraw the allowance; one that has failed before may not."""
+        return self.allowance > -ALLOWANCE
+
+    def note_change(self, *_: object) -> None:
+        self.revision += 1
+        self.has_work = True
+
+    def earn(self, work: float) -> None:
+        self.allowance = min(self.allowance + int(work), ALLOWANCE)
+
+    def pay_for(self, failed: PlanAnswer) -> None:
+        self.allowance -= failed.work + LEAST_WORK
+
+    def pay_for_stale_plan(self) -> None:
+        """Or a plan that cannot be carried out could be found for ever."""
+        self.allowance -= STALE_PLAN
+
+    def accept(self, request: PlanRequest) -> None:
+        """Answer a command whose work is a search."""
+        if len(self._table) >= MOST_OPEN_SEARCHES:
+            raise Rejection("refused", f"{MOST_OPEN_SEARCHES} searches already wait for an answer")
+        self.state.emit("accepted")
+        self.ask(request)
+
+    def ask(self, request: PlanRequest) -> None:
+        state, counters = self.state, self.state.tables.counters
+        number = int(counters.get("asks", 0)) + 1
+        state.put(counters, "asks", number)
+        state.put(self._table, str(number), replace(request, number=number, since=state.clock))
+
+    def close(self, key: str, answer: PlanAnswer) -> PlanRequest | None:
+        """The open request that this answers, if there is one."""
+        request = self._table.get(key)
+        if request is None or request.number != answer.number:
+            return None
+        self.state.put(self._table, key, None)
+        self.has_work = True
+        return request
+
+    def reconcile(self) -> None:
+        """Ask for one search at a time: the next must know what the last one's plan holds."""
+        self.earn(EARNED_BY_COMMAND)
+        if any(request.subject for request in self._table.values()):
+            return
+        for seeker in self.seekers:
+            if request := seeker.next_search():
+                self.ask(request)
+                return
+        self.has_work = any(seeker.is_held_back() for seeker in self.seekers)
+
+    def due(self) -> float | None:
+        if not self._table:
+            return None
+        return min(request.since for request in self._table.values()) + ASK_AGAIN_SECONDS
+
+    def on_timer(self) -> None:
+        now = self.state.clock
+        for key, request in list(self._table.items()):
+            if request.since + ASK_AGAIN_SECONDS <= now:
+                self.state.put(self._table, key, replace(request, since=now))
+
+    def roll_back(self, tables: Container[str]) -> None:
+        self.allowance, self.revision, self.has_work = ALLOWANCE, 0, False
+
+    def _on_start(self, effect: MemberStarted) -> None:
+        """An arrival takes room, but may be the partner that a rule has been waiting for."""
+        if any(tally.highest_floor for tally in effect.member.request.spec.feeds):
+            self.note_change()
+
+    def _on_holder(self, key: str, before: object) -> None:
+        """What held room or quota has changed or ended."""
+        if before is not None:
+            self.note_change()

@@ -1,0 +1,98 @@
+"""Hands each command to its handler or its controller."""
+
+from __future__ import annotations
+
+from typing import assert_never
+
+from moorage.model import commands as c
+from moorage.model import plan_requests as asked
+from moorage.model.wire import Command
+from moorage.placement.handlers import agents, nodes, requests, settings
+from moorage.placement.manager import ControllerManager
+from moorage.placement.rejection import Rejection
+
+
+def dispatch(manager: ControllerManager, command: Command) -> None:
+    """Raises Rejection, after which the caller undoes what was changed."""
+    state, selector, subject = manager.state, manager.selector, command.id
+    match body := c.read_body(command):  # the commonest first
+        case c.Place():
+            requests.place(manager.scheduler, command, subject, body.text)
+        case c.Release():
+            requests.end(state, subject, body.index, "released")
+        case c.DescribeNode():
+            nodes.describe(selector, subject, body)
+        case c.Heartbeat():
+            manager.heartbeats.beat(body, command.origin)
+        case c.Adopt():
+            requests.adopt(selector, command, body)
+        case c.MoveDone():
+            manager.moves.settle(body.move, "done")
+        case c.MoveFailed():
+            manager.moves.settle(body.move, "failed", body.detail)
+        case c.Planned():
+            _take_plan(manager, subject, body)
+        case c.PlaceSpec():
+            requests.place_spec(manager.scheduler, command, body)
+        case c.Forget():
+            requests.end(state, subject, None, "forgotten")
+        case c.Update():
+            requests.update(state, command, body)
+        case c.Resize():
+            manager.resizes.resize(subject, body)
+        case c.Cordon() | c.Uncordon():
+            nodes.set_cordoned(state, body.node, isinstance(body, c.Cordon))
+        case c.RemoveNode():
+            nodes.remove(state, body.node)
+        case c.NodeDown():
+            nodes.fail(state, body.node)
+        case c.Drain():
+            manager.drains.drain(body.node)
+        case c.Move():
+            manager.moves.move(subject, body)
+        case c.Rebalance():
+            manager.rebalancing.rebalance(body)
+        case c.CheckFailover():
+            manager.failover_checks.check(body.scope)
+        case c.Configure():
+            settings.configure(state, body)
+        case c.Tenant():
+            settings.set_tenant(state, subject, body)
+        case c.RemovePool():
+            settings.remove_pool(state)
+        case c.StartFailed():
+            manager.restarts.start_failed(subject, body)
+        case c.Stopped():
+            manager.restarts.confirm_stop(subject, body.index)
+        case c.Exited():
+            agents.exited(state, subject, body)
+        case c.ActionFailed():
+            agents.action_failed(state, subject, body)
+        case c.Report():
+            agents.report(state, body)
+        case c.Schedule():
+            manager.batches.take_part(command, body)
+        case c.Solved():
+            manager.batches.take_answer(subject, body)
+        case c.Invalid():
+            raise Rejection("invalid", body.detail)
+        case _:
+            assert_never(body)
+
+
+def _take_plan(manager: ControllerManager, key: str, answer: asked.PlanAnswer) -> None:
+    match request := manager.searches.close(key, answer):
+        case asked.ForRoom():
+            manager.making_room.take_answer(request, answer)
+        case asked.ForDrain():
+            manager.drains.take_answer(request, answer)
+        case asked.ForResize():
+            manager.resizes.take_answer(request, answer)
+        case asked.ForBalance() | asked.ForConsolidation() | asked.ForRepair():
+            manager.rebalancing.take_answer(request, answer)
+        case asked.ForFailover():
+            manager.failover_checks.take_answer(request, answer)
+        case None:
+            pass  # a repeat, or the answer to a request that was never committed
+        case _:
+            assert_never(request)

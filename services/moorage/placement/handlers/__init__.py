@@ -1,0 +1,1 @@
+"""Handlers for the commands that no controller owns. They only check and change the state."""

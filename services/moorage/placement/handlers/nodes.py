@@ -1,0 +1,117 @@
+"""The commands that add, describe, close, fail and remove nodes."""
+
+from __future__ import annotations
+
+from operator import attrgetter
+from typing import cast
+
+from moorage.model import audit, checker, commands
+from moorage.model.books import Books
+from moorage.model.changes import AdvanceMove, SetNode
+from moorage.model.entities import Node
+from moorage.model.equipment import SEAT, SEPARATOR, read_grant
+from moorage.model.nodes import NodeFields
+from moorage.model.wire import Json
+from moorage.placement.rejection import Rejection, known_node
+from moorage.scheduling.obstacles import some_of
+from moorage.scheduling.violations import (
+    at_risk_from,
+    report_broken_rules,
+    report_violation,
+    stop_members,
+)
+from moorage.search.finder import Finder
+from moorage.search.layout import SLOTS
+from moorage_schemas.quantities import readable
+
+_AGE = attrgetter("generation")
+
+
+def describe(selector: Finder, node_id: str, body: commands.DescribeNode) -> None:
+    state, fields = selector.books, body.fields
+    keep = fields.pop("keep", False)
+    state.emit("accepted", id=node_id)
+    if node := state.nodes.get(node_id):
+        if keep:
+            fields = _filled_in(dict(node.fields), fields)
+        else:
+            back = {"down": False, "cordoned": True} if node.down else {}
+            fields = {**node.fields, **fields, **back}
+        _describe_anew(selector, node, cast(NodeFields, fields))
+    elif "capacity" not in fields:
+        raise Rejection("invalid", f"capacity: required, because the pool has no node {node_id!r}")
+    elif len(state.nodes) > SLOTS:
+        raise Rejection("refused", f"a pool holds at most {SLOTS + 1:,} nodes")
+    else:
+        state.apply(SetNode(node_id, cast(NodeFields, fields | {"slot": state.spare_slot()})))
+
+
+def set_cordoned(state: Books, node_id: str, is_cordoned: bool) -> None:
+    node = known_node(state, node_id)
+    state.emit("accepted", node=node_id)
+    state.apply(SetNode(node_id, node.fields | {"cordoned": is_cordoned}))
+
+
+def remove(state: Books, node_id: str) -> None:
+    if members := known_node(state, node_id).members:
+        names = some_of(sorted(member.name for member in members))
+        raise Rejection("refused", f"{node_id} is not empty: it runs {names}")
+    state.emit("accepted", node=node_id)
+    state.apply(SetNode(node_id, None))
+
+
+def fail(state: Books, named: str | list[str]) -> None:
+    """The nodes are down and fenced. What was moving to or from them may run at its other end."""
+    names = [named] if isinstance(named, str) else dict.fromkeys(named)
+    nodes = [known_node(state, name) for name in names]
+    state.emit("accepted", **({"node": named} if isinstance(named, str) else {}))
+    for node in nodes:
+        state.apply(SetNode(node.id, node.fields | {"down": True}))
+    members = sorted({seat.itself for node in nodes for seat in node.members}, key=_AGE)
+    for member in members:
+        if member.twin:
+            why = "one of its nodes is down"
+            state.apply(AdvanceMove(member.request.id, member.index, member.move, "node_down", why))
+    stop_members(state, [member for member in members if not member.twin], "lost")
+
+
+def _filled_in(known: Json, offered: Json) -> Json:
+    merged = offered | known
+    for name in offered.keys() & known.keys() & {"capacity", "labels", "overcommit"}:
+        merged[name] = offered[name] | known[name]
+    return merged
+
+
+def _describe_anew(selector: Finder, node: Node, fields: NodeFields) -> None:
+    """New labels or less capacity may break what held: that is reported, and nothing stops."""
+    state, at_risk = selector.books, {}
+    if fields.get("labels") != node.fields.get("labels"):
+        specs = dict.fromkeys(member.request.spec for member in node.members)
+        at_risk = dict.fromkeys(seat.itself for seat in node.members)
+        at_risk |= checker.dependants(node.members)
+        at_risk |= at_risk_from(selector, specs, Node(node.id, fields), len(node.members))
+    sound = [member for member in at_risk if not checker.unmet(member)]
+    overfill_before, cores_before = audit.overfill(node), node.whole_cores
+    state.apply(SetNode(node.id, fields))
+    for name, amount in audit.overfill(node).items():
+        if amount > overfill_before.get(name, 0):
+            _report_overfill(state, node, name, amount)
+    if node.whole_cores < cores_before and max(node.cores, default=-1) >= node.whole_cores:
+        for member in sorted(node.members, key=_AGE):
+            if max(read_grant(member.grant).cores, default=-1) >= node.whole_cores:
+                report_violation(state, member, f"only {node.whole_cores} cores are left")
+    report_broken_rules(state, sound)
+
+
+def _report_overfill(state: Books, node: Node, key: str, amount: int) -> None:
+    device, _, resource = key.rpartition(SEPARATOR)
+    if not device or device in node.devices:
+        where = f" on {device}" if device else ""
+        what = f"{resource}{where} is overfilled by {readable(resource, amount)}"
+    elif resource == SEAT:  # said once, and not for each of the device's resources
+        what = f"its device {device} is gone"
+    else:
+        return
+    for member in sorted(node.members, key=_AGE):
+        if key in dict(member.charge):
+            report_violation(state, member, what)

@@ -1,0 +1,118 @@
+"""One pool's scheduler and controllers, and the order in which they act."""
+
+from __future__ import annotations
+
+from moorage.model.effects import (
+    MemberRecalled,
+    MemberStarted,
+    MemberStopped,
+    MoveAdvanced,
+    MoveStarted,
+    RequestAdmitted,
+    RowWritten,
+    SpecChanged,
+    WaitingDropped,
+)
+from moorage.model.entities import Request
+from moorage.model.watch import Watch
+from moorage.placement.controllers.base import Controller
+from moorage.placement.controllers.batches import Batches
+from moorage.placement.controllers.drains import Drains
+from moorage.placement.controllers.failover_checks import FailoverChecks
+from moorage.placement.controllers.heartbeats import Heartbeats
+from moorage.placement.controllers.making_room import MakingRoom
+from moorage.placement.controllers.moves import Moves
+from moorage.placement.controllers.plans import Plans
+from moorage.placement.controllers.policy import Policy
+from moorage.placement.controllers.rebalancing import Rebalancing
+from moorage.placement.controllers.resizes import Resizes
+from moorage.placement.controllers.restarts import Restarts
+from moorage.placement.controllers.searches import Searches
+from moorage.placement.controllers.waits import Waits
+from moorage.scheduling.cycle import Scheduler
+from moorage.search.finder import Finder
+
+
+class ControllerManager:
+    def __init__(self, selector: Finder, is_rehearsal: bool = False) -> None:
+        """A rehearsal starts from rest. It fires no timers, and words no `pending` events."""
+        self.state, self.selector = selector.books, selector
+        watch = self.watch = Watch(self.state)
+        self.policy = Policy(selector, watch)
+        scheduler = self.scheduler = Scheduler(selector, watch, at_rest=is_rehearsal)
+        searches = self.searches = Searches(selector, watch)
+        self.moves = Moves(selector, watch)
+        plans = self.plans = Plans(selector, watch, searches)
+        self.drains = Drains(selector, watch, searches, plans)
+        self.making_room = MakingRoom(selector, watch, searches, plans, scheduler)
+        self.resizes = Resizes(selector, watch, searches, plans)
+        self.rebalancing = Rebalancing(selector, watch, searches, plans)
+        self.failover_checks = FailoverChecks(selector, watch, searches)
+        self.heartbeats = Heartbeats(selector, watch)
+        self.restarts = Restarts(selector, watch, scheduler)
+        self.batches = Batches(selector, watch)
+        searches.seekers = [self.drains, self.making_room]
+        self._controllers: list[Controller] = [
+            self.moves, plans, self.heartbeats,
+            *([] if is_rehearsal else [Waits(selector, watch, scheduler)]),
+            self.restarts, self.batches, self.resizes, self.drains, self.making_room, searches,
+            self.rebalancing, self.failover_checks, self.policy,
+        ]  # fmt: skip
+        self._timed = [each for each in self._controllers if type(each).due is not Controller.due]
+        self._reconciling = [
+            each for each in self._controllers if type(each).reconcile is not Controller.reconcile
+        ]
+        if is_rehearsal:
+            for controller in self._controllers:
+                controller.roll_back(())
+
+    def reconcile(self) -> None:
+        """Do all that follows from the changes made so far."""
+        deliver, plans, scheduler = self.watch.deliver, self.plans, self.scheduler
+        deliver()
+        while plans.can_advance or scheduler.has_work:
+            plans.advance()
+            scheduler.run_queue()
+        if self.state.pending:
+            scheduler.settle()
+            deliver()
+        for controller in self._reconciling:
+            if controller.has_work:
+                controller.reconcile()
+                deliver()
+
+    def due(self) -> float | None:
+        soonest = self.scheduler.reservations.due()
+        for controller in self._timed:
+            if (due := controller.due()) is not None and (soonest is None or due < soonest):
+                soonest = due
+        return soonest
+
+    def fire_timers(self) -> None:
+        for controller in self._timed:
+            controller.on_timer()
+            self.watch.deliver()
+        self.scheduler.reservations.review()
+
+    def roll_back(self, mark: int) -> None:
+        """Undo the changes since a mark at which all was at rest, in time for only those."""
+        state = self.state
+        requests: dict[Request, None] = {}
+        tables: set[str] = set()
+        for effect in state.journal[mark:]:
+            match effect:
+                case MemberStarted() | MemberStopped():
+                    requests[effect.member.request] = None
+                case RequestAdmitted() | WaitingDropped() | MemberRecalled() | SpecChanged():
+                    requests[effect.request] = None
+                case MoveStarted() | MoveAdvanced():
+                    tables.add(state.tables.moves.name)
+                case RowWritten(table, key):
+                    tables.add(table.name)
+                    if table is state.tables.reservations and key in state.requests:
+                        requests[state.requests[key]] = None
+        state.rewind(mark)
+        self.watch.delivered = min(self.watch.delivered, mark)
+        self.scheduler.roll_back(requests)
+        for controller in self._controllers:
+            controller.roll_back(tables)

@@ -1,0 +1,36 @@
+"""Answers placement's plan requests: with a search for moves, or with a failover check."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+from moorage.migration.planner import Planner
+from moorage.model.books import Books
+from moorage.model.plan_requests import ForFailover, PlanAnswer
+from moorage.model.wire import Command, answer_to
+from moorage.prediction.failover import check_failover
+from moorage.search.finder import Finder
+
+log = logging.getLogger(__name__)
+
+
+def answerer(state: Books) -> Callable[[str], Command]:
+    return partial(answer, Finder(state))
+
+
+def answer(selector: Finder, key: str) -> Command:
+    """No I/O, and the state is left as it was."""
+    state = selector.books
+    asked = state.tables.plan_requests[key]
+    try:
+        with state.trial():
+            if isinstance(asked, ForFailover):
+                found = check_failover(selector, asked)
+            else:
+                found = Planner(selector).search(asked)
+    except Exception as error:  # a search must never stop its pool
+        log.exception("the search %r failed in pool %r", key, state.pool)
+        found = PlanAnswer(asked.number, error=repr(error))
+    return answer_to(state.pool, asked.number, found)

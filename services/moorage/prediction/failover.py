@@ -1,0 +1,84 @@
+"""`check_failover`: rehearses `node_down` for each domain, and sees who is left waiting."""
+
+from __future__ import annotations
+
+from moorage.model.effects import MemberStopped
+from moorage.model.entities import Member, Pin, Spec
+from moorage.model.plan_requests import FailedDomain, ForFailover, PlanAnswer, StuckMember
+from moorage.model.terms import text_of
+from moorage.model.wire import Command
+from moorage.prediction.rehearsal import Rehearsal
+from moorage.scheduling.diagnosis import diagnose, diagnose_pinned
+from moorage.search.finder import Finder
+
+MOST_WORK = 3_000_000
+"""For all the searches of one check, in the sandbox's units: about half a minute."""
+
+
+def check_failover(selector: Finder, asked: ForFailover) -> PlanAnswer:
+    state = selector.books
+    domains: dict[str, list[str]] = {}
+    for node in sorted(state.nodes.values(), key=lambda node: node.id):
+        if asked.scope in node.domains and not node.down:
+            domains.setdefault(node.domains[asked.scope], []).append(node.id)
+    answer = PlanAnswer(asked.number, domains=len(domains))
+    # If a request that waits now could evict, a member that has restarted may be stopped again.
+    first = max(state.pending, key=lambda request: request.spec.priority, default=None)
+    may_evict = first and any(
+        first.spec.may_evict(each) for each in state.evictable if each.requests
+    )
+    with Rehearsal(selector) as rehearsal:
+        for domain, node_ids in sorted(domains.items()):
+            if not any(state.nodes[node_id].members for node_id in node_ids):
+                continue
+            with rehearsal.attempt():
+                loss = _Loss(selector)
+                is_over = _never if may_evict else loss.is_made_good
+                rehearsal.send(Command("node_down", state.pool, body=text_of({"node": node_ids})))
+                answer.exact &= rehearsal.play_out(is_over, MOST_WORK - rehearsal.work)
+                if stuck := loss.stuck():
+                    answer.failures.append(FailedDomain(domain, len(stuck), stuck))
+    return answer
+
+
+class _Loss:
+    """The members that are lost or evicted from now on."""
+
+    def __init__(self, selector: Finder) -> None:
+        self._selector, self._journal = selector, selector.books.journal
+        self._seen = len(self._journal)
+        self._stopped: list[MemberStopped] = []
+
+    def is_made_good(self) -> bool:
+        news, self._seen = self._journal[self._seen :], len(self._journal)
+        self._stopped += (each for each in news if isinstance(each, MemberStopped))
+        self._stopped = [each for each in self._stopped if _waits(each.member)]
+        return not self._stopped
+
+    def stuck(self) -> list[StuckMember]:
+        self.is_made_good()
+        stops = {(each.member.request, each.member.index): each for each in self._stopped}
+        details: dict[tuple[Spec, int, Pin | None], str] = {}
+        found = []
+        for request, index in sorted(stops, key=lambda key: (key[0].order, key[1])):
+            pin = request.pins.get(index)
+            if (key := (request.spec, request.need(), pin)) not in details:
+                selector = self._selector
+                why = (
+                    diagnose_pinned(selector, request, {pin})
+                    if pin
+                    else diagnose(selector, request)
+                )
+                details[key] = why.detail
+            was_evicted = stops[request, index].event == "evicted"
+            reason = "it would be evicted, and then " * was_evicted + details[key]
+            found.append(StuckMember(request.id, index, reason))
+        return found
+
+
+def _never() -> bool:
+    return False
+
+
+def _waits(member: Member) -> bool:
+    return member.index not in member.request.members

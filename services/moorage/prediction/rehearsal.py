@@ -1,0 +1,89 @@
+"""A pool that takes commands as the real one would, and is then put back as it was."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from moorage.migration.planner import Planner
+from moorage.model.entities import Awaiting
+from moorage.model.plan_requests import ForDrain, ForResize, ForRoom
+from moorage.model.wire import Command, answer_to, confirmation_of
+from moorage.placement.controllers.searches import LEAST_WORK
+from moorage.placement.dispatch import dispatch
+from moorage.placement.manager import ControllerManager
+from moorage.search.finder import Finder
+
+
+class Rehearsal:
+    """Use it as a context manager. No time passes in it.
+
+    `play_out` stands in for the other parties: the migration service, and an executor whose moves
+    and stops succeed. Moves that were under way before stay so, since nobody knows their end.
+    """
+
+    def __init__(self, selector: Finder) -> None:
+        self.selector, self.state = selector, selector.books
+        self.work = 0
+        """What searches have cost, in the sandbox's units."""
+
+    def __enter__(self) -> Self:
+        self._policy, self._chooser = self.selector.policy, self.selector.chooser
+        self._start, self._earlier_moves = self.state.mark(), self.state.moves
+        self._manager = ControllerManager(self.selector, is_rehearsal=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.state.rewind(self._start)
+        self.state.drop_unused_specs()
+        self.selector.set_policy(self._policy)
+        self.selector.chooser = self._chooser
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Undo on leaving what was sent inside, so that something else can be tried."""
+        mark = self.state.mark()
+        try:
+            yield
+        finally:
+            self._manager.roll_back(mark)
+
+    def send(self, command: Command) -> None:
+        """Raises Rejection, after which the attempt or the rehearsal must be left."""
+        dispatch(self._manager, command)
+        self._manager.reconcile()
+
+    def play_out(self, is_done: Callable[[], bool], most_work: int) -> bool:
+        """Go on until `is_done`, or until nothing more happens. False if the work ran out first."""
+        stop_at = self.work + most_work
+        while not is_done():
+            if commands := self._confirmations():
+                for command in commands:
+                    self.send(command)
+            elif (asked := self._next_search()) is None:
+                break
+            elif self.work >= stop_at:
+                return False
+            else:
+                answer = Planner(self.selector).search(asked)
+                self.work += answer.work + LEAST_WORK
+                self.send(answer_to(self.state.pool, asked.number, answer))
+        return True
+
+    def _confirmations(self) -> list[Command]:
+        state = self.state
+        moves = [number for number in map(int, state.tables.moves) if number > self._earlier_moves]
+        stops = [
+            Command("stopped", state.pool, request.id, f'{{"index":{index}}}')
+            for pin, members in state.pinned.items()
+            if pin.awaiting is Awaiting.STOP
+            for request, index in members
+        ]
+        return [confirmation_of(state.pool, number) for number in sorted(moves)] + stops
+
+    def _next_search(self) -> ForRoom | ForDrain | ForResize | None:
+        """Placement waits for these before it asks for more. It does not for the others."""
+        asked = self.state.tables.plan_requests.values()
+        awaited = (each for each in asked if isinstance(each, ForRoom | ForDrain | ForResize))
+        return min(awaited, key=lambda each: each.number, default=None)

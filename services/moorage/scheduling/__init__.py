@@ -1,0 +1,1 @@
+"""The scheduling cycle. Placement decides with it, and every prediction rehearses it."""

@@ -1,0 +1,303 @@
+"""The scheduling cycle: the only way in which a waiting member starts.
+
+`try_start` gives one request its turn, with its quota, reservations, gang and partners.
+`run_queue` gives turns in fair order to all whom the latest changes may have let in.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+from moorage.model import shares
+from moorage.model.effects import (
+    MemberRecalled,
+    MemberStarted,
+    MemberStopped,
+    MoveAdvanced,
+    MoveStarted,
+    NodeChanged,
+    SpecChanged,
+    WaitingDropped,
+)
+from moorage.model.entities import Awaiting, Node, Request
+from moorage.model.holds import node_of
+from moorage.model.nodes import NODE
+from moorage.model.reservations import lifted_for
+from moorage.model.tables import Room
+from moorage.model.tally import Tally
+from moorage.model.watch import Watch
+from moorage.scheduling import capacity
+from moorage.scheduling.queue import Line, Queue, WakeOn
+from moorage.scheduling.reservations import Reservations
+from moorage.search import gangs, parties
+from moorage.search.compiled import Mask
+from moorage.search.finder import Finder
+from moorage.search.layout import OPEN
+
+PARTNERS_OF_A_LINE = 4
+
+
+class Scheduler:
+    def __init__(self, selector: Finder, watch: Watch, at_rest: bool = False) -> None:
+        """With `at_rest`, no waiting request is tried until something changes."""
+        state = self._state = selector.books
+        self.selector, self._watch = selector, watch
+        self.waived = 0
+        """The checks that are left to validation."""
+        self.has_work = bool(state.pending) and not at_rest
+        self.queue = Queue(selector.columns, state.pending, self._guess if at_rest else None)
+        self.reservations = Reservations(selector, watch, self.queue)
+        self.on_wait: list[Callable[[Request], None]] = [self.reservations.note_waiting]
+        """Told when a request begins to wait, or is left waiting with other members than before."""
+        self._freed: dict[Node, None] = {}
+        self._started: Counter[Request] = Counter()
+        self._left_waiting: dict[Request, None] = {}
+
+        lines, pending = self.queue.lines, state.pending
+        watch.on(MemberStarted, self._on_start, when=lines)
+        watch.on(MemberStarted, self._on_start_near_pinned, when=state.pinned)
+        watch.on(WaitingDropped, self._on_drop)
+        watch.on(MemberStopped, self._on_stop, when=pending)
+        watch.on(MemberRecalled, self._on_recall)
+        watch.on(SpecChanged, self._on_spec, when=pending)
+        watch.on(NodeChanged, self._on_node, when=pending)
+        watch.on(MoveStarted, self._on_move_start, when=pending)
+        watch.on(MoveAdvanced, self._on_move_end, when=pending)
+        watch.on_row(state.tables.holds, self._on_hold)
+        watch.on_row(state.tables.tenants, lambda tenant, _: self._note_quota(tenant))
+        watch.on_row(state.tables.resizes, self._on_resize)
+
+    def try_start(self, request: Request, most: int) -> int:
+        """Start as many waiting members as can be, up to `most`. Returns how many did.
+
+        Where none does, nothing is changed, and `diagnosis.diagnose` says why.
+        """
+        state = self._state
+        if state.tables.tenants:
+            most = min(most, shares.quota_room(state, request))
+            if most < request.need():
+                return 0
+        if not state.tables.reservations:
+            return self._start(request, most)
+        with lifted_for(state, request):
+            return self._start(request, most)
+
+    def give_turn(self, request: Request) -> bool:
+        """Shares are reckoned anew after each start, so no more start than must go together."""
+        return self.try_start(request, gangs.turn_size(request)) > 0
+
+    def try_start_member(self, request: Request, index: int, allowed: Mask) -> bool:
+        """Start one member of a request that has run before, on one of the allowed nodes."""
+        if not shares.quota_room(self._state, request):
+            return False
+        with lifted_for(self._state, request):
+            if node := self.selector.find(request.spec, 0, allowed):
+                self.selector.start(request, node, index)
+        return node is not None
+
+    def enqueue(self, request: Request) -> None:
+        """Let a request wait that has just had its turn."""
+        self._catch_up()
+        if line := self.queue.update(request):
+            self.queue.park(line, self._wake_on(line))
+        for listener in self.on_wait:
+            listener(request)
+
+    def run_queue(self) -> None:
+        """One round. If it leaves `has_work` set, it has itself made room for another."""
+        queue = self.queue
+        self._catch_up()
+        self.has_work = False
+        if self._state.pinned:
+            self._start_pinned()
+        freed, self._freed = self._freed, {}
+        held = self.reservations.held_on(freed)
+        queue.activate([queue.line_of(holder) for holder, _ in held if holder in queue])
+        while queue.lines and (line := queue.next(freed, held)):
+            # The one for which room is held may not be the oldest that asks alike.
+            holders = [holder for holder, _ in held if holder.order in line.requests]
+            if any(map(self.give_turn, dict.fromkeys([line.first(), *holders]))):
+                self._catch_up()
+                freed |= self._freed
+                held = self.reservations.held_on(freed) if held else held
+            else:
+                self.reservations.reconsider(line.first())
+                queue.pass_over(line, self._wake_on(line))
+        queue.end_round()
+        self.has_work = bool(self._freed) or (self.has_work and bool(self._state.pinned))
+
+    def settle(self) -> None:
+        """After the last round: tell who is left waiting, and reserve room for the overdue."""
+        left_waiting, self._left_waiting = self._left_waiting, {}
+        for request in left_waiting:
+            if request.unplaced():
+                self.enqueue(request)
+        if self.reservations.has_work():
+            self.reservations.review()
+
+    def roll_back(self, requests: Iterable[Request]) -> None:
+        """Follow the state back to a point of rest. Only these requests have changed since."""
+        self._freed, self._left_waiting, self.has_work = {}, {}, False
+        self._started.clear()
+        for request in requests:
+            self.queue.update(request)
+            self.reservations.start_over(request)
+        self.reservations.reconsider_all()
+        self.queue.park_touched(self._guess)
+
+    def _start(self, request: Request, most: int) -> int:
+        selector, spec, queue = self.selector, request.spec, self.queue
+        # While others wait the pool is often full, and this is quicker to learn than by a search.
+        if queue.lines and request not in queue and capacity.fits_nowhere(selector, spec):
+            return 0
+        if most > 1 or spec.watchful:
+            started = gangs.start_members(selector, request, request.need(), most, self.waived)
+        elif node := selector.find(spec, self.waived):
+            selector.start(request, node)
+            started = 1
+        else:
+            started = 0
+        if started < most and spec.floors and queue.lines:
+            started += self._start_with_partners(request, most - started)
+        return started
+
+    def _start_with_partners(self, request: Request, most: int) -> int:
+        running = len(request.members)
+        parties.start_party(self.selector, request, self._partners)
+        started = len(request.members) - running
+        return started + (self._start(request, most - started) if 0 < started < most else 0)
+
+    def _partners(self, tally: Tally) -> Iterator[Request]:
+        """Waiting requests that carry a tag. One with no affinity starts in its own turn."""
+        specs = [spec for spec in self._state.tallies.feeders(tally) if spec.floors]
+        lines = [line for spec in specs for line in self.queue.lines_of(spec)]
+        for line in sorted(lines, key=self.queue.rank):
+            yield from (each for each in line.oldest(PARTNERS_OF_A_LINE) if each.waiting)
+
+    def _start_pinned(self) -> None:
+        """What can run on one node only has the first call on it."""
+        state = self._state
+        pins = [pin for pin in state.pinned if pin.awaiting is Awaiting.ROOM]
+        for pin in sorted(pins):
+            if (node := state.nodes.get(pin.node)) and node.open:
+                only = self.selector.beside(node, NODE)
+                for request, index in sorted(state.pinned[pin], key=_by_priority_and_age):
+                    self.try_start_member(request, index, only)
+        self._catch_up()
+
+    def _wake_on(self, line: Line) -> WakeOn:
+        """What could help a line that has just failed to start."""
+        if (guess := self._guess(line)) is not WakeOn.ROOM_OR_RULES:
+            return guess
+        copies, verdicts, _ = self.selector.survey(line.spec)
+        if not copies.any():
+            return WakeOn.ROOM
+        passing = (verdicts >= 0) & (self.selector.columns.values[OPEN] > 0)
+        return guess if line.spec.restless or passing.any() else WakeOn.RULES
+
+    def _guess(self, line: Line) -> WakeOn:
+        """The same without reading the nodes, erring towards needless tries."""
+        spec = line.spec
+        if self._state.tables.tenants and not line.is_within_quota(self._state):
+            return WakeOn.QUOTA
+        is_ruled = spec.rules or spec.feeds or self.selector.columns.taints
+        if not is_ruled or capacity.fits_nowhere(self.selector, spec):
+            return WakeOn.ROOM
+        return WakeOn.ROOM_OR_RULES
+
+    def _catch_up(self) -> None:
+        """Bring the queue up to date with the state."""
+        self._watch.deliver()
+        if started := self._started:
+            total = started.total()
+            for request in started:
+                self.queue.note_start(request.spec, total)
+                if request in self.queue:
+                    self._requeue(request, activate=bool(request.spec.floors))
+            started.clear()
+
+    def _requeue(self, request: Request, activate: bool) -> None:
+        self.queue.update(request, activate)
+        if request.unplaced():
+            self._left_waiting[request] = None
+        else:
+            self._left_waiting.pop(request, None)
+
+    def _on_start(self, effect: MemberStarted) -> None:
+        self._started[effect.member.request] += 1
+        self.has_work = True
+
+    def _on_start_near_pinned(self, effect: MemberStarted) -> None:
+        if any(tally.highest_floor for tally in effect.member.request.spec.feeds):
+            self.has_work = True
+
+    def _on_drop(self, effect: WaitingDropped) -> None:
+        if not effect.request.unplaced():
+            self._left_waiting.pop(effect.request, None)
+        self.queue.update(effect.request)
+        self.has_work = True
+
+    def _on_stop(self, effect: MemberStopped) -> None:
+        request = effect.member.request
+        self._note_room(effect.member.node)
+        self.queue.note_stop(request.spec)
+        if effect.waits_again:
+            self._requeue(request, activate=True)
+
+    def _on_recall(self, effect: MemberRecalled) -> None:
+        self._requeue(effect.request, activate=True)
+        self.has_work = True
+
+    def _on_spec(self, effect: SpecChanged) -> None:
+        request = effect.request
+        for member in request.members.values():
+            self._note_room(member.node, member.destination)
+        self.queue.update(request, activate=True)
+        self.queue.note_stop(effect.before)
+        self.queue.note_stop(request.spec)
+        self.has_work = True
+
+    def _on_node(self, effect: NodeChanged) -> None:
+        before, after = effect.before, effect.after
+        is_relabelled = bool(before and after and before.get("labels") != after.get("labels"))
+        self.queue.note_nodes(only_closed=not (is_relabelled or (after and effect.node.open)))
+        self.has_work = True
+        if after:
+            self._note_room(effect.node)
+
+    def _on_move_start(self, effect: MoveStarted) -> None:
+        self.queue.note_stop(effect.member.request.spec)  # its tags now count elsewhere too
+        self.has_work = True
+
+    def _on_move_end(self, effect: MoveAdvanced) -> None:
+        if effect.has_ended:
+            move, nodes = effect.move, self._state.nodes
+            self._note_room(nodes[move.source], nodes[move.to])
+            if request := self._state.requests.get(move.id):
+                self.queue.note_stop(request.spec)
+
+    def _on_hold(self, key: str, before: Room | None) -> None:
+        state = self._state
+        now = state.tables.holds.get(key, {})
+        has_shrunk = before and any(amount > now.get(name, 0) for name, amount in before.items())
+        if has_shrunk and state.pending and (node := state.nodes.get(node_of(key))):
+            self._note_room(node)
+
+    def _on_resize(self, request_id: str, _: object) -> None:
+        if request := self._state.requests.get(request_id):
+            self._note_quota(request.spec.tenant)
+
+    def _note_quota(self, tenant: str) -> None:
+        self.queue.note_tenant(tenant)
+        self.has_work = True
+
+    def _note_room(self, *nodes: Node) -> None:
+        for node in nodes:
+            self._freed[node] = None
+        self.has_work = True
+
+
+def _by_priority_and_age(pinned: tuple[Request, int]) -> tuple[int, int, int]:
+    request, index = pinned
+    return -request.spec.priority, request.order, index

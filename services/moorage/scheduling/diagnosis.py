@@ -1,0 +1,184 @@
+"""Finds what keeps a request from starting. `obstacles.py` has the words."""
+
+from __future__ import annotations
+
+from typing import assert_never
+
+import numpy as np
+
+from moorage.model import holds, shares
+from moorage.model.constraints import Bound
+from moorage.model.entities import Awaiting, Pin, Request, Spec
+from moorage.model.equipment import SEPARATOR
+from moorage.model.reservations import lifted_for
+from moorage.scheduling import capacity
+from moorage.scheduling.obstacles import (
+    AwaitingStop,
+    BackingOff,
+    Diagnosis,
+    Forbidden,
+    NoOpenNode,
+    NoSuchDevice,
+    Obstacle,
+    OverQuota,
+    PinnedTo,
+    RoomHeld,
+    Scattered,
+    ShortInTotal,
+    ShortOnEachNode,
+    TooFewDomains,
+    TooLarge,
+)
+from moorage.search.compiled import Mask
+from moorage.search.finder import Finder, Survey
+from moorage.search.gangs import one_by_one
+from moorage.search.layout import OPEN
+from moorage.search.queries import Waive
+
+CAUSES_NAMED = 3
+
+
+def diagnose(selector: Finder, request: Request) -> Diagnosis:
+    """All that keeps the fewest members that could start next from starting."""
+    if not request.waiting:
+        return diagnose_pinned(selector, request, set(request.pins.values()))
+    state, spec, need = selector.books, request.spec, request.need()
+    quota = _quota(selector, request, need)
+    with lifted_for(state, request):
+        room = _room(selector, spec, need)
+        rules = _rules_besides(selector, spec) if room else _rules(selector, request, need)
+        if state.tables.holds and (held := _held(selector, spec, need)):
+            room, rules = held, None
+    is_hopeless = isinstance(room, TooLarge | NoSuchDevice)
+    found = (room, quota, rules) if is_hopeless else (quota, room, rules)
+    return Diagnosis(spec, need, [each for each in found if each] or [Forbidden(0, [], [])])
+
+
+def diagnose_pinned(selector: Finder, request: Request, pins: set[Pin]) -> Diagnosis:
+    obstacles: list[Obstacle] = []
+    for awaiting in Awaiting.BACK_OFF, Awaiting.STOP, Awaiting.ROOM:
+        if nodes := sorted(pin.node for pin in pins if pin.awaiting is awaiting):
+            obstacles.append(_awaited(awaiting, nodes))
+    quota = _quota(selector, request, 1)
+    return Diagnosis(request.spec, 1, [*obstacles, quota] if quota else obstacles)
+
+
+def forbidden(selector: Finder, spec: Spec, survey: Survey, among: Mask) -> Forbidden:
+    """Which rules rule out these slots."""
+    verdicts = survey.verdicts[among]
+    counts = np.bincount(~verdicts[verdicts < 0])
+    worst = [int(n) for n in np.argsort(-counts, kind="stable")[:CAUSES_NAMED] if counts[n]]
+    further: list[str] = []
+    if worst and len(spec.rules) > 1:
+        # The scan stops at a node's first failed rule, so one node is asked about the rest.
+        node = selector.columns.nodes[int((among & (survey.verdicts == ~worst[0])).argmax())]
+        named = [survey.query.causes[number] for number in worst]
+        failed = [r for r in spec.rules if node and r not in named and not r.admits(node, None)]
+        further = [f"its rule {rule.describe()}" for rule in failed[:CAUSES_NAMED]]
+    causes = [(survey.query.cause(number), int(counts[number])) for number in worst]
+    return Forbidden(len(verdicts), causes, further)
+
+
+def _awaited(awaiting: Awaiting, nodes: list[str]) -> Obstacle:
+    match awaiting:
+        case Awaiting.BACK_OFF:
+            return BackingOff(nodes[0])
+        case Awaiting.STOP:
+            return AwaitingStop(nodes[0])
+        case Awaiting.ROOM:
+            return PinnedTo(nodes)
+        case _:
+            assert_never(awaiting)
+
+
+def _quota(selector: Finder, request: Request, need: int) -> OverQuota | None:
+    state = selector.books
+    overdrafts = state.tables.tenants and shares.overdrafts_to_start(state, request, need)
+    return OverQuota(overdrafts) if overdrafts else None
+
+
+def _room(selector: Finder, spec: Spec, need: int) -> Obstacle | None:
+    totals = selector.columns.totals
+    if not (open_nodes := totals.open_nodes()):
+        return NoOpenNode()
+    free = {name: totals.free(name) for name, _ in spec.amounts}
+    scarce = [name for name, each in spec.amounts if each > free[name].most]
+    fitting = 0 if scarce else int(selector.survey(spec).copies.sum())
+    if fitting >= need:
+        return None
+    equipment = capacity.lack_of_equipment(selector, spec, need) if spec.equipped else None
+    if isinstance(equipment, NoSuchDevice):
+        return equipment
+    if not fitting and capacity.is_too_large(selector, spec):
+        largest = {name: capacity.largest_limit(selector, name) for name in scarce}
+        return TooLarge({n: largest[n] for n, each in spec.amounts if largest.get(n, each) < each})
+    if equipment:
+        return equipment
+    if short := [name for name, each in spec.amounts if each * need > free[name].total]:
+        return ShortInTotal({name: free[name].total for name in short}, open_nodes)
+    if scarce:
+        most = {name: free[name].most for name in scarce}
+        return ShortOnEachNode(most, {name: free[name].total for name in scarce})
+    roomy = {
+        name: int((capacity.free_on_open_nodes(selector, name) >= amount).sum())
+        for name, amount in spec.amounts
+    }
+    return Scattered(fitting, roomy)
+
+
+def _rules(selector: Finder, request: Request, need: int) -> Obstacle | None:
+    """There is room. Go as far as the members can, and see what stops the next."""
+    spec = request.spec
+    if too_few := _too_few_domains(selector, spec, need):
+        return too_few
+    with selector.books.trial():
+        started = one_by_one(selector, request, need - 1, 0)
+        survey = selector.survey(spec)
+        found = forbidden(selector, spec, survey, survey.copies > 0)
+        is_stopped = selector.find(spec) is None
+    if is_stopped and not found.causes and found.nodes:
+        found.causes = [("a rule of running work", found.nodes)]
+    found.started = started
+    return found if is_stopped else None
+
+
+def _rules_besides(selector: Finder, spec: Spec) -> Forbidden | None:
+    """Room is short. Say so too if the rules allow no open node, whatever room it had."""
+    if not (spec.rules or selector.columns.taints):
+        return None
+    survey = selector.survey(spec, Waive.RESIDENTS | Waive.CEILINGS | Waive.OWN_FLOORS)
+    is_open = selector.columns.values[OPEN] > 0
+    if not is_open.any() or (survey.verdicts[is_open] >= 0).any():
+        return None
+    found = forbidden(selector, spec, survey, is_open)
+    found.have_room = False
+    return found
+
+
+def _too_few_domains(selector: Finder, spec: Spec, need: int) -> TooFewDomains | None:
+    """The gang is larger than its own maximum count allows, even in an empty pool."""
+    for rule in spec.rules:
+        if isinstance(rule, Bound) and rule.own and rule.high < need:
+            codes = selector.domains(rule.tally.scope)[selector.columns.values[OPEN] > 0]
+            if (domains := int(np.count_nonzero(np.unique(codes)))) * rule.high < need:
+                return TooFewDomains(rule.describe(), rule.tally.scope, rule.high, domains)
+    return None
+
+
+def _held(selector: Finder, spec: Spec, need: int) -> RoomHeld | None:
+    """It could start but for room that is held for others."""
+    state, survey = selector.books, selector.survey(spec)
+    fitting, gained, where = int(survey.copies[survey.verdicts >= 0].sum()), 0, []
+    for node_id in dict.fromkeys(map(holds.node_of, sorted(state.tables.holds))):
+        node = state.nodes[node_id]
+        if not node.open or survey.verdicts[node.slot] < 0:
+            continue
+        copies = min([node.unused(name) // each for name, each in spec.charge(node)], default=0)
+        if spec.claims and not any(SEPARATOR in name for name in node.held):
+            copies = min(copies, int(bool(selector.grant(spec, node))))
+        if (more := copies - int(survey.copies[node.slot])) > 0:
+            gained += more
+            where.append(node_id)
+            if fitting + gained >= need > fitting:
+                return RoomHeld(where)
+    return None

@@ -1,0 +1,353 @@
+"""The waiting requests, arranged so that a change finds only those that it could help."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from enum import Enum, auto
+from heapq import heappop, heappush, nsmallest
+from operator import attrgetter
+
+import numpy as np
+
+from moorage.model import shares
+from moorage.model.books import Books
+from moorage.model.constraints import Label, Spread
+from moorage.model.entities import Node, Request, Spec
+from moorage.model.equipment import SEPARATOR, Amounts
+from moorage.model.tally import Tally
+from moorage.scheduling.picking import AGE, DEMANDS, LINES, NEVER, pick, summarise
+from moorage.search.columns import Columns
+from moorage.search.compiled import Ints, grown
+
+MOST_GATES = 32
+
+
+class WakeOn(Enum):
+    """What it takes for a line to be tried again."""
+
+    ROOM = auto()
+    """Room for one member on a node that has just gained some."""
+    ROOM_OR_RULES = auto()
+    RULES = auto()
+    """A change in the tags that it minds, or in the nodes: no node would do even if empty."""
+    QUOTA = auto()
+    NOW = auto()
+    """Something has changed, and its turn is coming."""
+
+
+class Line:
+    """The waiting requests that ask alike, oldest first. If the first cannot start, none can."""
+
+    __slots__ = ("_ages", "gate", "minds", "need", "place", "requests", "spec", "wake_on")
+
+    def __init__(self, spec: Spec, need: int, place: int) -> None:
+        self.spec = spec
+        self.need = need
+        self.place = place
+        self.wake_on = WakeOn.NOW
+        self.gate: Amounts = ()
+        """Its label rules, as a resource that only the nodes which pass them have."""
+        self.minds: list[Tally] = []
+        self.requests: dict[int, Request] = {}
+        self._ages: list[int] = []
+
+    def add(self, request: Request) -> None:
+        self.requests[request.order] = request
+        heappush(self._ages, request.order)
+        if len(self._ages) > 2 * len(self.requests) + 8:
+            self._ages = sorted(self.requests)
+
+    def first(self) -> Request:
+        while self._ages[0] not in self.requests:
+            heappop(self._ages)
+        return self.requests[self._ages[0]]
+
+    def is_within_quota(self, state: Books) -> bool:
+        return shares.quota_room(state, self.first()) >= self.need
+
+    def oldest(self, most: int) -> list[Request]:
+        return [self.requests[order] for order in nsmallest(most, self.requests)]
+
+
+class Queue:
+    def __init__(
+        self, columns: Columns, requests: Iterable[Request], park: Callable[[Line], WakeOn] | None
+    ) -> None:
+        """Unless `park` says what each line waits for, all are active."""
+        self.lines: dict[tuple[Spec, int], Line] = {}
+        self._columns = columns
+        self._line_of: dict[Request, Line] = {}
+        self._minding: dict[Tally, dict[Line, None]] = {}
+        self._ruled: dict[Line, None] = {}
+        self._spreading: dict[Line, None] = {}
+        self._over_quota: dict[str, dict[Line, None]] = {}
+        self._relieved: dict[str, None] = {}
+        """Tenants of which some line may now be within quota."""
+        self._lines_of: dict[Spec, dict[Line, None]] = {}
+        self._passed: list[Line] = []
+        self._stale_shares: set[str] = set()
+        self._touched: dict[Line, None] = {}
+        """The lines that have changed since `park_touched`."""
+        self._clear()
+        for request in sorted(requests, key=attrgetter("order")):
+            if request.waiting:
+                self._enter(request)
+        self.park_touched(park or (lambda _: WakeOn.NOW))
+
+    def _clear(self) -> None:
+        self._at: dict[int, Line] = {}
+        self._spare_places: dict[tuple[int, str], list[int]] = {}
+        self._tenants: dict[str, int] = {}
+        self._resources: dict[str, int] = {}
+        self._gates: dict[str, list[Label]] = {}
+        self._taken = self._closed = 0
+        # The first demand is for any open node at all; an active line does not even make that.
+        self._room: Ints = np.zeros(1, np.int64)
+        self._blocks: Ints = np.zeros((0, LINES, DEMANDS + 1), np.int64)
+        self._summaries: Ints = np.zeros((0, DEMANDS + 1), np.int64)
+        self._owners: Ints = np.zeros((0, 2), np.int64)
+        self._shares = np.zeros(0, np.float64)
+
+    def __contains__(self, request: Request) -> bool:
+        return request in self._line_of
+
+    def __len__(self) -> int:
+        return len(self._line_of)
+
+    def lines_of(self, spec: Spec) -> Iterable[Line]:
+        return self._lines_of.get(spec, ())
+
+    def __iter__(self) -> Iterator[Request]:
+        return iter(self._line_of)
+
+    def line_of(self, request: Request) -> Line:
+        return self._line_of[request]
+
+    def rank(self, line: Line) -> tuple[int, float, int]:
+        """The lower goes first."""
+        share = shares.weighted_share(self._columns.books, line.spec.tenant)
+        return -line.spec.priority, share, line.first().order
+
+    def update(self, request: Request, activate: bool = False) -> Line | None:
+        """Put a request in the line that it now belongs in, if any of it waits."""
+        before = self._line_of.get(request)
+        key = (request.spec, request.need()) if request.waiting else None
+        if before and key == (before.spec, before.need):
+            self.activate([before] if activate else ())
+            return before
+        if before:
+            del self._line_of[request], before.requests[request.order]
+            if before.requests:
+                self._write(before)
+            else:
+                self._close(before)
+        if key is None:
+            return None
+        line = self._enter(request)
+        self.park(line, WakeOn.NOW if activate else line.wake_on)
+        return line
+
+    def park_touched(self, wake_on: Callable[[Line], WakeOn]) -> None:
+        """Park afresh each line that has changed since the last call."""
+        for line in list(self._touched):
+            self.park(line, wake_on(line))
+        self._touched.clear()
+        self._passed.clear()
+        self._relieved.clear()
+        self._stale_shares.update(self._tenants)
+
+    def park(self, line: Line, wake_on: WakeOn) -> None:
+        self._unmind(line)
+        line.wake_on, self._touched[line] = wake_on, None
+        if wake_on is WakeOn.QUOTA:
+            self._over_quota.setdefault(line.spec.tenant, {})[line] = None
+        if wake_on in (WakeOn.RULES, WakeOn.ROOM_OR_RULES):
+            self._ruled[line] = None
+            if any(isinstance(leaf, Spread) for rule in line.spec.rules for leaf in rule.leaves()):
+                self._spreading[line] = None
+            line.minds = list(dict.fromkeys(line.spec.feeds + line.spec.watches))
+            for tally in line.minds:
+                self._minding.setdefault(tally, {})[line] = None
+        self._write(line)
+
+    def pass_over(self, line: Line, wake_on: WakeOn) -> None:
+        """Park a line that has had its turn, and keep it from another in this round."""
+        self.park(line, wake_on)
+        self._write(line, hidden=True)
+        self._passed.append(line)
+
+    def end_round(self) -> None:
+        for line in self._passed:
+            if line.requests:
+                self._write(line)
+        self._passed.clear()
+
+    def note_start(self, spec: Spec, started: int) -> None:
+        """A start helps those with affinity to its tags, and those who had to join a lone carrier.
+
+        `started` is no fewer than the members that have started since the last call.
+        """
+        self._stale_shares.add(spec.tenant)
+        for tally in spec.feeds:
+            if lines := self._minding.get(tally):
+                joined = bool(tally.watchers) and tally.total - started <= 1
+                self.activate([line for line in lines if joined or line.spec.restless])
+
+    def note_tenant(self, tenant: str) -> None:
+        self._stale_shares.add(tenant)
+        if tenant in self._over_quota:
+            self._relieved[tenant] = None
+
+    def note_stop(self, spec: Spec) -> None:
+        self.note_tenant(spec.tenant)
+        for tally in spec.feeds + spec.watches:
+            if lines := self._minding.get(tally):
+                self.activate(list(lines))
+
+    def note_nodes(self, only_closed: bool) -> None:
+        """A node has changed. If it has closed or gone, that can only help a `spread`."""
+        self._stale_shares.update(self._tenants)
+        self.activate(list(self._spreading if only_closed else self._ruled))
+
+    def next(self, freed: Collection[Node], held: Sequence[tuple[Request, Node]]) -> Line | None:
+        """The line whose turn it is, among those active or that might fit on these nodes."""
+        books = self._columns.books
+        for tenant in list(self._relieved):
+            # One at a time: the first to start may use up what the quota has gained.
+            lines = self._over_quota.get(tenant, ())
+            if within := [line for line in lines if line.is_within_quota(books)]:
+                self.activate([min(within, key=self.rank)])
+            else:
+                del self._relieved[tenant]
+        for tenant in self._stale_shares:
+            if tenant in self._tenants:
+                self._shares[self._tenants[tenant]] = shares.weighted_share(books, tenant)
+        self._stale_shares.clear()
+        self._room.fill(-1)
+        room = self._room.data
+        for node in freed:
+            if node.open:
+                room[0] = 0
+                for gate, labels in self._gates.items():
+                    if room[self._resources[gate]] < 0 and all(
+                        rule.admits(node) for rule in labels
+                    ):
+                        room[self._resources[gate]] = 1
+                for name, free in node.free.items():
+                    if (column := self._resources.get(name)) and free > room[column]:
+                        room[column] = free
+        rooms, above = self._room[None], NEVER
+        if held:
+            rooms, above = np.stack([self._room] * 2), min(each[0].spec.priority for each in held)
+            for _, node in held:
+                for name in node.held.keys() & self._resources.keys():
+                    column = self._resources[name]
+                    rooms[1, column] = max(rooms[1, column], node.unused(name))
+        place = pick(self._blocks, self._summaries, self._owners, self._shares, rooms, above)
+        return self._at[place] if place >= 0 else None
+
+    def activate(self, lines: Iterable[Line]) -> None:
+        for line in lines:
+            if line.wake_on is not WakeOn.NOW:
+                self.park(line, WakeOn.NOW)
+
+    def _enter(self, request: Request) -> Line:
+        key = request.spec, request.need()
+        if (line := self.lines.get(key)) is None:
+            line = self._open(*key)
+            self._lines_of.setdefault(line.spec, {})[line] = None
+        self._line_of[request], self._touched[line] = line, None
+        line.add(request)
+        return line
+
+    def _unmind(self, line: Line) -> None:
+        self._ruled.pop(line, None)
+        self._spreading.pop(line, None)
+        if line.wake_on is WakeOn.QUOTA:
+            line.wake_on = WakeOn.ROOM
+            del self._over_quota[line.spec.tenant][line]
+            if not self._over_quota[line.spec.tenant]:
+                del self._over_quota[line.spec.tenant]
+        for tally in line.minds:
+            del self._minding[tally][line]
+            if not self._minding[tally]:
+                del self._minding[tally]
+        line.minds = []
+
+    def _write(self, line: Line, hidden: bool = False) -> None:
+        block, row = divmod(line.place, LINES)
+        entry = self._blocks[block, row]
+        if hidden or line.wake_on in (WakeOn.RULES, WakeOn.QUOTA) or not line.requests:
+            entry.fill(NEVER)
+        else:
+            entry.fill(-1)
+            entry[AGE] = line.first().order
+            if line.wake_on is not WakeOn.NOW:
+                entry[DEMANDS] = 0
+                for name, amount in (*line.spec.amounts, *line.gate):
+                    entry[DEMANDS + self._resources[name]] = amount
+        summarise(self._blocks, self._summaries, block)
+
+    def _open(self, spec: Spec, need: int) -> Line:
+        for name, _ in spec.amounts:
+            if name not in self._resources:
+                self._add_resource(name)
+        owner = spec.priority, spec.tenant
+        if not (places := self._spare_places.setdefault(owner, [])):
+            block = self._take_block(*owner)
+            places += range((block + 1) * LINES - 1, block * LINES - 1, -1)
+        line = self.lines[spec, need] = Line(spec, need, places.pop())
+        self._at[line.place], line.gate = line, self._gate(spec)
+        self._stale_shares.add(spec.tenant)  # shares are not followed while nothing waits
+        return line
+
+    def _gate(self, spec: Spec) -> Amounts:
+        if not (labels := [rule for rule in spec.rules if isinstance(rule, Label)]):
+            return ()
+        gate = SEPARATOR + repr([rule.source for rule in labels])
+        if gate not in self._gates:
+            if len(self._gates) >= MOST_GATES:
+                return ()
+            self._gates[gate] = labels
+            self._add_resource(gate)
+        return ((gate, 1),)
+
+    def _close(self, line: Line) -> None:
+        self._unmind(line)
+        self._write(line)
+        self._touched.pop(line, None)
+        del self.lines[line.spec, line.need], self._at[line.place], self._lines_of[line.spec][line]
+        if not self._lines_of[line.spec]:
+            del self._lines_of[line.spec]
+        self._spare_places[line.spec.priority, line.spec.tenant].append(line.place)
+        self._closed += 1
+        is_wide = len(self._resources) > MOST_GATES and self._closed > 64 + len(self.lines)
+        if is_wide or len(self._blocks) > 64 + 2 * len(self.lines):
+            self._compact()
+
+    def _take_block(self, priority: int, tenant: str) -> int:
+        block, self._taken = self._taken, self._taken + 1
+        if block == len(self._blocks):
+            blocks = block + block // 4 + 1
+            self._blocks = grown(self._blocks, (blocks, 0, 0), NEVER)
+            self._summaries = grown(self._summaries, (blocks, 0), NEVER)
+            self._owners = grown(self._owners, (blocks, 0))
+            self._shares = grown(self._shares, (blocks,))
+        self._owners[block] = priority, self._tenants.setdefault(tenant, len(self._tenants))
+        return block
+
+    def _add_resource(self, name: str) -> None:
+        self._resources[name] = len(self._room)
+        self._room = grown(self._room, (len(self._room) + 1,))
+        self._blocks = grown(self._blocks, (0, 0, DEMANDS + len(self._room)), -1)
+        self._summaries = grown(self._summaries, (0, DEMANDS + len(self._room)), -1)
+
+    def _compact(self) -> None:
+        """Give back the blocks, tenants and columns of lines that are gone."""
+        lines = list(self.lines.values())
+        self._clear()
+        for line in lines:
+            fresh = self._open(line.spec, line.need)
+            line.place, line.gate = fresh.place, fresh.gate
+            self.lines[line.spec, line.need] = self._at[line.place] = line
+            self._write(line)

@@ -1,0 +1,258 @@
+"""Reserves room, as it comes free, for requests that have waited past the pool's `patience`.
+
+A reservation is a row in `reservations`, and a hold on each of its nodes.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from heapq import heapify, heappop, heappush
+from itertools import islice
+
+import numpy as np
+
+from moorage.model import checker, holds, shares
+from moorage.model.books import Books
+from moorage.model.changes import Stop
+from moorage.model.constraints import Bound
+from moorage.model.effects import MemberStarted, NodeChanged, SpecChanged, WaitingDropped
+from moorage.model.entities import Member, Node, Request
+from moorage.model.nodes import NODE
+from moorage.model.tables import Room
+from moorage.model.watch import Watch
+from moorage.scheduling.capacity import room_when_empty
+from moorage.scheduling.queue import Queue, WakeOn
+from moorage.search import gangs
+from moorage.search.finder import Finder
+from moorage.search.layout import OPEN
+from moorage.search.queries import Waive
+
+MOST_HOLDERS = 64
+TRIED_AT_ONCE = 8
+NODES_THAT_MAY_FAIL = 16
+_BY_EMPTYING = Waive.RESIDENTS | Waive.CEILINGS | Waive.OWN_FLOORS
+
+_Entry = tuple[float, int, str]
+"""What it is sorted by, then a request's order and id. It is checked when it is taken."""
+
+
+def room_of(members: Iterable[Member]) -> dict[str, Room]:
+    """What these take, by node."""
+    taken: dict[str, Counter[str]] = {}
+    for member in members:
+        taken.setdefault(member.node.id, Counter()).update(dict(member.charge))
+    return {node_id: dict(amounts) for node_id, amounts in taken.items()}
+
+
+def has_plan(state: Books, request: Request) -> bool:
+    """Whether moves are making room for it. They hold that room themselves."""
+    plans = state.tables.plans.values()
+    return any(plan.cause == "make_room" and plan.subject == request.id for plan in plans)
+
+
+class Reservations:
+    def __init__(self, selector: Finder, watch: Watch, queue: Queue) -> None:
+        state = self._state = selector.books
+        self._selector, self._queue = selector, queue
+        self._table = table = state.tables.reservations
+        self._listed = set(queue)
+        self._patient: list[_Entry] = [(each.served, each.order, each.id) for each in queue]
+        """By when each began to wait, or last had a member start."""
+        heapify(self._patient)
+        self._overdue: list[_Entry] = []
+        """By priority."""
+        self._hopeless: dict[Request, None] = {}
+        """Those for which nothing could be reserved when it was last tried."""
+
+        watch.on(MemberStarted, lambda effect: self.release(effect.member.request), when=table)
+        watch.on(WaitingDropped, lambda effect: self.release(effect.request), when=table)
+        watch.on(SpecChanged, lambda effect: self.release(effect.request), when=table)
+        watch.on(NodeChanged, lambda effect: self.release_on(effect.node.id), when=state.pending)
+        watch.on_row(state.tables.tenants, self._on_tenant)
+        watch.on_row(state.tables.settings, self._on_setting)
+        watch.on_row(state.tables.holds, self._on_hold)
+        watch.on_row(state.tables.plans, lambda *_: self._reconsider_some())
+
+    def note_waiting(self, request: Request) -> None:
+        if request.waiting and request not in self._listed:
+            self._listed.add(request)
+            heappush(self._patient, (request.served, request.order, request.id))
+            if len(self._patient) + len(self._overdue) > 2 * len(self._queue) + 64:
+                self._sweep()
+
+    def start_over(self, request: Request) -> None:
+        self._listed.discard(request)
+        self._hopeless.pop(request, None)
+        self.note_waiting(request)
+
+    def reconsider(self, request: Request) -> None:
+        if request in self._hopeless:
+            del self._hopeless[request]
+            heappush(self._overdue, (-request.spec.priority, request.order, request.id))
+
+    def reconsider_all(self) -> None:
+        for request in list(self._hopeless):
+            self.reconsider(request)
+
+    def held_on(self, nodes: Collection[Node]) -> list[tuple[Request, Node]]:
+        """Who has room reserved on each of these nodes."""
+        state = self._state
+        return [
+            (state.requests[holder], node)
+            for holder, room in self._table.items()
+            for node in (nodes if len(nodes) < len(room) else map(state.nodes.__getitem__, room))
+            if node in nodes and node.id in room
+        ]
+
+    def due(self) -> float | None:
+        return self._patient[0][0] + self._state.settings.patience if self._patient else None
+
+    def has_work(self) -> bool:
+        if (due := self.due()) is not None and due <= self._state.clock:
+            return True
+        return bool(self._overdue) and len(self._table) < MOST_HOLDERS
+
+    def review(self) -> None:
+        """Reserve room for those who are overdue, by priority and then age."""
+        now, patience = self._state.clock, self._state.settings.patience
+        while self._patient and self._patient[0][0] + patience <= now:
+            if request := self._waiting(entry := heappop(self._patient)):
+                if request.served > entry[0]:
+                    heappush(self._patient, (request.served, *entry[1:]))
+                else:
+                    heappush(self._overdue, (-request.spec.priority, *entry[1:]))
+        failed: set[object] = set()
+        while self._overdue and len(self._table) < MOST_HOLDERS and len(failed) < TRIED_AT_ONCE:
+            request = self._waiting(heappop(self._overdue))
+            if request is None or request.id in self._table:
+                continue
+            if request.served + patience > now:
+                self.start_over(request)
+            elif (request.spec, request.need()) in failed or not self._reserve(request):
+                failed.add((request.spec, request.need()))
+                self._set_aside(request)
+
+    def release(self, holder: Request) -> None:
+        """It has started, changed or gone, or a plan now holds its room."""
+        if (room := self._table.get(holder.id)) is not None:
+            state = self._state
+            for node_id in room:
+                state.put(state.tables.holds, holds.reservation_key(holder, node_id), None)
+            state.put(self._table, holder.id, None)
+            self.start_over(holder)
+
+    def release_on(self, node_id: str) -> None:
+        self._release_each(holder for holder, room in self._table.items() if node_id in room)
+
+    def _release_each(self, holders: Iterable[str]) -> None:
+        """Their grounds have changed. They are made anew if they still stand."""
+        for holder in sorted(holders):
+            self.release(self._state.requests[holder])
+        self.reconsider_all()
+
+    def _on_tenant(self, tenant: str, _: object) -> None:
+        requests = self._state.requests
+        self._release_each(each for each in self._table if requests[each].spec.tenant == tenant)
+
+    def _on_setting(self, name: str, _: object) -> None:
+        if name == "patience":
+            self._release_each(self._table)
+
+    def _on_hold(self, key: str, _: object) -> None:
+        if key not in self._state.tables.holds:
+            self._reconsider_some()
+
+    def _reconsider_some(self) -> None:
+        """One node can serve only a few, so the hopeless take turns to try."""
+        for request in list(islice(self._hopeless, TRIED_AT_ONCE)):
+            self.reconsider(request)
+
+    def _set_aside(self, request: Request) -> None:
+        self._hopeless[request] = None
+        if request.spec.floors and request in self._queue:
+            # A partner may come while there is no room, and only then can any be reserved.
+            line = self._queue.line_of(request)
+            if line.wake_on is WakeOn.ROOM:
+                self._queue.park(line, WakeOn.ROOM_OR_RULES)
+
+    def _waiting(self, entry: _Entry) -> Request | None:
+        """The entry's request, if it still waits. If not, it is no longer listed."""
+        request = self._state.requests.get(entry[2])
+        if request is None or request.order != entry[1]:
+            return None
+        if not request.waiting:
+            self._listed.discard(request)
+            return None
+        return request
+
+    def _sweep(self) -> None:
+        self._listed = {each for each in self._listed if each.waiting}
+        self._hopeless = {each: None for each in self._hopeless if each in self._listed}
+        for entries in self._patient, self._overdue:
+            entries[:] = sorted(
+                {entry[1]: entry for entry in entries if self._waiting(entry)}.values()
+            )
+
+    def _reserve(self, request: Request) -> bool:
+        state = self._state
+        if has_plan(state, request) or shares.quota_room(state, request) < request.need():
+            return False
+        with state.trial():
+            room = self._room_if_emptied(request)
+        if room:
+            state.put(self._table, request.id, room)
+            for node_id, amounts in room.items():
+                state.put(state.tables.holds, holds.reservation_key(request, node_id), amounts)
+        return bool(room)
+
+    def _room_if_emptied(self, request: Request) -> dict[str, Room]:
+        """End the work of one node after another until the request can start. For a trial."""
+        state, selector, need = self._state, self._selector, request.need()
+        running, failures = len(request.members), 0
+        for node in self._candidates(request):
+            with state.trial() as trial:
+                for seat in [seat for seat in node.members if seat.request is not request]:
+                    state.apply(Stop(seat.request.id, seat.index, "released"))
+                missing, only = need + running - len(request.members), selector.beside(node, NODE)
+                if gangs.one_by_one(selector, request, missing, Waive.OWN_FLOORS, only):
+                    trial.keep()
+                elif (failures := failures + 1) > NODES_THAT_MAY_FAIL:
+                    break
+            if len(request.members) - running == need:
+                members = list(request.members.values())[running:]
+                if any(map(checker.unmet, members)):
+                    break
+                return {node_id: room for node_id, room in room_of(members).items() if room}
+        return {}
+
+    def _candidates(self, request: Request) -> Iterator[Node]:
+        """Those that could take the most members first, and of those the nearest to being free."""
+        finder, spec, need = self._selector, request.spec, request.need()
+        columns = finder.columns
+        lawful = finder.survey(spec, _BY_EMPTYING).verdicts >= 0
+        room = (
+            np.minimum(np.floor(room_when_empty(finder, spec)), need)
+            * lawful
+            * columns.values[OPEN]
+        )
+        for rule in spec.rules:
+            if isinstance(rule, Bound) and rule.own and rule.tally.scope == NODE:
+                room = np.minimum(room, rule.high)
+        for key in self._state.tables.holds:
+            room[self._state.nodes[holds.node_of(key)].slot] = 0
+        for rule in gangs.own_floors(spec):
+            codes = finder.domains(rule.tally.scope)
+            totals = np.bincount(codes, room)
+            if rule.founding and not rule.tally.total:
+                room *= codes == totals.argmax() if rule.tally.scope != NODE else room >= need
+        if room.sum() < need:
+            return
+        short = np.zeros(len(room))
+        for name, amount in spec.amounts:
+            row = columns.resource_row(name)
+            short += np.maximum(room * amount - columns.values[row], 0) * columns.weights[row]
+        slots = np.flatnonzero(room)
+        for slot in slots[np.lexsort((short[slots], -room[slots]))].tolist():
+            if node := columns.nodes[slot]:
+                yield node

@@ -1,0 +1,70 @@
+"""The events about placements. Each is made from a change that was checked, and from the state.
+
+A recovery replays old proposals and compares their events byte for byte, so keep the fields' order.
+"""
+
+from __future__ import annotations
+
+import orjson
+
+from moorage.model.changes import AdvanceMove, Stop
+from moorage.model.entities import Member
+from moorage.model.equipment import read_grant
+from moorage.model.moves import TRANSITIONS, Move
+from moorage.model.wire import Json
+
+STOP_DETAILS = {"generation", "status", "detail"}
+"""What an agent's report may add."""
+
+
+def placed(member: Member) -> Json:
+    request = member.request
+    event = {
+        "type": "placed",
+        "id": request.id,
+        "index": member.index,
+        "node": member.node.id,
+        "tenant": request.spec.tenant,
+        "resources": request.spec.published,
+        "generation": member.generation,
+    }
+    if member.grant:
+        event |= read_grant(member.grant).shown
+    if request.meta is not None:
+        event["meta"] = orjson.Fragment(request.meta)
+    return event
+
+
+def resized(member: Member) -> Json:
+    about = {"id": member.request.id, "index": member.index, "node": member.node.id}
+    return {"type": "resized", **about, "resources": member.request.spec.published}
+
+
+def stopped(member: Member, stop: Stop) -> Json:
+    event = {"type": stop.event, "id": stop.id, "index": stop.index, "node": member.node.id}
+    if member.twin:
+        event["to"] = member.twin.node.id
+    return event | stop.details if stop.details else event
+
+
+def move_started(member: Member, number: int, move: Move) -> Json:
+    request = member.request
+    event = _about_move("move_started", number, move)
+    event |= {"cause": move.cause, "resources": request.spec.published}
+    event |= read_grant(move.grant).shown
+    event |= {"tenant": request.spec.tenant, "generation": member.generation}
+    if request.meta is not None:
+        event["meta"] = orjson.Fragment(request.meta)
+    return event
+
+
+def move_advanced(before: Move, change: AdvanceMove) -> Json | None:
+    if (kind := TRANSITIONS[before.state, change.event].announced_as) is None:
+        return None
+    event = _about_move(kind, change.number, before)
+    return event | {"detail": change.detail} if change.detail else event
+
+
+def _about_move(kind: str, number: int, move: Move) -> Json:
+    about = {"id": move.id, "index": move.index, "from": move.source, "to": move.to}
+    return {"type": kind, "move": number, **about}

@@ -1,0 +1,1 @@
+from tests.core.conftest import short_searches  # noqa: F401

@@ -1,0 +1,103 @@
+import pytest
+
+from moorage.web import views
+from tests.support.harness import Harness, adopt, configure, node, place, rule
+from tests.support.pools import SEEDS, RandomPool
+
+GPU = {"kind": "gpu", "resources": {"gpu": 1}}
+HEARTBEAT = {"type": "heartbeat", "node": "a", "agent": "one"}
+APART = {"tags": ["x"], "rules": [rule("anti_affinity", "x", "zone")]}
+
+
+def label(key, value):
+    return {"kind": "label", "key": key, "in": [value]}
+
+
+WAITS = {
+    "Ask for at most 63.37 GiB memory.": [
+        node("a", memory="64Gi"),
+        place("old", {"memory": "640Mi"}),
+        place("x", {"memory": "64Gi"}),
+    ],
+    "Ask for at most 8 cpu and 32 GiB memory.": [
+        node("a", cpu=8, memory="32Gi"),
+        place("x", {"cpu": 32, "memory": "128Gi"}),
+    ],
+    "Drop its rules label zone in (b), label disk in (ssd).": [
+        node("a", {"zone": "a", "disk": "hdd"}, cpu=8),
+        place("x", rules=[label("zone", "b"), label("disk", "ssd")]),
+    ],
+    "Drop its rule label zone in (b).": [
+        node("a", {"zone": "a", "disk": "hdd"}, cpu=8),
+        place("x", rules=[label("zone", "b"), label("disk", "hdd")]),
+    ],
+    "Raise the quota of tenant t to 10 cpu, and add 1 node with 10 cpu.": [
+        node("a", cpu=8),
+        {"type": "tenant", "id": "t", "quota": {"cpu": 4}},
+        place("x", {"cpu": 10}, tenant="t"),
+    ],
+    "Add 1 node with 1 cpu.": [place("x")],
+    "Add 1 node with 1 cpu and 1 gpu device.": [node("a", cpu=8), place("x", devices=[GPU])],
+    "Add 2 nodes with 1 cpu and a zone of its own.": [
+        node("a", {"zone": "east"}, cpu=8),
+        place("x", count=3, **APART),
+    ],
+    "Add 2 nodes like a.": [node("a", cpu=1), place("old"), place("ahead"), place("x")],
+    "Uncordon a.": [node("a", cpu=1), {"type": "cordon", "node": "a"}, place("x")],
+    "Take the taint gpu off a.": [node("a", cpu=1) | {"taints": ["gpu"]}, place("x")],
+    "Raise its priority to 1, so that it may use reserved room.": [
+        *(node("a", cpu=2), place("old"), place("big", {"cpu": 2})),
+        place("x", at=1000),
+    ],
+    "Let the executor finish move 1 and confirm that.": [
+        *(node("a", cpu=2), node("b", cpu=1), adopt("small", "a")),
+        place("x", {"cpu": 2}),
+    ],
+    "Bring back a.": [
+        *(node("a", cpu=1), place("x", movable=False)),
+        {"type": "node_down", "node": "a"},
+    ],
+    "Make sure that it has stopped on a and confirm that.": [
+        *(node("a", cpu=1), HEARTBEAT, place("x", evictable=True), place("vip", priority=1)),
+        node("b", cpu=1),
+    ],
+    "End its back-off with an update.": [
+        *(node("a", cpu=1), place("x")),
+        {"type": "start_failed", "id": "x", "generation": 1, "detail": "no image"},
+    ],
+}
+
+
+def why(harness, request_id="x"):
+    return views.why(harness.pool.placer.selector, request_id)
+
+
+def assert_each_fix_works(answer, make_pool):
+    assert answer["fixes"], answer
+    assert answer["remedies"] == [fix["detail"] for fix in answer["fixes"]]
+    for fix in answer["fixes"]:
+        real = make_pool()
+        assert "rejected" not in [event["type"] for event in real.send_together(*fix["commands"])]
+        assert not real.books.requests[answer["id"]].unplaced(), fix
+
+
+@pytest.mark.parametrize("remedy", WAITS)
+def test_the_plain_remedy_is_among_the_fixes(remedy):
+    answer = why(Harness(*WAITS[remedy], manual_moves=True))
+    assert remedy in answer["remedies"]
+    assert_each_fix_works(answer, lambda: Harness(*WAITS[remedy], manual_moves=True))
+
+
+@pytest.mark.parametrize("movable", [True, False])
+def test_make_room_is_suggested_only_where_it_would_help(movable):
+    pool = configure(make_room=False), node("a", cpu=2), node("b", cpu=1)
+    answer = why(Harness(*pool, adopt("small", "a", movable=movable), place("x", {"cpu": 2})))
+    assert [hint["commands"][0]["make_room"] for hint in answer["hints"]] == [True] * movable
+    assert not any("move" in remedy for remedy in answer["remedies"])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_wait_has_a_fix_and_every_fix_starts_it(seed):
+    pool = RandomPool(seed, manual_moves=seed % 2 == 0)
+    for request_id in sorted(each.id for each in pool.harness.books.pending)[:3]:
+        assert_each_fix_works(why(pool.harness, request_id), pool.twin)
