@@ -9,7 +9,9 @@ from random import Random
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import NewTopic, RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
+from moorage.adapters.kafka_bus import partition_for
 from moorage.messaging.protocol import COMMANDS, EVENTS, PROPOSALS, REQUESTS, STATE
 from tests.live.client import Client, kinds, node, place
 from tests.live.test_recovery import moorage
@@ -138,6 +140,71 @@ def test_after_a_week_kafka_alone_has_the_pool(idle_stack, tmp_path):
         services.start()
         assert kinds(client.ask([{"type": "release", "id": "web"}])) == ["released"] * 2
     assert f"of {REQUESTS}, partition 0, before they were handled" in services.output()
+
+
+def test_a_partition_that_refuses_records_holds_up_no_other(idle_stack):
+    stack, random = idle_stack, Random(2)
+    services = start(stack, partitions=2)
+    pools = {partition_for(name.encode(), 2): name for name in "abcdefgh"}
+
+    async def limit(size):
+        async with stack.kafka.admin() as admin:
+            await admin.alter_configs(
+                [ConfigResource(ConfigResourceType.TOPIC, COMMANDS, {"max.message.bytes": size})]
+            )
+            await admin.delete_topics([STATE] if size == "2000" else [])
+
+    with Client(stack, pools[0]) as held, Client(stack, pools[1]) as other:
+        asyncio.run(limit("2000"))
+        held.send([node("a"), place("large", meta={"noise": random.randbytes(6000).hex()})])
+        services.wait_for(lambda: "Raise its max.message.bytes" in services.output())
+        held.send([place("behind")])
+        assert kinds(other.ask([node("a"), place("web")])) == ["accepted", "placed"]
+        asyncio.run(limit("1000000"))
+        held.ask([])
+    assert [event.get("id") for event in held.events] == ["a", "large", "behind", None]
+    services.stop()  # the state topic was deleted meanwhile
+    assert placements(stack, pools[1]).startswith("web/0 a\n")
+
+
+def test_services_whose_clock_is_far_ahead_of_the_brokers_go_on(idle_stack, tmp_path):
+    async def create():  # as an earlier version did: stamped by the producer
+        async with idle_stack.kafka.admin() as admin:
+            await admin.create_topics([NewTopic(name, 1, 1) for name in (COMMANDS, EVENTS)])
+
+    asyncio.run(create())
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, time\n"
+        "os.environ['AIOKAFKA_NO_EXTENSIONS'] = '1'\n"  # or it asks the kernel for the time
+        "time.time = lambda real=time.time: real() + 86_400\n"
+    )
+    services = idle_stack.spawn("all", PYTHONPATH=str(tmp_path), PROMETHEUS_MULTIPROC_DIR="/none")
+    idle_stack.wait_ready()
+    assert "clock far off" in services.output()
+
+
+BROKER_DIES_AS_FAUST_STARTS = """
+import os
+from moorage.adapters import faust_app
+from moorage.cli.main import main
+
+async def start(app, real=faust_app.start):
+    faust_app.start = real
+    os.kill({pid}, 9)
+    await real(app)
+
+faust_app.start = start
+main(["service", "all"])
+"""
+
+
+def test_validation_waits_for_a_broker_that_dies_as_faust_starts(idle_stack):
+    script = BROKER_DIES_AS_FAUST_STARTS.format(pid=idle_stack.kafka.pid)
+    services = idle_stack.run("all", [sys.executable, "-c", script])
+    idle_stack.kafka.wait()
+    services.wait_for(lambda: "Crashed" in services.output())
+    idle_stack.kafka.start()
+    idle_stack.wait_ready()
 
 
 def test_a_state_topic_that_would_expire_is_refused(idle_stack):

@@ -7,6 +7,7 @@ import pytest
 from redis.crc import key_slot
 
 from moorage.adapters import redis_store
+from moorage.adapters.ports import Stuck
 from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import read_settings
 from moorage.messaging.protocol import (
@@ -128,6 +129,20 @@ def test_the_servers_time_is_read_afresh_after_it_was_in_the_future(redis):
         with redis.client() as client:
             client.xadd("moorage:v1:{3}:time", {"": ""}, id=f"{10**13}-0")
         assert abs(await store.time() - time.time()) < 60
+
+    with_store(redis, story)
+
+
+@pytest.mark.parametrize("name", ["head", "pools", "outbox", "forwarded", "losses"])
+@pytest.mark.parametrize("junk", ["5", {"watermarks": "1"}])
+def test_a_key_that_holds_something_else_is_named(redis, name, junk):
+    key = f"moorage:v1:{{3}}:{name}"
+    with redis.client() as client:
+        client.set(key, junk) if isinstance(junk, str) else client.hset(key, mapping=junk)
+
+    async def story(store):
+        with pytest.raises(Stuck, match=f"{name}' in Redis holds something"):
+            await getattr(store, name)()
 
     with_store(redis, story)
 

@@ -101,6 +101,8 @@ async def start(app: Any) -> None:
 
     app.consumer.perform_seek = stay
     await app.start()
+    if app.crashed:
+        return
     consumer = app.consumer._thread._consumer
     consumer.stop = partial(stop_consumer, consumer)
 

@@ -40,6 +40,6 @@ class Pulse:
 
     def is_fresh(self) -> bool:
         try:
-            return time.time() - self._path.stat().st_mtime < FRESH_SECONDS
+            return abs(time.time() - self._path.stat().st_mtime) < FRESH_SECONDS
         except FileNotFoundError:
             return False

@@ -9,12 +9,14 @@ from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.errors import (
+    InvalidTimestampError,
     MessageSizeTooLargeError,
     RecordListTooLargeError,
 )
 from aiokafka.partitioner import murmur2
 
 from moorage.adapters.kafka_connection import (
+    NO_TIMESTAMP,
     RECORDS_A_READ,
     client_options,
     connect,
@@ -58,6 +60,8 @@ class KafkaBus:
         self.partitions = partitions
         self._producers = _Producers(settings)
         self._offsets = new_consumer(settings)
+        self._timestamp: int | None = None
+        """None is this host's time."""
 
     async def start(self) -> None:
         with reaching(self._settings):
@@ -71,15 +75,16 @@ class KafkaBus:
         return partition_for(pool.encode(), self.partitions)
 
     def part_bytes(self, topic: str) -> int:
-        # The rest is for the key, the headers and the batch around them.
-        return min(PART_BYTES, self._record_limits.get(topic, USUAL_RECORD_LIMIT) * 3 // 4)
+        return min(PART_BYTES, self._most_bytes(topic))
 
     async def send(
         self, topic: str, partition: int, records: Records, since: int | None = None
     ) -> int:
         end, headers = 0, [(SINCE_HEADER, b"%d" % since)] if since else []
         where = f"{topic}, partition {partition},"
-        batches = _batches(records, headers, self._codec(topic, records), self.part_bytes(topic))
+        batches = _batches(
+            records, self._codec(topic, records), self.part_bytes(topic), headers, self._timestamp
+        )
         with reaching(self._settings):
             try:
                 async with self._producers.borrow() as producer:
@@ -90,6 +95,9 @@ class KafkaBus:
                             end = (await receipt).offset + batch.record_count()
             except (MessageSizeTooLargeError, RecordListTooLargeError) as error:
                 raise Stuck(f"{where} refused a record. Raise its max.message.bytes.") from error
+            except InvalidTimestampError as error:
+                self._timestamp = NO_TIMESTAMP
+                raise Unavailable(f"{where} which finds this host's clock far off") from error
         return end
 
     async def end_offset(self, topic: str, partition: int) -> int:
@@ -149,13 +157,15 @@ class KafkaBus:
         finally:
             await take_leave(consumer.stop())
 
+    def _most_bytes(self, topic: str) -> int:
+        # The rest is for the key, the headers and the batch around them.
+        return self._record_limits.get(topic, USUAL_RECORD_LIMIT) * 3 // 4
+
     def _codec(self, topic: str, records: Records) -> int:
         """Events stay plain, so that any consumer can read them, unless the topic would refuse."""
         if topic == STATE:
             return ZSTD
-        plain = COMPRESSED_ABOVE
-        if topic == EVENTS:
-            plain = self._record_limits.get(topic, USUAL_RECORD_LIMIT) * 3 // 4
+        plain = self._most_bytes(topic) if topic == EVENTS else COMPRESSED_ABOVE
         return ZSTD if any(value and len(value) > plain for _, value in records) else NO_CODEC
 
 
@@ -205,14 +215,18 @@ class _Producers:
 
 
 def _batches(
-    records: Records, headers: list[tuple[str, bytes]], codec: int, batch_bytes: int
+    records: Records,
+    codec: int,
+    batch_bytes: int,
+    headers: list[tuple[str, bytes]],
+    timestamp: int | None,
 ) -> Iterator[Any]:
     batch = BatchBuilder(batch_bytes, codec)
     for key, value in records:
-        if batch.append(key=key, value=value, timestamp=None, headers=headers) is None:
+        if batch.append(key=key, value=value, timestamp=timestamp, headers=headers) is None:
             yield batch
             batch = BatchBuilder(batch_bytes, codec)
             # The first always fits.
-            batch.append(key=key, value=value, timestamp=None, headers=headers)
+            batch.append(key=key, value=value, timestamp=timestamp, headers=headers)
     if batch.record_count():
         yield batch

@@ -31,6 +31,8 @@ from moorage.messaging.protocol import COMMANDS, PROPOSALS, Halt
 
 GOODBYE_SECONDS = 3
 GREETING_SECONDS = 3
+NO_TIMESTAMP = -1
+"""For a topic that refuses our clock, which Kafka 4 does from an hour ahead of its own."""
 RECORDS_A_READ = {COMMANDS: 64, PROPOSALS: 64}
 """A fetch is bounded only as compressed, and these records can be a thousandth of their size."""
 REQUEST_SECONDS = 12

@@ -42,7 +42,12 @@ _MIB = 1024 * 1024
 
 RETENTION_DAYS = 7
 """How long the services may be down with nothing lost."""
-_KEPT = {"retention.ms": str(RETENTION_DAYS * 86_400_000), "cleanup.policy": "delete"}
+_BROKERS_TIME = {"message.timestamp.type": "LogAppendTime"}
+"""Or a producer's clock would decide when its records expire, and whether they are refused."""
+_KEPT = {
+    "retention.ms": str(RETENTION_DAYS * 86_400_000),
+    "cleanup.policy": "delete",
+} | _BROKERS_TIME
 
 TOPICS: dict[str, dict[str, str]] = {
     EVENTS: _KEPT | {"max.message.bytes": str(16 * _MIB)},
@@ -53,7 +58,7 @@ TOPICS: dict[str, dict[str, str]] = {
 """The topics whose offsets Redis keeps, and so those of its layout and of an export."""
 
 COMPACTION_LAG_MS = 3_600_000
-_STATE_CONFIG = {
+_STATE_CONFIG = _BROKERS_TIME | {
     "cleanup.policy": "compact",
     "min.compaction.lag.ms": str(COMPACTION_LAG_MS),
     "segment.ms": str(COMPACTION_LAG_MS),
@@ -132,7 +137,10 @@ class KafkaTopics:
     async def create_state(self, partitions: int) -> None:
         """Create the state topic if it is missing. It must match the events topic."""
         configs = " ".join(f"--config {name}={value}" for name, value in _STATE_CONFIG.items())
-        command = f"`kafka-topics.sh --create --topic {STATE} --partitions {partitions} {configs}`"
+        command = (
+            f"`kafka-topics.sh --bootstrap-server {self._settings.kafka_address} --create --topic "
+            f"{STATE} --partitions {partitions} {configs}`, with the replicas of {EVENTS}"
+        )
         try:
             found = (await self._create({STATE: partitions}))[STATE]["partitions"]
         except Halt as why:
@@ -144,7 +152,9 @@ class KafkaTopics:
                 f"{STATE} has {found} partitions, and needs {partitions} as {EVENTS} has. "
                 f"Delete it, and start again or make it with {command}."
             )
-        if (policy := (await self.configs())[STATE][0]["cleanup.policy"]) != "compact":
+        if STATE not in (described := await self.configs()):
+            raise Unavailable(f"Kafka at {self._settings.kafka_address} to learn of {STATE}")
+        if (policy := described[STATE][0]["cleanup.policy"]) != "compact":
             raise Halt(
                 f"{STATE} has cleanup.policy={policy}, so Kafka would delete rows that a recovery "
                 f"needs. Delete it, and start again or make it with {command}."

@@ -20,6 +20,7 @@ from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import Settings
 from moorage.adapters.watchdog import HALT, UNHEALTHY, Watchdog, halt_now
 from moorage.adapters.worker import Worker
+from moorage.messaging.protocol import STATE
 
 WATCH_SECONDS = 2.0
 
@@ -93,7 +94,9 @@ class _Health:
 
     async def look(self, topics: KafkaTopics, redis: RedisServer) -> None:
         try:
-            await check_layout(topics, redis)
+            partitions = await check_layout(topics, redis)
+            if not await topics.describe([STATE]):  # validation fills it again
+                await topics.create_state(partitions)
             members = {each: await topics.is_member(each.group) for each in self.workers.values()}
         except Unavailable:
             self.clear()

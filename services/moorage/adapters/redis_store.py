@@ -1,10 +1,11 @@
 """The committed state, in Redis. docs/operations.md lists the keys."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.resources import files
 from itertools import compress
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from redis.exceptions import ResponseError
@@ -74,16 +75,16 @@ class RedisStore:
         return f"{self._prefix}:table:{table}:{pool}"
 
     async def head(self) -> Head:
-        with self._reaching():
+        with self._reading(self._head):
             return _read_head(await self._client.hgetall(self._head))
 
     async def pools(self) -> dict[str, PoolMark]:
-        with self._reaching():
+        with self._reading(self._pools):
             stored = await self._client.hgetall(self._pools)
             return {pool.decode(): _read_mark(mark) for pool, mark in stored.items()}
 
     async def mark(self, pool: str) -> PoolMark | None:
-        with self._reaching():
+        with self._reading(self._pools):
             stored = await self._client.hget(self._pools, pool)
             return _read_mark(stored) if stored else None
 
@@ -99,7 +100,7 @@ class RedisStore:
         together = self._client.pipeline(transaction=True).hgetall(self._head)
         for table in TABLES:
             together.hgetall(self.table_key(pool, table))
-        with self._reaching():
+        with self._reading(self._head):
             head, *found = await together.execute(raise_on_error=False)
             if isinstance(head, Exception):
                 raise head
@@ -114,7 +115,7 @@ class RedisStore:
             return self._rows(pool, table, *await reading.execute(raise_on_error=False))
 
     async def raise_epoch(self, only_from: int | None = None) -> Head:
-        with self._reaching():
+        with self._reading(self._head):
             flat = await self._raise_epoch([self._head], ["" if only_from is None else only_from])
             return _read_head(dict(zip(flat[::2], flat[1::2], strict=True)))
 
@@ -134,12 +135,12 @@ class RedisStore:
             return bool(outcome)
         key = outcome.decode()
         if key == self._pools:
-            raise Stuck(f"the key {key!r} in Redis is not a hash")
+            raise _not_ours(key)
         table, _, pool = key.removeprefix(f"{self._prefix}:table:").partition(":")
         raise self._damaged(pool, table)
 
     async def outbox(self, after: int = 0) -> list[Announcement]:
-        with self._reaching():
+        with self._reading(self._outbox):
             return read_outbox(await self._client.xrange(self._outbox, min=after + 1))
 
     async def trim(self, number: int, events_offset: int) -> None:
@@ -153,9 +154,9 @@ class RedisStore:
             await self._client.hset(self._head, mapping=fields)
 
     async def forwarded(self) -> Position | None:
-        with self._reaching():
+        with self._reading(self._forwarded):
             stored = await self._client.get(self._forwarded)
-            return Position(*orjson.loads(stored)) if stored else None
+            return Position(*map(int, orjson.loads(stored))) if stored else None
 
     async def save_forwarded(self, position: Position) -> None:
         with self._reaching():
@@ -163,10 +164,10 @@ class RedisStore:
 
     async def note_loss(self, loss: Loss) -> bool:
         name = f"{loss.topic}:{loss.start}:{'deleted' if loss.is_retention else 'lost'}"
-        with self._reaching():
+        with self._reading(self._losses):
             known = await self._client.hget(self._losses, name)
-        if known and orjson.loads(known)["end"] >= loss.end:
-            return False
+            if known and orjson.loads(known)["end"] >= loss.end:
+                return False
         row = orjson.dumps(loss._asdict() | {"at": await self.time()})
         with self._reaching():
             await self._client.hset(self._losses, name, row)
@@ -174,9 +175,9 @@ class RedisStore:
 
     async def losses(self) -> list[tuple[float, Loss]]:
         """Each with the time at which it was noticed, oldest first."""
-        with self._reaching():
+        with self._reading(self._losses):
             rows = map(orjson.loads, (await self._client.hgetall(self._losses)).values())
-        return sorted((row.pop("at"), Loss(**row)) for row in rows)
+            return sorted((row.pop("at"), Loss(**row)) for row in rows)
 
     async def time(self) -> float:
         # The documented ACL grants neither TIME nor DEL. The id of a new stream's entry is the
@@ -188,13 +189,21 @@ class RedisStore:
         return int(name.partition(b"-")[0]) / 1000
 
     async def anchor(self) -> bytes | None:
-        with self._reaching():
-            anchor: bytes | None = await self._client.get(self._anchor)
-        return anchor
+        with suppress(Stuck), self._reaching():  # the next save replaces it
+            return cast(bytes | None, await self._client.get(self._anchor))
+        return None
 
     async def save_anchor(self, anchor: bytes) -> None:
         with self._reaching():
             await self._client.set(self._anchor, anchor)
+
+    @contextmanager
+    def _reading(self, key: str) -> Iterator[None]:
+        try:
+            with self._reaching():
+                yield
+        except (Stuck, TypeError, ValueError, LookupError, AttributeError, zlib.error) as error:
+            raise _not_ours(key) from error
 
     def _damaged(self, pool: str, table: str) -> Damaged:
         message = (
@@ -211,6 +220,13 @@ class RedisStore:
         if isinstance(reply, Exception):
             raise reply
         return reply
+
+
+def _not_ours(key: str) -> Stuck:
+    return Stuck(
+        f"The key {key!r} in Redis holds something that Moorage did not write. Put it back, or "
+        "stop the services, delete it, and run `moorage recover`."
+    )
 
 
 def _write_mark(mark: PoolMark) -> bytes:

@@ -3,19 +3,21 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import ExitStack, aclosing, asynccontextmanager
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager
 from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.errors import (
     ClusterAuthorizationFailedError,
+    InvalidTimestampError,
     KafkaError,
     TopicAuthorizationFailedError,
 )
 
 from moorage.adapters.kafka_bus import partition_for
-from moorage.adapters.kafka_connection import client_options, connect, take_leave
+from moorage.adapters.kafka_connection import NO_TIMESTAMP, client_options, connect, take_leave
 from moorage.adapters.kafka_internals import Consumer, all_metadata
 from moorage.adapters.security import BadSetting, KafkaAccess, read_kafka_access
 from moorage.adapters.settings import split_servers
@@ -55,8 +57,10 @@ class KafkaTransport:
         self._turn = asyncio.Lock()
         self._producer: Any = None
         self._is_producer_spoilt = False
-        self._request_partitions = 1
-        self._unanswered: set[object] = set()
+        self._timestamp: int | None = None
+        self._unanswered: Counter[str] = Counter()
+        """Submissions, by pool."""
+        self._partition_of: dict[str, int] = {}
         self._listening: asyncio.Task[None] | None = None
 
     async def close(self) -> None:
@@ -70,13 +74,11 @@ class KafkaTransport:
         with self._answers.expecting() as expect, ExitStack() as unanswered:
             async with self._sending(), self._turn:
                 await self._connect()
-                # With more partitions a pool may go to another, where it could overtake itself.
-                if not self._unanswered:
-                    self._request_partitions = len(await self._producer.partitions_for(REQUESTS))
+                count = len(await self._producer.partitions_for(REQUESTS))
                 waits = [expect(record) for record in records]
-                self._unanswered.add(mark := object())
-                unanswered.callback(self._unanswered.remove, mark)
-                receipts = [await self._send(wait.record, wait.pool.encode()) for wait in waits]
+                for pool in {wait.pool for wait in waits}:
+                    unanswered.enter_context(self._keeping_partition(pool, count))
+                receipts = [await self._send(wait.record, wait.pool) for wait in waits]
             async with self._sending():
                 for wait, receipt in zip(waits, await asyncio.gather(*receipts), strict=True):
                     self._answers.note_sent(wait, receipt.partition, receipt.offset)
@@ -89,22 +91,36 @@ class KafkaTransport:
                     "check that the services run, with `moorage service all --check`."
                 ) from None
 
-    async def _send(self, record: bytes, key: bytes) -> Any:
+    @contextmanager
+    def _keeping_partition(self, pool: str, count: int) -> Iterator[None]:
+        """When partitions are added a pool may go to another, where it could overtake itself."""
+        self._partition_of.setdefault(pool, partition_for(pool.encode(), count))
+        self._unanswered[pool] += 1
+        try:
+            yield
+        finally:
+            self._unanswered[pool] -= 1
+            if not self._unanswered[pool]:
+                del self._unanswered[pool], self._partition_of[pool]
+
+    async def _send(self, record: bytes, pool: str) -> Any:
         # A broker may refuse one far past the limit. Cut, it is rejected in its turn.
-        cut, partition = (
-            record[: MAX_RECORD_BYTES + 1],
-            partition_for(key, self._request_partitions),
-        )
-        return await self._producer.send(REQUESTS, cut, key, partition)
+        cut, partition = record[: MAX_RECORD_BYTES + 1], self._partition_of[pool]
+        return await self._producer.send(REQUESTS, cut, pool.encode(), partition, self._timestamp)
 
     @asynccontextmanager
     async def _sending(self) -> AsyncIterator[None]:
         async with self._reaching(self._timeout):
             try:
                 yield
-            except KafkaError:
+            except KafkaError as error:
                 # Its sequence numbers may now be ahead of the broker's for good.
                 self._is_producer_spoilt = True
+                if isinstance(error, InvalidTimestampError):
+                    self._timestamp = NO_TIMESTAMP
+                    raise Unreachable(
+                        f"{self._where} refused a command, as this host's clock is far off; set it."
+                    ) from None
                 raise
 
     async def ping(self) -> None:

@@ -4,6 +4,7 @@ It starts as Unix time. A worker that takes over goes on from the anchor that th
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import orjson
@@ -37,10 +38,10 @@ class Clock:
         self.leads: dict[str, float] = {}
         """By how much a pool is ahead, if it was stored or restored with a later time than ours."""
         time = reading.walls[-1]
-        if anchor:
-            fields = orjson.loads(anchor)
+        with suppress(TypeError, ValueError, LookupError, AttributeError):  # as if there were none
+            fields = orjson.loads(anchor or b"")
             time = fields["time"] + elapsed(Reading(*fields["reading"]), reading)
-            self.leads = fields["leads"]
+            self.leads = {pool: float(lead) for pool, lead in fields["leads"].items()}
         self._at_boot = time - reading.uptime
         self._anchored = -float("inf")
 

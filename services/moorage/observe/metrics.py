@@ -16,12 +16,16 @@ from prometheus_client import (
     Histogram,
     ProcessCollector,
     generate_latest,
+    values,
 )
 from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from moorage.observe.pools import WATCHED
+
+# With PROMETHEUS_MULTIPROC_DIR set for another program, it would keep our values in that folder.
+values.ValueClass = values.MutexValue
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, float("inf"))

@@ -39,7 +39,10 @@ async def _books(settings: Settings, topics: KafkaTopics, redis: RedisServer) ->
                 heads[partition] = await store.head()
             except Stuck as why:
                 found.append(Finding("fault", f"Partition {partition} is stuck: {why}"))
-        found += await check_losses(bus, stores, heads, sources)
+        try:
+            found += await check_losses(bus, stores, heads, sources)
+        except Stuck as why:
+            found.append(Finding("fault", str(why)))
         if STATE in described:
             found += await check_state(bus, {at: stores[at] for at in heads})
     return found

@@ -55,7 +55,7 @@ async def recover_partitions(bus: Bus, stores: list[Store], archive: Archive | N
                 0, _Copy("the export", archive.heads[partition], archive.pools_in(partition))
             )
         marks = await store.pools()
-        if stored.head.number and _is_whole(stored, marks):
+        if marks and _is_whole(stored, marks):
             bases.append(stored)
         bases.append(_Copy("the start", Head(), {}))
         base, rebuilt = await _rebuild(bus, partition, bases, least, marks)

@@ -16,6 +16,8 @@ from moorage.request.forwarding import Forwarder
 LOOK_SECONDS = 1.0
 """How often to see what has been answered."""
 HEAD_SECONDS = 0.5
+SEND_SECONDS = 3.0
+"""How long one partition of the commands topic may hold up the others."""
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +37,24 @@ class _RequestWorker:
         self._watch = LogWatch(bus, self._store, REQUESTS, feed.partition)
         self._answered: Position | None = None
         self._saved: Position | None = None
+        self._late: dict[int, asyncio.Task[int]] = {}
+        """The sends that have yet to end, by partition."""
+        self._left_out: set[int] = set()
+        """Those of their partitions for which more has come. It is read again afterwards."""
 
     async def serve(self) -> str:
         """Forward from the first command that has no answer. Return why that must be done anew."""
+        forwarder = await self._resume()
+        try:
+            return await self._forward(forwarder)
+        finally:
+            for sending in self._late.values():
+                sending.cancel()
+            self._late, self._left_out = {}, set()
+
+    async def _forward(self, forwarder: Forwarder) -> str:
         feed, loop = self._feed, asyncio.get_running_loop()
-        forwarder, looked = await self._resume(), loop.time()
+        looked = loop.time()
         while True:
             records = await feed.read(LOOK_SECONDS)
             # A transaction's marker takes an offset too, and is never delivered.
@@ -49,6 +64,10 @@ class _RequestWorker:
             if reached > forwarder.next_offset:
                 await self._watch.kept_from(forwarder.next_offset)
                 forwarder.next_offset = reached
+            for target in [target for target, sending in self._late.items() if sending.done()]:
+                self._late.pop(target).result()
+                if target in self._left_out:
+                    return f"partition {target} of {COMMANDS} takes records again"
             if records:
                 await self._send(forwarder, records)
             if loop.time() - looked >= LOOK_SECONDS:
@@ -86,19 +105,30 @@ class _RequestWorker:
     async def _send(self, forwarder: Forwarder, records: Sequence[Record]) -> None:
         """A batch is on the broker before the next is sent, or that one would be turned away."""
         since = min((each.timestamp for each in records if each.timestamp > 0), default=None)
-        async with asyncio.TaskGroup() as sends:
-            for target, envelopes in forwarder.route(records).items():
+        started = {}
+        for target, envelopes in forwarder.route(records).items():
+            if target in self._late:
+                self._left_out.add(target)
+            else:
                 send = partial(self._bus.send, COMMANDS, target, envelopes, since)
-                sends.create_task(persist(send))
+                started[target] = self._late[target] = asyncio.create_task(persist(send))
+        if started:
+            await asyncio.wait(started.values(), timeout=SEND_SECONDS)
+        for target, sending in started.items():
+            if sending.done():
+                self._late.pop(target).result()
         observe.note_commands(len(records))
 
     async def _follow_answers(self, forwarder: Forwarder) -> bool:
         """Save how far all is answered. Return whether a command was lost on its way."""
         is_lost = False
-        for target, head in (await self._heads([*forwarder.unanswered], HEAD_SECONDS)).items():
+        targets = [target for target in forwarder.unanswered if target not in self._late]
+        for target, head in (await self._heads(targets, HEAD_SECONDS)).items():
             if forwarder.note_head(target, head):
-                end = await self._bus.end_of_log(COMMANDS, target)
-                is_lost |= forwarder.was_lost(target, head, end)
+                with suppress(Unavailable, TimeoutError):
+                    async with asyncio.timeout(HEAD_SECONDS):
+                        end = await self._bus.end_of_log(COMMANDS, target)
+                    is_lost |= forwarder.was_lost(target, head, end)
         answered = self._answered = forwarder.answered
         if answered != self._saved:
             await self._store.save_forwarded(answered)

@@ -13,10 +13,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from aiokafka.errors import KafkaError
+
 from moorage.adapters import faust_app
 from moorage.adapters.kafka_connection import reaching, take_leave
 from moorage.adapters.kafka_group import COMMIT_SECONDS
-from moorage.adapters.ports import Record
+from moorage.adapters.ports import Record, persist
 from moorage.adapters.settings import Settings
 from moorage.adapters.worker import Worker
 from moorage.messaging.protocol import Halt
@@ -91,6 +93,13 @@ async def run_agent(
     settings: Settings, worker: Worker, new_validation: Callable[[int], ValidationWorker]
 ) -> None:
     """Validate the partitions that the group gives this process, until cancelled or halted."""
+    await persist(partial(_run_app, settings, worker, new_validation))
+
+
+async def _run_app(
+    settings: Settings, worker: Worker, new_validation: Callable[[int], ValidationWorker]
+) -> None:
+    """Faust gives up when a broker goes away at the wrong moment. Then a new app takes over."""
     inboxes: dict[Any, Inbox] = {}
     rebalanced = asyncio.Event()
 
@@ -131,15 +140,20 @@ async def run_agent(
         app.on_partitions_assigned.connect(on_assigned)
         app.on_partitions_revoked.connect(on_revoked)
         try:
-            await faust_app.start(app)
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(follow_assignments())
-                while not app.crashed:
-                    with reaching(settings):
+            with reaching(settings):
+                await faust_app.start(app)
+                following = asyncio.create_task(follow_assignments())
+                try:
+                    while not (app.crashed or following.done()):
                         await faust_app.check(app)
-                    await commit()
-                    await asyncio.sleep(COMMIT_SECONDS)
-                raise Halt(f"Faust stopped: {app.crash_reason!r}")
+                        await commit()
+                        await asyncio.sleep(COMMIT_SECONDS)
+                finally:
+                    following.cancel()
+                reason = app.crash_reason or following.exception()
+                raise (
+                    reason if isinstance(reason, KafkaError) else Halt(f"Faust stopped: {reason!r}")
+                )
         finally:
             await worker.revoke()
             await take_leave(commit())
