@@ -27,8 +27,8 @@ SHAPES_TRIED = 8
 
 def fits_nowhere(selector: Finder, spec: Spec) -> bool:
     """Whether it asks for more of some resource than any open node has free."""
-    totals = selector.columns.totals
-    return any(totals.free(name).most < amount for name, amount in spec.amounts)
+    columns = selector.columns
+    return any(columns.free(name).most < amount for name, amount in spec.amounts)
 
 
 def free_on_open_nodes(selector: Finder, name: str) -> Ints:
@@ -40,9 +40,9 @@ def free_on_open_nodes(selector: Finder, name: str) -> Ints:
 
 def has_room_in_total(selector: Finder, spec: Spec, need: int) -> bool:
     """If not, no moves can help."""
-    totals = selector.columns.totals
+    columns = selector.columns
     for name, each in spec.amounts:
-        if each * need > totals.free(name).total:
+        if each * need > columns.free(name).total:
             return False
     return not (spec.equipped and lack_of_equipment(selector, spec, need))
 
@@ -55,7 +55,7 @@ def could_grow(selector: Finder, request: Request, spec: Spec) -> bool:
     for node, amounts in room.growth(request, spec).items():
         for name, amount in amounts.items():
             more[name] += amount if node.open else amount - max(node.free.get(name, 0), 0)
-    if any(amount > columns.totals.free(name).total for name, amount in more.items()):
+    if any(amount > columns.free(name).total for name, amount in more.items()):
         return False
     return not spec.amounts or could_fit(columns, dict(spec.amounts))
 
@@ -68,7 +68,7 @@ def lack_of_equipment(selector: Finder, spec: Spec, need: int) -> Obstacle | Non
         plain = dict(spec.amounts).get("cpu", 0)
         costs = np.array([plain + cpu_for(spec.ecu, spec.cores, pace) for pace in columns.paces])
         if (free_on_open_nodes(selector, "cpu") / costs[columns.values[PACE]]).sum() < need - 1e-9:
-            return ShortOfCores(columns.totals.free("cpu").total)
+            return ShortOfCores(columns.free("cpu").total)
     for options, _ in spec.claims:
         kinds = _kinds(options)
         if not any(columns.shelves.count[kind] for kind in kinds):

@@ -98,10 +98,10 @@ def _quota(selector: Finder, request: Request, need: int) -> OverQuota | None:
 
 
 def _room(selector: Finder, spec: Spec, need: int) -> Obstacle | None:
-    totals = selector.columns.totals
-    if not (open_nodes := totals.open_nodes()):
+    columns = selector.columns
+    if not (open_nodes := columns.open_nodes()):
         return NoOpenNode()
-    free = {name: totals.free(name) for name, _ in spec.amounts}
+    free = {name: columns.free(name) for name, _ in spec.amounts}
     scarce = [name for name, each in spec.amounts if each > free[name].most]
     fitting = 0 if scarce else int(selector.survey(spec).copies.sum())
     if fitting >= need:

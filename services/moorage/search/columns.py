@@ -16,7 +16,7 @@ from moorage.search.domains import Domains
 from moorage.search.layout import BLOCK, FIXED_ROWS, MEMBERS, NOTHING, OPEN, PACE
 from moorage.search.shelves import Shelves
 from moorage.search.table import CountTable
-from moorage.search.totals import Totals
+from moorage.search.totals import Free, Totals
 from moorage.search.utilisation import UtilisationCache
 
 
@@ -29,7 +29,6 @@ class Columns:
         """Rises when rows or codes change their meaning, and queries must be translated again."""
         self.descriptions = 0
         """Rises when nodes join, leave or are described anew."""
-        self.totals = Totals(self)
         self._unlike: Ints | None = None
         self._most_mirrored = 10_000
         self._start_over()
@@ -62,6 +61,16 @@ class Columns:
                 if counts.id in self._mirrored:
                     self.table.store(counts.id, self.code(domain), counts.at.get(domain, 0))
             touched.clear()
+
+    def open_nodes(self) -> int:
+        self.sync()
+        return self._totals.of_row(self.values, OPEN, self.log, self.now).total
+
+    def free(self, resource: str) -> Free:
+        """What the open nodes have free."""
+        self.sync()
+        row = self.resource_rows.get(resource) or self.resource_row(resource)
+        return self._totals.of_row(self.values, row, self.log, self.now)
 
     def code(self, value: str) -> int:
         """A number for a domain; zero stands for a missing label."""
@@ -211,7 +220,7 @@ class Columns:
         self.log: Ints = np.zeros(1 << (slots // 16).bit_length(), np.int64)
         self._log = self.log.data
         self.utilisation = UtilisationCache(slots)
-        self.totals.forget()
+        self._totals = Totals()
         self.layout += 1
 
     def _reshape(self, rows: int, slots: int) -> None:

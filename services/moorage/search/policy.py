@@ -195,7 +195,7 @@ def _scarce(columns: Columns, sizes: list[str]) -> dict[str, float]:
     parts, ranked = np.empty(len(columns.nodes), np.float32), []
     for position, size in enumerate(sizes):
         copies = _copies(columns, size, parts)
-        pooled = min([columns.totals.free(name).total / n for name, n in _amounts(size).items()])
+        pooled = min([columns.free(name).total / n for name, n in _amounts(size).items()])
         # Judged as if one more were lost already: the next lesson may come too late for the last.
         if (ratio := max(copies - 1, 0) / max(pooled, NUDGE)) <= SCARCE_BELOW:
             ranked.append((ratio, position, size, pooled))

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from moorage.search.compiled import Floats, Ints, kernel
 from moorage.search.layout import BLOCK, NUDGE, OPEN, SLOTS
-
-if TYPE_CHECKING:
-    from moorage.search.columns import Columns
 
 _HIGH, _LOW, _MOST = range(3)
 """Sums are kept in halves, because the whole may overflow 64 bits."""
@@ -27,34 +24,20 @@ class Free(NamedTuple):
 class Totals:
     """Over the open nodes. Only the blocks that have changed are added up again."""
 
-    def __init__(self, columns: Columns) -> None:
-        self._columns = columns
+    def __init__(self) -> None:
         self._rows: dict[int, tuple[int, Ints, Free]] = {}
         """When each row was last added up, its blocks' figures, and the result."""
 
-    def forget(self) -> None:
-        self._rows.clear()
-
-    def open_nodes(self) -> int:
-        self._columns.sync()
-        return self._of_row(OPEN).total
-
-    def free(self, resource: str) -> Free:
-        columns = self._columns
-        columns.sync()
-        return self._of_row(columns.resource_rows.get(resource) or columns.resource_row(resource))
-
-    def _of_row(self, row: int) -> Free:
-        columns = self._columns
+    def of_row(self, columns: Ints, row: int, log: Ints, now: int) -> Free:
         if known := self._rows.get(row):
             seen, blocks, free = known
-            if seen == columns.now:
+            if seen == now:
                 return free
         else:
-            seen, blocks = -1, np.empty((3, len(columns.nodes) // BLOCK), np.int64)
-        high, low, most = add_up(columns.values, row, columns.log, seen, columns.now, blocks)
+            seen, blocks = -1, np.empty((3, columns.shape[1] // BLOCK), np.int64)
+        high, low, most = add_up(columns, row, log, seen, now, blocks)
         free = Free((high << 32) + low, most)
-        self._rows[row] = columns.now, blocks, free
+        self._rows[row] = now, blocks, free
         return free
 
 
