@@ -2,7 +2,7 @@
 
 from benchmarks import workloads
 from benchmarks.measure import percentiles, report, timed
-from moorage.migration.balance import balance
+from moorage.migration.goals.balance import balance
 from moorage.model.plan_requests import ForFailover
 from moorage.prediction.failover import check_failover
 from moorage.scheduling.more_nodes import more_nodes

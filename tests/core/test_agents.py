@@ -1,8 +1,8 @@
 import pytest
 
 from moorage.model.rows import load_books
-from tests.support.books import StoredHarness, picture
 from tests.support.harness import Harness, adopt, configure, node, place, release
+from tests.support.state import StoredHarness, picture
 
 
 def beat(name, at, agent=None):

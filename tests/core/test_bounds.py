@@ -13,8 +13,8 @@ from moorage.embedded.engine import Engine
 from moorage.model.rows import load_books
 from moorage_schemas import limits
 from moorage_schemas.quantities import stored
-from tests.support.books import StoredHarness
 from tests.support.harness import Harness, configure, node, place, release, rule
+from tests.support.state import StoredHarness
 
 SEEDED = settings(derandomize=True, max_examples=300, deadline=None, database=None)
 GOOD = [

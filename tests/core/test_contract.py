@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support.books import picture
 from tests.support.harness import Harness, configure, release
 from tests.support.naive import NaivePool
+from tests.support.state import picture
 from tests.support.workloads import Workload
 
 

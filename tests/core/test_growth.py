@@ -7,9 +7,9 @@ from random import Random
 import pytest
 
 from moorage.model import checker, indexes
-from moorage.search.finder import Finder
-from tests.support.books import StoredHarness
+from moorage.search.selector import Finder
 from tests.support.harness import Harness, adopt, configure, node, place, release, rule
+from tests.support.state import StoredHarness
 
 SSD = {"kind": "label", "key": "ssd", "in": ["yes"]}
 NO_SSD = {"kind": "label", "key": "ssd", "not_in": ["yes"]}

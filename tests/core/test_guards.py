@@ -6,8 +6,8 @@ from moorage.migration.planner import Planner
 from moorage.placement import placer
 from moorage.placement.dispatch import dispatch
 from moorage_schemas.limits import MAX_AMOUNT
-from tests.support.books import StoredHarness, picture
 from tests.support.harness import Harness, adopt, configure, node, place, release
+from tests.support.state import StoredHarness, picture
 
 
 def test_a_handler_that_raises_spoils_nothing(monkeypatch):

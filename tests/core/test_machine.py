@@ -11,9 +11,9 @@ from hypothesis import HealthCheck, Phase, note, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from tests.support.books import StoredHarness, check_published_counts
 from tests.support.harness import configure, release
 from tests.support.naive_sharing import NaiveSharingPool
+from tests.support.state import StoredHarness, check_published_counts
 from tests.support.workloads import SharingWorkload
 
 SEEDS = st.integers(0, 2**32)

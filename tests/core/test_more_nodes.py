@@ -3,8 +3,8 @@ import pytest
 from moorage.model import indexes
 from moorage.model.changes import SetNode
 from moorage.scheduling.more_nodes import more_nodes
-from tests.support.books import picture
 from tests.support.harness import Harness, adopt, configure, node, place, release, rule
+from tests.support.state import picture
 from tests.support.workloads import Workload
 
 

@@ -3,9 +3,9 @@
 import pytest
 
 from moorage.placement.controllers.plans import Plans
-from tests.support.books import StoredHarness
 from tests.support.harness import Harness, adopt, configure, node, place
 from tests.support.naive_moves import NaiveMovingPool
+from tests.support.state import StoredHarness
 from tests.support.workloads import MovingWorkload
 
 

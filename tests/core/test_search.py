@@ -9,12 +9,12 @@ from moorage.model import checker
 from moorage.model.constraints import Bound
 from moorage.model.room import lack_of_room
 from moorage.request.canonical import canonical_body
-from moorage.search import finder as finder_module
+from moorage.search import selector as finder_module
 from moorage.search import policy
-from moorage.search.layout import PENALTY
-from tests.support.books import StoredHarness
+from moorage.search.kernels.layout import PENALTY
 from tests.support.harness import Harness, configure, place, rule
 from tests.support.harness import node as new_node
+from tests.support.state import StoredHarness
 from tests.support.workloads import SharingWorkload, Workload
 
 

@@ -5,7 +5,7 @@ from statistics import fmean, pstdev
 
 import pytest
 
-from moorage.migration.levels import Levels
+from moorage.migration.algorithms.levels import Levels
 from moorage.search import loads
 from moorage.search.sandbox import Sandbox
 from moorage.web import views

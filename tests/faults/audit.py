@@ -6,8 +6,8 @@ import orjson
 
 from moorage.model.rows import load_books
 from moorage_schemas.events import EVENTS
-from tests.support.books import check_published_counts
 from tests.support.naive_moves import NaiveMovingPool
+from tests.support.state import check_published_counts
 
 
 class Audit:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from moorage.messaging.leader_epochs import LeaderEpochs, Position
 from moorage.messaging.protocol import Head, Snapshot
-from tests.support.books import write_rows
+from tests.support.state import write_rows
 
 
 class Record(NamedTuple):

@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from moorage.migration.balance import balance
+from moorage.migration.goals.balance import balance
 from moorage.model import checker
 from moorage.search.sandbox import Sandbox
 from tests.support.harness import Harness, adopt, configure, node, rule

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from moorage.migration.consolidate import consolidate
+from moorage.migration.goals.consolidate import consolidate
 from moorage.model import checker
 from moorage.search.sandbox import Sandbox
-from tests.support.books import picture
 from tests.support.harness import Harness, adopt, configure, node, rule
+from tests.support.state import picture
 
 
 def finder_of(*commands):

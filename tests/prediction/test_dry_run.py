@@ -5,9 +5,9 @@ from moorage.model.plan_requests import ForFailover
 from moorage.prediction.failover import check_failover
 from moorage.request.intake import read_command
 from moorage.web import views
-from tests.support.books import picture
 from tests.support.harness import Harness, adopt, configure, node, place
 from tests.support.pools import SEEDS, RandomPool, running
+from tests.support.state import picture
 
 
 def tried(harness, command):

@@ -5,8 +5,8 @@ import pytest
 from moorage.model.changes import Admit, Adopt, Emit, Put, Respec, SetNode, Shift, Start, Stop
 from moorage.model.wire import Decision, Refusal
 from moorage.request.canonical import canonical_body
-from tests.support.books import picture
 from tests.support.harness import Harness, adopt, configure, node, place, rule
+from tests.support.state import picture
 
 
 def proposal(*nodes, **fields):

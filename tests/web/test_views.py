@@ -2,10 +2,10 @@ import orjson
 import pytest
 
 from moorage.request.intake import read_command
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 from moorage.web import views
-from tests.support.books import picture
 from tests.support.harness import Harness, adopt, configure, node, place, rule
+from tests.support.state import picture
 
 
 @pytest.fixture

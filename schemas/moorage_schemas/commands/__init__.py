@@ -17,9 +17,7 @@ from moorage_schemas.commands.reports import (
     Sighting,
     Stopped,
 )
-from moorage_schemas.commands.schedule import Schedule
-from moorage_schemas.commands.settings import Configure, ExpectedSize, RemovePool, Tenant
-from moorage_schemas.commands.work import (
+from moorage_schemas.commands.requests import (
     Adopt,
     Forget,
     Place,
@@ -29,6 +27,8 @@ from moorage_schemas.commands.work import (
     Update,
     Work,
 )
+from moorage_schemas.commands.schedule import Schedule
+from moorage_schemas.commands.settings import Configure, ExpectedSize, RemovePool, Tenant
 from moorage_schemas.fields import by_tag
 
 __all__ = [

@@ -14,7 +14,7 @@ import orjson
 from moorage.batch.problem import Problem, Schedule, Times
 from moorage.batch.redo import Slot, redo, slots, wait_for_left_out
 from moorage.batch.solve import etc_from, schedule
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.tables import WholeBatch
 from moorage.model.wire import Command, Json
 from moorage_schemas.limits import MAX_SOLVE_SECONDS

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from moorage.batch.beliefs import LEFT, MOST_ODDS, TAKEN, outlook
 from moorage.batch.problem import Assignment, Problem, Times
-from moorage.search.compiled import Floats, Ints, kernel
+from moorage.search.kernels.compiled import Floats, Ints, kernel
 
 MOST_CELLS, MOST_STATES = 8192, 1 << 23
 USUAL_CHOICES = 5

@@ -12,7 +12,7 @@ import numba
 import numpy as np
 
 from moorage.batch.problem import Problem, Times
-from moorage.search.compiled import Floats, Ints, kernel
+from moorage.search.kernels.compiled import Floats, Ints, kernel
 
 COLDNESS = 3.0
 """A choice is e times less likely for each gap / (COLDNESS * machines) of reduced cost."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from moorage.batch.problem import Assignment, Budget, Problem, Times
 from moorage.batch.walk import Random, draw
-from moorage.search.compiled import Ints
+from moorage.search.kernels.compiled import Ints
 
 SLICE = 20_000
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from moorage.batch.problem import Assignment, Problem, Times
 from moorage.batch.walk import COMPANIONS, WAYS, Random, draw, walk
-from moorage.search.compiled import Floats, Ints
+from moorage.search.kernels.compiled import Floats, Ints
 
 FEWEST_CHOICES, MOST_CHOICES = 2, 12
 FIRST_FINE, FINE_STEP = 3.0, 0.2

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.batch.problem import Assignment, Times
-from moorage.search.compiled import Floats, Ints, kernel
+from moorage.search.kernels.compiled import Floats, Ints, kernel
 
 COMPANIONS = 8
 """Every way to reassign this many other tasks between the two machines is tried."""

@@ -2,7 +2,7 @@
 
 import click
 
-from moorage.cli import apply, fleet, pool, recovery, work
+from moorage.cli import apply, nodes, pool, recovery, requests
 from moorage.cli.agent import agent
 from moorage.cli.platforms import require_platform
 from moorage.cli.run import run
@@ -32,7 +32,13 @@ def main(context: click.Context) -> None:
     require_platform(context.invoked_subcommand)
 
 
-for command in (*work.COMMANDS, *fleet.COMMANDS, *pool.COMMANDS, *recovery.COMMANDS, apply.apply):
+for command in (
+    *requests.COMMANDS,
+    *nodes.COMMANDS,
+    *pool.COMMANDS,
+    *recovery.COMMANDS,
+    apply.apply,
+):
     main.add_command(command)
 main.add_command(run)
 main.add_command(simulate)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.memory import RELOADS
 from moorage.model.rows import Tables, load_books
 from moorage.model.vacancy import is_quick_to_load, is_vacant, rows_of_vacant

@@ -10,7 +10,7 @@ from msgspec.json import Decoder
 from moorage import observe
 from moorage.messaging.follower import Replica
 from moorage.messaging.protocol import Head, Snapshot
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.rows import Tables
 from moorage.model.tables import PLAN_REQUESTS
 from moorage.model.wire import Command, Decision

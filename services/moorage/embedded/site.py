@@ -17,7 +17,7 @@ from moorage.model.wire import Command, Decision, Refusal, encode
 from moorage.placement.partition import IDLE_TIMER_SECONDS
 from moorage.placement.placer import Placer
 from moorage.placement.pools import one_too_many
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 from moorage.validation.validator import Validator
 
 BACKLOG_BYTES = 16 * 2**20

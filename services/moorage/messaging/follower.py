@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from moorage.messaging.chain import Assembly, Standing, standing
 from moorage.messaging.protocol import Link, Part, Proposal, Snapshot
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.rows import take_books
 from moorage.model.wire import Command, Decision
 

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from sys import maxsize
 from typing import assert_never
 
-from moorage.migration import exact, goals
-from moorage.migration.balance import balance
-from moorage.migration.growing import Grown
-from moorage.migration.preemption import Evictions, victims
-from moorage.migration.rehoming import Rehomer
-from moorage.migration.repair import repair
-from moorage.migration.room import ways_to_make_room
-from moorage.migration.trials import replay
+from moorage.migration.algorithms import exact
+from moorage.migration.algorithms.trials import replay
+from moorage.migration.goals.balance import balance
+from moorage.migration.goals.drain import Emptied, way_to_drain
+from moorage.migration.goals.make_room import RoomFor, ways_to_make_room
+from moorage.migration.goals.preemption import Evictions, victims
+from moorage.migration.goals.repair import Mended, repair
+from moorage.migration.goals.resize import Grown
 from moorage.model import audit
 from moorage.model.entities import Node, Request
 from moorage.model.plan_requests import (
@@ -29,8 +29,8 @@ from moorage.model.plan_requests import (
 )
 from moorage.model.reservations import lift_for
 from moorage.search import policy
-from moorage.search.finder import Finder
 from moorage.search.sandbox import Sandbox, Step
+from moorage.search.selector import Finder
 
 HANDFUL = 8
 """Up to this many nodes, the search is exact unless it runs out of work."""
@@ -38,7 +38,6 @@ EXACT_WORK = 150_000
 SMALL_POOL = 24
 """Up to this many, the exact search has a shorter try where chains have failed."""
 SMALL_POOL_WORK = 5_000
-DRAIN_WORK = 500_000
 
 
 class Planner:
@@ -81,7 +80,9 @@ class Planner:
                 box.gentle = True
                 balance(box, _most_moves(asked), until=asked.until)
             case ForConsolidation():
-                from moorage.migration.consolidate import consolidate  # its kernels load slowly
+                from moorage.migration.goals.consolidate import (
+                    consolidate,  # its kernels load slowly
+                )
 
                 box.gentle = True
                 consolidate(box, _most_moves(asked))
@@ -97,7 +98,7 @@ class Planner:
         if (request := box.books.requests.get(request_id)) is None or not request.waiting:
             return
         lift_for(box.books, request)
-        goal = goals.RoomFor(box, request)
+        goal = RoomFor(box, request)
         ways = ways_to_make_room(box, request)
         if not ways and self._exact_work == EXACT_WORK:
             self._use_policy("pack")  # best fit leaves larger holes for the rest of a chain
@@ -116,7 +117,7 @@ class Planner:
         if len(box.books.nodes) <= HANDFUL:
             return
         mark = box.mark()
-        if isinstance(goal, goals.RoomFor):
+        if isinstance(goal, RoomFor):
             goal.seat()
         balance(box, maxsize, priced=True)
         extra = box.steps[mark.steps :]
@@ -124,19 +125,13 @@ class Planner:
         replay(box, extra)
 
     def _drain(self, box: Sandbox, node: Node) -> None:
-        start, ways = box.mark(), []
+        ways = []
         for name in "spread", "pack":
             self._use_policy(name)
-            rehomer, stop_at = Rehomer(box, 3_000), box.work + DRAIN_WORK
-            for member in sorted(node.members, key=lambda m: (-node.share(m.charge), m.generation)):
-                rehomer.work = 3_000 if box.work < stop_at else 0
-                if member.node is node and box.movable(member):
-                    rehomer.rehome(member, box.targets)
-            ways.append((sum(map(box.movable, node.members)), box.steps[start.steps :]))
-            box.rewind(start)
+            ways.append(way_to_drain(box, node))
             if not ways[-1][0]:
                 break
-        goal = goals.Emptied(box, node)
+        goal = Emptied(box, node)
         if not _take_best(box, goal, [steps for _, steps in ways], self._exact_work):
             replay(box, min(ways, key=lambda way: way[0])[1])  # as much as can go
         elif box.books.settings.unevenness_cost:
@@ -148,7 +143,7 @@ class Planner:
         steps, left = box.steps[start.steps :], audit.faults(box.books)
         box.rewind(start)
         if before:
-            _take_best(box, goals.Mended(box, min(left, before - 1)), [steps], EXACT_WORK)
+            _take_best(box, Mended(box, min(left, before - 1)), [steps], EXACT_WORK)
         if len(box.steps) > most:
             box.rewind(start)
             replay(box, steps)

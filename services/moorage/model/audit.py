@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from moorage.model import checker
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.entities import Member, Node, Spec
 
 

@@ -6,8 +6,8 @@ from moorage.model.constraints import UNBOUNDED, Bound, Group, Label, Rule, Spre
 from moorage.model.constraints.group import flattened
 from moorage.model.constraints.spread import Fields
 from moorage.model.entities import Spec
-from moorage.model.tallies import Tallies
-from moorage.model.tally import Tally, Tenants, only
+from moorage.model.tag_count import Tally, Tenants, only
+from moorage.model.tag_counts import Tallies
 from moorage.model.wire import Json
 
 

@@ -9,7 +9,7 @@ from moorage.model.constraints import Bound, Group, Rule, Spread
 from moorage.model.constraints.group import distance
 from moorage.model.entities import Member, Node, Spec
 from moorage.model.room import misfit
-from moorage.model.tally import Tally
+from moorage.model.tag_count import Tally
 
 
 def objection(spec: Spec, node: Node, source: Node | None = None) -> str | None:

@@ -13,7 +13,7 @@ from moorage.model.constraints import Rule
 from moorage.model.equipment import Amounts, read_grant
 from moorage.model.indexes import Indexes
 from moorage.model.nodes import NODE, Machine, NodeFields, cpu_for
-from moorage.model.tally import Counts, Tally
+from moorage.model.tag_count import Counts, Tally
 from moorage.model.terms import read_terms, text_of
 from moorage.model.wire import Json
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from moorage.model import holds
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.entities import Request
 from moorage.model.tables import Room
 

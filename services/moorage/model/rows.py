@@ -13,7 +13,6 @@ from typing import assert_never, cast
 import orjson
 
 from moorage.model import shares
-from moorage.model.books import Books
 from moorage.model.changes import (
     Admit,
     Adopt,
@@ -29,11 +28,12 @@ from moorage.model.changes import (
     StartMove,
     Stop,
 )
+from moorage.model.cluster_state import Books
 from moorage.model.entities import Awaiting, Member, Node, Pin, Request
 from moorage.model.memory import RELOADS
 from moorage.model.nodes import NodeFields
 from moorage.model.tables import TABLE_NAMES
-from moorage.model.tally import Tally
+from moorage.model.tag_count import Tally
 from moorage.model.terms import read_terms
 from moorage.model.wire import Json, encode, encoded
 

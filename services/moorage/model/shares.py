@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.entities import Request, Spec
 from moorage.model.tables import TenantTerms
 from moorage.model.wire import Json

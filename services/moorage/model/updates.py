@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 
 from moorage.model import checker
-from moorage.model.books import Books
 from moorage.model.changes import Respec
+from moorage.model.cluster_state import Books
 from moorage.model.entities import Member
-from moorage.model.floors import Stake, broken, left_short
+from moorage.model.minimums import Stake, broken, left_short
 
 
 def respec(books: Books, change: Respec) -> str | None:

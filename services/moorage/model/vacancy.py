@@ -1,6 +1,6 @@
 """Whether a pool holds anything. One that does not is not listed, counted or kept in memory."""
 
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.rows import Tables, take_changed_rows
 from moorage.model.wire import encode
 

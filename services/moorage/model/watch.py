@@ -7,7 +7,7 @@ the effect and looks at the state as it is now, which later changes may have mov
 from collections.abc import Callable, Sized
 from typing import Any, TypeVar
 
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.effects import Effect, RowWritten
 from moorage.model.tables import Row, Table
 

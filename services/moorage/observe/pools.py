@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from moorage.model.books import Books
 from moorage.model.changes import Emit
+from moorage.model.cluster_state import Books
 from moorage.model.wire import Decision
 
 REASONS = (

@@ -30,7 +30,7 @@ from moorage.placement.controllers.restarts import Restarts
 from moorage.placement.controllers.searches import Searches
 from moorage.placement.controllers.waits import Waits
 from moorage.scheduling.cycle import Scheduler
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 
 
 class ControllerManager:

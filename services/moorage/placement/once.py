@@ -9,8 +9,8 @@ from hashlib import blake2b
 
 import orjson
 
-from moorage.model.books import Books
 from moorage.model.changes import Change, Put
+from moorage.model.cluster_state import Books
 from moorage.model.tables import OnceKey
 from moorage.model.wire import Command
 from moorage.placement.rejection import Rejection

@@ -2,7 +2,7 @@
 
 import orjson
 
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.wire import Json
 
 EVENT_BYTES = 256 * 1024

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from moorage.messaging.envelopes import Envelope
 from moorage.messaging.leader_epochs import UNKNOWN, Position, is_after
 from moorage.messaging.protocol import Cursor, Head, Link, PoolMark, Proposal, Refused, Source
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.memory import RELOADS
 from moorage.model.rows import Tables, take_books
 from moorage.model.vacancy import is_quick_to_load, is_vacant

@@ -5,16 +5,16 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 
-from moorage.model.books import Books
 from moorage.model.changes import Emit, Start
+from moorage.model.cluster_state import Books
 from moorage.model.wire import Command, Decision, Refusal
 from moorage.placement.controllers.searches import EARNED_BY_SECOND, LEAST_WORK
 from moorage.placement.dispatch import dispatch
 from moorage.placement.manager import ControllerManager
 from moorage.placement.once import OnceKeys, digest
 from moorage.placement.rejection import Rejection, rejected
-from moorage.search.finder import Finder
 from moorage.search.queries import Waive
+from moorage.search.selector import Finder
 
 UNKEYED = ("invalid", "heartbeat", "report", "remove_pool")
 """A repeat of these does no harm, and their `once` keys would crowd out the ones that matter."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from moorage.model.books import Books
 from moorage.model.changes import Change
+from moorage.model.cluster_state import Books
 from moorage.model.wire import Command, Decision, Refusal
 from moorage.placement.placer import FROM_SERVICES
 from moorage.placement.rejection import Reason, rejected

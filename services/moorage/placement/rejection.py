@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from moorage.model.books import Books
 from moorage.model.changes import Emit
+from moorage.model.cluster_state import Books
 from moorage.model.entities import Node, Request
 from moorage.model.wire import Json, Origin
 

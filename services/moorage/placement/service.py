@@ -23,7 +23,7 @@ from moorage.messaging.protocol import (
     Proposal,
     split_proposal,
 )
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.placement.partition import Proposer
 
 # How often to read the head: when held back by it, with proposals in flight, and with none.

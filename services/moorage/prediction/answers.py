@@ -7,11 +7,11 @@ from collections.abc import Callable
 from functools import partial
 
 from moorage.migration.planner import Planner
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.plan_requests import ForFailover, PlanAnswer
 from moorage.model.wire import Command, answer_to
 from moorage.prediction.failover import check_failover
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from moorage.model.terms import text_of
 from moorage.model.wire import Command
 from moorage.prediction.rehearsal import Rehearsal
 from moorage.scheduling.diagnosis import diagnose, diagnose_pinned
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 
 MOST_WORK = 3_000_000
 """For all the searches of one check, in the sandbox's units: about half a minute."""

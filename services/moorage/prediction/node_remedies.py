@@ -10,7 +10,7 @@ from math import ceil
 import numpy as np
 
 from moorage.model import checker, indexes, room
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.constraints import Bound, Group, Label, Leaf, Rule
 from moorage.model.entities import Node, Spec
 from moorage.model.nodes import NODE, Device, cpu_for
@@ -19,7 +19,7 @@ from moorage.prediction.draft import Draft, quantities, rounded
 from moorage.scheduling.capacity import free_on_open_nodes
 from moorage.scheduling.more_nodes import more_nodes
 from moorage.scheduling.obstacles import in_words, some_of
-from moorage.search.layout import OPEN
+from moorage.search.kernels.layout import OPEN
 from moorage_schemas.limits import MAX_AMOUNT, MAX_CORES, MAX_DEVICES
 
 MOST_NEW_NODES = 1000

@@ -13,7 +13,7 @@ from moorage.model.wire import Command, answer_to, confirmation_of
 from moorage.placement.controllers.searches import LEAST_WORK
 from moorage.placement.dispatch import dispatch
 from moorage.placement.manager import ControllerManager
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 
 
 class Rehearsal:

@@ -11,7 +11,7 @@ from moorage.model.wire import Json
 from moorage.prediction.draft import Draft, quantities, rounded
 from moorage.scheduling.capacity import free_on_open_nodes
 from moorage.scheduling.obstacles import in_words, some_of
-from moorage.search.layout import OPEN
+from moorage.search.kernels.layout import OPEN
 from moorage_schemas.limits import MAX_PRIORITY, MIN_BYTES
 from moorage_schemas.quantities import BYTE_RESOURCES
 

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from moorage.model import room
-from moorage.model.books import Books
 from moorage.model.changes import SetNode
+from moorage.model.cluster_state import Books
 from moorage.model.entities import Node, Request, Spec
 from moorage.model.equipment import Claim, Option
 from moorage.model.nodes import NODE, NodeFields, cpu_for
 from moorage.scheduling.obstacles import NoSuchDevice, Obstacle, ShortOfCores, ShortOfDevices
-from moorage.search.columns import Columns
-from moorage.search.compiled import Floats, Ints
-from moorage.search.finder import Finder
-from moorage.search.layout import OPEN, PACE, SLOTS
+from moorage.search.index.columns import Columns
+from moorage.search.index.totals import count_when_empty
+from moorage.search.kernels.compiled import Floats, Ints
+from moorage.search.kernels.layout import OPEN, PACE, SLOTS
 from moorage.search.policy import could_fit
-from moorage.search.totals import count_when_empty
+from moorage.search.selector import Finder
 
 SHAPES_TRIED = 8
 """Unlike nodes on which several claims are fitted, before one is taken to be large enough."""

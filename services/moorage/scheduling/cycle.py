@@ -25,15 +25,15 @@ from moorage.model.holds import node_of
 from moorage.model.nodes import NODE
 from moorage.model.reservations import lifted_for
 from moorage.model.tables import Room
-from moorage.model.tally import Tally
+from moorage.model.tag_count import Tally
 from moorage.model.watch import Watch
 from moorage.scheduling import capacity
 from moorage.scheduling.queue import Line, Queue, WakeOn
 from moorage.scheduling.reservations import Reservations
-from moorage.search import gangs, parties
-from moorage.search.compiled import Mask
-from moorage.search.finder import Finder
-from moorage.search.layout import OPEN
+from moorage.search import coscheduling, gangs
+from moorage.search.kernels.compiled import Mask
+from moorage.search.kernels.layout import OPEN
+from moorage.search.selector import Finder
 
 PARTNERS_OF_A_LINE = 4
 
@@ -164,7 +164,7 @@ class Scheduler:
 
     def _start_with_partners(self, request: Request, most: int) -> int:
         running = len(request.members)
-        parties.start_party(self.selector, request, self._partners)
+        coscheduling.start_party(self.selector, request, self._partners)
         started = len(request.members) - running
         return started + (self._start(request, most - started) if 0 < started < most else 0)
 

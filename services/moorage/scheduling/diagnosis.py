@@ -29,11 +29,11 @@ from moorage.scheduling.obstacles import (
     TooFewDomains,
     TooLarge,
 )
-from moorage.search.compiled import Mask
-from moorage.search.finder import Finder, Survey
 from moorage.search.gangs import one_by_one
-from moorage.search.layout import OPEN
+from moorage.search.kernels.compiled import Mask
+from moorage.search.kernels.layout import OPEN
 from moorage.search.queries import Waive
+from moorage.search.selector import Finder, Survey
 
 CAUSES_NAMED = 3
 

@@ -13,12 +13,12 @@ from moorage.model.entities import Node, Request, Spec
 from moorage.model.nodes import NODE
 from moorage.model.room import lack_of_room
 from moorage.scheduling import capacity
-from moorage.search.compiled import Floats, Ints, Mask
-from moorage.search.devices import KIND
-from moorage.search.finder import Finder
 from moorage.search.gangs import one_by_one, room_for, start_members
-from moorage.search.layout import OPEN, PACE
+from moorage.search.kernels.compiled import Floats, Ints, Mask
+from moorage.search.kernels.devices import KIND
+from moorage.search.kernels.layout import OPEN, PACE
 from moorage.search.queries import Waive
+from moorage.search.selector import Finder
 
 MOST_SHAPES = 8
 """The unlike nodes that are tried, the most promising first."""

@@ -7,7 +7,7 @@ the least of each column, so a block that cannot win, or of which nothing fits, 
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.search.compiled import Ints, inner, kernel
+from moorage.search.kernels.compiled import Ints, inner, kernel
 
 LINES = 32
 """In one block."""

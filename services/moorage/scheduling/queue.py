@@ -10,14 +10,14 @@ from operator import attrgetter
 import numpy as np
 
 from moorage.model import shares
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.constraints import Label, Spread
 from moorage.model.entities import Node, Request, Spec
 from moorage.model.equipment import SEPARATOR, Amounts
-from moorage.model.tally import Tally
+from moorage.model.tag_count import Tally
 from moorage.scheduling.picking import AGE, DEMANDS, LINES, NEVER, pick, summarise
-from moorage.search.columns import Columns
-from moorage.search.compiled import Ints, grown
+from moorage.search.index.columns import Columns
+from moorage.search.kernels.compiled import Ints, grown
 
 MOST_GATES = 32
 

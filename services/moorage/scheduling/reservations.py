@@ -13,8 +13,8 @@ from itertools import islice
 import numpy as np
 
 from moorage.model import checker, holds, shares
-from moorage.model.books import Books
 from moorage.model.changes import Stop
+from moorage.model.cluster_state import Books
 from moorage.model.constraints import Bound
 from moorage.model.effects import MemberStarted, NodeChanged, SpecChanged, WaitingDropped
 from moorage.model.entities import Member, Node, Request
@@ -24,9 +24,9 @@ from moorage.model.watch import Watch
 from moorage.scheduling.capacity import room_when_empty
 from moorage.scheduling.queue import Queue, WakeOn
 from moorage.search import gangs
-from moorage.search.finder import Finder
-from moorage.search.layout import OPEN
+from moorage.search.kernels.layout import OPEN
 from moorage.search.queries import Waive
+from moorage.search.selector import Finder
 
 MOST_HOLDERS = 64
 TRIED_AT_ONCE = 8

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from operator import attrgetter
 
 from moorage.model import checker
-from moorage.model.books import Books
 from moorage.model.changes import AdvanceMove, Stop, StopEvent
+from moorage.model.cluster_state import Books
 from moorage.model.entities import Member, Node, Spec
 from moorage.model.wire import Json
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 
 
 def stop_members(

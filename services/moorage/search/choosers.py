@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from moorage.model.entities import Spec
 from moorage.model.plugins import load_plugin
-from moorage.search.columns import Columns
-from moorage.search.compiled import Ints
-from moorage.search.layout import MEMBERS
+from moorage.search.index.columns import Columns
+from moorage.search.kernels.compiled import Ints
+from moorage.search.kernels.layout import MEMBERS
 from moorage_schemas.quantities import BYTE_RESOURCES
 
 GROUP = "moorage.policies"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from moorage.model.entities import Node, Spec
 from moorage.model.equipment import SEATS, Option, write_grant
-from moorage.search import devices
-from moorage.search.columns import Columns
+from moorage.search.index.columns import Columns
+from moorage.search.kernels import devices
 from moorage_schemas.quantities import BYTE_RESOURCES
 
 SPANS = {"one": devices.ONE, "fewest": devices.FEWEST, "most": devices.MOST}

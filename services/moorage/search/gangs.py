@@ -12,9 +12,9 @@ from moorage.model import checker, indexes
 from moorage.model.constraints import Bound, Group, Rule
 from moorage.model.entities import Node, Request, Spec
 from moorage.model.nodes import NODE
-from moorage.search.compiled import Ints, Mask
-from moorage.search.finder import EVERYWHERE, Finder
+from moorage.search.kernels.compiled import Ints, Mask
 from moorage.search.queries import Waive
+from moorage.search.selector import EVERYWHERE, Finder
 
 LARGE_GANG, NODES_A_MEMBER = 16, 512
 """For such a gang, in no larger a pool, counting the room is cheaper than a trial that fails."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.search.columns import Columns
+from moorage.search.index.columns import Columns
 from moorage.search.queries import ALWAYS_WEIGHED
 
 MOST_WEIGHED = 8

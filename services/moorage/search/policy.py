@@ -20,14 +20,14 @@ import numpy as np
 import orjson
 from msgspec.structs import replace
 
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.terms import size_of
 from moorage.model.wire import Json
 from moorage.search.claims import unit_of
-from moorage.search.columns import Columns
-from moorage.search.compiled import Floats
-from moorage.search.layout import NUDGE
-from moorage.search.totals import count_copies
+from moorage.search.index.columns import Columns
+from moorage.search.index.totals import count_copies
+from moorage.search.kernels.compiled import Floats
+from moorage.search.kernels.layout import NUDGE
 
 REMEMBERED_SIZES = 128
 WATCHED_SIZES = 24

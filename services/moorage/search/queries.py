@@ -10,11 +10,11 @@ import numpy as np
 from moorage.model.constraints import UNBOUNDED, Bound, Group, Label, Rule, Spread
 from moorage.model.entities import Spec
 from moorage.model.nodes import NODE, TAINTS, cpu_for
-from moorage.model.tally import Tally
+from moorage.model.tag_count import Tally
 from moorage.search.claims import Options, add_claims
-from moorage.search.columns import Columns
-from moorage.search.compiled import Ints
-from moorage.search.layout import (
+from moorage.search.index.columns import Columns
+from moorage.search.kernels.compiled import Ints
+from moorage.search.kernels.layout import (
     AMONG,
     BOTH,
     COARSE,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from moorage.model.entities import Node, Spec
-from moorage.search.columns import Columns
-from moorage.search.compiled import Mask
+from moorage.search.index.columns import Columns
+from moorage.search.kernels.compiled import Mask
 
 
 class Refusals:

@@ -10,12 +10,12 @@ import numpy as np
 from moorage.model import checker
 from moorage.model.changes import Shift
 from moorage.model.entities import Member, Node, Request
-from moorage.model.floors import Stake, broken, stakes
+from moorage.model.minimums import Stake, broken, stakes
 from moorage.model.nodes import NODE
 from moorage.search import loads
-from moorage.search.compiled import Floats, Mask
-from moorage.search.finder import EVERYWHERE, Finder
-from moorage.search.layout import OPEN
+from moorage.search.kernels.compiled import Floats, Mask
+from moorage.search.kernels.layout import OPEN
+from moorage.search.selector import EVERYWHERE, Finder
 
 _DIGIT_BITS = 80
 """Each term of a `size` cost outweighs any sum of the terms after it."""

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from moorage.search import layout, scan, scoring, totals
-from moorage.search.devices import grant
-from moorage.search.table import CountTable
+from moorage.search.index import totals
+from moorage.search.index.count_table import CountTable
+from moorage.search.kernels import layout, scan, scoring
+from moorage.search.kernels.devices import grant
 
 
 def warm_up() -> None:

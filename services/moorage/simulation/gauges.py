@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from moorage.search import loads
-from moorage.search.columns import Columns
-from moorage.search.layout import MEMBERS
+from moorage.search.index.columns import Columns
+from moorage.search.kernels.layout import MEMBERS
 
 MOST_READINGS = 1600
 PLOTTED = 200

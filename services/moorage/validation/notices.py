@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.entities import Request, Spec
 from moorage.model.wire import Json
 from moorage.validation import events

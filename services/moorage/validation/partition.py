@@ -18,8 +18,8 @@ from moorage.messaging.protocol import (
     Proposal,
     Refused,
 )
-from moorage.model.books import Books
 from moorage.model.changes import Emit
+from moorage.model.cluster_state import Books
 from moorage.model.memory import RELOADS
 from moorage.model.rows import Rows, Tables, take_books, take_changed_rows
 from moorage.model.vacancy import is_quick_to_load, is_vacant

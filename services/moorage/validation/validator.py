@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import assert_never
 
-from moorage.model import checker, floors, indexes, room, shares, updates
-from moorage.model.books import Books
+from moorage.model import checker, indexes, minimums, room, shares, updates
 from moorage.model.changes import (
     Admit,
     Adopt,
@@ -22,6 +21,7 @@ from moorage.model.changes import (
     StartMove,
     Stop,
 )
+from moorage.model.cluster_state import Books
 from moorage.model.entities import Awaiting, Member, Pin, Request
 from moorage.model.wire import Decision, Json, Refusal, encoded
 from moorage.validation import events
@@ -194,9 +194,9 @@ class Validator:
         if detail := checker.move_objection(member, node, change.grant):
             raise Objection(change.id, detail)
         self._writes.check_move(member)
-        at_stake = floors.stakes(member, node)
+        at_stake = minimums.stakes(member, node)
         state.apply(change)
-        if at_stake and floors.moves_to_mend(state, at_stake, change.later) is None:
+        if at_stake and minimums.moves_to_mend(state, at_stake, change.later) is None:
             raise Objection(change.id, f"moving {member.name} would leave a minimum count unmet")
         return events.move_started(member, change.number, state.tables.moves[str(change.number)])
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 
 from moorage.model import holds
-from moorage.model.books import Books
 from moorage.model.changes import Change, Drop, Put, Respec, SetNode, Start, Stop
+from moorage.model.cluster_state import Books
 from moorage.model.entities import Member, Request
 from moorage.model.tables import Room
 from moorage.validation.objection import Objection

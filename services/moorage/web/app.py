@@ -15,7 +15,7 @@ from fastapi.staticfiles import StaticFiles
 
 from moorage import observe
 from moorage.request.intake import read_command
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 from moorage.web import openapi, shapes, views
 from moorage.web.backend import Backend, Down, Gone
 from moorage.web.bodies import read_records

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 if TYPE_CHECKING:
-    from moorage.search.finder import Finder
+    from moorage.search.selector import Finder
 
 T = TypeVar("T")
 

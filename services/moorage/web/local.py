@@ -29,7 +29,7 @@ from moorage.model.memory import tune_collector
 from moorage.model.tables import ASKING_TABLES
 from moorage.model.wire import Command
 from moorage.request.intake import read_command
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 from moorage.web.backend import Down, Gone
 
 T = TypeVar("T")

@@ -16,8 +16,8 @@ from moorage.client.errors import Unreachable
 from moorage.client.kafka import KafkaTransport
 from moorage.messaging.follower import Follower
 from moorage.messaging.protocol import PROPOSALS, PoolMark, Snapshot, Unreadable, read_part
-from moorage.model.books import Books
-from moorage.search.finder import Finder
+from moorage.model.cluster_state import Books
+from moorage.search.selector import Finder
 
 T = TypeVar("T")
 

@@ -13,9 +13,9 @@ from moorage.adapters.settings import Settings
 from moorage.client.errors import EventsGone, MoorageError
 from moorage.client.kafka import KafkaTransport
 from moorage.messaging.protocol import EVENTS, Damaged, Halt, PoolMark
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.wire import encoded
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 from moorage.web.backend import Backend, Down, Gone
 from moorage.web.replicas import PoolReplica
 

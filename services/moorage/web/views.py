@@ -11,13 +11,13 @@ from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from moorage.model import shares
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.entities import Member, Node, Request
 from moorage.model.equipment import device_key, read_grant
 from moorage.model.nodes import NODE, TAINTS
 from moorage.scheduling.diagnosis import diagnose
 from moorage.search import loads
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 from moorage.web import shapes
 from moorage.web.why import try_place, why
 from moorage_schemas.quantities import published

@@ -14,8 +14,8 @@ from moorage.prediction.fixes import find_fixes, find_hints
 from moorage.prediction.rehearsal import Rehearsal
 from moorage.scheduling.capacity import free_on_open_nodes
 from moorage.scheduling.diagnosis import diagnose
-from moorage.search.finder import Finder, Survey
-from moorage.search.layout import OPEN
+from moorage.search.kernels.layout import OPEN
+from moorage.search.selector import Finder, Survey
 from moorage.web import shapes
 from moorage_schemas.quantities import readable
 

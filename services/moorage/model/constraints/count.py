@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from moorage.model.constraints.spread import Field
 from moorage.model.nodes import Machine
-from moorage.model.tally import Tally
+from moorage.model.tag_count import Tally
 from moorage.model.wire import Json
 
 UNBOUNDED = 1 << 40

@@ -11,7 +11,7 @@ import orjson
 
 from moorage.model.constraints.label import Label
 from moorage.model.nodes import Machine
-from moorage.model.tally import Lowest, Tally
+from moorage.model.tag_count import Lowest, Tally
 from moorage.model.wire import Json
 
 FEW_DOMAINS = 16

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 
 from moorage.model.watch import Watch
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 
 
 class Controller:

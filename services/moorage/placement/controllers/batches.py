@@ -16,7 +16,7 @@ from moorage.model.wire import Command, Json
 from moorage.placement.controllers.base import Controller
 from moorage.placement.paging import in_parts
 from moorage.placement.rejection import Rejection, known_node, rejected
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 from moorage_schemas import limits
 
 UPLOAD_SECONDS = 600

@@ -22,8 +22,8 @@ from moorage.placement.controllers.searches import Searches
 from moorage.placement.handlers.nodes import set_cordoned
 from moorage.scheduling.diagnosis import forbidden
 from moorage.scheduling.obstacles import describe_rules, needs
-from moorage.search.finder import Finder
 from moorage.search.sandbox import Sandbox
+from moorage.search.selector import Finder
 
 NAMED = 10
 

@@ -12,7 +12,7 @@ from moorage.placement.controllers.base import Controller
 from moorage.placement.controllers.searches import Searches
 from moorage.placement.paging import emit_in_parts
 from moorage.placement.rejection import Rejection, rejected
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 
 STUCK_IN_AN_ENTRY = 100
 """A domain with more is listed several times."""

@@ -16,7 +16,7 @@ from moorage.model.watch import Watch
 from moorage.model.wire import Origin
 from moorage.placement.controllers.base import Controller
 from moorage.placement.rejection import known_node, rejected
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 
 
 class Heartbeats(Controller):

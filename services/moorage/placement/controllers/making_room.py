@@ -19,8 +19,8 @@ from moorage.scheduling.cycle import Scheduler
 from moorage.scheduling.preemption import preempt
 from moorage.scheduling.queue import Line
 from moorage.scheduling.reservations import room_of
-from moorage.search.finder import Finder
 from moorage.search.sandbox import Sandbox
+from moorage.search.selector import Finder
 
 CAUSE = "make_room"
 SHORT_QUEUE, LINES_AT_ONCE = 64, 8

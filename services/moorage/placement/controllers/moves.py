@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from moorage.model import checker, commands, floors, room
-from moorage.model.books import Books
+from moorage.model import checker, commands, minimums, room
 from moorage.model.changes import AdvanceMove, StartMove
+from moorage.model.cluster_state import Books
 from moorage.model.effects import MoveAdvanced, MoveStarted
 from moorage.model.moves import MoveEvent
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.rejection import Rejection, known_node, known_request
 from moorage.scheduling.violations import report_broken_rules, stop_members
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 
 AVOID_SECONDS = 120
 """How long no plan sends work to a node after a move to it has failed."""
@@ -53,10 +53,10 @@ class Moves(Controller):
         objection = checker.move_objection(member, to, grant)
         if detail := objection or too_busy(state, member.node.id, to.id):
             raise Rejection("refused", detail)
-        at_stake = floors.stakes(member, to)
+        at_stake = minimums.stakes(member, to)
         state.apply(StartMove(request_id, body.index, state.moves + 1, to.id, grant, "move"))
-        if short := floors.broken(at_stake):
-            raise Rejection("refused", floors.left_short(short[0]))
+        if short := minimums.broken(at_stake):
+            raise Rejection("refused", minimums.left_short(short[0]))
 
     def settle(self, number: int, event: MoveEvent, detail: str | None = None) -> None:
         """An executor says how a move ended."""

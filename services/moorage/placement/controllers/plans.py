@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from moorage.model import checker, floors, holds
+from moorage.model import checker, holds, minimums
 from moorage.model.changes import Destination, Shift, StartMove
 from moorage.model.effects import MemberStopped, MoveAdvanced, NodeChanged, SpecChanged
 from moorage.model.entities import Member, Node
@@ -19,8 +19,8 @@ from moorage.placement.controllers.base import Controller
 from moorage.placement.controllers.moves import too_busy
 from moorage.placement.controllers.searches import Searches
 from moorage.scheduling.violations import report_broken_rules
-from moorage.search.finder import Finder
 from moorage.search.sandbox import Sandbox
+from moorage.search.selector import Finder
 
 SELF_CONTAINED = ("balance", "consolidate", "repair")
 """Plans that are worth going on with when one step no longer can be taken."""
@@ -250,26 +250,26 @@ class Plans(Controller):
         grant = self.selector.grant(member.request.spec, to)
         if member.node.id != row.source or checker.move_objection(member, to, grant):
             return False
-        mark, at_stake = state.mark(), floors.stakes(member, to)
+        mark, at_stake = state.mark(), minimums.stakes(member, to)
         move = StartMove(row.id, row.index, state.moves + 1, to.id, grant, plan.row.cause, step.key)
         state.apply(move)
-        if not (at_stake and floors.broken(at_stake)):
+        if not (at_stake and minimums.broken(at_stake)):
             return True
         later = {(s.row.id, s.row.index, s.row.to): s for s in plan.steps if not s.started}
-        if (needed := floors.moves_to_mend(state, at_stake, later)) is None:
+        if (needed := minimums.moves_to_mend(state, at_stake, later)) is None:
             return False
         state.rewind(mark)
         state.apply(replace(move, later=needed))
-        self._bind(plan, [later[each] for each in needed], floors.broken(at_stake))
+        self._bind(plan, [later[each] for each in needed], minimums.broken(at_stake))
         return True
 
     def _needs_partners(self, member: Member, to: Node) -> bool:
         """Whether it must wait for its turn, because it cannot go without later steps."""
-        if not (at_stake := floors.stakes(member, to)):
+        if not (at_stake := minimums.stakes(member, to)):
             return False
         with self.state.trial():
             self.state.apply(Shift(member.request.id, member.index, to.id, None))
-            return bool(floors.broken(at_stake))
+            return bool(minimums.broken(at_stake))
 
     def _bind(self, plan: _Progress, steps: list[_Step], short: list[Member]) -> None:
         plan.bound |= dict.fromkeys(steps)

@@ -9,7 +9,7 @@ from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.search import policy
 from moorage.search.choosers import BUILT_IN, Chooser
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 
 
 class Policy(Controller):

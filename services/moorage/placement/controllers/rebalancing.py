@@ -23,8 +23,8 @@ from moorage.placement.controllers.searches import Searches
 from moorage.placement.paging import emit_in_parts
 from moorage.placement.rejection import rejected
 from moorage.search import loads
-from moorage.search.finder import Finder
 from moorage.search.sandbox import Sandbox
+from moorage.search.selector import Finder
 from moorage_schemas.quantities import published
 
 SEARCHES_FOR_ONE_REBALANCE = 3

@@ -20,8 +20,8 @@ from moorage.placement.controllers.searches import Searches
 from moorage.placement.handlers.requests import require_bounded_events
 from moorage.placement.rejection import Reason, Rejection, known_request
 from moorage.scheduling import capacity
-from moorage.search.finder import Finder
 from moorage.search.sandbox import Sandbox
+from moorage.search.selector import Finder
 
 CAUSE = "resize"
 SEARCHES_FOR_ONE_RESIZE = 3

@@ -15,7 +15,7 @@ from moorage.placement.controllers.base import Controller
 from moorage.placement.handlers.agents import running_member
 from moorage.scheduling.cycle import Scheduler
 from moorage.scheduling.violations import stop_members
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 
 FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS = 1, 300
 FAILURES_FORGOTTEN_SECONDS = 900

@@ -23,7 +23,7 @@ from moorage.model.plan_requests import PlanAnswer, PlanRequest
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.rejection import Rejection
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 
 ALLOWANCE = 300_000
 """In the sandbox's units of work: a few seconds."""

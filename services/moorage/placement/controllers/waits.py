@@ -14,7 +14,7 @@ from moorage.scheduling.cycle import Scheduler
 from moorage.scheduling.diagnosis import diagnose
 from moorage.scheduling.more_nodes import more_nodes
 from moorage.scheduling.obstacles import OverQuota, RoomHeld
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 
 KEPT_EXPLANATIONS = 64
 

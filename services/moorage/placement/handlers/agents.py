@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from moorage.model import commands
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.entities import Member, Node
 from moorage.placement.rejection import Rejection, known_node, known_request
 from moorage.scheduling.violations import stop_members

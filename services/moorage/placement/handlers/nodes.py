@@ -6,8 +6,8 @@ from operator import attrgetter
 from typing import cast
 
 from moorage.model import audit, checker, commands
-from moorage.model.books import Books
 from moorage.model.changes import AdvanceMove, SetNode
+from moorage.model.cluster_state import Books
 from moorage.model.entities import Node
 from moorage.model.equipment import SEAT, SEPARATOR, read_grant
 from moorage.model.nodes import NodeFields
@@ -20,8 +20,8 @@ from moorage.scheduling.violations import (
     report_violation,
     stop_members,
 )
-from moorage.search.finder import Finder
-from moorage.search.layout import SLOTS
+from moorage.search.kernels.layout import SLOTS
+from moorage.search.selector import Finder
 from moorage_schemas.quantities import readable
 
 _AGE = attrgetter("generation")

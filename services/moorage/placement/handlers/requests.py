@@ -7,8 +7,8 @@ from operator import attrgetter
 import orjson
 
 from moorage.model import checker, commands, indexes, room, updates
-from moorage.model.books import Books
 from moorage.model.changes import Admit, Adopt, Drop, Recall, Respec, StopEvent
+from moorage.model.cluster_state import Books
 from moorage.model.entities import Awaiting, Request, Spec
 from moorage.model.equipment import amount_in_words
 from moorage.model.terms import text_of, too_much_to_announce
@@ -23,7 +23,7 @@ from moorage.scheduling.violations import (
     report_violation,
     stop_members,
 )
-from moorage.search.finder import Finder
+from moorage.search.selector import Finder
 from moorage_schemas import limits
 
 MOST_OVERFILLED = 100 * limits.MAX_AMOUNT

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from msgspec.structs import replace
 
 from moorage.model import commands, shares
-from moorage.model.books import Books
+from moorage.model.cluster_state import Books
 from moorage.model.plugins import load_plugin, plugin_names
 from moorage.placement.rejection import Rejection
 from moorage.placement.sharing import known_plugins

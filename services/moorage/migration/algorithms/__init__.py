@@ -1,0 +1,1 @@
+"""How moves are found. None of these knows what they are for."""

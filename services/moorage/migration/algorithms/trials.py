@@ -1,0 +1,21 @@
+"""What every search does with its sandbox."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from moorage.model.entities import Node
+from moorage.search.kernels.compiled import Mask
+from moorage.search.sandbox import Sandbox, Step
+
+
+def replay(box: Sandbox, steps: list[Step]) -> None:
+    """Make again the moves of a plan that was rewound."""
+    for step in steps:
+        box.shift(step.member, step.to)
+
+
+def mask_of(box: Sandbox, nodes: Iterable[Node]) -> Mask:
+    mask = np.zeros(len(box.targets), np.bool_)
+    mask[[node.slot for node in nodes]] = True
+    return mask

@@ -1,0 +1,1 @@
+"""What moves are wanted for: a module for each goal."""

@@ -1,0 +1,370 @@
+"""The state of one pool. It changes only through `apply`, and every change can be undone.
+
+Placement and validation each keep a copy: one applies what it decides, the other what it has
+checked. The state records; it does not judge.
+"""
+
+from __future__ import annotations
+
+from typing import Self, assert_never, cast
+
+from msgspec import convert
+from msgspec.structs import replace
+
+from moorage.model import holds, indexes
+from moorage.model.changes import (
+    Admit,
+    Adopt,
+    AdvanceMove,
+    Change,
+    Drop,
+    Emit,
+    Put,
+    Recall,
+    Respec,
+    SetNode,
+    Shift,
+    Start,
+    StartMove,
+    Stop,
+)
+from moorage.model.effects import (
+    Effect,
+    MemberRecalled,
+    MemberShifted,
+    MemberStarted,
+    MemberStopped,
+    MoveAdvanced,
+    MoveStarted,
+    NodeChanged,
+    RequestAdmitted,
+    RowWritten,
+    SpecChanged,
+    WaitingDropped,
+)
+from moorage.model.entities import Awaiting, Member, Node, Pin, Request, Spec
+from moorage.model.indexed_state import State
+from moorage.model.indexes import Indexes
+from moorage.model.moves import TRANSITIONS, Move
+from moorage.model.settings import Settings
+from moorage.model.tables import Room, Row, Table
+
+WAITS_AGAIN = ("lost", "evicted", "start_failed")
+
+
+class Books(State):
+    def __init__(self, pool: str) -> None:
+        super().__init__(pool)
+        self.changes: list[Change] = []
+        """Those made since the store last took note."""
+        self.journal: list[Effect | None] = []
+        """What each change since the last `settle` did."""
+
+    def apply(self, change: Change) -> None:
+        effect: Effect | None
+        match change:  # the commonest first
+            case Start() | Adopt():
+                effect = self._start(change)
+            case Admit():
+                effect = self._admit(change)
+            case Stop():
+                effect = self._stop(change)
+            case Emit():
+                effect = None
+            case Shift():
+                effect = self._shift(change)
+            case Put():
+                table = self.tables.by_name[change.table]
+                row = None if change.row is None else table.typed(change.row)
+                effect = self._write(table, change.key, row)
+            case SetNode():
+                effect = self._set_node(change)
+            case Drop():
+                effect = self._drop(change)
+            case StartMove():
+                effect = self._start_move(change)
+            case AdvanceMove():
+                effect = self._advance_move(change)
+            case Respec():
+                effect = self._respec(self.requests[change.id], self.spec(change.spec), change.meta)
+            case Recall():
+                effect = self._recall(change)
+            case _:
+                assert_never(change)
+        self.journal.append(effect)
+        self.changes.append(change)
+
+    def put(self, table: Table[Row], key: str, row: Row | None) -> None:
+        """Write a row, or delete it if there is one."""
+        if row is not None or key in table:
+            self.journal.append(self._write(table, key, row))
+            self.changes.append(Put(table.name, key, row))
+
+    def emit(self, kind: str, /, **fields: object) -> None:
+        self.apply(Emit({"type": kind, **fields}))
+
+    def trial(self) -> Trial:
+        """`with state.trial():` undoes, on leaving, all that was changed inside."""
+        return Trial(self)
+
+    def mark(self) -> int:
+        return len(self.journal)
+
+    def rewind(self, mark: int = 0) -> None:
+        """Undo the changes made since `mark`."""
+        while len(self.journal) > mark:
+            self.changes.pop()
+            if effect := self.journal.pop():
+                self._undo(effect)
+
+    def settle(self) -> None:
+        """Make the changes so far final."""
+        self.journal.clear()
+        if self._unused:
+            self.drop_unused_specs()
+
+    def forget_changes(self) -> None:
+        """For a copy that neither a search nor a store follows."""
+        self.changes.clear()
+        self.touched_nodes.clear()
+        self.described_nodes.clear()
+        self.touched_tenants.clear()
+        self.tallies.touched.clear()
+        self.tallies.touched_specs.clear()
+
+    def _undo(self, effect: Effect) -> None:
+        match effect:
+            case MemberShifted():
+                self.set_course(effect.member, effect.node_before, effect.grant_before)
+            case MemberStarted():
+                self._undo_start(effect)
+            case MemberStopped():
+                self._undo_stop(effect)
+            case RowWritten():
+                self._write(effect.table, effect.key, effect.before)
+            case NodeChanged():
+                self._describe(effect.node, effect.before)
+            case RequestAdmitted():
+                self._undo_admit(effect)
+            case WaitingDropped():
+                self._undo_drop(effect)
+            case MemberRecalled():
+                self.set_pin(effect.request, effect.index, effect.pin)
+                effect.request.waiting = effect.waiting_before
+            case MoveStarted():
+                del self.tables.moves[str(effect.number)]
+                self.moves = effect.number - 1
+                self.set_course(effect.member, effect.member.node, effect.member.grant)
+            case MoveAdvanced():
+                self._undo_advance(effect)
+            case SpecChanged():
+                self._respec(effect.request, effect.before, effect.meta_before)
+            case _:
+                assert_never(effect)
+
+    def _write(self, table: Table[Row], key: str, row: Row | None) -> RowWritten:
+        before = table.get(key)
+        if table is self.tables.settings:
+            named = {
+                name: value for name, value in (table | {key: row}).items() if value is not None
+            }
+            self.settings = convert(named, Settings)
+        elif table is self.tables.holds:
+            self._hold(holds.node_of(key), cast("Room | None", before), cast("Room | None", row))
+        if row is None:
+            table.pop(key, None)
+        else:
+            table[key] = row
+        return RowWritten(table, key, before)
+
+    def _hold(self, node_id: str, before: Room | None, after: Room | None) -> None:
+        if node := self.nodes.get(node_id):  # a node may be removed before its holds are
+            node.hold(before or {}, -1)
+            node.hold(after or {}, 1)
+            self.touched_nodes[node] = None
+
+    def _set_node(self, change: SetNode) -> NodeChanged:
+        if node := self.nodes.get(change.id):
+            effect = NodeChanged(node, node.fields, change.fields)
+        elif change.fields is None:
+            raise KeyError(change.id)
+        else:
+            effect = NodeChanged(Node(change.id, change.fields), None, change.fields)
+        self._describe(effect.node, change.fields)
+        return effect
+
+    def _admit(self, change: Admit) -> RequestAdmitted:
+        spec = self.spec(change.spec)
+        self.admitted += 1
+        asked = change.asked or spec.text
+        request = Request(change.id, spec, asked, change.meta, self.admitted, self.clock)
+        self.enlist(request)
+        self.count_waiting(request, spec.count)
+        arrivals = self.tables.arrivals
+        before = arrivals.get(spec.size)
+        arrivals[spec.size] = (before or 0) + spec.count
+        return RequestAdmitted(request, before)
+
+    def _undo_admit(self, effect: RequestAdmitted) -> None:
+        request = effect.request
+        self.admitted -= 1
+        self._write(self.tables.arrivals, request.spec.size, effect.arrivals_before)
+        self._set_waiting(request, ())
+        self.count_waiting(request, -request.spec.count)
+
+    def _drop(self, change: Drop) -> WaitingDropped:
+        request, index = self.requests[change.id], change.index
+        waiting, before = request.waiting, request.unplaced()
+        left: Indexes
+        if index is None:
+            pins, left = dict(request.pins), ()
+        elif index in request.pins:
+            pins, left = {index: request.pins[index]}, waiting
+        else:
+            pins, left = {}, indexes.toggled(waiting, index)
+        for each in pins:
+            self.set_pin(request, each, None)
+        self._set_waiting(request, left)
+        self.count_waiting(request, request.unplaced() - before)
+        return WaitingDropped(request, waiting, pins)
+
+    def _undo_drop(self, effect: WaitingDropped) -> None:
+        request, before = effect.request, effect.request.unplaced()
+        for index, pin in effect.pins.items():
+            self.set_pin(request, index, pin)
+        self._set_waiting(request, effect.waiting_before)
+        self.count_waiting(request, request.unplaced() - before)
+
+    def _start(self, change: Start | Adopt) -> MemberStarted:
+        request, index = self.requests[change.id], change.index
+        member = Member(request, index, self.nodes[change.node], self.generation + 1, change.grant)
+        pin = request.pins.get(index)
+        effect = MemberStarted(member, request.waiting, request.fresh, request.served, pin)
+        self.generation += 1
+        request.served = self.clock
+        if pin:
+            self.set_pin(request, index, None)
+        else:
+            request.waiting, request.fresh = indexes.toggled(request.waiting, index), False
+        self.count_waiting(request, -1)
+        self.seat(member)
+        return effect
+
+    def _undo_start(self, effect: MemberStarted) -> None:
+        member, request = effect.member, effect.member.request
+        self.unseat(member)
+        self.generation -= 1
+        request.waiting, request.fresh = effect.waiting_before, effect.fresh_before
+        request.served = effect.served_before
+        if effect.pin:
+            self.set_pin(request, member.index, effect.pin)
+        self.count_waiting(request, 1)
+
+    def _stop(self, change: Stop) -> MemberStopped:
+        request, index = self.requests[change.id], change.index
+        member, waiting = request.members[index], request.waiting
+        again = change.event in WAITS_AGAIN
+        effect = MemberStopped(member, change.event, again, waiting, request.since, request.served)
+        self.unseat(member)
+        if again:
+            if not request.unplaced():
+                request.since = request.served = self.clock
+            if awaiting := self._awaited_after(change, member):
+                self.set_pin(request, index, Pin(member.node.id, awaiting))
+            else:
+                waiting = indexes.toggled(waiting, index)
+        self._set_waiting(request, waiting)
+        self.count_waiting(request, again)
+        return effect
+
+    def _awaited_after(self, stop: Stop, member: Member) -> Awaiting | None:
+        """What keeps a member that waits again from starting anywhere."""
+        if stop.event == "start_failed":
+            return Awaiting.BACK_OFF
+        if stop.event == "evicted" and member.node.id in self.tables.agents:
+            return Awaiting.STOP
+        return None if member.request.spec.movable else Awaiting.ROOM
+
+    def _undo_stop(self, effect: MemberStopped) -> None:
+        member, request = effect.member, effect.member.request
+        request.since, request.served = effect.since_before, effect.served_before
+        if request.pins:
+            self.set_pin(request, member.index, None)
+        self.seat(member)
+        self._set_waiting(request, effect.waiting_before)
+        self.count_waiting(request, -effect.waits_again)
+
+    def _recall(self, change: Recall) -> MemberRecalled:
+        request, index = self.requests[change.id], change.index
+        effect = MemberRecalled(request, index, request.pins[index], request.waiting)
+        if request.spec.movable:
+            self.set_pin(request, index, None)
+            request.waiting = indexes.toggled(request.waiting, index)
+        else:
+            self.set_pin(request, index, Pin(effect.pin.node, Awaiting.ROOM))
+        return effect
+
+    def _shift(self, change: Shift) -> MemberShifted:
+        member = self.requests[change.id].members[change.index]
+        effect = MemberShifted(member, member.node, member.grant)
+        self.set_course(member, self.nodes[change.node], change.grant)
+        return effect
+
+    def _respec(self, request: Request, spec: Spec, meta: str | None) -> SpecChanged:
+        effect = SpecChanged(request, request.spec, request.meta)
+        members = list(request.members.values())
+        for member in members:
+            self.unseat(member)
+        del request.spec.requests[request.id]
+        self._unused.append(request.spec)
+        request.spec, request.meta = spec, meta
+        self.count_waiting(request, 0)
+        self.enlist(request)
+        for member in members:
+            self.seat(member)
+        return effect
+
+    def _start_move(self, change: StartMove) -> MoveStarted:
+        member = self.requests[change.id].members[change.index]
+        self.moves = change.number
+        move = self.tables.moves[str(change.number)] = Move(
+            change.id, change.index, member.node.id, change.node, change.grant, change.cause,
+            change.step, "moving", self.clock,
+        )  # fmt: skip
+        self.set_course(member, member.node, member.grant, change.number)
+        return MoveStarted(member, change.number, move)
+
+    def _advance_move(self, change: AdvanceMove) -> MoveAdvanced:
+        key = str(change.number)
+        move = self.tables.moves[key]
+        state, _, arrives = TRANSITIONS[move.state, change.event]
+        member = self.member(move.id, move.index)
+        grant = member.grant if member else None
+        effect = MoveAdvanced(change.number, move, change.event, not state, grant)
+        self._write(self.tables.moves, key, replace(move, state=state) if state else None)
+        if member and not state:
+            seat = member.twin if member.twin and arrives else member
+            self.set_course(member, seat.node, seat.grant)
+        return effect
+
+    def _undo_advance(self, effect: MoveAdvanced) -> None:
+        move = self.tables.moves[str(effect.number)] = effect.move
+        if member := self.member(move.id, move.index):
+            self.set_course(member, self.nodes[move.source], effect.grant_before, effect.number)
+
+
+class Trial:
+    def __init__(self, state: Books) -> None:
+        self._state, self._mark = state, state.mark()
+        self._is_kept = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._is_kept:
+            self._state.rewind(self._mark)
+
+    def keep(self) -> None:
+        """Let the changes stand after all."""
+        self._is_kept = True

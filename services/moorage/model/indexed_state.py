@@ -1,0 +1,217 @@
+"""What a pool's state holds, and the bookkeeping that keeps its indexes in step."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from operator import attrgetter
+
+from moorage.model.binding import bind_rules
+from moorage.model.constraints.spread import Fields
+from moorage.model.entities import NO_PINS, Member, Node, Pin, Request, Spec
+from moorage.model.equipment import read_grant
+from moorage.model.indexes import Indexes
+from moorage.model.nodes import NodeFields
+from moorage.model.settings import Settings
+from moorage.model.tables import Tables
+from moorage.model.tag_counts import Tallies
+
+
+class State:
+    def __init__(self, pool: str) -> None:
+        self.pool = pool
+        self.seq = 0
+        self.clock = 0.0
+        self.admitted = 0
+        self.generation = 0
+        self.moves = 0
+        self.nodes: dict[str, Node] = {}
+        self.requests: dict[str, Request] = {}
+        self.tables = Tables()
+        self.settings = Settings()
+        self.tallies = Tallies()
+        self.fields = Fields(self.nodes)
+        self.capacity: Counter[str] = Counter()
+        """Of the nodes that are not down."""
+        self.evictable: dict[Spec, None] = {}
+        self.waiting: dict[str, int] = {}
+        """Members, by tenant."""
+        self.pending: dict[Request, None] = {}
+        """The requests of which some member waits."""
+        self.specs: dict[str, Spec] = {}
+        self.usage: dict[str, defaultdict[str, int]] = {}
+        """What each tenant's running members take."""
+        self.pinned: dict[Pin, dict[tuple[Request, int], None]] = {}
+
+        # What has changed, until the search or the store takes note.
+        self.touched_nodes: dict[Node, None] = {}
+        self.described_nodes: dict[Node, None] = {}
+        self.touched_tenants: dict[str, None] = {}
+        self.stale_rows: list[tuple[str, str]] = []
+
+        self._unused: list[Spec] = []
+        self._unsorted: dict[Node, None] = {}
+        self._slots = bytearray()
+        self._full_below = 0
+
+    def spec(self, text: str) -> Spec:
+        if (spec := self.specs.get(text)) is None:
+            spec = self.specs[text] = Spec(text)
+            bind_rules(spec, self.tallies, self.fields)
+            if spec.evictable:
+                self.evictable[spec] = None
+            self._unused.append(spec)
+        return spec
+
+    def drop_unused_specs(self) -> None:
+        """No change that may still be undone must name one."""
+        while self._unused:
+            spec = self._unused.pop()
+            if not spec.requests and spec.text in self.specs:
+                del self.specs[spec.text]
+                self.evictable.pop(spec, None)
+                self.tallies.remove(spec)
+                if spec.restless or spec.wishes:
+                    self.fields.release(spec)
+
+    def sort_members(self) -> None:
+        """Put each node's members oldest first, so that no earlier trial can sway a search."""
+        for node in self._unsorted:
+            node.members = dict.fromkeys(sorted(node.members, key=attrgetter("generation")))
+        self._unsorted.clear()
+
+    def spare_slot(self) -> int:
+        """The lowest position in the search's columns that no node has."""
+        slot = self._slots.find(0, self._full_below)
+        self._full_below = len(self._slots) if slot < 0 else slot
+        return self._full_below
+
+    def enlist(self, request: Request) -> None:
+        self.requests[request.id] = request.spec.requests[request.id] = request
+
+    def member(self, request_id: str, index: int) -> Member | None:
+        request = self.requests.get(request_id)
+        return request.members.get(index) if request else None
+
+    def seat(self, member: Member) -> None:
+        """Enter a member on its node, and its twin too. No change is recorded."""
+        request = member.request
+        request.members[member.index] = member
+        spec = request.spec
+        member.charge = spec.charge(member.node, member.grant) if spec.equipped else spec.amounts
+        member.node.members[member] = None
+        self._charge(member, 1)
+        if member.generation < self.generation:
+            self._unsorted[member.node] = None
+        if twin := member.twin:
+            self._unsorted[twin.node] = None
+            member.node.moving += 1
+            twin.node.moving += 1
+            twin.charge = request.spec.charge(twin.node, twin.grant)
+            twin.node.members[twin] = None
+            self._charge(twin, 1)
+
+    def unseat(self, member: Member) -> None:
+        if twin := member.twin:
+            member.node.moving -= 1
+            twin.node.moving -= 1
+            self._charge(twin, -1)
+            del twin.node.members[twin]
+        self._charge(member, -1)
+        del member.request.members[member.index], member.node.members[member]
+
+    def set_course(self, member: Member, node: Node, grant: str | None, move: int = 0) -> None:
+        """Have a member run on one node and, if a move is given, be on its way to another."""
+        self.unseat(member)
+        member.node, member.grant, member.twin, member.move = node, grant, None, move
+        if move:
+            row = self.tables.moves[str(move)]
+            to, given = self.nodes[row.to], row.grant
+            twin = member.twin = Member(member.request, member.index, to, member.generation, given)
+            twin.twin, twin.incoming = member, True
+        self.seat(member)
+
+    def set_pin(self, request: Request, index: int, pin: Pin | None) -> None:
+        """Pin a waiting member, in place of any pin that it has, or with None unpin it."""
+        if before := request.pins.pop(index, None):
+            del self.pinned[before][request, index]
+            if not self.pinned[before]:
+                del self.pinned[before]
+        if pin:
+            if request.pins is NO_PINS:
+                request.pins = {}
+            request.pins[index] = pin
+            self.pinned.setdefault(pin, {})[request, index] = None
+
+    def count_waiting(self, request: Request, more: int) -> None:
+        """Call it once the request's waiting members have changed by that many."""
+        tenant = request.spec.tenant
+        self.touched_tenants[tenant] = None
+        if not more:
+            return
+        if count := self.waiting.get(tenant, 0) + more:
+            self.waiting[tenant] = count
+        else:
+            del self.waiting[tenant]
+        if more > 0:
+            self.pending[request] = None
+        elif not (request.waiting or request.pins):
+            del self.pending[request]
+
+    def _charge(self, member: Member, step: int) -> None:
+        spec, node = member.request.spec, member.node
+        free = node.free
+        for name, amount in member.charge:
+            free[name] = free.get(name, 0) - amount * step
+        if spec.cores:
+            node.dedicate(read_grant(member.grant).cores, step)
+        if not member.incoming:  # a tenant is charged once
+            if (usage := self.usage.get(spec.tenant)) is None:
+                usage = self.usage[spec.tenant] = defaultdict(int)
+            for name, amount in spec.usage:
+                usage[name] += amount * step
+            if step < 0 and not any(usage.values()):
+                del self.usage[spec.tenant]
+        self.touched_nodes[node] = None
+        if spec.feeds or spec.watches:
+            self.tallies.count(member, step)
+
+    def _describe(self, node: Node, fields: NodeFields | None) -> None:
+        self.described_nodes[node] = self.touched_nodes[node] = None
+        if self.nodes.get(node.id) is node:
+            self._offer(node, -1)
+        if fields is None:
+            del self.nodes[node.id]
+            self._unsorted.pop(node, None)
+            self._slots[node.slot] = 0
+            self._full_below = min(self._full_below, node.slot)
+            return
+        self.nodes[node.id] = node
+        self._slots += bytes(max(node.slot + 1 - len(self._slots), 0))
+        self._slots[node.slot] = 1
+        if fields is not node.fields:
+            members = [seat.itself for seat in node.members]
+            for member in members:
+                self.unseat(member)
+            node.describe(fields)
+            for member in members:
+                self.seat(member)
+        self._offer(node, 1)
+
+    def _offer(self, node: Node, step: int) -> None:
+        self.fields.count(node, step)
+        if not node.down:
+            for name, amount in node.offer().items():
+                self.capacity[name] += step * amount
+                if not self.capacity[name]:
+                    del self.capacity[name]
+
+    def _set_waiting(self, request: Request, waiting: Indexes) -> None:
+        """A request is kept for as long as any of it runs or waits."""
+        request.waiting = waiting
+        if waiting or request.members or request.pins:
+            self.enlist(request)
+        else:
+            spec = request.spec
+            del self.requests[request.id], spec.requests[request.id]
+            if not spec.requests:
+                self._unused.append(spec)

@@ -1,0 +1,1 @@
+"""The nodes, their devices and the tag counts as arrays, kept in step with the state."""

@@ -1,0 +1,1 @@
+"""The compiled loops that fit, filter and score nodes."""

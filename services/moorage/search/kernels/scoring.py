@@ -1,0 +1,200 @@
+"""Gives a run of nodes their keys for one shape of request.
+
+`devices` is None where none matter. Numba then leaves their code out, and compiles much sooner.
+"""
+
+import numpy as np
+
+from moorage.search.kernels.compiled import Floats, Ints, inner, integer
+from moorage.search.kernels.devices import FREE_SEATS, KIND, fit, load
+from moorage.search.kernels.layout import (
+    BY_PACE,
+    CLAIMS,
+    DEMANDS,
+    DEVICE_SIZES,
+    DYNAMIC,
+    GAP_WEIGHT,
+    IMPERFECT,
+    MEMBERS,
+    NOWHERE,
+    NUDGE,
+    OPEN,
+    PACE,
+    PERFECT_FIT,
+    POLICY_TERMS,
+    ROWS,
+    SCORE_BITS,
+    SCORE_SCALE,
+    SIGN,
+    SIZE_AMOUNT,
+    SIZE_FIELD,
+    SIZE_KIND,
+    SIZE_TERMS,
+    SIZE_UNIT,
+    SIZES,
+    SLOT_BITS,
+    SPARE_WEIGHT,
+    STATIC,
+    STRIDE,
+    WORTH,
+)
+from moorage.search.kernels.programs import judge, penalised
+
+SPARE_EVERY = 128
+"""`adaptive` fills one node in this many last: nothing warns of the first very large request."""
+LOST_COPY, NEARLY_A_COPY = 2.0, 1.0
+SCRATCH_ROWS = 6
+
+
+def new_scratch() -> Floats:
+    return np.empty((SCRATCH_ROWS, STRIDE), np.float32)
+
+
+@inner
+def _count_lost_copies(
+    columns: Ints, query: Ints, policy: Floats, scratch: Floats, first: int, width: int
+) -> None:
+    """Add to each score the copies of the scarce sizes that would no longer fit."""
+    score, before, after = scratch[0], scratch[4], scratch[5]
+    rows, nudge = int(policy[ROWS]), np.float32(NUDGE)
+    for size in range(int(policy[SIZES])):
+        at = POLICY_TERMS + rows + size * (rows + 1)
+        for i in range(width):
+            before[i] = after[i] = 1e6
+        for term in range(rows):
+            inverse = policy[at + 1 + term]
+            if inverse == 0:
+                continue
+            row, taken = int(policy[POLICY_TERMS + term]), np.float32(0)
+            for pair in range(DEMANDS, query[CLAIMS], 2):
+                if query[pair] == row:
+                    taken = np.float32(max(query[pair + 1], 0))
+            free = columns[row, first:]
+            for i in range(width):
+                before[i] = min(before[i], np.float32(free[i]) * inverse)
+                after[i] = min(after[i], (np.float32(free[i]) - taken) * inverse)
+        nearly, zero = policy[at], np.float32(0)
+        for i in range(width):
+            room = max(before[i], zero) + nudge
+            lost = np.floor(room) - np.floor(max(after[i], zero) + nudge)
+            recovering = np.float32(NEARLY_A_COPY) if room - np.floor(room) >= nearly else zero
+            score[i] += np.float32(LOST_COPY) * lost + recovering
+
+
+@inner
+def amount_on(columns: Ints, query: Ints, amount: int, node: int) -> int:
+    return amount if amount >= 0 else int(query[query[BY_PACE] + columns[PACE, node]])
+
+
+@inner
+def _usable(
+    columns: Ints, bench: Ints, count: int, query: Ints, policy: Floats, node: int, end: int
+) -> float:
+    """The worth of the devices on the bench that copies of the learned sizes could still use.
+
+    The query's demands up to `end` count as taken.
+    """
+    rows, worth = int(policy[ROWS]), 0.0
+    at = POLICY_TERMS + rows + int(policy[SIZES]) * (rows + 1)
+    for _ in range(int(policy[DEVICE_SIZES])):
+        kind, field, pieces = int(policy[at + SIZE_KIND]), int(policy[at + SIZE_FIELD]), 0.0
+        per_unit = 1 / policy[at + SIZE_UNIT]
+        for device in range(count):
+            if bench[device, KIND] == kind and bench[device, FREE_SEATS] > 0:
+                pieces += np.floor(max(bench[device, field], 0) * per_unit + NUDGE / 10)
+        copies = pieces * policy[at + SIZE_UNIT] / policy[at + SIZE_AMOUNT]
+        for term in range(rows if pieces else 0):
+            if policy[at + SIZE_TERMS + term]:
+                row = int(policy[POLICY_TERMS + term])
+                free = columns[row, node]
+                for pair in range(DEMANDS, end, 2):
+                    if query[pair] == row:
+                        free -= amount_on(columns, query, query[pair + 1], node)
+                copies = min(copies, max(free, 0) * policy[at + SIZE_TERMS + term])
+        worth += np.floor(copies + NUDGE) * policy[at + WORTH]
+        at += SIZE_TERMS + rows
+    return worth
+
+
+@inner
+def _weigh_devices(
+    columns: Ints, devices: Ints, bench: Ints, query: Ints, policy: Floats, score: Floats,
+    out: Ints, first: int, width: int,
+) -> None:  # fmt: skip
+    none = integer(0)
+    for i in range(width):
+        if out[i] < NOWHERE:
+            count = load(bench, devices, first + i)
+            before = _usable(columns, bench, count, query, policy, first + i, none)
+            out[i] = penalised(out[i], fit(bench, count, query, query[CLAIMS], query[BY_PACE]))
+            if before and out[i] < NOWHERE:
+                after = _usable(columns, bench, count, query, policy, first + i, query[CLAIMS])
+                score[i] += max(before - after, 0)
+
+
+@inner
+def may_fit(columns: Ints, query: Ints, first: int, width: int) -> bool:
+    """Whether each amount is free on some node of a run. A full pool is passed over quickly."""
+    for pair in range(DEMANDS, query[CLAIMS], 2):
+        free, most = columns[query[pair], first:], integer(0)
+        for i in range(width):
+            most = max(most, free[i])
+        if most < query[pair + 1]:
+            return False
+    return True
+
+
+@inner
+def score_run(
+    columns: Ints, weights: Floats, cells: Ints, devices: Ints | None, bench: Ints, query: Ints,
+    policy: Floats, scratch: Floats, keys: Ints, first: int, width: int,
+) -> None:  # fmt: skip
+    """Write the keys of a run of nodes, one column at a time so that each loop is vectorised."""
+    score, emptiest, fullest, scored = scratch[0], scratch[1], scratch[2], scratch[3]
+    lefts = scratch[4]
+    out, is_open = keys[first:], columns[OPEN, first:]
+    zero, one = np.float32(0), np.float32(1)
+    imperfect = IMPERFECT if policy[PERFECT_FIT] else 0
+    for i in range(width):
+        out[i] = 0 if is_open[i] else NOWHERE
+        score[i] = emptiest[i] = scored[i] = zero
+        fullest[i] = one
+    for pair in range(DEMANDS, query[CLAIMS], 2):
+        free, weight = columns[query[pair], first:], weights[query[pair], first:]
+        amount = query[pair + 1]
+        short, over = NOWHERE * (amount != 0), imperfect * (amount != 0)
+        if amount < 0:
+            for i in range(width):
+                left = free[i] - amount_on(columns, query, amount, first + i)
+                out[i] |= short if left < 0 else over if left > 0 else 0
+                lefts[i] = left
+        else:
+            for i in range(width):
+                left = free[i] - amount
+                out[i] |= short if left < 0 else over if left > 0 else 0
+                lefts[i] = left
+        for i in range(width):
+            share, present = max(lefts[i] * weight[i], zero), weight[i] > 0
+            score[i] += share
+            scored[i] += one if present else zero
+            emptiest[i] = max(emptiest[i], share)
+            fullest[i] = min(fullest[i], share if present else one)
+    sign, members = policy[SIGN], columns[MEMBERS, first:]
+    gap_weight, spare_weight = policy[GAP_WEIGHT], policy[SPARE_WEIGHT]
+    for i in range(width):
+        spare = ((first + i + 1) & (SPARE_EVERY - 1) | members[i]) == 0
+        aside = gap_weight * max(emptiest[i] - fullest[i], zero) + spare_weight * np.float32(spare)
+        score[i] = one - sign * score[i] / max(scored[i], one) + aside
+    _count_lost_copies(columns, query, policy, scratch, first, width)
+    if devices is not None:
+        _weigh_devices(columns, devices, bench, query, policy, score, out, first, width)
+    most = np.float32((1 << SCORE_BITS) - 64)
+    for i in range(width):
+        rounded = np.int32(min(score[i] * np.float32(SCORE_SCALE), most))
+        out[i] |= np.int64(rounded) << SLOT_BITS | (first + i)
+    start, end, every = query[STATIC], query[DYNAMIC], integer(0)
+    if start < end:
+        for i in range(width):
+            if out[i] < NOWHERE:
+                penalty = judge(columns, cells, query, start, end, first + i, every)
+                out[i] = penalised(out[i], penalty)

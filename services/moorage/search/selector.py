@@ -1,0 +1,287 @@
+"""Finds the best node for one member. Placement and every planner ask here."""
+
+from __future__ import annotations
+
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.model import checker
+from moorage.model.changes import Start
+from moorage.model.cluster_state import Books
+from moorage.model.constraints import Bound
+from moorage.model.entities import Node, Request, Spec
+from moorage.model.equipment import write_grant
+from moorage.search.choosers import Chooser
+from moorage.search.claims import as_grant
+from moorage.search.index.columns import Columns
+from moorage.search.kernels import devices
+from moorage.search.kernels.compiled import Floats, Ints, Mask
+from moorage.search.kernels.layout import (
+    BLOCK,
+    DEVICE_SIZES,
+    IMPERFECT,
+    LEAST_PENALTY,
+    NOWHERE,
+    OPEN,
+    POLICY_TERMS,
+    SAMPLING,
+    SLOTS,
+    UNSETTLED,
+)
+from moorage.search.kernels.scan import best_key, lawful_key, new_memo, sampled_key, survey
+from moorage.search.kernels.scoring import new_scratch
+from moorage.search.queries import Query, Shape, Waive
+from moorage.search.refusals import Refusals
+
+CACHE_BYTES = 96 << 20
+CACHE_SHAPES = 4096
+CACHE_QUERIES = 16_384
+MANY_MEMBERS = 16
+"""So many share the cost of one scan of every node."""
+EVERYWHERE: Mask = np.zeros(0, np.bool_)
+_NO_SLOTS: Ints = np.zeros(0, np.int64)
+
+
+class Survey(NamedTuple):
+    """Every slot as one spec sees it."""
+
+    copies: Ints
+    """How many members it has room for, rules aside."""
+    verdicts: Ints
+    """Below zero if a rule forbids the next member: the complement of that rule's number."""
+    query: Query
+
+
+class Finder:
+    def __init__(self, books: Books) -> None:
+        self.books = books
+        self.columns = Columns(books)
+        self.policy: Floats = np.zeros(POLICY_TERMS, np.float32)
+        self.chooser: Chooser | None = None
+        self._sampling = self._weighs_devices = False
+        self._scratch, self._memo = new_scratch(), new_memo()
+        self._shapes: dict[tuple[int, ...], Shape] = {}
+        self._queries: dict[Spec, dict[int, Query]] = {}
+        """The translations of each spec, by what is waived."""
+        self._layout = -1
+        self.refusals = Refusals(self.columns)
+
+    def set_policy(self, policy: Floats) -> None:
+        if not np.array_equal(policy, self.policy):
+            self.policy = policy
+            self._sampling, self._weighs_devices = (
+                bool(policy[SAMPLING]),
+                bool(policy[DEVICE_SIZES]),
+            )
+            for shape in self._shapes.values():
+                shape.seen = -1
+
+    def find(self, spec: Spec, waived: int = 0, allowed: Mask = EVERYWHERE) -> Node | None:
+        """The best open node with room on which no hard rule would be broken."""
+        for tally in spec.feeds:
+            if tally.watchers and not waived & Waive.RESIDENTS:
+                return self._among_watchers(spec, waived, allowed)
+        return self._best(spec, waived, allowed)
+
+    def _among_watchers(self, spec: Spec, waived: int, allowed: Mask) -> Node | None:
+        best = self._past_refusals if any(tally.nested for tally in spec.feeds) else self._best
+        node = best(spec, waived, allowed)
+        # The second to carry a tag must join the first, if the first has affinity to that tag.
+        for founder, scope in () if waived & Waive.FLOORS else checker.founders(spec):
+            if node and node.domains.get(scope) != founder.node.domains[scope]:
+                allowed = self._beside_founders(spec, allowed)
+                node = best(spec, waived, allowed)
+        return node
+
+    def _best(self, spec: Spec, waived: int, allowed: Mask) -> Node | None:
+        columns = self.columns
+        query = self.query(spec, waived)
+        shape, shelves = query.shape, columns.shelves
+        fitted = shelves.values if spec.claims or self._weighs_devices else None
+        may_sample = self._sampling and spec.count < MANY_MEMBERS and not query.company
+        if may_sample and not query.narrow_label():
+            return self._best_sampled(query, fitted, allowed)
+        if shape is None or shape.keys is None:
+            shape = query.shape = self._shape(query.name)
+        keys: Ints = shape.keys  # type: ignore[assignment]
+        key = best_key(
+            columns.values, columns.weights, columns.table.cells, fitted, shelves.bench,
+            columns.log, self.policy, self._scratch, query.array, keys, allowed, shape.seen,
+            columns.now,
+        )  # fmt: skip
+        shape.seen = columns.now
+        if key == UNSETTLED:
+            likely, elsewhere = self._likely(query)
+            key = lawful_key(
+                columns.values, columns.table.cells, query.array, keys, allowed, self._memo, likely,
+                elsewhere,
+            )  # fmt: skip
+        if key == NOWHERE:
+            return None
+        if self.chooser:
+            # It chooses among those that do as well as the best by all that outranks a policy.
+            slot, verdicts = key & SLOTS, self.survey(spec, waived).verdicts
+            ranks = keys[: len(verdicts)] // IMPERFECT
+            level = (ranks == ranks[slot]) & (verdicts == verdicts[slot])
+            slots = np.flatnonzero(level & allowed if len(allowed) else level)
+            chosen = self.chooser.choose(columns, spec, slots)
+            key = key if chosen is None else chosen
+        return columns.nodes[key & SLOTS]
+
+    def _likely(self, query: Query) -> tuple[Ints, int]:
+        """The slots to try first, and the least penalty of any other; -1 if it is forbidden."""
+        domains = self.columns.domains
+        if label := query.label:
+            return domains.covering(label.key, label.values, (label.key, label.values)), -1
+        if query.company:
+            rule, soft = query.company
+            tally = rule.tally
+            few = len(tally.at) <= 8 + len(self.books.nodes) // 16
+            if few and (tally.total or not rule.founding):
+                return domains.covering(tally.scope, tally.at, tally.id), 1 if soft else -1
+        return _NO_SLOTS, 0
+
+    def _best_sampled(self, query: Query, fitted: Ints | None, allowed: Mask) -> Node | None:
+        columns = self.columns
+        key = sampled_key(
+            columns.values, columns.weights, columns.table.cells, fitted, columns.shelves.bench,
+            self.policy, self._scratch, query.array,
+            self._shape(()).keys,  # type: ignore[arg-type]
+            allowed, self._memo, self.books.generation,
+        )  # fmt: skip
+        return None if key == NOWHERE else columns.nodes[key & SLOTS]
+
+    def _past_refusals(self, spec: Spec, waived: int, allowed: Mask) -> Node | None:
+        """A resident's `any` is too involved for the scan, so the checker vets each choice."""
+        scopes = {tally.scope for tally in spec.feeds if tally.nested}
+        left = self.refusals.not_refused(spec)
+        while node := self._best(spec, waived, left & allowed if len(allowed) else left):
+            if (resident := checker.upset_by(spec, node)) is None:
+                break
+            # It refuses every node that shares the same of its domains as this one does.
+            alike = left.copy()
+            for home, scope in product({resident.node, resident.destination}, scopes):
+                near = self.beside(home, scope)
+                alike &= near == near[node.slot]
+            left &= ~alike
+            self.refusals.found += 1
+        return node
+
+    def grant(self, spec: Spec, node: Node) -> str | None:
+        """The cores and devices that a member would get; the checker says if they fall short."""
+        cores = node.spare_cores(spec.cores) if spec.cores else []
+        if not spec.claims:
+            return write_grant(cores, [])
+        query, shelves = self.query(spec, 0), self.columns.shelves
+        rows = devices.grant(shelves.bench, shelves.values, node.slot, query.array, *query.claims)
+        first = len(node.devices)
+        taken = shelves.bench[first : first + max(rows, 0)].tolist()
+        return as_grant(self.columns, node, query.options, cores, taken)
+
+    def start(self, request: Request, node: Node, index: int | None = None) -> None:
+        """Start a waiting member, by default the first, on a node that `find` has given."""
+        grant = self.grant(request.spec, node) if request.spec.equipped else None
+        index = request.waiting[0] if index is None else index
+        refusals = self.refusals
+        stand = refusals.spec is request.spec and refusals.outlast(request.spec, node)
+        self.books.apply(Start(request.id, index, node.id, grant))
+        if stand:
+            refusals.carry_over()
+
+    def survey(self, spec: Spec, waived: int = 0) -> Survey:
+        query = self.query(spec, waived)
+        return self.survey_of(self.columns.values, query)
+
+    def survey_of(self, values: Ints, query: Query) -> Survey:
+        """The same for other values of the columns."""
+        columns, shelves = self.columns, self.columns.shelves
+        copies, verdicts = np.zeros((2, len(columns.nodes)), np.int64)
+        fitted = shelves.values if query.options else None
+        survey(values, columns.table.cells, fitted, shelves.bench, query.array, copies, verdicts)
+        return Survey(copies, verdicts, query)
+
+    def domains(self, scope: str) -> Ints:
+        """The code of each slot's domain."""
+        self.columns.sync()
+        row = self.columns.scope_row(scope)
+        codes: Ints = self.columns.values[row]
+        return codes
+
+    def with_room(self, scope: str, needs: dict[str, int], among: Mask) -> Mask:
+        """The slots in whose domain these open nodes have that much free in total."""
+        codes, columns = self.domains(scope), self.columns
+        roomy = among.copy()
+        for name, amount in needs.items():
+            row = columns.resource_row(name)
+            free = np.maximum(columns.values[row], 0) * columns.values[OPEN] * among
+            roomy &= np.bincount(codes, free)[codes] >= amount
+        return roomy
+
+    def nodes_in(self, scope: str, domain: str) -> list[Node]:
+        self.columns.sync()
+        nodes, slots = self.columns.nodes, self.columns.domains.slots(scope, [domain])
+        return [node for slot in sorted(slots) if (node := nodes[slot])]
+
+    def nodes_at(self, mask: Mask) -> list[Node]:
+        nodes = self.columns.nodes
+        return [node for slot in np.flatnonzero(mask).tolist() if (node := nodes[slot])]
+
+    def beside(self, node: Node, scope: str, allowed: Mask = EVERYWHERE) -> Mask:
+        """Those of the allowed slots that share a node's domain."""
+        codes = self.domains(scope)
+        near: Mask = codes == codes[node.slot]
+        return near & allowed if len(allowed) else near
+
+    def _beside_founders(self, spec: Spec, allowed: Mask) -> Mask:
+        for founder, scope in checker.founders(spec):
+            allowed = self.beside(founder.node, scope, allowed)
+        return allowed
+
+    def query(self, spec: Spec, waived: int) -> Query:
+        columns = self.columns
+        columns.sync()
+        if touched := self.books.tallies.touched_specs:
+            for each in touched:
+                self._queries.pop(each, None)
+            touched.clear()
+        known = self._queries.get(spec)
+        query = known.get(waived) if known else None
+        if query is None or query.layout != columns.layout:
+            query = self._translate(spec, waived)
+        for at, tally in query.founding:
+            query.array[at] = tally.total > 0
+        for at, rule in query.skews:
+            query.array[at] = rule.allowance()
+        if query.crowding:
+            query.array[LEAST_PENALTY] = sum(map(_least_excess, query.crowding))
+        return query
+
+    def _translate(self, spec: Spec, waived: int) -> Query:
+        if len(self._queries) >= CACHE_QUERIES:
+            self._queries.clear()
+        query = self._queries.setdefault(spec, {})[waived] = Query(self.columns, spec, waived)
+        return query
+
+    def _shape(self, name: tuple[int, ...]) -> Shape:
+        shapes, slots = self._shapes, len(self.columns.nodes)
+        if self._layout != self.columns.layout:
+            self._layout = self.columns.layout
+            shapes.clear()
+        if (shape := shapes.get(name)) is None:
+            shape = shapes[name] = Shape(name)
+            if len(shapes) > min(CACHE_SHAPES, CACHE_BYTES // (8 * slots)):
+                oldest = shapes.pop(next(iter(shapes)))
+                shape.keys, oldest.keys = oldest.keys, None
+            else:
+                shape.keys = np.empty(slots + slots // BLOCK, np.int64)
+        return shape
+
+
+def _least_excess(rule: Bound) -> int:
+    """Over a soft ceiling, on any open node. One without the label is 1 from any rule."""
+    if (field := rule.field) is None:
+        return 0
+    excess = max(field.lowest(rule.tally) + rule.own - rule.high, 0)
+    return min(excess, 1) if field.unlabelled else excess

@@ -1,0 +1,75 @@
+"""The books: stored and loaded, and changed and changed back."""
+
+from random import Random
+
+import orjson
+import pytest
+
+from moorage.model import indexes
+from moorage.model.rows import load_books
+from moorage.request.intake import read_command
+from tests.support.harness import Harness, adopt, configure, node
+from tests.support.state import StoredHarness, check_published_counts, picture
+from tests.support.workloads import Workload
+
+# A restart tries again to find moves and to hold room, and may then succeed sooner.
+STEADY = {"make_room": False, "patience": 10**6}
+
+
+def with_once_keys(workload, count):
+    for number, command in enumerate(workload.commands(count)):
+        key = f"k{workload.random.randrange(40)}" if workload.chance(0.2) else None
+        yield command | {"once": key, "at": number * 2000}
+
+
+def outcome(events):
+    """A restart tries each waiting request again, which may earn one more `retried`."""
+    return [event | {"seq": 0, "ref": None} for event in events if event["type"] != "retried"]
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_stored_rows_give_the_same_books_and_the_same_later_events(seed):
+    start = configure(enforce=["placement", "validator"][seed % 2], **STEADY)
+    harness, workload, restarted = StoredHarness(start), Workload(seed), Harness(start)
+    for command in with_once_keys(workload, 300):
+        assert outcome(restarted.send(command)) == outcome(harness.send(command))
+        if workload.chance(0.08):
+            tables = harness.save()
+            check_published_counts(harness.books, tables)
+            assert picture(load_books("default", tables)) == picture(harness.books)
+            restarted = Harness.restarted(tables)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_decision_taken_back_leaves_no_trace(seed):
+    start = configure(**STEADY)
+    harness, undisturbed, workload = Harness(start), Harness(start), Workload(seed)
+    placer = harness.pool.placer
+    for command in with_once_keys(workload, 200):
+        placer.books.settle()
+        before = picture(placer.books)
+        trial = workload.command() | {"once": f"k{workload.random.randrange(40)}"}
+        placer.decide(read_command(orjson.dumps(trial), (1,)), command["at"])
+        placer.take_back()
+        placer.books.settle()
+        assert picture(placer.books) == before
+        assert harness.send(command) == undisturbed.send(command)
+    assert picture(harness.books) == picture(undisturbed.books)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_indexes_behave_as_a_set(seed):
+    random, runs, plain = Random(seed), (0, 12), set(range(12))
+    for _ in range(500):
+        index = random.randrange(14)
+        runs, plain = indexes.toggled(runs, index), plain ^ {index}
+        assert {index for index in range(16) if indexes.holds(runs, index)} == plain
+        assert indexes.size(runs) == len(plain)
+        assert list(runs) == sorted(set(runs))
+
+
+def test_a_resize_is_judged_straight_after_a_restart():
+    harness = StoredHarness(node("a", cpu=2), node("b", cpu=8), adopt("x", "a", {"cpu": 1}))
+    resize = {"type": "resize", "id": "x", "resources": {"cpu": 4, "slots": 1}}
+    (event,) = Harness.restarted(harness.save()).send(resize)
+    assert event["reason"] == "no_room"
