@@ -21,9 +21,9 @@ def balancing():
 
 def failover():
     commands = workloads.nodes(NODES) + workloads.anti_affine(MEMBERS)
-    finder = workloads.placer_after(commands).selector
+    selector = workloads.placer_after(commands).selector
     for scope in ("node", "rack"):
-        answer, seconds = timed(check_failover, finder, ForFailover(scope=scope))
+        answer, seconds = timed(check_failover, selector, ForFailover(scope=scope))
         domains, failures = answer.domains, answer.failures
         report(f"failover by {scope}", f"{len(failures)} of {domains:,} fail, {seconds:.1f} s")
 
@@ -40,7 +40,7 @@ def advice():
     settings = {"type": "configure", "make_room": False}
     placer = workloads.placer_after([settings, *workloads.nodes(NODES), *full, *waiting])
     for command in waiting:
-        request = placer.books.requests[command["id"]]
+        request = placer.state.requests[command["id"]]
         seconds = [
             timed(more_nodes, placer.selector, request, request.need())[1] for _ in range(1000)
         ]

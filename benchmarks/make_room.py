@@ -17,9 +17,9 @@ CORES, GIB_PER_CORE = range(12, 49), [1, 2, 3]
 
 def main():
     placer = workloads.placer_after(workloads.nearly_full(NODES))
-    books, finder, random = placer.books, placer.selector, Random(1)
-    finder.columns.sync()
-    used, capacity = books.usage["default"], finder.columns.capacity
+    state, selector, random = placer.state, placer.selector, Random(1)
+    selector.columns.sync()
+    used, capacity = state.usage["default"], selector.columns.capacity
     report("in use", ", ".join(f"{used[name] / capacity[name]:.1%} of {name}" for name in used))
 
     def decide(command):
@@ -29,8 +29,8 @@ def main():
     for number in range(REQUESTS):
         cores, name = random.choice(CORES), f"large{number}"
         decide(workloads.place(name, workloads.size(cores, cores * random.choice(GIB_PER_CORE))))
-        (key,) = books.tables.plan_requests
-        plan, took = timed(answer, finder, key)
+        (key,) = state.tables.plan_requests
+        plan, took = timed(answer, selector, key)
         seconds.append(took)
         if moves := orjson.loads(plan.body).get("steps"):
             lengths.append(len(moves))

@@ -63,7 +63,7 @@ class Workload(NamedTuple):
         return self.set_up.commands + self.timed.commands
 
 
-class Tally:
+class TagCount:
     """Events are searched, not parsed: the benchmark shares its cores with what it measures."""
 
     def __init__(self, expected):

@@ -22,8 +22,8 @@ def through_run(*phases, patience=120):
         async with RunSession.open() as session:
             for number, in_one_pool in enumerate(phases):
                 session.pool = f"pool{number}"
-                tallies = [await play.play(session, phase, patience) for phase in in_one_pool]
-                counted.append(tallies[-1].seen)
+                tag_counts = [await play.play(session, phase, patience) for phase in in_one_pool]
+                counted.append(tag_counts[-1].seen)
         return counted
 
     return asyncio.run(converse())

@@ -69,13 +69,13 @@ def test_a_batch_comes_and_goes_in_parts(engine, monkeypatch):
     assert "row 2 has 1 columns" in schedule(engine, etc=[[1]], part=2, parts=2)[0]["detail"]
     _, *parts = schedule(engine, etc=[[5, 2]], part=2, parts=2)
     assert [(each["part"], each["assignment"]) for each in parts] == [(1, [0]), (2, [1])]
-    assert not engine.pools["default"].placer.books.tables.batch_parts
+    assert not engine.pools["default"].placer.state.tables.batch_parts
 
 
 def test_an_unfinished_batch_expires(engine):
     schedule(engine, etc=[[1, 2]], parts=2)
     assert send(engine, "configure", at=batches.UPLOAD_SECONDS)[0]["reason"] == "expired"
-    assert not engine.pools["default"].placer.books.tables.batch_parts
+    assert not engine.pools["default"].placer.state.tables.batch_parts
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.model.rows import load_books
+from moorage.model.rows import load_state
 from tests.support.harness import Harness, adopt, configure, node, place, release
 from tests.support.state import StoredHarness, picture
 
@@ -39,7 +39,7 @@ def test_a_silent_node_takes_no_new_work_and_keeps_what_it_has(pool):
         "b",
         None,
     ]
-    assert pool.books.member("old", 0).node.id == "a"
+    assert pool.state.member("old", 0).node.id == "a"
     assert kinds(pool.send(beat("a", 32))) == ["accepted", "reachable", "placed"]
 
 
@@ -66,14 +66,14 @@ def test_a_failed_start_goes_elsewhere_after_a_growing_rest(pool):
         failed = {"type": "start_failed", "id": "x", "generation": placed["generation"]}
         events = pool.send(failed | {"detail": "no image", "at": now})
         assert (events[0]["detail"], events[1]["reason"]) == ("no image", "back_off")
-        assert picture(load_books("default", pool.save())) == picture(pool.books)
+        assert picture(load_state("default", pool.save())) == picture(pool.state)
         assert (pool.wait(now + rest - 0.1), pool.wait(now + rest)) == ([], ["placed"])
-        member = pool.books.member("x", 0)
+        member = pool.state.member("x", 0)
         assert member.node.id != placed["node"]
         assert pool.send(failed | {"detail": "again"})[0]["reason"] == "unknown"
         placed = {"node": member.node.id, "generation": member.generation}
     pool.send(release("x"))
-    assert not pool.books.tables.back_offs
+    assert not pool.state.tables.back_offs
 
 
 def test_an_exit_frees_the_room(pool):
@@ -101,12 +101,12 @@ def test_drift_is_reported_once_and_stops_nothing(pool):
     report = {"type": "report", "node": "a", "running": running}
     found = {event["id"]: event["kind"] for event in pool.send(report)[1:]}
     assert found == {"gone": "missing", "old": "stale", "far": "elsewhere", "stray": "unbooked"}
-    assert kinds(pool.send(report)) == ["accepted"] and len(pool.books.requests) == 3
+    assert kinds(pool.send(report)) == ["accepted"] and len(pool.state.requests) == 3
 
 
 def test_registering_undoes_nothing_that_an_operator_did(pool):
     pool.send(node("a", {"rack": "r1"}, cpu=1), {"type": "node_down", "node": "a"})
     pool.send(node("a", {"rack": "?", "model": "x"}, cpu=8, slots=1) | {"keep": True})
-    fields = pool.books.nodes["a"].fields
+    fields = pool.state.nodes["a"].fields
     assert (fields["capacity"], fields["down"]) == ({"cpu": 1000, "slots": 1000}, True)
     assert fields["labels"] == {"rack": "r1", "model": "x"}

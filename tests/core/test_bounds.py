@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from moorage.embedded.engine import Engine
-from moorage.model.rows import load_books
+from moorage.model.rows import load_state
 from moorage_schemas import limits
 from moorage_schemas.quantities import stored
 from tests.support.harness import Harness, configure, node, place, release, rule
@@ -57,7 +57,7 @@ def test_names_that_come_and_go_leave_nothing_behind():
         return len(gc.get_objects())
 
     assert churn(0) + 1000 > churn(1500)
-    assert len(harness.pool.placer.books.touched_tenants) < 5
+    assert len(harness.pool.placer.state.touched_tenants) < 5
     assert len(harness.pool.placer.manager.scheduler.queue._resources) < 200
 
 
@@ -101,7 +101,7 @@ def test_books_that_are_loaded_again_and_again_do_not_pile_up():
     gc.collect()
     gc.disable()
     try:
-        copies = [weakref.ref(load_books("default", tables)) for _ in range(12)]
+        copies = [weakref.ref(load_state("default", tables)) for _ in range(12)]
     finally:
         gc.enable()
     assert copies[0]() is None

@@ -17,7 +17,7 @@ def test_no_order_of_commands_breaks_a_rule_or_a_turn_or_leaves_work_waiting(see
         naive.follow(command, events)
         assert enforce == "validator" or events[0]["type"] != "retried"
     running = {(copy.work.id, copy.index, copy.node.id) for copy in naive.copies}
-    members = [member for node in harness.books.nodes.values() for member in node.members]
+    members = [member for node in harness.state.nodes.values() for member in node.members]
     assert running == {(member.request.id, member.index, member.node.id) for member in members}
 
 
@@ -26,13 +26,13 @@ def test_both_copies_of_the_books_agree_and_nothing_outlives_its_release(seed):
     harness, workload = Harness(configure(enforce="validator")), Workload(seed)
     placer = harness.pool.placer
     harness.send(*workload.commands(300))
-    placer.books.settle()
-    assert picture(placer.books) == picture(harness.books)
+    placer.state.settle()
+    assert picture(placer.state) == picture(harness.state)
 
     harness.send(*map(release, workload.requests))
-    placer.books.settle()
-    for books in placer.books, harness.books:
-        assert (books.requests, books.specs, books.usage, books.tallies.all) == ({}, {}, {}, {})
-        assert not any(any(node.used().values()) for node in books.nodes.values())
+    placer.state.settle()
+    for state in placer.state, harness.state:
+        assert (state.requests, state.specs, state.usage, state.tag_counts.all) == ({}, {}, {}, {})
+        assert not any(any(node.used().values()) for node in state.nodes.values())
     assert not placer.manager.scheduler.queue.lines
     assert not list(placer.manager.scheduler.queue)

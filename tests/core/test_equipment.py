@@ -101,9 +101,9 @@ def test_no_core_is_given_twice_and_no_device_is_overfilled(seed):
     harness, onlooker = Harness(*hosts), Onlooker(hosts)
     harness.pool.manual_moves = bool(seed % 2)
     for step in range(120):
-        books, target = harness.books, f"n{random.randrange(4)}"
-        some = random.choice(sorted(books.requests) or ["nobody"])
-        move = int(random.choice(sorted(books.tables.moves) or [1]))
+        state, target = harness.state, f"n{random.randrange(4)}"
+        some = random.choice(sorted(state.requests) or ["nobody"])
+        move = int(random.choice(sorted(state.tables.moves) or [1]))
         command = random.choice(
             [
                 *[random_request(random, f"r{step}")] * 4,
@@ -119,11 +119,11 @@ def test_no_core_is_given_twice_and_no_device_is_overfilled(seed):
         for event in harness.send(command):
             onlooker.follow(event)
     assert onlooker.seen["placed"] and onlooker.seen["released"]
-    harness.send(*map(release, sorted(harness.books.requests)))
-    books = harness.books
-    assert not any(books.tables.by_name[table] for table in ("holds", "plans", "moves", "resizes"))
-    assert not any(node.cores or any(node.used().values()) for node in books.nodes.values())
-    assert take_changed_rows(books)
+    harness.send(*map(release, sorted(harness.state.requests)))
+    state = harness.state
+    assert not any(state.tables.by_name[table] for table in ("holds", "plans", "moves", "resizes"))
+    assert not any(node.cores or any(node.used().values()) for node in state.nodes.values())
+    assert take_changed_rows(state)
 
 
 def test_a_resize_moves_the_member_or_its_neighbour():
@@ -146,7 +146,7 @@ def test_a_resize_for_which_no_moves_help_changes_nothing():
     pinned = [adopt(name, node, {"cpu": 2}, movable=False) for name, node in ("xa", "ya", "zb")]
     harness = Harness(host("a", 4), host("b", 4), *pinned)
     assert kinds(harness.send(resize("x", cpu=3))) == ["pending", "rejected"]
-    assert harness.books.nodes["a"].used() == {"cpu": 4000}
+    assert harness.state.nodes["a"].used() == {"cpu": 4000}
 
 
 def test_a_claim_for_a_kind_that_no_node_has_waits_for_one():
@@ -162,7 +162,7 @@ def test_taking_a_device_or_a_core_from_under_work_is_a_violation():
     harness.send(place("y", {"cpu": 0}, cores=2))
     assert "its device d is gone" in harness.send(host("a", 4, devices=[]))[1]["detail"]
     assert "only 1 cores" in harness.send(host("a", 1))[-1]["detail"]
-    assert sorted(harness.books.requests) == ["x", "y"]
+    assert sorted(harness.state.requests) == ["x", "y"]
 
 
 def test_adopted_cores_and_devices_are_not_given_again():

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from moorage.model import checker, indexes
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 from tests.support.harness import Harness, adopt, configure, node, place, release, rule
 from tests.support.state import StoredHarness
 
@@ -74,7 +74,7 @@ def test_a_gang_starts_loses_a_node_and_ends_in_linear_work(name):
         harness = pool(size)
         placing, events = calls(harness, gang(size, [RULES[name](size)]))
         assert events == {"placed": size}
-        home = harness.books.requests["g"].members[0].node.id
+        home = harness.state.requests["g"].members[0].node.id
         losing, _ = calls(harness, {"type": "node_down", "node": home})
         return placing, placing + losing, calls(harness, release("g"))[0]
 
@@ -105,7 +105,7 @@ def test_a_zone_that_residents_close_is_not_tried_node_by_node():
         )
         harness.send(adopt("load", "n1", {"cpu": 8}), *(cordon(n) for n in range(3, size, 2)))
         work, events = calls(harness, gang(1, []))
-        assert events == {"placed": 1} and harness.books.requests["g"].members[0].node.id == "n1"
+        assert events == {"placed": 1} and harness.state.requests["g"].members[0].node.id == "n1"
         return [work]
 
     def cordon(number):
@@ -131,7 +131,7 @@ def test_scattered_indexes_behave_as_a_set_and_change_by_short_copies(seed):
 def test_scattered_waiting_members_are_stored_whole():
     harness = StoredHarness(configure(policy="spread"), node("a", cpu=200), node("b", cpu=200))
     harness.send(place("g", count=400), {"type": "node_down", "node": "a"})
-    lost = {*range(400)} - harness.books.requests["g"].members.keys()
+    lost = {*range(400)} - harness.state.requests["g"].members.keys()
     events = Harness.restarted(harness.save()).send(node("c", cpu=200))
     assert [event["index"] for event in events if event["type"] == "placed"] == sorted(lost)
 
@@ -155,13 +155,13 @@ def random_rule(random, depth=0):
     )
 
 
-def random_command(random, books, rules):
+def random_command(random, state, rules):
     name, where = f"r{random.randrange(14)}", f"n{random.randrange(6)}"
     work = {"tags": random.sample("gh", random.randint(0, 2)), "rules": random.choice(rules)}
     labels = {
         key: random.choice(["yes", "no"]) for key in random.sample(["rack", "zone", "ssd"], 2)
     }
-    moves = [*map(int, books.tables.moves)] or [1]
+    moves = [*map(int, state.tables.moves)] or [1]
     commands = [
         place(name, count=random.randint(1, 4), min_count=1, wait=False, **work),
         adopt(name, where, **work),
@@ -177,30 +177,32 @@ def random_command(random, books, rules):
 def test_only_residents_that_cannot_be_upset_are_passed_over(seed, monkeypatch):
     random, harness = Random(seed), Harness(configure(make_room=False), manual_moves=True)
     rules = [[], *([random_rule(random)] for _ in range(4))]
-    upset_by, start, upsets = checker.upset_by, Finder.start, []
+    resident_broken_by, start, upsets = checker.resident_broken_by, NodeSelector.start, []
 
     def asking_everyone(spec, target, source=None):
-        seats = {seat: None for t in spec.feeds for near in t.watchers.values() for seat in near}
+        seats = {
+            seat: None for t in spec.counted_in for near in t.watchers.values() for seat in near
+        }
         with monkeypatch.context() as patch:
             patch.setattr(checker, "wary_of", lambda entered: seats)
             patch.setattr(checker, "_in_breach", lambda entered: {})
-            return upset_by(spec, target, source)
+            return resident_broken_by(spec, target, source)
 
-    def compare(finder, spec):
-        for target in finder.books.nodes.values():
-            source = random.choice([None, *finder.books.nodes.values()])
-            assert upset_by(spec, target, source) is asking_everyone(spec, target, source)
+    def compare(selector, spec):
+        for target in selector.state.nodes.values():
+            source = random.choice([None, *selector.state.nodes.values()])
+            assert resident_broken_by(spec, target, source) is asking_everyone(spec, target, source)
             upsets.append(asking_everyone(spec, target))
-            assert upsets[-1] or finder.refusals.not_refused(spec)[target.slot]
+            assert upsets[-1] or selector.refusals.not_refused(spec)[target.slot]
 
-    def start_and_compare(finder, request, *where):
-        start(finder, request, *where)
-        compare(finder, request.spec)
+    def start_and_compare(selector, request, *where):
+        start(selector, request, *where)
+        compare(selector, request.spec)
 
-    monkeypatch.setattr(Finder, "start", start_and_compare)
-    finder = harness.pool.placer.selector
+    monkeypatch.setattr(NodeSelector, "start", start_and_compare)
+    selector = harness.pool.placer.selector
     for _ in range(200):
-        harness.send(random_command(random, harness.books, rules))
-        for spec in finder.books.specs.values():
-            compare(finder, spec)
+        harness.send(random_command(random, harness.state, rules))
+        for spec in selector.state.specs.values():
+            compare(selector, spec)
     assert any(upsets)

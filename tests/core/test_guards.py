@@ -17,12 +17,12 @@ def test_a_handler_that_raises_spoils_nothing(monkeypatch):
         raise ZeroDivisionError
 
     harness = Harness(node("a", cpu=1), place("first"), place("second"))
-    before = picture(harness.books)
+    before = picture(harness.state)
     with monkeypatch.context() as patch:
         patch.setattr(placer, "dispatch", fail_late)
         (answer,) = harness.send(release("first", once="key"))
     assert (answer["type"], answer["reason"]) == ("rejected", "internal")
-    assert picture(harness.books) == before
+    assert picture(harness.state) == before
     events = harness.send(release("first", once="key"))
     assert [(e["type"], e["id"]) for e in events] == [("released", "first"), ("placed", "second")]
 
@@ -72,7 +72,7 @@ def test_no_command_announces_more_than_the_limit():
         "invalid",
     ]
     assert "the limit is 64 MiB" in placed["detail"]
-    assert list(harness.books.requests) == ["small", "few"]
+    assert list(harness.state.requests) == ["small", "few"]
 
 
 def test_only_an_empty_pool_is_removed_and_it_keeps_its_seq():
@@ -85,4 +85,4 @@ def test_only_an_empty_pool_is_removed_and_it_keeps_its_seq():
     assert answer["type"] == "accepted"
     assert [name for name, rows in harness.save().items() if rows] == ["pool"]
     assert harness.send(node("b", cpu=1))[0]["seq"] == answer["seq"] + 1
-    assert harness.books.settings.policy == "adaptive"
+    assert harness.state.settings.policy == "adaptive"

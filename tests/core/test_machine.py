@@ -30,12 +30,12 @@ class PoolMachine(RuleBasedStateMachine):
     def send(self, command):
         note(str(command))
         self.naive.follow(command, self.harness.send(command))
-        if not self.naive.moves and not self.harness.books.tables.plans:
+        if not self.naive.moves and not self.harness.state.tables.plans:
             self.check_at_rest()
 
     def check_at_rest(self):
         self.naive.check_at_rest()
-        held = {node.id for node in self.harness.books.nodes.values() if node.held}
+        held = {node.id for node in self.harness.state.nodes.values() if node.held}
         assert not held or self.naive.out_of_patience(), "room is held for nobody"
         assert not self.naive.left_waiting(held)
 
@@ -52,11 +52,11 @@ class PoolMachine(RuleBasedStateMachine):
 
     @invariant()
     def stored_rows_equal_a_recount(self):
-        books, tables = self.harness.books, self.harness.save()
-        check_published_counts(books, tables)
+        state, tables = self.harness.state, self.harness.save()
+        check_published_counts(state, tables)
         rows = tables.get("shares", {})
         self.naive.check_shares({key.decode(): orjson.loads(row) for key, row in rows.items()})
-        running = {(m.request.id, m.index) for n in books.nodes.values() for m in n.members}
+        running = {(m.request.id, m.index) for n in state.nodes.values() for m in n.members}
         assert running == {(copy.work.id, copy.index) for copy in self.naive.copies}
 
     @rule(seed=SEEDS)
@@ -71,14 +71,14 @@ class PoolMachine(RuleBasedStateMachine):
         while self.naive.works:
             self.send(release(next(iter(self.naive.works))))
         placer = self.harness.pool.placer
-        placer.books.settle()
-        for books in placer.books, self.harness.books:
-            assert not (books.requests or books.specs or books.usage or books.tallies.all)
+        placer.state.settle()
+        for state in placer.state, self.harness.state:
+            assert not (state.requests or state.specs or state.usage or state.tag_counts.all)
             assert not any(
-                books.tables.by_name[table] for table in ("holds", "plans", "moves", "resizes")
+                state.tables.by_name[table] for table in ("holds", "plans", "moves", "resizes")
             )
             assert not any(
-                n.held or n.cores or any(n.used().values()) for n in books.nodes.values()
+                n.held or n.cores or any(n.used().values()) for n in state.nodes.values()
             )
         tables = self.harness.save()
         assert not any(tables.get(table) for table in ("requests", "allocations", "tags"))

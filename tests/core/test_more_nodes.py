@@ -10,7 +10,7 @@ from tests.support.workloads import Workload
 
 def advice(*commands):
     placer = Harness(configure(make_room=False), *commands).pool.placer
-    request = placer.books.requests["x"]
+    request = placer.state.requests["x"]
     return more_nodes(placer.selector, request, request.need())
 
 
@@ -69,12 +69,12 @@ def test_a_group_that_keeps_together_is_sent_to_the_rack_with_most_room():
 def starts_with(commands, request, model, count):
     """Whether it starts in the real pool, once that many copies of a node are all there."""
     harness = Harness(*commands)
-    books, finder = harness.pool.placer.books, harness.pool.placer.selector
+    state, selector = harness.pool.placer.state, harness.pool.placer.selector
     for number in range(count):
-        fields = model.fields | {"slot": books.spare_slot(), "cordoned": False}
-        books.apply(SetNode(f"copy{number}", fields))
-    finder.columns.sync()
-    request = books.requests[request.id]
+        fields = model.fields | {"slot": state.spare_slot(), "cordoned": False}
+        state.apply(SetNode(f"copy{number}", fields))
+    selector.columns.sync()
+    request = state.requests[request.id]
     return (
         harness.pool.placer.manager.scheduler.try_start(request, indexes.size(request.waiting)) > 0
     )
@@ -84,13 +84,13 @@ def starts_with(commands, request, model, count):
 def test_the_advice_is_true_and_no_fewer_nodes_would_do(seed):
     commands = [configure(make_room=False), *Workload(seed, nodes=4).commands(25)]
     placer = Harness(*commands).pool.placer
-    books = placer.books
-    before = picture(books)
-    for request in [request for request in books.requests.values() if request.waiting]:
+    state = placer.state
+    before = picture(state)
+    for request in [request for request in state.requests.values() if request.waiting]:
         advised = more_nodes(placer.selector, request, request.need())
-        assert picture(books) == before
+        assert picture(state) == before
         if advised:
-            assert starts_with(commands, request, books.nodes[advised[1]], advised[0])
+            assert starts_with(commands, request, state.nodes[advised[1]], advised[0])
         if too_few := advised[0] - 1 if advised else request.need():
-            for model in books.nodes.values():
+            for model in state.nodes.values():
                 assert not starts_with(commands, request, model, too_few)

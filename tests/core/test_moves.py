@@ -15,7 +15,7 @@ class Run:
 
     def send(self, command):
         self.naive.follow(command, self.harness.send(command))
-        if not self.naive.moves and not self.harness.books.tables.plans:
+        if not self.naive.moves and not self.harness.state.tables.plans:
             self.naive.check_at_rest()
             self.check_nothing_is_held()
 
@@ -23,11 +23,11 @@ class Run:
         self.harness = self.harness.checked_restart()
 
     def check_nothing_is_held(self):
-        books, naive = self.harness.books, self.naive
+        state, naive = self.harness.state, self.naive
         assert not any(
-            books.tables.by_name[name] for name in ("moves", "plans", "steps", "holds", "asks")
+            state.tables.by_name[name] for name in ("moves", "plans", "steps", "holds", "asks")
         )
-        for known in books.nodes.values():
+        for known in state.nodes.values():
             assert not known.held
             for name, free in known.free.items():
                 assert free == 1000 * naive.free(naive.nodes[known.id], name)
@@ -65,4 +65,4 @@ def test_a_plan_that_never_can_start_is_not_searched_for_ever(monkeypatch):
     harness = Harness(node("a", cpu=2), node("b", cpu=1), adopt("small", "a"))
     assert [event["type"] for event in harness.send(place("big", {"cpu": 2}))] == ["pending"]
     assert tries
-    assert not harness.books.tables.holds
+    assert not harness.state.tables.holds

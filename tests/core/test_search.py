@@ -9,8 +9,8 @@ from moorage.model import checker
 from moorage.model.constraints import Bound
 from moorage.model.room import lack_of_room
 from moorage.request.canonical import canonical_body
-from moorage.search import selector as finder_module
 from moorage.search import policy
+from moorage.search import selector as selector_module
 from moorage.search.kernels.layout import PENALTY
 from tests.support.harness import Harness, configure, place, rule
 from tests.support.harness import node as new_node
@@ -22,8 +22,12 @@ def allowed(spec, node):
     """By the checker, which leaves lower bounds until the member is in."""
     if not node.open or lack_of_room(spec.amounts, node) or checker.objection(spec, node):
         return False
-    floors = [rule for rule in spec.rules if isinstance(rule, Bound) and not rule.founding]
-    return all(r.tally.at.get(node.domains[r.tally.scope], 0) + r.own >= r.low for r in floors)
+    minimums = [
+        rule for rule in spec.rules if isinstance(rule, Bound) and not rule.is_self_affinity
+    ]
+    return all(
+        r.tag_count.at.get(node.domains[r.tag_count.scope], 0) + r.own >= r.low for r in minimums
+    )
 
 
 def probes(workload, count):
@@ -31,15 +35,15 @@ def probes(workload, count):
 
 
 def compare(placer, text):
-    spec, finder = placer.books.spec(text), placer.selector
-    copies, verdicts, _ = finder.survey(spec)
-    founders, good = checker.founders(spec), []
-    for node in placer.books.nodes.values():
-        joins = all(node.domains.get(scope) == f.node.domains[scope] for f, scope in founders)
+    spec, selector = placer.state.spec(text), placer.selector
+    copies, verdicts, _ = selector.survey(spec)
+    lone_carriers, good = checker.lone_carriers(spec), []
+    for node in placer.state.nodes.values():
+        joins = all(node.domains.get(scope) == f.node.domains[scope] for f, scope in lone_carriers)
         passes = copies[node.slot] > 0 and verdicts[node.slot] >= 0 and joins
         assert passes == allowed(spec, node), (text, node.fields)
         good += [node] * bool(passes)
-    assert finder.find(spec) in (good or [None]), orjson.loads(text)
+    assert selector.find(spec) in (good or [None]), orjson.loads(text)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -48,13 +52,13 @@ def test_search_and_checker_agree_on_every_node(seed):
     placer = harness.pool.placer
     for command in workload.commands(150):
         harness.send(command)
-        for text in [*placer.books.specs, *probes(workload, 2)]:
+        for text in [*placer.state.specs, *probes(workload, 2)]:
             compare(placer, text)
 
 
 @pytest.mark.parametrize(("seed", "shapes"), [(0, 4096), (1, 4096), (2, 24), (3, 2)])
 def test_cached_choices_equal_fresh_ones_on_a_large_pool(seed, shapes, monkeypatch):
-    monkeypatch.setattr(finder_module, "CACHE_SHAPES", shapes)
+    monkeypatch.setattr(selector_module, "CACHE_SHAPES", shapes)
     harness, workload = StoredHarness(configure(make_room=False)), Workload(seed, 700, 400)
     placer, texts = harness.pool.placer, probes(workload, 10)
     harness.send(*workload.commands(300))
@@ -63,7 +67,7 @@ def test_cached_choices_equal_fresh_ones_on_a_large_pool(seed, shapes, monkeypat
         harness.send(*[workload.command() for _ in range(workload.random.choice([1, 5, 90]))])
         fresh = Harness.restarted(harness.save()).pool.placer
         for text in texts:
-            found = [p.selector.find(p.books.spec(text)) for p in (placer, fresh)]
+            found = [p.selector.find(p.state.spec(text)) for p in (placer, fresh)]
             cached, uncached = (node and node.id for node in found)
             assert cached == uncached, text
             compare(placer, text)
@@ -90,16 +94,16 @@ class RackedWorkload(SharingWorkload):
 @pytest.mark.parametrize("seed", range(4))
 def test_no_short_cut_misses_the_best_node(seed):
     harness, workload = Harness(configure(make_room=False)), RackedWorkload(seed)
-    books, finder = harness.pool.placer.books, harness.pool.placer.selector
+    state, selector = harness.pool.placer.state, harness.pool.placer.selector
     harness.send(*workload.commands(0))
     for _ in range(25):
         harness.send(*[workload.command() for _ in range(10)])
-        for spec in map(books.spec, probes(workload, 20)):
-            found = finder.find(spec)
-            copies, verdicts, query = finder.survey(spec)
+        for spec in map(state.spec, probes(workload, 20)):
+            found = selector.find(spec)
+            copies, verdicts, query = selector.survey(spec)
             ranks = {
                 node: (verdicts[node.slot], query.shape.keys[node.slot] % PENALTY)
-                for node in books.nodes.values()
+                for node in state.nodes.values()
                 if copies[node.slot]
                 and verdicts[node.slot] >= 0
                 and not checker.objection(spec, node)
@@ -113,13 +117,13 @@ def test_a_sample_widens_until_it_has_the_only_nodes_that_are_wished_for(monkeyp
     harness = StoredHarness(*(new_node(f"n{n}", cpu=8) for n in range(9000)))
     harness.send(new_node("last", {"end": "yes"}, cpu=8, gpu=1))
     harness.send(*(place(f"w{n}", {"cpu": f"{random.randint(1, 999)}m"}) for n in range(600)))
-    assert harness.books.tables.learned["sampling"]
+    assert harness.state.tables.learned["sampling"]
     restarted = Harness.restarted(harness.save())
     asked = [place("gpu", {"gpu": 1}), place("wish", rules=[last]), place("a"), place("b")]
     events = harness.send(*asked)
     assert [event["node"] for event in events[:2]] == ["last", "last"]
     assert events == restarted.send(*asked)
-    assert min(node.free["cpu"] for node in harness.books.nodes.values()) >= 6000
+    assert min(node.free["cpu"] for node in harness.state.nodes.values()) >= 6000
 
 
 def test_a_gang_under_any_of_a_floor_passes_over_nodes_without_the_label():

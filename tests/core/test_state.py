@@ -6,7 +6,7 @@ import orjson
 import pytest
 
 from moorage.model import indexes
-from moorage.model.rows import load_books
+from moorage.model.rows import load_state
 from moorage.request.intake import read_command
 from tests.support.harness import Harness, adopt, configure, node
 from tests.support.state import StoredHarness, check_published_counts, picture
@@ -35,8 +35,8 @@ def test_stored_rows_give_the_same_books_and_the_same_later_events(seed):
         assert outcome(restarted.send(command)) == outcome(harness.send(command))
         if workload.chance(0.08):
             tables = harness.save()
-            check_published_counts(harness.books, tables)
-            assert picture(load_books("default", tables)) == picture(harness.books)
+            check_published_counts(harness.state, tables)
+            assert picture(load_state("default", tables)) == picture(harness.state)
             restarted = Harness.restarted(tables)
 
 
@@ -46,15 +46,15 @@ def test_a_decision_taken_back_leaves_no_trace(seed):
     harness, undisturbed, workload = Harness(start), Harness(start), Workload(seed)
     placer = harness.pool.placer
     for command in with_once_keys(workload, 200):
-        placer.books.settle()
-        before = picture(placer.books)
+        placer.state.settle()
+        before = picture(placer.state)
         trial = workload.command() | {"once": f"k{workload.random.randrange(40)}"}
         placer.decide(read_command(orjson.dumps(trial), (1,)), command["at"])
         placer.take_back()
-        placer.books.settle()
-        assert picture(placer.books) == before
+        placer.state.settle()
+        assert picture(placer.state) == before
         assert harness.send(command) == undisturbed.send(command)
-    assert picture(harness.books) == picture(undisturbed.books)
+    assert picture(harness.state) == picture(undisturbed.state)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -12,8 +12,8 @@ from moorage.web import views
 from tests.support.harness import Harness, adopt, configure, node, place
 
 
-def shown(finder):
-    return [each["utilisation"] for each in views.nodes(finder)["items"]]
+def shown(selector):
+    return [each["utilisation"] for each in views.nodes(selector)["items"]]
 
 
 def test_held_room_is_not_utilisation():
@@ -22,11 +22,11 @@ def test_held_room_is_not_utilisation():
         adopt("x", "a", {"cpu": 6}), adopt("y", "b", {"cpu": 6}),
         place("big", {"cpu": 10}), configure(at=1000),
     )  # fmt: skip
-    assert any(each.held for each in harness.books.nodes.values())
-    finder = harness.pool.placer.selector
-    assert shown(finder) == views.node_map(finder)["groups"][0]["utilisation"] == [0.6, 0.6]
-    assert views.status(finder)["unevenness"] == 0
-    levels = Levels(Sandbox(finder))
+    assert any(each.held for each in harness.state.nodes.values())
+    selector = harness.pool.placer.selector
+    assert shown(selector) == views.node_map(selector)["groups"][0]["utilisation"] == [0.6, 0.6]
+    assert views.status(selector)["unevenness"] == 0
+    levels = Levels(Sandbox(selector))
     assert (levels.mean, levels.unevenness(), levels.usual_share()) == pytest.approx((0.6, 0, 0.6))
     assert levels.gain(*levels.nodes) == 0
 
@@ -35,15 +35,15 @@ def test_a_moving_member_counts_on_both_nodes():
     pile = [adopt(name, "a", {"cpu": 4}) for name in "xy"]
     harness = Harness(node("a", cpu=10), node("b", cpu=10), *pile, manual_moves=True)
     harness.send({"type": "rebalance"})
-    finder = harness.pool.placer.selector
-    assert shown(finder) == [0.8, 0.4]
-    assert views.status(finder)["unevenness"] == 0.2
+    selector = harness.pool.placer.selector
+    assert shown(selector) == [0.8, 0.4]
+    assert views.status(selector)["unevenness"] == 0.2
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_unevenness_follows_nodes_and_members_that_come_and_go(seed):
     random, harness = Random(seed), Harness(configure(patience=3))
-    finder = harness.pool.placer.selector
+    selector = harness.pool.placer.selector
     for now in range(200):
         name, request = f"n{random.randrange(5)}", f"r{random.randrange(20)}"
         kinds = random.sample(["cpu", "memory", "disk"], random.randint(1, 2))
@@ -54,13 +54,13 @@ def test_unevenness_follows_nodes_and_members_that_come_and_go(seed):
             {"type": "release", "id": request},
         ]
         harness.send(random.choices(commands, [2, 2, 3, 1])[0] | {"at": now})
-        weighed = loads.weighed(finder.columns)
+        weighed = loads.weighed(selector.columns)
         shares = [
             fmean(
                 sum(dict(member.charge).get(kind, 0) for member in each.members) / each.limits[kind]
                 for kind in present
             )
-            for each in harness.books.nodes.values()
+            for each in harness.state.nodes.values()
             if each.open and (present := each.limits.keys() & weighed)
         ]
-        assert loads.unevenness(finder.columns) == pytest.approx(pstdev(shares or [0]), abs=1e-6)
+        assert loads.unevenness(selector.columns) == pytest.approx(pstdev(shares or [0]), abs=1e-6)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict, deque
 
 import orjson
 
-from moorage.model.rows import load_books
+from moorage.model.rows import load_state
 from moorage_schemas.events import EVENTS
 from tests.support.naive_moves import NaiveMovingPool
 from tests.support.state import check_published_counts
@@ -53,21 +53,21 @@ class Audit:
     def recount(self, tables):
         """The stored rows say what the events said."""
         self._follow()
-        naive, books = self.naive, load_books(self.pool, tables)
-        assert books.seq == len(self.events), "committed, and never announced"
-        check_published_counts(books, tables)
+        naive, state = self.naive, load_state(self.pool, tables)
+        assert state.seq == len(self.events), "committed, and never announced"
+        check_published_counts(state, tables)
         stored = [
             (member.request.id, member.index, node.id)
-            for node in books.nodes.values()
+            for node in state.nodes.values()
             for member in node.members
         ]
         assert sorted(stored) == sorted((c.work.id, c.index, c.node.id) for c in naive.copies)
-        assert books.requests.keys() == naive.works.keys()
-        assert books.nodes.keys() == naive.nodes.keys()
-        assert {int(number) for number in books.tables.moves} == naive.moves.keys()
+        assert state.requests.keys() == naive.works.keys()
+        assert state.nodes.keys() == naive.nodes.keys()
+        assert {int(number) for number in state.tables.moves} == naive.moves.keys()
         for node in naive.nodes.values():
             used = orjson.loads(tables["nodes"][node.id.encode()])["used"]
             for name, capacity in node.capacity.items():
                 assert used.get(name, 0) == 1000 * (capacity - naive.free(node, name))
-        if not books.tables.plans and not naive.moves:
+        if not state.tables.plans and not naive.moves:
             naive.check_at_rest()

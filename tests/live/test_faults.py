@@ -10,7 +10,8 @@ import time
 from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.live.books import assert_nothing_is_held, recount, table
+from tests.live.state import assert_nothing_is_held, recount, table
+
 from tests.live.client import Client, kinds, node, place
 from tests.live.faults import DOUBLED, FAULTS, Faults
 from tests.live.test_moves import executor

@@ -83,7 +83,7 @@ def test_events_are_counted_whatever_users_write_in_them():
     pool, decoy = Pool("watched"), '\n{"type":"pending","reason":"forged"}'
     commands = [node("a"), place("x", meta={"type": "forged"}), place(decoy, 9, count=2)]
     before = samples(observe.metrics_text().decode())
-    observe.WATCHED.add(pool.placer.books)
+    observe.WATCHED.add(pool.placer.state)
     try:
         for command in commands:
             record = json.dumps(command | {"pool": "watched"}).encode()

@@ -202,8 +202,8 @@ def test_a_pool_is_loaded_again_if_its_proposal_was_lost():
 class Alarm:
     """A placer with one timer."""
 
-    def __init__(self, books):
-        self.books, self.pool, self.time = books, books.pool, 100.0
+    def __init__(self, state):
+        self.state, self.pool, self.time = state, state.pool, 100.0
 
     def due(self):
         return self.time

@@ -28,14 +28,14 @@ def follow(follower, *arguments, **where):
 @pytest.fixture
 def follower():
     """At proposal 5, with a replica of the pool "p"."""
-    follower = Follower("asks", lambda books: None)
+    follower = Follower("asks", lambda state: None)
     follower.restart(Link(1, 5), ["p"])
     follower.load("p", Snapshot(Head(1, 5), {}), 0.0)
     return follower
 
 
 def test_only_a_proposal_that_asks_is_parsed():
-    follower = Follower("asks", lambda books: None)
+    follower = Follower("asks", lambda state: None)
     follower.restart(Link(1, 0), [])
     (quiet,) = parts(1, Emit({"detail": '["put","asks",'}))
     follower.follow(quiet._replace(data=b"not JSON"))
@@ -50,8 +50,8 @@ def test_what_a_snapshot_holds_is_not_applied_again(follower, monkeypatch):
     follower.load("p", Snapshot(Head(1, 6), {}), 0.0)
     follow(follower, 6, ask(1))
     follow(follower, 7, ask(2))
-    books = follower.replicas["p"].books
-    assert (list(books.tables.plan_requests), books.clock, books.changes) == (["2"], 7, [])
+    state = follower.replicas["p"].state
+    assert (list(state.tables.plan_requests), state.clock, state.changes) == (["2"], 7, [])
 
 
 def test_repeats_and_other_epochs_are_ignored_and_a_gap_loses_the_chain(follower):
@@ -59,7 +59,7 @@ def test_repeats_and_other_epochs_are_ignored_and_a_gap_loses_the_chain(follower
     follow(follower, 6, ask(), epoch=0)
     assert not follower.is_lost
     follow(follower, 7, ask())
-    assert follower.is_lost and follower.next_ask() is None
+    assert follower.is_lost and follower.next_job() is None
     follower.restart(Link(2, 5), [])
     assert not follower.is_lost and not follower.replicas
 
@@ -67,13 +67,13 @@ def test_repeats_and_other_epochs_are_ignored_and_a_gap_loses_the_chain(follower
 def test_asks_are_answered_oldest_first_and_again_only_if_repeated_later(follower):
     follow(follower, 6, ask(2, since=1.0), ask(1, since=0.0))
     for key in "12":
-        due = follower.next_ask()
+        due = follower.next_job()
         assert due.key == key
         follower.note_answered(due, 1000.0, 1070.0)  # a search of 70 seconds, by any clock
     follow(follower, 7, ask(1, since=60.0))
-    assert follower.next_ask() is None
+    assert follower.next_job() is None
     follow(follower, 8, ask(1, since=120.0))
-    assert follower.next_ask().key == "1"
+    assert follower.next_job().key == "1"
 
 
 def test_a_replica_is_dropped_when_idle_but_not_with_an_open_ask(follower):

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from itertools import count
 
 from aiokafka.partitioner import murmur2
+from tests.live.state import table
 
-from tests.live.books import table
 from tests.live.client import Client, kinds, node, place
 from tests.live.faults import DOUBLED
 from tests.live.test_moves import expect, seen

@@ -64,10 +64,10 @@ def test_views_follow_each_answer_from_one_load_and_match_redis(shared_stack, ca
     commands += [node("c"), {"type": "release", "id": "w0"}, node("d")]
     commands += [{"type": "move", "id": "w1", "to": "d"}, {"type": "move_done", "move": 1}]
 
-    def read(finder):
-        snapshot = views.snapshot(finder)
+    def read(selector):
+        snapshot = views.snapshot(selector)
         snapshot["allocations"].sort(key=lambda each: each["id"])
-        return snapshot, views.status(finder), views.tenants(finder)
+        return snapshot, views.status(selector), views.tenants(selector)
 
     async def use():
         async with open_stack(settings) as web, aclosing(web.events("views", None)) as stream:

@@ -47,7 +47,7 @@ class Server:
             )
             self.uptime += seconds
             site.step([], clock.now())
-            return sorted(site.finder("default").books.requests)
+            return sorted(site.selector("default").state.requests)
 
 
 WAITING = node("a", cpu=1), *(place(f"{s}s", {"cpu": 9}, expires_in=s) for s in (10, 20, 30))

@@ -66,5 +66,5 @@ def test_a_vacant_pool_is_not_listed_after_a_restart_and_a_read_does_not_load_it
     with closing(DataFile(tmp_path / "site.db")) as file:
         Site(file).step([parsed(MISTAKES[0], "tpyo"), parsed(node("a"), "real")], 0)
         site = Site(file)
-        assert (site.finder("tpyo").books.seq, site.seq("tpyo"), site.seq("never")) == (1, 1, 0)
+        assert (site.selector("tpyo").state.seq, site.seq("tpyo"), site.seq("never")) == (1, 1, 0)
         assert site.names() == list(site.pools) == ["real"]

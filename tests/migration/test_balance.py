@@ -115,7 +115,7 @@ def test_a_lopsided_pool_takes_few_more_moves_than_it_must():
 def test_each_move_is_legal_and_gains_and_a_second_run_finds_nothing(seed):
     commands = Workload(seed, nodes=10, requests=40).commands(90)
     box = sandbox(configure(make_room=False), *commands)
-    members = [member for host in box.books.nodes.values() for member in host.members]
+    members = [member for host in box.state.nodes.values() for member in host.members]
     content = [member for member in members if not checker.unmet(member)]
     start = box.mark()
     balance(box, 1000)
@@ -130,6 +130,6 @@ def test_each_move_is_legal_and_gains_and_a_second_run_finds_nothing(seed):
         assert box.unevenness() < before
         assert not any(map(checker.unmet, content))
 
-    again = Sandbox(box.finder)
+    again = Sandbox(box.selector)
     balance(again, 1000)
     assert moves(again) == []

@@ -14,7 +14,7 @@ def kinds(events):
 
 
 def where(pool, request_id):
-    return pool.books.member(request_id, 0).node.id
+    return pool.state.member(request_id, 0).node.id
 
 
 def repair(pool, **fields):

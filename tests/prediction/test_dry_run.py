@@ -64,10 +64,10 @@ def test_predictions_change_neither_the_state_nor_later_events(seed):
         assert watched.send(command) == undisturbed.send(command)
         if number % 5 == 0:
             placer = watched.pool.placer
-            placer.books.drop_unused_specs()
-            before = picture(placer.books)
+            placer.state.drop_unused_specs()
+            before = picture(placer.state)
             tried(watched, pool.workload.place("trial"))
-            for request in list(placer.books.pending)[:2]:
+            for request in list(placer.state.pending)[:2]:
                 views.why(placer.selector, request.id)
             check_failover(placer.selector, ForFailover(scope="node"))
-            assert picture(placer.books) == before
+            assert picture(placer.state) == before

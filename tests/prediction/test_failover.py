@@ -94,11 +94,11 @@ def test_it_says_when_it_ran_out_of_time_to_search(monkeypatch):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_it_lists_exactly_what_node_down_leaves_waiting(seed):
     pool, scope = RandomPool(seed), ["node", "node", "rack"][seed % 3]
-    nodes, before = pool.harness.books.nodes.values(), running(pool.harness)
+    nodes, before = pool.harness.state.nodes.values(), running(pool.harness)
     domains = {each.domains.get(scope) for each in nodes if not each.down} - {None}
     predicted = stuck(checked(pool.harness, scope)["failures"]) if domains else {}
     for domain in domains:
-        real = pool.twin()
+        real = pool.again()
         real.send(
             {"type": "node_down", "node": [n.id for n in nodes if n.domains.get(scope) == domain]}
         )

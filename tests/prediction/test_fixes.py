@@ -78,7 +78,7 @@ def assert_each_fix_works(answer, make_pool):
     for fix in answer["fixes"]:
         real = make_pool()
         assert "rejected" not in [event["type"] for event in real.send_together(*fix["commands"])]
-        assert not real.books.requests[answer["id"]].unplaced(), fix
+        assert not real.state.requests[answer["id"]].unplaced(), fix
 
 
 @pytest.mark.parametrize("remedy", WAITS)
@@ -99,5 +99,5 @@ def test_make_room_is_suggested_only_where_it_would_help(movable):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_wait_has_a_fix_and_every_fix_starts_it(seed):
     pool = RandomPool(seed, manual_moves=seed % 2 == 0)
-    for request_id in sorted(each.id for each in pool.harness.books.pending)[:3]:
-        assert_each_fix_works(why(pool.harness, request_id), pool.twin)
+    for request_id in sorted(each.id for each in pool.harness.state.pending)[:3]:
+        assert_each_fix_works(why(pool.harness, request_id), pool.again)

@@ -42,7 +42,7 @@ def data(tmp_path):
 
 def test_the_exported_pool_goes_on_with_its_move_and_its_waiting_work():
     pool = Harness.restarted(pools_of(EXPORT)["default"], manual_moves=True)
-    assert pool.books.requests["train"].members[0].grant
+    assert pool.state.requests["train"].members[0].grant
     events = pool.send({"type": "move_done", "move": 1}, node("big", cpu=64))
     assert {("moved", "db"), ("placed", "huge")} <= {(e["type"], e.get("id")) for e in events}
 

@@ -3,7 +3,7 @@
 import orjson
 
 from moorage.embedded.engine import Engine, Pool
-from moorage.model.rows import load_books
+from moorage.model.rows import load_state
 from moorage.placement.placer import Placer
 from moorage.request.intake import read_command
 from moorage.validation.validator import Validator
@@ -47,15 +47,15 @@ class Harness:
     def restarted(cls, tables, manual_moves=False):
         """A pool that goes on from stored rows."""
         harness = cls(manual_moves=manual_moves)
-        harness.pool.placer = Placer(load_books("default", tables), idles=False)
-        harness.pool.validator = Validator(load_books("default", tables))
-        harness._seqs["default"] = harness.books.seq
+        harness.pool.placer = Placer(load_state("default", tables), idles=False)
+        harness.pool.validator = Validator(load_state("default", tables))
+        harness._seqs["default"] = harness.state.seq
         return harness
 
     @property
-    def books(self):
+    def state(self):
         """The committed books."""
-        return self.pool.validator.books
+        return self.pool.validator.state
 
     def send(self, *commands):
         return [event for command in commands for event in self._send(command)]

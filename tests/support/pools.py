@@ -24,12 +24,12 @@ class RandomPool:
     def selector(self):
         return self.harness.pool.placer.selector
 
-    def twin(self):
+    def again(self):
         """The same pool, on which nothing has been predicted."""
         return Harness(*self.commands, manual_moves=self.manual_moves)
 
 
 def running(harness):
     """The node of each member, by its id and index."""
-    requests = harness.books.requests.values()
+    requests = harness.state.requests.values()
     return {(r.id, index): member.node.id for r in requests for index, member in r.members.items()}

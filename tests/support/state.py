@@ -4,11 +4,11 @@ from collections import Counter
 
 import orjson
 
-from moorage.model.rows import load_books, take_changed_rows
+from moorage.model.rows import load_state, take_changed_rows
 from tests.support.harness import Harness
 
 
-def picture(books):
+def picture(state):
     """All that decisions depend on, apart from `seq`, which only validation counts."""
 
     def some(amounts):
@@ -18,13 +18,13 @@ def picture(books):
         return sorted(member.name for member in members)
 
     return {
-        "counters": (books.admitted, books.generation, books.moves),
-        "settings": books.settings,
-        "tables": {name: dict(rows) for name, rows in books.tables.by_name.items()},
-        "pending": sorted(request.id for request in books.pending),
+        "counters": (state.admitted, state.generation, state.moves),
+        "settings": state.settings,
+        "tables": {name: dict(rows) for name, rows in state.tables.by_name.items()},
+        "pending": sorted(request.id for request in state.pending),
         "nodes": {
             n.id: (n.fields, some(n.free), dict(n.held), names(n.members), n.moving)
-            for n in books.nodes.values()
+            for n in state.nodes.values()
         },
         "requests": {
             r.id: (
@@ -32,24 +32,24 @@ def picture(books):
                 r.fresh and bool(r.waiting),
                 {index: (m.node.id, m.generation, m.move) for index, m in r.members.items()},
             )
-            for r in books.requests.values()
+            for r in state.requests.values()
         },
-        "specs": sorted(books.specs),
-        "usage": {tenant: some(usage) for tenant, usage in books.usage.items() if some(usage)},
+        "specs": sorted(state.specs),
+        "usage": {tenant: some(usage) for tenant, usage in state.usage.items() if some(usage)},
         "tallies": {
             key: (
-                (tally.total, dict(tally.at), tally.users),
-                {most: dict(counts.at) for most, counts in tally.ceilings.items()},
-                {domain: names(members) for domain, members in tally.watchers.items()},
+                (tag_count.total, dict(tag_count.at), tag_count.users),
+                {most: dict(counts.at) for most, counts in tag_count.maximums.items()},
+                {domain: names(members) for domain, members in tag_count.watchers.items()},
             )
-            for key, tally in books.tallies.all.items()
-            if tally.users
+            for key, tag_count in state.tag_counts.all.items()
+            if tag_count.users
         },
     }
 
 
-def save(books, tables):
-    return write_rows(take_changed_rows(books), tables)
+def save(state, tables):
+    return write_rows(take_changed_rows(state), tables)
 
 
 def write_rows(changed, tables):
@@ -63,9 +63,9 @@ def write_rows(changed, tables):
     return tables
 
 
-def check_published_counts(books, tables):
+def check_published_counts(state, tables):
     """The stored tag counts and node usage equal a recount. One that moves counts at both ends."""
-    members = [member for node in books.nodes.values() for member in node.members]
+    members = [member for node in state.nodes.values() for member in node.members]
     stored = {tuple(orjson.loads(key)): int(n) for key, n in tables.get("tags", {}).items()}
     kept = {key[:3] for key in stored}
     carried = {
@@ -77,7 +77,7 @@ def check_published_counts(books, tables):
         if scope == "node" or (spec.tenant, tag, scope) in kept
     }
     assert stored == Counter(key for key, _ in carried)
-    for node in books.nodes.values():
+    for node in state.nodes.values():
         used = Counter()
         for member in node.members:
             used.update(member.request.spec.fields["resources"])
@@ -95,21 +95,21 @@ class StoredHarness(Harness):
         super().__init__(*commands, manual_moves=manual_moves)
 
     def _send(self, command):
-        self.books.forget_changes = lambda: None
+        self.state.forget_changes = lambda: None
         try:
             return super()._send(command)
         finally:
-            del self.books.forget_changes
+            del self.state.forget_changes
 
     def save(self):
-        return save(self.books, self.tables)
+        return save(self.state, self.tables)
 
     def checked_restart(self):
         """A new harness on the stored rows, which must give the books that both services have."""
         tables = self.save()
-        self.pool.placer.books.settle()
-        assert picture(self.pool.placer.books) == picture(self.books)
-        assert picture(load_books("default", tables)) == picture(self.books)
+        self.pool.placer.state.settle()
+        assert picture(self.pool.placer.state) == picture(self.state)
+        assert picture(load_state("default", tables)) == picture(self.state)
         successor = self.restarted(tables, self.pool.manual_moves)
         successor.tables = tables
         return successor

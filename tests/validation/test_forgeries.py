@@ -77,17 +77,17 @@ def harness():
         place("big", {"slots": 4}),
         configure(at=1000),
     )
-    assert list(harness.books.tables.holds) == [HOLD]
+    assert list(harness.state.tables.holds) == [HOLD]
     return harness
 
 
 @pytest.mark.parametrize(("detail", "changes"), FORGERIES)
 def test_a_forged_proposal_is_refused_whole(harness, detail, changes):
-    before = picture(harness.books), harness.books.seq
+    before = picture(harness.state), harness.state.seq
     refusal = harness.pool.validator.replay(Decision("default", None, 0.0, changes))
     assert isinstance(refusal, Refusal)
     assert detail in refusal.detail
-    assert (picture(harness.books), harness.books.seq) == before
+    assert (picture(harness.state), harness.state.seq) == before
     assert harness.send(place("new"))[0]["type"] == "placed"
 
 

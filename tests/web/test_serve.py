@@ -191,7 +191,7 @@ def test_a_commit_that_fails_leaves_the_books_as_the_file_has_them(tmp_path):
         file._db.execute("PRAGMA max_page_count = 1")
         with pytest.raises(sqlite3.OperationalError, match="full"):
             step(place("large", 4, meta={"a": "x" * 15_000}))
-        assert views.status(site.finder("default"))["running"] == 0
+        assert views.status(site.selector("default"))["running"] == 0
         answer = step(place("small", 4))
         assert (answer["type"], answer["seq"]) == ("placed", 2)
 

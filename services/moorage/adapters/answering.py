@@ -9,7 +9,7 @@ from math import inf
 from moorage import observe
 from moorage.adapters.ports import Bus, Feed, Record, Store, aside, persist
 from moorage.messaging.envelopes import pack_commands
-from moorage.messaging.follower import Ask, Follower
+from moorage.messaging.follower import Follower, Job
 from moorage.messaging.protocol import (
     COMMANDS,
     PROPOSALS,
@@ -49,7 +49,7 @@ class AnsweringWorker:
         while not follower.is_lost:
             for pool in sorted(follower.wanted):
                 await self._load(pool)
-            if not follower.next_ask():
+            if not follower.next_job():
                 await asyncio.sleep(read_at + READ_GAP_SECONDS - loop.time())
                 await self._read()
                 read_at = loop.time()
@@ -58,8 +58,8 @@ class AnsweringWorker:
             read_at = -inf
             await self._catch_up()
             # Even if the chain is lost by now, or a run of new epochs would starve every search.
-            if ask := follower.next_ask():
-                await self._answer(ask)
+            if job := follower.next_job():
+                await self._answer(job)
 
     async def _start_from_commit(self) -> None:
         head = await self._store.head()
@@ -121,16 +121,16 @@ class AnsweringWorker:
     def _skip(self, what: str, why: Unreadable) -> None:
         log.error("Skipped %s of %s, partition %d: %s.", what, PROPOSALS, self._feed.partition, why)
 
-    async def _answer(self, ask: Ask) -> None:
+    async def _answer(self, job: Job) -> None:
         clock = asyncio.get_running_loop().time
         began = clock()
-        if envelopes := await aside(partial(self._search, ask)):
+        if envelopes := await aside(partial(self._search, job)):
             await persist(partial(self._bus.send, COMMANDS, self._feed.partition, envelopes))
-        self._follower.note_answered(ask, began, clock())
+        self._follower.note_answered(job, began, clock())
 
-    def _search(self, ask: Ask) -> list[Keyed]:
+    def _search(self, job: Job) -> list[Keyed]:
         with observe.timing_search("plan" if self._follower.table == "asks" else "schedule"):
-            plan = self._follower.search(ask)
+            plan = self._follower.search(job)
         return [*pack_commands([plan], self._bus.part_bytes(COMMANDS))] if plan else []
 
     async def _end_offset(self) -> int:

@@ -14,7 +14,7 @@ import orjson
 from moorage.batch.problem import Problem, Schedule, Times
 from moorage.batch.redo import Slot, redo, slots, wait_for_left_out
 from moorage.batch.solve import etc_from, schedule
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.tables import WholeBatch
 from moorage.model.wire import Command, Json
 from moorage_schemas.limits import MAX_SOLVE_SECONDS
@@ -24,24 +24,26 @@ DEFAULT_SECONDS = 1.0
 log = logging.getLogger(__name__)
 
 
-def answer(books: Books, key: str, is_abandoned: Callable[[], bool] = lambda: False) -> Command:
+def answer(
+    state: ClusterState, key: str, is_abandoned: Callable[[], bool] = lambda: False
+) -> Command:
     try:
-        fields = _solve(books, books.tables.batches[key], is_abandoned)
+        fields = _solve(state, state.tables.batches[key], is_abandoned)
     except ValueError as error:
         fields = {"reason": "invalid", "detail": str(error)}
     except Exception as error:  # a solver must never stop its pool
-        log.exception("the batch %r failed in pool %r", key, books.pool)
+        log.exception("the batch %r failed in pool %r", key, state.pool)
         fields = {"reason": "internal", "detail": f"the solver failed: {error!r}"}
-    return Command("solved", books.pool, key, orjson.dumps(fields).decode())
+    return Command("solved", state.pool, key, orjson.dumps(fields).decode())
 
 
-def _solve(books: Books, batch: WholeBatch, is_abandoned: Callable[[], bool]) -> Json:
+def _solve(state: ClusterState, batch: WholeBatch, is_abandoned: Callable[[], bool]) -> Json:
     terms = dict(batch.terms)
     before: dict[str | int, Slot] = {}
     if (now := terms.pop("now", None)) is not None:
-        kept = orjson.loads(books.tables.schedules[batch.id].tasks)
+        kept = orjson.loads(state.tables.schedules[batch.id].tasks)
         before = {task: Slot(*slot) for task, *slot in kept}
-    tasks, etc = _rows(books, batch)
+    tasks, etc = _rows(state, batch)
     last = [before.pop(task, None) for task in tasks]
 
     usable = np.flatnonzero(batch.open)
@@ -78,12 +80,12 @@ def _solve(books: Books, batch: WholeBatch, is_abandoned: Callable[[], bool]) ->
     }
 
 
-def _rows(books: Books, batch: WholeBatch) -> tuple[list[str | int], Times]:
+def _rows(state: ClusterState, batch: WholeBatch) -> tuple[list[str | int], Times]:
     """Each task's name or number, and its times."""
     names: list[str | int] = []
     blocks = []
     for number in range(1, batch.parts + 1):
-        part = orjson.loads(books.tables.batch_parts[f"{batch.id}/{number}"])
+        part = orjson.loads(state.tables.batch_parts[f"{batch.id}/{number}"])
         names += part.get("tasks", ())
         if "etc" in part:
             blocks.append(np.nan_to_num(np.array(part["etc"], float), nan=np.inf))

@@ -11,7 +11,7 @@ from moorage.messaging.follower import Follower
 
 async def serve(bus: Bus, store: Store, feed: Feed) -> None:
     ended = Event()
-    follower = Follower("batches", lambda books: partial(answer, books, is_abandoned=ended.is_set))
+    follower = Follower("batches", lambda state: partial(answer, state, is_abandoned=ended.is_set))
     try:
         await AnsweringWorker(bus, store, feed, follower).run()
     finally:

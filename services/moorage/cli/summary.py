@@ -31,41 +31,41 @@ def print_summary(console: Console, feed: Feed, seconds: float, hid_events: bool
 
 
 def _pools(placers: list[Placer], console: Console) -> Iterator[RenderableType]:
-    ranked = nlargest(DETAILED_POOLS + LISTED_POOLS, placers, lambda each: len(each.books.nodes))
+    ranked = nlargest(DETAILED_POOLS + LISTED_POOLS, placers, lambda each: len(each.state.nodes))
     for placer in ranked[:DETAILED_POOLS]:
         yield Text.assemble(
-            ("Pool ", "bold"), (inert(placer.books.pool), "bold"), f": {_headline(placer)}"
+            ("Pool ", "bold"), (inert(placer.state.pool), "bold"), f": {_headline(placer)}"
         )
-        if placer.books.nodes:
-            yield from node_bars(placer.books.nodes.values(), console)
+        if placer.state.nodes:
+            yield from node_bars(placer.state.nodes.values(), console)
         yield from _tenants(placer)
         yield from _waiting(placer)
     if others := ranked[DETAILED_POOLS:]:
         table = grid("other pools", "")
         for placer in others:
-            table.add_row(label(placer.books.pool), _headline(placer))
+            table.add_row(label(placer.state.pool), _headline(placer))
         if len(placers) > len(ranked):
             table.add_row(f"and {len(placers) - len(ranked):,} more")
         yield table
 
 
 def _headline(placer: Placer) -> str:
-    nodes = placer.books.nodes.values()
+    nodes = placer.state.nodes.values()
     closed = sum(not node.open for node in nodes)
     running = sum(len(node.members) for node in nodes)
-    waiting = sum(placer.books.waiting.values())
+    waiting = sum(placer.state.waiting.values())
     cordoned = f" ({closed:,} cordoned)" if closed else ""
     return f"{counted(len(nodes), 'node')}{cordoned}, {running:,} running, {waiting:,} waiting"
 
 
 def _tenants(placer: Placer) -> Iterator[RenderableType]:
-    books = placer.books
-    standings = shares.standings(books).items()
-    if len(standings) < 2 and not books.tables.tenants:
+    state = placer.state
+    standings = shares.standings(state).items()
+    if len(standings) < 2 and not state.tables.tenants:
         return
     table = grid("tenant", "share", "of", "weight", "quota", "waiting")
     for name, each in nlargest(LISTED_WAITING, standings, lambda pair: pair[1]["share"]):
-        quota = shares.terms_of(books, name).quota
+        quota = shares.terms_of(state, name).quota
         limits = ", ".join(f"{readable(what, amount)} {what}" for what, amount in quota.items())
         share, waiting = f"{each['share']:.1%}", f"{each['waiting']:,}"
         dominant = label(each["dominant"] or "")
@@ -78,7 +78,7 @@ def _tenants(placer: Placer) -> Iterator[RenderableType]:
 
 
 def _waiting(placer: Placer) -> Iterator[RenderableType]:
-    if waiting := [request for request in placer.books.pending if request.waiting]:
+    if waiting := [request for request in placer.state.pending if request.waiting]:
         table = grid("waiting", "reason", "")
         for request in nsmallest(LISTED_WAITING, waiting, lambda request: request.order):
             # Asked afresh: the figures in its last `pending` may be long out of date.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.memory import RELOADS
-from moorage.model.rows import Tables, load_books
+from moorage.model.rows import StoredRows, load_state
 from moorage.model.vacancy import is_quick_to_load, is_vacant, rows_of_vacant
 from moorage.model.wire import Command, Decision, Refusal, confirmation_of
 from moorage.placement.placer import Placer
@@ -37,22 +37,26 @@ def decide_and_validate(
     return None, []
 
 
-def confirmations(books: Books) -> list[Command]:
+def confirmations(state: ClusterState) -> list[Command]:
     """What an executor would send once every move under way was done."""
-    return [confirmation_of(books.pool, int(number)) for number in books.tables.moves]
+    return [confirmation_of(state.pool, int(number)) for number in state.tables.moves]
 
 
 class Pool:
-    def __init__(self, name: str, manual_moves: bool = False, tables: Tables | None = None) -> None:
-        self.placer = Placer(load_books(name, tables) if tables else Books(name), idles=False)
-        self.validator = Validator(load_books(name, tables) if tables else Books(name))
+    def __init__(
+        self, name: str, manual_moves: bool = False, tables: StoredRows | None = None
+    ) -> None:
+        self.placer = Placer(
+            load_state(name, tables) if tables else ClusterState(name), idles=False
+        )
+        self.validator = Validator(load_state(name, tables) if tables else ClusterState(name))
         self.manual_moves = manual_moves
 
     def handle(self, command: Command) -> list[bytes]:
-        books, at = self.placer.books, command.at or 0.0
-        events = self.pass_time(at) if at > books.clock else []
+        state, at = self.placer.state, command.at or 0.0
+        events = self.pass_time(at) if at > state.clock else []
         events += self._commit(partial(self.placer.decide, command, at))
-        tables = books.tables
+        tables = state.tables
         if tables.plan_requests or tables.moves or tables.batches:
             events += self._finish()
         return events
@@ -72,21 +76,21 @@ class Pool:
 
     def _finish(self) -> list[bytes]:
         """Play the migration and batch services, and the executor unless moves are manual."""
-        books = self.placer.books
-        moves, asks = books.tables.moves, books.tables.plan_requests
+        state = self.placer.state
+        moves, asks = state.tables.moves, state.tables.plan_requests
         events: list[bytes] = []
         while True:
             if moves and not self.manual_moves:
-                commands = confirmations(books)
+                commands = confirmations(state)
             elif asks:
                 # Imported late: most runs never search, and need not load the planners' kernels.
                 from moorage.prediction import answers
 
                 commands = [answers.answer(self.placer.selector, next(iter(asks)))]
-            elif batches := books.tables.batches:
+            elif batches := state.tables.batches:
                 from moorage.batch.answer import answer
 
-                commands = [answer(books, next(iter(batches)))]
+                commands = [answer(state, next(iter(batches)))]
             else:
                 return events
             for command in commands:
@@ -94,8 +98,8 @@ class Pool:
 
     def _commit(self, decide: Decide) -> list[bytes]:
         _, events = decide_and_validate(self.placer, self.validator, decide)
-        if len((books := self.validator.books).changes) > FORGOTTEN_TOGETHER:
-            books.forget_changes()
+        if len((state := self.validator.state).changes) > FORGOTTEN_TOGETHER:
+            state.forget_changes()
         return events
 
 
@@ -104,7 +108,7 @@ class Engine:
         self.pools: dict[str, Pool] = {}
         self._manual_moves = manual_moves
         self._in_use: set[str] = set()
-        self._unloaded: dict[str, Tables] = {}
+        self._unloaded: dict[str, StoredRows] = {}
         """The few rows of vacant pools."""
 
     def handle(self, command: Command) -> list[bytes]:
@@ -112,24 +116,24 @@ class Engine:
         if (name := command.pool) in self._in_use:
             pool = self.pools[name]
             events = pool.handle(command)
-            return events if pool.placer.books.nodes else self._note_vacancy(name, events)
+            return events if pool.placer.state.nodes else self._note_vacancy(name, events)
         if name not in self.pools:
             self.pools[name] = Pool(name, self._manual_moves, self._unloaded.pop(name, None))
         pool = self.pools[name]
         if refuser := one_too_many(command, len(self._in_use)):
-            events = pool.refuse(partial(refuser.decide, command, pool.placer.books.clock))
+            events = pool.refuse(partial(refuser.decide, command, pool.placer.state.clock))
         else:
             events = pool.handle(command)
         return self._note_vacancy(name, events)
 
     def _note_vacancy(self, name: str, events: list[bytes]) -> list[bytes]:
-        if not is_vacant(self.pools[name].placer.books):
+        if not is_vacant(self.pools[name].placer.state):
             self._in_use.add(name)
             return events
         self._in_use.discard(name)
         is_crowded = len(self.pools) - len(self._in_use) > VACANT_POOLS_KEPT
-        if is_crowded and is_quick_to_load(self.pools[name].placer.books):
-            self._unloaded[name] = rows_of_vacant(self.pools.pop(name).validator.books)
+        if is_crowded and is_quick_to_load(self.pools[name].placer.state):
+            self._unloaded[name] = rows_of_vacant(self.pools.pop(name).validator.state)
             RELOADS.let_go(name)
         return events
 

@@ -10,8 +10,8 @@ from msgspec.json import Decoder
 from moorage import observe
 from moorage.messaging.follower import Replica
 from moorage.messaging.protocol import Head, Snapshot
-from moorage.model.cluster_state import Books
-from moorage.model.rows import Tables
+from moorage.model.cluster_state import ClusterState
+from moorage.model.rows import StoredRows
 from moorage.model.tables import PLAN_REQUESTS
 from moorage.model.wire import Command, Decision
 
@@ -25,7 +25,7 @@ class Searcher:
         self.copies: dict[str, Replica] = {}
         self.is_abandoned = False
 
-    def answer(self, pool: str, news: Tables | bytearray) -> Command | None:
+    def answer(self, pool: str, news: StoredRows | bytearray) -> Command | None:
         """Bring the pool's copy up to date, and answer its oldest ask. A failure drops the copy."""
         if isinstance(news, bytearray):
             copy = self.copies.pop(pool)
@@ -36,7 +36,7 @@ class Searcher:
             self.copies.pop(pool, None)
             copy = Replica(pool, Snapshot(head=Head(), tables=news), 0, self._answerer)
         command = None
-        if asks := copy.books.tables.by_name[self.table]:
+        if asks := copy.state.tables.by_name[self.table]:
             with observe.timing_search("plan" if self.table == PLAN_REQUESTS else "schedule"):
                 command = copy.answer(min(asks, key=lambda key: asks[key].number))
         self.copies[pool] = copy
@@ -44,12 +44,12 @@ class Searcher:
             del self.copies[next(iter(self.copies))]
         return command
 
-    def _answerer(self, books: Books) -> Callable[[str], Command]:
+    def _answerer(self, state: ClusterState) -> Callable[[str], Command]:
         # Imported late, as their kernels would slow every start.
         if self.table == PLAN_REQUESTS:
             from moorage.prediction.answers import answerer
 
-            return answerer(books)
+            return answerer(state)
         from moorage.batch.answer import answer
 
-        return partial(answer, books, is_abandoned=lambda: self.is_abandoned)
+        return partial(answer, state, is_abandoned=lambda: self.is_abandoned)

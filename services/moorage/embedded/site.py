@@ -10,14 +10,14 @@ from moorage.embedded.data_file import DataFile, Update
 from moorage.embedded.engine import Decide, confirmations, decide_and_validate
 from moorage.messaging.clock import Clock
 from moorage.model.memory import RELOADS
-from moorage.model.rows import Tables, load_books, take_books, take_changed_rows
+from moorage.model.rows import StoredRows, load_state, take_changed_rows, take_state
 from moorage.model.tables import ASKING_TABLES
 from moorage.model.vacancy import is_quick_to_load, is_vacant
 from moorage.model.wire import Command, Decision, Refusal, encode
 from moorage.placement.partition import IDLE_TIMER_SECONDS
 from moorage.placement.placer import Placer
 from moorage.placement.pools import one_too_many
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 from moorage.validation.validator import Validator
 
 BACKLOG_BYTES = 16 * 2**20
@@ -25,10 +25,10 @@ BACKLOG_BYTES = 16 * 2**20
 
 
 class LivePool:
-    def __init__(self, name: str, tables: Tables) -> None:
-        self.placer = Placer(load_books(name, tables))
-        self.validator = Validator(take_books(name, tables))
-        observe.WATCHED.add(self.placer.books)
+    def __init__(self, name: str, tables: StoredRows) -> None:
+        self.placer = Placer(load_state(name, tables))
+        self.validator = Validator(take_state(name, tables))
+        observe.WATCHED.add(self.placer.state)
         self.backlogs: dict[str, bytearray] = {}
         """By asking table, the decisions that its copy of the books lacks, as JSON Lines."""
         self._decisions: list[Decision] = []
@@ -43,12 +43,12 @@ class LivePool:
         decision, events = decide_and_validate(self.placer, self.validator, counted)
         if decision and self.backlogs:
             self._decisions.append(decision)
-        self.placer.books.seq = self.validator.books.seq  # for the views
+        self.placer.state.seq = self.validator.state.seq  # for the views
         self._events += events
         return events
 
     def take_update(self) -> Update | None:
-        books, events, self._events = self.validator.books, self._events, []
+        state, events, self._events = self.validator.state, self._events, []
         if self._decisions:
             line = encode(self._decisions) + b"\n"
             self._decisions = []
@@ -56,9 +56,9 @@ class LivePool:
                 backlog += line
                 if len(backlog) > BACKLOG_BYTES:
                     del self.backlogs[table]
-        if not (books.changes or events):
+        if not (state.changes or events):
             return None
-        return Update(take_changed_rows(books), events, books.seq)
+        return Update(take_changed_rows(state), events, state.seq)
 
 
 class Site:
@@ -85,14 +85,14 @@ class Site:
     def due(self) -> float | None:
         return min(self._timers.values(), default=None)
 
-    def finder(self, name: str) -> Finder:
+    def selector(self, name: str) -> NodeSelector:
         if name in self._in_use or name in self.pools:
             return self._pool(name).placer.selector
-        return Finder(take_books(name, self.file.tables(name)))
+        return NodeSelector(take_state(name, self.file.tables(name)))
 
     def seq(self, name: str) -> int:
         if name in self._in_use or name in self.pools:
-            return self._pool(name).validator.books.seq
+            return self._pool(name).validator.state.seq
         return int(self.file.tables(name).get("pool", {}).get(b"seq", 0))
 
     def names(self) -> list[str]:
@@ -115,11 +115,11 @@ class Site:
                 placer = (one_too_many(command, len(in_use)) if was_vacant else None) or pool.placer
                 events = pool.decide(partial(placer.decide, command, now + leads.get(name, 0)))
                 answers.append(events[0] if events else None)
-                if was_vacant or not pool.placer.books.nodes:
+                if was_vacant or not pool.placer.state.nodes:
                     self._note_vacancy(name)
             for name in touched if self._confirm_moves else ():
                 pool = self._pool(name)
-                while done := confirmations(pool.placer.books):
+                while done := confirmations(pool.placer.state):
                     for command in done:
                         pool.decide(partial(pool.placer.decide, command, now + leads.get(name, 0)))
             updates = {name: new for name in touched if (new := self.pools[name].take_update())}
@@ -142,7 +142,7 @@ class Site:
     def next_asker(self, table: str) -> str | None:
         return next(iter(self.asking[table]), None)
 
-    def catch_up(self, name: str, table: str, has_copy: bool) -> Tables | bytearray:
+    def catch_up(self, name: str, table: str, has_copy: bool) -> StoredRows | bytearray:
         """For a search's copy of the books: the decisions that it lacks, or else all the rows."""
         backlogs = self._pool(name).backlogs
         backlog = backlogs.get(table) if has_copy else None
@@ -156,7 +156,7 @@ class Site:
         if (pool := self.pools.get(name)) is None:
             pool = self.pools[name] = LivePool(name, self.file.tables(name))
             if self._clock:
-                self._clock.take_in(name, pool.placer.books.clock)
+                self._clock.take_in(name, pool.placer.state.clock)
         return pool
 
     def _note(self, name: str) -> None:
@@ -166,20 +166,20 @@ class Site:
         else:
             self._timers[name] = due - self._leads.get(name, 0)
         self._note_vacancy(name)
-        if name not in self._in_use and is_quick_to_load(self.pools[name].placer.books):
+        if name not in self._in_use and is_quick_to_load(self.pools[name].placer.state):
             del self.pools[name]
             observe.WATCHED.remove(name)
             RELOADS.let_go(name)
 
     def _note_vacancy(self, name: str) -> None:
-        if is_vacant(self.pools[name].placer.books):
+        if is_vacant(self.pools[name].placer.state):
             self._in_use.discard(name)
         else:
             self._in_use.add(name)
 
     def _note_asks(self, name: str) -> None:
         for table, pools in self.asking.items():
-            if self.pools[name].placer.books.tables.by_name[table]:
+            if self.pools[name].placer.state.tables.by_name[table]:
                 pools[name] = None
             else:
                 pools.pop(name, None)

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from moorage.messaging.chain import Assembly, Standing, standing
 from moorage.messaging.protocol import Link, Part, Proposal, Snapshot
-from moorage.model.cluster_state import Books
-from moorage.model.rows import take_books
+from moorage.model.cluster_state import ClusterState
+from moorage.model.rows import take_state
 from moorage.model.wire import Command, Decision
 
 IDLE_SECONDS = 180.0
 """How long a replica is kept after its pool's last ask."""
 
-Answerer = Callable[[Books], Callable[[str], Command]]
+Answerer = Callable[[ClusterState], Callable[[str], Command]]
 """Given a pool's books, makes the function that answers an ask by its key."""
 
 log = logging.getLogger(__name__)
@@ -23,22 +23,22 @@ class Replica:
     """One pool's books as placement has proposed them, which may be ahead of what is committed."""
 
     def __init__(self, pool: str, snapshot: Snapshot, now: float, answerer: Answerer) -> None:
-        self.books = take_books(pool, snapshot.tables)
-        self.answer = answerer(self.books)
+        self.state = take_state(pool, snapshot.tables)
+        self.answer = answerer(self.state)
         self.loaded = snapshot.head.number
         """The last proposal that the snapshot held."""
         self.used = now
 
     def apply(self, decision: Decision) -> None:
-        books = self.books
-        books.clock = decision.clock
+        state = self.state
+        state.clock = decision.clock
         for change in decision.changes:
-            books.apply(change)
-        books.settle()
-        books.changes.clear()
+            state.apply(change)
+        state.settle()
+        state.changes.clear()
 
 
-class Ask(NamedTuple):
+class Job(NamedTuple):
     """An open request for a search. The oldest sorts first."""
 
     since: float
@@ -50,7 +50,7 @@ class Ask(NamedTuple):
 class _Answered(NamedTuple):
     """The last ask that was answered under a key."""
 
-    ask: Ask
+    job: Job
     repeats_until: float
     """The pool's time up to which its repeats are answered too."""
     at: float
@@ -76,7 +76,7 @@ class Follower:
         self._assembly = Assembly()
         # An ask that is made anew may have the number of one that was voided.
         self._answered = {
-            name: was._replace(repeats_until=was.ask.since) for name, was in self._answered.items()
+            name: was._replace(repeats_until=was.job.since) for name, was in self._answered.items()
         }
 
     def needs(self, part: Part) -> bool:
@@ -110,41 +110,41 @@ class Follower:
         if snapshot.head.epoch != self.link.epoch:
             self.is_lost = True
 
-    def next_ask(self) -> Ask | None:
+    def next_job(self) -> Job | None:
         asks = (
-            Ask(row.since, row.number, pool, key)
+            Job(row.since, row.number, pool, key)
             for pool, replica in self.replicas.items()
-            for key, row in replica.books.tables.by_name[self.table].items()
+            for key, row in replica.state.tables.by_name[self.table].items()
         )
-        return min((ask for ask in asks if not self._is_answered(ask)), default=None)
+        return min((job for job in asks if not self._is_answered(job)), default=None)
 
-    def search(self, ask: Ask) -> Command | None:
+    def search(self, job: Job) -> Command | None:
         """The answer, or None if the search failed. One pool's trouble must not stop the others."""
         try:
-            return self.replicas[ask.pool].answer(ask.key)
+            return self.replicas[job.pool].answer(job.key)
         except Exception:
-            log.exception("The search for %r in pool %r failed.", ask.key, ask.pool)
-            self._reload(ask.pool)
+            log.exception("The search for %r in pool %r failed.", job.key, job.pool)
+            self._reload(job.pool)
             return None
 
-    def note_answered(self, ask: Ask, began: float, now: float) -> None:
+    def note_answered(self, job: Job, began: float, now: float) -> None:
         # A repeat that was written during a long search needs no search of its own.
-        pool_time = ask.since
-        if replica := self.replicas.get(ask.pool):
-            replica.used, pool_time = now, max(pool_time, replica.books.clock)
-        self._answered[ask.pool, ask.key] = _Answered(ask, pool_time + now - began, now)
+        pool_time = job.since
+        if replica := self.replicas.get(job.pool):
+            replica.used, pool_time = now, max(pool_time, replica.state.clock)
+        self._answered[job.pool, job.key] = _Answered(job, pool_time + now - began, now)
 
     def drop_idle(self, now: float) -> None:
         long_ago = now - IDLE_SECONDS
         for pool, replica in list(self.replicas.items()):
-            if replica.used < long_ago and not replica.books.tables.by_name[self.table]:
+            if replica.used < long_ago and not replica.state.tables.by_name[self.table]:
                 del self.replicas[pool]
         self._answered = {name: was for name, was in self._answered.items() if was.at >= long_ago}
 
-    def _is_answered(self, ask: Ask) -> bool:
-        last = self._answered.get((ask.pool, ask.key))
+    def _is_answered(self, job: Job) -> bool:
+        last = self._answered.get((job.pool, job.key))
         return (
-            last is not None and last.ask.number == ask.number and ask.since <= last.repeats_until
+            last is not None and last.job.number == job.number and job.since <= last.repeats_until
         )
 
     def _apply(self, proposal: Proposal, has_asks: bool) -> None:

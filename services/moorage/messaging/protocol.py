@@ -13,7 +13,7 @@ from msgspec import DecodeError, Struct
 from msgspec.json import Decoder
 
 from moorage.messaging.leader_epochs import UNKNOWN, Position
-from moorage.model.rows import Tables
+from moorage.model.rows import StoredRows
 from moorage.model.tables import ASKING_TABLES
 from moorage.model.wire import Decision, Json, Refusal, encode
 
@@ -139,7 +139,7 @@ class Snapshot(NamedTuple):
     """A pool's rows, and the head at the same instant. Loading the rows empties them."""
 
     head: Head
-    tables: Tables
+    tables: StoredRows
 
 
 class PoolMark(NamedTuple):

@@ -29,8 +29,8 @@ from moorage.model.plan_requests import (
 )
 from moorage.model.reservations import lift_for
 from moorage.search import policy
-from moorage.search.sandbox import Sandbox, Step
-from moorage.search.selector import Finder
+from moorage.search.sandbox import Sandbox, TrialMove
+from moorage.search.selector import NodeSelector
 
 HANDFUL = 8
 """Up to this many nodes, the search is exact unless it runs out of work."""
@@ -41,26 +41,26 @@ SMALL_POOL_WORK = 5_000
 
 
 class Planner:
-    def __init__(self, finder: Finder) -> None:
-        self.finder = finder
+    def __init__(self, selector: NodeSelector) -> None:
+        self.selector = selector
         self._exact_work = EXACT_WORK
 
     def search(self, asked: ForMoves) -> PlanAnswer:
-        books = self.finder.books
+        state = self.selector.state
         is_brief = isinstance(asked, ForRoom | ForDrain) and asked.brief
         self._exact_work = EXACT_WORK // 10 if is_brief else EXACT_WORK
         is_automatic = isinstance(asked, ForBalance) and asked.automatic
-        resting = (key.rpartition("/") for key in books.tables.balanced if is_automatic)
-        with Sandbox(self.finder, [(name, int(index)) for name, _, index in resting]) as box:
-            self._use_policy("adaptive" if books.settings.policy == "adaptive" else "spread")
+        resting = (key.rpartition("/") for key in state.tables.balanced if is_automatic)
+        with Sandbox(self.selector, [(name, int(index)) for name, _, index in resting]) as box:
+            self._use_policy("adaptive" if state.settings.policy == "adaptive" else "spread")
             self._find_moves(box, asked)
             steps = [(each.member.request.id, each.member.index, each.to.id) for each in box.steps]
         answer = PlanAnswer(asked.number, work=box.work, steps=steps)
-        request = books.requests.get(asked.subject) if isinstance(asked, ForRoom) else None
-        if request and request.waiting and not steps and books.evictable:
-            with Evictions(self.finder, request) as evictions:
-                self._use_policy(books.settings.policy)
-                lift_for(books, request)
+        request = state.requests.get(asked.subject) if isinstance(asked, ForRoom) else None
+        if request and request.waiting and not steps and state.evictable:
+            with Evictions(self.selector, request) as evictions:
+                self._use_policy(state.settings.policy)
+                lift_for(state, request)
                 answer.victims = [(m.request.id, m.index, m.generation) for m in victims(evictions)]
             answer.work += evictions.work
         return answer
@@ -71,20 +71,20 @@ class Planner:
                 if asked.moves:
                     self._make_room(box, asked.subject)
             case ForDrain():
-                if node := box.books.nodes.get(asked.subject):
+                if node := box.state.nodes.get(asked.subject):
                     self._drain(box, node)
             case ForResize():
-                if request := box.books.requests.get(asked.subject):
+                if request := box.state.requests.get(asked.subject):
                     self._resize(box, request, asked.resources)
             case ForBalance():
-                box.gentle = True
+                box.keeps_soft_rules = True
                 balance(box, _most_moves(asked), until=asked.until)
             case ForConsolidation():
                 from moorage.migration.goals.consolidate import (
                     consolidate,  # its kernels load slowly
                 )
 
-                box.gentle = True
+                box.keeps_soft_rules = True
                 consolidate(box, _most_moves(asked))
             case ForRepair():
                 self._repair(box, _most_moves(asked))
@@ -92,29 +92,31 @@ class Planner:
                 assert_never(asked)
 
     def _use_policy(self, name: str) -> None:
-        self.finder.set_policy(policy.terms(self.finder.columns, policy=name, perfect_fit=False))
+        self.selector.set_policy(
+            policy.terms(self.selector.columns, policy=name, perfect_fit=False)
+        )
 
     def _make_room(self, box: Sandbox, request_id: str) -> None:
-        if (request := box.books.requests.get(request_id)) is None or not request.waiting:
+        if (request := box.state.requests.get(request_id)) is None or not request.waiting:
             return
-        lift_for(box.books, request)
+        lift_for(box.state, request)
         goal = RoomFor(box, request)
         ways = ways_to_make_room(box, request)
         if not ways and self._exact_work == EXACT_WORK:
             self._use_policy("pack")  # best fit leaves larger holes for the rest of a chain
             ways = ways_to_make_room(box, request)
             self._use_policy("spread")
-        if _take_best(box, goal, ways, self._exact_work) and box.books.settings.unevenness_cost:
+        if _take_best(box, goal, ways, self._exact_work) and box.state.settings.unevenness_cost:
             self._buy_evenness(box, goal)
 
     def _resize(self, box: Sandbox, request: Request, resources: dict[str, int]) -> None:
         box.singled_out = request
-        goal = Grown(box, request, box.books.spec(request.spec.resized(resources)))
+        goal = Grown(box, request, box.state.spec(request.spec.resized(resources)))
         _take_best(box, goal, goal.ways(), EXACT_WORK)
 
     def _buy_evenness(self, box: Sandbox, goal: exact.Goal) -> None:
         """In a pool too large for the exact search, add the moves that are worth their price."""
-        if len(box.books.nodes) <= HANDFUL:
+        if len(box.state.nodes) <= HANDFUL:
             return
         mark = box.mark()
         if isinstance(goal, RoomFor):
@@ -134,13 +136,13 @@ class Planner:
         goal = Emptied(box, node)
         if not _take_best(box, goal, [steps for _, steps in ways], self._exact_work):
             replay(box, min(ways, key=lambda way: way[0])[1])  # as much as can go
-        elif box.books.settings.unevenness_cost:
+        elif box.state.settings.unevenness_cost:
             self._buy_evenness(box, goal)
 
     def _repair(self, box: Sandbox, most: int) -> None:
-        start, before = box.mark(), audit.faults(box.books)
+        start, before = box.mark(), audit.faults(box.state)
         repair(box, most)
-        steps, left = box.steps[start.steps :], audit.faults(box.books)
+        steps, left = box.steps[start.steps :], audit.faults(box.state)
         box.rewind(start)
         if before:
             _take_best(box, Mended(box, min(left, before - 1)), [steps], EXACT_WORK)
@@ -153,16 +155,16 @@ def _most_moves(asked: ForRebalance) -> int:
     return maxsize if asked.max_moves is None else asked.max_moves
 
 
-def _take_best(box: Sandbox, goal: exact.Goal, ways: Iterable[list[Step]], work: int) -> bool:
+def _take_best(box: Sandbox, goal: exact.Goal, ways: Iterable[list[TrialMove]], work: int) -> bool:
     """Make the best of these plans, or a better one, in the sandbox."""
     start, best = box.mark(), None
     for steps in ways:
         replay(box, steps)
         if box.sound(start) and (unevenness := goal.reached()) is not None:
-            plan = exact.Plan(exact.rank(box, start, unevenness), steps)
+            plan = exact.RankedPlan(exact.rank(box, start, unevenness), steps)
             best = plan if best is None or plan.rank < best.rank else best
         box.rewind(start)
-    if (nodes := len(box.books.nodes)) <= HANDFUL:
+    if (nodes := len(box.state.nodes)) <= HANDFUL:
         best = exact.cheapest(box, goal, best, work)
     elif nodes <= SMALL_POOL and (best is None or len(best.steps) > 1):
         best = exact.cheapest(box, goal, best, min(work, SMALL_POOL_WORK))

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from moorage.model import checker
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node, Spec
 
 
-def rule_breakers(books: Books) -> list[Member]:
+def rule_breakers(state: ClusterState) -> list[Member]:
     """The running members whose rules do not hold, the latest first."""
-    return _faulty((spec for spec in books.specs.values() if spec.rules), checker.unmet)
+    return _faulty((spec for spec in state.specs.values() if spec.rules), checker.unmet)
 
 
-def skewed(books: Books) -> list[Member]:
+def skewed(state: ClusterState) -> list[Member]:
     """Those in a domain that is fuller than their `spread` allows, the latest first."""
-    return _faulty((spec for spec in books.specs.values() if spec.restless), checker.skew)
+    return _faulty((spec for spec in state.specs.values() if spec.wakes_on_arrivals), checker.skew)
 
 
 def _faulty(specs: Iterable[Spec], fault: Callable[[Member], object]) -> list[Member]:
@@ -38,9 +38,9 @@ def overfill(node: Node) -> dict[str, int]:
     }
 
 
-def overfilled(books: Books) -> list[Node]:
-    return [node for node in books.nodes.values() if overfill(node)]
+def overfilled(state: ClusterState) -> list[Node]:
+    return [node for node in state.nodes.values() if overfill(node)]
 
 
-def faults(books: Books) -> int:
-    return len(rule_breakers(books)) + len(overfilled(books)) + len(skewed(books))
+def faults(state: ClusterState) -> int:
+    return len(rule_breakers(state)) + len(overfilled(state)) + len(skewed(state))

@@ -4,75 +4,77 @@ from __future__ import annotations
 
 from moorage.model.constraints import UNBOUNDED, Bound, Group, Label, Rule, Spread
 from moorage.model.constraints.group import flattened
-from moorage.model.constraints.spread import Fields
+from moorage.model.constraints.spread import DomainSets
 from moorage.model.entities import Spec
-from moorage.model.tag_count import Tally, Tenants, only
-from moorage.model.tag_counts import Tallies
+from moorage.model.tag_count import TagCount, Tenants, only
+from moorage.model.tag_counts import TagCounts
 from moorage.model.wire import Json
 
 
-def bind_rules(spec: Spec, tallies: Tallies, fields: Fields) -> None:
+def bind_rules(spec: Spec, tag_counts: TagCounts, fields: DomainSets) -> None:
     """Give a new spec its rules, and enter them in the indexes."""
-    tallies.add_carrier(spec)
+    tag_counts.add_carrier(spec)
     if not spec.sources:
         return
     sources = list(flattened(spec.sources))
-    watches: list[Tally] = []
+    reads: list[TagCount] = []
     rules: list[Rule] = []
-    wishes: list[Rule] = []
+    soft_rules: list[Rule] = []
     for source, soft in sources:
-        rule = _translate(source, spec, tallies, fields, sources, watches)
-        (wishes if soft else rules).append(rule)
+        rule = _translate(source, spec, tag_counts, fields, sources, reads)
+        (soft_rules if soft else rules).append(rule)
         if isinstance(rule, Bound):
             if rule.high < UNBOUNDED:
-                tallies.set_ceiling(spec, rule.tally, rule.high, soft)
+                tag_counts.set_maximum(spec, rule.tag_count, rule.high, soft)
                 if soft:
-                    rule.field = fields.take(spec, rule.tally.scope, [])
+                    rule.field = fields.take(spec, rule.tag_count.scope, [])
             if rule.low > rule.own and soft:
-                tallies.set_ceiling(spec, rule.tally, -rule.low, soft)
+                tag_counts.set_maximum(spec, rule.tag_count, -rule.low, soft)
             elif rule.low > rule.own:
-                _watch_for_life(spec, rule)
+                _watch_minimums(spec, rule)
         elif isinstance(rule, Group) and not soft:
-            _watch_for_life(spec, rule)
-    spec.rules, spec.wishes, spec.watches = tuple(rules), tuple(wishes), tuple(watches)
+            _watch_minimums(spec, rule)
+    spec.rules, spec.soft_rules, spec.reads = tuple(rules), tuple(soft_rules), tuple(reads)
 
 
 def _translate(
-    source: Json, spec: Spec, tallies: Tallies, fields: Fields, beside: list[tuple[Json, bool]],
-    watches: list[Tally],
+    source: Json, spec: Spec, tag_counts: TagCounts, fields: DomainSets, beside: list[tuple[Json, bool]],
+    reads: list[TagCount],
 ) -> Rule:  # fmt: skip
-    """Make one rule, and add the tallies that it reads to `watches`."""
+    """Make one rule, and add the tallies that it reads to `reads`."""
     kind = source["kind"]
     if kind == "label":
         return Label.read(source)
     if "of" in source:
         parts = []
         for part in source["of"]:
-            parts.append(_translate(part, spec, tallies, fields, beside, watches))
+            parts.append(_translate(part, spec, tag_counts, fields, beside, reads))
         return Group(source, kind == "any", parts)
-    tally = tallies.watch(source["tag"], source["scope"], _tenants(source, spec.tenant))
-    watches.append(tally)
-    own = int(source["tag"] in spec.tags and tally.covers(spec.tenant))
+    tag_count = tag_counts.watch(source["tag"], source["scope"], _tenants(source, spec.tenant))
+    reads.append(tag_count)
+    own = int(source["tag"] in spec.tags and tag_count.covers(spec.tenant))
     if kind == "spread":
-        spec.restless = True
+        spec.wakes_on_arrivals = True
         labels = [each for each, soft in beside if each["kind"] == "label" and not soft]
         field = fields.take(spec, source["scope"], labels)
-        return Spread(source, tally, own, source["max_skew"], field)
-    return Bound.read(source, tally, own)
+        return Spread(source, tag_count, own, source["max_skew"], field)
+    return Bound.read(source, tag_count, own)
 
 
-def _watch_for_life(spec: Spec, rule: Rule) -> None:
+def _watch_minimums(spec: Spec, rule: Rule) -> None:
     bounds = [leaf for leaf in rule.leaves() if isinstance(leaf, Bound)]
     if bounds:
-        spec.floors += (rule,)
-        spec.restless = True
+        spec.minimums += (rule,)
+        spec.wakes_on_arrivals = True
     for bound in bounds:
-        tally = bound.tally
-        tally.highest_floor = max(tally.highest_floor, bound.low)
+        tag_count = bound.tag_count
+        tag_count.highest_minimum = max(tag_count.highest_minimum, bound.low)
         if bound is not rule:
-            tally.nest(bound.low, bound.high if bound.high < UNBOUNDED else None, bound.founding)
-        if tally not in spec.watchful:
-            spec.watchful += (tally,)
+            tag_count.nest(
+                bound.low, bound.high if bound.high < UNBOUNDED else None, bound.is_self_affinity
+            )
+        if tag_count not in spec.depends_on:
+            spec.depends_on += (tag_count,)
 
 
 def _tenants(source: Json, own: str) -> Tenants:

@@ -28,7 +28,7 @@ class Emit(_Change, tag="say"):
 
 
 class Put(_Change, tag="put"):
-    """Write a row of one of the `Tables`, or with None delete it."""
+    """Write a row of one of the `StoredRows`, or with None delete it."""
 
     table: str
     key: str

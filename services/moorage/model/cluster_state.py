@@ -43,7 +43,7 @@ from moorage.model.effects import (
     WaitingDropped,
 )
 from moorage.model.entities import Awaiting, Member, Node, Pin, Request, Spec
-from moorage.model.indexed_state import State
+from moorage.model.indexed_state import IndexedState
 from moorage.model.indexes import Indexes
 from moorage.model.moves import TRANSITIONS, Move
 from moorage.model.settings import Settings
@@ -52,7 +52,7 @@ from moorage.model.tables import Room, Row, Table
 WAITS_AGAIN = ("lost", "evicted", "start_failed")
 
 
-class Books(State):
+class ClusterState(IndexedState):
     def __init__(self, pool: str) -> None:
         super().__init__(pool)
         self.changes: list[Change] = []
@@ -129,13 +129,13 @@ class Books(State):
         self.touched_nodes.clear()
         self.described_nodes.clear()
         self.touched_tenants.clear()
-        self.tallies.touched.clear()
-        self.tallies.touched_specs.clear()
+        self.tag_counts.touched.clear()
+        self.tag_counts.touched_specs.clear()
 
     def _undo(self, effect: Effect) -> None:
         match effect:
             case MemberShifted():
-                self.set_course(effect.member, effect.node_before, effect.grant_before)
+                self.set_location(effect.member, effect.node_before, effect.grant_before)
             case MemberStarted():
                 self._undo_start(effect)
             case MemberStopped():
@@ -154,7 +154,7 @@ class Books(State):
             case MoveStarted():
                 del self.tables.moves[str(effect.number)]
                 self.moves = effect.number - 1
-                self.set_course(effect.member, effect.member.node, effect.member.grant)
+                self.set_location(effect.member, effect.member.node, effect.member.grant)
             case MoveAdvanced():
                 self._undo_advance(effect)
             case SpecChanged():
@@ -198,7 +198,7 @@ class Books(State):
         self.admitted += 1
         asked = change.asked or spec.text
         request = Request(change.id, spec, asked, change.meta, self.admitted, self.clock)
-        self.enlist(request)
+        self.register(request)
         self.count_waiting(request, spec.count)
         arrivals = self.tables.arrivals
         before = arrivals.get(spec.size)
@@ -307,7 +307,7 @@ class Books(State):
     def _shift(self, change: Shift) -> MemberShifted:
         member = self.requests[change.id].members[change.index]
         effect = MemberShifted(member, member.node, member.grant)
-        self.set_course(member, self.nodes[change.node], change.grant)
+        self.set_location(member, self.nodes[change.node], change.grant)
         return effect
 
     def _respec(self, request: Request, spec: Spec, meta: str | None) -> SpecChanged:
@@ -319,7 +319,7 @@ class Books(State):
         self._unused.append(request.spec)
         request.spec, request.meta = spec, meta
         self.count_waiting(request, 0)
-        self.enlist(request)
+        self.register(request)
         for member in members:
             self.seat(member)
         return effect
@@ -331,7 +331,7 @@ class Books(State):
             change.id, change.index, member.node.id, change.node, change.grant, change.cause,
             change.step, "moving", self.clock,
         )  # fmt: skip
-        self.set_course(member, member.node, member.grant, change.number)
+        self.set_location(member, member.node, member.grant, change.number)
         return MoveStarted(member, change.number, move)
 
     def _advance_move(self, change: AdvanceMove) -> MoveAdvanced:
@@ -343,18 +343,18 @@ class Books(State):
         effect = MoveAdvanced(change.number, move, change.event, not state, grant)
         self._write(self.tables.moves, key, replace(move, state=state) if state else None)
         if member and not state:
-            seat = member.twin if member.twin and arrives else member
-            self.set_course(member, seat.node, seat.grant)
+            seat = member.target if member.target and arrives else member
+            self.set_location(member, seat.node, seat.grant)
         return effect
 
     def _undo_advance(self, effect: MoveAdvanced) -> None:
         move = self.tables.moves[str(effect.number)] = effect.move
         if member := self.member(move.id, move.index):
-            self.set_course(member, self.nodes[move.source], effect.grant_before, effect.number)
+            self.set_location(member, self.nodes[move.source], effect.grant_before, effect.number)
 
 
 class Trial:
-    def __init__(self, state: Books) -> None:
+    def __init__(self, state: ClusterState) -> None:
         self._state, self._mark = state, state.mark()
         self._is_kept = False
 

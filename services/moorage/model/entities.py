@@ -13,7 +13,7 @@ from moorage.model.constraints import Rule
 from moorage.model.equipment import Amounts, read_grant
 from moorage.model.indexes import Indexes
 from moorage.model.nodes import NODE, Machine, NodeFields, cpu_for
-from moorage.model.tag_count import Counts, Tally
+from moorage.model.tag_count import DomainCounts, TagCount
 from moorage.model.terms import read_terms, text_of
 from moorage.model.wire import Json
 
@@ -48,10 +48,34 @@ class Spec:
     """
 
     __slots__ = (
-        "amounts", "ceilings", "claims", "cores", "count", "ecu", "equipped", "evictable", "feeds",
-        "floors", "min_count", "movable", "priority", "published", "requests", "restless", "rules",
-        "size", "sources", "tags", "tenant", "terms", "text", "tolerates", "usage", "watches",
-        "watchful", "wishes",
+        "amounts",
+        "claims",
+        "cores",
+        "count",
+        "counted_in",
+        "depends_on",
+        "ecu",
+        "equipped",
+        "evictable",
+        "maximums",
+        "min_count",
+        "minimums",
+        "movable",
+        "priority",
+        "published",
+        "reads",
+        "requests",
+        "rules",
+        "size",
+        "soft_rules",
+        "sources",
+        "tags",
+        "tenant",
+        "terms",
+        "text",
+        "tolerates",
+        "usage",
+        "wakes_on_arrivals",
     )  # fmt: skip
 
     def __init__(self, text: str) -> None:
@@ -72,21 +96,21 @@ class Spec:
         self.size, self.published = terms.size, terms.published
         self.equipped = bool(self.ecu or self.cores or self.claims)
         """What it is charged depends on its node."""
-        self.restless = False
+        self.wakes_on_arrivals = False
         """An arrival elsewhere may let it start."""
         self.requests: dict[str, Request] = {}
         self.rules: tuple[Rule, ...] = ()
-        self.wishes: tuple[Rule, ...] = ()
+        self.soft_rules: tuple[Rule, ...] = ()
         """Its soft rules; `rules` has the hard ones."""
-        self.floors: tuple[Rule, ...] = ()
+        self.minimums: tuple[Rule, ...] = ()
         """Those of its rules that others can break by leaving."""
-        self.feeds: tuple[Tally[Member], ...] = ()
+        self.counted_in: tuple[TagCount[Member], ...] = ()
         """The tallies that count its members."""
-        self.watches: tuple[Tally[Member], ...] = ()
+        self.reads: tuple[TagCount[Member], ...] = ()
         """The tallies that its rules read."""
-        self.ceilings: tuple[Counts, ...] = ()
+        self.maximums: tuple[DomainCounts, ...] = ()
         """Where its members record the upper bounds that they set for later arrivals."""
-        self.watchful: tuple[Tally[Member], ...] = ()
+        self.depends_on: tuple[TagCount[Member], ...] = ()
         """The tallies on which it has a hard rule that is more than an upper bound."""
 
     @property
@@ -171,11 +195,12 @@ class Request:
 class Member:
     """One running copy of a request: an allocation.
 
-    While it moves, a twin keeps its seat at the destination.
+    While it moves it has a second seat, its `target`, on the node that it moves to. Both are among
+    their nodes' `members`.
     """
 
     __slots__ = (
-        "charge", "generation", "grant", "incoming", "index", "move", "node", "request", "twin",
+        "charge", "generation", "grant", "index", "move", "node", "origin", "request", "target",
     )  # fmt: skip
 
     def __init__(
@@ -187,19 +212,24 @@ class Member:
         self.node = node
         self.generation = generation
         self.charge: Amounts = ()
-        self.twin: Member | None = None
-        self.incoming = False
-        """This is the twin."""
         self.move = 0
+        """The number of its move, on both seats."""
+        self.target: Member | None = None
+        self.origin: Member | None = None
+        """On a migration target, the member that is on its way there."""
 
     @property
-    def itself(self) -> Member:
-        """The allocation for which this seat stands."""
-        return self.twin if self.incoming and self.twin else self
+    def incoming(self) -> bool:
+        return self.origin is not None
+
+    @property
+    def allocation(self) -> Member:
+        """The member for which this seat stands."""
+        return self.origin or self
 
     @property
     def destination(self) -> Node:
-        return self.twin.node if self.twin and not self.incoming else self.node
+        return self.target.node if self.target else self.node
 
     @property
     def name(self) -> str:

@@ -6,17 +6,17 @@ from collections import Counter, defaultdict
 from operator import attrgetter
 
 from moorage.model.binding import bind_rules
-from moorage.model.constraints.spread import Fields
+from moorage.model.constraints.spread import DomainSets
 from moorage.model.entities import NO_PINS, Member, Node, Pin, Request, Spec
 from moorage.model.equipment import read_grant
 from moorage.model.indexes import Indexes
 from moorage.model.nodes import NodeFields
 from moorage.model.settings import Settings
 from moorage.model.tables import Tables
-from moorage.model.tag_counts import Tallies
+from moorage.model.tag_counts import TagCounts
 
 
-class State:
+class IndexedState:
     def __init__(self, pool: str) -> None:
         self.pool = pool
         self.seq = 0
@@ -28,8 +28,8 @@ class State:
         self.requests: dict[str, Request] = {}
         self.tables = Tables()
         self.settings = Settings()
-        self.tallies = Tallies()
-        self.fields = Fields(self.nodes)
+        self.tag_counts = TagCounts()
+        self.fields = DomainSets(self.nodes)
         self.capacity: Counter[str] = Counter()
         """Of the nodes that are not down."""
         self.evictable: dict[Spec, None] = {}
@@ -56,7 +56,7 @@ class State:
     def spec(self, text: str) -> Spec:
         if (spec := self.specs.get(text)) is None:
             spec = self.specs[text] = Spec(text)
-            bind_rules(spec, self.tallies, self.fields)
+            bind_rules(spec, self.tag_counts, self.fields)
             if spec.evictable:
                 self.evictable[spec] = None
             self._unused.append(spec)
@@ -69,8 +69,8 @@ class State:
             if not spec.requests and spec.text in self.specs:
                 del self.specs[spec.text]
                 self.evictable.pop(spec, None)
-                self.tallies.remove(spec)
-                if spec.restless or spec.wishes:
+                self.tag_counts.remove(spec)
+                if spec.wakes_on_arrivals or spec.soft_rules:
                     self.fields.release(spec)
 
     def sort_members(self) -> None:
@@ -85,7 +85,7 @@ class State:
         self._full_below = len(self._slots) if slot < 0 else slot
         return self._full_below
 
-    def enlist(self, request: Request) -> None:
+    def register(self, request: Request) -> None:
         self.requests[request.id] = request.spec.requests[request.id] = request
 
     def member(self, request_id: str, index: int) -> Member | None:
@@ -93,7 +93,7 @@ class State:
         return request.members.get(index) if request else None
 
     def seat(self, member: Member) -> None:
-        """Enter a member on its node, and its twin too. No change is recorded."""
+        """Enter a member on its node, and its migration target too. No change is recorded."""
         request = member.request
         request.members[member.index] = member
         spec = request.spec
@@ -102,32 +102,34 @@ class State:
         self._charge(member, 1)
         if member.generation < self.generation:
             self._unsorted[member.node] = None
-        if twin := member.twin:
-            self._unsorted[twin.node] = None
+        if target := member.target:
+            self._unsorted[target.node] = None
             member.node.moving += 1
-            twin.node.moving += 1
-            twin.charge = request.spec.charge(twin.node, twin.grant)
-            twin.node.members[twin] = None
-            self._charge(twin, 1)
+            target.node.moving += 1
+            target.charge = request.spec.charge(target.node, target.grant)
+            target.node.members[target] = None
+            self._charge(target, 1)
 
     def unseat(self, member: Member) -> None:
-        if twin := member.twin:
+        if target := member.target:
             member.node.moving -= 1
-            twin.node.moving -= 1
-            self._charge(twin, -1)
-            del twin.node.members[twin]
+            target.node.moving -= 1
+            self._charge(target, -1)
+            del target.node.members[target]
         self._charge(member, -1)
         del member.request.members[member.index], member.node.members[member]
 
-    def set_course(self, member: Member, node: Node, grant: str | None, move: int = 0) -> None:
+    def set_location(self, member: Member, node: Node, grant: str | None, move: int = 0) -> None:
         """Have a member run on one node and, if a move is given, be on its way to another."""
         self.unseat(member)
-        member.node, member.grant, member.twin, member.move = node, grant, None, move
+        member.node, member.grant, member.target, member.move = node, grant, None, move
         if move:
             row = self.tables.moves[str(move)]
             to, given = self.nodes[row.to], row.grant
-            twin = member.twin = Member(member.request, member.index, to, member.generation, given)
-            twin.twin, twin.incoming = member, True
+            target = member.target = Member(
+                member.request, member.index, to, member.generation, given
+            )
+            target.origin, target.move = member, move
         self.seat(member)
 
     def set_pin(self, request: Request, index: int, pin: Pin | None) -> None:
@@ -164,7 +166,7 @@ class State:
             free[name] = free.get(name, 0) - amount * step
         if spec.cores:
             node.dedicate(read_grant(member.grant).cores, step)
-        if not member.incoming:  # a tenant is charged once
+        if member.origin is None:  # a tenant is charged once
             if (usage := self.usage.get(spec.tenant)) is None:
                 usage = self.usage[spec.tenant] = defaultdict(int)
             for name, amount in spec.usage:
@@ -172,8 +174,8 @@ class State:
             if step < 0 and not any(usage.values()):
                 del self.usage[spec.tenant]
         self.touched_nodes[node] = None
-        if spec.feeds or spec.watches:
-            self.tallies.count(member, step)
+        if spec.counted_in or spec.reads:
+            self.tag_counts.count(member, step)
 
     def _describe(self, node: Node, fields: NodeFields | None) -> None:
         self.described_nodes[node] = self.touched_nodes[node] = None
@@ -189,7 +191,7 @@ class State:
         self._slots += bytes(max(node.slot + 1 - len(self._slots), 0))
         self._slots[node.slot] = 1
         if fields is not node.fields:
-            members = [seat.itself for seat in node.members]
+            members = [seat.allocation for seat in node.members]
             for member in members:
                 self.unseat(member)
             node.describe(fields)
@@ -209,7 +211,7 @@ class State:
         """A request is kept for as long as any of it runs or waits."""
         request.waiting = waiting
         if waiting or request.members or request.pins:
-            self.enlist(request)
+            self.register(request)
         else:
             spec = request.spec
             del self.requests[request.id], spec.requests[request.id]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from moorage.model import checker
 from moorage.model.changes import AdvanceMove, Destination, Shift
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Rule
 from moorage.model.entities import Member, Node
 
@@ -24,7 +24,7 @@ class Stake(NamedTuple):
 def _matters(member: Member) -> bool:
     """Whether it has a lower bound, or counts towards one."""
     spec = member.request.spec
-    return bool(spec.watchful) or any(tally.watchers for tally in spec.feeds)
+    return bool(spec.depends_on) or any(tag_count.watchers for tag_count in spec.counted_in)
 
 
 def stakes(member: Member, to: Node) -> list[Stake]:
@@ -35,9 +35,9 @@ def stakes(member: Member, to: Node) -> list[Stake]:
     found = [
         Stake(other, rule, rule.shortfall(other.destination))
         for other in checker.watchers_near([member], staying_in=to)
-        for rule in other.request.spec.floors
+        for rule in other.request.spec.minimums
     ]
-    for rule in spec.floors:
+    for rule in spec.minimums:
         scopes = {leaf.scope for leaf in rule.leaves()}
         crossed = any(source.domains.get(scope) != to.domains.get(scope) for scope in scopes)
         found.append(
@@ -57,12 +57,12 @@ def broken(at_stake: Iterable[Stake]) -> list[Member]:
 
 
 def left_short(member: Member) -> str:
-    rule = checker.unmet(member) or member.request.spec.floors[0]
+    rule = checker.unmet(member) or member.request.spec.minimums[0]
     return f"{member.name} would be left without its rule {rule.describe()}"
 
 
 def moves_to_mend(
-    state: Books, at_stake: list[Stake], later: Iterable[Destination]
+    state: ClusterState, at_stake: list[Stake], later: Iterable[Destination]
 ) -> list[Destination] | None:
     """The first of these moves, up to where all that is at stake holds again, or else None."""
     at_stake, needed = list(at_stake), []
@@ -72,7 +72,7 @@ def moves_to_mend(
                 break
             member, to = state.member(request_id, index), state.nodes.get(node_id)
             if member and to and _matters(member):
-                if member.twin:
+                if member.target:
                     state.apply(AdvanceMove(request_id, index, member.move, "done"))
                 at_stake += stakes(member, to)
                 needed.append((request_id, index, node_id))

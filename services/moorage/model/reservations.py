@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from moorage.model import holds
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Request
 from moorage.model.tables import Room
 
 
-def lift_for(state: Books, request: Request) -> dict[str, Room]:
+def lift_for(state: ClusterState, request: Request) -> dict[str, Room]:
     """Delete the holds of the reservations that it may use, and return them."""
     lifted = {}
     for holder_id, by_node in state.tables.reservations.items():
@@ -25,7 +25,7 @@ def lift_for(state: Books, request: Request) -> dict[str, Room]:
 
 
 @contextmanager
-def lifted_for(state: Books, request: Request) -> Iterator[None]:
+def lifted_for(state: ClusterState, request: Request) -> Iterator[None]:
     """The same for a while. If nothing changes meanwhile, it leaves no trace."""
     before = state.mark()
     lifted, after = lift_for(state, request), state.mark()

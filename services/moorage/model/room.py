@@ -38,7 +38,7 @@ def growth(request: Request, spec: Spec) -> dict[Node, dict[str, int]]:
     """What more each node would have to give if the running members took on another spec."""
     found: dict[Node, Counter[str]] = {}
     for _, member in sorted(request.members.items()):
-        for seat in filter(None, (member, member.twin)):
+        for seat in filter(None, (member, member.target)):
             more = found.setdefault(seat.node, Counter())
             more.update(dict(spec.charge(seat.node, seat.grant)))
             more.subtract(dict(seat.charge))

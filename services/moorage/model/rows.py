@@ -28,12 +28,12 @@ from moorage.model.changes import (
     StartMove,
     Stop,
 )
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Awaiting, Member, Node, Pin, Request
 from moorage.model.memory import RELOADS
 from moorage.model.nodes import NodeFields
 from moorage.model.tables import TABLE_NAMES
-from moorage.model.tag_count import Tally
+from moorage.model.tag_count import TagCount
 from moorage.model.terms import read_terms
 from moorage.model.wire import Json, encode, encoded
 
@@ -44,23 +44,23 @@ _PIN_MARKS = {Awaiting.STOP: "\x1fstopping ", Awaiting.BACK_OFF: "\x1fresting ",
 _ROWS_OF_AN_EMPTY_POOL = 50
 """What books and their search take with nothing in them."""
 
-Tables = Mapping[str, dict[bytes, bytes]]
+StoredRows = Mapping[str, dict[bytes, bytes]]
 """A pool's stored rows, by table and field."""
 Rows = dict[str, dict[str, bytes | None]]
 
 
-def load_books(pool: str, tables: Tables) -> Books:
-    return take_books(pool, copy_of(tables))
+def load_state(pool: str, tables: StoredRows) -> ClusterState:
+    return take_state(pool, copy_of(tables))
 
 
-def copy_of(tables: Tables) -> Tables:
+def copy_of(tables: StoredRows) -> StoredRows:
     return {name: dict(rows) for name, rows in tables.items()}
 
 
-def take_books(pool: str, tables: Tables) -> Books:
+def take_state(pool: str, tables: StoredRows) -> ClusterState:
     """The same, but it empties the tables as it goes: a large pool's rows take half a gigabyte."""
     RELOADS.make_way(pool, sum(map(len, tables.values())) + _ROWS_OF_AN_EMPTY_POOL)
-    books = Books(pool)
+    state = ClusterState(pool)
 
     def read(table: str) -> Iterator[tuple[str, Json]]:
         rows = tables.get(table, {})
@@ -73,72 +73,72 @@ def take_books(pool: str, tables: Tables) -> Books:
     tag_keys = [key for key in tables.get("tags", ()) if key.rsplit(b'","', 2)[1:2] != [b"node"]]
     tables.get("tags", {}).clear()
     for name, value in read("pool"):
-        setattr(books, name, value)
+        setattr(state, name, value)
     for node_id, row in sorted(read("nodes"), key=lambda item: item[1]["slot"]):
         del row["used"]
-        books.apply(SetNode(node_id, cast(NodeFields, row)))
+        state.apply(SetNode(node_id, cast(NodeFields, row)))
     for table in TABLE_NAMES:
         for key, value in sorted(read(table)):
-            books.apply(Put(table, key, value))
+            state.apply(Put(table, key, value))
     for request_id, row in read("requests"):
-        books.enlist(_read_request(books, request_id, row))
+        state.register(_read_request(state, request_id, row))
     members = []
     for key, row in read("allocations"):
         request_id, _, index = key.rpartition("/")
-        request, node = books.requests[request_id], books.nodes[row["node"]]
+        request, node = state.requests[request_id], state.nodes[row["node"]]
         grant = intern(orjson.dumps(row["grant"]).decode()) if "grant" in row else None
         members.append(Member(request, int(index), node, row["generation"], grant))
     members.sort(key=attrgetter("generation"))
     for member in members:
-        books.seat(member)
-        books.tallies.touched.clear()
-    for number, move in books.tables.moves.items():
-        member = books.requests[move.id].members[move.index]
-        books.set_course(member, member.node, member.grant, int(number))
-    books.settle()
-    books.forget_changes()
-    books.stale_rows = _stale_tag_rows(books, tag_keys)
-    return books
+        state.seat(member)
+        state.tag_counts.touched.clear()
+    for number, move in state.tables.moves.items():
+        member = state.requests[move.id].members[move.index]
+        state.set_location(member, member.node, member.grant, int(number))
+    state.settle()
+    state.forget_changes()
+    state.stale_rows = _stale_tag_rows(state, tag_keys)
+    return state
 
 
-def take_changed_rows(books: Books) -> Rows:
+def take_changed_rows(state: ClusterState) -> Rows:
     """Every row that has changed since the last call; None deletes one."""
     rows: Rows = {table: {} for table in TABLES}
-    for table, key in books.stale_rows:
+    for table, key in state.stale_rows:
         rows[table][key] = None
-    books.stale_rows = []
-    _add_written_rows(books, rows)
-    for touched in books.touched_nodes:
-        node = books.nodes.get(touched.id)
+    state.stale_rows = []
+    _add_written_rows(state, rows)
+    for touched in state.touched_nodes:
+        node = state.nodes.get(touched.id)
         rows["nodes"][touched.id] = _node_row(node) if node else None
-    for counts, domain in books.tallies.touched:
-        if isinstance(counts, Tally) and (tag_key := _tag_key(counts, domain)):
-            tally = books.tallies.all.get((counts.tag, counts.scope, counts.tenants))
-            count = tally and tally.at.get(domain)
+    for counts, domain in state.tag_counts.touched:
+        if isinstance(counts, TagCount) and (tag_key := _tag_key(counts, domain)):
+            tag_count = state.tag_counts.all.get((counts.tag, counts.scope, counts.tenants))
+            count = tag_count and tag_count.at.get(domain)
             rows["tags"][tag_key] = b"%d" % count if count else None
-    tenants = {*books.touched_tenants, *rows["tenants"]}
-    if books.described_nodes:
-        tenants |= books.usage.keys()
+    tenants = {*state.touched_tenants, *rows["tenants"]}
+    if state.described_nodes:
+        tenants |= state.usage.keys()
     for tenant in tenants:
-        standing = shares.standing(books, tenant)
+        standing = shares.standing(state, tenant)
         rows["shares"][tenant] = encoded(standing) if standing else None
-    rows["pool"] = {name: encoded(getattr(books, name)) for name in _COUNTERS}
-    books.forget_changes()
+    rows["pool"] = {name: encoded(getattr(state, name)) for name in _COUNTERS}
+    state.forget_changes()
     return {table: changed for table, changed in rows.items() if changed}
 
 
-def _add_written_rows(books: Books, rows: Rows) -> None:
+def _add_written_rows(state: ClusterState, rows: Rows) -> None:
     """Those that the changes name."""
-    tables = books.tables
+    tables = state.tables
     request_ids: dict[str, None] = {}
     members: dict[tuple[str, int], None] = {}
     written: dict[tuple[str, str], None] = {}
-    for change in books.changes:
+    for change in state.changes:
         match change:
             case Start() | Stop() | Adopt() | Shift():
                 request_ids[change.id] = members[change.id, change.index] = None
             case Admit():
-                spec = books.specs.get(change.spec)
+                spec = state.specs.get(change.spec)
                 size = spec.size if spec else read_terms(change.spec).size
                 request_ids[change.id] = written[tables.arrivals.name, size] = None
             case Put():
@@ -153,10 +153,10 @@ def _add_written_rows(books: Books, rows: Rows) -> None:
             case _:
                 assert_never(change)
     for request_id in request_ids:
-        request = books.requests.get(request_id)
+        request = state.requests.get(request_id)
         rows["requests"][request_id] = _request_row(request) if request else None
     for request_id, index in members:
-        member = books.member(request_id, index)
+        member = state.member(request_id, index)
         rows["allocations"][f"{request_id}/{index}"] = _member_row(member) if member else None
     for table, key in written:
         row = tables.by_name[table].get(key)
@@ -187,8 +187,8 @@ def _request_row(request: Request) -> bytes:
     return encoded(row)
 
 
-def _read_request(books: Books, request_id: str, row: Json) -> Request:
-    spec = books.spec(orjson.dumps(row["spec"]).decode())
+def _read_request(state: ClusterState, request_id: str, row: Json) -> Request:
+    spec = state.spec(orjson.dumps(row["spec"]).decode())
     asked = row.get("asked", spec.text)
     request = Request(request_id, spec, asked, row.get("meta"), row["order"], row["since"])
     request.waiting, request.fresh = tuple(row.get("waiting", ())), row.get("fresh", False)
@@ -196,23 +196,23 @@ def _read_request(books: Books, request_id: str, row: Json) -> Request:
         return request
     for index, text in row.get("stranded", ()):
         awaiting = next(each for each, mark in _PIN_MARKS.items() if text.startswith(mark))
-        books.set_pin(request, index, Pin(text.removeprefix(_PIN_MARKS[awaiting]), awaiting))
+        state.set_pin(request, index, Pin(text.removeprefix(_PIN_MARKS[awaiting]), awaiting))
     request.served = row.get("served", request.since)
-    books.count_waiting(request, request.unplaced())
+    state.count_waiting(request, request.unplaced())
     return request
 
 
-def _tag_key(tally: Tally, domain: str) -> str | None:
+def _tag_key(tag_count: TagCount, domain: str) -> str | None:
     """Counts across tenants are sums of these, and are not stored."""
-    owner = tally.owner
-    return owner and orjson.dumps((owner, tally.tag, tally.scope, domain)).decode()
+    owner = tag_count.owner
+    return owner and orjson.dumps((owner, tag_count.tag, tag_count.scope, domain)).decode()
 
 
-def _stale_tag_rows(books: Books, stored: list[bytes]) -> list[tuple[str, str]]:
+def _stale_tag_rows(state: ClusterState, stored: list[bytes]) -> list[tuple[str, str]]:
     """Counts at a scope that no rule names any more: nothing would keep them right."""
     stale = []
     for key in stored:
         tenant, tag, scope, _ = orjson.loads(key)
-        if (tag, scope, ((tenant,), False)) not in books.tallies.all:
+        if (tag, scope, ((tenant,), False)) not in state.tag_counts.all:
             stale.append(("tags", key.decode()))
     return stale

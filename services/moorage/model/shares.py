@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Request, Spec
 from moorage.model.tables import TenantTerms
 from moorage.model.wire import Json
@@ -39,11 +39,11 @@ class Overdraft(NamedTuple):
         return f"needs {wanted} {self.resource}; {uses}{held}"
 
 
-def terms_of(state: Books, tenant: str) -> TenantTerms:
+def terms_of(state: ClusterState, tenant: str) -> TenantTerms:
     return state.tables.tenants.get(tenant, USUAL_TERMS)
 
 
-def dominant(state: Books, tenant: str) -> tuple[float, str | None]:
+def dominant(state: ClusterState, tenant: str) -> tuple[float, str | None]:
     """The largest share that a tenant has of any one resource, and that resource."""
     capacity, usage = state.capacity, state.usage.get(tenant) or dict[str, int]()
     shares = [
@@ -52,12 +52,12 @@ def dominant(state: Books, tenant: str) -> tuple[float, str | None]:
     return max(shares) if shares else (0.0, None)
 
 
-def weighted_share(state: Books, tenant: str) -> float:
+def weighted_share(state: ClusterState, tenant: str) -> float:
     """The tenant with the lowest goes first."""
     return dominant(state, tenant)[0] / terms_of(state, tenant).weight
 
 
-def quota_room(state: Books, request: Request) -> int:
+def quota_room(state: ClusterState, request: Request) -> int:
     """How many more members of a request its tenant's quota allows."""
     tenant = request.spec.tenant
     if not (quota := terms_of(state, tenant).quota):
@@ -71,12 +71,12 @@ def quota_room(state: Books, request: Request) -> int:
     return max(min(rooms, default=NO_LIMIT), 0)
 
 
-def overdrafts_to_start(state: Books, request: Request, count: int) -> list[Overdraft]:
+def overdrafts_to_start(state: ClusterState, request: Request, count: int) -> list[Overdraft]:
     more = {name: amount * count for name, amount in _of_a_member(state, request).items()}
     return _overdrafts(state, request.spec.tenant, more, None)
 
 
-def overdrafts_to_start_all(state: Books, tenant: str) -> list[Overdraft]:
+def overdrafts_to_start_all(state: ClusterState, tenant: str) -> list[Overdraft]:
     """The same for all of a tenant's waiting members."""
     more: Counter[str] = Counter()
     for request in state.pending:
@@ -86,7 +86,7 @@ def overdrafts_to_start_all(state: Books, tenant: str) -> list[Overdraft]:
     return _overdrafts(state, tenant, more, None)
 
 
-def overdrafts_to_resize(state: Books, request: Request, spec: Spec) -> list[Overdraft]:
+def overdrafts_to_resize(state: ClusterState, request: Request, spec: Spec) -> list[Overdraft]:
     running = len(request.members)
     more = {name: amount * running for name, amount in growth(request.spec, spec).items()}
     return _overdrafts(state, spec.tenant, more, request)
@@ -98,7 +98,7 @@ def growth(before: Spec, after: Spec) -> dict[str, int]:
 
 
 def _overdrafts(
-    state: Books, tenant: str, more: dict[str, int], resized: Request | None
+    state: ClusterState, tenant: str, more: dict[str, int], resized: Request | None
 ) -> list[Overdraft]:
     if not (quota := terms_of(state, tenant).quota):
         return []
@@ -111,7 +111,7 @@ def _overdrafts(
     return [each for each in found if each.enough > each.quota]
 
 
-def _of_a_member(state: Books, request: Request) -> dict[str, int]:
+def _of_a_member(state: ClusterState, request: Request) -> dict[str, int]:
     """One that starts while its request waits to grow will grow too."""
     amounts = dict(request.spec.usage)
     if resize := state.tables.resizes.get(request.id):
@@ -121,7 +121,7 @@ def _of_a_member(state: Books, request: Request) -> dict[str, int]:
 
 
 def _committed(
-    state: Books, tenant: str, quota: Mapping[str, int], but_for: Request | None
+    state: ClusterState, tenant: str, quota: Mapping[str, int], but_for: Request | None
 ) -> tuple[Mapping[str, int], Mapping[str, int]]:
     """What a tenant's members use, and what its waiting resizes hold."""
     resizing: dict[str, int] = {}
@@ -133,7 +133,9 @@ def _committed(
     return _against(state, quota, state.usage.get(tenant) or {}), _against(state, quota, resizing)
 
 
-def _against(state: Books, quota: Mapping[str, int], amounts: dict[str, int]) -> dict[str, int]:
+def _against(
+    state: ClusterState, quota: Mapping[str, int], amounts: dict[str, int]
+) -> dict[str, int]:
     """Asking in `ecu` is no way round a quota of `cpu`: it counts at the pool's mean speed."""
     if not amounts.get("ecu") or "ecu" in quota or not state.capacity["ecu"]:
         return amounts
@@ -141,7 +143,7 @@ def _against(state: Books, quota: Mapping[str, int], amounts: dict[str, int]) ->
     return amounts | {"cpu": amounts.get("cpu", 0) + cpu}
 
 
-def standing(state: Books, tenant: str) -> Json | None:
+def standing(state: ClusterState, tenant: str) -> Json | None:
     """A tenant as people see it, in the units of events; None if there is nothing to say."""
     usage, waiting = state.usage.get(tenant), state.waiting.get(tenant, 0)
     if tenant not in state.tables.tenants and not waiting and not (usage and any(usage.values())):
@@ -158,7 +160,7 @@ def standing(state: Books, tenant: str) -> Json | None:
     }
 
 
-def standings(state: Books) -> dict[str, Json]:
+def standings(state: ClusterState) -> dict[str, Json]:
     """Every tenant of which there is something to say, by name."""
     names = sorted({*state.usage, *state.waiting, *state.tables.tenants})
     return {name: each for name in names if (each := standing(state, name))}

@@ -46,7 +46,7 @@ class Nested:
 
     lows: set[int]
     highs: set[int]
-    founding: bool = False
+    is_self_affinity: bool = False
     """One of them is an affinity that holds while its member is the only carrier."""
 
 
@@ -59,24 +59,24 @@ class Suspects(Generic[Seat]):
 
     def __init__(self) -> None:
         self.seats: dict[Seat, None] = {}
-        self.crossed: dict[Tally[Seat], dict[str, None]] = {}
+        self.crossed: dict[TagCount[Seat], dict[str, None]] = {}
         """The domains where a count has crossed a bound. Their watchers are suspects too."""
         self.changes = 0
         """Rises when a seat comes or goes that has such a rule, or that one counts."""
 
-    def note_crossing(self, tally: Tally, *domains: str) -> None:
-        self.crossed.setdefault(tally, {}).update(dict.fromkeys(domains))
+    def note_crossing(self, tag_count: TagCount, *domains: str) -> None:
+        self.crossed.setdefault(tag_count, {}).update(dict.fromkeys(domains))
 
     def among(self, watchers: dict[Seat, None]) -> list[Seat]:
-        for tally, domains in self.crossed.items():
+        for tag_count, domains in self.crossed.items():
             for domain in domains:
-                self.seats |= tally.watchers.get(domain, {})
+                self.seats |= tag_count.watchers.get(domain, {})
         self.crossed.clear()
         few, many = sorted((self.seats, watchers), key=len)
         return [seat for seat in few if seat in many]
 
 
-class Counts:
+class DomainCounts:
     """A number for each domain of one scope. Domains at zero are left out."""
 
     __slots__ = ("at", "id", "lowest", "scope", "users")
@@ -90,54 +90,54 @@ class Counts:
         """For each field of a `spread` rule. Replaced, never changed."""
 
 
-class Tally(Counts, Generic[Seat]):
+class TagCount(DomainCounts, Generic[Seat]):
     """How many allocations carry one tag, and what the rules of those present ask of that."""
 
     __slots__ = (
-        "ceilings",
-        "highest_floor",
+        "highest_minimum",
         "leaving",
+        "maximums",
         "nested",
         "owner",
+        "soft_bounds",
         "suspects",
         "tag",
         "tenants",
         "total",
         "watchers",
-        "wished",
     )
 
     def __init__(
-        self, tally_id: int, tag: str, scope: str, tenants: Tenants, suspects: Suspects[Seat]
+        self, tag_count_id: int, tag: str, scope: str, tenants: Tenants, suspects: Suspects[Seat]
     ) -> None:
-        super().__init__(tally_id, scope)
+        super().__init__(tag_count_id, scope)
         self.tag = tag
         self.tenants = tenants
         names, inverted = tenants
         self.owner = names[0] if len(names) == 1 and not inverted else None
         """The tenant, if it counts the work of just one."""
         self.total = 0
-        self.ceilings: dict[tuple[int, str], Counts] = {}
+        self.maximums: dict[tuple[int, str], DomainCounts] = {}
         """For each upper bound, how many residents of each domain insist on it.
 
         Beside the bound stands the text of the spec, where that keeps counts of its own.
         """
-        self.wished: dict[tuple[int, str], Counts] = {}
+        self.soft_bounds: dict[tuple[int, str], DomainCounts] = {}
         """The same for soft rules, whose lower bounds stand here too, negated."""
         self.watchers: dict[str, dict[Seat, None]] = {}
         """The residents of each domain whose rules ask more of it than an upper bound."""
-        self.highest_floor = 0
+        self.highest_minimum = 0
         self.nested: Nested | None = None
         self.suspects = suspects
         """Shared by all the pool's tallies."""
-        self.leaving = Counts(-tally_id, scope)
+        self.leaving = DomainCounts(-tag_count_id, scope)
         """Those who still count in a domain, but are moving out of it."""
 
-    def nest(self, low: int, high: int | None, founding: bool) -> None:
+    def nest(self, low: int, high: int | None, is_self_affinity: bool) -> None:
         """Note a bound that stands inside a hard `any`."""
         nested = self.nested = self.nested or Nested(set(), set())
         nested.lows.add(low)
-        nested.founding |= founding
+        nested.is_self_affinity |= is_self_affinity
         if high is not None:
             nested.highs.add(high)
 

@@ -7,23 +7,23 @@ from itertools import count
 
 from moorage.model.entities import Member, Spec
 from moorage.model.nodes import NODE
-from moorage.model.tag_count import Counts, Nested, Suspects, Tally, Tenants, only
+from moorage.model.tag_count import DomainCounts, Nested, Suspects, TagCount, Tenants, only
 
 FEW_RULES = 3
 """A spec with more counts its members once for all its upper bounds, rather than under each."""
 
 
-class Tallies:
+class TagCounts:
     """Makes tallies as specs need them, keeps them right, and drops them after."""
 
     def __init__(self) -> None:
-        self.all: dict[tuple[str, str, Tenants], Tally] = {}
-        self.touched: list[tuple[Counts, str]] = []
+        self.all: dict[tuple[str, str, Tenants], TagCount] = {}
+        self.touched: list[tuple[DomainCounts, str]] = []
         """Each count that changed, until its reader takes it."""
         self.touched_specs: dict[Spec, None] = {}
         """Those that are gone, or of which the rules of others now ask something else."""
         self._carriers: dict[str, dict[str, dict[Spec, None]]] = {}
-        self._by_owner: dict[tuple[str, str | None], dict[Tally, None]] = {}
+        self._by_owner: dict[tuple[str, str | None], dict[TagCount, None]] = {}
         self._ids = count(1)
         self.suspects = Suspects[Member]()
 
@@ -33,27 +33,33 @@ class Tallies:
             # Every tag is counted by node, rule or no rule: those counts are published.
             self._find(tag, NODE, only(tenant))
             self._carriers.setdefault(tag, {}).setdefault(tenant, {})[spec] = None
-            spec.feeds += tuple(self._by_owner[tag, tenant])
+            spec.counted_in += tuple(self._by_owner[tag, tenant])
             if wide := self._by_owner.get((tag, None)):
-                spec.feeds += tuple(tally for tally in wide if tally.covers(tenant))
+                spec.counted_in += tuple(
+                    tag_count for tag_count in wide if tag_count.covers(tenant)
+                )
 
-    def watch(self, tag: str, scope: str, tenants: Tenants) -> Tally:
-        tally = self._find(tag, scope, tenants)
-        tally.users += 1
-        return tally
+    def watch(self, tag: str, scope: str, tenants: Tenants) -> TagCount:
+        tag_count = self._find(tag, scope, tenants)
+        tag_count.users += 1
+        return tag_count
 
-    def set_ceiling(self, spec: Spec, tally: Tally, most: int, soft: bool) -> None:
-        bounds = tally.wished if soft else tally.ceilings
+    def set_maximum(self, spec: Spec, tag_count: TagCount, most: int, soft: bool) -> None:
+        bounds = tag_count.soft_bounds if soft else tag_count.maximums
         private = len(spec.sources) > FEW_RULES
         key = most, spec.text if private else ""
         if (counts := bounds.get(key)) is None:
-            alike = [own for own in spec.ceilings if own.scope == tally.scope] if private else []
-            counts = bounds[key] = alike[0] if alike else Counts(next(self._ids), tally.scope)
-            for feeder in self.feeders(tally):
-                self.touched_specs[feeder] = None
-        if counts not in spec.ceilings:
+            alike = (
+                [own for own in spec.maximums if own.scope == tag_count.scope] if private else []
+            )
+            counts = bounds[key] = (
+                alike[0] if alike else DomainCounts(next(self._ids), tag_count.scope)
+            )
+            for carrier in self.carriers_of(tag_count):
+                self.touched_specs[carrier] = None
+        if counts not in spec.maximums:
             counts.users += 1
-            spec.ceilings += (counts,)
+            spec.maximums += (counts,)
 
     def remove(self, spec: Spec) -> None:
         """Forget a spec that no request uses any more."""
@@ -65,78 +71,83 @@ class Tallies:
                 del tenants[spec.tenant]
                 if not tenants:
                     del self._carriers[tag]
-        for counts in spec.ceilings:
+        for counts in spec.maximums:
             counts.users -= 1
-        for tally in spec.watches:
-            tally.users -= 1
-            for bounds in tally.ceilings, tally.wished:
+        for tag_count in spec.reads:
+            tag_count.users -= 1
+            for bounds in tag_count.maximums, tag_count.soft_bounds:
                 for key in [key for key, counts in bounds.items() if not counts.users]:
                     del bounds[key]
-        for tally in dict.fromkeys(spec.watches + spec.feeds):
+        for tag_count in dict.fromkeys(spec.reads + spec.counted_in):
             # A tally that is cheap to keep outlives its rules, or it would be recounted whenever
             # a short-lived request named a popular tag.
-            kept = tally.owner is not None or not tally.tenants[0]
-            if not tally.users and not (kept and any(self.feeders(tally))):
-                self._drop(tally)
+            kept = tag_count.owner is not None or not tag_count.tenants[0]
+            if not tag_count.users and not (kept and any(self.carriers_of(tag_count))):
+                self._drop(tag_count)
 
     def count(self, member: Member, step: int) -> None:
         """Add a member to its domains, or with a step of -1 take it out."""
         spec, domains = member.request.spec, member.node.domains
-        for tally in spec.feeds:
-            if member.incoming:
-                self._count_twin(tally, member, step)
+        for tag_count in spec.counted_in:
+            if member.origin:
+                self._count_target(tag_count, member, step)
             else:
-                tally.total += step
-                self._step(tally, domains, step)
-            if tally.nested:
-                self._note_crossings(tally, tally.nested, member, step)
-        for counts in spec.ceilings:
+                tag_count.total += step
+                self._step(tag_count, domains, step)
+            if tag_count.nested:
+                self._note_crossings(tag_count, tag_count.nested, member, step)
+        for counts in spec.maximums:
             self._step(counts, domains, step)
-        for tally in spec.watchful:
-            if (domain := domains.get(tally.scope)) is None:
+        for tag_count in spec.depends_on:
+            if (domain := domains.get(tag_count.scope)) is None:
                 continue
-            self.suspects.changes += tally.nested is not None
+            self.suspects.changes += tag_count.nested is not None
             if step > 0:
-                tally.watchers.setdefault(domain, {})[member] = None
-                if tally.nested:
+                tag_count.watchers.setdefault(domain, {})[member] = None
+                if tag_count.nested:
                     self.suspects.seats[member] = None
             else:
                 self.suspects.seats.pop(member, None)
-                del tally.watchers[domain][member]
-                if not tally.watchers[domain]:
-                    del tally.watchers[domain]
+                del tag_count.watchers[domain][member]
+                if not tag_count.watchers[domain]:
+                    del tag_count.watchers[domain]
 
-    def every_count(self) -> Iterator[Counts]:
-        for tally in self.all.values():
-            yield from (tally, tally.leaving, *tally.ceilings.values(), *tally.wished.values())
+    def every_count(self) -> Iterator[DomainCounts]:
+        for tag_count in self.all.values():
+            yield from (
+                tag_count,
+                tag_count.leaving,
+                *tag_count.maximums.values(),
+                *tag_count.soft_bounds.values(),
+            )
 
-    def members(self, tally: Tally) -> Iterator[Member]:
-        for spec in self.feeders(tally):
+    def members(self, tag_count: TagCount) -> Iterator[Member]:
+        for spec in self.carriers_of(tag_count):
             for request in spec.requests.values():
                 yield from request.members.values()
 
-    def _count_twin(self, tally: Tally, twin: Member, step: int) -> None:
+    def _count_target(self, tag_count: TagCount, target: Member, step: int) -> None:
         """A moving member counts in both domains, or once if they are the same."""
-        old, new = twin.itself.node.domains, twin.node.domains
-        if old.get(tally.scope) != new.get(tally.scope):
-            self._step(tally, new, step)
-            self._step(tally.leaving, old, step)
+        old, new = target.allocation.node.domains, target.node.domains
+        if old.get(tag_count.scope) != new.get(tag_count.scope):
+            self._step(tag_count, new, step)
+            self._step(tag_count.leaving, old, step)
 
-    def _note_crossings(self, tally: Tally, nested: Nested, seat: Member, step: int) -> None:
+    def _note_crossings(self, tag_count: TagCount, nested: Nested, seat: Member, step: int) -> None:
         """Where counting a seat in or out may just have broken a bound."""
         self.suspects.changes += 1
-        if nested.founding and tally.total == 2 and step > 0:
-            self.suspects.note_crossing(tally, *tally.at)
-        # A twin also takes its member out of those that stay in the old domain.
-        for node in seat.node, seat.itself.node:
-            if (domain := node.domains.get(tally.scope)) is None:
+        if nested.is_self_affinity and tag_count.total == 2 and step > 0:
+            self.suspects.note_crossing(tag_count, *tag_count.at)
+        # A migration target also takes its member out of those that stay in the old domain.
+        for node in seat.node, seat.allocation.node:
+            if (domain := node.domains.get(tag_count.scope)) is None:
                 continue
-            rose = step > 0 and tally.at.get(domain, 0) - 1 in nested.highs
-            fell = (step < 0 or seat.incoming) and tally.staying(domain) + 1 in nested.lows
+            rose = step > 0 and tag_count.at.get(domain, 0) - 1 in nested.highs
+            fell = (step < 0 or seat.incoming) and tag_count.staying(domain) + 1 in nested.lows
             if rose or fell:
-                self.suspects.note_crossing(tally, domain)
+                self.suspects.note_crossing(tag_count, domain)
 
-    def _step(self, counts: Counts, domains: dict[str, str], step: int) -> None:
+    def _step(self, counts: DomainCounts, domains: dict[str, str], step: int) -> None:
         if (domain := domains.get(counts.scope)) is not None:
             if number := counts.at.get(domain, 0) + step:
                 counts.at[domain] = number
@@ -147,40 +158,40 @@ class Tallies:
                 for lowest in counts.lowest.values():
                     lowest.note_drop(domain, number)
 
-    def _find(self, tag: str, scope: str, tenants: Tenants) -> Tally:
-        if (tally := self.all.get((tag, scope, tenants))) is None:
-            tally = Tally(next(self._ids), tag, scope, tenants, self.suspects)
-            self.all[tag, scope, tenants] = tally
-            self._by_owner.setdefault((tag, tally.owner), {})[tally] = None
+    def _find(self, tag: str, scope: str, tenants: Tenants) -> TagCount:
+        if (tag_count := self.all.get((tag, scope, tenants))) is None:
+            tag_count = TagCount(next(self._ids), tag, scope, tenants, self.suspects)
+            self.all[tag, scope, tenants] = tag_count
+            self._by_owner.setdefault((tag, tag_count.owner), {})[tag_count] = None
             if tag in self._carriers:
-                self._count_afresh(tally)
-        return tally
+                self._count_afresh(tag_count)
+        return tag_count
 
-    def _count_afresh(self, tally: Tally) -> None:
-        for spec in self.feeders(tally):
-            spec.feeds += (tally,)
-        for member in self.members(tally):
-            tally.total += 1
-            self._step(tally, member.node.domains, 1)
-            if member.twin:
-                self._count_twin(tally, member.twin, 1)
+    def _count_afresh(self, tag_count: TagCount) -> None:
+        for spec in self.carriers_of(tag_count):
+            spec.counted_in += (tag_count,)
+        for member in self.members(tag_count):
+            tag_count.total += 1
+            self._step(tag_count, member.node.domains, 1)
+            if member.target:
+                self._count_target(tag_count, member.target, 1)
 
-    def _drop(self, tally: Tally) -> None:
-        del self.all[tally.tag, tally.scope, tally.tenants]
-        self.suspects.crossed.pop(tally, None)
-        siblings = self._by_owner[tally.tag, tally.owner]
-        del siblings[tally]
+    def _drop(self, tag_count: TagCount) -> None:
+        del self.all[tag_count.tag, tag_count.scope, tag_count.tenants]
+        self.suspects.crossed.pop(tag_count, None)
+        siblings = self._by_owner[tag_count.tag, tag_count.owner]
+        del siblings[tag_count]
         if not siblings:
-            del self._by_owner[tally.tag, tally.owner]
-        for spec in self.feeders(tally):
-            spec.feeds = tuple(other for other in spec.feeds if other is not tally)
+            del self._by_owner[tag_count.tag, tag_count.owner]
+        for spec in self.carriers_of(tag_count):
+            spec.counted_in = tuple(other for other in spec.counted_in if other is not tag_count)
             self.touched_specs[spec] = None
-        for counts in tally, tally.leaving:
+        for counts in tag_count, tag_count.leaving:
             self.touched += [(counts, domain) for domain in counts.at]
             counts.at.clear()
 
-    def feeders(self, tally: Tally) -> Iterator[Spec]:
-        if carriers := self._carriers.get(tally.tag):
-            names, inverted = tally.tenants
-            for tenant in filter(tally.covers, carriers) if inverted else names:
+    def carriers_of(self, tag_count: TagCount) -> Iterator[Spec]:
+        if carriers := self._carriers.get(tag_count.tag):
+            names, inverted = tag_count.tenants
+            for tenant in filter(tag_count.covers, carriers) if inverted else names:
                 yield from carriers.get(tenant, ())

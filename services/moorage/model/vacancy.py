@@ -1,7 +1,7 @@
 """Whether a pool holds anything. One that does not is not listed, counted or kept in memory."""
 
-from moorage.model.cluster_state import Books
-from moorage.model.rows import Tables, take_changed_rows
+from moorage.model.cluster_state import ClusterState
+from moorage.model.rows import StoredRows, take_changed_rows
 from moorage.model.wire import encode
 
 _FEW_ROWS = 200
@@ -9,25 +9,25 @@ _LEFT_BEHIND = ("once", "arrivals", "learned", "notes")
 """Even a preview or a refused request writes to these."""
 
 
-def is_vacant(books: Books) -> bool:
-    if books.nodes or books.requests:
+def is_vacant(state: ClusterState) -> bool:
+    if state.nodes or state.requests:
         return False
     return not any(
-        rows for table, rows in books.tables.by_name.items() if table not in _LEFT_BEHIND
+        rows for table, rows in state.tables.by_name.items() if table not in _LEFT_BEHIND
     )
 
 
-def is_quick_to_load(books: Books) -> bool:
+def is_quick_to_load(state: ClusterState) -> bool:
     """Of a vacant pool. Any other stays in memory, or each command would load it again."""
-    return sum(map(len, books.tables.by_name.values())) <= _FEW_ROWS
+    return sum(map(len, state.tables.by_name.values())) <= _FEW_ROWS
 
 
-def rows_of_vacant(books: Books) -> Tables:
+def rows_of_vacant(state: ClusterState) -> StoredRows:
     """All that is needed to load it again."""
-    counters = take_changed_rows(books)["pool"]
+    counters = take_changed_rows(state)["pool"]
     tables = {
         table: {key.encode(): encode(value) for key, value in rows.items()}
         for table in _LEFT_BEHIND
-        if (rows := books.tables.by_name[table])
+        if (rows := state.tables.by_name[table])
     }
     return tables | {"pool": {name.encode(): row for name, row in counters.items() if row}}

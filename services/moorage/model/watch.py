@@ -7,7 +7,7 @@ the effect and looks at the state as it is now, which later changes may have mov
 from collections.abc import Callable, Sized
 from typing import Any, TypeVar
 
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.effects import Effect, RowWritten
 from moorage.model.tables import Row, Table
 
@@ -16,7 +16,7 @@ _ALWAYS = (True,)
 
 
 class Watch:
-    def __init__(self, state: Books) -> None:
+    def __init__(self, state: ClusterState) -> None:
         self._journal = state.journal
         self.delivered = len(state.journal)
         """How much of the journal has been seen. Whoever shortens the journal must lower it."""

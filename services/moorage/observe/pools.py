@@ -7,7 +7,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from moorage.model.changes import Emit
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.wire import Decision
 
 REASONS = (
@@ -30,12 +30,12 @@ class WatchedPools(Collector):
     """
 
     def __init__(self) -> None:
-        self._pools: dict[str, tuple[Books, dict[str, str]]] = {}
+        self._pools: dict[str, tuple[ClusterState, dict[str, str]]] = {}
 
-    def add(self, books: Books) -> None:
+    def add(self, state: ClusterState) -> None:
         """Watch these books, in place of any earlier ones of that pool."""
-        _, reasons = self._pools.get(books.pool, (None, {}))
-        self._pools[books.pool] = books, reasons
+        _, reasons = self._pools.get(state.pool, (None, {}))
+        self._pools[state.pool] = state, reasons
 
     def remove(self, pool: str) -> None:
         self._pools.pop(pool, None)
@@ -45,10 +45,10 @@ class WatchedPools(Collector):
 
     def note_pending(self, pool: str, request_id: str, reason: str) -> None:
         if watched := self._pools.get(pool):
-            books, reasons = watched
+            state, reasons = watched
             reasons[request_id] = reason
-            if len(reasons) > 2 * len(books.requests) + SPARE_REASONS:
-                for gone in [each for each in list(reasons) if each not in books.requests]:
+            if len(reasons) > 2 * len(state.requests) + SPARE_REASONS:
+                for gone in [each for each in list(reasons) if each not in state.requests]:
                     reasons.pop(gone, None)
 
     def note_decisions(self, decisions: Iterable[Decision]) -> None:
@@ -60,10 +60,10 @@ class WatchedPools(Collector):
 
     def waiting_by_reason(self) -> Counter[str]:
         waiting = Counter(dict.fromkeys(REASONS, 0))
-        for books, reasons in list(self._pools.values()):
-            unexplained = sum(books.waiting.copy().values())
+        for state, reasons in list(self._pools.values()):
+            unexplained = sum(state.waiting.copy().values())
             for request_id, reason in reasons.copy().items() if unexplained else ():
-                if request := books.requests.get(request_id):
+                if request := state.requests.get(request_id):
                     count = request.unplaced()
                     waiting[reason] += count
                     unexplained -= count
@@ -77,7 +77,7 @@ class WatchedPools(Collector):
         for reason, count in self.waiting_by_reason().items():
             waiting.add_metric([reason], count)
         yield waiting
-        moving = sum(len(books.tables.moves) for books, _ in list(self._pools.values()))
+        moving = sum(len(state.tables.moves) for state, _ in list(self._pools.values()))
         yield GaugeMetricFamily("moorage_moves_in_flight", "Moves started and not ended.", moving)
 
 

@@ -30,13 +30,13 @@ from moorage.placement.controllers.restarts import Restarts
 from moorage.placement.controllers.searches import Searches
 from moorage.placement.controllers.waits import Waits
 from moorage.scheduling.cycle import Scheduler
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 
 class ControllerManager:
-    def __init__(self, selector: Finder, is_rehearsal: bool = False) -> None:
+    def __init__(self, selector: NodeSelector, is_rehearsal: bool = False) -> None:
         """A rehearsal starts from rest. It fires no timers, and words no `pending` events."""
-        self.state, self.selector = selector.books, selector
+        self.state, self.selector = selector.state, selector
         watch = self.watch = Watch(self.state)
         self.policy = Policy(selector, watch)
         scheduler = self.scheduler = Scheduler(selector, watch, at_rest=is_rehearsal)

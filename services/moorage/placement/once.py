@@ -10,7 +10,7 @@ from hashlib import blake2b
 import orjson
 
 from moorage.model.changes import Change, Put
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.tables import OnceKey
 from moorage.model.wire import Command
 from moorage.placement.rejection import Rejection
@@ -27,7 +27,7 @@ def digest(command: Command) -> str:
 
 
 class OnceKeys:
-    def __init__(self, state: Books) -> None:
+    def __init__(self, state: ClusterState) -> None:
         self._state, self._table = state, state.tables.once
 
     def is_repeat(self, key: str, content: str) -> bool:

@@ -2,7 +2,7 @@
 
 import orjson
 
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.wire import Json
 
 EVENT_BYTES = 256 * 1024
@@ -20,7 +20,9 @@ def in_parts(items: list[Json]) -> list[list[Json]]:
     return parts
 
 
-def emit_in_parts(state: Books, kind: str, fields: Json, name: str, items: list[Json]) -> None:
+def emit_in_parts(
+    state: ClusterState, kind: str, fields: Json, name: str, items: list[Json]
+) -> None:
     parts = in_parts(items)
     for number, part in enumerate(parts, 1):
         state.emit(kind, **fields, **{name: part}, part=number, parts=len(parts))

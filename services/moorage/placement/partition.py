@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from moorage.messaging.envelopes import Envelope
 from moorage.messaging.leader_epochs import UNKNOWN, Position, is_after
 from moorage.messaging.protocol import Cursor, Head, Link, PoolMark, Proposal, Refused, Source
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.memory import RELOADS
-from moorage.model.rows import Tables, take_books
+from moorage.model.rows import StoredRows, take_state
 from moorage.model.vacancy import is_quick_to_load, is_vacant
 from moorage.model.wire import Decision, Refusal
 from moorage.placement.placer import Placer
@@ -125,17 +125,17 @@ class Proposer:
         self,
         pool: str,
         link: Link,
-        tables: Tables,
+        tables: StoredRows,
         take_in: Callable[[str, float], None] | None = None,
     ) -> None:
         """This empties the tables. `take_in` hears of the pool's time, and may give it a lead."""
         try:
-            self._placers[pool] = Placer(take_books(pool, tables))
+            self._placers[pool] = Placer(take_state(pool, tables))
         except Exception:
             log.exception("Pool %r is damaged in the store. Its commands are rejected.", pool)
             return self.set_aside(pool, link)
         if take_in:
-            take_in(pool, self.books(pool).clock)
+            take_in(pool, self.state(pool).clock)
         return self._note(pool, link)
 
     def set_aside(self, pool: str, link: Link) -> None:
@@ -153,7 +153,7 @@ class Proposer:
         pools = [
             pool
             for pool in self._vacant
-            if self._touched[pool].number <= committed and is_quick_to_load(self.books(pool))
+            if self._touched[pool].number <= committed and is_quick_to_load(self.state(pool))
         ]
         for pool in pools:
             self._drop(pool)
@@ -165,11 +165,11 @@ class Proposer:
     def loaded(self) -> Collection[str]:
         return self._placers.keys()
 
-    def books(self, pool: str) -> Books:
-        return self._placers[pool].books
+    def state(self, pool: str) -> ClusterState:
+        return self._placers[pool].state
 
     def loading_seconds(self) -> float:
-        return sum(len(each.books.requests) for each in self._placers.values()) / LOADED_A_SECOND
+        return sum(len(each.state.requests) for each in self._placers.values()) / LOADED_A_SECOND
 
     def receive(self, offset: int, envelope: Envelope) -> None:
         if offset >= (self._backlog[-1][0] + 1 if self._backlog else self._cursor.offset):
@@ -242,7 +242,7 @@ class Proposer:
 
     def _note_vacancy(self, pool: str) -> None:
         placer = self._placers[pool]
-        if not isinstance(placer, RejectingPlacer) and is_vacant(placer.books):
+        if not isinstance(placer, RejectingPlacer) and is_vacant(placer.state):
             self._vacant.add(pool)
         else:
             self._vacant.discard(pool)
@@ -299,7 +299,7 @@ class Proposer:
                 placer = one_too_many(command, in_use, self._partitions) or placer
             refusals = self._take_refusals(source) if self._refused else ()
             decision = placer.decide(command, now + leads.get(pool, 0) if leads else now, refusals)
-            if was_vacant or not placer.books.nodes:
+            if was_vacant or not placer.state.nodes:
                 self._note_vacancy(pool)
             decisions.append(decision)
             sources.append(source)

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 
 from moorage.model.changes import Emit, Start
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.wire import Command, Decision, Refusal
 from moorage.placement.controllers.searches import EARNED_BY_SECOND, LEAST_WORK
 from moorage.placement.dispatch import dispatch
@@ -14,7 +14,7 @@ from moorage.placement.manager import ControllerManager
 from moorage.placement.once import OnceKeys, digest
 from moorage.placement.rejection import Rejection, rejected
 from moorage.search.queries import Waive
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 UNKEYED = ("invalid", "heartbeat", "report", "remove_pool")
 """A repeat of these does no harm, and their `once` keys would crowd out the ones that matter."""
@@ -24,13 +24,13 @@ log = logging.getLogger(__name__)
 
 
 class Placer:
-    def __init__(self, books: Books, idles: bool = True) -> None:
+    def __init__(self, state: ClusterState, idles: bool = True) -> None:
         """With `idles`, time that passes between commands may be spent on searching again."""
         self._idles = idles
-        self.books = books
-        self.selector = Finder(books)
+        self.state = state
+        self.selector = NodeSelector(state)
         self.manager = ControllerManager(self.selector)
-        self._once = OnceKeys(books)
+        self._once = OnceKeys(state)
 
     def decide(self, command: Command, now: float, refusals: Sequence[Refusal] = ()) -> Decision:
         """Answer a command, and do all that follows from it.
@@ -62,14 +62,14 @@ class Placer:
     def due(self) -> float | None:
         """When `tick` next has something to do."""
         due = self.manager.due()
-        if self._idles and self.manager.searches.has_work and not self.books.tables.plan_requests:
-            soon = self.books.clock + 1
+        if self._idles and self.manager.searches.has_work and not self.state.tables.plan_requests:
+            soon = self.state.clock + 1
             return soon if due is None else min(due, soon)
         return due
 
     def tick(self, now: float, refusals: Sequence[Refusal] = ()) -> Decision | None:
         """Do what has come due. Rules are always checked both ways here."""
-        idle = now - self.books.clock if self._idles else 0
+        idle = now - self.state.clock if self._idles else 0
         state, manager = self._begin(now), self.manager
         manager.scheduler.waived = 0
         manager.searches.earn(idle * EARNED_BY_SECOND)
@@ -86,16 +86,16 @@ class Placer:
 
     def take_back(self) -> None:
         """Undo the latest decision."""
-        undone = self.books.changes
-        self.books.changes = undone.copy()
-        self.books.rewind()
+        undone = self.state.changes
+        self.state.changes = undone.copy()
+        self.state.rewind()
         allowance = self.manager.searches.allowance
         self.manager = ControllerManager(self.selector)
         self.manager.searches.allowance = allowance - LEAST_WORK
         self._once.take_back(undone)
 
-    def _begin(self, now: float) -> Books:
-        state = self.books
+    def _begin(self, now: float) -> ClusterState:
+        state = self.state
         state.settle()
         state.changes, self.manager.watch.delivered = [], 0
         if now > state.clock:
@@ -103,7 +103,7 @@ class Placer:
         return state
 
     def _reject(self, command: Command, rejection: Rejection) -> None:
-        state = self.books
+        state = self.state
         if self.manager.watch.delivered:
             self.take_back()
         else:
@@ -119,7 +119,7 @@ class Placer:
         request_id, detail = refusals[-1]
         if len(refusals) > 1:
             raise Rejection("internal", f"validation refused it twice: {detail}")
-        self.books.emit("retried", id=request_id, detail=detail)
+        self.state.emit("retried", id=request_id, detail=detail)
 
     def _dispatch_once(self, command: Command, key: str) -> None:
         content = digest(command)
@@ -128,12 +128,12 @@ class Placer:
             if not self._came_to_nothing():
                 self._once.remember(key, content)
         elif command.id:
-            self.books.emit("accepted", id=command.id)
+            self.state.emit("accepted", id=command.id)
         else:
-            self.books.emit("accepted")
+            self.state.emit("accepted")
 
     def _came_to_nothing(self) -> bool:
-        changes = self.books.changes
+        changes = self.state.changes
         if any(isinstance(change, Start) for change in changes):
             return False
         return any(isinstance(each, Emit) and each.event["type"] == "rejected" for each in changes)

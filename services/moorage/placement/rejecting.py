@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from moorage.model.changes import Change
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.wire import Command, Decision, Refusal
 from moorage.placement.placer import FROM_SERVICES
 from moorage.placement.rejection import Reason, rejected
@@ -15,7 +15,7 @@ class RejectingPlacer:
     """Rejects every command, so that the other pools of the partition go on."""
 
     def __init__(self, pool: str, reason: Reason, detail: str) -> None:
-        self.books = Books(pool)
+        self.state = ClusterState(pool)
         self._reason, self._detail = reason, detail
 
     def decide(self, command: Command, now: float, refusals: Sequence[Refusal] = ()) -> Decision:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from moorage.model.changes import Emit
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Node, Request
 from moorage.model.wire import Json, Origin
 
@@ -29,13 +29,13 @@ def rejected(
     return Emit(event)
 
 
-def known_request(state: Books, request_id: str) -> Request:
+def known_request(state: ClusterState, request_id: str) -> Request:
     if (request := state.requests.get(request_id)) is None:
         raise Rejection("unknown", f"no request {request_id!r} is running or waiting")
     return request
 
 
-def known_node(state: Books, node_id: str) -> Node:
+def known_node(state: ClusterState, node_id: str) -> Node:
     if (node := state.nodes.get(node_id)) is None:
         raise Rejection("unknown", f"the pool has no node {node_id!r}")
     return node

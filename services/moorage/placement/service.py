@@ -23,7 +23,7 @@ from moorage.messaging.protocol import (
     Proposal,
     split_proposal,
 )
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.placement.partition import Proposer
 
 # How often to read the head: when held back by it, with proposals in flight, and with none.
@@ -111,7 +111,7 @@ class PlacementWorker:
         head = await self._store.raise_epoch()
         pools = await self._store.pools()
         for pool in self._proposer.rewind(head, pools):
-            observe.WATCHED.add(Books(pool))  # lets go of its old books
+            observe.WATCHED.add(ClusterState(pool))  # lets go of its old books
             await self._load(pool, pools[pool].link)
         await self._keep_anchored()
         self._watch_only(self._proposer.loaded)
@@ -167,7 +167,7 @@ class PlacementWorker:
                 self._ages.popleft()
             await self._bus.send(PROPOSALS, partition, parts, since)
             self._watch(pools := proposal.pools)
-            if any(proposer.books(pool).waiting for pool in pools):
+            if any(proposer.state(pool).waiting for pool in pools):
                 observe.WATCHED.note_decisions(proposal.decisions)
 
     def _propose(self) -> tuple[Proposal, list[Keyed]] | None:
@@ -177,7 +177,7 @@ class PlacementWorker:
     def _watch(self, pools: Collection[str]) -> None:
         self._watched.update(pools)
         for pool in pools:
-            observe.WATCHED.add(self._proposer.books(pool))
+            observe.WATCHED.add(self._proposer.state(pool))
 
     def _watch_only(self, pools: Collection[str]) -> None:
         for pool in self._watched.difference(pools):

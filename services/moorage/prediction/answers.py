@@ -7,22 +7,22 @@ from collections.abc import Callable
 from functools import partial
 
 from moorage.migration.planner import Planner
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.plan_requests import ForFailover, PlanAnswer
 from moorage.model.wire import Command, answer_to
 from moorage.prediction.failover import check_failover
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 log = logging.getLogger(__name__)
 
 
-def answerer(state: Books) -> Callable[[str], Command]:
-    return partial(answer, Finder(state))
+def answerer(state: ClusterState) -> Callable[[str], Command]:
+    return partial(answer, NodeSelector(state))
 
 
-def answer(selector: Finder, key: str) -> Command:
+def answer(selector: NodeSelector, key: str) -> Command:
     """No I/O, and the state is left as it was."""
-    state = selector.books
+    state = selector.state
     asked = state.tables.plan_requests[key]
     try:
         with state.trial():

@@ -9,14 +9,14 @@ from moorage.model.terms import text_of
 from moorage.model.wire import Command
 from moorage.prediction.rehearsal import Rehearsal
 from moorage.scheduling.diagnosis import diagnose, diagnose_pinned
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 MOST_WORK = 3_000_000
 """For all the searches of one check, in the sandbox's units: about half a minute."""
 
 
-def check_failover(selector: Finder, asked: ForFailover) -> PlanAnswer:
-    state = selector.books
+def check_failover(selector: NodeSelector, asked: ForFailover) -> PlanAnswer:
+    state = selector.state
     domains: dict[str, list[str]] = {}
     for node in sorted(state.nodes.values(), key=lambda node: node.id):
         if asked.scope in node.domains and not node.down:
@@ -44,8 +44,8 @@ def check_failover(selector: Finder, asked: ForFailover) -> PlanAnswer:
 class _Loss:
     """The members that are lost or evicted from now on."""
 
-    def __init__(self, selector: Finder) -> None:
-        self._selector, self._journal = selector, selector.books.journal
+    def __init__(self, selector: NodeSelector) -> None:
+        self._selector, self._journal = selector, selector.state.journal
         self._seen = len(self._journal)
         self._stopped: list[MemberStopped] = []
 

@@ -10,7 +10,7 @@ from math import ceil
 import numpy as np
 
 from moorage.model import checker, indexes, room
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Bound, Group, Label, Leaf, Rule
 from moorage.model.entities import Node, Spec
 from moorage.model.nodes import NODE, Device, cpu_for
@@ -123,7 +123,9 @@ def add_made_to_measure(draft: Draft) -> None:
         draft.say("add " + " and ".join(f"{_nodes(n)} with {size}" for size, n in sizes.items()))
 
 
-def _made_to_measure(state: Books, spec: Spec, members: int, node_id: str) -> tuple[Json, str]:
+def _made_to_measure(
+    state: ClusterState, spec: Spec, members: int, node_id: str
+) -> tuple[Json, str]:
     """The fields of a `node` command, and the same in words."""
     capacity = Counter({name: amount * members for name, amount in spec.amounts})
     capacity["cpu"] += cpu_for(spec.ecu, spec.cores, (1, 1)) * members
@@ -161,7 +163,7 @@ def _labels(spec: Spec) -> tuple[dict[str, str], list[str]]:
             labels[leaf.key] = min(allowed, default=min(leaf.values))
     for leaf in leaves:
         if isinstance(leaf, Bound) and leaf.low > leaf.own and leaf.scope != NODE:
-            at = leaf.tally.at
+            at = leaf.tag_count.at
             labels.setdefault(leaf.scope, max(sorted(at), key=at.__getitem__, default="new"))
     scopes = {leaf.scope for leaf in leaves if not isinstance(leaf, Label)}
     return labels, sorted(scopes - labels.keys() - {NODE})
@@ -224,11 +226,11 @@ def _homes(draft: Draft) -> dict[str, int]:
     return dict(sorted(Counter(pin.node for pin in draft.request.pins.values()).items()))
 
 
-def _by_slot(state: Books) -> list[Node]:
+def _by_slot(state: ClusterState) -> list[Node]:
     return sorted(state.nodes.values(), key=lambda node: node.slot)
 
 
-def _new_names(state: Books) -> Iterator[str]:
+def _new_names(state: ClusterState) -> Iterator[str]:
     return (name for number in count(1) if (name := f"new-{number}") not in state.nodes)
 
 

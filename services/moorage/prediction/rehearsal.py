@@ -13,7 +13,7 @@ from moorage.model.wire import Command, answer_to, confirmation_of
 from moorage.placement.controllers.searches import LEAST_WORK
 from moorage.placement.dispatch import dispatch
 from moorage.placement.manager import ControllerManager
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 
 class Rehearsal:
@@ -23,8 +23,8 @@ class Rehearsal:
     and stops succeed. Moves that were under way before stay so, since nobody knows their end.
     """
 
-    def __init__(self, selector: Finder) -> None:
-        self.selector, self.state = selector, selector.books
+    def __init__(self, selector: NodeSelector) -> None:
+        self.selector, self.state = selector, selector.state
         self.work = 0
         """What searches have cost, in the sandbox's units."""
 

@@ -106,7 +106,7 @@ def keep_rules(draft: Draft, kept: list[Json]) -> None:
     if dropped:
         # A spec of those rules alone has them parsed, and so can describe them.
         alone = draft.state.spec(text_of({"resources": {}, "rules": dropped}))
-        names = [rule.describe() for rule in alone.rules or alone.wishes]
+        names = [rule.describe() for rule in alone.rules or alone.soft_rules]
         draft.send("update", id=request.id, rules=kept)
         draft.say(f"drop its rule{'s' * (len(names) > 1)} {some_of(names)}")
 

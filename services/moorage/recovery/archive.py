@@ -8,7 +8,7 @@ from hashlib import sha256
 import orjson
 
 from moorage.messaging.protocol import Halt, Head
-from moorage.model.rows import TABLES, load_books
+from moorage.model.rows import TABLES, load_state
 from moorage.model.wire import Json
 
 FORMAT = 2
@@ -106,7 +106,7 @@ def read_archive(lines: Iterable[bytes], name: str) -> Archive:
         raise Halt(f"{name} is cut short: it does not end with its checksum.")
     for title, pool in archive.pools.items():
         try:
-            load_books(title, pool.tables)
+            load_state(title, pool.tables)
         except Exception as error:
             raise Halt(f"The rows of pool {title!r} in {name} do not load: {error!r}.") from None
     return archive

@@ -20,12 +20,12 @@ async def examine(settings: Settings) -> list[Finding]:
     async with connected(settings) as (topics, redis):
         found = await check_redis(redis) + await check_kafka(topics)
         try:
-            return found + await _books(settings, topics, redis)
+            return found + await _state(settings, topics, redis)
         except Halt as why:
             return [*found, Finding("fault", str(why))]
 
 
-async def _books(settings: Settings, topics: KafkaTopics, redis: RedisServer) -> list[Finding]:
+async def _state(settings: Settings, topics: KafkaTopics, redis: RedisServer) -> list[Finding]:
     count = await check_layout(topics, redis)
     described = await topics.describe([REQUESTS, STATE])
     sources = described[REQUESTS]["partitions"]

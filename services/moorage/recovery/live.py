@@ -20,7 +20,7 @@ from moorage.messaging.protocol import (
     Head,
     PoolMark,
 )
-from moorage.model.rows import Rows, load_books
+from moorage.model.rows import Rows, load_state
 from moorage.model.vacancy import is_vacant
 from moorage.recovery.archive import Archive, PoolCopy
 from moorage.recovery.history import note
@@ -164,7 +164,7 @@ def commit_of(
 
 def _is_vacant(name: str, pool: PoolCopy) -> bool:
     is_large = pool.tables.get("nodes") or pool.tables.get("requests")
-    return not is_large and is_vacant(load_books(name, pool.tables))
+    return not is_large and is_vacant(load_state(name, pool.tables))
 
 
 def _changes(old: PoolCopy, new: PoolCopy) -> Rows:

@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from moorage.model import shares
-from moorage.model.rows import load_books
+from moorage.model.rows import load_state
 from moorage.recovery.archive import PoolCopy
 from moorage.recovery.findings import Finding
 
@@ -26,19 +26,19 @@ def _miscounts(name: str, pool: PoolCopy) -> Iterator[str]:
     def some(amounts: Mapping[str, object]) -> object:
         return {resource: amount for resource, amount in amounts.items() if amount}
 
-    books = load_books(name, pool.tables)
+    state = load_state(name, pool.tables)
     for node_id, row in rows("nodes"):
-        stored, counted = some(row["used"]), some(_as_stored(books.nodes[node_id].used()))
+        stored, counted = some(row["used"]), some(_as_stored(state.nodes[node_id].used()))
         if stored != counted:
             yield f"node {node_id!r} is stored as using {stored}, and its members use {counted}"
     for key, count in rows("tags"):
         tenant, tag, scope, domain = orjson.loads(key)
-        tally = books.tallies.all.get((tag, scope, ((tenant,), False)))
+        tally = state.tag_counts.all.get((tag, scope, ((tenant,), False)))
         if tally and count != tally.at.get(domain, 0):
             yield f"the tag count {key} is stored as {count}, and is {tally.at.get(domain, 0)}"
     standings = dict(rows("shares"))
-    for tenant in sorted(standings.keys() | books.usage.keys()):
-        if standings.get(tenant) != _as_stored(shares.standing(books, tenant) or None):
+    for tenant in sorted(standings.keys() | state.usage.keys()):
+        if standings.get(tenant) != _as_stored(shares.standing(state, tenant) or None):
             yield f"the stored share of tenant {tenant!r} differs from its recount"
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from moorage.model import room
 from moorage.model.changes import SetNode
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Node, Request, Spec
 from moorage.model.equipment import Claim, Option
 from moorage.model.nodes import NODE, NodeFields, cpu_for
@@ -19,26 +19,26 @@ from moorage.search.index.totals import count_when_empty
 from moorage.search.kernels.compiled import Floats, Ints
 from moorage.search.kernels.layout import OPEN, PACE, SLOTS
 from moorage.search.policy import could_fit
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 SHAPES_TRIED = 8
 """Unlike nodes on which several claims are fitted, before one is taken to be large enough."""
 
 
-def fits_nowhere(selector: Finder, spec: Spec) -> bool:
+def fits_nowhere(selector: NodeSelector, spec: Spec) -> bool:
     """Whether it asks for more of some resource than any open node has free."""
     columns = selector.columns
     return any(columns.free(name).most < amount for name, amount in spec.amounts)
 
 
-def free_on_open_nodes(selector: Finder, name: str) -> Ints:
+def free_on_open_nodes(selector: NodeSelector, name: str) -> Ints:
     columns = selector.columns
     row = columns.resource_row(name)
     free: Ints = np.maximum(columns.values[row], 0) * columns.values[OPEN]
     return free
 
 
-def has_room_in_total(selector: Finder, spec: Spec, need: int) -> bool:
+def has_room_in_total(selector: NodeSelector, spec: Spec, need: int) -> bool:
     """If not, no moves can help."""
     columns = selector.columns
     for name, each in spec.amounts:
@@ -47,7 +47,7 @@ def has_room_in_total(selector: Finder, spec: Spec, need: int) -> bool:
     return not (spec.equipped and lack_of_equipment(selector, spec, need))
 
 
-def could_grow(selector: Finder, request: Request, spec: Spec) -> bool:
+def could_grow(selector: NodeSelector, request: Request, spec: Spec) -> bool:
     """Whether moves might make the room: the pool has it in total, and some node is that large."""
     columns = selector.columns
     columns.sync()
@@ -60,7 +60,7 @@ def could_grow(selector: Finder, request: Request, spec: Spec) -> bool:
     return not spec.amounts or could_fit(columns, dict(spec.amounts))
 
 
-def lack_of_equipment(selector: Finder, spec: Spec, need: int) -> Obstacle | None:
+def lack_of_equipment(selector: NodeSelector, spec: Spec, need: int) -> Obstacle | None:
     """Too little in total of what its `ecu`, cores or claims take."""
     columns = selector.columns
     columns.sync()
@@ -71,17 +71,19 @@ def lack_of_equipment(selector: Finder, spec: Spec, need: int) -> Obstacle | Non
             return ShortOfCores(columns.free("cpu").total)
     for options, _ in spec.claims:
         kinds = _kinds(options)
-        if not any(columns.shelves.count[kind] for kind in kinds):
+        if not any(columns.device_table.count[kind] for kind in kinds):
             return NoSuchDevice(kinds)
         if all(option.amounts == options[0].amounts for option in options):
             for name, amount in options[0].amounts:
-                total = _total(columns.shelves.free(kinds, name) * columns.values[OPEN][:, None])
+                total = _total(
+                    columns.device_table.free(kinds, name) * columns.values[OPEN][:, None]
+                )
                 if total < amount * need:
                     return ShortOfDevices(kinds, name, amount, total)
     return None
 
 
-def is_too_large(selector: Finder, spec: Spec) -> bool:
+def is_too_large(selector: NodeSelector, spec: Spec) -> bool:
     """Whether no open node could hold one member even when empty, rules aside."""
     for tried, node in enumerate(_large_enough(selector, spec), 1):
         if len(spec.claims) < 2 or tried > SHAPES_TRIED or _holds_all_claims(selector, spec, node):
@@ -89,7 +91,7 @@ def is_too_large(selector: Finder, spec: Spec) -> bool:
     return True
 
 
-def largest_limit(selector: Finder, resource: str) -> int:
+def largest_limit(selector: NodeSelector, resource: str) -> int:
     """The most that any open node has of a resource."""
     columns = selector.columns
     row = columns.resource_row(resource)
@@ -100,7 +102,7 @@ def largest_limit(selector: Finder, resource: str) -> int:
     return node.limits[resource] if node else 0
 
 
-def room_when_empty(selector: Finder, spec: Spec) -> Floats:
+def room_when_empty(selector: NodeSelector, spec: Spec) -> Floats:
     """For each slot, no fewer members than an empty node of its capacity has room for."""
     if not spec.amounts:
         return (selector.domains(NODE) > 0) * np.float32(SLOTS)
@@ -114,7 +116,7 @@ def copies_when_empty(columns: Columns, demands: Ints, slots: Ints) -> Floats:
     return copies
 
 
-def add_empty_copy(state: Books, model: Node, number: int) -> Node:
+def add_empty_copy(state: ClusterState, model: Node, number: int) -> Node:
     """For a trial: add a node like another."""
     state.apply(SetNode(copy_id(number), blank_fields(model, state.spare_slot())))
     return state.nodes[copy_id(number)]
@@ -129,13 +131,13 @@ def blank_fields(model: Node, slot: int) -> NodeFields:
     return model.fields | {"slot": slot, "cordoned": False, "down": False, "silent": False}
 
 
-def _large_enough(selector: Finder, spec: Spec) -> Iterator[Node]:
+def _large_enough(selector: NodeSelector, spec: Spec) -> Iterator[Node]:
     """One of each shape of open node that could hold its resources, and each claim by itself."""
     columns = selector.columns
     columns.sync()
     hopeful = (room_when_empty(selector, spec) >= 1) & (columns.values[OPEN] > 0)
     for options, _ in spec.claims:
-        hopeful &= columns.shelves.with_kind(_kinds(options))
+        hopeful &= columns.device_table.with_kind(_kinds(options))
     seen = []
     for slot in np.flatnonzero(hopeful):
         node = columns.nodes[slot]
@@ -160,9 +162,9 @@ def _could_meet(claim: Claim, node: Node) -> bool:
     return False
 
 
-def _holds_all_claims(selector: Finder, spec: Spec, model: Node) -> bool:
-    with selector.books.trial():
-        copy = add_empty_copy(selector.books, model, 0)
+def _holds_all_claims(selector: NodeSelector, spec: Spec, model: Node) -> bool:
+    with selector.state.trial():
+        copy = add_empty_copy(selector.state, model, 0)
         return room.misfit(spec, copy, selector.grant(spec, copy)) is None
 
 

@@ -25,7 +25,7 @@ from moorage.model.holds import node_of
 from moorage.model.nodes import NODE
 from moorage.model.reservations import lifted_for
 from moorage.model.tables import Room
-from moorage.model.tag_count import Tally
+from moorage.model.tag_count import TagCount
 from moorage.model.watch import Watch
 from moorage.scheduling import capacity
 from moorage.scheduling.queue import Line, Queue, WakeOn
@@ -33,15 +33,15 @@ from moorage.scheduling.reservations import Reservations
 from moorage.search import coscheduling, gangs
 from moorage.search.kernels.compiled import Mask
 from moorage.search.kernels.layout import OPEN
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 PARTNERS_OF_A_LINE = 4
 
 
 class Scheduler:
-    def __init__(self, selector: Finder, watch: Watch, at_rest: bool = False) -> None:
+    def __init__(self, selector: NodeSelector, watch: Watch, at_rest: bool = False) -> None:
         """With `at_rest`, no waiting request is tried until something changes."""
-        state = self._state = selector.books
+        state = self._state = selector.state
         self.selector, self._watch = selector, watch
         self.waived = 0
         """The checks that are left to validation."""
@@ -151,26 +151,26 @@ class Scheduler:
         # While others wait the pool is often full, and this is quicker to learn than by a search.
         if queue.lines and request not in queue and capacity.fits_nowhere(selector, spec):
             return 0
-        if most > 1 or spec.watchful:
+        if most > 1 or spec.depends_on:
             started = gangs.start_members(selector, request, request.need(), most, self.waived)
         elif node := selector.find(spec, self.waived):
             selector.start(request, node)
             started = 1
         else:
             started = 0
-        if started < most and spec.floors and queue.lines:
+        if started < most and spec.minimums and queue.lines:
             started += self._start_with_partners(request, most - started)
         return started
 
     def _start_with_partners(self, request: Request, most: int) -> int:
         running = len(request.members)
-        coscheduling.start_party(self.selector, request, self._partners)
+        coscheduling.start_with_partners(self.selector, request, self._partners)
         started = len(request.members) - running
         return started + (self._start(request, most - started) if 0 < started < most else 0)
 
-    def _partners(self, tally: Tally) -> Iterator[Request]:
+    def _partners(self, tag_count: TagCount) -> Iterator[Request]:
         """Waiting requests that carry a tag. One with no affinity starts in its own turn."""
-        specs = [spec for spec in self._state.tallies.feeders(tally) if spec.floors]
+        specs = [spec for spec in self._state.tag_counts.carriers_of(tag_count) if spec.minimums]
         lines = [line for spec in specs for line in self.queue.lines_of(spec)]
         for line in sorted(lines, key=self.queue.rank):
             yield from (each for each in line.oldest(PARTNERS_OF_A_LINE) if each.waiting)
@@ -194,14 +194,14 @@ class Scheduler:
         if not copies.any():
             return WakeOn.ROOM
         passing = (verdicts >= 0) & (self.selector.columns.values[OPEN] > 0)
-        return guess if line.spec.restless or passing.any() else WakeOn.RULES
+        return guess if line.spec.wakes_on_arrivals or passing.any() else WakeOn.RULES
 
     def _guess(self, line: Line) -> WakeOn:
         """The same without reading the nodes, erring towards needless tries."""
         spec = line.spec
         if self._state.tables.tenants and not line.is_within_quota(self._state):
             return WakeOn.QUOTA
-        is_ruled = spec.rules or spec.feeds or self.selector.columns.taints
+        is_ruled = spec.rules or spec.counted_in or self.selector.columns.taints
         if not is_ruled or capacity.fits_nowhere(self.selector, spec):
             return WakeOn.ROOM
         return WakeOn.ROOM_OR_RULES
@@ -214,7 +214,7 @@ class Scheduler:
             for request in started:
                 self.queue.note_start(request.spec, total)
                 if request in self.queue:
-                    self._requeue(request, activate=bool(request.spec.floors))
+                    self._requeue(request, activate=bool(request.spec.minimums))
             started.clear()
 
     def _requeue(self, request: Request, activate: bool) -> None:
@@ -229,7 +229,7 @@ class Scheduler:
         self.has_work = True
 
     def _on_start_near_pinned(self, effect: MemberStarted) -> None:
-        if any(tally.highest_floor for tally in effect.member.request.spec.feeds):
+        if any(tag_count.highest_minimum for tag_count in effect.member.request.spec.counted_in):
             self.has_work = True
 
     def _on_drop(self, effect: WaitingDropped) -> None:

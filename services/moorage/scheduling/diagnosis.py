@@ -33,16 +33,16 @@ from moorage.search.gangs import one_by_one
 from moorage.search.kernels.compiled import Mask
 from moorage.search.kernels.layout import OPEN
 from moorage.search.queries import Waive
-from moorage.search.selector import Finder, Survey
+from moorage.search.selector import NodeSelector, Survey
 
 CAUSES_NAMED = 3
 
 
-def diagnose(selector: Finder, request: Request) -> Diagnosis:
+def diagnose(selector: NodeSelector, request: Request) -> Diagnosis:
     """All that keeps the fewest members that could start next from starting."""
     if not request.waiting:
         return diagnose_pinned(selector, request, set(request.pins.values()))
-    state, spec, need = selector.books, request.spec, request.need()
+    state, spec, need = selector.state, request.spec, request.need()
     quota = _quota(selector, request, need)
     with lifted_for(state, request):
         room = _room(selector, spec, need)
@@ -54,7 +54,7 @@ def diagnose(selector: Finder, request: Request) -> Diagnosis:
     return Diagnosis(spec, need, [each for each in found if each] or [Forbidden(0, [], [])])
 
 
-def diagnose_pinned(selector: Finder, request: Request, pins: set[Pin]) -> Diagnosis:
+def diagnose_pinned(selector: NodeSelector, request: Request, pins: set[Pin]) -> Diagnosis:
     obstacles: list[Obstacle] = []
     for awaiting in Awaiting.BACK_OFF, Awaiting.STOP, Awaiting.ROOM:
         if nodes := sorted(pin.node for pin in pins if pin.awaiting is awaiting):
@@ -63,7 +63,7 @@ def diagnose_pinned(selector: Finder, request: Request, pins: set[Pin]) -> Diagn
     return Diagnosis(request.spec, 1, [*obstacles, quota] if quota else obstacles)
 
 
-def forbidden(selector: Finder, spec: Spec, survey: Survey, among: Mask) -> Forbidden:
+def forbidden(selector: NodeSelector, spec: Spec, survey: Survey, among: Mask) -> Forbidden:
     """Which rules rule out these slots."""
     verdicts = survey.verdicts[among]
     counts = np.bincount(~verdicts[verdicts < 0])
@@ -91,13 +91,13 @@ def _awaited(awaiting: Awaiting, nodes: list[str]) -> Obstacle:
             assert_never(awaiting)
 
 
-def _quota(selector: Finder, request: Request, need: int) -> OverQuota | None:
-    state = selector.books
+def _quota(selector: NodeSelector, request: Request, need: int) -> OverQuota | None:
+    state = selector.state
     overdrafts = state.tables.tenants and shares.overdrafts_to_start(state, request, need)
     return OverQuota(overdrafts) if overdrafts else None
 
 
-def _room(selector: Finder, spec: Spec, need: int) -> Obstacle | None:
+def _room(selector: NodeSelector, spec: Spec, need: int) -> Obstacle | None:
     columns = selector.columns
     if not (open_nodes := columns.open_nodes()):
         return NoOpenNode()
@@ -126,12 +126,12 @@ def _room(selector: Finder, spec: Spec, need: int) -> Obstacle | None:
     return Scattered(fitting, roomy)
 
 
-def _rules(selector: Finder, request: Request, need: int) -> Obstacle | None:
+def _rules(selector: NodeSelector, request: Request, need: int) -> Obstacle | None:
     """There is room. Go as far as the members can, and see what stops the next."""
     spec = request.spec
     if too_few := _too_few_domains(selector, spec, need):
         return too_few
-    with selector.books.trial():
+    with selector.state.trial():
         started = one_by_one(selector, request, need - 1, 0)
         survey = selector.survey(spec)
         found = forbidden(selector, spec, survey, survey.copies > 0)
@@ -142,11 +142,11 @@ def _rules(selector: Finder, request: Request, need: int) -> Obstacle | None:
     return found if is_stopped else None
 
 
-def _rules_besides(selector: Finder, spec: Spec) -> Forbidden | None:
+def _rules_besides(selector: NodeSelector, spec: Spec) -> Forbidden | None:
     """Room is short. Say so too if the rules allow no open node, whatever room it had."""
     if not (spec.rules or selector.columns.taints):
         return None
-    survey = selector.survey(spec, Waive.RESIDENTS | Waive.CEILINGS | Waive.OWN_FLOORS)
+    survey = selector.survey(spec, Waive.RESIDENTS | Waive.MAXIMUMS | Waive.OWN_MINIMUMS)
     is_open = selector.columns.values[OPEN] > 0
     if not is_open.any() or (survey.verdicts[is_open] >= 0).any():
         return None
@@ -155,19 +155,19 @@ def _rules_besides(selector: Finder, spec: Spec) -> Forbidden | None:
     return found
 
 
-def _too_few_domains(selector: Finder, spec: Spec, need: int) -> TooFewDomains | None:
+def _too_few_domains(selector: NodeSelector, spec: Spec, need: int) -> TooFewDomains | None:
     """The gang is larger than its own maximum count allows, even in an empty pool."""
     for rule in spec.rules:
         if isinstance(rule, Bound) and rule.own and rule.high < need:
-            codes = selector.domains(rule.tally.scope)[selector.columns.values[OPEN] > 0]
+            codes = selector.domains(rule.tag_count.scope)[selector.columns.values[OPEN] > 0]
             if (domains := int(np.count_nonzero(np.unique(codes)))) * rule.high < need:
-                return TooFewDomains(rule.describe(), rule.tally.scope, rule.high, domains)
+                return TooFewDomains(rule.describe(), rule.tag_count.scope, rule.high, domains)
     return None
 
 
-def _held(selector: Finder, spec: Spec, need: int) -> RoomHeld | None:
+def _held(selector: NodeSelector, spec: Spec, need: int) -> RoomHeld | None:
     """It could start but for room that is held for others."""
-    state, survey = selector.books, selector.survey(spec)
+    state, survey = selector.state, selector.survey(spec)
     fitting, gained, where = int(survey.copies[survey.verdicts >= 0].sum()), 0, []
     for node_id in dict.fromkeys(map(holds.node_of, sorted(state.tables.holds))):
         node = state.nodes[node_id]

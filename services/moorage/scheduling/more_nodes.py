@@ -18,7 +18,7 @@ from moorage.search.kernels.compiled import Floats, Ints, Mask
 from moorage.search.kernels.devices import KIND
 from moorage.search.kernels.layout import OPEN, PACE
 from moorage.search.queries import Waive
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 MOST_SHAPES = 8
 """The unlike nodes that are tried, the most promising first."""
@@ -27,29 +27,29 @@ LARGEST_TRIAL = 1000
 _NEVER = 1 << 40
 
 
-def more_nodes(finder: Finder, request: Request, need: int) -> tuple[int, str] | None:
+def more_nodes(selector: NodeSelector, request: Request, need: int) -> tuple[int, str] | None:
     """The fewest more nodes that would let `need` members start, and the node to copy.
 
     Of the shapes that need equally few, it names the smallest. None if none was found to do.
     """
-    spec, columns = request.spec, finder.columns
+    spec, columns = request.spec, selector.columns
     columns.sync()
-    if not finder.books.nodes:
+    if not selector.state.nodes:
         return None
     ruled = bool(spec.rules or columns.taints) or any(
-        tally.ceilings or tally.watchers for tally in spec.feeds
+        tag_count.maximums or tag_count.watchers for tag_count in spec.counted_in
     )
     if need == 1 and spec.amounts and not (ruled or spec.equipped):
-        return _smallest_with_room(finder, spec)
-    room = capacity.room_when_empty(finder, spec)
+        return _smallest_with_room(selector, spec)
+    room = capacity.room_when_empty(selector, spec)
     for options, _ in spec.claims:
-        room *= columns.shelves.with_kind(tuple(k for option in options for k in option.kinds))
+        room *= columns.device_table.with_kind(tuple(k for option in options for k in option.kinds))
     if ruled:
-        room *= _lawful_when_empty(finder, spec)
-    least = _at_least(finder, spec, need, room) if need > 1 else None
+        room *= _lawful_when_empty(selector, spec)
+    least = _at_least(selector, spec, need, room) if need > 1 else None
     models = (
         columns.nodes.copy()
-        if least is not None or spec.restless or spec.equipped
+        if least is not None or spec.wakes_on_arrivals or spec.equipped
         else columns.nodes
     )
     # Fewest nodes first, then the smallest.
@@ -60,18 +60,18 @@ def more_nodes(finder: Finder, request: Request, need: int) -> tuple[int, str] |
         fewest, model = 1 if least is None else int(least[slot]), models[slot]
         if model is None or ranks[slot] >= _NEVER or (best and best[0] <= fewest):
             break
-        count = _count(finder, request, need, model, fewest, ruled)
+        count = _count(selector, request, need, model, fewest, ruled)
         if count and (best is None or count < best[0]):
             best = count, model.id
         if count == fewest:
             break
-        ranks[_alike(finder, spec, model)[: len(ranks)]] = np.inf
+        ranks[_alike(selector, spec, model)[: len(ranks)]] = np.inf
     return best
 
 
-def _smallest_with_room(finder: Finder, spec: Spec) -> tuple[int, str] | None:
+def _smallest_with_room(selector: NodeSelector, spec: Spec) -> tuple[int, str] | None:
     """Where only capacity matters, one node of each kind speaks for the rest."""
-    columns = finder.columns
+    columns = selector.columns
     demands = columns.demands(spec.amounts)
     slots = columns.unlike()
     room = capacity.copies_when_empty(columns, demands, slots)
@@ -84,52 +84,54 @@ def _smallest_with_room(finder: Finder, spec: Spec) -> tuple[int, str] | None:
     return None
 
 
-def _lawful_when_empty(finder: Finder, spec: Spec) -> Mask:
+def _lawful_when_empty(selector: NodeSelector, spec: Spec) -> Mask:
     """The slots whose copies the rules would let the first member on: same labels, new name."""
-    columns = finder.columns
-    query = finder.query(spec, Waive.OWN_FLOORS)
+    columns = selector.columns
+    query = selector.query(spec, Waive.OWN_MINIMUMS)
     names = columns.scope_row(NODE)
     values = columns.values.copy()
     values[OPEN] = values[names] > 0
     values[names] = columns.code(capacity.copy_id(0))
-    lawful: Mask = finder.survey_of(values, query).verdicts >= 0
-    for founder, scope in checker.founders(spec):
-        lawful &= finder.beside(founder.node, scope) & (scope != NODE)
+    lawful: Mask = selector.survey_of(values, query).verdicts >= 0
+    for lone, scope in checker.lone_carriers(spec):
+        lawful &= selector.beside(lone.node, scope) & (scope != NODE)
     return lawful
 
 
-def _at_least(finder: Finder, spec: Spec, need: int, room: Floats) -> Ints:
+def _at_least(selector: NodeSelector, spec: Spec, need: int, room: Floats) -> Ints:
     """For each slot, no more copies of its node than a gang needs."""
-    present, each = room_for(finder, spec, 0), room.astype(np.int64)
+    present, each = room_for(selector, spec, 0), room.astype(np.int64)
     missing = np.full(len(each), need - present.sum())
     for rule in spec.rules:
         if not isinstance(rule, Bound) or not rule.own:
             continue
-        if rule.tally.scope == NODE:
-            each = np.minimum(each, rule.high) * (each >= (need if rule.founding else rule.low))
+        if rule.tag_count.scope == NODE:
+            each = np.minimum(each, rule.high) * (
+                each >= (need if rule.is_self_affinity else rule.low)
+            )
             continue
-        codes = finder.domains(rule.tally.scope)
+        codes = selector.domains(rule.tag_count.scope)
         totals = np.minimum(np.bincount(codes, present).astype(np.int64), rule.high)
-        elsewhere = 0 if rule.founding else totals.sum() - totals[codes]
+        elsewhere = 0 if rule.is_self_affinity else totals.sum() - totals[codes]
         missing = np.maximum(missing, need - elsewhere - totals[codes])
         each *= elsewhere + rule.high >= need
     return np.where(each, np.maximum(-(-missing // np.maximum(each, 1)), 1), _NEVER)
 
 
 def _count(
-    finder: Finder, request: Request, need: int, model: Node, fewest: int, ruled: bool
+    selector: NodeSelector, request: Request, need: int, model: Node, fewest: int, ruled: bool
 ) -> int | None:
     """How many copies of one node it really takes."""
     spec = request.spec
-    if need == 1 and not spec.restless and not spec.equipped:
+    if need == 1 and not spec.wakes_on_arrivals and not spec.equipped:
         copy = Node(capacity.copy_id(0), capacity.blank_fields(model, model.slot))
         refused = lack_of_room(spec.amounts, copy) or checker.objection(spec, copy)
         return None if refused else 1
-    if not spec.restless and (need == 1 or _tag_scopes(spec) <= {NODE}):
-        return _count_node_by_node(finder, request, need, model, ruled)
+    if not spec.wakes_on_arrivals and (need == 1 or _tag_scopes(spec) <= {NODE}):
+        return _count_node_by_node(selector, request, need, model, ruled)
     if need > LARGEST_TRIAL:
         return None
-    would_start = partial(_would_start, finder, request, need, model)
+    would_start = partial(_would_start, selector, request, need, model)
     if would_start(fewest):
         return fewest
     if fewest >= need or not would_start(need):
@@ -138,43 +140,47 @@ def _count(
 
 
 def _count_node_by_node(
-    finder: Finder, request: Request, need: int, model: Node, ruled: bool
+    selector: NodeSelector, request: Request, need: int, model: Node, ruled: bool
 ) -> int | None:
     """Where no node's members bear on another's, one new node speaks for any number."""
-    with finder.books.trial():
+    with selector.state.trial():
         if ruled:
-            missing = need - one_by_one(finder, request, need - 1, 0)
+            missing = need - one_by_one(selector, request, need - 1, 0)
         else:
-            missing = max(need - int(finder.survey(request.spec).copies.sum()), 1)
-        copy = capacity.add_empty_copy(finder.books, model, 0)
-        each = one_by_one(finder, request, missing, 0, finder.beside(copy, NODE))
+            missing = max(need - int(selector.survey(request.spec).copies.sum()), 1)
+        copy = capacity.add_empty_copy(selector.state, model, 0)
+        each = one_by_one(selector, request, missing, 0, selector.beside(copy, NODE))
     return -(-missing // each) if each else None
 
 
-def _would_start(finder: Finder, request: Request, need: int, model: Node, count: int) -> bool:
-    with finder.books.trial():
+def _would_start(
+    selector: NodeSelector, request: Request, need: int, model: Node, count: int
+) -> bool:
+    with selector.state.trial():
         for number in range(count):
-            capacity.add_empty_copy(finder.books, model, number)
-        return start_members(finder, request, need, indexes.size(request.waiting), 0) > 0
+            capacity.add_empty_copy(selector.state, model, number)
+        return start_members(selector, request, need, indexes.size(request.waiting), 0) > 0
 
 
 def _tag_scopes(spec: Spec) -> set[str]:
-    minded = [tally for tally in spec.feeds if tally.ceilings or tally.watchers]
-    return {tally.scope for tally in (*spec.watches, *minded)}
+    minded = [
+        tag_count for tag_count in spec.counted_in if tag_count.maximums or tag_count.watchers
+    ]
+    return {tag_count.scope for tag_count in (*spec.reads, *minded)}
 
 
-def _alike(finder: Finder, spec: Spec, model: Node) -> Mask:
+def _alike(selector: NodeSelector, spec: Spec, model: Node) -> Mask:
     """The slots whose copies this spec could not tell from those of the model."""
-    columns = finder.columns
+    columns = selector.columns
     columns.sync()
     alike = np.ones(len(columns.nodes), np.bool_)
     for scope in _tag_scopes(spec) - {NODE}:
-        alike = finder.beside(model, scope, alike)
+        alike = selector.beside(model, scope, alike)
     for name, _ in spec.amounts:
         row = columns.resource_row(name)
         alike &= columns.weights[row] == columns.weights[row, model.slot]
     if spec.equipped:
         alike &= columns.values[PACE] == columns.values[PACE, model.slot]
-        kinds = columns.shelves.values[:, :, KIND]
+        kinds = columns.device_table.values[:, :, KIND]
         alike &= (kinds == kinds[model.slot]).all(axis=1)
     return alike

@@ -9,7 +9,7 @@ from moorage.scheduling.violations import stop_members
 
 def preempt(scheduler: Scheduler, request: Request, victims: list[Member]) -> bool:
     """Evict them only if the request needs that, and then starts."""
-    state = scheduler.selector.books
+    state = scheduler.selector.state
     if scheduler.give_turn(request):
         return False
     with state.trial() as trial:

@@ -10,11 +10,11 @@ from operator import attrgetter
 import numpy as np
 
 from moorage.model import shares
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Label, Spread
 from moorage.model.entities import Node, Request, Spec
 from moorage.model.equipment import SEPARATOR, Amounts
-from moorage.model.tag_count import Tally
+from moorage.model.tag_count import TagCount
 from moorage.scheduling.picking import AGE, DEMANDS, LINES, NEVER, pick, summarise
 from moorage.search.index.columns import Columns
 from moorage.search.kernels.compiled import Ints, grown
@@ -47,7 +47,7 @@ class Line:
         self.wake_on = WakeOn.NOW
         self.gate: Amounts = ()
         """Its label rules, as a resource that only the nodes which pass them have."""
-        self.minds: list[Tally] = []
+        self.minds: list[TagCount] = []
         self.requests: dict[int, Request] = {}
         self._ages: list[int] = []
 
@@ -62,7 +62,7 @@ class Line:
             heappop(self._ages)
         return self.requests[self._ages[0]]
 
-    def is_within_quota(self, state: Books) -> bool:
+    def is_within_quota(self, state: ClusterState) -> bool:
         return shares.quota_room(state, self.first()) >= self.need
 
     def oldest(self, most: int) -> list[Request]:
@@ -77,7 +77,7 @@ class Queue:
         self.lines: dict[tuple[Spec, int], Line] = {}
         self._columns = columns
         self._line_of: dict[Request, Line] = {}
-        self._minding: dict[Tally, dict[Line, None]] = {}
+        self._minding: dict[TagCount, dict[Line, None]] = {}
         self._ruled: dict[Line, None] = {}
         self._spreading: dict[Line, None] = {}
         self._over_quota: dict[str, dict[Line, None]] = {}
@@ -125,7 +125,7 @@ class Queue:
 
     def rank(self, line: Line) -> tuple[int, float, int]:
         """The lower goes first."""
-        share = shares.weighted_share(self._columns.books, line.spec.tenant)
+        share = shares.weighted_share(self._columns.state, line.spec.tenant)
         return -line.spec.priority, share, line.first().order
 
     def update(self, request: Request, activate: bool = False) -> Line | None:
@@ -165,9 +165,9 @@ class Queue:
             self._ruled[line] = None
             if any(isinstance(leaf, Spread) for rule in line.spec.rules for leaf in rule.leaves()):
                 self._spreading[line] = None
-            line.minds = list(dict.fromkeys(line.spec.feeds + line.spec.watches))
-            for tally in line.minds:
-                self._minding.setdefault(tally, {})[line] = None
+            line.minds = list(dict.fromkeys(line.spec.counted_in + line.spec.reads))
+            for tag_count in line.minds:
+                self._minding.setdefault(tag_count, {})[line] = None
         self._write(line)
 
     def pass_over(self, line: Line, wake_on: WakeOn) -> None:
@@ -188,10 +188,10 @@ class Queue:
         `started` is no fewer than the members that have started since the last call.
         """
         self._stale_shares.add(spec.tenant)
-        for tally in spec.feeds:
-            if lines := self._minding.get(tally):
-                joined = bool(tally.watchers) and tally.total - started <= 1
-                self.activate([line for line in lines if joined or line.spec.restless])
+        for tag_count in spec.counted_in:
+            if lines := self._minding.get(tag_count):
+                joined = bool(tag_count.watchers) and tag_count.total - started <= 1
+                self.activate([line for line in lines if joined or line.spec.wakes_on_arrivals])
 
     def note_tenant(self, tenant: str) -> None:
         self._stale_shares.add(tenant)
@@ -200,8 +200,8 @@ class Queue:
 
     def note_stop(self, spec: Spec) -> None:
         self.note_tenant(spec.tenant)
-        for tally in spec.feeds + spec.watches:
-            if lines := self._minding.get(tally):
+        for tag_count in spec.counted_in + spec.reads:
+            if lines := self._minding.get(tag_count):
                 self.activate(list(lines))
 
     def note_nodes(self, only_closed: bool) -> None:
@@ -211,17 +211,17 @@ class Queue:
 
     def next(self, freed: Collection[Node], held: Sequence[tuple[Request, Node]]) -> Line | None:
         """The line whose turn it is, among those active or that might fit on these nodes."""
-        books = self._columns.books
+        state = self._columns.state
         for tenant in list(self._relieved):
             # One at a time: the first to start may use up what the quota has gained.
             lines = self._over_quota.get(tenant, ())
-            if within := [line for line in lines if line.is_within_quota(books)]:
+            if within := [line for line in lines if line.is_within_quota(state)]:
                 self.activate([min(within, key=self.rank)])
             else:
                 del self._relieved[tenant]
         for tenant in self._stale_shares:
             if tenant in self._tenants:
-                self._shares[self._tenants[tenant]] = shares.weighted_share(books, tenant)
+                self._shares[self._tenants[tenant]] = shares.weighted_share(state, tenant)
         self._stale_shares.clear()
         self._room.fill(-1)
         room = self._room.data
@@ -268,10 +268,10 @@ class Queue:
             del self._over_quota[line.spec.tenant][line]
             if not self._over_quota[line.spec.tenant]:
                 del self._over_quota[line.spec.tenant]
-        for tally in line.minds:
-            del self._minding[tally][line]
-            if not self._minding[tally]:
-                del self._minding[tally]
+        for tag_count in line.minds:
+            del self._minding[tag_count][line]
+            if not self._minding[tag_count]:
+                del self._minding[tag_count]
         line.minds = []
 
     def _write(self, line: Line, hidden: bool = False) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from moorage.model import checker, holds, shares
 from moorage.model.changes import Stop
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Bound
 from moorage.model.effects import MemberStarted, NodeChanged, SpecChanged, WaitingDropped
 from moorage.model.entities import Member, Node, Request
@@ -26,12 +26,12 @@ from moorage.scheduling.queue import Queue, WakeOn
 from moorage.search import gangs
 from moorage.search.kernels.layout import OPEN
 from moorage.search.queries import Waive
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 MOST_HOLDERS = 64
 TRIED_AT_ONCE = 8
 NODES_THAT_MAY_FAIL = 16
-_BY_EMPTYING = Waive.RESIDENTS | Waive.CEILINGS | Waive.OWN_FLOORS
+_BY_EMPTYING = Waive.RESIDENTS | Waive.MAXIMUMS | Waive.OWN_MINIMUMS
 
 _Entry = tuple[float, int, str]
 """What it is sorted by, then a request's order and id. It is checked when it is taken."""
@@ -45,15 +45,15 @@ def room_of(members: Iterable[Member]) -> dict[str, Room]:
     return {node_id: dict(amounts) for node_id, amounts in taken.items()}
 
 
-def has_plan(state: Books, request: Request) -> bool:
+def has_plan(state: ClusterState, request: Request) -> bool:
     """Whether moves are making room for it. They hold that room themselves."""
     plans = state.tables.plans.values()
     return any(plan.cause == "make_room" and plan.subject == request.id for plan in plans)
 
 
 class Reservations:
-    def __init__(self, selector: Finder, watch: Watch, queue: Queue) -> None:
-        state = self._state = selector.books
+    def __init__(self, selector: NodeSelector, watch: Watch, queue: Queue) -> None:
+        state = self._state = selector.state
         self._selector, self._queue = selector, queue
         self._table = table = state.tables.reservations
         self._listed = set(queue)
@@ -170,7 +170,7 @@ class Reservations:
 
     def _set_aside(self, request: Request) -> None:
         self._hopeless[request] = None
-        if request.spec.floors and request in self._queue:
+        if request.spec.minimums and request in self._queue:
             # A partner may come while there is no room, and only then can any be reserved.
             line = self._queue.line_of(request)
             if line.wake_on is WakeOn.ROOM:
@@ -215,7 +215,7 @@ class Reservations:
                 for seat in [seat for seat in node.members if seat.request is not request]:
                     state.apply(Stop(seat.request.id, seat.index, "released"))
                 missing, only = need + running - len(request.members), selector.beside(node, NODE)
-                if gangs.one_by_one(selector, request, missing, Waive.OWN_FLOORS, only):
+                if gangs.one_by_one(selector, request, missing, Waive.OWN_MINIMUMS, only):
                     trial.keep()
                 elif (failures := failures + 1) > NODES_THAT_MAY_FAIL:
                     break
@@ -228,24 +228,24 @@ class Reservations:
 
     def _candidates(self, request: Request) -> Iterator[Node]:
         """Those that could take the most members first, and of those the nearest to being free."""
-        finder, spec, need = self._selector, request.spec, request.need()
-        columns = finder.columns
-        lawful = finder.survey(spec, _BY_EMPTYING).verdicts >= 0
+        selector, spec, need = self._selector, request.spec, request.need()
+        columns = selector.columns
+        lawful = selector.survey(spec, _BY_EMPTYING).verdicts >= 0
         room = (
-            np.minimum(np.floor(room_when_empty(finder, spec)), need)
+            np.minimum(np.floor(room_when_empty(selector, spec)), need)
             * lawful
             * columns.values[OPEN]
         )
         for rule in spec.rules:
-            if isinstance(rule, Bound) and rule.own and rule.tally.scope == NODE:
+            if isinstance(rule, Bound) and rule.own and rule.tag_count.scope == NODE:
                 room = np.minimum(room, rule.high)
         for key in self._state.tables.holds:
             room[self._state.nodes[holds.node_of(key)].slot] = 0
-        for rule in gangs.own_floors(spec):
-            codes = finder.domains(rule.tally.scope)
+        for rule in gangs.own_minimums(spec):
+            codes = selector.domains(rule.tag_count.scope)
             totals = np.bincount(codes, room)
-            if rule.founding and not rule.tally.total:
-                room *= codes == totals.argmax() if rule.tally.scope != NODE else room >= need
+            if rule.is_self_affinity and not rule.tag_count.total:
+                room *= codes == totals.argmax() if rule.tag_count.scope != NODE else room >= need
         if room.sum() < need:
             return
         short = np.zeros(len(room))

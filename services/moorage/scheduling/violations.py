@@ -7,54 +7,54 @@ from operator import attrgetter
 
 from moorage.model import checker
 from moorage.model.changes import AdvanceMove, Stop, StopEvent
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node, Spec
 from moorage.model.wire import Json
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 
 def stop_members(
-    state: Books, members: list[Member], event: StopEvent, details: Json | None = None
+    state: ClusterState, members: list[Member], event: StopEvent, details: Json | None = None
 ) -> None:
     """Take members off their nodes, and report the members whose affinity is now unmet."""
-    tagged = [member.twin or member for member in members if member.request.spec.feeds]
+    tagged = [member.target or member for member in members if member.request.spec.counted_in]
     dependants = checker.dependants(tagged) if tagged else None
     for member in members:
         request_id, index = member.request.id, member.index
         state.apply(Stop(request_id, index, event, details))
-        if member.twin:
+        if member.target:
             why = f"its allocation was {event}"
             state.apply(AdvanceMove(request_id, index, member.move, "released", why))
     if dependants:
         report_broken_rules(state, (each for each in dependants if each in each.node.members))
 
 
-def report_broken_rules(state: Books, members: Iterable[Member]) -> None:
+def report_broken_rules(state: ClusterState, members: Iterable[Member]) -> None:
     for member in sorted(members, key=attrgetter("generation")):
         if rule := checker.unmet(member):
             report_violation(state, member, f"its rule {rule.describe()} does not hold")
 
 
-def report_violation(state: Books, member: Member, what: str) -> None:
+def report_violation(state: ClusterState, member: Member, what: str) -> None:
     detail = f"{member.name} runs on {member.node.id}, where {what}"
     state.emit("violation", id=member.request.id, index=member.index, detail=detail)
 
 
 def at_risk_from(
-    selector: Finder, specs: Iterable[Spec], node: Node, most: int
+    selector: NodeSelector, specs: Iterable[Spec], node: Node, most: int
 ) -> dict[Member, None]:
     """The members whose rules might break if up to `most` of these specs came to a node."""
     found: dict[Member, None] = {}
     for spec in specs:
-        found |= dict.fromkeys(founder for founder, _ in checker.founders(spec))
-        entered = [(tally, node.domains.get(tally.scope)) for tally in spec.feeds]
-        found |= dict.fromkeys(seat.itself for seat in checker.wary_of(entered, most))
-        for tally, domain in entered:
+        found |= dict.fromkeys(lone for lone, _ in checker.lone_carriers(spec))
+        entered = [(tag_count, node.domains.get(tag_count.scope)) for tag_count in spec.counted_in]
+        found |= dict.fromkeys(seat.allocation for seat in checker.at_nested_bounds(entered, most))
+        for tag_count, domain in entered:
             if domain is None:
                 continue
-            count = tally.at.get(domain, 0)
-            ceilings = (high for (high, _), who in tally.ceilings.items() if domain in who.at)
-            if any(count <= high < count + most for high in ceilings):
-                for near in selector.nodes_in(tally.scope, domain):
-                    found |= {m: None for m in near.members if tally in m.request.spec.watches}
+            count = tag_count.at.get(domain, 0)
+            maximums = (high for (high, _), who in tag_count.maximums.items() if domain in who.at)
+            if any(count <= high < count + most for high in maximums):
+                for near in selector.nodes_in(tag_count.scope, domain):
+                    found |= {m: None for m in near.members if tag_count in m.request.spec.reads}
     return found

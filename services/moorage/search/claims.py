@@ -23,8 +23,8 @@ def add_claims(program: list[int], columns: Columns, spec: Spec) -> Options:
         options, span = spec.claims[number]
         return span != "one", len(options), not options[0].exclusive, -options[0].amounts[0][1]
 
-    shelves, places = columns.shelves, {}
-    packing = columns.books.settings.policy == "pack"
+    device_table, places = columns.device_table, {}
+    packing = columns.state.settings.policy == "pack"
     for number in sorted(range(len(spec.claims)), key=choice):
         options, span = spec.claims[number]
         starts = []
@@ -36,9 +36,9 @@ def add_claims(program: list[int], columns: Columns, spec: Spec) -> Options:
             tight = packing or first == "gpu"
             program += 0, rank, SPANS[span], tight, SEATS if option.exclusive else 1, unit_of(first)
             program += len(option.kinds), len(option.amounts)
-            program += (shelves.kinds.get(kind, -1) for kind in option.kinds)
+            program += (device_table.kinds.get(kind, -1) for kind in option.kinds)
             for name, amount in option.amounts:
-                program += shelves.field(name), amount
+                program += device_table.field(name), amount
         for start in starts:
             program[start + devices.NEXT_CLAIM] = len(program)
     return places
@@ -48,7 +48,7 @@ def as_grant(
     columns: Columns, node: Node, options: Options, cores: list[int], taken: list[list[int]]
 ) -> str | None:
     """Put in words the rows that the kernels have listed on the bench."""
-    fields, listed, given = columns.shelves.fields, node.fields.get("devices", ()), []
+    fields, listed, given = columns.device_table.fields, node.fields.get("devices", ()), []
     for row in taken:
         number, option = options[row[devices.TAKEN_OPTION]]
         resources = {name: row[fields[name]] for name, _ in option.amounts}

@@ -9,65 +9,67 @@ import numpy as np
 from moorage.model import checker, shares
 from moorage.model.constraints import Bound
 from moorage.model.entities import Member, Request
-from moorage.model.tag_count import Tally
+from moorage.model.tag_count import TagCount
 from moorage.search.kernels.compiled import Mask
 from moorage.search.queries import Waive
-from moorage.search.selector import EVERYWHERE, Finder
+from moorage.search.selector import EVERYWHERE, NodeSelector
 
-Providers = Callable[[Tally], Iterator[Request]]
+Providers = Callable[[TagCount], Iterator[Request]]
 """The waiting requests whose members would count towards a tally, the most deserving first."""
 
 ANCHORS_TRIED = 24
 PROVIDERS_TRIED = 4
-LOOSE = Waive.FLOORS
+LOOSE = Waive.MINIMUMS
 
 
-def start_party(finder: Finder, request: Request, providers: Providers) -> list[Request]:
+def start_with_partners(
+    selector: NodeSelector, request: Request, providers: Providers
+) -> list[Request]:
     """Start a request with those that it needs. Returns all of which something started."""
     needed = [
-        leaf for rule in request.spec.floors for leaf in rule.leaves() if isinstance(leaf, Bound)
+        leaf for rule in request.spec.minimums for leaf in rule.leaves() if isinstance(leaf, Bound)
     ]
     needed = [leaf for leaf in needed if leaf.low > leaf.own]
     partners = [
-        next((p for p in providers(leaf.tally) if p is not request), None) for leaf in needed
+        next((p for p in providers(leaf.tag_count) if p is not request), None) for leaf in needed
     ]
     if not any(partners):
         return []
-    books = finder.books
-    mark, scopes = books.mark(), sorted({leaf.tally.scope for leaf in needed})
-    roomy = _roomy(finder, {request, *filter(None, partners)}, scopes)
+    state = selector.state
+    mark, scopes = state.mark(), sorted({leaf.tag_count.scope for leaf in needed})
+    roomy = _roomy(selector, {request, *filter(None, partners)}, scopes)
     for allowed in roomy, ~roomy:
         for _ in range(ANCHORS_TRIED if allowed is roomy else ANCHORS_TRIED // 4):
-            if (anchor := finder.find(request.spec, LOOSE, allowed)) is None:
+            if (anchor := selector.find(request.spec, LOOSE, allowed)) is None:
                 break
-            party = _Party(finder, providers)
-            if party.add(request, LOOSE, finder.beside(anchor, "node")) and party.complete():
-                return list(party.owed)
-            books.rewind(mark)
+            group = _Group(selector, providers)
+            if group.add(request, LOOSE, selector.beside(anchor, "node")) and group.complete():
+                return list(group.owed)
+            state.rewind(mark)
             tried = allowed
             for scope in scopes:
-                tried = finder.beside(anchor, scope, tried)
+                tried = selector.beside(anchor, scope, tried)
             allowed &= ~tried
     return []
 
 
-class _Party:
-    def __init__(self, finder: Finder, providers: Providers) -> None:
-        self._finder, self._providers = finder, providers
+class _Group:
+    def __init__(self, selector: NodeSelector, providers: Providers) -> None:
+        self._selector, self._providers = selector, providers
         self.owed: dict[Request, int] = {}
         """How many more of each must start, for its `min_count`."""
         self._members: list[Member] = []
 
     def add(self, request: Request, waived: int, allowed: Mask) -> bool:
-        finder, spec = self._finder, request.spec
-        if not request.waiting or not shares.quota_room(finder.books, request):
+        selector, spec = self._selector, request.spec
+        if not request.waiting or not shares.quota_room(selector.state, request):
             return False
-        node = finder.find(spec, waived, allowed)
+        node = selector.find(spec, waived, allowed)
         if node is None or checker.objection(spec, node):
             return False
         index = request.waiting[0]
         self.owed[request] = self.owed.get(request, request.need()) - 1
-        finder.start(request, node)
+        selector.start(request, node)
         self._members.append(request.members[index])
         return True
 
@@ -78,7 +80,7 @@ class _Party:
             while done < len(self._members):
                 if checker.unmet(self._members[done]) is None:
                     done += 1
-                elif not self._bring_company(self._members[done]):
+                elif not self._bring_partner(self._members[done]):
                     return False
             if (
                 short := next((each for each, owed in self.owed.items() if owed > 0), None)
@@ -87,28 +89,28 @@ class _Party:
             if not (self.add(short, 0, EVERYWHERE) or self.add(short, LOOSE, EVERYWHERE)):
                 return False
 
-    def _bring_company(self, member: Member) -> bool:
+    def _bring_partner(self, member: Member) -> bool:
         rule = checker.unmet(member)
         for leaf in rule.leaves() if rule else ():
             if isinstance(leaf, Bound) and leaf.shortfall(member.destination):
-                near = self._finder.beside(member.node, leaf.tally.scope)
-                joined = [each for each in self.owed if leaf.tally in each.spec.feeds]
-                offered = zip(self._providers(leaf.tally), range(PROVIDERS_TRIED), strict=False)
+                near = self._selector.beside(member.node, leaf.tag_count.scope)
+                joined = [each for each in self.owed if leaf.tag_count in each.spec.counted_in]
+                offered = zip(self._providers(leaf.tag_count), range(PROVIDERS_TRIED), strict=False)
                 for provider in [*joined, *(each for each, _ in offered)]:
                     if self.add(provider, 0, near) or self.add(provider, LOOSE, near):
                         return True
         return False
 
 
-def _roomy(finder: Finder, party: set[Request], scopes: list[str]) -> Mask:
+def _roomy(selector: NodeSelector, group: set[Request], scopes: list[str]) -> Mask:
     """The slots whose domains have the room, in total, for the fewest of each that can start."""
     needs: dict[str, int] = {}
-    for request in party:
+    for request in group:
         for name, amount in request.spec.amounts:
             needs[name] = needs.get(name, 0) + amount * request.need()
-    finder.columns.sync()
-    everywhere = np.ones(len(finder.columns.nodes), np.bool_)
+    selector.columns.sync()
+    everywhere = np.ones(len(selector.columns.nodes), np.bool_)
     roomy: Mask = np.logical_and.reduce(
-        [finder.with_room(scope, needs, everywhere) for scope in scopes]
+        [selector.with_room(scope, needs, everywhere) for scope in scopes]
     )
     return roomy

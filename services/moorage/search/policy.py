@@ -20,7 +20,7 @@ import numpy as np
 import orjson
 from msgspec.structs import replace
 
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.terms import size_of
 from moorage.model.wire import Json
 from moorage.search.claims import unit_of
@@ -53,26 +53,26 @@ CACHED_SIZES, SAMPLED_ABOVE = 80, 16_384
 """With more sizes on more nodes, most requests would cost a scan of the pool. They get a sample."""
 
 
-def lesson_interval(books: Books) -> int:
+def lesson_interval(state: ClusterState) -> int:
     """Requests between two lessons. A lesson reads every node, so larger pools wait longer.
 
     So do those with many sizes. A young pool has much to learn, and few requests over which to
     spread the cost.
     """
-    nodes, sizes = len(books.nodes), len(books.tables.learned.get("sizes", ()))
-    return min(max(16, nodes // 8, sizes // 2), max(1 + books.admitted // 16, nodes // 64))
+    nodes, sizes = len(state.nodes), len(state.tables.learned.get("sizes", ()))
+    return min(max(16, nodes // 8, sizes // 2), max(1 + state.admitted // 16, nodes // 64))
 
 
 def learn(columns: Columns) -> Json:
     """Fold the latest arrivals into the sizes remembered, and judge which are scarce."""
     columns.sync()
-    tables = columns.books.tables
+    tables = columns.state.tables
     arrivals = tables.arrivals
     fade = 0.5 ** (sum(arrivals.values()) / HALF_LIFE)
     weights = {size: weight * fade for size, weight in tables.learned.get("sizes", {}).items()}
     for size, count in arrivals.items():
         weights[size] = weights.get(size, 0) + count
-    expected = columns.books.settings.expected_sizes
+    expected = columns.state.settings.expected_sizes
     total = sum(each.get("weight", 1) for each in expected)
     for each in expected:
         size, weight = (
@@ -82,14 +82,14 @@ def learn(columns: Columns) -> Json:
         weights[size] = max(weights.get(size, 0), weight)
     bulk = {size: _bulk(columns, size) for size, weight in weights.items() if weight > FORGOTTEN}
     known = sorted((size for size in bulk if bulk[size]), key=lambda size: (bulk[size], size))
-    sampling = len(known) > CACHED_SIZES and len(columns.books.nodes) > SAMPLED_ABOVE
+    sampling = len(known) > CACHED_SIZES and len(columns.state.nodes) > SAMPLED_ABOVE
     if len(known) > REMEMBERED_SIZES:
         weights = _condensed(known, weights, bulk, REMEMBERED_SIZES // 2)
         known = list(weights)
     watched = known
     if len(known) > WATCHED_SIZES:
         watched = list(_condensed(known, weights, bulk, WATCHED_SIZES))
-    mixed = len(known) > 1 and columns.books.admitted > YOUNG
+    mixed = len(known) > 1 and columns.state.admitted > YOUNG
     plain = [size for size in watched if _amounts(size) and not _device(size)]
     staples = sorted(plain, key=lambda size: -weights[size] * bulk[size])[: STAPLE_SIZES * mixed]
     return {
@@ -104,9 +104,9 @@ def learn(columns: Columns) -> Json:
 def terms(columns: Columns, **instead: object) -> Floats:
     """The pool's policy, or one with other settings, laid out for the scan."""
     columns.sync()
-    settings = replace(columns.books.settings, **instead)
+    settings = replace(columns.state.settings, **instead)
     adaptive = settings.policy == "adaptive"
-    learned = columns.books.tables.learned if adaptive else {}
+    learned = columns.state.tables.learned if adaptive else {}
     scarce = learned.get("scarce", {})
     claiming = {
         size: share for size, share in learned.get("claiming", {}).items() if _bulk(columns, size)
@@ -125,13 +125,13 @@ def terms(columns: Columns, **instead: object) -> Floats:
     ]
     for size, nearly in scarce.items():
         values += nearly, *_inverses(size, names)
-    shelves = columns.shelves
+    device_table = columns.device_table
     for size, share in claiming.items():
         kind, resource, amount, spans = _device(size)
-        device = shelves.capacity[kind, resource] / shelves.count[kind]
+        device = device_table.capacity[kind, resource] / device_table.count[kind]
         unit = min(unit_of(resource), amount) if spans else amount
         worth = DEVICE_WEIGHT * share * amount / device
-        values += worth, shelves.kinds[kind], shelves.field(resource), amount, unit
+        values += worth, device_table.kinds[kind], device_table.field(resource), amount, unit
         values += _inverses(size, names)
     return np.array(values, np.float32)
 
@@ -168,7 +168,7 @@ def _bulk(columns: Columns, size: str) -> float:
     """The largest share of the pool's resources that a size takes; zero if the pool lacks one."""
     bulk, capacity = 0.0, columns.capacity
     if device := _device(size):
-        if not (total := columns.shelves.capacity.get((device[0], device[1]))):
+        if not (total := columns.device_table.capacity.get((device[0], device[1]))):
             return 0
         bulk = device[2] / total
     for name, amount in _amounts(size).items():

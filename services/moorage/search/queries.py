@@ -10,7 +10,7 @@ import numpy as np
 from moorage.model.constraints import UNBOUNDED, Bound, Group, Label, Rule, Spread
 from moorage.model.entities import Spec
 from moorage.model.nodes import NODE, TAINTS, cpu_for
-from moorage.model.tag_count import Tally
+from moorage.model.tag_count import TagCount
 from moorage.search.claims import Options, add_claims
 from moorage.search.index.columns import Columns
 from moorage.search.kernels.compiled import Ints
@@ -31,7 +31,7 @@ ALWAYS_WEIGHED = ("cpu", "memory")
 """These count towards a node's utilisation even for a request that asks for neither."""
 FEW_NODES = 2048
 _NO_OPTIONS: Options = {}
-_TALLY_ORDER = attrgetter("tag", "scope", "tenants")
+_TAG_COUNT_ORDER = attrgetter("tag", "scope", "tenants")
 
 
 class Waive:
@@ -39,10 +39,10 @@ class Waive:
 
     RESIDENTS = 1
     """The rules of those already there."""
-    OWN_FLOORS = 2
+    OWN_MINIMUMS = 2
     """A `min` that further members of the same request can meet."""
-    FLOORS = 4
-    CEILINGS = 8
+    MINIMUMS = 4
+    MAXIMUMS = 8
     SKEW = 16
 
 
@@ -59,22 +59,37 @@ class Shape:
 
 class Query:
     __slots__ = (
-        "_columns", "_depth", "_fewest", "_program", "_required", "array", "causes", "claims",
-        "company", "crowding", "founding", "label", "layout", "name", "options", "shape", "skews",
+        "_columns",
+        "_depth",
+        "_fewest",
+        "_program",
+        "_required",
+        "affinity",
+        "array",
+        "causes",
+        "claims",
+        "crowding",
+        "is_self_affinity",
+        "label",
+        "layout",
+        "name",
+        "options",
+        "shape",
+        "skews",
     )  # fmt: skip
 
     def __init__(self, columns: Columns, spec: Spec, waived: int) -> None:
         self._columns = columns
         self.shape: Shape | None = None
-        self.causes: list[Rule | Tally | str] = []
+        self.causes: list[Rule | TagCount | str] = []
         """By number, each rule of its own, or the tally on which residents have one."""
-        self.founding: tuple[tuple[int, Tally], ...] = ()
+        self.is_self_affinity: tuple[tuple[int, TagCount], ...] = ()
         """Where a lower bound stands that is waived while the tally is empty."""
         self.skews: tuple[tuple[int, Spread], ...] = ()
         """Where an upper bound stands that follows the lowest count."""
         self.crowding: tuple[Bound, ...] = ()
         """Soft ceilings that every node may be over. The search stops at the least excess."""
-        self.company: tuple[Bound, bool] | None = None
+        self.affinity: tuple[Bound, bool] | None = None
         """A lower bound, and whether it is soft. The search looks first where its tag is."""
         self.label: Label | None = None
         """A hard rule that allowed few nodes when this was made. The search looks only at those."""
@@ -92,7 +107,7 @@ class Query:
         self.name = (claims, by_pace, static, *program[DEMANDS:dynamic])
         for rule, soft in tag_rules:
             self._add(rule, waived, soft)
-        if spec.feeds:
+        if spec.counted_in:
             self._add_residents(spec, waived)
         coarse = program[COARSE]
         program[:DEMANDS] = claims, by_pace, static, dynamic, len(program), spec.count, 0, coarse
@@ -109,7 +124,7 @@ class Query:
         cause = self.causes[number]
         if isinstance(cause, str):
             return cause
-        if isinstance(cause, Tally):
+        if isinstance(cause, TagCount):
             return f"a rule of running work about the tag {cause.tag} at scope {cause.scope}"
         return f"its rule {cause.describe()}"
 
@@ -141,7 +156,7 @@ class Query:
     def _add_labels(self, spec: Spec) -> list[tuple[Rule, bool]]:
         """Returns the other rules, each with whether it is soft."""
         others: list[tuple[Rule, bool]] = []
-        for soft, rules in (False, spec.rules), (True, spec.wishes):
+        for soft, rules in (False, spec.rules), (True, spec.soft_rules):
             for rule in rules:
                 if not isinstance(rule, Label):
                     others.append((rule, soft))
@@ -158,15 +173,15 @@ class Query:
         if columns.scope_row(rule.key) == NOTHING:
             return False
         slots = columns.domains.covering(rule.key, rule.values, (rule.key, rule.values))
-        return len(slots) <= min(FEW_NODES, len(columns.books.nodes) // 8)
+        return len(slots) <= min(FEW_NODES, len(columns.state.nodes) // 8)
 
     def _add(self, rule: Rule, waived: int, soft: bool) -> None:
         self._add_test(rule, 0 if soft else waived, 1)
         if isinstance(rule, Bound):
             if rule.field:
                 self.crowding += (rule,)
-            elif self._program[-2] > 0 and not self.company:  # its lower bound, as just written
-                self.company = rule, soft
+            elif self._program[-2] > 0 and not self.affinity:  # its lower bound, as just written
+                self.affinity = rule, soft
         self._close(rule, soft)
 
     def _add_test(self, rule: Rule, waived: int, depth: int) -> None:
@@ -180,51 +195,61 @@ class Query:
         elif isinstance(rule, Label):
             self._add_among(rule.key, rule.values, rule.wanted)
         elif isinstance(rule, Spread):
-            if not waived & (Waive.SKEW | Waive.CEILINGS):
+            if not waived & (Waive.SKEW | Waive.MAXIMUMS):
                 self.skews += ((len(program) + 4, rule),)
-            self._add_range(rule.tally, 0, UNBOUNDED)
+            self._add_range(rule.tag_count, 0, UNBOUNDED)
         else:
             low = rule.low - rule.own
-            high = UNBOUNDED if waived & Waive.CEILINGS else rule.high - rule.own
-            if waived & Waive.FLOORS:
+            high = UNBOUNDED if waived & Waive.MAXIMUMS else rule.high - rule.own
+            if waived & Waive.MINIMUMS:
                 low = 0
-            elif rule.founding:
-                self.founding += ((len(program) + 3, rule.tally),)
-            elif rule.own and waived & Waive.OWN_FLOORS:
+            elif rule.is_self_affinity:
+                self.is_self_affinity += ((len(program) + 3, rule.tag_count),)
+            elif rule.own and waived & Waive.OWN_MINIMUMS:
                 low = 0
-            self._add_range(rule.tally, low, high)
+            self._add_range(rule.tag_count, low, high)
 
     def _add_among(self, key: str, values: Iterable[str], wanted: bool) -> None:
         codes = sorted(map(self._columns.code, values))
         self._program += AMONG, self._row(key), wanted, len(codes), *codes
 
-    def _add_range(self, tally: Tally, low: int, high: int) -> None:
-        row = self._row(tally.scope)
+    def _add_range(self, tag_count: TagCount, low: int, high: int) -> None:
+        row = self._row(tag_count.scope)
         if low > 0:
-            self._columns.mirror(tally.leaving)
-        self._program += WITHIN, row, self._columns.mirror(tally), low, high
+            self._columns.mirror(tag_count.leaving)
+        self._program += WITHIN, row, self._columns.mirror(tag_count), low, high
 
     def _add_residents(self, spec: Spec, waived: int) -> None:
-        feeds = spec.feeds
+        counted_in = spec.counted_in
         if not waived & Waive.RESIDENTS:
             # Sorted, so that the same rule gets the blame after a restart.
-            for tally in sorted(feeds, key=_TALLY_ORDER) if len(feeds) > 1 else feeds:
-                if tally.ceilings:
-                    self._add_ceilings(spec.rules, tally, soft=False)
-        for tally in feeds:
-            if tally.wished:
-                self._add_ceilings(spec.wishes, tally, soft=True)
+            for tag_count in (
+                sorted(counted_in, key=_TAG_COUNT_ORDER) if len(counted_in) > 1 else counted_in
+            ):
+                if tag_count.maximums:
+                    self._add_maximums(spec.rules, tag_count, soft=False)
+        for tag_count in counted_in:
+            if tag_count.soft_bounds:
+                self._add_maximums(spec.soft_rules, tag_count, soft=True)
 
-    def _add_ceilings(self, rules: Iterable[Rule], tally: Tally, soft: bool) -> None:
+    def _add_maximums(self, rules: Iterable[Rule], tag_count: TagCount, soft: bool) -> None:
         """Those that residents set on a tally, unless the newcomer's own are as strict."""
         columns, program, strictest = self._columns, self._program, UNBOUNDED
         for rule in rules:
-            if isinstance(rule, Bound) and rule.tally is tally:
+            if isinstance(rule, Bound) and rule.tag_count is tag_count:
                 strictest = min(strictest, rule.high)
-        for (most, _), insisting in sorted((tally.wished if soft else tally.ceilings).items()):
-            if 0 <= most < strictest and (row := self._row(tally.scope)) != NOTHING:
-                program += RESIDENT, row, columns.mirror(tally), columns.mirror(insisting), most - 1
-                self._close(tally, soft)
+        for (most, _), residents in sorted(
+            (tag_count.soft_bounds if soft else tag_count.maximums).items()
+        ):
+            if 0 <= most < strictest and (row := self._row(tag_count.scope)) != NOTHING:
+                program += (
+                    RESIDENT,
+                    row,
+                    columns.mirror(tag_count),
+                    columns.mirror(residents),
+                    most - 1,
+                )
+                self._close(tag_count, soft)
 
     def _row(self, scope: str) -> int:
         """The row of a scope, which is noted if it has the fewest domains so far."""
@@ -236,6 +261,6 @@ class Query:
                 self._program[COARSE], self._fewest = row, count
         return row
 
-    def _close(self, cause: Rule | Tally | str, soft: bool) -> None:
+    def _close(self, cause: Rule | TagCount | str, soft: bool) -> None:
         self._program += (PREFER,) if soft else (REQUIRE, len(self.causes))
         self.causes.append(cause)

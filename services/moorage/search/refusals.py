@@ -32,12 +32,12 @@ class Refusals:
         """Whether they will still stand once a member has started on this node."""
         if self._as_of != self._version():
             return False
-        for tally in spec.feeds:
-            if nested := tally.nested:
-                domain = node.domains.get(tally.scope)
-                if nested.founding and tally.total <= 1:
+        for tag_count in spec.counted_in:
+            if nested := tag_count.nested:
+                domain = node.domains.get(tag_count.scope)
+                if nested.is_self_affinity and tag_count.total <= 1:
                     return False
-                if domain in tally.watchers and tally.staying(domain) < max(nested.lows):
+                if domain in tag_count.watchers and tag_count.staying(domain) < max(nested.lows):
                     return False
         return True
 
@@ -48,4 +48,4 @@ class Refusals:
         self.spec = None
 
     def _version(self) -> tuple[int, int]:
-        return self._columns.descriptions, self._columns.books.tallies.suspects.changes
+        return self._columns.descriptions, self._columns.state.tag_counts.suspects.changes

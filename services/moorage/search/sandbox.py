@@ -15,7 +15,7 @@ from moorage.model.nodes import NODE
 from moorage.search import loads
 from moorage.search.kernels.compiled import Floats, Mask
 from moorage.search.kernels.layout import OPEN
-from moorage.search.selector import EVERYWHERE, Finder
+from moorage.search.selector import EVERYWHERE, NodeSelector
 
 _DIGIT_BITS = 80
 """Each term of a `size` cost outweighs any sum of the terms after it."""
@@ -23,7 +23,7 @@ _GIB = 1 << 30
 _REFUSAL_WORK = 5
 
 
-class Step(NamedTuple):
+class TrialMove(NamedTuple):
     member: Member
     source: Node
     to: Node
@@ -43,63 +43,70 @@ class Sandbox:
     """
 
     def __init__(
-        self, finder: Finder, pinned: Iterable[tuple[str, int]] = (), with_plugin: bool = False
+        self,
+        selector: NodeSelector,
+        pinned: Iterable[tuple[str, int]] = (),
+        with_plugin: bool = False,
     ) -> None:
         """A plug-in policy is too slow for a search, so it chooses only if `with_plugin`."""
-        books = self.books = finder.books
-        self.finder = finder
-        self.steps: list[Step] = []
-        finder.refusals.forget()  # or the work counted would depend on earlier searches
+        state = self.state = selector.state
+        self.selector = selector
+        self.steps: list[TrialMove] = []
+        selector.refusals.forget()  # or the work counted would depend on earlier searches
         self.work = 0
-        books.sort_members()
-        finder.columns.sync()
-        self.targets: Mask = finder.columns.values[OPEN] > 0
+        state.sort_members()
+        selector.columns.sync()
+        self.targets: Mask = selector.columns.values[OPEN] > 0
         """The slots that may take a move: open, and with no recent failure."""
-        for node_id in books.tables.avoided:
-            if node_id in books.nodes:
-                self.targets[books.nodes[node_id].slot] = False
-        self._pinned = {(step.id, step.index) for step in books.tables.steps.values()}
+        for node_id in state.tables.avoided:
+            if node_id in state.nodes:
+                self.targets[state.nodes[node_id].slot] = False
+        self._pinned = {(step.id, step.index) for step in state.tables.steps.values()}
         self._pinned.update(pinned)
-        self._generation = books.generation
+        self._generation = state.generation
         """Members placed later are only on trial."""
-        self.gentle = False
+        self.keeps_soft_rules = False
         """No move may make a soft rule worse: the plan is not worth that."""
         self.singled_out: Request | None = None
         """Its members are not interchangeable with others that ask alike."""
         self._stakes: list[Stake] = []
-        self._regrets: list[int] = []
-        self._policy: Floats = finder.policy
-        self._chooser, finder.chooser = finder.chooser, finder.chooser if with_plugin else None
+        self._soft_costs: list[int] = []
+        self._policy: Floats = selector.policy
+        self._chooser, selector.chooser = (
+            selector.chooser,
+            selector.chooser if with_plugin else None,
+        )
         self._start = self.mark()
-        self._by_size = books.settings.move_cost == "size"
+        self._by_size = state.settings.move_cost == "size"
         others = sorted(
-            {*finder.columns.capacity, *finder.columns.shelves.fields, "ecu"} - {"memory", "cpu"}
+            {*selector.columns.capacity, *selector.columns.device_table.fields, "ecu"}
+            - {"memory", "cpu"}
         )
         self._ranks = {name: rank for rank, name in enumerate([*reversed(others), "cpu", "memory"])}
 
     @property
     def work(self) -> int:
         """Counted effort, in units of about ten microseconds. Searches stop by it."""
-        return self._work + _REFUSAL_WORK * self.finder.refusals.found
+        return self._work + _REFUSAL_WORK * self.selector.refusals.found
 
     @work.setter
     def work(self, work: int) -> None:
-        self._work = work - _REFUSAL_WORK * self.finder.refusals.found
+        self._work = work - _REFUSAL_WORK * self.selector.refusals.found
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.rewind(self._start)
-        self.finder.set_policy(self._policy)
-        self.finder.chooser = self._chooser
+        self.selector.set_policy(self._policy)
+        self.selector.chooser = self._chooser
 
     def mark(self) -> Mark:
-        return Mark(self.books.mark(), len(self.steps), len(self._stakes))
+        return Mark(self.state.mark(), len(self.steps), len(self._stakes))
 
     def rewind(self, mark: Mark) -> None:
-        self.books.rewind(mark.changes)
-        del self.steps[mark.steps :], self._regrets[mark.steps :], self._stakes[mark.stakes :]
+        self.state.rewind(mark.changes)
+        del self.steps[mark.steps :], self._soft_costs[mark.steps :], self._stakes[mark.stakes :]
 
     def movable(self, member: Member) -> bool:
         return member.request.spec.movable and self.settled(member)
@@ -107,7 +114,7 @@ class Sandbox:
     def settled(self, member: Member) -> bool:
         """It really runs, and no move or plan has it."""
         return (
-            member.twin is None
+            not member.move
             and member.generation <= self._generation
             and (member.request.id, member.index) not in self._pinned
         )
@@ -139,52 +146,54 @@ class Sandbox:
     def spent(self, since: Mark | None = None) -> int:
         return sum(self.cost(step.member) for step in self.steps[since.steps if since else 0 :])
 
-    def blemish(self, since: Mark) -> int:
+    def soft_cost(self, since: Mark) -> int:
         """What the moves cost soft rules. Among equally cheap plans, it outweighs evenness."""
-        return sum(self._regrets[since.steps :])
+        return sum(self._soft_costs[since.steps :])
 
     def allows(self, member: Member, node: Node) -> bool:
         """Whether it could move there now, lower bounds aside."""
         self.work += 1
         if not self.targets[node.slot]:
             return False
-        if checker.move_objection(member, node, self.finder.grant(member.request.spec, node)):
+        if checker.move_objection(member, node, self.selector.grant(member.request.spec, node)):
             return False
-        return not self.gentle or self.regret(member, node) <= 0
+        return not self.keeps_soft_rules or self.soft_cost_of(member, node) <= 0
 
-    def regret(self, member: Member, node: Node) -> int:
+    def soft_cost_of(self, member: Member, node: Node) -> int:
         """How much further soft rules would be from holding after a move."""
         spec = member.request.spec
-        if not spec.wishes and not any(tally.wished for tally in spec.feeds):
+        if not spec.soft_rules and not any(tag_count.soft_bounds for tag_count in spec.counted_in):
             return 0
-        self.books.unseat(member)
-        regret = checker.displeasure(spec, node) - checker.displeasure(spec, member.node)
-        self.books.seat(member)
-        return regret
+        self.state.unseat(member)
+        soft_cost_of = checker.soft_penalty(spec, node) - checker.soft_penalty(spec, member.node)
+        self.state.seat(member)
+        return soft_cost_of
 
     def best_home(self, member: Member, allowed: Mask = EVERYWHERE, waived: int = 0) -> Node | None:
         """Where else the finder's policy would put it."""
         spec = member.request.spec
-        self.work += 2 + (len(spec.rules) + len(spec.feeds)) // 4
+        self.work += 2 + (len(spec.rules) + len(spec.counted_in)) // 4
         allowed = self.targets & allowed if len(allowed) else self.targets.copy()
         allowed[member.node.slot] = False
-        simple = all(t.scope == NODE and not t.watchers and not t.wished for t in spec.feeds)
-        if simple and not spec.restless and not spec.wishes:
-            return self.finder.find(spec, waived, allowed)
+        simple = all(
+            t.scope == NODE and not t.watchers and not t.soft_bounds for t in spec.counted_in
+        )
+        if simple and not spec.wakes_on_arrivals and not spec.soft_rules:
+            return self.selector.find(spec, waived, allowed)
         # It must not count against itself in a domain that it does not leave.
-        self.books.unseat(member)
-        home = self.finder.find(spec, waived, allowed)
-        self.books.seat(member)
+        self.state.unseat(member)
+        home = self.selector.find(spec, waived, allowed)
+        self.state.seat(member)
         return home if home and self.allows(member, home) else None
 
     def shift(self, member: Member, node: Node) -> None:
         """Make a move that `allows` or `best_home` has passed."""
         self.work += 1
-        grant = self.finder.grant(member.request.spec, node)
+        grant = self.selector.grant(member.request.spec, node)
         self._stakes += stakes(member, node)
-        self.steps.append(Step(member, member.node, node))
-        self._regrets.append(self.regret(member, node))
-        self.books.apply(Shift(member.request.id, member.index, node.id, grant))
+        self.steps.append(TrialMove(member, member.node, node))
+        self._soft_costs.append(self.soft_cost_of(member, node))
+        self.state.apply(Shift(member.request.id, member.index, node.id, grant))
 
     def sound(self, since: Mark | None = None) -> bool:
         """Whether the moves have left every lower bound as it must be at the end of a plan."""
@@ -192,7 +201,7 @@ class Sandbox:
 
     def unevenness(self) -> float:
         self.work += 2
-        return loads.unevenness(self.finder.columns)
+        return loads.unevenness(self.selector.columns)
 
     def everywhere(self) -> Mask:
         return np.ones(len(self.targets), np.bool_)

@@ -9,7 +9,7 @@ import numpy as np
 
 from moorage.model import checker
 from moorage.model.changes import Start
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Bound
 from moorage.model.entities import Node, Request, Spec
 from moorage.model.equipment import write_grant
@@ -54,10 +54,10 @@ class Survey(NamedTuple):
     query: Query
 
 
-class Finder:
-    def __init__(self, books: Books) -> None:
-        self.books = books
-        self.columns = Columns(books)
+class NodeSelector:
+    def __init__(self, state: ClusterState) -> None:
+        self.state = state
+        self.columns = Columns(state)
         self.policy: Floats = np.zeros(POLICY_TERMS, np.float32)
         self.chooser: Chooser | None = None
         self._sampling = self._weighs_devices = False
@@ -80,34 +80,38 @@ class Finder:
 
     def find(self, spec: Spec, waived: int = 0, allowed: Mask = EVERYWHERE) -> Node | None:
         """The best open node with room on which no hard rule would be broken."""
-        for tally in spec.feeds:
-            if tally.watchers and not waived & Waive.RESIDENTS:
+        for tag_count in spec.counted_in:
+            if tag_count.watchers and not waived & Waive.RESIDENTS:
                 return self._among_watchers(spec, waived, allowed)
         return self._best(spec, waived, allowed)
 
     def _among_watchers(self, spec: Spec, waived: int, allowed: Mask) -> Node | None:
-        best = self._past_refusals if any(tally.nested for tally in spec.feeds) else self._best
+        best = (
+            self._past_refusals
+            if any(tag_count.nested for tag_count in spec.counted_in)
+            else self._best
+        )
         node = best(spec, waived, allowed)
         # The second to carry a tag must join the first, if the first has affinity to that tag.
-        for founder, scope in () if waived & Waive.FLOORS else checker.founders(spec):
-            if node and node.domains.get(scope) != founder.node.domains[scope]:
-                allowed = self._beside_founders(spec, allowed)
+        for lone, scope in () if waived & Waive.MINIMUMS else checker.lone_carriers(spec):
+            if node and node.domains.get(scope) != lone.node.domains[scope]:
+                allowed = self._beside_lone_carriers(spec, allowed)
                 node = best(spec, waived, allowed)
         return node
 
     def _best(self, spec: Spec, waived: int, allowed: Mask) -> Node | None:
         columns = self.columns
         query = self.query(spec, waived)
-        shape, shelves = query.shape, columns.shelves
-        fitted = shelves.values if spec.claims or self._weighs_devices else None
-        may_sample = self._sampling and spec.count < MANY_MEMBERS and not query.company
+        shape, device_table = query.shape, columns.device_table
+        fitted = device_table.values if spec.claims or self._weighs_devices else None
+        may_sample = self._sampling and spec.count < MANY_MEMBERS and not query.affinity
         if may_sample and not query.narrow_label():
             return self._best_sampled(query, fitted, allowed)
         if shape is None or shape.keys is None:
             shape = query.shape = self._shape(query.name)
         keys: Ints = shape.keys  # type: ignore[assignment]
         key = best_key(
-            columns.values, columns.weights, columns.table.cells, fitted, shelves.bench,
+            columns.values, columns.weights, columns.table.cells, fitted, device_table.workspace,
             columns.log, self.policy, self._scratch, query.array, keys, allowed, shape.seen,
             columns.now,
         )  # fmt: skip
@@ -135,30 +139,32 @@ class Finder:
         domains = self.columns.domains
         if label := query.label:
             return domains.covering(label.key, label.values, (label.key, label.values)), -1
-        if query.company:
-            rule, soft = query.company
-            tally = rule.tally
-            few = len(tally.at) <= 8 + len(self.books.nodes) // 16
-            if few and (tally.total or not rule.founding):
-                return domains.covering(tally.scope, tally.at, tally.id), 1 if soft else -1
+        if query.affinity:
+            rule, soft = query.affinity
+            tag_count = rule.tag_count
+            few = len(tag_count.at) <= 8 + len(self.state.nodes) // 16
+            if few and (tag_count.total or not rule.is_self_affinity):
+                return domains.covering(
+                    tag_count.scope, tag_count.at, tag_count.id
+                ), 1 if soft else -1
         return _NO_SLOTS, 0
 
     def _best_sampled(self, query: Query, fitted: Ints | None, allowed: Mask) -> Node | None:
         columns = self.columns
         key = sampled_key(
-            columns.values, columns.weights, columns.table.cells, fitted, columns.shelves.bench,
+            columns.values, columns.weights, columns.table.cells, fitted, columns.device_table.workspace,
             self.policy, self._scratch, query.array,
             self._shape(()).keys,  # type: ignore[arg-type]
-            allowed, self._memo, self.books.generation,
+            allowed, self._memo, self.state.generation,
         )  # fmt: skip
         return None if key == NOWHERE else columns.nodes[key & SLOTS]
 
     def _past_refusals(self, spec: Spec, waived: int, allowed: Mask) -> Node | None:
         """A resident's `any` is too involved for the scan, so the checker vets each choice."""
-        scopes = {tally.scope for tally in spec.feeds if tally.nested}
+        scopes = {tag_count.scope for tag_count in spec.counted_in if tag_count.nested}
         left = self.refusals.not_refused(spec)
         while node := self._best(spec, waived, left & allowed if len(allowed) else left):
-            if (resident := checker.upset_by(spec, node)) is None:
+            if (resident := checker.resident_broken_by(spec, node)) is None:
                 break
             # It refuses every node that shares the same of its domains as this one does.
             alike = left.copy()
@@ -174,10 +180,12 @@ class Finder:
         cores = node.spare_cores(spec.cores) if spec.cores else []
         if not spec.claims:
             return write_grant(cores, [])
-        query, shelves = self.query(spec, 0), self.columns.shelves
-        rows = devices.grant(shelves.bench, shelves.values, node.slot, query.array, *query.claims)
+        query, device_table = self.query(spec, 0), self.columns.device_table
+        rows = devices.grant(
+            device_table.workspace, device_table.values, node.slot, query.array, *query.claims
+        )
         first = len(node.devices)
-        taken = shelves.bench[first : first + max(rows, 0)].tolist()
+        taken = device_table.workspace[first : first + max(rows, 0)].tolist()
         return as_grant(self.columns, node, query.options, cores, taken)
 
     def start(self, request: Request, node: Node, index: int | None = None) -> None:
@@ -186,7 +194,7 @@ class Finder:
         index = request.waiting[0] if index is None else index
         refusals = self.refusals
         stand = refusals.spec is request.spec and refusals.outlast(request.spec, node)
-        self.books.apply(Start(request.id, index, node.id, grant))
+        self.state.apply(Start(request.id, index, node.id, grant))
         if stand:
             refusals.carry_over()
 
@@ -196,10 +204,18 @@ class Finder:
 
     def survey_of(self, values: Ints, query: Query) -> Survey:
         """The same for other values of the columns."""
-        columns, shelves = self.columns, self.columns.shelves
+        columns, device_table = self.columns, self.columns.device_table
         copies, verdicts = np.zeros((2, len(columns.nodes)), np.int64)
-        fitted = shelves.values if query.options else None
-        survey(values, columns.table.cells, fitted, shelves.bench, query.array, copies, verdicts)
+        fitted = device_table.values if query.options else None
+        survey(
+            values,
+            columns.table.cells,
+            fitted,
+            device_table.workspace,
+            query.array,
+            copies,
+            verdicts,
+        )
         return Survey(copies, verdicts, query)
 
     def domains(self, scope: str) -> Ints:
@@ -234,15 +250,15 @@ class Finder:
         near: Mask = codes == codes[node.slot]
         return near & allowed if len(allowed) else near
 
-    def _beside_founders(self, spec: Spec, allowed: Mask) -> Mask:
-        for founder, scope in checker.founders(spec):
-            allowed = self.beside(founder.node, scope, allowed)
+    def _beside_lone_carriers(self, spec: Spec, allowed: Mask) -> Mask:
+        for lone, scope in checker.lone_carriers(spec):
+            allowed = self.beside(lone.node, scope, allowed)
         return allowed
 
     def query(self, spec: Spec, waived: int) -> Query:
         columns = self.columns
         columns.sync()
-        if touched := self.books.tallies.touched_specs:
+        if touched := self.state.tag_counts.touched_specs:
             for each in touched:
                 self._queries.pop(each, None)
             touched.clear()
@@ -250,8 +266,8 @@ class Finder:
         query = known.get(waived) if known else None
         if query is None or query.layout != columns.layout:
             query = self._translate(spec, waived)
-        for at, tally in query.founding:
-            query.array[at] = tally.total > 0
+        for at, tag_count in query.is_self_affinity:
+            query.array[at] = tag_count.total > 0
         for at, rule in query.skews:
             query.array[at] = rule.allowance()
         if query.crowding:
@@ -283,5 +299,5 @@ def _least_excess(rule: Bound) -> int:
     """Over a soft ceiling, on any open node. One without the label is 1 from any rule."""
     if (field := rule.field) is None:
         return 0
-    excess = max(field.lowest(rule.tally) + rule.own - rule.high, 0)
+    excess = max(field.lowest(rule.tag_count) + rule.own - rule.high, 0)
     return min(excess, 1) if field.unlabelled else excess

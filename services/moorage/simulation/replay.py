@@ -78,7 +78,7 @@ class _Replay:
     ) -> None:
         self.scenario, self.has_lifetimes, self.watch = scenario, has_lifetimes, watch
         self.pool = Pool(first.pool, manual_moves=scenario.move_rate is not None)
-        self.books = self.pool.placer.books
+        self.state = self.pool.placer.state
         self.now = first.at or 0.0
         self.gauges, self.measuring = Gauges(self.now), True
         self.agenda: list[tuple[float, int, Command]] = []
@@ -99,10 +99,10 @@ class _Replay:
             self._plan(at, command("node_down", {"node": failed}))
 
     def play(self, commands: Iterable[Command]) -> Result:
-        books, agenda, waiting, present = self.books, self.agenda, self.waiting, self.present
+        state, agenda, waiting, present = self.state, self.agenda, self.waiting, self.present
         for given in commands:
             kind, at = given.kind, given.at or 0.0
-            if agenda or waiting or books.settings.auto_balance:
+            if agenda or waiting or state.settings.auto_balance:
                 self._catch_up(at)
             if kind == "release":
                 if self.has_lifetimes and given.id in present and self._leaves_later(given):
@@ -162,7 +162,7 @@ class _Replay:
         if at > self.now:
             self._advance(at)
         self._note(self.pool.handle(given), given)
-        if given.id in self.present and given.id not in self.books.requests:
+        if given.id in self.present and given.id not in self.state.requests:
             self._forget(given.id)
 
     def _note(self, events: list[bytes], cause: Command | None) -> None:
@@ -174,7 +174,7 @@ class _Replay:
             self.in_use_at_most += 1
             if self.waiting or kind != "placed":
                 self._read(orjson.loads(event), cause)
-        if self.in_use_at_most > self.peak and self.peak < len(self.books.nodes):
+        if self.in_use_at_most > self.peak and self.peak < len(self.state.nodes):
             self.in_use_at_most = nodes_in_use(self.pool.placer.selector.columns)
             self.peak = max(self.peak, self.in_use_at_most)
         if cause and cause.kind == "adopt":
@@ -184,7 +184,7 @@ class _Replay:
         kind, request_id = event["type"], event.get("id", "")
         resizing = cause is not None and cause.kind == "resize" and cause.id == request_id
         if kind == "placed":
-            request = self.books.requests.get(request_id)
+            request = self.state.requests.get(request_id)
             if request_id in self.waiting and request and not request.unplaced():
                 self._start(request_id)
         elif kind == "move_started":
@@ -240,10 +240,10 @@ class _Replay:
         if limits and limits.moves is not None and self.moves > limits.moves:
             raise OverLimitError
         if rate:
-            self._plan(self.now + memory / rate, confirmation_of(self.books.pool, event["move"]))
+            self._plan(self.now + memory / rate, confirmation_of(self.state.pool, event["move"]))
 
     def _result(self) -> Result:
-        arrivals = self.books.admitted - self.adopted
+        arrivals = self.state.admitted - self.adopted
         waits = np.zeros(max(arrivals, len(self.blocked), 1))
         waits[: len(self.blocked)] = [blocked.seconds for blocked in self.blocked]
         never_placed = sum(not blocked.placed for blocked in self.blocked)

@@ -42,8 +42,8 @@ def resized(member: Member) -> Json:
 
 def stopped(member: Member, stop: Stop) -> Json:
     event = {"type": stop.event, "id": stop.id, "index": stop.index, "node": member.node.id}
-    if member.twin:
-        event["to"] = member.twin.node.id
+    if member.target:
+        event["to"] = member.target.node.id
     return event | stop.details if stop.details else event
 
 

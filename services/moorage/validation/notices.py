@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Request, Spec
 from moorage.model.wire import Json
 from moorage.validation import events
@@ -10,7 +10,7 @@ from moorage.validation.objection import Objection
 
 
 class Notices:
-    def __init__(self, state: Books) -> None:
+    def __init__(self, state: ClusterState) -> None:
         self._state = state
         self._resizing: dict[tuple[str, int], bool] = {}
         """The members whose spec has changed, and whether that must still be announced."""

@@ -19,9 +19,9 @@ from moorage.messaging.protocol import (
     Refused,
 )
 from moorage.model.changes import Emit
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.memory import RELOADS
-from moorage.model.rows import Rows, Tables, take_books, take_changed_rows
+from moorage.model.rows import Rows, StoredRows, take_changed_rows, take_state
 from moorage.model.vacancy import is_quick_to_load, is_vacant
 from moorage.model.wire import Decision, Refusal
 from moorage.validation.validator import Validator
@@ -51,27 +51,27 @@ class Ledger:
 
     def __init__(self, head: Head) -> None:
         self.head = head
-        self._pools: dict[str, tuple[Books, Validator]] = {}
+        self._pools: dict[str, tuple[ClusterState, Validator]] = {}
 
     def missing(self, pools: Iterable[str]) -> list[str]:
         return sorted(pool for pool in pools if pool not in self._pools)
 
-    def load(self, pool: str, tables: Tables) -> bool:
+    def load(self, pool: str, tables: StoredRows) -> bool:
         """This empties the tables. Return False if the pool is damaged: `set_aside` must follow."""
         try:
-            books = take_books(pool, tables)
+            state = take_state(pool, tables)
         except Exception:
             log.exception("Pool %r is damaged in the store. Only rejections pass.", pool)
             return False
-        self._pools[pool] = books, Validator(books)
+        self._pools[pool] = state, Validator(state)
         return True
 
     def set_aside(self, pool: str, seq: int, has_counters: bool = True) -> None:
-        books = Books(pool)
-        books.seq = seq
-        validator = _RejectionsOnly(books)
+        state = ClusterState(pool)
+        state.seq = seq
+        validator = _RejectionsOnly(state)
         validator.has_counters = has_counters
-        self._pools[pool] = books, validator
+        self._pools[pool] = state, validator
 
     def is_set_aside(self, pool: str) -> bool:
         return pool in self._pools and isinstance(self._pools[pool][1], _RejectionsOnly)
@@ -109,12 +109,12 @@ class Ledger:
         return commit
 
     def _mark(self, pool: str) -> PoolMark:
-        books = self._pools[pool][0]
-        return PoolMark(books.seq, self.head.link, is_vacant(books) and not self.is_set_aside(pool))
+        state = self._pools[pool][0]
+        return PoolMark(state.seq, self.head.link, is_vacant(state) and not self.is_set_aside(pool))
 
     def _changed_rows(self, pool: str) -> Rows:
-        books, validator = self._pools[pool]
-        rows = take_changed_rows(books)
+        state, validator = self._pools[pool]
+        rows = take_changed_rows(state)
         if isinstance(validator, _RejectionsOnly):
             return {"pool": {"seq": rows["pool"]["seq"]}} if validator.has_counters else {}
         return rows
@@ -149,7 +149,7 @@ class Ledger:
         return replace(head, epoch=old.epoch + 1, cursor=cursor, refused=refused)
 
 
-def require_counters(pool: str, tables: Tables, seq: int) -> None:
+def require_counters(pool: str, tables: StoredRows, seq: int) -> None:
     """Raise unless the pool's own rows reach the `seq` of its mark: it would be used again."""
     stored = tables.get("pool", {}).get(b"seq", b"0")
     if not stored.isdigit() or int(stored) < seq:

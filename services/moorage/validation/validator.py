@@ -21,7 +21,7 @@ from moorage.model.changes import (
     StartMove,
     Stop,
 )
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Awaiting, Member, Pin, Request
 from moorage.model.wire import Decision, Json, Refusal, encoded
 from moorage.validation import events
@@ -31,13 +31,13 @@ from moorage.validation.writes import Writes
 
 
 class Validator:
-    def __init__(self, books: Books) -> None:
-        self.books = books
+    def __init__(self, state: ClusterState) -> None:
+        self.state = state
         self._start_afresh()
 
     def replay(self, decision: Decision) -> list[bytes] | Refusal:
         """Apply all of a decision and return its events, or apply none of it and say why."""
-        state, ref, texts = self.books, decision.ref, []
+        state, ref, texts = self.state, decision.ref, []
         seq, clock_before, state.clock = state.seq, state.clock, decision.clock
         try:
             for change in decision.changes:
@@ -64,7 +64,7 @@ class Validator:
         return refusal
 
     def _start_afresh(self) -> None:
-        self._notices, self._writes = Notices(self.books), Writes(self.books)
+        self._notices, self._writes = Notices(self.state), Writes(self.state)
         self._has_more_to_check = False
         self._gangs: dict[Request, int] = {}
         """How many members each must have when the decision ends."""
@@ -74,7 +74,7 @@ class Validator:
         """The highest priority that has been evicted for a start that is still to come."""
 
     def _check_and_apply(self, change: Change) -> Json | None:
-        state = self.books
+        state = self.state
         match change:  # the commonest first
             case Admit():
                 if change.id in state.requests:
@@ -128,15 +128,15 @@ class Validator:
         self._has_more_to_check = False
 
     def _check_node(self, change: SetNode) -> None:
-        node = self.books.nodes.get(change.id)
+        node = self.state.nodes.get(change.id)
         if change.fields is None:
             if node and node.members:
                 raise Objection(change.id, "the node is not empty")
-        elif change.fields["slot"] != (node.slot if node else self.books.spare_slot()):
+        elif change.fields["slot"] != (node.slot if node else self.state.spare_slot()):
             raise Objection(change.id, "the node would take the wrong slot")
 
     def _start(self, change: Start) -> Json:
-        state, request_id = self.books, change.id
+        state, request_id = self.state, change.id
         request, node = self._waiting(request_id, change.index), state.nodes[change.node]
         spec, pin = request.spec, request.pins.get(change.index)
         if pin and pin != Pin(node.id, Awaiting.ROOM):
@@ -151,7 +151,9 @@ class Validator:
             self._writes.check_start(request)
         if state.tables.tenants and (over := shares.overdrafts_to_start(state, request, 1)):
             raise Objection(request_id, str(over[0]))
-        if (spec.feeds or spec.rules or node.taints) and (detail := checker.objection(spec, node)):
+        if (spec.counted_in or spec.rules or node.taints) and (
+            detail := checker.objection(spec, node)
+        ):
             raise Objection(request_id, detail)
         if self._evicted is not None and spec.priority > self._evicted:
             self._evicted = None
@@ -159,35 +161,35 @@ class Validator:
             self._gangs[request], self._has_more_to_check = request.need(), True
         state.apply(change)
         member = request.members[change.index]
-        if spec.watchful:
+        if spec.depends_on:
             self._due.append(member)
             self._has_more_to_check = True
         return events.placed(member)
 
     def _adopt(self, change: Adopt) -> Json:
         request = self._waiting(change.id, change.index)
-        if not request.fresh or request.spec.count > 1 or self.books.nodes[change.node].down:
+        if not request.fresh or request.spec.count > 1 or self.state.nodes[change.node].down:
             raise Objection(change.id, "only a new request can be adopted, on a node that is up")
-        self.books.apply(change)
+        self.state.apply(change)
         return events.placed(request.members[change.index]) | {"adopted": True}
 
     def _stop(self, change: Stop) -> Json:
-        member = self.books.requests[change.id].members[change.index]
-        if change.event == "lost" and (member.twin or not member.node.down):
+        member = self.state.requests[change.id].members[change.index]
+        if change.event == "lost" and (member.target or not member.node.down):
             raise Objection(change.id, f"{member.name} may still be running")
         if change.event == "evicted":
             spec = member.request.spec
-            if not spec.evictable or member.twin:
+            if not spec.evictable or member.target:
                 raise Objection(change.id, f"{member.name} may not be evicted")
             if self._evicted is None or spec.priority > self._evicted:
                 self._evicted, self._has_more_to_check = spec.priority, True
         if change.details and not change.details.keys() <= events.STOP_DETAILS:
             raise Objection(change.id, f"{change.event} has no such fields")
-        self.books.apply(change)
+        self.state.apply(change)
         return events.stopped(member, change)
 
     def _start_move(self, change: StartMove) -> Json:
-        state = self.books
+        state = self.state
         member, node = state.requests[change.id].members[change.index], state.nodes[change.node]
         if change.number != state.moves + 1:
             raise Objection(change.id, f"move {state.moves + 1} is next, not {change.number}")
@@ -201,14 +203,14 @@ class Validator:
         return events.move_started(member, change.number, state.tables.moves[str(change.number)])
 
     def _advance_move(self, change: AdvanceMove) -> Json | None:
-        move = self.books.tables.moves[str(change.number)]
+        move = self.state.tables.moves[str(change.number)]
         if (move.id, move.index) != (change.id, change.index):
             raise Objection(change.id, f"move {change.number} is another member's")
-        self.books.apply(change)
+        self.state.apply(change)
         return events.move_advanced(move, change)
 
     def _respec(self, change: Respec) -> None:
-        state = self.books
+        state = self.state
         request, spec = state.requests[change.id], state.spec(change.spec)
         if (spec.tenant, spec.count) != (request.spec.tenant, request.spec.count):
             raise Objection(change.id, "a request keeps its tenant and its count")
@@ -220,7 +222,7 @@ class Validator:
             raise Objection(change.id, detail)
 
     def _waiting(self, request_id: str, index: int) -> Request:
-        request = self.books.requests[request_id]
+        request = self.state.requests[request_id]
         if not indexes.holds(request.waiting, index) and index not in request.pins:
             raise Objection(request_id, f"member {index} is not waiting")
         return request

@@ -6,14 +6,14 @@ from collections.abc import Container, Iterator
 
 from moorage.model import holds
 from moorage.model.changes import Change, Drop, Put, Respec, SetNode, Start, Stop
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Request
 from moorage.model.tables import Room
 from moorage.validation.objection import Objection
 
 
 class Writes:
-    def __init__(self, state: Books) -> None:
+    def __init__(self, state: ClusterState) -> None:
         self._state, tables = state, state.tables
         about_nodes = tables.drains, tables.agents, tables.drift, tables.avoided
         about_requests = tables.reservations, tables.resizes, tables.back_offs

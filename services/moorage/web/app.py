@@ -15,7 +15,7 @@ from fastapi.staticfiles import StaticFiles
 
 from moorage import observe
 from moorage.request.intake import read_command
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 from moorage.web import openapi, shapes, views
 from moorage.web.backend import Backend, Down, Gone
 from moorage.web.bodies import read_records
@@ -77,9 +77,9 @@ def _json(text: bytes) -> Response:
     return Response(text, media_type="application/json")
 
 
-async def _show(backend: Backend, pool: str, read: Callable[[Finder], object]) -> Response:
+async def _show(backend: Backend, pool: str, read: Callable[[NodeSelector], object]) -> Response:
     # Written out within the view, since an answer shares its parts with the books.
-    return _json(await backend.view(pool, lambda finder: orjson.dumps(read(finder))))
+    return _json(await backend.view(pool, lambda selector: orjson.dumps(read(selector))))
 
 
 def _commands(backend: Backend, closing: asyncio.Event) -> APIRouter:
@@ -126,10 +126,10 @@ def _state(backend: Backend) -> APIRouter:
     router, show = APIRouter(), partial(_show, backend)
 
     async def show_one(
-        pool: str, read: Callable[[Finder, str], object], noun: str, name: str
+        pool: str, read: Callable[[NodeSelector, str], object], noun: str, name: str
     ) -> Response:
         try:
-            return await show(pool, lambda finder: read(finder, name))
+            return await show(pool, lambda selector: read(selector, name))
         except KeyError:
             raise HTTPException(404, f"The pool {pool!r} has no {noun} {name!r}.") from None
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 if TYPE_CHECKING:
-    from moorage.search.selector import Finder
+    from moorage.search.selector import NodeSelector
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ class Backend(Protocol):
 
     async def pools(self) -> list[str]: ...
 
-    async def view(self, pool: str, read: Callable[[Finder], T]) -> T:
+    async def view(self, pool: str, read: Callable[[NodeSelector], T]) -> T:
         """Run `read` on committed books that include all that `submit` has answered.
 
         Nothing else touches them meanwhile, and `read` leaves them as they were. An unknown pool

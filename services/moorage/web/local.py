@@ -29,7 +29,7 @@ from moorage.model.memory import tune_collector
 from moorage.model.tables import ASKING_TABLES
 from moorage.model.wire import Command
 from moorage.request.intake import read_command
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 from moorage.web.backend import Down, Gone
 
 T = TypeVar("T")
@@ -70,8 +70,8 @@ class LocalBackend:
     async def pools(self) -> list[str]:
         return await off_loop(self._site.names)
 
-    async def view(self, pool: str, read: Callable[[Finder], T]) -> T:
-        return await off_loop(lambda: read(self._site.finder(pool)))
+    async def view(self, pool: str, read: Callable[[NodeSelector], T]) -> T:
+        return await off_loop(lambda: read(self._site.selector(pool)))
 
     async def events(self, pool: str, after: int | None) -> AsyncGenerator[list[bytes]]:
         """Each subscriber reads the file at its own pace, so nothing piles up for a slow one."""

@@ -16,8 +16,8 @@ from moorage.client.errors import Unreachable
 from moorage.client.kafka import KafkaTransport
 from moorage.messaging.follower import Follower
 from moorage.messaging.protocol import PROPOSALS, PoolMark, Snapshot, Unreadable, read_part
-from moorage.model.cluster_state import Books
-from moorage.search.selector import Finder
+from moorage.model.cluster_state import ClusterState
+from moorage.search.selector import NodeSelector
 
 T = TypeVar("T")
 
@@ -35,46 +35,48 @@ class PoolReplica:
         self._pool, self._kafka, self._store = pool, kafka, store
         self._where = TopicPartition(PROPOSALS, partition)
         self._follower = Follower("asks", lambda _: _never_asked)
-        self._finder: Finder | None = None
+        self._selector: NodeSelector | None = None
         self._offset = 0
         self._consumer: Any = None
         self._unread: Sequence[Record] = ()
         self._opened = AsyncExitStack()
         self._turn = asyncio.Lock()
 
-    async def view(self, mark: PoolMark, read: Callable[[Finder], T]) -> T:
+    async def view(self, mark: PoolMark, read: Callable[[NodeSelector], T]) -> T:
         """Run `read` on books that hold at least the commit of that mark."""
         async with self._turn:
             # Left unset if this is interrupted half way.
-            finder, self._finder = self._finder, None
-            if finder is None or not await self._catch_up(finder.books, mark):
+            selector, self._selector = self._selector, None
+            if selector is None or not await self._catch_up(selector.state, mark):
                 await self._hang_up()
-                finder = await off_loop(partial(self._load, await self._store.snapshot(self._pool)))
-            self._finder = finder
-            return await off_loop(partial(read, finder))
+                selector = await off_loop(
+                    partial(self._load, await self._store.snapshot(self._pool))
+                )
+            self._selector = selector
+            return await off_loop(partial(read, selector))
 
     async def close(self) -> None:
         async with self._turn:
-            self._finder = None
+            self._selector = None
             await self._hang_up()
 
     async def _hang_up(self) -> None:
         self._consumer, self._unread = None, ()
         await self._opened.aclose()
 
-    def _load(self, snapshot: Snapshot) -> Finder:
+    def _load(self, snapshot: Snapshot) -> NodeSelector:
         log.debug("Loading pool %r.", self._pool)
         # A new one, since an interrupted call may still be moving the last.
         self._follower = follower = Follower("asks", lambda _: _never_asked)
         follower.restart(snapshot.head.link, ())
         follower.load(self._pool, snapshot, 0.0)
         self._offset = snapshot.head.proposals_offset
-        return Finder(follower.replicas[self._pool].books)
+        return NodeSelector(follower.replicas[self._pool].state)
 
-    async def _catch_up(self, books: Books, mark: PoolMark) -> bool:
+    async def _catch_up(self, state: ClusterState, mark: PoolMark) -> bool:
         follower = self._follower
         if mark.link.number <= follower.link.number:
-            return mark.seq <= books.seq
+            return mark.seq <= state.seq
         # Within one epoch, every proposal up to a commit was committed whole.
         if mark.link.epoch != follower.link.epoch:
             return False
@@ -85,7 +87,7 @@ class PoolReplica:
                     self._unread = await off_loop(partial(_follow, follower, records, mark))
         except (TimeoutError, Unreachable, Unreadable):
             return False
-        books.seq = mark.seq
+        state.seq = mark.seq
         return not follower.is_lost and self._pool in follower.replicas
 
     async def _fetch(self) -> Sequence[Record]:

@@ -13,9 +13,9 @@ from moorage.adapters.settings import Settings
 from moorage.client.errors import EventsGone, MoorageError
 from moorage.client.kafka import KafkaTransport
 from moorage.messaging.protocol import EVENTS, Damaged, Halt, PoolMark
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.wire import encoded
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 from moorage.web.backend import Backend, Down, Gone
 from moorage.web.replicas import PoolReplica
 
@@ -61,11 +61,11 @@ class StackBackend:
                 marks = [each for store in stores for each in (await store.pools()).items()]
                 return sorted(pool for pool, mark in marks if not mark.is_vacant)
 
-    async def view(self, pool: str, read: Callable[[Finder], T]) -> T:
+    async def view(self, pool: str, read: Callable[[NodeSelector], T]) -> T:
         with self._translating():
             # Events are published after their commit, so this mark covers every answer so far.
             if (mark := await self._mark(pool)) is None:
-                return await off_loop(lambda: read(Finder(Books(pool))))
+                return await off_loop(lambda: read(NodeSelector(ClusterState(pool))))
             replica = self._replica(pool)
             try:
                 return await replica.view(mark, read)

@@ -11,13 +11,13 @@ from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from moorage.model import shares
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node, Request
 from moorage.model.equipment import device_key, read_grant
 from moorage.model.nodes import NODE, TAINTS
 from moorage.scheduling.diagnosis import diagnose
 from moorage.search import loads
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 from moorage.web import shapes
 from moorage.web.why import try_place, why
 from moorage_schemas.quantities import published
@@ -32,33 +32,33 @@ PAGE = 100
 USUAL_GROUPINGS = ("rack", "zone")
 
 
-def status(finder: Finder) -> shapes.Status:
-    books = finder.books
+def status(selector: NodeSelector) -> shapes.Status:
+    state = selector.state
     used: dict[str, int] = {}
-    for usage in books.usage.values():
+    for usage in state.usage.values():
         for name, amount in usage.items():
             used[name] = used.get(name, 0) + amount
     # Every pool with CPU has ECU, but it is worth showing only where work asks for it.
     capacity = {
-        n: total for n, total in books.capacity.items() if total and (n != "ecu" or used.get(n))
+        n: total for n, total in state.capacity.items() if total and (n != "ecu" or used.get(n))
     }
-    moving = len(books.tables.moves)
-    settings = asdict(books.settings) | {
-        "default_resources": _shown(books.settings.default_resources),
+    moving = len(state.tables.moves)
+    settings = asdict(state.settings) | {
+        "default_resources": _shown(state.settings.default_resources),
         "expected_sizes": [
             size | {"resources": _shown(size["resources"])}
-            for size in books.settings.expected_sizes
+            for size in state.settings.expected_sizes
         ],
     }
     return {
-        "seq": books.seq,
-        "pool": books.pool,
-        "nodes": len(books.nodes),
-        "open_nodes": sum(each.open for each in books.nodes.values()),
-        "running": sum(len(each.members) for each in books.nodes.values()) - moving,
-        "waiting": sum(books.waiting.values()),
+        "seq": state.seq,
+        "pool": state.pool,
+        "nodes": len(state.nodes),
+        "open_nodes": sum(each.open for each in state.nodes.values()),
+        "running": sum(len(each.members) for each in state.nodes.values()) - moving,
+        "waiting": sum(state.waiting.values()),
         "moving": moving,
-        "unevenness": loads.unevenness(finder.columns),
+        "unevenness": loads.unevenness(selector.columns),
         "capacity": _shown(capacity),
         "used": _shown({name: used.get(name, 0) for name in capacity}),
         "settings": settings,
@@ -66,17 +66,17 @@ def status(finder: Finder) -> shapes.Status:
 
 
 def nodes(
-    finder: Finder, after: str | None = None, limit: int = PAGE
+    selector: NodeSelector, after: str | None = None, limit: int = PAGE
 ) -> shapes.Page[shapes.NodeSummary]:
-    books, weighed = finder.books, loads.weighed(finder.columns)
+    state, weighed = selector.state, loads.weighed(selector.columns)
     return _page(
-        books, books.nodes, after, limit, lambda key: _node(books, books.nodes[key], weighed)
+        state, state.nodes, after, limit, lambda key: _node(state, state.nodes[key], weighed)
     )
 
 
-def node(finder: Finder, node_id: str) -> shapes.NodeDetail:
-    books = finder.books
-    found = books.nodes[node_id]
+def node(selector: NodeSelector, node_id: str) -> shapes.NodeDetail:
+    state = selector.state
+    found = state.nodes[node_id]
     devices: list[shapes.Device] = []
     for device in found.fields.get("devices", ()):
         capacity, name = device["capacity"], device["id"]
@@ -85,27 +85,27 @@ def node(finder: Finder, node_id: str) -> shapes.NodeDetail:
             {"id": name, "kind": device["kind"], "capacity": _shown(capacity), "used": _shown(used)}
         )
     work = [_allocation(seat) for seat in sorted(found.members, key=lambda seat: seat.generation)]
-    summary = _node(books, found, loads.weighed(finder.columns))
-    return {**summary, "seq": books.seq, "devices": devices, "work": work}
+    summary = _node(state, found, loads.weighed(selector.columns))
+    return {**summary, "seq": state.seq, "devices": devices, "work": work}
 
 
 def requests(
-    finder: Finder, after: str | None = None, limit: int = PAGE, state: str | None = None
+    selector: NodeSelector, after: str | None = None, limit: int = PAGE, state: str | None = None
 ) -> shapes.Page[shapes.RequestSummary]:
-    known = finder.books.requests
+    known = selector.state.requests
     keys: Iterable[str] = known
     if state == "waiting":
-        keys = (each.id for each in finder.books.pending)
+        keys = (each.id for each in selector.state.pending)
     elif state == "running":
         keys = (key for key, each in known.items() if each.members)
-    return _page(finder.books, keys, after, limit, lambda key: _request(finder, known[key]))
+    return _page(selector.state, keys, after, limit, lambda key: _request(selector, known[key]))
 
 
-def request(finder: Finder, request_id: str) -> shapes.RequestDetail:
-    found = finder.books.requests[request_id]
+def request(selector: NodeSelector, request_id: str) -> shapes.RequestDetail:
+    found = selector.state.requests[request_id]
     return {
-        **_request(finder, found),
-        "seq": finder.books.seq,
+        **_request(selector, found),
+        "seq": selector.state.seq,
         "rules": found.spec.fields.get("rules", []),
         "meta": None if found.meta is None else orjson.loads(found.meta),
         "members": [_allocation(member) for _, member in sorted(found.members.items())],
@@ -113,64 +113,70 @@ def request(finder: Finder, request_id: str) -> shapes.RequestDetail:
 
 
 def tenants(
-    finder: Finder, after: str | None = None, limit: int = PAGE
+    selector: NodeSelector, after: str | None = None, limit: int = PAGE
 ) -> shapes.Page[shapes.Tenant]:
-    books = finder.books
-    known = shares.standings(books)
+    state = selector.state
+    known = shares.standings(state)
     return _page(
-        books, known, after, limit, lambda key: cast(shapes.Tenant, {"id": key} | known[key])
+        state, known, after, limit, lambda key: cast(shapes.Tenant, {"id": key} | known[key])
     )
 
 
-def moves(finder: Finder, after: str | None = None, limit: int = PAGE) -> shapes.Page[shapes.Move]:
-    books = finder.books
-    keys = [key.zfill(16) for key in books.tables.moves]
-    return _page(books, keys, after, limit, lambda key: _move(books, int(key)))
+def moves(
+    selector: NodeSelector, after: str | None = None, limit: int = PAGE
+) -> shapes.Page[shapes.Move]:
+    state = selector.state
+    keys = [key.zfill(16) for key in state.tables.moves]
+    return _page(state, keys, after, limit, lambda key: _move(state, int(key)))
 
 
-def node_map(finder: Finder, by: str | None = None) -> shapes.NodeMap:
+def node_map(selector: NodeSelector, by: str | None = None) -> shapes.NodeMap:
     """Every node in few bytes, grouped by a label: by default the rack or the zone."""
-    books, weighed = finder.books, loads.weighed(finder.columns)
-    labels = sorted({key for each in books.nodes.values() for key in each.domains} - {NODE, TAINTS})
+    state, weighed = selector.state, loads.weighed(selector.columns)
+    labels = sorted({key for each in state.nodes.values() for key in each.domains} - {NODE, TAINTS})
     if by is None:
         by = next((key for key in USUAL_GROUPINGS if key in labels), None)
     groups: dict[str, shapes.MapGroup] = {}
-    for each in sorted(books.nodes.values(), key=lambda each: each.slot):
+    for each in sorted(state.nodes.values(), key=lambda each: each.slot):
         name = each.domains.get(by, "") if by else ""
         if (group := groups.get(name)) is None:
             group = groups[name] = {"name": name, "ids": [], "utilisation": [], "states": []}
         group["ids"].append(each.id)
         group["utilisation"].append(_utilisation(each, weighed))
-        group["states"].append(_state(books, each))
+        group["states"].append(_state(state, each))
     in_order = [groups[name] for name in sorted(groups, key=lambda name: (len(name), name))]
-    return {"seq": books.seq, "labels": labels, "by": by, "groups": in_order}
+    return {"seq": state.seq, "labels": labels, "by": by, "groups": in_order}
 
 
-def snapshot(finder: Finder) -> shapes.Snapshot:
+def snapshot(selector: NodeSelector) -> shapes.Snapshot:
     """All that the events up to its `seq` have left standing."""
-    books, weighed = finder.books, loads.weighed(finder.columns)
-    everyone = books.requests.values()
+    state, weighed = selector.state, loads.weighed(selector.columns)
+    everyone = state.requests.values()
     return {
-        "seq": books.seq,
-        "pool": books.pool,
-        "nodes": [_node(books, each, weighed) for each in books.nodes.values()],
+        "seq": state.seq,
+        "pool": state.pool,
+        "nodes": [_node(state, each, weighed) for each in state.nodes.values()],
         "allocations": [
             _allocation(member) for each in everyone for member in each.members.values()
         ],
         "waiting": [
             {"id": each.id, "count": count} for each in everyone if (count := each.unplaced())
         ],
-        "moves": [_move(books, int(key)) for key in books.tables.moves],
+        "moves": [_move(state, int(key)) for key in state.tables.moves],
     }
 
 
 def _page(
-    books: Books, keys: Iterable[str], after: str | None, limit: int, show: Callable[[str], T]
+    state: ClusterState,
+    keys: Iterable[str],
+    after: str | None,
+    limit: int,
+    show: Callable[[str], T],
 ) -> shapes.Page[T]:
     chosen = nsmallest(limit + 1, keys if after is None else (key for key in keys if key > after))
     more = len(chosen) > limit > 0
     return {
-        "seq": books.seq,
+        "seq": state.seq,
         "items": [*map(show, chosen[:limit])],
         "next": chosen[-2] if more else None,
     }
@@ -182,22 +188,22 @@ def _shown(amounts: Mapping[str, int]) -> shapes.Amounts:
     return {name: float(amount) if amount >= 1 << 63 else amount for name, amount in shown.items()}
 
 
-def _state(books: Books, each: Node) -> shapes.NodeState:
+def _state(state: ClusterState, each: Node) -> shapes.NodeState:
     if each.down:
         return "down"
     if each.fields.get("silent"):
         return "unreachable"
-    return "draining" if each.id in books.tables.drains else "open" if each.open else "cordoned"
+    return "draining" if each.id in state.tables.drains else "open" if each.open else "cordoned"
 
 
 def _utilisation(each: Node, weighed: list[str]) -> float:
     return round(each.utilisation(weighed) or 0.0, 3)
 
 
-def _node(books: Books, each: Node, weighed: list[str]) -> shapes.NodeSummary:
+def _node(state: ClusterState, each: Node, weighed: list[str]) -> shapes.NodeSummary:
     return {
         "id": each.id,
-        "state": _state(books, each),
+        "state": _state(state, each),
         "labels": each.fields.get("labels", {}),
         "taints": sorted(each.taints),
         "capacity": _shown(each.limits),
@@ -217,7 +223,7 @@ def _allocation(seat: Member) -> shapes.Allocation:
         "resources": owner.spec.published,
         "generation": seat.generation,
         "incoming": seat.incoming,
-        "moving_to": seat.destination.id if seat.twin else None,
+        "moving_to": seat.destination.id if seat.move else None,
         **read_grant(seat.grant).shown,
     }
     if owner.meta is not None:
@@ -225,7 +231,7 @@ def _allocation(seat: Member) -> shapes.Allocation:
     return cast(shapes.Allocation, shown)
 
 
-def _request(finder: Finder, each: Request) -> shapes.RequestSummary:
+def _request(selector: NodeSelector, each: Request) -> shapes.RequestSummary:
     spec = each.spec
     shown: shapes.RequestSummary = {
         "id": each.id,
@@ -239,12 +245,12 @@ def _request(finder: Finder, each: Request) -> shapes.RequestSummary:
         "since": each.since,
     }
     if shown["waiting"]:
-        diagnosis = diagnose(finder, each)
+        diagnosis = diagnose(selector, each)
         shown["reason"], shown["detail"] = diagnosis.reason, diagnosis.detail
     return shown
 
 
-def _move(books: Books, number: int) -> shapes.Move:
-    record = to_builtins(books.tables.moves[str(number)])
+def _move(state: ClusterState, number: int) -> shapes.Move:
+    record = to_builtins(state.tables.moves[str(number)])
     names = ("id", "index", "from", "to", "cause", "state", "since")
     return cast(shapes.Move, {"move": number} | {name: record[name] for name in names})

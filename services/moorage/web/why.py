@@ -15,22 +15,22 @@ from moorage.prediction.rehearsal import Rehearsal
 from moorage.scheduling.capacity import free_on_open_nodes
 from moorage.scheduling.diagnosis import diagnose
 from moorage.search.kernels.layout import OPEN
-from moorage.search.selector import Finder, Survey
+from moorage.search.selector import NodeSelector, Survey
 from moorage.web import shapes
 from moorage_schemas.quantities import readable
 
 NEAREST = 5
 
 
-def why(selector: Finder, request_id: str) -> shapes.Why:
-    request = selector.books.requests[request_id]
+def why(selector: NodeSelector, request_id: str) -> shapes.Why:
+    request = selector.state.requests[request_id]
     if not request.unplaced():
         return _nothing_waits(selector, request_id, request)
     with Rehearsal(selector) as rehearsal:
         return _why(rehearsal, request)
 
 
-def try_place(selector: Finder, command: Command) -> shapes.Trial:
+def try_place(selector: NodeSelector, command: Command) -> shapes.Trial:
     """What a `place` would do. Raises ValueError if the command is none, or would be refused."""
     if command.kind != "place":
         raise ValueError(invalid_because(command) or 'only a "place" can be tried')
@@ -56,15 +56,15 @@ def try_place(selector: Finder, command: Command) -> shapes.Trial:
         }
 
 
-def _nothing_waits(selector: Finder, request_id: str, request: Request | None) -> shapes.Why:
+def _nothing_waits(selector: NodeSelector, request_id: str, request: Request | None) -> shapes.Why:
     return {
-        "seq": selector.books.seq,
+        "seq": selector.state.seq,
         "id": request_id,
         "waiting": 0,
         "running": len(request.members) if request else 0,
         "reason": None,
         "detail": "nothing of it waits",
-        "nodes": len(selector.books.nodes),
+        "nodes": len(selector.state.nodes),
         "ruled_out": [],
         "nearest": [],
         "remedies": [],
@@ -82,7 +82,7 @@ def _why(rehearsal: Rehearsal, request: Request) -> shapes.Why:
         "detail": diagnosis.detail,
     }
     if request.waiting:
-        with lifted_for(selector.books, request):
+        with lifted_for(selector.state, request):
             survey = selector.survey(request.spec)
             answer["ruled_out"] = _ruled_out(selector, request.spec, survey)
             answer["nearest"] = _nearest(selector, request.spec, survey)
@@ -96,11 +96,11 @@ def _shown(fix: Fix) -> shapes.Fix:
     return {"detail": fix.detail, "commands": fix.commands}
 
 
-def _ruled_out(selector: Finder, spec: Spec, survey: Survey) -> list[shapes.RuledOut]:
+def _ruled_out(selector: NodeSelector, spec: Spec, survey: Survey) -> list[shapes.RuledOut]:
     """A node counts under each resource that it lacks, and under the first rule that it fails."""
     columns = selector.columns
     is_open = columns.values[OPEN] > 0
-    counts = {"cordoned, down or unreachable": len(selector.books.nodes) - int(is_open.sum())}
+    counts = {"cordoned, down or unreachable": len(selector.state.nodes) - int(is_open.sum())}
     short = np.zeros(len(is_open), np.bool_)
     for name, amount in spec.amounts:
         lacking = is_open & (free_on_open_nodes(selector, name) < amount)
@@ -116,7 +116,7 @@ def _ruled_out(selector: Finder, spec: Spec, survey: Survey) -> list[shapes.Rule
     return [{"cause": cause, "nodes": count} for cause, count in worst_first if count]
 
 
-def _nearest(selector: Finder, spec: Spec, survey: Survey) -> list[shapes.Miss]:
+def _nearest(selector: NodeSelector, spec: Spec, survey: Survey) -> list[shapes.Miss]:
     columns = selector.columns
     distance = (survey.verdicts < 0) + (survey.copies == 0) * 1e-3
     for name, amount in spec.amounts:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from moorage.migration.algorithms.ejections import Leaver, leavers
+from moorage.migration.algorithms.ejections import Ejection, ejections
 from moorage.migration.algorithms.partners import move_with_partners
 from moorage.migration.algorithms.trials import mask_of, replay
 from moorage.model.entities import Member, Node, Spec
@@ -22,10 +22,10 @@ TRIED = (2, 3, 8)
 """Nodes tried for one member: in the last link of a chain, the one before, and any earlier."""
 NO_DIRECT_HOME = 3
 """How much dearer a member is taken to be if it fits nowhere at once."""
-_BY_LEAVING = Waive.RESIDENTS | Waive.CEILINGS
+_BY_LEAVING = Waive.RESIDENTS | Waive.MAXIMUMS
 
 
-class Rehomer:
+class ChainSearch:
     def __init__(self, box: Sandbox, work: int = 20_000) -> None:
         self.box = box
         self.work = work
@@ -33,10 +33,10 @@ class Rehomer:
         self._stop_at = 0
         self._has_home: dict[Spec, bool] = {}
 
-    def rehome(self, member: Member, allowed: Mask, deepest: int = DEEPEST) -> bool:
+    def relocate(self, member: Member, allowed: Mask, deepest: int = DEEPEST) -> bool:
         """Move a member to an allowed node, by the shortest chain found."""
         self._begin()
-        return any(self._rehome(member, allowed, allowed, depth) for depth in range(deepest))
+        return any(self._relocate(member, allowed, allowed, depth) for depth in range(deepest))
 
     def clear_for(self, spec: Spec, allowed: Mask, waived: int = 0) -> Node | None:
         """Make one of the allowed nodes able to take a member, as cheaply as can be found."""
@@ -45,7 +45,7 @@ class Rehomer:
         options = self.options(spec, allowed, waived)
         for depth in range(DEEPEST):
             for node, leaving in options[: TRIED[-1]]:
-                least = sum(box.cost(leaver.member) for leaver in leaving)
+                least = sum(box.cost(ejection.member) for ejection in leaving)
                 if best and (least > best[0] or (least == best[0] and depth)):
                     continue
                 mark = box.mark()
@@ -54,7 +54,7 @@ class Rehomer:
                 ):
                     found = (
                         box.spent(mark),
-                        box.blemish(mark) + box.unevenness(),
+                        box.soft_cost(mark) + box.unevenness(),
                         node,
                         box.steps[mark.steps :],
                     )
@@ -65,7 +65,7 @@ class Rehomer:
                 return best[2]
         return None
 
-    def clear(self, node: Node, leaving: list[Leaver], depth: int) -> bool:
+    def clear(self, node: Node, leaving: list[Ejection], depth: int) -> bool:
         self._begin()
         return self._clear(node, leaving, self.box.targets, depth)
 
@@ -74,9 +74,9 @@ class Rehomer:
         self._has_home.clear()
 
     def _takes(self, node: Node, spec: Spec, waived: int) -> bool:
-        return self.box.finder.find(spec, waived, mask_of(self.box, [node])) is not None
+        return self.box.selector.find(spec, waived, mask_of(self.box, [node])) is not None
 
-    def _rehome(self, member: Member, allowed: Mask, usable: Mask, depth: int) -> bool:
+    def _relocate(self, member: Member, allowed: Mask, usable: Mask, depth: int) -> bool:
         """`usable` is where the others in the chain may go."""
         box, spec = self.box, member.request.spec
         mark = box.mark()
@@ -85,7 +85,7 @@ class Rehomer:
             if box.sound(mark):
                 return True
             box.rewind(mark)
-        if (home or spec.floors) and move_with_partners(box, member, allowed, usable):
+        if (home or spec.minimums) and move_with_partners(box, member, allowed, usable):
             return True
         if not depth or box.work > self._stop_at:
             return False
@@ -104,14 +104,14 @@ class Rehomer:
             box.rewind(mark)
         return False
 
-    def _clear(self, node: Node, leaving: list[Leaver], usable: Mask, depth: int) -> bool:
+    def _clear(self, node: Node, leaving: list[Ejection], usable: Mask, depth: int) -> bool:
         usable = usable.copy()
         usable[node.slot] = False
         for member, seat, scope in leaving:
             if member.node is not seat:
                 continue  # it went along with a partner
-            allowed = usable & ~self.box.finder.beside(node, scope) if scope else usable
-            if not any(self._rehome(member, allowed, usable, each) for each in range(depth + 1)):
+            allowed = usable & ~self.box.selector.beside(node, scope) if scope else usable
+            if not any(self._relocate(member, allowed, usable, each) for each in range(depth + 1)):
                 return False
         return True
 
@@ -122,15 +122,15 @@ class Rehomer:
         waived: int,
         mover: Member | None = None,
         most: int = SHORTLIST,
-    ) -> list[tuple[Node, list[Leaver]]]:
+    ) -> list[tuple[Node, list[Ejection]]]:
         """Nodes that could be cleared for a member, and who must leave each, cheapest first."""
         found = []
         for node in self._shortlist(spec, allowed, waived, most):
             self.box.work += 4 + len(spec.rules) // 4
-            leaving = leavers(self.box, spec, node, self._weight, mover)
+            leaving = ejections(self.box, spec, node, self._weight, mover)
             if leaving:
                 found.append(
-                    (sum(self._weight(leaver.member) for leaver in leaving), node, leaving)
+                    (sum(self._weight(ejection.member) for ejection in leaving), node, leaving)
                 )
         found.sort(key=lambda option: option[0])
         return [option[1:] for option in found]
@@ -143,17 +143,17 @@ class Rehomer:
 
     def _shortlist(self, spec: Spec, allowed: Mask, waived: int, most: int) -> Iterator[Node]:
         """The nodes that are least short of room, and those where the fewest might have to go."""
-        finder = self.box.finder
-        columns = finder.columns
+        selector = self.box.selector
+        columns = selector.columns
         self.box.work += 10 + len(allowed) // 300
         blocked = np.zeros(len(allowed), np.bool_)
-        if spec.rules or spec.feeds or columns.taints:
-            blocked = finder.survey(spec, waived).verdicts < 0
-            hopeless = finder.survey(spec, waived | _BY_LEAVING).verdicts < 0
+        if spec.rules or spec.counted_in or columns.taints:
+            blocked = selector.survey(spec, waived).verdicts < 0
+            hopeless = selector.survey(spec, waived | _BY_LEAVING).verdicts < 0
             allowed = allowed & ~hopeless
         columns.sync()
         for options, _ in spec.claims:
-            allowed = allowed & columns.shelves.with_kind(options[-1].kinds + options[0].kinds)
+            allowed = allowed & columns.device_table.with_kind(options[-1].kinds + options[0].kinds)
         slots = np.flatnonzero(allowed)
         short, leaving = np.zeros((2, len(slots)), np.float32)
         for name, amount in spec.amounts if spec.claims or spec.ecu else spec.usage:

@@ -9,30 +9,32 @@ from moorage.model.constraints import Bound
 from moorage.model.entities import Member, Node, Spec
 from moorage.model.equipment import read_grant
 from moorage.model.nodes import NODE
-from moorage.model.tag_count import Tally
+from moorage.model.tag_count import TagCount
 from moorage.search.sandbox import Sandbox
 
 Weight = Callable[[Member], float]
 
 
-class Leaver(NamedTuple):
+class Ejection(NamedTuple):
     member: Member
     seat: Node
     scope: str | None
     """It must leave the newcomer's whole domain at this scope."""
 
 
-def leavers(
+def ejections(
     box: Sandbox, spec: Spec, node: Node, weight: Weight, mover: Member | None = None
-) -> list[Leaver] | None:
+) -> list[Ejection] | None:
     """Whoever blocks by a rule, then a cheap set that covers the shortfall, if one does."""
     chosen: dict[Member, str | None] = {}
-    for tally, blocking, count in _blockers(box, spec, node, mover):
+    for tag_count, blocking, count in _blockers(box, spec, node, mover):
         blocking = sorted(filter(box.movable, blocking), key=lambda m: (m not in chosen, weight(m)))
         if len(blocking) < count:
             return None
         for member in blocking[:count]:
-            chosen[member] = chosen.get(member) or (tally.scope if tally.scope != NODE else None)
+            chosen[member] = chosen.get(member) or (
+                tag_count.scope if tag_count.scope != NODE else None
+            )
     short = {name: amount - node.free.get(name, 0) for name, amount in spec.charge(node)}
     for member in chosen:
         if member.node is node:
@@ -46,7 +48,7 @@ def leavers(
         if (more := _free_devices(box, spec, node, list(chosen), holders)) is None:
             return None
         chosen |= dict.fromkeys(more)
-    return [Leaver(member, member.node, scope) for member, scope in chosen.items()]
+    return [Ejection(member, member.node, scope) for member, scope in chosen.items()]
 
 
 def cover(short: dict[str, int], members: list[Member], weight: Weight) -> list[Member] | None:
@@ -87,24 +89,24 @@ def _free_devices(
 
     def fits() -> bool:
         box.work += 1
-        return bool(read_grant(box.finder.grant(spec, node)).charge)
+        return bool(read_grant(box.selector.grant(spec, node)).charge)
 
-    books, needed = box.books, []
+    state, needed = box.state, []
     for member in leaving + holders:
-        books.unseat(member)
+        state.unseat(member)
     possible = fits()
     for member in reversed(holders):
-        books.seat(member)
+        state.seat(member)
         if possible and not fits():
-            books.unseat(member)
+            state.unseat(member)
             needed.append(member)
     for member in leaving + needed:
-        books.seat(member)
+        state.seat(member)
     return needed if possible else None
 
 
 def in_domain(box: Sandbox, scope: str, domain: str) -> list[Member]:
-    nodes = box.finder.nodes_in(scope, domain)
+    nodes = box.selector.nodes_in(scope, domain)
     box.work += len(nodes) // 4
     return [member for node in nodes for member in node.members]
 
@@ -117,24 +119,28 @@ def _credit(short: dict[str, int], member: Member, step: int) -> None:
 
 def _blockers(
     box: Sandbox, spec: Spec, node: Node, mover: Member | None
-) -> Iterable[tuple[Tally, list[Member], int]]:
+) -> Iterable[tuple[TagCount, list[Member], int]]:
     """For each upper bound in the way: its tally, who could leave, and how many must."""
 
-    def entered(tally: Tally) -> str | None:
-        domain = node.domains.get(tally.scope)
-        return None if mover and mover.node.domains.get(tally.scope) == domain else domain
+    def entered(tag_count: TagCount) -> str | None:
+        domain = node.domains.get(tag_count.scope)
+        return None if mover and mover.node.domains.get(tag_count.scope) == domain else domain
 
     for rule in spec.rules:
-        if isinstance(rule, Bound) and (domain := entered(rule.tally)) is not None:
-            tally = rule.tally
-            if (over := tally.at.get(domain, 0) + rule.own - rule.high) > 0:
-                near = in_domain(box, tally.scope, domain)
-                yield tally, [other for other in near if tally in other.request.spec.feeds], over
-    for tally in spec.feeds:
-        if (domain := entered(tally)) is None:
+        if isinstance(rule, Bound) and (domain := entered(rule.tag_count)) is not None:
+            tag_count = rule.tag_count
+            if (over := tag_count.at.get(domain, 0) + rule.own - rule.high) > 0:
+                near = in_domain(box, tag_count.scope, domain)
+                yield (
+                    tag_count,
+                    [other for other in near if tag_count in other.request.spec.counted_in],
+                    over,
+                )
+    for tag_count in spec.counted_in:
+        if (domain := entered(tag_count)) is None:
             continue
-        for (most, _), insisting in tally.ceilings.items():
-            if domain in insisting.at and tally.at.get(domain, 0) >= most:
-                near = in_domain(box, tally.scope, domain)
-                strict = [other for other in near if insisting in other.request.spec.ceilings]
-                yield tally, strict, len(strict)
+        for (most, _), residents in tag_count.maximums.items():
+            if domain in residents.at and tag_count.at.get(domain, 0) >= most:
+                near = in_domain(box, tag_count.scope, domain)
+                strict = [other for other in near if residents in other.request.spec.maximums]
+                yield tag_count, strict, len(strict)

@@ -8,7 +8,7 @@ from itertools import count
 from typing import NamedTuple, Protocol
 
 from moorage.model.entities import Member, Node, Request, Spec
-from moorage.search.sandbox import Mark, Sandbox, Step
+from moorage.search.sandbox import Mark, Sandbox, TrialMove
 
 TIE_WORK = 3_000
 """Spent, once a cheapest plan is known, on finding a more even one that costs the same."""
@@ -16,25 +16,25 @@ TIE_WORK = 3_000
 Kind = Spec | Request | Member
 Contents = tuple[int, ...]
 """How many movable members of each kind a node has. Members of a kind are interchangeable."""
-State = tuple[Contents, ...]
-Bounder = Callable[[State], int | None]
+Arrangement = tuple[Contents, ...]
+Bounder = Callable[[Arrangement], int | None]
 Path = tuple[tuple[int, int, int], ...]
 """Moves as `(kind, from, to)`."""
 
 
-class Plan(NamedTuple):
+class RankedPlan(NamedTuple):
     rank: tuple[float, int, int, float]
     """The lower the better: the priced sum, the cost, harm to soft rules, unevenness."""
-    steps: list[Step]
+    steps: list[TrialMove]
 
 
 def rank(box: Sandbox, since: Mark, unevenness: float) -> tuple[float, int, int, float]:
     cost = box.spent(since)
-    price = box.books.settings.unevenness_cost
+    price = box.state.settings.unevenness_cost
     return (
         box.price(cost) + price * unevenness if price else 0,
         cost,
-        box.blemish(since),
+        box.soft_cost(since),
         unevenness,
     )
 
@@ -43,14 +43,14 @@ class Layout:
     """The pool as the search sees it."""
 
     def __init__(self, box: Sandbox) -> None:
-        self.nodes = sorted(box.books.nodes.values(), key=lambda node: node.slot)
+        self.nodes = sorted(box.state.nodes.values(), key=lambda node: node.slot)
         movable = [member for node in self.nodes for member in node.members if box.movable(member)]
         samples = {_kind(box, member): member for member in movable}
         self.kinds: list[Kind] = list(samples)
         self.amounts = [dict(member.request.spec.usage) for member in samples.values()]
         self.equipped = any(member.request.spec.equipped for member in movable)
         self.costs = [box.cost(member) for member in samples.values()]
-        self.start: State = tuple(
+        self.start: Arrangement = tuple(
             tuple(len(alike(box, node, kind)) for kind in self.kinds) for node in self.nodes
         )
 
@@ -72,17 +72,19 @@ def alike(box: Sandbox, node: Node, kind: Kind) -> list[Member]:
     return [member for member in node.members if _kind(box, member) is kind and box.movable(member)]
 
 
-def cheapest(box: Sandbox, goal: Goal, known: Plan | None, work: int) -> Plan | None:
+def cheapest(box: Sandbox, goal: Goal, known: RankedPlan | None, work: int) -> RankedPlan | None:
     """Improve on a known plan, within a budget. The sandbox is left as it was."""
     layout = Layout(box)
     bound, start, best = goal.bounder(layout), box.mark(), known
-    stop_at, priced = box.work + work, bool(box.books.settings.unevenness_cost)
+    stop_at, priced = box.work + work, bool(box.state.settings.unevenness_cost)
     if not layout.kinds or (first := bound(layout.start)) is None:
         return best
     order, cheapest_move = count(), min(layout.costs)
     paid = {layout.start: 0}
     # Among equal estimates the furthest along goes first, so that some plan is found early.
-    frontier: list[tuple[int, int, int, State, Path]] = [(first, 0, next(order), layout.start, ())]
+    frontier: list[tuple[int, int, int, Arrangement, Path]] = [
+        (first, 0, next(order), layout.start, ())
+    ]
 
     def hopeless(estimate: int) -> bool:
         if best is None:
@@ -102,7 +104,7 @@ def cheapest(box: Sandbox, goal: Goal, known: Plan | None, work: int) -> Plan | 
         for kind, source, to in path:
             box.shift(alike(box, layout.nodes[source], layout.kinds[kind])[0], layout.nodes[to])
         if estimate == cost and box.sound(start) and (uneven := goal.reached()) is not None:
-            found = Plan(rank(box, start, uneven), box.steps[start.steps :])
+            found = RankedPlan(rank(box, start, uneven), box.steps[start.steps :])
             best = found if best is None or found.rank < best.rank else best
         if hopeless(cost + cheapest_move):
             continue
@@ -117,8 +119,8 @@ def cheapest(box: Sandbox, goal: Goal, known: Plan | None, work: int) -> Plan | 
 
 
 def _successors(
-    box: Sandbox, layout: Layout, state: State
-) -> list[tuple[tuple[int, int, int], State]]:
+    box: Sandbox, layout: Layout, state: Arrangement
+) -> list[tuple[tuple[int, int, int], Arrangement]]:
     found = []
     for source, node in enumerate(layout.nodes):
         for kind, present in enumerate(state[source]):

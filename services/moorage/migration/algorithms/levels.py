@@ -18,11 +18,11 @@ class Levels:
     """The open nodes' utilisation, kept up to date move by move."""
 
     def __init__(self, box: Sandbox) -> None:
-        columns = box.finder.columns
+        columns = box.selector.columns
         names = self._resources = loads.weighed(columns)
         shares = loads.utilisations(columns)
         self.counted: Mask = ~np.isnan(shares)
-        self.nodes = box.finder.nodes_at(self.counted)
+        self.nodes = box.selector.nodes_at(self.counted)
         self.count = len(self.nodes)
         self.weights = {name: np.zeros(len(shares)) for name in names}
         """By slot, what one unit of each resource adds to utilisation."""

@@ -47,7 +47,9 @@ class Design(NamedTuple):
 def independent(box: Sandbox, member: Member) -> bool:
     """It can move, and no lower bound ties it to others."""
     spec = member.request.spec
-    return box.movable(member) and not spec.watchful and not any(t.watchers for t in spec.feeds)
+    return (
+        box.movable(member) and not spec.depends_on and not any(t.watchers for t in spec.counted_in)
+    )
 
 
 class Sweep:
@@ -192,7 +194,7 @@ class Sweep:
         box, mark = self.box, self.box.mark()
         arrivals: list[Member] = []
         for member in leaving:
-            box.books.unseat(member)
+            box.state.unseat(member)
         for kind in np.flatnonzero(take):
             found = 0
             refused: set[Spec] = set()
@@ -211,7 +213,7 @@ class Sweep:
                 counts[kind] = found
         box.rewind(mark)
         for member in leaving:
-            box.books.seat(member)
+            box.state.seat(member)
         return arrivals
 
     def _settle(self, leaving: list[Member], arrivals: list[Member]) -> None:

@@ -6,10 +6,10 @@ import numpy as np
 
 from moorage.model.entities import Node
 from moorage.search.kernels.compiled import Mask
-from moorage.search.sandbox import Sandbox, Step
+from moorage.search.sandbox import Sandbox, TrialMove
 
 
-def replay(box: Sandbox, steps: list[Step]) -> None:
+def replay(box: Sandbox, steps: list[TrialMove]) -> None:
     """Make again the moves of a plan that was rewound."""
     for step in steps:
         box.shift(step.member, step.to)

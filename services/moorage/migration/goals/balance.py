@@ -51,7 +51,7 @@ def balance(box: Sandbox, max_moves: int, priced: bool = False, until: float = 0
 
     With `priced`, each must gain more, at `unevenness_cost`, than it costs.
     """
-    if np.count_nonzero(~np.isnan(loads.utilisations(box.finder.columns))) < 2:
+    if np.count_nonzero(~np.isnan(loads.utilisations(box.selector.columns))) < 2:
         return
     start, last_step, last_work = box.mark(), len(box.steps) + max_moves, box.work + MOST_WORK
     frozen = {step.member for step in box.steps}
@@ -152,7 +152,7 @@ class _Balancer:
 
     def _gains(self, charge: Amounts, source: Node) -> NDArray[np.float64]:
         """For each slot that seems to have room, what a move there would gain."""
-        levels, columns = self.levels, self._box.finder.columns
+        levels, columns = self.levels, self._box.selector.columns
         self._box.work += 2 + len(levels.at) // 2000
         columns.sync()
         roomy = self._targets.copy()
@@ -190,7 +190,7 @@ class _Balancer:
         box = self._box
         for attempt in range(ATTEMPTS):
             slot = int(gains.argmax())
-            node = box.finder.columns.nodes[slot]
+            node = box.selector.columns.nodes[slot]
             if node is None or not self._enough(gains.item(slot), member):
                 break
             if gain := self._acceptable_gain(member, node):
@@ -206,17 +206,17 @@ class _Balancer:
         """The slots on which the finder sees no rule against it."""
         box = self._box
         box.work += 2 + len(self._targets) // 1000
-        box.books.unseat(member)
-        copies, verdicts, _ = box.finder.survey(member.request.spec)
-        box.books.seat(member)
+        box.state.unseat(member)
+        copies, verdicts, _ = box.selector.survey(member.request.spec)
+        box.state.seat(member)
         return (copies > 0) & (verdicts >= 0)
 
     def _near_dependants(self, member: Member) -> Mask:
         """The slots from which it would still count for those whose lower bounds it helps meet."""
         near = self._box.everywhere()
-        for tally in member.request.spec.feeds:
-            if member.node.domains.get(tally.scope) in tally.watchers:
-                near = self._box.finder.beside(member.node, tally.scope, near)
+        for tag_count in member.request.spec.counted_in:
+            if member.node.domains.get(tag_count.scope) in tag_count.watchers:
+                near = self._box.selector.beside(member.node, tag_count.scope, near)
         return near
 
     def _acceptable_gain(self, member: Member, node: Node) -> float:
@@ -237,4 +237,4 @@ class _Balancer:
             return True
         box, levels = self._box, self.levels
         fall = levels.unevenness() - levels.unevenness(gain)
-        return bool(fall * box.books.settings.unevenness_cost > box.price(box.cost(member)))
+        return bool(fall * box.state.settings.unevenness_cost > box.price(box.cost(member)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from moorage.migration.algorithms.ejection_chains import Rehomer
+from moorage.migration.algorithms.ejection_chains import ChainSearch
 from moorage.migration.algorithms.sweep import Design, Sweep, in_order
 from moorage.migration.algorithms.trials import mask_of, replay
 from moorage.model.entities import Member, Node
@@ -23,11 +23,11 @@ CHAIN_WORK_PER_MEMBER = 2_000
 
 def consolidate(box: Sandbox, max_moves: int) -> None:
     """Make the moves in the sandbox, and leave them there."""
-    box.finder.set_policy(policy.terms(box.finder.columns, policy="pack"))
+    box.selector.set_policy(policy.terms(box.selector.columns, policy="pack"))
     start = box.mark()
     plans = []
     # Among unlike nodes, emptying the cheapest first may close the one that could hold the rest.
-    unlike = len({frozenset(node.limits.items()) for node in box.books.nodes.values()}) > 1
+    unlike = len({frozenset(node.limits.items()) for node in box.state.nodes.values()}) > 1
     for small_first in (False, True) if unlike else (False,):
         box.rewind(start)
         _Consolidation(box, start.steps + max_moves, small_first).run()
@@ -43,8 +43,8 @@ class _Consolidation:
         self.box = box
         self.last_step = last_step
         self.small_first = small_first
-        self.nodes = sorted(box.books.nodes.values(), key=lambda node: node.slot)
-        self.rehomer = Rehomer(box, CHAIN_WORK_PER_MEMBER)
+        self.nodes = sorted(box.state.nodes.values(), key=lambda node: node.slot)
+        self.chains = ChainSearch(box, CHAIN_WORK_PER_MEMBER)
 
     @property
     def moves_left(self) -> int:
@@ -104,7 +104,7 @@ class _Consolidation:
 
     def _move_off(self, member: Member, homes: Mask, chains: bool) -> bool:
         if chains:
-            return self.rehomer.rehome(member, homes)
+            return self.chains.relocate(member, homes)
         if home := self.box.best_home(member, homes):
             self.box.shift(member, home)
         return home is not None
@@ -177,10 +177,10 @@ def _drop_needless_moves(box: Sandbox, since: Mark) -> None:
 
 
 def _in_use(box: Sandbox) -> int:
-    return sum(bool(node.members) for node in box.books.nodes.values())
+    return sum(bool(node.members) for node in box.state.nodes.values())
 
 
 def _bulk(box: Sandbox, amounts: Iterable[tuple[str, int]]) -> float:
     """Amounts of unlike resources as one number: their shares of the pool, added."""
-    capacity = box.finder.columns.capacity
+    capacity = box.selector.columns.capacity
     return sum(amount / capacity[name] for name, amount in amounts if capacity[name])

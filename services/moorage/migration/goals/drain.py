@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from operator import mul
 
-from moorage.migration.algorithms.ejection_chains import Rehomer
+from moorage.migration.algorithms.ejection_chains import ChainSearch
 from moorage.migration.algorithms.exact import Bounder, Layout
 from moorage.model.entities import Node
-from moorage.search.sandbox import Sandbox, Step
+from moorage.search.sandbox import Sandbox, TrialMove
 
 MEMBER_WORK = 3_000
 DRAIN_WORK = 500_000
@@ -28,13 +28,13 @@ class Emptied:
         return lambda state: sum(map(mul, state[position], layout.costs))
 
 
-def way_to_drain(box: Sandbox, node: Node) -> tuple[int, list[Step]]:
+def way_to_drain(box: Sandbox, node: Node) -> tuple[int, list[TrialMove]]:
     """How many are left by a plan of short chains, and that plan. The sandbox is left as it was."""
-    start, rehomer, stop_at = box.mark(), Rehomer(box), box.work + DRAIN_WORK
+    start, chains, stop_at = box.mark(), ChainSearch(box), box.work + DRAIN_WORK
     for member in sorted(node.members, key=lambda m: (-node.share(m.charge), m.generation)):
-        rehomer.work = MEMBER_WORK if box.work < stop_at else 0
+        chains.work = MEMBER_WORK if box.work < stop_at else 0
         if member.node is node and box.movable(member):
-            rehomer.rehome(member, box.targets)
+            chains.relocate(member, box.targets)
     left, steps = sum(map(box.movable, node.members)), box.steps[start.steps :]
     box.rewind(start)
     return left, steps

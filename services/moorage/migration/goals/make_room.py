@@ -7,7 +7,7 @@ from operator import mul
 
 import numpy as np
 
-from moorage.migration.algorithms.ejection_chains import Rehomer
+from moorage.migration.algorithms.ejection_chains import ChainSearch
 from moorage.migration.algorithms.exact import Bounder, Contents, Layout
 from moorage.model.constraints import Bound
 from moorage.model.entities import Request
@@ -16,7 +16,7 @@ from moorage.search import gangs
 from moorage.search.kernels.compiled import Mask
 from moorage.search.kernels.layout import OPEN
 from moorage.search.queries import Waive
-from moorage.search.sandbox import Sandbox, Step
+from moorage.search.sandbox import Sandbox, TrialMove
 
 MEMBER_WORK = 2_500
 """What clearing a node for one member may spend."""
@@ -24,7 +24,7 @@ PLAN_WORK = 200_000
 DOMAINS_TRIED = 6
 LOOKAHEAD = 3
 """The bound reckons with up to this many missing members of a gang."""
-BY_MOVING = Waive.RESIDENTS | Waive.CEILINGS | Waive.FLOORS
+BY_MOVING = Waive.RESIDENTS | Waive.MAXIMUMS | Waive.MINIMUMS
 
 
 class RoomFor:
@@ -44,16 +44,16 @@ class RoomFor:
         """Start the request on trial."""
         need = self.request.need()
         self.box.work += 3 * need
-        return gangs.start_members(self.box.finder, self.request, need, need, 0) > 0
+        return gangs.start_members(self.box.selector, self.request, need, need, 0) > 0
 
     def bounder(self, layout: Layout) -> Bounder:
         spec, need = self.request.spec, self.request.need()
         if layout.equipped:
             return lambda state: 0  # what they take differs from node to node
-        verdicts = self.box.finder.survey(spec, BY_MOVING).verdicts
-        ceilings = [r.high for r in spec.rules if isinstance(r, Bound) and _alone_on_node(r)]
+        verdicts = self.box.selector.survey(spec, BY_MOVING).verdicts
+        maximums = [r.high for r in spec.rules if isinstance(r, Bound) and _alone_on_node(r)]
         most = [
-            min([need, *ceilings]) if node.open and verdicts[node.slot] >= 0 else 0
+            min([need, *maximums]) if node.open and verdicts[node.slot] >= 0 else 0
             for node in layout.nodes
         ]
         sizes = [[amounts.get(name, 0) for amounts in layout.amounts] for name, _ in spec.amounts]
@@ -99,7 +99,7 @@ class RoomFor:
         return lambda state: combined(tuple(map(offers, positions, state)))
 
 
-def ways_to_make_room(box: Sandbox, request: Request) -> list[list[Step]]:
+def ways_to_make_room(box: Sandbox, request: Request) -> list[list[TrialMove]]:
     """Plans to choose from. The sandbox is left as it was."""
     start, ways = box.mark(), []
     for allowed in regions(box, request):
@@ -111,23 +111,27 @@ def ways_to_make_room(box: Sandbox, request: Request) -> list[list[Step]]:
 
 def regions(box: Sandbox, request: Request) -> list[Mask]:
     """Anywhere; but a group that must start side by side tries the roomiest domains in turn."""
-    finder, spec, need = box.finder, request.spec, request.need()
-    anywhere = finder.columns.values[OPEN] > 0
+    selector, spec, need = box.selector, request.spec, request.need()
+    anywhere = selector.columns.values[OPEN] > 0
     together = [
         rule
-        for rule in gangs.own_floors(spec)
-        if (not rule.tally.total if rule.founding else need <= rule.high)
+        for rule in gangs.own_minimums(spec)
+        if (not rule.tag_count.total if rule.is_self_affinity else need <= rule.high)
     ]
     if need == 1 or not together:
         return [anywhere]
-    anywhere &= finder.survey(spec, Waive.RESIDENTS | Waive.CEILINGS | Waive.FLOORS).verdicts >= 0
-    codes = min((finder.domains(rule.tally.scope) for rule in together), key=lambda c: -len(set(c)))
+    anywhere &= (
+        selector.survey(spec, Waive.RESIDENTS | Waive.MAXIMUMS | Waive.MINIMUMS).verdicts >= 0
+    )
+    codes = min(
+        (selector.domains(rule.tag_count.scope) for rule in together), key=lambda c: -len(set(c))
+    )
     room = np.full(codes.max() + 1, np.inf)
     for name, amount in spec.amounts:
-        row = finder.columns.resource_row(name)
-        weights = finder.columns.weights[row]
+        row = selector.columns.resource_row(name)
+        weights = selector.columns.weights[row]
         limits = np.where(weights > 0, 1 / np.maximum(weights, 1e-30), 0) * anywhere
-        free = np.bincount(codes, finder.columns.values[row] * anywhere) / amount
+        free = np.bincount(codes, selector.columns.values[row] * anywhere) / amount
         room = np.minimum(
             room, np.where(np.bincount(codes, limits) * 1.0001 >= need * amount, free, -np.inf)
         )
@@ -138,19 +142,19 @@ def regions(box: Sandbox, request: Request) -> list[Mask]:
 
 def _seat_members(box: Sandbox, request: Request, allowed: Mask) -> bool:
     """Place them on trial one by one, so that later moves leave their room alone."""
-    spec, waived = request.spec, Waive.OWN_FLOORS
-    rehomer, stop_at = Rehomer(box, MEMBER_WORK), box.work + PLAN_WORK
+    spec, waived = request.spec, Waive.OWN_MINIMUMS
+    chains, stop_at = ChainSearch(box, MEMBER_WORK), box.work + PLAN_WORK
     for _ in range(request.need()):
         box.work += 1
-        node = box.finder.find(spec, waived, allowed) or rehomer.clear_for(spec, allowed, waived)
+        node = box.selector.find(spec, waived, allowed) or chains.clear_for(spec, allowed, waived)
         if node is None or box.work > stop_at:
             return False
-        box.finder.start(request, node)
+        box.selector.start(request, node)
     return True
 
 
 def _alone_on_node(rule: Bound) -> bool:
-    return bool(rule.own) and rule.tally.scope == NODE
+    return bool(rule.own) and rule.tag_count.scope == NODE
 
 
 def _least_to_free(short: int, sizes: list[int], present: Contents, costs: list[int]) -> int | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import combinations
 
-from moorage.migration.algorithms.ejection_chains import Rehomer
+from moorage.migration.algorithms.ejection_chains import ChainSearch
 from moorage.migration.algorithms.trials import mask_of
 from moorage.migration.goals.make_room import RoomFor, regions
 from moorage.model.changes import Stop
@@ -12,7 +12,7 @@ from moorage.model.entities import Member, Node, Request
 from moorage.search.kernels.compiled import Mask
 from moorage.search.queries import Waive
 from moorage.search.sandbox import Sandbox
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 NODES_LOOKED_AT = 200
 EXACT_WORK = 30_000
@@ -21,8 +21,8 @@ EXACT_WORK = 30_000
 class Evictions(Sandbox):
     """A sandbox in which those who may be made to leave are the ones that may be evicted."""
 
-    def __init__(self, finder: Finder, request: Request) -> None:
-        super().__init__(finder)
+    def __init__(self, selector: NodeSelector, request: Request) -> None:
+        super().__init__(selector)
         self.request = request
         self.targets[:] = False
         """Nobody is rehomed."""
@@ -37,7 +37,7 @@ class Evictions(Sandbox):
     def evict(self, members: list[Member]) -> None:
         self.work += len(members)
         for member in members:
-            self.books.apply(Stop(member.request.id, member.index, "released"))
+            self.state.apply(Stop(member.request.id, member.index, "released"))
 
     def lets_in(self, members: list[Member]) -> bool:
         mark = self.mark()
@@ -51,7 +51,7 @@ def victims(box: Evictions) -> list[Member]:
     spec = box.request.spec
     eligible = [
         member
-        for other in box.books.evictable
+        for other in box.state.evictable
         if spec.may_evict(other)
         for request in other.requests.values()
         for member in request.members.values()
@@ -79,22 +79,22 @@ def victims(box: Evictions) -> list[Member]:
 def _by_node(box: Evictions, allowed: Mask, hosts: Mask) -> list[Member] | None:
     """Seat the members one at a time, each where it costs the fewest."""
     request, mark, chosen = box.request, box.mark(), []
-    waived, chooser = Waive.OWN_FLOORS, Rehomer(box)
-    wide = bool(request.spec.rules or request.spec.feeds)
+    waived, chooser = Waive.OWN_MINIMUMS, ChainSearch(box)
+    wide = bool(request.spec.rules or request.spec.counted_in)
     for _ in range(request.need()):
-        if (node := box.finder.find(request.spec, waived, allowed)) is None:
+        if (node := box.selector.find(request.spec, waived, allowed)) is None:
             among = allowed if wide and not (allowed & hosts).any() else allowed & hosts
             options = chooser.options(
                 request.spec, among, waived, most=NODES_LOOKED_AT // request.need() + 5
             )
             if options:
-                leaving = [leaver.member for leaver in options[0][1]]
+                leaving = [ejection.member for ejection in options[0][1]]
                 box.evict(leaving)
                 chosen += leaving
-                node = box.finder.find(request.spec, waived, allowed)
+                node = box.selector.find(request.spec, waived, allowed)
         if node is None:
             break
-        box.finder.start(request, node)
+        box.selector.start(request, node)
     box.rewind(mark)
     return chosen if chosen and box.lets_in(chosen) else None
 
@@ -103,7 +103,7 @@ def _fewer(box: Evictions, eligible: list[Member], found: list[Member]) -> list[
     """Try every smaller set, as far as the budget goes. One member needs room on one node only."""
     request = box.request
     apart = request.need() == 1 and all(
-        t.scope == "node" for t in request.spec.feeds + request.spec.watches
+        t.scope == "node" for t in request.spec.counted_in + request.spec.reads
     )
     groups: dict[Node | None, list[Member]] = {
         member.node if apart else None: [] for member in found

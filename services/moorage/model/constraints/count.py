@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from moorage.model.constraints.spread import Field
+from moorage.model.constraints.spread import DomainSet
 from moorage.model.nodes import Machine
-from moorage.model.tag_count import Tally
+from moorage.model.tag_count import TagCount
 from moorage.model.wire import Json
 
 UNBOUNDED = 1 << 40
@@ -17,57 +17,61 @@ class Bound:
     """The count in the member's domain, itself included if it counts, is from `low` to `high`."""
 
     source: Json
-    tally: Tally
+    tag_count: TagCount
     own: int
     """1 if the member itself is counted."""
     low: int
     high: int
-    founding: bool = False
+    is_self_affinity: bool = False
     """The minimum is waived while the member is the only one anywhere that counts."""
-    field: Field | None = None
+    field: DomainSet | None = None
     """For a soft maximum: the domains of all the open nodes."""
 
     @classmethod
-    def read(cls, source: Json, tally: Tally, own: int) -> Bound:
+    def read(cls, source: Json, tag_count: TagCount, own: int) -> Bound:
         if source["kind"] == "anti_affinity":
-            return cls(source, tally, own, 0, own)
+            return cls(source, tag_count, own, 0, own)
         if source["kind"] == "affinity":
-            return cls(source, tally, own, own + 1, UNBOUNDED, founding=bool(own))
-        return cls(source, tally, own, source.get("min", 0), source.get("max", UNBOUNDED))
+            return cls(source, tag_count, own, own + 1, UNBOUNDED, is_self_affinity=bool(own))
+        return cls(source, tag_count, own, source.get("min", 0), source.get("max", UNBOUNDED))
 
     @property
     def scope(self) -> str:
-        return self.tally.scope
+        return self.tag_count.scope
 
     def leaves(self) -> list[Bound]:
         return [self]
 
     def admits(self, node: Machine, source: Machine | None = None) -> bool:
-        tally = self.tally
-        if (domain := node.domains.get(tally.scope)) is None:
+        tag_count = self.tag_count
+        if (domain := node.domains.get(tag_count.scope)) is None:
             return False
-        if source and source.domains.get(tally.scope) == domain:
+        if source and source.domains.get(tag_count.scope) == domain:
             return True
-        if self.founding and not source:
+        if self.is_self_affinity and not source:
             # Due on arrival, so that a group cannot start in two domains at once.
-            return not tally.total or tally.staying(domain) > 0
-        return tally.at.get(domain, 0) + self.own <= self.high
+            return not tag_count.total or tag_count.staying(domain) > 0
+        return tag_count.at.get(domain, 0) + self.own <= self.high
 
     def shortfall(self, node: Machine) -> int:
-        tally = self.tally
-        if not self.low or (domain := node.domains.get(tally.scope)) is None:
+        tag_count = self.tag_count
+        if not self.low or (domain := node.domains.get(tag_count.scope)) is None:
             return 0
-        return 0 if self.founding and tally.total == 1 else max(self.low - tally.staying(domain), 0)
+        return (
+            0
+            if self.is_self_affinity and tag_count.total == 1
+            else max(self.low - tag_count.staying(domain), 0)
+        )
 
     def overrun(self, node: Machine) -> int:
-        domain = node.domains.get(self.tally.scope)
-        return 1 if domain is None else max(self.tally.at.get(domain, 0) - self.high, 0)
+        domain = node.domains.get(self.tag_count.scope)
+        return 1 if domain is None else max(self.tag_count.at.get(domain, 0) - self.high, 0)
 
     def penalty(self, node: Machine) -> int:
-        if (domain := node.domains.get(self.tally.scope)) is None:
+        if (domain := node.domains.get(self.tag_count.scope)) is None:
             return 1
-        count = self.tally.at.get(domain, 0) + self.own
-        low = 0 if self.founding and not self.tally.total else self.low
+        count = self.tag_count.at.get(domain, 0) + self.own
+        low = 0 if self.is_self_affinity and not self.tag_count.total else self.low
         return max(low - count, count - self.high, 0)
 
     def describe(self) -> str:

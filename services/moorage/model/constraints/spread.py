@@ -11,7 +11,7 @@ import orjson
 
 from moorage.model.constraints.label import Label
 from moorage.model.nodes import Machine
-from moorage.model.tag_count import Lowest, Tally
+from moorage.model.tag_count import Lowest, TagCount
 from moorage.model.wire import Json
 
 FEW_DOMAINS = 16
@@ -22,55 +22,55 @@ SPARE_FIELDS = 16
 @dataclass(slots=True, eq=False)
 class Spread:
     source: Json
-    tally: Tally
+    tag_count: TagCount
     own: int
     """1 if the member itself is counted."""
     skew: int
-    field: Field
+    field: DomainSet
 
     @property
     def scope(self) -> str:
-        return self.tally.scope
+        return self.tag_count.scope
 
     def leaves(self) -> list[Spread]:
         return [self]
 
     def allowance(self) -> int:
         """The most that a domain may count before one more member arrives."""
-        return self.field.lowest(self.tally) + self.skew - self.own
+        return self.field.lowest(self.tag_count) + self.skew - self.own
 
     def admits(self, node: Machine, source: Machine | None = None) -> bool:
-        tally = self.tally
-        if (domain := node.domains.get(tally.scope)) is None:
+        tag_count = self.tag_count
+        if (domain := node.domains.get(tag_count.scope)) is None:
             return False
-        most, left = self.allowance(), source.domains.get(tally.scope) if source else None
+        most, left = self.allowance(), source.domains.get(tag_count.scope) if source else None
         if self.own and left is not None and left in self.field.domains:
-            most = min(most, tally.at.get(left, 0) - 2 + self.skew)  # it will have left
-        return left == domain or tally.at.get(domain, 0) <= most
+            most = min(most, tag_count.at.get(left, 0) - 2 + self.skew)  # it will have left
+        return left == domain or tag_count.at.get(domain, 0) <= most
 
     def shortfall(self, node: Machine) -> int:
         return 0
 
     def overrun(self, node: Machine) -> int:
         """It binds only on arrival: a skew that others' departures cause is no violation."""
-        return self.tally.scope not in node.domains
+        return self.tag_count.scope not in node.domains
 
     def is_skewed(self, node: Machine) -> bool:
         """Whether a member on the node would not be let into its domain now."""
-        domain = node.domains.get(self.tally.scope)
+        domain = node.domains.get(self.tag_count.scope)
         if not self.own or domain is None:
             return False
-        return self.tally.staying(domain) - 1 > self.allowance()
+        return self.tag_count.staying(domain) - 1 > self.allowance()
 
     def penalty(self, node: Machine) -> int:
-        domain = node.domains.get(self.tally.scope)
-        return 1 if domain is None else max(self.tally.at.get(domain, 0) - self.allowance(), 0)
+        domain = node.domains.get(self.tag_count.scope)
+        return 1 if domain is None else max(self.tag_count.at.get(domain, 0) - self.allowance(), 0)
 
     def describe(self) -> str:
-        return f"spread (tag {self.tally.tag}, scope {self.scope}, max_skew {self.skew})"
+        return f"spread (tag {self.tag_count.tag}, scope {self.scope}, max_skew {self.skew})"
 
 
-class Field:
+class DomainSet:
     """The domains of one scope with an open node that some label rules allow."""
 
     def __init__(self, scope: str, labels: list[Json]) -> None:
@@ -92,13 +92,13 @@ class Field:
             if not self.domains[domain]:
                 del self.domains[domain]
 
-    def lowest(self, tally: Tally) -> int:
-        at, domains = tally.at, self.domains
+    def lowest(self, tag_count: TagCount) -> int:
+        at, domains = tag_count.at, self.domains
         if len(at) < len(domains):
             return 0
         if len(domains) <= FEW_DOMAINS:
             return min(map(at.get, domains, repeat(0))) if domains else 0
-        known = tally.lowest.get(self)
+        known = tag_count.lowest.get(self)
         if known and known.version == self.version:
             # Arrivals only raise counts, so any witness that is still at the low mark proves it.
             while known.witnesses:
@@ -108,26 +108,26 @@ class Field:
                 known.witnesses.popitem()
         low = min([at.get(domain, 0) for domain in domains])
         witnesses = {domain: None for domain in domains if at.get(domain, 0) == low}
-        tally.lowest = {self: Lowest(low, witnesses, domains, self.version)} | {
+        tag_count.lowest = {self: Lowest(low, witnesses, domains, self.version)} | {
             field: other
-            for field, other in tally.lowest.items()
+            for field, other in tag_count.lowest.items()
             if field.users and field is not self
         }
         return low
 
 
-class Fields:
+class DomainSets:
     def __init__(self, nodes: Mapping[str, Machine]) -> None:
         self._nodes = nodes
-        self._fields: dict[bytes, Field] = {}
+        self._fields: dict[bytes, DomainSet] = {}
 
-    def take(self, user: Hashable, scope: str, labels: list[Json]) -> Field:
+    def take(self, user: Hashable, scope: str, labels: list[Json]) -> DomainSet:
         key = orjson.dumps([scope, labels])
         if (field := self._fields.get(key)) is None:
             idle = [name for name, other in self._fields.items() if not other.users]
             for name in idle[:-SPARE_FIELDS]:
                 del self._fields[name]
-            field = self._fields[key] = Field(scope, labels)
+            field = self._fields[key] = DomainSet(scope, labels)
             for node in self._nodes.values():
                 field.count(node, 1)
         field.users.add(user)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 
 from moorage.model.watch import Watch
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 
 class Controller:
@@ -15,8 +15,8 @@ class Controller:
     has_work = False
     """Set it to have `reconcile` called before the decision ends."""
 
-    def __init__(self, selector: Finder, watch: Watch) -> None:
-        self.state, self.selector = selector.books, selector
+    def __init__(self, selector: NodeSelector, watch: Watch) -> None:
+        self.state, self.selector = selector.state, selector
 
     def reconcile(self) -> None:
         """Called at most once in a decision, after the queue has had its turns."""

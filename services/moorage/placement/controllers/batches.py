@@ -16,7 +16,7 @@ from moorage.model.wire import Command, Json
 from moorage.placement.controllers.base import Controller
 from moorage.placement.paging import in_parts
 from moorage.placement.rejection import Rejection, known_node, rejected
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 from moorage_schemas import limits
 
 UPLOAD_SECONDS = 600
@@ -29,7 +29,7 @@ _OF_ONE_PART = ("etc", "workloads", "tasks", "part", "parts")
 class Batches(Controller):
     """Owns `uploads`, `batches`, `batch_parts` and `schedules`."""
 
-    def __init__(self, selector: Finder, watch: Watch) -> None:
+    def __init__(self, selector: NodeSelector, watch: Watch) -> None:
         super().__init__(selector, watch)
         self._tables = self.state.tables
 

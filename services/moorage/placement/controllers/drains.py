@@ -23,7 +23,7 @@ from moorage.placement.handlers.nodes import set_cordoned
 from moorage.scheduling.diagnosis import forbidden
 from moorage.scheduling.obstacles import describe_rules, needs
 from moorage.search.sandbox import Sandbox
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 NAMED = 10
 
@@ -31,7 +31,9 @@ NAMED = 10
 class Drains(Controller):
     """Owns `drains`."""
 
-    def __init__(self, selector: Finder, watch: Watch, searches: Searches, plans: Plans) -> None:
+    def __init__(
+        self, selector: NodeSelector, watch: Watch, searches: Searches, plans: Plans
+    ) -> None:
         super().__init__(selector, watch)
         self._searches, self._plans = searches, plans
         self._table = table = self.state.tables.drains
@@ -106,7 +108,7 @@ class Drains(Controller):
         with Sandbox(self.selector) as box:
             members = sorted(node.members, key=attrgetter("generation"))
             # What is on its way out, or in another plan, is not stuck.
-            stuck = [m for m in members if box.settled(m) or not (m.twin or m.request.spec.movable)]
+            stuck = [m for m in members if box.settled(m) or not (m.move or m.request.spec.movable)]
             if error:
                 causes = [f"the search for moves failed, and will be made again: {error}"]
             else:
@@ -122,7 +124,7 @@ def _why_stuck(box: Sandbox, member: Member) -> str:
     spec = member.request.spec
     if not spec.movable:
         return "is not movable"
-    survey = box.finder.survey(spec)
+    survey = box.selector.survey(spec)
     fitting, allowed = survey.copies > 0, survey.verdicts >= 0
     if (fitting & allowed & ~box.targets).any():
         return "waits, because a move to the node that could take it has just failed"
@@ -130,7 +132,7 @@ def _why_stuck(box: Sandbox, member: Member) -> str:
     if not fitting.any():
         return f"needs {needs(spec)}, and no open node has room, even after moves"
     if not (fitting & allowed).any():
-        return f"cannot go: {describe_rules(forbidden(box.finder, spec, survey, fitting))}"
-    if spec.floors or any(tally.watchers for tally in spec.feeds):
+        return f"cannot go: {describe_rules(forbidden(box.selector, spec, survey, fitting))}"
+    if spec.minimums or any(tag_count.watchers for tag_count in spec.counted_in):
         return "cannot leave without partners that need it, and they cannot all follow"
     return "could go now, but could not when moves were last sought"

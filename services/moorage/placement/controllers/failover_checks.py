@@ -12,14 +12,14 @@ from moorage.placement.controllers.base import Controller
 from moorage.placement.controllers.searches import Searches
 from moorage.placement.paging import emit_in_parts
 from moorage.placement.rejection import Rejection, rejected
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 STUCK_IN_AN_ENTRY = 100
 """A domain with more is listed several times."""
 
 
 class FailoverChecks(Controller):
-    def __init__(self, selector: Finder, watch: Watch, searches: Searches) -> None:
+    def __init__(self, selector: NodeSelector, watch: Watch, searches: Searches) -> None:
         super().__init__(selector, watch)
         self._searches = searches
 

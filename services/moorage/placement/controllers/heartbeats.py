@@ -16,13 +16,13 @@ from moorage.model.watch import Watch
 from moorage.model.wire import Origin
 from moorage.placement.controllers.base import Controller
 from moorage.placement.rejection import known_node, rejected
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 
 class Heartbeats(Controller):
     """Owns `agents`, and clears `drift` of the nodes that are removed."""
 
-    def __init__(self, selector: Finder, watch: Watch) -> None:
+    def __init__(self, selector: NodeSelector, watch: Watch) -> None:
         super().__init__(selector, watch)
         agents, nodes = self.state.tables.agents, self.state.nodes
         heard = [(row.heard, n) for n, row in agents.items() if not nodes[n].fields.get("silent")]

@@ -20,7 +20,7 @@ from moorage.scheduling.preemption import preempt
 from moorage.scheduling.queue import Line
 from moorage.scheduling.reservations import room_of
 from moorage.search.sandbox import Sandbox
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 CAUSE = "make_room"
 SHORT_QUEUE, LINES_AT_ONCE = 64, 8
@@ -30,7 +30,12 @@ COST_OF_A_LOOK = 3
 
 class MakingRoom(Controller):
     def __init__(
-        self, selector: Finder, watch: Watch, searches: Searches, plans: Plans, scheduler: Scheduler
+        self,
+        selector: NodeSelector,
+        watch: Watch,
+        searches: Searches,
+        plans: Plans,
+        scheduler: Scheduler,
     ) -> None:
         super().__init__(selector, watch)
         self._searches, self._plans, self._scheduler = searches, plans, scheduler

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from moorage.model import checker, commands, minimums, room
 from moorage.model.changes import AdvanceMove, StartMove
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.effects import MoveAdvanced, MoveStarted
 from moorage.model.moves import MoveEvent
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.rejection import Rejection, known_node, known_request
 from moorage.scheduling.violations import report_broken_rules, stop_members
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 AVOID_SECONDS = 120
 """How long no plan sends work to a node after a move to it has failed."""
 
 
-def too_busy(state: Books, *node_ids: str) -> str | None:
+def too_busy(state: ClusterState, *node_ids: str) -> str | None:
     most = state.settings.max_moving
     for node_id in node_ids:
         if (node := state.nodes.get(node_id)) and node.moving >= most:
@@ -28,7 +28,7 @@ def too_busy(state: Books, *node_ids: str) -> str | None:
 class Moves(Controller):
     """Owns `moves` and `avoided`."""
 
-    def __init__(self, selector: Finder, watch: Watch) -> None:
+    def __init__(self, selector: NodeSelector, watch: Watch) -> None:
         super().__init__(selector, watch)
         self._moves, self._avoided = self.state.tables.moves, self.state.tables.avoided
         moving = [(int(key), m.since) for key, m in self._moves.items() if m.state == "moving"]
@@ -67,7 +67,7 @@ class Moves(Controller):
         member = state.requests[move.id].members[move.index]
         failed = event == "failed"
         # Minimum counts have relied on its arrival since the move began.
-        relying = checker.dependants([member.twin]) if failed and member.twin else {}
+        relying = checker.dependants([member.target]) if failed and member.target else {}
         if failed and not checker.unmet(member):
             relying[member] = None
         state.apply(AdvanceMove(move.id, move.index, number, event, detail))

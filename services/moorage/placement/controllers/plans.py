@@ -20,7 +20,7 @@ from moorage.placement.controllers.moves import too_busy
 from moorage.placement.controllers.searches import Searches
 from moorage.scheduling.violations import report_broken_rules
 from moorage.search.sandbox import Sandbox
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 SELF_CONTAINED = ("balance", "consolidate", "repair")
 """Plans that are worth going on with when one step no longer can be taken."""
@@ -28,7 +28,7 @@ SELF_CONTAINED = ("balance", "consolidate", "repair")
 
 def rehearse(box: Sandbox, moves: Iterable[Destination]) -> list[PlanStep]:
     """Make those of a planner's moves that still can be made, and return them as steps."""
-    state, steps = box.books, []
+    state, steps = box.state, []
     mark = box.mark()
     for request_id, index, to in moves:
         member, node = state.member(request_id, index), state.nodes.get(to)
@@ -84,7 +84,7 @@ class _Progress:
 class Plans(Controller):
     """Owns `plans` and `steps`, and their `holds`."""
 
-    def __init__(self, selector: Finder, watch: Watch, searches: Searches) -> None:
+    def __init__(self, selector: NodeSelector, watch: Watch, searches: Searches) -> None:
         super().__init__(selector, watch)
         self._searches, self._tables = searches, self.state.tables
         self._plans: dict[str, _Progress] = {}
@@ -227,7 +227,7 @@ class Plans(Controller):
         if too_busy(state, row.source, row.to) or next(iter(plan.arrivals(row.to))) is not step:
             return
         member, is_first = state.member(row.id, row.index), step is next(iter(plan.steps))
-        if member and member.twin:
+        if member and member.target:
             return  # someone has moved it by hand; its step is judged when that ends
         to = state.nodes[row.to]
         if member and not is_first and step not in plan.bound and self._needs_partners(member, to):

@@ -9,7 +9,7 @@ from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.search import policy
 from moorage.search.choosers import BUILT_IN, Chooser
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 
 class Policy(Controller):
@@ -17,7 +17,7 @@ class Policy(Controller):
 
     has_work = True  # any admission may make a lesson due
 
-    def __init__(self, selector: Finder, watch: Watch) -> None:
+    def __init__(self, selector: NodeSelector, watch: Watch) -> None:
         super().__init__(selector, watch)
         self._learned = self.state.tables.learned
         self._is_stale = False

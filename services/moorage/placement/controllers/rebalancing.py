@@ -24,7 +24,7 @@ from moorage.placement.paging import emit_in_parts
 from moorage.placement.rejection import rejected
 from moorage.search import loads
 from moorage.search.sandbox import Sandbox
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 from moorage_schemas.quantities import published
 
 SEARCHES_FOR_ONE_REBALANCE = 3
@@ -42,7 +42,9 @@ _GOALS: dict[str, tuple[type[ForRebalance], str]] = {
 class Rebalancing(Controller):
     """Owns `balanced`."""
 
-    def __init__(self, selector: Finder, watch: Watch, searches: Searches, plans: Plans) -> None:
+    def __init__(
+        self, selector: NodeSelector, watch: Watch, searches: Searches, plans: Plans
+    ) -> None:
         super().__init__(selector, watch)
         self._searches, self._plans = searches, plans
         self._moved = self.state.tables.balanced

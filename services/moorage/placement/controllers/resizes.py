@@ -21,7 +21,7 @@ from moorage.placement.handlers.requests import require_bounded_events
 from moorage.placement.rejection import Reason, Rejection, known_request
 from moorage.scheduling import capacity
 from moorage.search.sandbox import Sandbox
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 CAUSE = "resize"
 SEARCHES_FOR_ONE_RESIZE = 3
@@ -30,7 +30,9 @@ SEARCHES_FOR_ONE_RESIZE = 3
 class Resizes(Controller):
     """Owns `resizes`."""
 
-    def __init__(self, selector: Finder, watch: Watch, searches: Searches, plans: Plans) -> None:
+    def __init__(
+        self, selector: NodeSelector, watch: Watch, searches: Searches, plans: Plans
+    ) -> None:
         super().__init__(selector, watch)
         self._searches, self._plans = searches, plans
         self._table = table = self.state.tables.resizes

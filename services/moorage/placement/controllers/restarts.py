@@ -15,7 +15,7 @@ from moorage.placement.controllers.base import Controller
 from moorage.placement.handlers.agents import running_member
 from moorage.scheduling.cycle import Scheduler
 from moorage.scheduling.violations import stop_members
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS = 1, 300
 FAILURES_FORGOTTEN_SECONDS = 900
@@ -24,7 +24,7 @@ FAILURES_FORGOTTEN_SECONDS = 900
 class Restarts(Controller):
     """Owns `back_offs`."""
 
-    def __init__(self, selector: Finder, watch: Watch, scheduler: Scheduler) -> None:
+    def __init__(self, selector: NodeSelector, watch: Watch, scheduler: Scheduler) -> None:
         super().__init__(selector, watch)
         self._scheduler = scheduler
         self._table = table = self.state.tables.back_offs

@@ -23,7 +23,7 @@ from moorage.model.plan_requests import PlanAnswer, PlanRequest
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.rejection import Rejection
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 ALLOWANCE = 300_000
 """In the sandbox's units of work: a few seconds."""
@@ -50,7 +50,7 @@ class Searches(Controller):
 
     has_work = True
 
-    def __init__(self, selector: Finder, watch: Watch) -> None:
+    def __init__(self, selector: NodeSelector, watch: Watch) -> None:
         super().__init__(selector, watch)
         tables = self.state.tables
         self._table = tables.plan_requests
@@ -147,7 +147,7 @@ class Searches(Controller):
 
     def _on_start(self, effect: MemberStarted) -> None:
         """An arrival takes room, but may be the partner that a rule has been waiting for."""
-        if any(tally.highest_floor for tally in effect.member.request.spec.feeds):
+        if any(tag_count.highest_minimum for tag_count in effect.member.request.spec.counted_in):
             self.note_change()
 
     def _on_holder(self, key: str, before: object) -> None:

@@ -14,13 +14,13 @@ from moorage.scheduling.cycle import Scheduler
 from moorage.scheduling.diagnosis import diagnose
 from moorage.scheduling.more_nodes import more_nodes
 from moorage.scheduling.obstacles import OverQuota, RoomHeld
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 
 KEPT_EXPLANATIONS = 64
 
 
 class Waits(Controller):
-    def __init__(self, selector: Finder, watch: Watch, scheduler: Scheduler) -> None:
+    def __init__(self, selector: NodeSelector, watch: Watch, scheduler: Scheduler) -> None:
         super().__init__(selector, watch)
         self._expiries: list[tuple[float, int, str]] = []
         """Each entry is checked when it is taken."""

@@ -5,24 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from moorage.model import commands
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node
 from moorage.placement.rejection import Rejection, known_node, known_request
 from moorage.scheduling.violations import stop_members
 
 
-def exited(state: Books, request_id: str, body: commands.Exited) -> None:
+def exited(state: ClusterState, request_id: str, body: commands.Exited) -> None:
     member = running_member(state, request_id, body.index, body.generation)
     details = {"generation": body.generation, "status": body.status, "detail": body.detail}
     stop_members(state, [member], "exited", {k: v for k, v in details.items() if v is not None})
 
 
-def action_failed(state: Books, request_id: str, body: commands.ActionFailed) -> None:
+def action_failed(state: ClusterState, request_id: str, body: commands.ActionFailed) -> None:
     about = {"id": request_id, "index": body.index, "node": body.node}
     state.emit("action_failed", **about, action=body.action, detail=body.detail)
 
 
-def report(state: Books, body: commands.Report) -> None:
+def report(state: ClusterState, body: commands.Report) -> None:
     """Announce each difference from the state once, for as long as it lasts."""
     node = known_node(state, body.node)
     state.emit("accepted", node=node.id)
@@ -36,23 +36,23 @@ def report(state: Books, body: commands.Report) -> None:
         state.put(state.tables.drift, node.id, now or None)
 
 
-def running_member(state: Books, request_id: str, index: int, generation: int) -> Member:
+def running_member(state: ClusterState, request_id: str, index: int, generation: int) -> Member:
     """The member that an agent's report is about."""
     member = known_request(state, request_id).members.get(index)
     if member is None or member.generation != generation:
         what = f"generation {generation} of member {index} of {request_id!r}"
         raise Rejection("unknown", f"{what} is not running")
-    if member.twin:
+    if member.target:
         raise Rejection("refused", f"{member.name} is moving; settle move {member.move} first")
     return member
 
 
 def _differences(
-    state: Books, node: Node, running: list[commands.Sighting]
+    state: ClusterState, node: Node, running: list[commands.Sighting]
 ) -> Iterator[tuple[str, int, str, str]]:
     seen = {(each.id, each.index): each.generation for each in running}
     for seat in node.members:
-        if not seat.twin and (seat.request.id, seat.index) not in seen:
+        if not seat.move and (seat.request.id, seat.index) not in seen:
             yield seat.request.id, seat.index, "missing", "it is placed here, but does not run"
     for (request_id, index), generation in seen.items():
         if (member := state.member(request_id, index)) is None:

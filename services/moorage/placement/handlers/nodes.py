@@ -7,7 +7,7 @@ from typing import cast
 
 from moorage.model import audit, checker, commands
 from moorage.model.changes import AdvanceMove, SetNode
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Node
 from moorage.model.equipment import SEAT, SEPARATOR, read_grant
 from moorage.model.nodes import NodeFields
@@ -21,14 +21,14 @@ from moorage.scheduling.violations import (
     stop_members,
 )
 from moorage.search.kernels.layout import SLOTS
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 from moorage_schemas.quantities import readable
 
 _AGE = attrgetter("generation")
 
 
-def describe(selector: Finder, node_id: str, body: commands.DescribeNode) -> None:
-    state, fields = selector.books, body.fields
+def describe(selector: NodeSelector, node_id: str, body: commands.DescribeNode) -> None:
+    state, fields = selector.state, body.fields
     keep = fields.pop("keep", False)
     state.emit("accepted", id=node_id)
     if node := state.nodes.get(node_id):
@@ -46,13 +46,13 @@ def describe(selector: Finder, node_id: str, body: commands.DescribeNode) -> Non
         state.apply(SetNode(node_id, cast(NodeFields, fields | {"slot": state.spare_slot()})))
 
 
-def set_cordoned(state: Books, node_id: str, is_cordoned: bool) -> None:
+def set_cordoned(state: ClusterState, node_id: str, is_cordoned: bool) -> None:
     node = known_node(state, node_id)
     state.emit("accepted", node=node_id)
     state.apply(SetNode(node_id, node.fields | {"cordoned": is_cordoned}))
 
 
-def remove(state: Books, node_id: str) -> None:
+def remove(state: ClusterState, node_id: str) -> None:
     if members := known_node(state, node_id).members:
         names = some_of(sorted(member.name for member in members))
         raise Rejection("refused", f"{node_id} is not empty: it runs {names}")
@@ -60,19 +60,19 @@ def remove(state: Books, node_id: str) -> None:
     state.apply(SetNode(node_id, None))
 
 
-def fail(state: Books, named: str | list[str]) -> None:
+def fail(state: ClusterState, named: str | list[str]) -> None:
     """The nodes are down and fenced. What was moving to or from them may run at its other end."""
     names = [named] if isinstance(named, str) else dict.fromkeys(named)
     nodes = [known_node(state, name) for name in names]
     state.emit("accepted", **({"node": named} if isinstance(named, str) else {}))
     for node in nodes:
         state.apply(SetNode(node.id, node.fields | {"down": True}))
-    members = sorted({seat.itself for node in nodes for seat in node.members}, key=_AGE)
+    members = sorted({seat.allocation for node in nodes for seat in node.members}, key=_AGE)
     for member in members:
-        if member.twin:
+        if member.target:
             why = "one of its nodes is down"
             state.apply(AdvanceMove(member.request.id, member.index, member.move, "node_down", why))
-    stop_members(state, [member for member in members if not member.twin], "lost")
+    stop_members(state, [member for member in members if not member.target], "lost")
 
 
 def _filled_in(known: Json, offered: Json) -> Json:
@@ -82,12 +82,12 @@ def _filled_in(known: Json, offered: Json) -> Json:
     return merged
 
 
-def _describe_anew(selector: Finder, node: Node, fields: NodeFields) -> None:
+def _describe_anew(selector: NodeSelector, node: Node, fields: NodeFields) -> None:
     """New labels or less capacity may break what held: that is reported, and nothing stops."""
-    state, at_risk = selector.books, {}
+    state, at_risk = selector.state, {}
     if fields.get("labels") != node.fields.get("labels"):
         specs = dict.fromkeys(member.request.spec for member in node.members)
-        at_risk = dict.fromkeys(seat.itself for seat in node.members)
+        at_risk = dict.fromkeys(seat.allocation for seat in node.members)
         at_risk |= checker.dependants(node.members)
         at_risk |= at_risk_from(selector, specs, Node(node.id, fields), len(node.members))
     sound = [member for member in at_risk if not checker.unmet(member)]
@@ -103,7 +103,7 @@ def _describe_anew(selector: Finder, node: Node, fields: NodeFields) -> None:
     report_broken_rules(state, sound)
 
 
-def _report_overfill(state: Books, node: Node, key: str, amount: int) -> None:
+def _report_overfill(state: ClusterState, node: Node, key: str, amount: int) -> None:
     device, _, resource = key.rpartition(SEPARATOR)
     if not device or device in node.devices:
         where = f" on {device}" if device else ""

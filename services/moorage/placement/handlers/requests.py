@@ -8,7 +8,7 @@ import orjson
 
 from moorage.model import checker, commands, indexes, room, updates
 from moorage.model.changes import Admit, Adopt, Drop, Recall, Respec, StopEvent
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Awaiting, Request, Spec
 from moorage.model.equipment import amount_in_words
 from moorage.model.terms import text_of, too_much_to_announce
@@ -23,7 +23,7 @@ from moorage.scheduling.violations import (
     report_violation,
     stop_members,
 )
-from moorage.search.selector import Finder
+from moorage.search.selector import NodeSelector
 from moorage_schemas import limits
 
 MOST_OVERFILLED = 100 * limits.MAX_AMOUNT
@@ -31,7 +31,7 @@ MOST_OVERFILLED = 100 * limits.MAX_AMOUNT
 
 
 def place(scheduler: Scheduler, command: Command, request_id: str, body: str) -> None:
-    state, meta = scheduler.selector.books, command.meta
+    state, meta = scheduler.selector.state, command.meta
     if request_id in state.requests:
         return _repeat(state, state.requests[request_id], body, meta)
     if terms.are_added(state.settings):
@@ -54,7 +54,7 @@ def place(scheduler: Scheduler, command: Command, request_id: str, body: str) ->
 
 
 def place_spec(scheduler: Scheduler, command: Command, body: commands.PlaceSpec) -> None:
-    state = scheduler.selector.books
+    state = scheduler.selector.state
     items = [(command.id + suffix, text) for suffix, text in body.items]
     for request_id, text in items:
         if request_id in state.requests:
@@ -66,8 +66,8 @@ def place_spec(scheduler: Scheduler, command: Command, body: commands.PlaceSpec)
             place(scheduler, command, request_id, text)
 
 
-def adopt(selector: Finder, command: Command, body: commands.Adopt) -> None:
-    state, request_id = selector.books, command.id
+def adopt(selector: NodeSelector, command: Command, body: commands.Adopt) -> None:
+    state, request_id = selector.state, command.id
     if request_id in state.requests:
         return _repeat(state, state.requests[request_id], command.body, command.meta)
     node = known_node(state, body.fields.pop("node"))
@@ -94,7 +94,7 @@ def adopt(selector: Finder, command: Command, body: commands.Adopt) -> None:
     return report_broken_rules(state, [*sound, member])
 
 
-def update(state: Books, command: Command, body: commands.Update) -> None:
+def update(state: ClusterState, command: Command, body: commands.Update) -> None:
     request = known_request(state, command.id)
     spec = state.spec(text_of(request.spec.fields | body.fields))
     if spec.min_count > spec.count:
@@ -122,7 +122,7 @@ def require_bounded_events(request: Request, spec: Spec, meta: str | None) -> No
         raise Rejection("refused", too_much_to_announce(after))
 
 
-def end(state: Books, request_id: str, index: int | None, event: StopEvent) -> None:
+def end(state: ClusterState, request_id: str, index: int | None, event: StopEvent) -> None:
     """Stop one member or all of them, or take them out of the queue."""
     request = known_request(state, request_id)
     if index is None:
@@ -143,7 +143,7 @@ def end(state: Books, request_id: str, index: int | None, event: StopEvent) -> N
         state.emit("accepted", id=request_id)
 
 
-def _repeat(state: Books, request: Request, body: str, meta: str | None) -> None:
+def _repeat(state: ClusterState, request: Request, body: str, meta: str | None) -> None:
     _require_same(request, body, meta)
     state.emit("accepted", id=request.id)
 

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from msgspec.structs import replace
 
 from moorage.model import commands, shares
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.plugins import load_plugin, plugin_names
 from moorage.placement.rejection import Rejection
 from moorage.placement.sharing import known_plugins
@@ -16,7 +16,7 @@ from moorage.search.choosers import GROUP as POLICIES
 from moorage_schemas import limits
 
 
-def configure(state: Books, body: commands.Configure) -> None:
+def configure(state: ClusterState, body: commands.Configure) -> None:
     settings = body.fields
     for plugin in settings.get("sharing", {}).values():
         if plugin not in (known := known_plugins()):
@@ -28,7 +28,7 @@ def configure(state: Books, body: commands.Configure) -> None:
         state.put(state.tables.settings, name, value)
 
 
-def set_tenant(state: Books, name: str, body: commands.Tenant) -> None:
+def set_tenant(state: ClusterState, name: str, body: commands.Tenant) -> None:
     table, terms = state.tables.tenants, replace(shares.terms_of(state, name), **body.fields)
     is_usual = terms == shares.USUAL_TERMS
     if not is_usual and name not in table and len(table) >= limits.MAX_TENANTS:
@@ -37,7 +37,7 @@ def set_tenant(state: Books, name: str, body: commands.Tenant) -> None:
     state.put(table, name, None if is_usual else terms)
 
 
-def remove_pool(state: Books) -> None:
+def remove_pool(state: ClusterState) -> None:
     """Delete every row. The pool's own counters stay, so that no `seq` is used twice."""
     tables = state.tables
     counts = [

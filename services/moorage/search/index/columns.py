@@ -7,12 +7,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from moorage.model.cluster_state import Books
+from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Node
 from moorage.model.nodes import TAINTS
-from moorage.model.tag_count import Counts
+from moorage.model.tag_count import DomainCounts
 from moorage.search.index.count_table import CountTable
-from moorage.search.index.device_table import Shelves
+from moorage.search.index.device_table import DeviceTable
 from moorage.search.index.domains import Domains
 from moorage.search.index.totals import Free, Totals
 from moorage.search.index.utilisation import UtilisationCache
@@ -21,8 +21,8 @@ from moorage.search.kernels.layout import BLOCK, FIXED_ROWS, MEMBERS, NOTHING, O
 
 
 class Columns:
-    def __init__(self, books: Books) -> None:
-        self.books = books
+    def __init__(self, state: ClusterState) -> None:
+        self.state = state
         self.now = 0
         """Counts the changes of nodes; `log` holds the slots of the latest."""
         self.layout = 0
@@ -34,13 +34,13 @@ class Columns:
         self._start_over()
 
     def sync(self) -> None:
-        books = self.books
-        if books.described_nodes:
+        state = self.state
+        if state.described_nodes:
             self._describe_nodes()
-        if books.touched_nodes:
+        if state.touched_nodes:
             cells, log, rows, now = self._cells, self._log, self.resource_rows, self.now
             last, current = len(log) - 1, self.utilisation.current
-            for node in books.touched_nodes:
+            for node in state.touched_nodes:
                 slot = node.slot
                 if self.nodes[slot] is node:
                     for name, free in node.free.items():
@@ -48,15 +48,15 @@ class Columns:
                             cells[rows[name], slot] = free
                     cells[MEMBERS, slot] = len(node.members)
                     if node.devices:
-                        self.shelves.write(node)
+                        self.device_table.write(node)
                 log[now & last] = slot
                 current[slot] = 0
                 now += 1
             self.now = now
-            books.touched_nodes.clear()
-            if len(books.touched_tenants) > 1:  # only a store reads them, and of other books
-                books.touched_tenants.clear()
-        if touched := books.tallies.touched:
+            state.touched_nodes.clear()
+            if len(state.touched_tenants) > 1:  # only a store reads them, and of other books
+                state.touched_tenants.clear()
+        if touched := state.tag_counts.touched:
             for counts, domain in touched:
                 if counts.id in self._mirrored:
                     self.table.store(counts.id, self.code(domain), counts.at.get(domain, 0))
@@ -82,7 +82,7 @@ class Columns:
             return NOTHING
         if (row := self._scope_rows.get(scope)) is None:
             row = self._scope_rows[scope] = self._new_row()
-            for node in self.books.nodes.values():
+            for node in self.state.nodes.values():
                 if scope in node.domains:
                     self._cells[row, node.slot] = self.code(node.domains[scope])
         return row
@@ -93,7 +93,7 @@ class Columns:
             return NOTHING
         if (row := self.resource_rows.get(name)) is None:
             row = self.resource_rows[name] = self._new_row()
-            for node in self.books.nodes.values():
+            for node in self.state.nodes.values():
                 self._write_resource(node, name, row)
         return row
 
@@ -101,7 +101,7 @@ class Columns:
         """For each resource, its row and the amount."""
         return np.array([(self.resource_row(name), amount) for name, amount in amounts], np.int64)
 
-    def mirror(self, counts: Counts) -> int:
+    def mirror(self, counts: DomainCounts) -> int:
         """Keep a copy of some counts where the kernels can read it."""
         if counts.id not in self._mirrored:
             self._mirrored.add(counts.id)
@@ -122,7 +122,7 @@ class Columns:
             self._start_over()
         elif len(self._mirrored) > self._most_mirrored:
             self.sync()
-            self._mirrored &= {counts.id for counts in self.books.tallies.every_count()}
+            self._mirrored &= {counts.id for counts in self.state.tag_counts.every_count()}
             self._most_mirrored = 2 * len(self._mirrored) + 10_000
 
     def _start_over(self) -> None:
@@ -133,8 +133,8 @@ class Columns:
         self.table = CountTable()
         self._mirrored: set[int] = set()
         """The ids of the counts that the table has a copy of."""
-        self.shelves = Shelves()
-        self.domains = Domains(self.books.nodes)
+        self.device_table = DeviceTable()
+        self.domains = Domains(self.state.nodes)
         self.taints: dict[str, frozenset[str]] = {}
         self.paces: dict[tuple[float, float], int] = {(1, 1): 0}
         self.values: Ints = np.zeros((FIXED_ROWS, 0), np.int64)
@@ -145,11 +145,11 @@ class Columns:
         self._label_users: Counter[str] = Counter()
         self._counted: dict[Node, tuple[int, dict[str, int], dict[str, str]]] = {}
         self._resize(FIXED_ROWS, BLOCK)
-        self.books.described_nodes |= dict.fromkeys(self.books.nodes.values())
+        self.state.described_nodes |= dict.fromkeys(self.state.nodes.values())
         self.sync()
 
     def _describe_nodes(self) -> None:
-        described, current = self.books.described_nodes, self.books.nodes
+        described, current = self.state.described_nodes, self.state.nodes
         self._unlike = None
         self.descriptions += 1
         if (needed := max(node.slot for node in described) + 1) > len(self.nodes):
@@ -160,7 +160,7 @@ class Columns:
                 self.capacity.subtract(limits)
                 self._label_users.subtract(domains.keys())
                 self.values[:, slot] = self.weights[:, slot] = 0
-                self.shelves.clear(slot)
+                self.device_table.clear(slot)
                 self.domains.leave(slot, domains)
                 self.nodes[slot] = None
                 self.utilisation.current[slot] = 0
@@ -170,11 +170,11 @@ class Columns:
                 self._write(node)
         if names != self._names():
             self.layout += 1
-        self.books.touched_nodes |= described
+        self.state.touched_nodes |= described
         described.clear()
 
     def _names(self) -> int:
-        devices = len(self.shelves.kinds) + len(self.shelves.fields)
+        devices = len(self.device_table.kinds) + len(self.device_table.fields)
         return (
             len(self.capacity)
             + len(self._label_users)
@@ -201,7 +201,7 @@ class Columns:
         if node.taints:
             self.taints[node.domains[TAINTS]] = node.taints
         if node.devices:
-            self.shelves.describe(node)
+            self.device_table.describe(node)
 
     def _write_resource(self, node: Node, name: str, row: int) -> None:
         self._cells[row, node.slot] = node.free.get(name, 0)
@@ -215,7 +215,7 @@ class Columns:
 
     def _resize(self, rows: int, slots: int) -> None:
         self._reshape(rows, slots)
-        self.shelves.reshape(slots, 0)
+        self.device_table.reshape(slots, 0)
         self.nodes += [None] * (slots - len(self.nodes))
         self.log: Ints = np.zeros(1 << (slots // 16).bit_length(), np.int64)
         self._log = self.log.data

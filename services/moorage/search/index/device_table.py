@@ -17,7 +17,7 @@ ABSENT = DEVICE_FIELDS
 """The field of any resource that no device has."""
 
 
-class Shelves:
+class DeviceTable:
     def __init__(self) -> None:
         self.values: Ints = np.zeros((0, 0, ABSENT + 1), np.int64)
         self.fields: dict[str, int] = {}
@@ -35,13 +35,13 @@ class Shelves:
     def reshape(self, slots: int, devices: int) -> None:
         self.values = grown(self.values, (slots, devices, ABSENT + 1 + len(self.fields)))
         _, most, fields = self.values.shape
-        self.bench: Ints = np.zeros((most * (MAX_CLAIMS + 1) + 1, fields + 2), np.int64)
+        self.workspace: Ints = np.zeros((most * (MAX_CLAIMS + 1) + 1, fields + 2), np.int64)
         self._cells = self.values.data
 
     def clear(self, slot: int) -> None:
         if self._places.pop(slot, None):
             self.values[slot] = 0
-            self._tally(self._listed.pop(slot), -1)
+            self._tag_count(self._listed.pop(slot), -1)
 
     def describe(self, node: Node) -> None:
         devices = self._listed[node.slot] = node.fields["devices"]
@@ -56,7 +56,7 @@ class Shelves:
         for position, device in enumerate(devices):
             kind = self.kinds.setdefault(device["kind"], len(self.kinds) + 1)
             self._cells[node.slot, position, KIND] = kind
-        self._tally(devices, 1)
+        self._tag_count(devices, 1)
 
     def write(self, node: Node) -> None:
         cells, slot, free = self._cells, node.slot, node.free
@@ -75,7 +75,7 @@ class Shelves:
         free: Ints = np.maximum(self.values[:, :, self.field(resource)], 0) * usable
         return free
 
-    def _tally(self, devices: list[Device], step: int) -> None:
+    def _tag_count(self, devices: list[Device], step: int) -> None:
         for device in devices:
             self.count[device["kind"]] += step
             for name, amount in device["capacity"].items():

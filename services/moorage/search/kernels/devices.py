@@ -17,92 +17,92 @@ ONE, FEWEST, MOST = range(3)
 
 
 @inner
-def _measure(bench: Ints, count: int, query: Ints, at: int) -> int:
+def _measure(workspace: Ints, count: int, query: Ints, at: int) -> int:
     """Note how much of the option's first resource each device could give. Returns the sum."""
     pairs = at + OPTION_TERMS + query[at + KINDS]
     whole, unit, total = query[pairs + 1], query[at + UNIT], 0
     for device in range(count):
         room = 0
-        if bench[device, FREE_SEATS] >= query[at + SEATS_TAKEN]:
+        if workspace[device, FREE_SEATS] >= query[at + SEATS_TAKEN]:
             for kind in range(at + OPTION_TERMS, pairs):
-                if bench[device, KIND] == query[kind]:
+                if workspace[device, KIND] == query[kind]:
                     room = whole
         for pair in range(pairs, pairs + 2 * query[at + AMOUNTS], 2):
-            free, amount = bench[device, query[pair]], query[pair + 1]
+            free, amount = workspace[device, query[pair]], query[pair + 1]
             if room and free < amount:
                 part = free if pair == pairs else np.int64(free / amount * whole + 1e-6)
                 room = 0 if query[at + SPAN] == ONE else max(min(room, part - part % unit), 0)
-        bench[device, ROOM], bench[device, TAKE] = room, 0
+        workspace[device, ROOM], workspace[device, TAKE] = room, 0
         total += room
     return total
 
 
 @inner
-def _divide(bench: Ints, count: int, query: Ints, at: int) -> None:
+def _divide(workspace: Ints, count: int, query: Ints, at: int) -> None:
     pairs = at + OPTION_TERMS + query[at + KINDS]
     field, left, unit = query[pairs], query[pairs + 1], query[at + UNIT]
     sign = -1 if query[at + TIGHT] else 1
     while left:
         best, rank, able = -1, (0, 0, 0), 0
         for device in range(count):
-            room = bench[device, ROOM] - bench[device, TAKE]
+            room = workspace[device, ROOM] - workspace[device, TAKE]
             if room > 0:
                 able += 1
-                level = -bench[device, TAKE] if query[at + SPAN] == MOST else min(room, left)
-                if best < 0 or (1, level, sign * bench[device, field]) > rank:
-                    best, rank = device, (1, level, sign * bench[device, field])
+                level = -workspace[device, TAKE] if query[at + SPAN] == MOST else min(room, left)
+                if best < 0 or (1, level, sign * workspace[device, field]) > rank:
+                    best, rank = device, (1, level, sign * workspace[device, field])
         # Half of an even share at a time keeps them level, and ends in few rounds.
         share = max(left // (2 * able * unit), 1) * unit if query[at + SPAN] == MOST else left
-        take = min(share, left, bench[best, ROOM] - bench[best, TAKE])
-        bench[best, TAKE] += take
+        take = min(share, left, workspace[best, ROOM] - workspace[best, TAKE])
+        workspace[best, TAKE] += take
         left -= take
 
 
 @inner
-def _take(bench: Ints, count: int, query: Ints, at: int, listed: int) -> int:
+def _take(workspace: Ints, count: int, query: Ints, at: int, listed: int) -> int:
     """Charge the devices, the other resources in proportion. Below zero if rounding overfills."""
     pairs = at + OPTION_TERMS + query[at + KINDS]
     whole, before = query[pairs + 1], 0
     for device in range(count):
-        if bench[device, TAKE]:
-            after = before + bench[device, TAKE]
-            bench[listed, :] = 0
-            bench[listed, TAKEN_DEVICE], bench[listed, TAKEN_OPTION] = device, at
-            bench[device, FREE_SEATS] -= query[at + SEATS_TAKEN]
+        if workspace[device, TAKE]:
+            after = before + workspace[device, TAKE]
+            workspace[listed, :] = 0
+            workspace[listed, TAKEN_DEVICE], workspace[listed, TAKEN_OPTION] = device, at
+            workspace[device, FREE_SEATS] -= query[at + SEATS_TAKEN]
             for pair in range(pairs, pairs + 2 * query[at + AMOUNTS], 2):
                 field, amount = query[pair], query[pair + 1]
                 part = after - before
                 if pair != pairs:
                     upto = amount if after == whole else np.int64(after / whole * amount + 0.5)
                     part = upto - np.int64(before / whole * amount + 0.5)
-                bench[listed, field] = part
-                bench[device, field] -= part
-                if part and bench[device, field] < 0:
+                workspace[listed, field] = part
+                workspace[device, field] -= part
+                if part and workspace[device, field] < 0:
                     return -1
             before, listed = after, listed + 1
     return listed
 
 
 @inner
-def load(bench: Ints, devices: Ints, node: int) -> int:
+def load(workspace: Ints, devices: Ints, node: int) -> int:
     """Copy a node's devices to the bench. Returns how many it has."""
     count = 0
     while count < devices.shape[1] and devices[node, count, KIND]:
         for field in range(devices.shape[2]):
-            bench[count, field] = devices[node, count, field]
+            workspace[count, field] = devices[node, count, field]
         count += 1
     return count
 
 
 @inner
-def fit(bench: Ints, count: int, query: Ints, at: int, end: int) -> int:
+def fit(workspace: Ints, count: int, query: Ints, at: int, end: int) -> int:
     """Take the claims off the bench. Returns the sum of their options' ranks, or -1."""
     ranks, listed = 0, count
     while at < end:
         pairs = at + OPTION_TERMS + query[at + KINDS]
-        if _measure(bench, count, query, at) >= query[pairs + 1]:
-            _divide(bench, count, query, at)
-            listed = _take(bench, count, query, at, listed)
+        if _measure(workspace, count, query, at) >= query[pairs + 1]:
+            _divide(workspace, count, query, at)
+            listed = _take(workspace, count, query, at, listed)
             if listed < 0:
                 return -1
             ranks += query[at + RANK]
@@ -111,17 +111,17 @@ def fit(bench: Ints, count: int, query: Ints, at: int, end: int) -> int:
             return -1
         else:
             at = pairs + 2 * query[at + AMOUNTS]
-    bench[listed, TAKEN_DEVICE] = -1
+    workspace[listed, TAKEN_DEVICE] = -1
     return ranks
 
 
 @kernel
-def grant(bench: Ints, devices: Ints, node: int, query: Ints, at: int, end: int) -> int:
+def grant(workspace: Ints, devices: Ints, node: int, query: Ints, at: int, end: int) -> int:
     """Fit the claims on one node. Returns how many rows list what is taken, or -1."""
-    count = load(bench, devices, node)
-    if fit(bench, count, query, at, end) < 0:
+    count = load(workspace, devices, node)
+    if fit(workspace, count, query, at, end) < 0:
         return -1
     listed = count
-    while bench[listed, TAKEN_DEVICE] >= 0:
+    while workspace[listed, TAKEN_DEVICE] >= 0:
         listed += 1
     return listed - count

@@ -55,7 +55,7 @@ def _least(keys: Ints, first: int, width: int) -> int:
 
 @kernel
 def best_key(
-    columns: Ints, weights: Floats, cells: Ints, devices: Ints | None, bench: Ints, log: Ints,
+    columns: Ints, weights: Floats, cells: Ints, devices: Ints | None, workspace: Ints, log: Ints,
     policy: Floats, scratch: Floats, query: Ints, keys: Ints, allowed: Mask, seen: int, now: int,
 ) -> int:  # fmt: skip
     """The key of the best node, or `UNSETTLED` if the mask or a tag rule is against the least key.
@@ -73,7 +73,17 @@ def best_key(
                 keys[node] = NOWHERE
         else:
             score_run(
-                columns, weights, cells, devices, bench, query, policy, scratch, keys, first, width
+                columns,
+                weights,
+                cells,
+                devices,
+                workspace,
+                query,
+                policy,
+                scratch,
+                keys,
+                first,
+                width,
             )
         for block in range(first // BLOCK, (first + width - 1) // BLOCK + 1):
             keys[size + block] = _least(keys, block * BLOCK, integer(BLOCK))
@@ -148,7 +158,7 @@ def lawful_key(
 
 @kernel
 def sampled_key(
-    columns: Ints, weights: Floats, cells: Ints, devices: Ints | None, bench: Ints, policy: Floats,
+    columns: Ints, weights: Floats, cells: Ints, devices: Ints | None, workspace: Ints, policy: Floats,
     scratch: Floats, query: Ints, keys: Ints, allowed: Mask, memo: Ints, turn: int,
 ) -> int:  # fmt: skip
     """The best key in some runs of nodes, which differ with each turn. No keys are kept.
@@ -163,7 +173,7 @@ def sampled_key(
         if width <= 0 or not may_fit(columns, query, first, width):
             continue
         score_run(
-            columns, weights, cells, devices, bench, query, policy, scratch, keys, first, width
+            columns, weights, cells, devices, workspace, query, policy, scratch, keys, first, width
         )
         hope = _least(keys, first, width)
         sampled += STRIDE * (hope < NOWHERE)
@@ -181,7 +191,7 @@ def survey(
     columns: Ints,
     cells: Ints,
     devices: Ints | None,
-    bench: Ints,
+    workspace: Ints,
     query: Ints,
     copies: Ints,
     verdicts: Ints,
@@ -203,9 +213,10 @@ def survey(
     if devices is not None:
         for node in range(len(copies)):
             most, copies[node] = min(copies[node], query[MOST_COPIES]), 0
-            count = load(bench, devices, node) if most else 0
+            count = load(workspace, devices, node) if most else 0
             while (
-                copies[node] < most and fit(bench, count, query, query[CLAIMS], query[BY_PACE]) >= 0
+                copies[node] < most
+                and fit(workspace, count, query, query[CLAIMS], query[BY_PACE]) >= 0
             ):
                 copies[node] += 1
     start, end, every = query[STATIC], query[STACK], integer(0)

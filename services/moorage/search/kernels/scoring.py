@@ -88,7 +88,7 @@ def amount_on(columns: Ints, query: Ints, amount: int, node: int) -> int:
 
 @inner
 def _usable(
-    columns: Ints, bench: Ints, count: int, query: Ints, policy: Floats, node: int, end: int
+    columns: Ints, workspace: Ints, count: int, query: Ints, policy: Floats, node: int, end: int
 ) -> float:
     """The worth of the devices on the bench that copies of the learned sizes could still use.
 
@@ -100,8 +100,8 @@ def _usable(
         kind, field, pieces = int(policy[at + SIZE_KIND]), int(policy[at + SIZE_FIELD]), 0.0
         per_unit = 1 / policy[at + SIZE_UNIT]
         for device in range(count):
-            if bench[device, KIND] == kind and bench[device, FREE_SEATS] > 0:
-                pieces += np.floor(max(bench[device, field], 0) * per_unit + NUDGE / 10)
+            if workspace[device, KIND] == kind and workspace[device, FREE_SEATS] > 0:
+                pieces += np.floor(max(workspace[device, field], 0) * per_unit + NUDGE / 10)
         copies = pieces * policy[at + SIZE_UNIT] / policy[at + SIZE_AMOUNT]
         for term in range(rows if pieces else 0):
             if policy[at + SIZE_TERMS + term]:
@@ -118,17 +118,17 @@ def _usable(
 
 @inner
 def _weigh_devices(
-    columns: Ints, devices: Ints, bench: Ints, query: Ints, policy: Floats, score: Floats,
+    columns: Ints, devices: Ints, workspace: Ints, query: Ints, policy: Floats, score: Floats,
     out: Ints, first: int, width: int,
 ) -> None:  # fmt: skip
     none = integer(0)
     for i in range(width):
         if out[i] < NOWHERE:
-            count = load(bench, devices, first + i)
-            before = _usable(columns, bench, count, query, policy, first + i, none)
-            out[i] = penalised(out[i], fit(bench, count, query, query[CLAIMS], query[BY_PACE]))
+            count = load(workspace, devices, first + i)
+            before = _usable(columns, workspace, count, query, policy, first + i, none)
+            out[i] = penalised(out[i], fit(workspace, count, query, query[CLAIMS], query[BY_PACE]))
             if before and out[i] < NOWHERE:
-                after = _usable(columns, bench, count, query, policy, first + i, query[CLAIMS])
+                after = _usable(columns, workspace, count, query, policy, first + i, query[CLAIMS])
                 score[i] += max(before - after, 0)
 
 
@@ -146,7 +146,7 @@ def may_fit(columns: Ints, query: Ints, first: int, width: int) -> bool:
 
 @inner
 def score_run(
-    columns: Ints, weights: Floats, cells: Ints, devices: Ints | None, bench: Ints, query: Ints,
+    columns: Ints, weights: Floats, cells: Ints, devices: Ints | None, workspace: Ints, query: Ints,
     policy: Floats, scratch: Floats, keys: Ints, first: int, width: int,
 ) -> None:  # fmt: skip
     """Write the keys of a run of nodes, one column at a time so that each loop is vectorised."""
@@ -187,7 +187,7 @@ def score_run(
         score[i] = one - sign * score[i] / max(scored[i], one) + aside
     _count_lost_copies(columns, query, policy, scratch, first, width)
     if devices is not None:
-        _weigh_devices(columns, devices, bench, query, policy, score, out, first, width)
+        _weigh_devices(columns, devices, workspace, query, policy, score, out, first, width)
     most = np.float32((1 << SCORE_BITS) - 64)
     for i in range(width):
         rounded = np.int32(min(score[i] * np.float32(SCORE_SCALE), most))
