@@ -63,7 +63,7 @@ class Workload(NamedTuple):
         return self.set_up.commands + self.timed.commands
 
 
-class TagCount:
+class Tally:
     """Events are searched, not parsed: the benchmark shares its cores with what it measures."""
 
     def __init__(self, expected):

@@ -5,7 +5,7 @@ import re
 import time
 from contextlib import aclosing, suppress
 
-from benchmarks.phases import TagCount
+from benchmarks.phases import Tally
 from benchmarks.sessions import PATIENCE_SECONDS
 
 MOVE_STARTED = re.compile(rb'^(?=.*"type":"move_started").*"move":(\d+)', re.M)
@@ -20,7 +20,7 @@ async def rate(session, workload, patience=PATIENCE_SECONDS):
 async def play(session, phase, patience=PATIENCE_SECONDS):
     """The tally of a phase that had just the events it should. Raises NotDone."""
     encoded = session.encode(phase.commands)
-    tally = TagCount(phase.expected)
+    tally = Tally(phase.expected)
     with suppress(TimeoutError):
         async with asyncio.timeout(patience):
             await (_ask if session.answers else _stream)(session, phase, encoded, tally)

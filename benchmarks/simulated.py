@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.phases import TagCount
+from benchmarks.phases import Tally
 from benchmarks.sessions import json_lines
 from moorage.simulation.inputs import read_workload
 from moorage.simulation.replay import replay
@@ -19,7 +19,7 @@ def rate(workload):
     _, reading = _read(workload.timed.commands)
     script, _ = _read(workload.commands)
     unshown = Counter(accepted=len(script.nodes))
-    set_up, events = TagCount(workload.set_up.expected - unshown), []
+    set_up, events = Tally(workload.set_up.expected - unshown), []
 
     def watch(latest):
         if events or set_up.is_complete:
@@ -30,7 +30,7 @@ def rate(workload):
     replay(script, Scenario(script.nodes, {}), watch=watch)
     ended = time.perf_counter()
     set_up.require_complete()
-    timed = TagCount(workload.timed.expected)
+    timed = Tally(workload.timed.expected)
     timed.add(b"\n".join(event for latest in events for event in latest))
     timed.require_complete()
     return workload.timed.weight / (reading + ended - set_up.began - set_up.seconds)

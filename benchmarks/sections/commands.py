@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import features, workloads
 from benchmarks.findings import rounded, table
-from benchmarks.phases import NotDone, Phase, TagCount
+from benchmarks.phases import NotDone, Phase, Tally
 from benchmarks.play import play
 from benchmarks.sessions import json_lines
 from tests.stack.services import MOORAGE
@@ -54,7 +54,7 @@ def run(servers, options, findings):
         times = []
         for _ in range(options.repeat or repeat):
             events, seconds = timed_run(workload.commands)
-            tally = TagCount(workload.set_up.expected + workload.timed.expected)
+            tally = Tally(workload.set_up.expected + workload.timed.expected)
             tally.add(events)
             tally.require_complete()
             times.append(seconds)

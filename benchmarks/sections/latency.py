@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks import features, workloads
 from benchmarks.findings import rounded, table
 from benchmarks.measure import percentiles
-from benchmarks.phases import Phase, TagCount
+from benchmarks.phases import Phase, Tally
 from benchmarks.play import play
 
 NODES, WARM_UP_SECONDS, SECONDS, SINGLES = 5000, 8, 20, 300
@@ -57,7 +57,7 @@ async def on_timetable(servers, workload, rate, linger_ms):
     """Each command has one event, and they come in order, so counting them is enough."""
     async with servers.session("kafka", linger_ms=linger_ms) as session:
         await play(session, workload.set_up)
-        records, tally = session.encode(workload.timed.commands), TagCount(workload.timed.expected)
+        records, tally = session.encode(workload.timed.commands), Tally(workload.timed.expected)
         due, heard = [time.perf_counter() + 0.5 + n / rate for n in range(len(records))], []
 
         async def send():

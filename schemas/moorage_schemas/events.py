@@ -119,7 +119,7 @@ class Released(MemberEvent):
 
 
 class Forgotten(MemberEvent):
-    """This member is off the books. Do not stop it."""
+    """This member is no longer in the pool. Do not stop it."""
 
     type: Literal["forgotten"] = Field(description=_TYPE)
     node: str = Field(description="Where it runs.")
@@ -309,7 +309,7 @@ class NodeEvent(BaseEvent):
 
 
 class Unreachable(NodeEvent):
-    """The node's agent has fallen silent. It takes no new work; its work stays on the books."""
+    """The node's agent has fallen silent. It takes no new work; its work stays placed."""
 
     type: Literal["unreachable"] = Field(description=_TYPE)
 
@@ -354,7 +354,7 @@ class ActionFailed(MemberEvent, NodeEvent):
 
 
 class Drift(MemberEvent, NodeEvent):
-    """What runs on a node differs from the books. Nothing is stopped for it."""
+    """What runs on a node differs from what was placed. Nothing is stopped for it."""
 
     type: Literal["drift"] = Field(description=_TYPE)
     kind: Literal["missing", "unbooked", "elsewhere", "stale"] = Field(description="How.")

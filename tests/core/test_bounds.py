@@ -95,7 +95,7 @@ def test_the_largest_sums_do_not_overflow():
     assert [event["reason"] for event in events] == ["capacity"]
 
 
-def test_books_that_are_loaded_again_and_again_do_not_pile_up():
+def test_a_state_that_is_loaded_again_and_again_does_not_pile_up():
     harness = StoredHarness(node("n", cpu=10**5), place("many", count=20_000))
     tables = harness.save()
     gc.collect()

@@ -22,7 +22,7 @@ def test_no_order_of_commands_breaks_a_rule_or_a_turn_or_leaves_work_waiting(see
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_both_copies_of_the_books_agree_and_nothing_outlives_its_release(seed):
+def test_both_copies_of_the_state_agree_and_nothing_outlives_its_release(seed):
     harness, workload = Harness(configure(enforce="validator")), Workload(seed)
     placer = harness.pool.placer
     harness.send(*workload.commands(300))

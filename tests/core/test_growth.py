@@ -174,7 +174,7 @@ def random_command(random, state, rules):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_only_residents_that_cannot_be_upset_are_passed_over(seed, monkeypatch):
+def test_only_residents_that_cannot_be_affected_are_passed_over(seed, monkeypatch):
     random, harness = Random(seed), Harness(configure(make_room=False), manual_moves=True)
     rules = [[], *([random_rule(random)] for _ in range(4))]
     resident_broken_by, start, upsets = checker.resident_broken_by, NodeSelector.start, []
@@ -184,7 +184,7 @@ def test_only_residents_that_cannot_be_upset_are_passed_over(seed, monkeypatch):
             seat: None for t in spec.counted_in for near in t.watchers.values() for seat in near
         }
         with monkeypatch.context() as patch:
-            patch.setattr(checker, "wary_of", lambda entered: seats)
+            patch.setattr(checker, "at_nested_bounds", lambda entered: seats)
             patch.setattr(checker, "_in_breach", lambda entered: {})
             return resident_broken_by(spec, target, source)
 

@@ -19,7 +19,7 @@ from tests.support.workloads import SharingWorkload, Workload
 
 
 def allowed(spec, node):
-    """By the checker, which leaves lower bounds until the member is in."""
+    """By the checker, which leaves minimums until the member is in."""
     if not node.open or lack_of_room(spec.amounts, node) or checker.objection(spec, node):
         return False
     minimums = [

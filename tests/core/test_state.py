@@ -1,4 +1,4 @@
-"""The books: stored and loaded, and changed and changed back."""
+"""The state: stored and loaded, and changed and changed back."""
 
 from random import Random
 
@@ -28,7 +28,7 @@ def outcome(events):
 
 
 @pytest.mark.parametrize("seed", range(15))
-def test_stored_rows_give_the_same_books_and_the_same_later_events(seed):
+def test_stored_rows_give_the_same_state_and_the_same_later_events(seed):
     start = configure(enforce=["placement", "validator"][seed % 2], **STEADY)
     harness, workload, restarted = StoredHarness(start), Workload(seed), Harness(start)
     for command in with_once_keys(workload, 300):

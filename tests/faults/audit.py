@@ -1,4 +1,4 @@
-"""A consumer of one pool that trusts nothing, and keeps its own books from the events."""
+"""A consumer of one pool that trusts nothing, and keeps its own records from the events."""
 
 from collections import Counter, defaultdict, deque
 

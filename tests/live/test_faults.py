@@ -10,10 +10,9 @@ import time
 from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.live.state import assert_nothing_is_held, recount, table
-
 from tests.live.client import Client, kinds, node, place
 from tests.live.faults import DOUBLED, FAULTS, Faults
+from tests.live.stored_state import assert_nothing_is_held, recount, table
 from tests.live.test_moves import executor
 from tests.stack import SERVICES
 

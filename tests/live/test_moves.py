@@ -7,14 +7,13 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.live.state import assert_nothing_is_held
-
 from moorage.adapters.kafka_bus import KafkaBus
 from moorage.adapters.settings import read_settings
 from moorage.messaging import protocol
 from moorage.messaging.envelopes import pack_commands
 from moorage.model.wire import Command
 from tests.live.client import Client, kinds, node, place
+from tests.live.stored_state import assert_nothing_is_held
 
 EXECUTOR = str(Path(__file__).parents[2] / "examples/executor.py")
 

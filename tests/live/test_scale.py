@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from itertools import count
 
 from aiokafka.partitioner import murmur2
-from tests.live.state import table
 
 from tests.live.client import Client, kinds, node, place
 from tests.live.faults import DOUBLED
+from tests.live.stored_state import table
 from tests.live.test_moves import expect, seen
 
 PARTITIONS = 8

@@ -33,7 +33,7 @@ class Job:
 
 
 def fits(seats):
-    """Room, labels and upper bounds hold for these `(job, host)` pairs."""
+    """Room, labels and maximums hold for these `(job, host)` pairs."""
     cpu, gib = Counter(), Counter()
     for job, host in seats:
         cpu[host] += job.cpu
@@ -44,7 +44,7 @@ def fits(seats):
 
 
 def accompanied(seats):
-    """Lower bounds hold."""
+    """Minimums hold."""
     return all(_above_floor(seats, *seat, rule) for seat in seats for rule in seat[0].rules)
 
 

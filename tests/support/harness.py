@@ -54,7 +54,7 @@ class Harness:
 
     @property
     def state(self):
-        """The committed books."""
+        """The committed state."""
         return self.pool.validator.state
 
     def send(self, *commands):

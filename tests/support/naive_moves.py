@@ -37,7 +37,7 @@ class NaiveMovingPool(NaivePool):
         assert all(c.node.id not in self.down or c.member in moving for c in self.copies)
 
     def check_at_rest(self):
-        """With no plan under way, lower bounds are due too."""
+        """With no plan under way, minimums are due too."""
         unsound = {copy.member for copy in self.copies if not self.sound(copy)}
         assert unsound <= self._excused, "a rule broke unreported"
         self._excused = unsound

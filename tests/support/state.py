@@ -1,4 +1,4 @@
-"""Books as plain values to compare, and a store made of dicts."""
+"""A state as plain values to compare, and a store made of dicts."""
 
 from collections import Counter
 
@@ -88,7 +88,7 @@ def check_published_counts(state, tables):
 
 
 class StoredHarness(Harness):
-    """Its committed books remember what has changed until `save` takes it, as on a live stack."""
+    """Its committed state remembers what has changed until `save` takes it, as on a live stack."""
 
     def __init__(self, *commands, manual_moves=False):
         self.tables = {}
@@ -105,7 +105,7 @@ class StoredHarness(Harness):
         return save(self.state, self.tables)
 
     def checked_restart(self):
-        """A new harness on the stored rows, which must give the books that both services have."""
+        """A new harness on the stored rows, which must give the state that both services have."""
         tables = self.save()
         self.pool.placer.state.settle()
         assert picture(self.pool.placer.state) == picture(self.state)

@@ -118,7 +118,7 @@ def test_timers_run_on_the_wall_clock(shared_server):
     assert http.get("/request", params={"id": "patient"}).json()["waiting"] == 1
 
 
-def test_moves_wait_for_an_executor_and_each_search_sees_the_latest_books(shared_server):
+def test_moves_wait_for_an_executor_and_each_search_sees_the_latest_state(shared_server):
     http = connect(shared_server, "moves")
     send(http, node("oak"), place("a"), node("ash"), {"type": "drain", "node": "oak"})
     move = await_event(http, "move_started", to="ash")
@@ -181,7 +181,7 @@ def test_only_the_latest_events_are_kept_and_never_with_a_gap(tmp_path):
         assert [*map(int, file.events("p", 15))] == [16, 17, 18, 19, 20]
 
 
-def test_a_commit_that_fails_leaves_the_books_as_the_file_has_them(tmp_path):
+def test_a_commit_that_fails_leaves_the_state_as_the_file_has_it(tmp_path):
     def step(command):
         return json.loads(site.step([read_command(json.dumps(command).encode(), ())], 1)[0][0])
 

@@ -70,7 +70,7 @@ class Sighting(Strict):
 
 
 class ReportRunning(BaseCommand):
-    """All that really runs on a node. Differences from the books become `drift` events."""
+    """All that really runs on a node. Differences from what was placed become `drift` events."""
 
     type: Literal["report"] = Field(description=TYPE)
     node: Name = Field(description="The node's id.")

@@ -1,4 +1,4 @@
-"""The shell of a service that answers asks: proposals in, commands out. It stores nothing."""
+"""The shell of a service that answers jobs: proposals in, commands out. It stores nothing."""
 
 import asyncio
 import logging
@@ -19,6 +19,7 @@ from moorage.messaging.protocol import (
     Unreadable,
     read_part,
 )
+from moorage.model.tables import PLAN_REQUESTS
 
 READ_SECONDS = 1.0
 READ_GAP_SECONDS = 0.02
@@ -63,7 +64,7 @@ class AnsweringWorker:
 
     async def _start_from_commit(self) -> None:
         head = await self._store.head()
-        # Read after the head: an ask that this misses is in a proposal that is still to come.
+        # Read after the head: a job that this misses is in a proposal that is still to come.
         self._follower.restart(head.link, await self._store.pools_with_rows(self._follower.table))
         self._offset = min(head.proposals_offset, await self._end_offset())
         await self._feed.seek(self._offset)
@@ -129,7 +130,7 @@ class AnsweringWorker:
         self._follower.note_answered(job, began, clock())
 
     def _search(self, job: Job) -> list[Keyed]:
-        with observe.timing_search("plan" if self._follower.table == "asks" else "schedule"):
+        with observe.timing_search("plan" if self._follower.table == PLAN_REQUESTS else "schedule"):
             plan = self._follower.search(job)
         return [*pack_commands([plan], self._bus.part_bytes(COMMANDS))] if plan else []
 

@@ -1,4 +1,4 @@
-"""Solves a batch that placement has gathered. No I/O, and the books are left as they were."""
+"""Solves a batch that placement has gathered. No I/O, and the state is left as it was."""
 
 from __future__ import annotations
 

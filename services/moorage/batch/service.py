@@ -7,11 +7,12 @@ from moorage.adapters.answering import AnsweringWorker
 from moorage.adapters.ports import Bus, Feed, Store
 from moorage.batch.answer import answer
 from moorage.messaging.follower import Follower
+from moorage.model.tables import BATCHES
 
 
 async def serve(bus: Bus, store: Store, feed: Feed) -> None:
     ended = Event()
-    follower = Follower("batches", lambda state: partial(answer, state, is_abandoned=ended.is_set))
+    follower = Follower(BATCHES, lambda state: partial(answer, state, is_abandoned=ended.is_set))
     try:
         await AnsweringWorker(bus, store, feed, follower).run()
     finally:

@@ -125,7 +125,7 @@ def recover(file: BinaryIO | None) -> None:
 @_data
 @click.option("--strict", is_flag=True, help="Count a warning as a fault.")
 def doctor(data: Path | None, strict: bool) -> None:
-    """Recount the books, and check the settings of Kafka and Redis.
+    """Recount the stored state, and check the settings of Kafka and Redis.
 
     It changes nothing, and exits with status 1 if it finds a fault.
     """

@@ -18,7 +18,7 @@ from moorage.validation.validator import Validator
 Decide = Callable[[Sequence[Refusal]], Decision | None]
 VACANT_POOLS_KEPT = 16
 FORGOTTEN_TOGETHER = 64
-"""Changes. No store follows these books, and forgetting after each command costs more."""
+"""Changes. No store follows this copy, and forgetting after each command costs more."""
 
 
 def decide_and_validate(
@@ -77,16 +77,16 @@ class Pool:
     def _finish(self) -> list[bytes]:
         """Play the migration and batch services, and the executor unless moves are manual."""
         state = self.placer.state
-        moves, asks = state.tables.moves, state.tables.plan_requests
+        moves, plan_requests = state.tables.moves, state.tables.plan_requests
         events: list[bytes] = []
         while True:
             if moves and not self.manual_moves:
                 commands = confirmations(state)
-            elif asks:
+            elif plan_requests:
                 # Imported late: most runs never search, and need not load the planners' kernels.
                 from moorage.prediction import answers
 
-                commands = [answers.answer(self.placer.selector, next(iter(asks)))]
+                commands = [answers.answer(self.placer.selector, next(iter(plan_requests)))]
             elif batches := state.tables.batches:
                 from moorage.batch.answer import answer
 

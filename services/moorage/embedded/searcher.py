@@ -1,4 +1,4 @@
-"""Answers one table's asks on copies of the books, so that placement need not wait."""
+"""Answers one table's jobs on copies of the state, so that placement need not wait."""
 
 from __future__ import annotations
 
@@ -36,9 +36,9 @@ class Searcher:
             self.copies.pop(pool, None)
             copy = Replica(pool, Snapshot(head=Head(), tables=news), 0, self._answerer)
         command = None
-        if asks := copy.state.tables.by_name[self.table]:
+        if jobs := copy.state.tables.by_name[self.table]:
             with observe.timing_search("plan" if self.table == PLAN_REQUESTS else "schedule"):
-                command = copy.answer(min(asks, key=lambda key: asks[key].number))
+                command = copy.answer(min(jobs, key=lambda key: jobs[key].number))
         self.copies[pool] = copy
         if len(self.copies) > MOST_COPIES:
             del self.copies[next(iter(self.copies))]

@@ -21,7 +21,7 @@ from moorage.search.selector import NodeSelector
 from moorage.validation.validator import Validator
 
 BACKLOG_BYTES = 16 * 2**20
-"""A search's copy of the books that falls further behind than this is loaded afresh."""
+"""A search's copy of the state that falls further behind than this is loaded afresh."""
 
 
 class LivePool:
@@ -30,7 +30,7 @@ class LivePool:
         self.validator = Validator(take_state(name, tables))
         observe.WATCHED.add(self.placer.state)
         self.backlogs: dict[str, bytearray] = {}
-        """By asking table, the decisions that its copy of the books lacks, as JSON Lines."""
+        """By asking table, the decisions that its copy of the state lacks, as JSON Lines."""
         self._decisions: list[Decision] = []
         self._events: list[bytes] = []
 
@@ -62,7 +62,7 @@ class LivePool:
 
 
 class Site:
-    """For one thread at a time. Between calls, the books hold just what is committed."""
+    """For one thread at a time. Between calls, the state holds just what is committed."""
 
     def __init__(
         self, file: DataFile, confirm_moves: bool = False, clock: Clock | None = None
@@ -125,7 +125,7 @@ class Site:
             updates = {name: new for name in touched if (new := self.pools[name].take_update())}
             self.file.commit(updates)
         except Exception:
-            # These books have run ahead of the file. Each is loaded again when it is next needed.
+            # These states have run ahead of the file. Each is loaded again when it is next needed.
             for name in touched:
                 self.pools.pop(name, None)
                 in_use.add(name)  # until its timer has looked
@@ -143,7 +143,7 @@ class Site:
         return next(iter(self.asking[table]), None)
 
     def catch_up(self, name: str, table: str, has_copy: bool) -> StoredRows | bytearray:
-        """For a search's copy of the books: the decisions that it lacks, or else all the rows."""
+        """For a search's copy of the state: the decisions that it lacks, or else all the rows."""
         backlogs = self._pool(name).backlogs
         backlog = backlogs.get(table) if has_copy else None
         news = self.file.tables(name) if backlog is None else backlog

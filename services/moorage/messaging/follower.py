@@ -1,4 +1,4 @@
-"""Follows one partition of the proposals topic for open asks. No I/O happens here."""
+"""Follows one partition of the proposals topic for open jobs. No I/O happens here."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -11,16 +11,16 @@ from moorage.model.rows import take_state
 from moorage.model.wire import Command, Decision
 
 IDLE_SECONDS = 180.0
-"""How long a replica is kept after its pool's last ask."""
+"""How long a replica is kept after its pool's last job."""
 
 Answerer = Callable[[ClusterState], Callable[[str], Command]]
-"""Given a pool's books, makes the function that answers an ask by its key."""
+"""Given a pool's state, makes the function that answers a job by its key."""
 
 log = logging.getLogger(__name__)
 
 
 class Replica:
-    """One pool's books as placement has proposed them, which may be ahead of what is committed."""
+    """One pool's state as placement has proposed them, which may be ahead of what is committed."""
 
     def __init__(self, pool: str, snapshot: Snapshot, now: float, answerer: Answerer) -> None:
         self.state = take_state(pool, snapshot.tables)
@@ -48,7 +48,7 @@ class Job(NamedTuple):
 
 
 class _Answered(NamedTuple):
-    """The last ask that was answered under a key."""
+    """The last job that was answered under a key."""
 
     job: Job
     repeats_until: float
@@ -66,7 +66,7 @@ class Follower:
         self.restart(Link(0, 0), ())
 
     def restart(self, link: Link, asking: Iterable[str]) -> None:
-        """Go on from a commit, at which those pools have open asks."""
+        """Go on from a commit, at which those pools have open jobs."""
         self.link = link
         self.is_lost = False
         """The chain has a gap or a new epoch, and only `restart` finds it again."""
@@ -74,14 +74,14 @@ class Follower:
         """The pools to `load`."""
         self.replicas.clear()
         self._assembly = Assembly()
-        # An ask that is made anew may have the number of one that was voided.
+        # A job that is made anew may have the number of one that was voided.
         self._answered = {
             name: was._replace(repeats_until=was.job.since) for name, was in self._answered.items()
         }
 
     def needs(self, part: Part) -> bool:
         """Whether following this part may take parsing and time."""
-        return part.asks or bool(self.replicas)
+        return part.has_jobs or bool(self.replicas)
 
     def follow(self, part: Part) -> None:
         if self.is_lost:
@@ -93,7 +93,7 @@ class Follower:
             self.is_lost = True
         elif verdict is Standing.NEXT and part.item == part.total - 1:
             if self.needs(part) and (proposal := self._assembly.whole()):
-                self._apply(proposal, part.asks)
+                self._apply(proposal, part.has_jobs)
             self._assembly.clear()
             self.link = part.link
 
@@ -111,12 +111,12 @@ class Follower:
             self.is_lost = True
 
     def next_job(self) -> Job | None:
-        asks = (
+        jobs = (
             Job(row.since, row.number, pool, key)
             for pool, replica in self.replicas.items()
             for key, row in replica.state.tables.by_name[self.table].items()
         )
-        return min((job for job in asks if not self._is_answered(job)), default=None)
+        return min((job for job in jobs if not self._is_answered(job)), default=None)
 
     def search(self, job: Job) -> Command | None:
         """The answer, or None if the search failed. One pool's trouble must not stop the others."""
@@ -147,11 +147,11 @@ class Follower:
             last is not None and last.job.number == job.number and job.since <= last.repeats_until
         )
 
-    def _apply(self, proposal: Proposal, has_asks: bool) -> None:
+    def _apply(self, proposal: Proposal, has_jobs: bool) -> None:
         for decision in proposal.decisions:
             pool = decision.pool
             if (replica := self.replicas.get(pool)) is None:
-                if has_asks and decision.writes_to([self.table]):
+                if has_jobs and decision.writes_to([self.table]):
                     self.wanted.add(pool)
             elif replica.loaded < proposal.link.number:
                 try:

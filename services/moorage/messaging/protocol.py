@@ -200,17 +200,17 @@ class Part(NamedTuple):
     item: int
     total: int
     data: bytes
-    asks: bool
+    has_jobs: bool
     """If false, the proposal asks for no search, and a follower need not parse it."""
 
 
 def split_proposal(proposal: Proposal, part_bytes: int = PART_BYTES) -> list[Keyed]:
     data = encode([proposal.decisions, proposal.sources, *proposal.cursor])
     starts = range(0, len(data), part_bytes)
-    total, asks = len(starts), any(each.writes_to(ASKING_TABLES) for each in proposal.decisions)
+    total, has_jobs = len(starts), any(each.writes_to(ASKING_TABLES) for each in proposal.decisions)
     return [
         (
-            orjson.dumps([RECORD_FORMAT, *proposal.link, item, total, asks]),
+            orjson.dumps([RECORD_FORMAT, *proposal.link, item, total, has_jobs]),
             data[at : at + part_bytes],
         )
         for item, at in enumerate(starts)
@@ -219,8 +219,8 @@ def split_proposal(proposal: Proposal, part_bytes: int = PART_BYTES) -> list[Key
 
 def read_part(key: bytes | None, value: bytes | None) -> Part:
     match read_key(key, PROPOSALS):
-        case [int(epoch), int(number), int(item), int(total), bool(asks)] if value:
-            return Part(Link(epoch, number), item, total, value, asks)
+        case [int(epoch), int(number), int(item), int(total), bool(has_jobs)] if value:
+            return Part(Link(epoch, number), item, total, value, has_jobs)
     raise Unreadable("it is not a part of a proposal")
 
 

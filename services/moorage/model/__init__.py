@@ -1,1 +1,1 @@
-"""What every service shares: the books of a pool, and what a rule means."""
+"""What every service shares: the state of a pool, and what a rule means."""

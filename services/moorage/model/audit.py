@@ -1,4 +1,4 @@
-"""Finds what is amiss in the books: facts from outside can break rules and overfill nodes."""
+"""Finds what is amiss in the state: facts from outside can break rules and overfill nodes."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ from moorage.model.tag_counts import TagCounts
 from moorage.model.wire import Json
 
 
-def bind_rules(spec: Spec, tag_counts: TagCounts, fields: DomainSets) -> None:
+def bind_rules(spec: Spec, tag_counts: TagCounts, domain_sets: DomainSets) -> None:
     """Give a new spec its rules, and enter them in the indexes."""
     tag_counts.add_carrier(spec)
     if not spec.sources:
@@ -21,13 +21,13 @@ def bind_rules(spec: Spec, tag_counts: TagCounts, fields: DomainSets) -> None:
     rules: list[Rule] = []
     soft_rules: list[Rule] = []
     for source, soft in sources:
-        rule = _translate(source, spec, tag_counts, fields, sources, reads)
+        rule = _translate(source, spec, tag_counts, domain_sets, sources, reads)
         (soft_rules if soft else rules).append(rule)
         if isinstance(rule, Bound):
             if rule.high < UNBOUNDED:
                 tag_counts.set_maximum(spec, rule.tag_count, rule.high, soft)
                 if soft:
-                    rule.field = fields.take(spec, rule.tag_count.scope, [])
+                    rule.domain_set = domain_sets.take(spec, rule.tag_count.scope, [])
             if rule.low > rule.own and soft:
                 tag_counts.set_maximum(spec, rule.tag_count, -rule.low, soft)
             elif rule.low > rule.own:
@@ -38,17 +38,17 @@ def bind_rules(spec: Spec, tag_counts: TagCounts, fields: DomainSets) -> None:
 
 
 def _translate(
-    source: Json, spec: Spec, tag_counts: TagCounts, fields: DomainSets, beside: list[tuple[Json, bool]],
-    reads: list[TagCount],
+    source: Json, spec: Spec, tag_counts: TagCounts, domain_sets: DomainSets,
+    beside: list[tuple[Json, bool]], reads: list[TagCount],
 ) -> Rule:  # fmt: skip
-    """Make one rule, and add the tallies that it reads to `reads`."""
+    """Make one rule, and add the tag counts that it reads to `reads`."""
     kind = source["kind"]
     if kind == "label":
         return Label.read(source)
     if "of" in source:
         parts = []
         for part in source["of"]:
-            parts.append(_translate(part, spec, tag_counts, fields, beside, reads))
+            parts.append(_translate(part, spec, tag_counts, domain_sets, beside, reads))
         return Group(source, kind == "any", parts)
     tag_count = tag_counts.watch(source["tag"], source["scope"], _tenants(source, spec.tenant))
     reads.append(tag_count)
@@ -56,8 +56,8 @@ def _translate(
     if kind == "spread":
         spec.wakes_on_arrivals = True
         labels = [each for each, soft in beside if each["kind"] == "label" and not soft]
-        field = fields.take(spec, source["scope"], labels)
-        return Spread(source, tag_count, own, source["max_skew"], field)
+        domain_set = domain_sets.take(spec, source["scope"], labels)
+        return Spread(source, tag_count, own, source["max_skew"], domain_set)
     return Bound.read(source, tag_count, own)
 
 

@@ -15,7 +15,7 @@ from moorage.model.tag_count import TagCount
 def objection(spec: Spec, node: Node, source: Node | None = None) -> str | None:
     """Why a member may not arrive on a node now, by its own rules or by those of the residents.
 
-    `source` is where it comes from, if it is moving. Lower bounds are due later, when the whole
+    `source` is where it comes from, if it is moving. Minimums are due later, when the whole
     decision or plan is made: see `unmet`.
     """
     if node.taints and (untolerated := node.taints - spec.tolerates):
@@ -36,17 +36,18 @@ def objection(spec: Spec, node: Node, source: Node | None = None) -> str | None:
     for lone, scope in () if source else lone_carriers(spec):
         if node.domains.get(scope) != lone.node.domains[scope]:
             found.append(f"it would leave {lone.name} alone in its {scope}, against its rule")
-    return min(found) if found else None  # the same one, whatever order the state was filled in
+    return min(found) if found else None  # the least, so that it does not depend on load order
 
 
 def crowded(tag_count: TagCount, domain: str, most: int) -> str:
-    return f"work already in {tag_count.scope} {domain} allows at most {most} tagged {tag_count.tag} there"
+    where = f"{tag_count.scope} {domain}"
+    return f"work already in {where} allows at most {most} tagged {tag_count.tag} there"
 
 
 def resident_broken_by(spec: Spec, node: Node, source: Node | None = None) -> Member | None:
     """The oldest resident whose `any` would be further from holding after this arrival."""
     entered = [(tag_count, _entered(tag_count, node, source)) for tag_count in spec.counted_in]
-    # Residents with one spec on the same nodes fare alike, so the oldest speaks for them.
+    # Residents with one spec on the same nodes get the same answer, so check only the oldest.
     oldest: dict[tuple[Spec, Node, Node, bool], Member] = {}
     for seat in at_nested_bounds(entered) | _in_breach(entered):
         theirs, home = seat.request.spec, seat.allocation.node
@@ -76,7 +77,7 @@ def resident_broken_by(spec: Spec, node: Node, source: Node | None = None) -> Me
 
 
 def _distance(seat: Member, rule: Group) -> int:
-    """From holding. Where it is moving from, only upper bounds and labels still bind."""
+    """How far the rule is from holding. On a node that it is leaving, minimums do not count."""
     return rule.overrun(seat.node) if seat.target else rule.shortfall(seat.allocation.destination)
 
 
@@ -133,7 +134,7 @@ def soft_penalty(spec: Spec, node: Node) -> int:
 
 
 def move_objection(member: Member, node: Node, grant: str | None) -> str | None:
-    """Why a member may not start to move to a node now, lower bounds aside."""
+    """Why a member may not start to move to a node now, minimums aside."""
     spec = member.request.spec
     return move_ban(member, node) or misfit(spec, node, grant) or objection(spec, node, member.node)
 
@@ -165,8 +166,10 @@ def skew(member: Member) -> Spread | None:
 
 
 def lone_carriers(spec: Spec) -> list[tuple[Member, str]]:
-    """Those whose affinity holds only because they are alone, which a member of this spec would
-    end, and the scope at which it must then join them."""
+    """Members with affinity to their own tag that are its only carriers, each with that scope.
+
+    Their rule holds only while they are alone, so a member of this spec must join their domain.
+    """
     found = []
     for tag_count in spec.counted_in:
         if tag_count.watchers and tag_count.total == 1:
@@ -180,7 +183,7 @@ def lone_carriers(spec: Spec) -> list[tuple[Member, str]]:
 
 
 def watchers_near(seats: Iterable[Member], staying_in: Node | None = None) -> dict[Member, None]:
-    """Those whose lower bounds might not hold if these left their domains.
+    """The members whose minimums might not hold if these seats left their domains.
 
     Domains that contain `staying_in` are not left.
     """
@@ -198,7 +201,7 @@ def watchers_near(seats: Iterable[Member], staying_in: Node | None = None) -> di
 
 
 def dependants(seats: Iterable[Member]) -> dict[Member, None]:
-    """Those whose rules hold now, and might not if these left."""
+    """The members whose rules hold now, and might not if these seats were vacated."""
     return {member: None for member in watchers_near(seats) if not unmet(member)}
 
 

@@ -101,17 +101,17 @@ class Spec:
         self.requests: dict[str, Request] = {}
         self.rules: tuple[Rule, ...] = ()
         self.soft_rules: tuple[Rule, ...] = ()
-        """Its soft rules; `rules` has the hard ones."""
+        """`rules` has the hard ones."""
         self.minimums: tuple[Rule, ...] = ()
-        """Those of its rules that others can break by leaving."""
+        """The hard rules that other members can break by leaving, such as affinity."""
         self.counted_in: tuple[TagCount[Member], ...] = ()
-        """The tallies that count its members."""
+        """The tag counts that count its members."""
         self.reads: tuple[TagCount[Member], ...] = ()
-        """The tallies that its rules read."""
+        """The tag counts that its rules read."""
         self.maximums: tuple[DomainCounts, ...] = ()
-        """Where its members record the upper bounds that they set for later arrivals."""
+        """Where its members record the maximums that they set for later arrivals."""
         self.depends_on: tuple[TagCount[Member], ...] = ()
-        """The tallies on which it has a hard rule that is more than an upper bound."""
+        """The tag counts on which it has a hard rule that is more than a maximum."""
 
     @property
     def fields(self) -> Json:
@@ -174,7 +174,7 @@ class Request:
         self.since = since
         """When it last began to wait."""
         self.served = since
-        """That, or when a member last started if that is later."""
+        """When it began to wait or last had a member start, whichever is later."""
         self.fresh = True
         """No member has started yet, so `min_count` applies."""
         self.waiting: Indexes = (0, spec.count)

@@ -29,7 +29,7 @@ class IndexedState:
         self.tables = Tables()
         self.settings = Settings()
         self.tag_counts = TagCounts()
-        self.fields = DomainSets(self.nodes)
+        self.domain_sets = DomainSets(self.nodes)
         self.capacity: Counter[str] = Counter()
         """Of the nodes that are not down."""
         self.evictable: dict[Spec, None] = {}
@@ -56,7 +56,7 @@ class IndexedState:
     def spec(self, text: str) -> Spec:
         if (spec := self.specs.get(text)) is None:
             spec = self.specs[text] = Spec(text)
-            bind_rules(spec, self.tag_counts, self.fields)
+            bind_rules(spec, self.tag_counts, self.domain_sets)
             if spec.evictable:
                 self.evictable[spec] = None
             self._unused.append(spec)
@@ -71,7 +71,7 @@ class IndexedState:
                 self.evictable.pop(spec, None)
                 self.tag_counts.remove(spec)
                 if spec.wakes_on_arrivals or spec.soft_rules:
-                    self.fields.release(spec)
+                    self.domain_sets.release(spec)
 
     def sort_members(self) -> None:
         """Put each node's members oldest first, so that no earlier trial can sway a search."""
@@ -200,7 +200,7 @@ class IndexedState:
         self._offer(node, 1)
 
     def _offer(self, node: Node, step: int) -> None:
-        self.fields.count(node, step)
+        self.domain_sets.count(node, step)
         if not node.down:
             for name, amount in node.offer().items():
                 self.capacity[name] += step * amount

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 ROWS_OF_AN_EMPTY_POOL = 50
-"""What books and their search take with nothing in them."""
+"""What a state and its search take with nothing in them."""
 BLOCKS_A_ROW = 16
 """A few times what a stored row takes once it is loaded."""
 
@@ -14,7 +14,7 @@ BLOCKS_A_ROW = 16
 def tune_collector() -> None:
     """Make full collections rare: each pauses for a time in proportion to the whole state.
 
-    The books break their own cycles when work ends, so reference counts free them.
+    The state breaks its own cycles when work ends, so reference counts free them.
     """
     gc.freeze()
     gc.set_threshold(10_000, 5_000, 10)
@@ -36,7 +36,7 @@ def collector_paused() -> Iterator[None]:
 
 
 class Reloads:
-    """Books that are thrown away whole are full of cycles, which only a full collection frees."""
+    """A state that is thrown away whole is full of cycles, which only a full collection frees."""
 
     def __init__(self) -> None:
         self._pools: set[str] = set()
@@ -49,7 +49,7 @@ class Reloads:
         self._pools.add(pool)
 
     def let_go(self, pool: str) -> None:
-        """The same, for the books of a vacant pool that have just been dropped."""
+        """The same, for the state of a vacant pool that have just been dropped."""
         self._pools.discard(pool)
         self._count(ROWS_OF_AN_EMPTY_POOL)
 

@@ -1,4 +1,4 @@
-"""Lower bounds across several moves: they may lapse in between, and are due again at the end."""
+"""Minimums across several moves: they may lapse in between, and are due again at the end."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ class Stake(NamedTuple):
     member: Member
     rule: Rule
     excused: int
-    """How far the rule was from holding already. It may stay so, but no further."""
+    """The rule's shortfall before the move. It may stay that large, but may not grow."""
     crossed: bool = False
-    """The member itself has changed domain, which ends any excuse."""
+    """The member itself has changed domain, so its rule must hold in full."""
 
 
 def _matters(member: Member) -> bool:
-    """Whether it has a lower bound, or counts towards one."""
+    """Whether it has a minimum, or counts towards one."""
     spec = member.request.spec
     return bool(spec.depends_on) or any(tag_count.watchers for tag_count in spec.counted_in)
 
@@ -47,7 +47,7 @@ def stakes(member: Member, to: Node) -> list[Stake]:
 
 
 def broken(at_stake: Iterable[Stake]) -> list[Member]:
-    """The members that are worse off than they may be at the end of a plan."""
+    """The members whose minimums fall shorter than is allowed at the end of a plan."""
     excused: dict[tuple[Member, Rule], int] = {}
     for member, rule, excuse, crossed in at_stake:
         if crossed or (member, rule) not in excused:

@@ -8,7 +8,7 @@ from moorage.model.changes import Destination
 class _Request(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="cause"):
     number: int = 0
     since: float = 0
-    """When it was last asked."""
+    """When it was last jobed."""
     subject: str = ""
     """The request or node that it is for."""
 

@@ -1,4 +1,4 @@
-"""The books as tables of JSON rows, which is how a store keeps them.
+"""The state as tables of JSON rows, which is how a store keeps them.
 
 Usage, tag counts and shares are written for people and tools to read. Loading recounts them.
 """
@@ -42,7 +42,7 @@ _COUNTERS = ("seq", "clock", "admitted", "generation", "moves")
 _PIN_MARKS = {Awaiting.STOP: "\x1fstopping ", Awaiting.BACK_OFF: "\x1fresting ", Awaiting.ROOM: ""}
 """How a row spells what a pinned member waits for, before the id of its node."""
 _ROWS_OF_AN_EMPTY_POOL = 50
-"""What books and their search take with nothing in them."""
+"""What a state and its search take with nothing in them."""
 
 StoredRows = Mapping[str, dict[bytes, bytes]]
 """A pool's stored rows, by table and field."""

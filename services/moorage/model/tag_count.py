@@ -42,7 +42,7 @@ _NO_LOWEST: dict[Any, Lowest] = {}
 
 @dataclass(slots=True)
 class Nested:
-    """The bounds that rules inside a hard `any` set on one tally."""
+    """The bounds that rules inside a hard `any` set on one tag count."""
 
     lows: set[int]
     highs: set[int]
@@ -62,7 +62,7 @@ class Suspects(Generic[Seat]):
         self.crossed: dict[TagCount[Seat], dict[str, None]] = {}
         """The domains where a count has crossed a bound. Their watchers are suspects too."""
         self.changes = 0
-        """Rises when a seat comes or goes that has such a rule, or that one counts."""
+        """Rises when a seat comes or goes that has a hard `any`, or that one counts."""
 
     def note_crossing(self, tag_count: TagCount, *domains: str) -> None:
         self.crossed.setdefault(tag_count, {}).update(dict.fromkeys(domains))
@@ -87,7 +87,7 @@ class DomainCounts:
         self.at: dict[str, int] = {}
         self.users = 0
         self.lowest: dict[Any, Lowest] = _NO_LOWEST
-        """For each field of a `spread` rule. Replaced, never changed."""
+        """For each set of domains of a `spread` rule. Replaced, never changed."""
 
 
 class TagCount(DomainCounts, Generic[Seat]):
@@ -118,18 +118,18 @@ class TagCount(DomainCounts, Generic[Seat]):
         """The tenant, if it counts the work of just one."""
         self.total = 0
         self.maximums: dict[tuple[int, str], DomainCounts] = {}
-        """For each upper bound, how many residents of each domain insist on it.
+        """For each maximum, how many residents of each domain have a rule with it.
 
-        Beside the bound stands the text of the spec, where that keeps counts of its own.
+        The key's text is empty, or that of a spec with so many rules that it has its own counts.
         """
         self.soft_bounds: dict[tuple[int, str], DomainCounts] = {}
-        """The same for soft rules, whose lower bounds stand here too, negated."""
+        """The same for soft rules. A soft minimum is keyed by its negative."""
         self.watchers: dict[str, dict[Seat, None]] = {}
-        """The residents of each domain whose rules ask more of it than an upper bound."""
+        """By domain, the residents that have a hard minimum or an `any` on this count."""
         self.highest_minimum = 0
         self.nested: Nested | None = None
         self.suspects = suspects
-        """Shared by all the pool's tallies."""
+        """Shared by all the pool's tag counts."""
         self.leaving = DomainCounts(-tag_count_id, scope)
         """Those who still count in a domain, but are moving out of it."""
 
@@ -142,7 +142,7 @@ class TagCount(DomainCounts, Generic[Seat]):
             nested.highs.add(high)
 
     def staying(self, domain: str) -> int:
-        """The count on which a lower bound may rely."""
+        """The count on which a minimum may rely."""
         return self.at.get(domain, 0) - self.leaving.at.get(domain, 0)
 
     def covers(self, tenant: str) -> bool:

@@ -10,11 +10,11 @@ from moorage.model.nodes import NODE
 from moorage.model.tag_count import DomainCounts, Nested, Suspects, TagCount, Tenants, only
 
 FEW_RULES = 3
-"""A spec with more counts its members once for all its upper bounds, rather than under each."""
+"""A spec with more rules than this keeps one count of its members for all its maximums."""
 
 
 class TagCounts:
-    """Makes tallies as specs need them, keeps them right, and drops them after."""
+    """Makes tag counts as specs need them, keeps them right, and drops them after."""
 
     def __init__(self) -> None:
         self.all: dict[tuple[str, str, Tenants], TagCount] = {}
@@ -79,8 +79,8 @@ class TagCounts:
                 for key in [key for key, counts in bounds.items() if not counts.users]:
                     del bounds[key]
         for tag_count in dict.fromkeys(spec.reads + spec.counted_in):
-            # A tally that is cheap to keep outlives its rules, or it would be recounted whenever
-            # a short-lived request named a popular tag.
+            # One that is cheap to keep outlives its rules, or it would be recounted whenever a
+            # short-lived request named a popular tag.
             kept = tag_count.owner is not None or not tag_count.tenants[0]
             if not tag_count.users and not (kept and any(self.carriers_of(tag_count))):
                 self._drop(tag_count)

@@ -1,4 +1,4 @@
-"""Gauges that are read from the books when Prometheus asks, and so cost a decision nothing."""
+"""Gauges that are read from the state when Prometheus asks, and so cost a decision nothing."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -33,7 +33,7 @@ class WatchedPools(Collector):
         self._pools: dict[str, tuple[ClusterState, dict[str, str]]] = {}
 
     def add(self, state: ClusterState) -> None:
-        """Watch these books, in place of any earlier ones of that pool."""
+        """Watch this state, in place of any earlier one of that pool."""
         _, reasons = self._pools.get(state.pool, (None, {}))
         self._pools[state.pool] = state, reasons
 

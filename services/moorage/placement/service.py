@@ -111,7 +111,7 @@ class PlacementWorker:
         head = await self._store.raise_epoch()
         pools = await self._store.pools()
         for pool in self._proposer.rewind(head, pools):
-            observe.WATCHED.add(ClusterState(pool))  # lets go of its old books
+            observe.WATCHED.add(ClusterState(pool))  # lets go of its old state
             await self._load(pool, pools[pool].link)
         await self._keep_anchored()
         self._watch_only(self._proposer.loaded)

@@ -1,4 +1,4 @@
-"""Recounts the books, and checks that the servers are set to keep them."""
+"""Recounts the state, and checks that the servers are set to keep it."""
 
 from moorage.adapters.kafka_topics import KafkaTopics
 from moorage.adapters.layout import check_layout

@@ -33,9 +33,9 @@ def _miscounts(name: str, pool: PoolCopy) -> Iterator[str]:
             yield f"node {node_id!r} is stored as using {stored}, and its members use {counted}"
     for key, count in rows("tags"):
         tenant, tag, scope, domain = orjson.loads(key)
-        tally = state.tag_counts.all.get((tag, scope, ((tenant,), False)))
-        if tally and count != tally.at.get(domain, 0):
-            yield f"the tag count {key} is stored as {count}, and is {tally.at.get(domain, 0)}"
+        tag_count = state.tag_counts.all.get((tag, scope, ((tenant,), False)))
+        if tag_count and count != tag_count.at.get(domain, 0):
+            yield f"the tag count {key} is stored as {count}, and is {tag_count.at.get(domain, 0)}"
     standings = dict(rows("shares"))
     for tenant in sorted(standings.keys() | state.usage.keys()):
         if standings.get(tenant) != _as_stored(shares.standing(state, tenant) or None):

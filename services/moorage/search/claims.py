@@ -47,7 +47,7 @@ def add_claims(program: list[int], columns: Columns, spec: Spec) -> Options:
 def as_grant(
     columns: Columns, node: Node, options: Options, cores: list[int], taken: list[list[int]]
 ) -> str | None:
-    """Put in words the rows that the kernels have listed on the bench."""
+    """Put in words the rows that the kernels have listed on the workspace."""
     fields, listed, given = columns.device_table.fields, node.fields.get("devices", ()), []
     for row in taken:
         number, option = options[row[devices.TAKEN_OPTION]]

@@ -15,7 +15,7 @@ from moorage.search.queries import Waive
 from moorage.search.selector import EVERYWHERE, NodeSelector
 
 Providers = Callable[[TagCount], Iterator[Request]]
-"""The waiting requests whose members would count towards a tally, the most deserving first."""
+"""The waiting requests whose members carry a tag, in the order of the queue."""
 
 ANCHORS_TRIED = 24
 PROVIDERS_TRIED = 4
@@ -25,7 +25,7 @@ LOOSE = Waive.MINIMUMS
 def start_with_partners(
     selector: NodeSelector, request: Request, providers: Providers
 ) -> list[Request]:
-    """Start a request with those that it needs. Returns all of which something started."""
+    """Start a request with the partners that it needs. Returns the requests that started."""
     needed = [
         leaf for rule in request.spec.minimums for leaf in rule.leaves() if isinstance(leaf, Bound)
     ]
@@ -74,7 +74,7 @@ class _Group:
         return True
 
     def complete(self) -> bool:
-        """Bring company to each member that lacks it, then add those still owed, and so on."""
+        """Bring a partner to each member that lacks one, then add those still owed, and so on."""
         done = 0
         while True:
             while done < len(self._members):

@@ -1,4 +1,4 @@
-"""Starts several members of one request, so that their lower bounds hold when all are in."""
+"""Starts several members of one request, so that their minimums hold when all are in."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def start_members(
     if is_large and room_for(selector, spec, waived).sum() < need:
         return 0
     mark, minimums = state.mark(), own_minimums(spec)
-    # Where an `any` offers lower bounds of its own, each is tried in turn as if it were required.
+    # Where an `any` offers minimums of its own, each is tried in turn as if it were required.
     groups = [rule for rule in spec.minimums if isinstance(rule, Group)]
     offered = groups and any(tag_count.highest_minimum > 1 for tag_count in spec.depends_on)
     choices = [[leaf] for rule in groups for leaf in _own(rule.leaves())] if offered else []
@@ -71,7 +71,7 @@ def room_for(selector: NodeSelector, spec: Spec, waived: int) -> Ints:
 
 
 def own_minimums(spec: Spec) -> list[Bound]:
-    """The lower bounds that its own members help to meet."""
+    """The minimums that its own members help to meet."""
     if not spec.depends_on:
         return []
     return _own(spec.rules)
@@ -89,7 +89,7 @@ def _in_bundles(
     most: int,
     waived: int,
 ) -> int:
-    """Put into one domain after another as many as its lower bounds ask for.
+    """Put into one domain after another as many as its minimums ask for.
 
     Those left over can then join them one by one.
     """
@@ -138,7 +138,7 @@ def _bundles(
     selector: NodeSelector, request: Request, minimums: list[Bound], most: int, waived: int,
     within: Mask = EVERYWHERE,
 ) -> int:  # fmt: skip
-    """Bring one domain after another up to the lower bounds. Returns how many members that took."""
+    """Bring one domain after another up to the minimums. Returns how many members that took."""
     started = 0
     # Under a `spread`, or bounds at two scopes, a domain that failed may succeed after others.
     while minimums and started < most:
@@ -185,10 +185,10 @@ def _round(
 
 
 def _bundle(
-    selector: NodeSelector, request: Request, minimums: list[Bound], most: int, waived: int, first: Node,
-    possible: Mask,
+    selector: NodeSelector, request: Request, minimums: list[Bound], most: int, waived: int,
+    first: Node, possible: Mask,
 ) -> int:  # fmt: skip
-    """Bring one node's domains up to the lower bounds. Returns how many members that took, or 0."""
+    """Bring one node's domains up to the minimums. Returns how many members that took, or 0."""
     mark, started = selector.state.mark(), 0
     node: Node | None = first
     while node and started < most:
@@ -213,7 +213,7 @@ def _all_met(request: Request, latest: int) -> bool:
 
 
 def _lacking(selector: NodeSelector, rule: Bound) -> Ints:
-    """For each slot, how far its domain is below the lower bound."""
+    """For each slot, how far its domain is below the minimum."""
     codes, at = selector.domains(rule.tag_count.scope), rule.tag_count.at
     known = np.fromiter(map(selector.columns.code, at), np.int64, len(at))
     counts = np.bincount(known, list(at.values()), codes.max() + 1).astype(np.int64)

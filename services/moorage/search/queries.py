@@ -82,15 +82,15 @@ class Query:
         self._columns = columns
         self.shape: Shape | None = None
         self.causes: list[Rule | TagCount | str] = []
-        """By number, each rule of its own, or the tally on which residents have one."""
+        """By number, each rule of its own, or the tag count on which residents have one."""
         self.is_self_affinity: tuple[tuple[int, TagCount], ...] = ()
-        """Where a lower bound stands that is waived while the tally is empty."""
+        """Where a minimum stands that is waived while the tag count is empty."""
         self.skews: tuple[tuple[int, Spread], ...] = ()
-        """Where an upper bound stands that follows the lowest count."""
+        """Where a maximum stands that follows the lowest count."""
         self.crowding: tuple[Bound, ...] = ()
-        """Soft ceilings that every node may be over. The search stops at the least excess."""
+        """Soft maximums that every node may be over. The search stops at the least excess."""
         self.affinity: tuple[Bound, bool] | None = None
-        """A lower bound, and whether it is soft. The search looks first where its tag is."""
+        """A minimum, and whether it is soft. The search looks first where its tag is."""
         self.label: Label | None = None
         """A hard rule that allowed few nodes when this was made. The search looks only at those."""
         self._required: tuple[Label, ...] = ()
@@ -178,9 +178,9 @@ class Query:
     def _add(self, rule: Rule, waived: int, soft: bool) -> None:
         self._add_test(rule, 0 if soft else waived, 1)
         if isinstance(rule, Bound):
-            if rule.field:
+            if rule.domain_set:
                 self.crowding += (rule,)
-            elif self._program[-2] > 0 and not self.affinity:  # its lower bound, as just written
+            elif self._program[-2] > 0 and not self.affinity:  # its minimum, as just written
                 self.affinity = rule, soft
         self._close(rule, soft)
 
@@ -233,7 +233,7 @@ class Query:
                 self._add_maximums(spec.soft_rules, tag_count, soft=True)
 
     def _add_maximums(self, rules: Iterable[Rule], tag_count: TagCount, soft: bool) -> None:
-        """Those that residents set on a tally, unless the newcomer's own are as strict."""
+        """Those that residents set on a tag count, unless the newcomer's own are as strict."""
         columns, program, strictest = self._columns, self._program, UNBOUNDED
         for rule in rules:
             if isinstance(rule, Bound) and rule.tag_count is tag_count:

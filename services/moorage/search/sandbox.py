@@ -1,4 +1,4 @@
-"""Tries moves out on the books and takes them back. Planners search in it; placement rehearses."""
+"""Tries moves out on the state and takes them back. Planners search in it; placement rehearses."""
 
 from __future__ import annotations
 
@@ -36,9 +36,9 @@ class Mark(NamedTuple):
 
 
 class Sandbox:
-    """Use it as a context manager: on leaving, the books and the policy are as they were.
+    """Use it as a context manager: on leaving, the state and the policy are as they were.
 
-    Its moves take no time. Each is legal when it is made, except that lower bounds may be left
+    Its moves take no time. Each is legal when it is made, except that minimums may be left
     unmet until later ones: ask `sound` when a group of moves is complete.
     """
 
@@ -68,7 +68,7 @@ class Sandbox:
         self.keeps_soft_rules = False
         """No move may make a soft rule worse: the plan is not worth that."""
         self.singled_out: Request | None = None
-        """Its members are not interchangeable with others that ask alike."""
+        """A request whose members the search must tell from others with the same spec."""
         self._stakes: list[Stake] = []
         self._soft_costs: list[int] = []
         self._policy: Floats = selector.policy
@@ -112,7 +112,7 @@ class Sandbox:
         return member.request.spec.movable and self.settled(member)
 
     def settled(self, member: Member) -> bool:
-        """It really runs, and no move or plan has it."""
+        """Whether it runs outside this trial, and is in no move or plan."""
         return (
             not member.move
             and member.generation <= self._generation
@@ -151,7 +151,7 @@ class Sandbox:
         return sum(self._soft_costs[since.steps :])
 
     def allows(self, member: Member, node: Node) -> bool:
-        """Whether it could move there now, lower bounds aside."""
+        """Whether it could move there now, minimums aside."""
         self.work += 1
         if not self.targets[node.slot]:
             return False
@@ -170,7 +170,7 @@ class Sandbox:
         return soft_cost_of
 
     def best_home(self, member: Member, allowed: Mask = EVERYWHERE, waived: int = 0) -> Node | None:
-        """Where else the finder's policy would put it."""
+        """Where else the selector's policy would put it."""
         spec = member.request.spec
         self.work += 2 + (len(spec.rules) + len(spec.counted_in)) // 4
         allowed = self.targets & allowed if len(allowed) else self.targets.copy()
@@ -196,7 +196,7 @@ class Sandbox:
         self.state.apply(Shift(member.request.id, member.index, node.id, grant))
 
     def sound(self, since: Mark | None = None) -> bool:
-        """Whether the moves have left every lower bound as it must be at the end of a plan."""
+        """Whether the moves have left every minimum as it must be at the end of a plan."""
         return not broken(self._stakes[since.stakes if since else 0 :])
 
     def unevenness(self) -> float:

@@ -152,8 +152,8 @@ class NodeSelector:
     def _best_sampled(self, query: Query, fitted: Ints | None, allowed: Mask) -> Node | None:
         columns = self.columns
         key = sampled_key(
-            columns.values, columns.weights, columns.table.cells, fitted, columns.device_table.workspace,
-            self.policy, self._scratch, query.array,
+            columns.values, columns.weights, columns.table.cells, fitted,
+            columns.device_table.workspace, self.policy, self._scratch, query.array,
             self._shape(()).keys,  # type: ignore[arg-type]
             allowed, self._memo, self.state.generation,
         )  # fmt: skip
@@ -296,8 +296,8 @@ class NodeSelector:
 
 
 def _least_excess(rule: Bound) -> int:
-    """Over a soft ceiling, on any open node. One without the label is 1 from any rule."""
-    if (field := rule.field) is None:
+    """Over a soft maximum, on any open node. One without the label is 1 from any rule."""
+    if (domain_set := rule.domain_set) is None:
         return 0
-    excess = max(field.lowest(rule.tag_count) + rule.own - rule.high, 0)
-    return min(excess, 1) if field.unlabelled else excess
+    excess = max(domain_set.lowest(rule.tag_count) + rule.own - rule.high, 0)
+    return min(excess, 1) if domain_set.unlabelled else excess

@@ -78,7 +78,7 @@ def _json(text: bytes) -> Response:
 
 
 async def _show(backend: Backend, pool: str, read: Callable[[NodeSelector], object]) -> Response:
-    # Written out within the view, since an answer shares its parts with the books.
+    # Written out within the view, since an answer shares its parts with the state.
     return _json(await backend.view(pool, lambda selector: orjson.dumps(read(selector))))
 
 

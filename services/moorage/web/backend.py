@@ -26,10 +26,10 @@ class Backend(Protocol):
     async def pools(self) -> list[str]: ...
 
     async def view(self, pool: str, read: Callable[[NodeSelector], T]) -> T:
-        """Run `read` on committed books that include all that `submit` has answered.
+        """Run `read` on a committed state that includes all that `submit` has answered.
 
-        Nothing else touches them meanwhile, and `read` leaves them as they were. An unknown pool
-        has empty books.
+        Nothing else touches it meanwhile, and `read` leaves it as it was. An unknown pool
+        has an empty state.
         """
 
     def events(self, pool: str, after: int | None) -> AsyncGenerator[list[bytes]]:

@@ -1,4 +1,4 @@
-"""Committed books for HTTP to read: loaded from Redis once, then kept up from the proposals."""
+"""Committed state for HTTP to read: loaded from Redis once, then kept up from the proposals."""
 
 import asyncio
 import logging
@@ -17,6 +17,7 @@ from moorage.client.kafka import KafkaTransport
 from moorage.messaging.follower import Follower
 from moorage.messaging.protocol import PROPOSALS, PoolMark, Snapshot, Unreadable, read_part
 from moorage.model.cluster_state import ClusterState
+from moorage.model.tables import PLAN_REQUESTS
 from moorage.search.selector import NodeSelector
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ class PoolReplica:
         self.used = time.monotonic()
         self._pool, self._kafka, self._store = pool, kafka, store
         self._where = TopicPartition(PROPOSALS, partition)
-        self._follower = Follower("asks", lambda _: _never_asked)
+        self._follower = Follower(PLAN_REQUESTS, lambda _: _never_asked)
         self._selector: NodeSelector | None = None
         self._offset = 0
         self._consumer: Any = None
@@ -43,7 +44,7 @@ class PoolReplica:
         self._turn = asyncio.Lock()
 
     async def view(self, mark: PoolMark, read: Callable[[NodeSelector], T]) -> T:
-        """Run `read` on books that hold at least the commit of that mark."""
+        """Run `read` on a state that holds at least the commit of that mark."""
         async with self._turn:
             # Left unset if this is interrupted half way.
             selector, self._selector = self._selector, None
@@ -67,7 +68,7 @@ class PoolReplica:
     def _load(self, snapshot: Snapshot) -> NodeSelector:
         log.debug("Loading pool %r.", self._pool)
         # A new one, since an interrupted call may still be moving the last.
-        self._follower = follower = Follower("asks", lambda _: _never_asked)
+        self._follower = follower = Follower(PLAN_REQUESTS, lambda _: _never_asked)
         follower.restart(snapshot.head.link, ())
         follower.load(self._pool, snapshot, 0.0)
         self._offset = snapshot.head.proposals_offset

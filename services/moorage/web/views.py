@@ -1,4 +1,4 @@
-"""Reads a pool's books for people and programs. An unknown id raises KeyError."""
+"""Reads a pool's state for people and programs. An unknown id raises KeyError."""
 
 from __future__ import annotations
 

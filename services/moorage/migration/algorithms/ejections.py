@@ -25,7 +25,7 @@ class Ejection(NamedTuple):
 def ejections(
     box: Sandbox, spec: Spec, node: Node, weight: Weight, mover: Member | None = None
 ) -> list[Ejection] | None:
-    """Whoever blocks by a rule, then a cheap set that covers the shortfall, if one does."""
+    """The members whose rules block the newcomer, then a cheap set that frees enough room."""
     chosen: dict[Member, str | None] = {}
     for tag_count, blocking, count in _blockers(box, spec, node, mover):
         blocking = sorted(filter(box.movable, blocking), key=lambda m: (m not in chosen, weight(m)))
@@ -85,7 +85,7 @@ def cover(short: dict[str, int], members: list[Member], weight: Weight) -> list[
 def _free_devices(
     box: Sandbox, spec: Spec, node: Node, leaving: list[Member], holders: list[Member]
 ) -> list[Member] | None:
-    """Who else must go for the claims to fit: all are lifted, then the dearest are put back."""
+    """Who else must go for the claims to fit. Takes all off, then puts the costliest back."""
 
     def fits() -> bool:
         box.work += 1
@@ -120,7 +120,7 @@ def _credit(short: dict[str, int], member: Member, step: int) -> None:
 def _blockers(
     box: Sandbox, spec: Spec, node: Node, mover: Member | None
 ) -> Iterable[tuple[TagCount, list[Member], int]]:
-    """For each upper bound in the way: its tally, who could leave, and how many must."""
+    """For each maximum in the way: its tag count, who could leave, and how many must."""
 
     def entered(tag_count: TagCount) -> str | None:
         domain = node.domains.get(tag_count.scope)

@@ -16,7 +16,7 @@ DOMAINS_TRIED = 6
 
 
 def move_with_partners(box: Sandbox, member: Member, allowed: Mask, usable: Mask) -> bool:
-    """Move it within the domains that bind it, or take the whole party to another."""
+    """Move it within the domains that bind it, or take the whole group to another."""
     spec, selector = member.request.spec, box.selector
     scopes = {tag_count.scope for tag_count in spec.depends_on} | {
         tag_count.scope
@@ -37,7 +37,7 @@ def move_with_partners(box: Sandbox, member: Member, allowed: Mask, usable: Mask
 
 
 def _group(box: Sandbox, member: Member, scope: str) -> list[Member]:
-    """The member, and all in its domain that are tied to it by lower bounds."""
+    """The member, and all in its domain that are tied to it by minimums."""
     near = in_domain(box, scope, member.node.domains[scope])
     near = [
         other for other in near if other.request.spec.depends_on or other.request.spec.counted_in
@@ -81,7 +81,7 @@ def _move_group(box: Sandbox, group: list[Member], scope: str, allowed: Mask, us
 
 
 def _roomy(box: Sandbox, group: list[Member], scope: str) -> Mask:
-    """The slots whose domains have room in total for the whole party, if any have."""
+    """The slots whose domains have room in total for the whole group, if any have."""
     needs: dict[str, int] = {}
     for member in group:
         for name, amount in member.request.spec.amounts:

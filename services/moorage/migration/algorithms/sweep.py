@@ -2,7 +2,7 @@
 
 The members of dissolved nodes form a loose heap. Each kept node trades a few of its own members
 for a set from the heap that fills it better. Members only travel to nodes later in the pass, so
-in reverse order each trade finds its room already made. Nothing here changes the books for good.
+in reverse order each trade finds its room already made. Nothing here changes the state for good.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ HEAP_NODES = 6.0
 """The heap is topped up to this much, to give each node a choice."""
 BULK_BONUS = 0.1
 AGE_BONUS = 0.0005
-"""Large members, and those that have lain long, are worth more than their room."""
+"""Large members, and those that have long been in the heap, get a bonus."""
 GLUT_PRICE = 0.3
 GLUT_POWER = 4
 """What the resource that piles up most in the heap gains in price, and how sharply others lag."""
@@ -45,7 +45,7 @@ class Design(NamedTuple):
 
 
 def independent(box: Sandbox, member: Member) -> bool:
-    """It can move, and no lower bound ties it to others."""
+    """It can move, and no minimum ties it to others."""
     spec = member.request.spec
     return (
         box.movable(member) and not spec.depends_on and not any(t.watchers for t in spec.counted_in)
@@ -164,7 +164,7 @@ class Sweep:
         ages = {row: self.visits - next(iter(loose.values())) for row, loose in self.heap.items()}
         offered = sorted(ages, key=lambda row: -ages[row])[:OFFERED_SIZES]
 
-        # A resource that piles up in the heap grows dear, so that nodes take more of it.
+        # A resource that piles up in the heap rises in price, so that nodes take more of it.
         excess = np.maximum(self.weight / self.demand, 0)
         prices = self.prices + GLUT_PRICE * (excess / max(excess.max(), 1e-12)) ** GLUT_POWER
         worth = self.shares @ prices * (1 + BULK_BONUS * self.shares.max(axis=1))
@@ -228,7 +228,7 @@ class Sweep:
 
 
 def in_order(node: Node) -> list[Member]:
-    """Its members, in an order that does not depend on how the books were filled."""
+    """Its members, in an order that does not depend on how the state was filled."""
     return sorted(node.members, key=lambda member: (member.request.order, member.index))
 
 

@@ -203,7 +203,7 @@ class _Balancer:
         return None
 
     def _lawful(self, member: Member) -> Mask:
-        """The slots on which the finder sees no rule against it."""
+        """The slots on which the selector sees no rule against it."""
         box = self._box
         box.work += 2 + len(self._targets) // 1000
         box.state.unseat(member)
@@ -212,7 +212,7 @@ class _Balancer:
         return (copies > 0) & (verdicts >= 0)
 
     def _near_dependants(self, member: Member) -> Mask:
-        """The slots from which it would still count for those whose lower bounds it helps meet."""
+        """The slots from which it would still count for those whose minimums it helps meet."""
         near = self._box.everywhere()
         for tag_count in member.request.spec.counted_in:
             if member.node.domains.get(tag_count.scope) in tag_count.watchers:

@@ -15,7 +15,7 @@ from moorage.search.sandbox import Mark, Sandbox
 ROUNDS = 6
 REORDERINGS = 8
 CHAIN_WORK = 20_000
-"""What one pass may spend on chains of moves, apart from the work that earns more."""
+"""What one pass may spend on chains of moves. Each node that it empties earns it more."""
 WORK_EARNED = 100
 """For each member of a node that was emptied."""
 CHAIN_WORK_PER_MEMBER = 2_000
@@ -125,7 +125,7 @@ class _Consolidation:
         """Make a design's moves, last trade first. One that is refused goes elsewhere, or stays."""
         box = self.box
         arriving = {member for _, arrivals in design.trades for member in arrivals}
-        # A node none of whose members was wanted anywhere is as well left alone.
+        # Leave a node alone if no trade took any of its members.
         dissolved = {node for node in design.dissolved if not arriving.isdisjoint(node.members)}
         untouched = set(design.dissolved) - dissolved
         busy = dissolved | {node for node, _ in design.trades}

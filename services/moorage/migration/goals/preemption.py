@@ -25,7 +25,7 @@ class Evictions(Sandbox):
         super().__init__(selector)
         self.request = request
         self.targets[:] = False
-        """Nobody is rehomed."""
+        """Nobody is moved."""
 
     def movable(self, member: Member) -> bool:
         return self.request.spec.may_evict(member.request.spec) and self.settled(member)

@@ -24,7 +24,7 @@ class Bound:
     high: int
     is_self_affinity: bool = False
     """The minimum is waived while the member is the only one anywhere that counts."""
-    field: DomainSet | None = None
+    domain_set: DomainSet | None = None
     """For a soft maximum: the domains of all the open nodes."""
 
     @classmethod

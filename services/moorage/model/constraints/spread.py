@@ -15,7 +15,7 @@ from moorage.model.tag_count import Lowest, TagCount
 from moorage.model.wire import Json
 
 FEW_DOMAINS = 16
-SPARE_FIELDS = 16
+SPARE_SETS = 16
 """Kept after their last use, since making one reads every node."""
 
 
@@ -26,7 +26,7 @@ class Spread:
     own: int
     """1 if the member itself is counted."""
     skew: int
-    field: DomainSet
+    domain_set: DomainSet
 
     @property
     def scope(self) -> str:
@@ -37,14 +37,14 @@ class Spread:
 
     def allowance(self) -> int:
         """The most that a domain may count before one more member arrives."""
-        return self.field.lowest(self.tag_count) + self.skew - self.own
+        return self.domain_set.lowest(self.tag_count) + self.skew - self.own
 
     def admits(self, node: Machine, source: Machine | None = None) -> bool:
         tag_count = self.tag_count
         if (domain := node.domains.get(tag_count.scope)) is None:
             return False
         most, left = self.allowance(), source.domains.get(tag_count.scope) if source else None
-        if self.own and left is not None and left in self.field.domains:
+        if self.own and left is not None and left in self.domain_set.domains:
             most = min(most, tag_count.at.get(left, 0) - 2 + self.skew)  # it will have left
         return left == domain or tag_count.at.get(domain, 0) <= most
 
@@ -109,9 +109,9 @@ class DomainSet:
         low = min([at.get(domain, 0) for domain in domains])
         witnesses = {domain: None for domain in domains if at.get(domain, 0) == low}
         tag_count.lowest = {self: Lowest(low, witnesses, domains, self.version)} | {
-            field: other
-            for field, other in tag_count.lowest.items()
-            if field.users and field is not self
+            domain_set: other
+            for domain_set, other in tag_count.lowest.items()
+            if domain_set.users and domain_set is not self
         }
         return low
 
@@ -119,24 +119,24 @@ class DomainSet:
 class DomainSets:
     def __init__(self, nodes: Mapping[str, Machine]) -> None:
         self._nodes = nodes
-        self._fields: dict[bytes, DomainSet] = {}
+        self._sets: dict[bytes, DomainSet] = {}
 
     def take(self, user: Hashable, scope: str, labels: list[Json]) -> DomainSet:
         key = orjson.dumps([scope, labels])
-        if (field := self._fields.get(key)) is None:
-            idle = [name for name, other in self._fields.items() if not other.users]
-            for name in idle[:-SPARE_FIELDS]:
-                del self._fields[name]
-            field = self._fields[key] = DomainSet(scope, labels)
+        if (domain_set := self._sets.get(key)) is None:
+            idle = [name for name, other in self._sets.items() if not other.users]
+            for name in idle[:-SPARE_SETS]:
+                del self._sets[name]
+            domain_set = self._sets[key] = DomainSet(scope, labels)
             for node in self._nodes.values():
-                field.count(node, 1)
-        field.users.add(user)
-        return field
+                domain_set.count(node, 1)
+        domain_set.users.add(user)
+        return domain_set
 
     def release(self, user: Hashable) -> None:
-        for field in self._fields.values():
-            field.users.discard(user)
+        for domain_set in self._sets.values():
+            domain_set.users.discard(user)
 
     def count(self, node: Machine, step: int) -> None:
-        for field in self._fields.values():
-            field.count(node, step)
+        for domain_set in self._sets.values():
+            domain_set.count(node, step)

@@ -1,4 +1,4 @@
-"""The nodes as columns of integers, kept in step with the books."""
+"""The nodes as columns of integers, kept in step with the state."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Columns:
                 now += 1
             self.now = now
             state.touched_nodes.clear()
-            if len(state.touched_tenants) > 1:  # only a store reads them, and of other books
+            if len(state.touched_tenants) > 1:  # only a store reads them, and from another copy
                 state.touched_tenants.clear()
         if touched := state.tag_counts.touched:
             for counts, domain in touched:

@@ -41,7 +41,7 @@ class DeviceTable:
     def clear(self, slot: int) -> None:
         if self._places.pop(slot, None):
             self.values[slot] = 0
-            self._tag_count(self._listed.pop(slot), -1)
+            self._count(self._listed.pop(slot), -1)
 
     def describe(self, node: Node) -> None:
         devices = self._listed[node.slot] = node.fields["devices"]
@@ -56,7 +56,7 @@ class DeviceTable:
         for position, device in enumerate(devices):
             kind = self.kinds.setdefault(device["kind"], len(self.kinds) + 1)
             self._cells[node.slot, position, KIND] = kind
-        self._tag_count(devices, 1)
+        self._count(devices, 1)
 
     def write(self, node: Node) -> None:
         cells, slot, free = self._cells, node.slot, node.free
@@ -75,7 +75,7 @@ class DeviceTable:
         free: Ints = np.maximum(self.values[:, :, self.field(resource)], 0) * usable
         return free
 
-    def _tag_count(self, devices: list[Device], step: int) -> None:
+    def _count(self, devices: list[Device], step: int) -> None:
         for device in devices:
             self.count[device["kind"]] += step
             for name, amount in device["capacity"].items():

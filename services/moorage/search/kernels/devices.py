@@ -6,7 +6,7 @@ from moorage.search.kernels.compiled import Ints, inner, kernel
 
 # A device's fields; what it has free of each resource follows. Kind 0 is no device.
 KIND, FREE_SEATS, DEVICE_FIELDS = range(3)
-# Two more fields at the end of each row of the bench, the working copy of a node's devices.
+# Two more fields at the end of each row of the workspace, the working copy of a node's devices.
 # Below those rows, it lists what is taken: the device, the option, then the amounts by field.
 ROOM, TAKE = -2, -1
 TAKEN_DEVICE, TAKEN_OPTION = 0, 1
@@ -85,7 +85,7 @@ def _take(workspace: Ints, count: int, query: Ints, at: int, listed: int) -> int
 
 @inner
 def load(workspace: Ints, devices: Ints, node: int) -> int:
-    """Copy a node's devices to the bench. Returns how many it has."""
+    """Copy a node's devices to the workspace. Returns how many it has."""
     count = 0
     while count < devices.shape[1] and devices[node, count, KIND]:
         for field in range(devices.shape[2]):
@@ -96,7 +96,7 @@ def load(workspace: Ints, devices: Ints, node: int) -> int:
 
 @inner
 def fit(workspace: Ints, count: int, query: Ints, at: int, end: int) -> int:
-    """Take the claims off the bench. Returns the sum of their options' ranks, or -1."""
+    """Take the claims off the workspace. Returns the sum of their options' ranks, or -1."""
     ranks, listed = 0, count
     while at < end:
         pairs = at + OPTION_TERMS + query[at + KINDS]

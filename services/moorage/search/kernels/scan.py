@@ -158,8 +158,8 @@ def lawful_key(
 
 @kernel
 def sampled_key(
-    columns: Ints, weights: Floats, cells: Ints, devices: Ints | None, workspace: Ints, policy: Floats,
-    scratch: Floats, query: Ints, keys: Ints, allowed: Mask, memo: Ints, turn: int,
+    columns: Ints, weights: Floats, cells: Ints, devices: Ints | None, workspace: Ints,
+    policy: Floats, scratch: Floats, query: Ints, keys: Ints, allowed: Mask, memo: Ints, turn: int,
 ) -> int:  # fmt: skip
     """The best key in some runs of nodes, which differ with each turn. No keys are kept.
 

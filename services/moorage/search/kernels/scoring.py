@@ -90,7 +90,7 @@ def amount_on(columns: Ints, query: Ints, amount: int, node: int) -> int:
 def _usable(
     columns: Ints, workspace: Ints, count: int, query: Ints, policy: Floats, node: int, end: int
 ) -> float:
-    """The worth of the devices on the bench that copies of the learned sizes could still use.
+    """The worth of the devices on the workspace that copies of the learned sizes could still use.
 
     The query's demands up to `end` count as taken.
     """
