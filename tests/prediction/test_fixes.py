@@ -61,6 +61,44 @@ WAITS = {
         *(node("a", cpu=1), HEARTBEAT, place("x", evictable=True), place("vip", priority=1)),
         node("b", cpu=1),
     ],
+    "Ask for at most 4 cpu.": [node("a", cpu=8), node("b", cpu=1), place("x", {"cpu": 6}, count=2)],
+    "Uncordon a, and take the taint t off a.": [
+        *(node("a", cpu=1) | {"taints": ["t"]}, {"type": "cordon", "node": "a"}),
+        place("x", rules=[label("node", "a")]),
+    ],
+    "Take the taint t off a, b.": [
+        *(node(name, cpu=1) | {"taints": ["t"]} for name in "ab"),
+        place("x", count=2),
+    ],
+    "Enlarge a to 2 cpu.": [
+        node("a", cpu=1),
+        place("y", tags=["y"], rules=[rule("affinity", "x")]),
+        place("x", tags=["x"], rules=[rule("affinity", "y")]),
+    ],
+    "Give a 1 more gpu device.": [
+        node("a", cpu=8) | {"devices": [{"id": "g", "kind": "gpu", "capacity": {"gpu": 1}}]},
+        *(place("x", evictable=True, devices=[GPU]), place("vip", priority=1, devices=[GPU])),
+    ],
+    "Drop its rule affinity (tag q, scope node), and bring back a.": [
+        *(node("a", cpu=1), adopt("x", "a", movable=False, rules=[rule("affinity", "q")])),
+        {"type": "node_down", "node": "a"},
+    ],
+    "Add 12 nodes like a.": [
+        node("a", cpu=1),
+        *(place(f"first{n}", priority=10**9) for n in range(12)),
+        place("x"),
+    ],
+    "Raise its priority to 2, ahead of the others that wait, and enlarge a to 6 cpu.": [
+        *(node("a", cpu=4), adopt("old", "a", {"cpu": 4}, evictable=True)),
+        place("vip", {"cpu": 6}, priority=1),  # which would evict it from the larger node
+        place("x", {"cpu": 2}, evictable=True, rules=[label("node", "a")]),
+    ],
+    "Let the executor finish move 2 and confirm that.": [
+        *(node("c", cpu=1), node("d", cpu=1), adopt("unrelated", "c")),
+        {"type": "move", "id": "unrelated", "to": "d"},
+        *(node("a", cpu=4), node("b", cpu=2), adopt("small", "a", {"cpu": 2})),
+        place("x", {"cpu": 4}),
+    ],
     "End its back-off with an update.": [
         *(node("a", cpu=1), place("x")),
         {"type": "start_failed", "id": "x", "generation": 1, "detail": "no image"},
@@ -86,6 +124,19 @@ def test_the_plain_remedy_is_among_the_fixes(remedy):
     answer = why(Harness(*WAITS[remedy], manual_moves=True))
     assert remedy in answer["remedies"]
     assert_each_fix_works(answer, lambda: Harness(*WAITS[remedy], manual_moves=True))
+
+
+def test_a_fix_works_one_command_at_a_time_although_a_drain_takes_the_first_new_node():
+    def pool():
+        drained = node("a", cpu=4), place("old"), {"type": "drain", "node": "a"}
+        return Harness(*drained, place("x", {"cpu": 2}, count=4))
+
+    fixes = why(pool())["fixes"]
+    assert any(fix["detail"].startswith("Add") for fix in fixes)
+    for fix in fixes:
+        real = pool()
+        real.send(*fix["commands"])
+        assert not real.state.requests["x"].unplaced(), fix
 
 
 @pytest.mark.parametrize("movable", [True, False])

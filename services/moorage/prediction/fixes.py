@@ -13,47 +13,57 @@ from functools import partial
 from moorage.model.entities import Request
 from moorage.model.wire import Json
 from moorage.placement.rejection import Rejection
+from moorage.prediction import new_nodes
 from moorage.prediction import node_remedies as nodes
 from moorage.prediction import request_remedies as requests
-from moorage.prediction.draft import Draft, Fix
+from moorage.prediction.draft import Draft, Fix, Step, worded
+from moorage.prediction.proof import SEARCH_WORK, Strength, pruned, strength
 from moorage.prediction.rehearsal import Rehearsal
 
 Remedy = Callable[[Draft], None]
 Route = Sequence[Remedy]
 
-MANY_MEMBERS = 1000
-"""Starting more on trial is slow, so such a request gets one fix."""
+MANY = 1000
+"""Of members to start, or of requests that wait. Rehearsing is then slow, so one fix must do."""
 RULES_KEPT_IF_HARMLESS = 16
 """With more rules, a fix that drops some drops them all."""
-HINT_WORK = 50_000
 
 _UNPIN: Route = requests.confirm_stops, requests.end_back_off
-_FIRST: Route = *_UNPIN, requests.raise_quota
-_ROUTES: list[Route] = [
-    (*_FIRST, requests.confirm_moves),
-    (*_FIRST, nodes.reopen),
-    (*_FIRST, nodes.remove_taints),
-    (*_UNPIN, requests.ask_for_less),
-    (*_FIRST, requests.use_reserved_room),
-    (*_FIRST, nodes.add_copies),
-    (*_FIRST, nodes.reopen_homes, nodes.enlarge_homes),
-    (*_FIRST, requests.make_movable),
+_FIRST: Route = *_UNPIN, requests.raise_quota, requests.raise_quota_for_partners
+_HOMES: Route = nodes.reopen_homes, nodes.enlarge_homes
+_ALL_IT_HAS: Route = *_HOMES, nodes.open_any, nodes.open_too_small, nodes.enlarge_nearest
+_HARMLESS: list[list[Route]] = [
+    [(*_FIRST, requests.confirm_moves)],
+    [(*_FIRST, nodes.uncordon), (*_FIRST, nodes.open_any)],
+    [(*_FIRST, nodes.remove_taints)],
+    [(*_FIRST, requests.use_reserved_room)],
+    [
+        (*_FIRST, new_nodes.add_copies),
+        (*_FIRST, *_HOMES),
+        (*_FIRST, new_nodes.add_made_to_measure),
+        (*_FIRST, nodes.enlarge_nearest),
+        (*_FIRST, *_ALL_IT_HAS, new_nodes.add_made_to_measure),
+    ],
+    [(*_UNPIN, requests.ask_for_less), (*_UNPIN, partial(requests.ask_for_less, evenly=True))],
 ]
-_NEW_ROOM: list[Route] = [
-    (*_FIRST, nodes.add_made_to_measure),
-    (*_FIRST, nodes.enlarge_nearest),
+"""Each list gives at most one fix: that of its first route that works."""
+_LEADS: list[Route] = [
+    (),
+    (requests.go_first,),
+    (requests.go_first, requests.raise_quota_for_all),
+    (requests.add_more_for_others, requests.raise_quota_for_all),
 ]
-"""Tried if none of the others adds room."""
-_LEADS: list[Route] = [(), (requests.go_first,), (requests.go_first, requests.raise_quota_for_all)]
 """If other requests take what a route provides, it is tried again after the next of these."""
-_LAST_RESORT: Route = requests.make_movable, nodes.add_copies, nodes.add_made_to_measure
+_NEW_NODES: Route = new_nodes.add_copies, new_nodes.add_made_to_measure
 
 
 def find_fixes(rehearsal: Rehearsal, request: Request) -> list[Fix]:
     found: dict[str, Fix] = {}
-    for fix in filter(None, _candidates(rehearsal, request, found)):
+    is_costly = max(request.unplaced(), len(rehearsal.state.pending)) > MANY
+    for steps in filter(None, _Search(rehearsal, request, is_costly).candidates(found)):
+        fix = worded(steps if is_costly else pruned(rehearsal, request, steps))
         found.setdefault(fix.detail, fix)
-        if request.unplaced() > MANY_MEMBERS:
+        if is_costly:
             break
     return list(found.values())
 
@@ -68,59 +78,79 @@ def find_hints(rehearsal: Rehearsal, request: Request) -> list[Fix]:
     for remedy in requests.allow_moves, requests.lower_min_count:
         with rehearsal.attempt(), suppress(Rejection):
             remedy(draft := Draft(rehearsal, request))
-            if not draft.is_empty and rehearsal.play_out(has_helped, HINT_WORK) and has_helped():
-                hints.append(draft.fix)
+            if draft.steps and rehearsal.play_out(has_helped, SEARCH_WORK) and has_helped():
+                hints.append(worded(draft.steps))
     return hints
 
 
-def _candidates(
-    rehearsal: Rehearsal, request: Request, found: dict[str, Fix]
-) -> Iterator[Fix | None]:
-    follow = partial(_follow, rehearsal, request)
-    yield from map(follow, _ROUTES)
-    for route in _NEW_ROOM:
-        if not any(c["type"] == "node" for fix in found.values() for c in fix.commands):
-            yield follow(route)
-    yield _with_fewer_rules(rehearsal, request, ())
-    if not found:
-        yield _with_fewer_rules(rehearsal, request, _LAST_RESORT) or follow(
-            (*_FIRST, *_LAST_RESORT)
-        )
-    if not found:
-        no_rules = partial(requests.keep_rules, kept=[])
-        bare: Route = *_FIRST, no_rules, requests.drop_tags, requests.make_movable
-        yield follow((*bare, nodes.add_made_to_measure))
+class _Search:
+    def __init__(self, rehearsal: Rehearsal, request: Request, is_costly: bool) -> None:
+        self._rehearsal, self._request, self._is_costly = rehearsal, request, is_costly
 
+    def candidates(self, found: dict[str, Fix]) -> Iterator[list[Step] | None]:
+        """What gives something up comes after what does not. Two at once is a last resort."""
+        for routes in _HARMLESS:
+            yield next(filter(None, map(self._follow, routes)), None)
+        yield self._with_fewer_rules(())
+        if not found:
+            yield self._with_fewer_rules((*_HOMES, *_NEW_NODES, *_ALL_IT_HAS))
+        if not found:
+            yield self._follow((*_FIRST, requests.drop_tags, *_HOMES))
+        yield self._follow((*_FIRST, requests.make_movable))
+        if not found:
+            elsewhere: Route = requests.make_movable, *_NEW_NODES
+            yield self._follow((*_FIRST, *elsewhere)) or self._with_fewer_rules(elsewhere)
+        if not found:
+            no_rules = partial(requests.keep_rules, kept=[])
+            bare: Route = *_FIRST, no_rules, requests.drop_tags, requests.make_movable
+            yield self._follow((*bare, new_nodes.add_made_to_measure))
 
-def _follow(rehearsal: Rehearsal, request: Request, route: Route) -> Fix | None:
-    state = rehearsal.state
-    for lead in _LEADS:
-        with rehearsal.attempt(), suppress(Rejection):
-            draft, starts_before = (
-                Draft(rehearsal, request),
-                state.generation - len(request.members),
-            )
-            for remedy in (*lead, *route):
+    def _follow(self, route: Route) -> list[Step] | None:
+        """The first way to take that route which is sound, or else the one that comes nearest."""
+        best: list[Step] | None = None
+        best_strength = Strength.FAILS
+        for lead in _LEADS:
+            steps, is_contested = self._draft((*lead, *route), search_work=0)
+            if steps and self._is_costly:
+                return steps
+            found = strength(self._rehearsal, self._request, steps) if steps else Strength.FAILS
+            if found is Strength.ONLY_TOGETHER and (
+                (slower := self._draft((*lead, *route), SEARCH_WORK)[0])
+                and strength(self._rehearsal, self._request, slower) is Strength.SOUND
+            ):
+                return slower
+            if found > best_strength:
+                best, best_strength = steps, found
+            if found is Strength.SOUND or not (steps or is_contested):
+                break
+        return best
+
+    def _draft(self, route: Route, search_work: int) -> tuple[list[Step] | None, bool]:
+        """The steps if they start it, and whether others may have taken what they provided."""
+        state, request = self._rehearsal.state, self._request
+        with self._rehearsal.attempt(), suppress(Rejection):
+            draft = Draft(self._rehearsal, request, search_work)
+            starts_before = state.generation - len(request.members)
+            for remedy in route:
                 remedy(draft)
                 if draft.has_started:
-                    return draft.fix
+                    return draft.steps, False
             others_started = state.generation - len(request.members) > starts_before
-            if draft.is_empty or not (others_started or state.tables.reservations):
-                break
-    return None
+            return None, bool(draft.steps and (others_started or state.tables.reservations))
+        return None, True
 
+    def _with_fewer_rules(self, then: Route) -> list[Step] | None:
+        """Drop every hard rule, and take back one by one those that were not in the way."""
+        rules: list[Json] = self._request.spec.fields.get("rules", [])
+        hard = [rule for rule in rules if not rule.get("soft")]
 
-def _with_fewer_rules(rehearsal: Rehearsal, request: Request, then: Route) -> Fix | None:
-    """Drop every hard rule, and take back one by one those that were not in the way."""
-    rules: list[Json] = request.spec.fields.get("rules", [])
-    hard = [rule for rule in rules if not rule.get("soft")]
+        def without(dropped: list[Json]) -> list[Step] | None:
+            kept = [rule for rule in rules if rule not in dropped]
+            keep = partial(requests.keep_rules, kept=kept)
+            return self._follow((*_FIRST, keep, *then)) if dropped else None
 
-    def without(dropped: list[Json]) -> Fix | None:
-        keep = partial(requests.keep_rules, kept=[rule for rule in rules if rule not in dropped])
-        return _follow(rehearsal, request, (*_FIRST, keep, *then)) if dropped else None
-
-    fix, dropped = without(hard), hard
-    for rule in hard if fix and len(hard) <= RULES_KEPT_IF_HARMLESS else ():
-        if milder := without(fewer := [each for each in dropped if each != rule]):
-            fix, dropped = milder, fewer
-    return fix
+        steps, dropped = without(hard), hard
+        for rule in hard if steps and len(hard) <= RULES_KEPT_IF_HARMLESS else ():
+            if milder := without(fewer := [each for each in dropped if each != rule]):
+                steps, dropped = milder, fewer
+        return steps

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from functools import partial
+
 import numpy as np
 
 from moorage.model import shares
 from moorage.model.entities import Awaiting
 from moorage.model.terms import text_of
 from moorage.model.wire import Json
-from moorage.prediction.draft import Draft, quantities, rounded
+from moorage.prediction.draft import Draft, quantities, rounded, waiting_partners
+from moorage.prediction.new_nodes import members_a_node
 from moorage.scheduling.capacity import free_on_open_nodes
 from moorage.scheduling.obstacles import in_words, some_of
+from moorage.search.kernels.compiled import Ints
 from moorage.search.kernels.layout import OPEN
 from moorage_schemas.limits import MAX_PRIORITY, MIN_BYTES
 from moorage_schemas.quantities import BYTE_RESOURCES
@@ -38,14 +43,10 @@ def confirm_moves(draft: Draft) -> None:
     plans = draft.state.tables.plans.values()
     if len(numbers) > MOST_MOVES_CONFIRMED and all(p.subject != draft.request.id for p in plans):
         return
-    confirmed: list[str] = []
     for number in numbers:
         if not draft.has_started:
             draft.send("move_done", move=number)
-            confirmed.append(str(number))
-    if confirmed:
-        moves = f"move{'s' * (len(confirmed) > 1)} {some_of(confirmed)}"
-        draft.say(f"let the executor finish {moves} and confirm that")
+            draft.say("let the executor finish move ", str(number), " and confirm that")
 
 
 def raise_quota(draft: Draft) -> None:
@@ -56,6 +57,16 @@ def raise_quota(draft: Draft) -> None:
 def raise_quota_for_all(draft: Draft) -> None:
     """So that the tenant's other requests cannot use up what this one needs."""
     _raise_quota(draft, shares.overdrafts_to_start_all(draft.state, draft.request.spec.tenant))
+
+
+def raise_quota_for_partners(draft: Draft) -> None:
+    if waiting_partners(draft):
+        raise_quota_for_all(draft)
+
+
+def add_more_for_others(draft: Draft) -> None:
+    """For when it cannot get ahead of them."""
+    draft.rounds = len(draft.state.pending)
 
 
 def go_first(draft: Draft) -> None:
@@ -70,8 +81,8 @@ def use_reserved_room(draft: Draft) -> None:
     _raise_priority(draft, max(priorities, default=None), "so that it may use reserved room")
 
 
-def ask_for_less(draft: Draft) -> None:
-    """The most that its members could have, on the nodes that come nearest to what they ask."""
+def ask_for_less(draft: Draft, evenly: bool = False) -> None:
+    """The most that its members could have. With `evenly`, as many on each node as on the next."""
     state, selector, request = draft.state, draft.selector, draft.request
     spec, count = request.spec, request.unplaced()
     if request.members or request.pins or not spec.amounts:
@@ -85,6 +96,8 @@ def ask_for_less(draft: Draft) -> None:
     nearest = np.lexsort((-parts.sum(axis=0), -parts.min(axis=0)))[:count]
     each_takes = -(-count // len(nearest))
     most = {name: int(free[name][nearest].min()) // each_takes for name in asked}
+    if count > 1 and not evenly:
+        most = _most_that_fits(free, asked, most, count, members_a_node(spec, count))
     for over in shares.overdrafts_to_start(state, request, count):
         left = (over.quota - over.used - over.resizing) // count
         most[over.resource] = min(most.get(over.resource, left), left)
@@ -131,6 +144,23 @@ def lower_min_count(draft: Draft) -> None:
     if (need := draft.request.need()) > 1:
         draft.send("update", id=draft.request.id, min_count=1)
         draft.say(f"lower its min_count from {need}, so that some members start now")
+
+
+def _most_that_fits(
+    free: dict[str, Ints], asked: dict[str, int], least: dict[str, int], count: int, a_node: int
+) -> dict[str, int]:
+    """Raise each amount in turn for as long as the nodes still take `count` members in all."""
+    most = {name: max(1, min(least[name], asked[name])) for name in asked}
+
+    def is_too_much(name: str, amount: int) -> bool:
+        copies = [np.maximum(free[each], 0) // n for each, n in (most | {name: amount}).items()]
+        return bool(np.minimum(np.min(copies, axis=0), a_node).sum() < count)
+
+    for name in asked:
+        amounts = range(most[name], asked[name] + 1)
+        most[name] += bisect_left(amounts, True, key=partial(is_too_much, name)) - 1
+        most[name] = max(most[name], 1)
+    return most
 
 
 def _raise_quota(draft: Draft, overdrafts: list[shares.Overdraft]) -> None:
