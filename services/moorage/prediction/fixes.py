@@ -32,21 +32,24 @@ _UNPIN: Route = requests.confirm_stops, requests.end_back_off
 _FIRST: Route = *_UNPIN, requests.raise_quota, requests.raise_quota_for_partners
 _HOMES: Route = nodes.reopen_homes, nodes.enlarge_homes
 _ALL_IT_HAS: Route = *_HOMES, nodes.open_any, nodes.open_too_small, nodes.enlarge_nearest
-_HARMLESS: list[list[Route]] = [
+# Each list of routes gives at most one fix: that of its first route that works.
+_AS_IT_IS: list[list[Route]] = [
     [(*_FIRST, requests.confirm_moves)],
     [(*_FIRST, nodes.uncordon), (*_FIRST, nodes.open_any)],
     [(*_FIRST, nodes.remove_taints)],
     [(*_FIRST, requests.use_reserved_room)],
-    [
-        (*_FIRST, new_nodes.add_copies),
-        (*_FIRST, *_HOMES),
-        (*_FIRST, new_nodes.add_made_to_measure),
-        (*_FIRST, nodes.enlarge_nearest),
-        (*_FIRST, *_ALL_IT_HAS, new_nodes.add_made_to_measure),
-    ],
-    [(*_UNPIN, requests.ask_for_less), (*_UNPIN, partial(requests.ask_for_less, evenly=True))],
 ]
-"""Each list gives at most one fix: that of its first route that works."""
+_LESS: list[Route] = [
+    (*_UNPIN, requests.ask_for_less),
+    (*_UNPIN, partial(requests.ask_for_less, evenly=True)),
+]
+_MORE_ROOM: list[Route] = [
+    (*_FIRST, new_nodes.add_copies),
+    (*_FIRST, *_HOMES),
+    (*_FIRST, new_nodes.add_made_to_measure),
+    (*_FIRST, nodes.enlarge_nearest),
+    (*_FIRST, *_ALL_IT_HAS, new_nodes.add_made_to_measure),
+]
 _LEADS: list[Route] = [
     (),
     (requests.go_first,),
@@ -89,7 +92,9 @@ class _Search:
 
     def candidates(self, found: dict[str, Fix]) -> Iterator[list[Step] | None]:
         """What gives something up comes after what does not. Two at once is a last resort."""
-        for routes in _HARMLESS:
+        # As the only fix, asking for less may be absurd.
+        last = (_MORE_ROOM, _LESS) if self._is_costly else (_LESS, _MORE_ROOM)
+        for routes in (*_AS_IT_IS, *last):
             yield next(filter(None, map(self._follow, routes)), None)
         yield self._with_fewer_rules(())
         if not found:
