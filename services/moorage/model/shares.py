@@ -87,8 +87,9 @@ def overdrafts_to_start_all(state: ClusterState, tenant: str) -> list[Overdraft]
 
 
 def overdrafts_to_resize(state: ClusterState, request: Request, spec: Spec) -> list[Overdraft]:
-    running = len(request.members)
-    more = {name: amount * running for name, amount in growth(request.spec, spec).items()}
+    change = Counter(dict(spec.usage))
+    change.subtract(dict(request.spec.usage))  # less `cpu` may pay for more `ecu`
+    more = {name: amount * len(request.members) for name, amount in change.items()}
     return _overdrafts(state, spec.tenant, more, request)
 
 
