@@ -8,13 +8,17 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from msgspec.json import decode
 
 from moorage.adapters.settings import read_settings
 from moorage.cli.main import main
 from moorage.messaging.envelopes import read_label, unpack_commands
 from moorage.messaging.protocol import COMMANDS, PROPOSALS, Halt, Head
+from moorage.model.cluster_state import ClusterState
+from moorage.model.wire import Decision
 from moorage.recovery import live
 from moorage.recovery.replay import rebuild
+from moorage.validation.validator import Validator
 from tests.recovery.site import pools_of
 from tests.recovery.topics import Topics
 from tests.support.harness import Harness, node
@@ -75,6 +79,13 @@ def test_the_topic_records_replay_and_newer_ones_halt():
     topics.records[PROPOSALS].append((b"[3]", b"?"))
     with pytest.raises(Halt, match="has format 3"):
         asyncio.run(rebuild(topics, 0, Head(), {}))
+
+
+def test_the_decisions_of_a_busy_pool_replay_to_the_same_events_byte_for_byte():
+    validator = Validator(ClusterState("default"))
+    for line in (FOLDER / "decisions.jsonl").read_bytes().splitlines():
+        decision, events = decode(line, type=tuple[Decision, list[str]])
+        assert validator.replay(decision) == [event.encode() for event in events]
 
 
 def test_a_newer_sqlite_file_is_refused_untouched(data):
