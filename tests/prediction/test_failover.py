@@ -1,7 +1,7 @@
 import pytest
 
 from moorage.prediction import failover
-from tests.support.harness import Harness, adopt, configure, node, rule
+from tests.support.harness import Harness, adopt, configure, node, place, rule
 from tests.support.pools import SEEDS, RandomPool, running
 
 
@@ -71,6 +71,16 @@ def test_a_victim_is_left_waiting_in_the_place_of_its_evictor():
     _, failures = check(node("a", cpu=1), node("b", cpu=1), *work)
     assert stuck(failures) == {"a": [("filler", 0)], "b": [("filler", 0)]}
     assert failures[0]["stuck"][0]["reason"].startswith("it would be evicted")
+
+
+def test_members_that_ask_alike_each_evict_behind_a_long_queue():
+    work = [adopt(f"prod{n}", "a", priority=1) for n in range(2)]
+    work += [adopt(f"filler{n}", "b", evictable=True) for n in range(2)]
+    queue = [place(f"q{n}", {"cpu": 3 + n}) for n in range(100)]
+    harness = Harness(node("a", cpu=2), node("b", cpu=2), *work, *queue)
+    assert stuck(checked(harness)["failures"])["a"] == [("filler0", 0), ("filler1", 0)]
+    harness.send({"type": "node_down", "node": "a"})
+    assert running(harness) == {("prod0", 0): "b", ("prod1", 0): "b"}
 
 
 NEEDS_A_MOVE = (

@@ -29,7 +29,7 @@ from moorage.messaging.protocol import (
     STATE,
     Halt,
 )
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 
 T = TypeVar("T")
 

@@ -17,7 +17,7 @@ from moorage.messaging.protocol import (
     REQUESTS,
     Halt,
 )
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 
 LOOKS = 10
 LOOK_SECONDS = 0.2

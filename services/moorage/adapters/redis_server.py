@@ -15,7 +15,7 @@ from moorage.adapters.redis_errors import IS_A_CLUSTER, explain, is_forbidden
 from moorage.adapters.redis_store import RedisStore
 from moorage.adapters.settings import Settings
 from moorage.messaging.protocol import EVENTS, FORMAT, Halt, require_known_format
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 
 LAYOUT_KEY = "moorage:layout"
 """The one key without a version, so that any release can find out which format is there."""

@@ -15,8 +15,9 @@ from moorage.batch.problem import Problem, Schedule, Times
 from moorage.batch.redo import Slot, redo, slots, wait_for_left_out
 from moorage.batch.solve import etc_from, schedule
 from moorage.model.cluster_state import ClusterState
+from moorage.model.plain_json import Json
 from moorage.model.tables import WholeBatch
-from moorage.model.wire import Command, Json
+from moorage.model.wire import Command
 from moorage_schemas.limits import MAX_SOLVE_SECONDS
 
 DEFAULT_SECONDS = 1.0

@@ -13,7 +13,7 @@ from moorage.cli.bars import gauge, resource_order
 from moorage.cli.event_lines import event_line, member_name, plan_summary
 from moorage.cli.terminal import plain_console
 from moorage.formats.words import counted, inert
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 from moorage_schemas.quantities import BYTE_RESOURCES, readable
 
 Lines = Iterator[Text]

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from moorage.formats.words import counted, inert
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 
 NAMED = 5
 """How many of a plan's moves, or of a failover's domains and members, a line names."""

@@ -8,6 +8,7 @@ from moorage.cli.outcome import Outcome
 from moorage.embedded.engine import Engine
 from moorage.formats.command_file import LONGEST_LINE_BYTES, LineBatch, layout_advice
 from moorage.model.wire import Command
+from moorage.request.intake import read_command
 from moorage_schemas.fields import DEFAULT_POOL
 from moorage_schemas.limits import MAX_RECORD_BYTES
 
@@ -29,13 +30,13 @@ class Feed:
         if batch.cut:
             self.commands += 1
             return self._hand_on(self.engine.handle(_too_long(batch.first)), batch)
-        read, blank = self.engine.read, 0
+        handle, blank = self.engine.handle, 0
         events: list[bytes] = []
         for number, line in enumerate(batch.lines, batch.first):
             if not line or line.isspace():
                 blank += 1
                 continue
-            events += read(line, number)
+            events += handle(read_command(line, (number,)))
             if len(events) >= HELD_EVENTS:
                 self._hand_on(events, batch)
                 events = []

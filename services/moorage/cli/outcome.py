@@ -1,11 +1,14 @@
 """What went wrong in a run, noted from its events at next to no cost for the others."""
 
 from collections import Counter
+from operator import attrgetter
 
 import orjson
 
-from moorage.model.wire import Json, event_heads
+from moorage.model.plain_json import Json
+from moorage.model.wire import event_heads
 
+_NOTED = frozenset({"rejected", "violation"})
 KEPT = 10
 """Rejections, and violations, that are kept to be shown."""
 
@@ -23,8 +26,11 @@ class Outcome:
     def note(self, events: list[bytes], text: bytes) -> list[int]:
         """Take in events and their joined text. Returns the lines rejected as invalid."""
         self.events += len(events)
-        invalid = []
-        for head, raw in zip(event_heads.decode_lines(text), events, strict=True):
+        invalid: list[int] = []
+        heads = event_heads.decode_lines(text)
+        if _NOTED.isdisjoint(map(attrgetter("type"), heads)):
+            return invalid
+        for head, raw in zip(heads, events, strict=True):
             if head.type == "rejected":
                 event = orjson.loads(raw)
                 self.reasons[event["reason"]] += 1

@@ -7,7 +7,7 @@ import click
 
 from moorage.cli.exits import give_up
 from moorage.cli.remote import Remote, remote_command
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 
 
 @remote_command

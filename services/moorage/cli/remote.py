@@ -23,7 +23,7 @@ from moorage.formats.words import inert
 
 if TYPE_CHECKING:
     from moorage.client import BlockingClient
-    from moorage.model.wire import Json
+    from moorage.model.plain_json import Json
     from moorage_schemas.events import AnyEvent
 
 # Importing the client for its default would slow --help.

@@ -62,6 +62,10 @@ def _run(source: BufferedIOBase, manual_moves: bool) -> bool:
 
             terminal = stack.enter_context(Terminal(source))
         with collector_paused():  # the imports are most of a short run
+            # First: from deep in a chain of imports it takes up to twice as long, as its loops then
+            # cross the edge of a chunk of Python's frame stack again and again.
+            import numba  # noqa: F401
+
             from moorage.cli.feed import Feed
             from moorage.formats.command_file import read_batches
 

@@ -19,7 +19,7 @@ from moorage.formats.inventory import read_nodes
 from moorage.formats.reading import InputError
 from moorage.formats.words import counted
 from moorage.model.memory import tune_collector
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 from moorage.simulation import report
 from moorage.simulation.compare import Runner, cores
 from moorage.simulation.inputs import read_workload

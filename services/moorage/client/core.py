@@ -14,7 +14,7 @@ from moorage.client.errors import MoorageError, NotPlaced, StillWaiting
 from moorage.client.http import HttpTransport
 from moorage.client.progress import Progress
 from moorage.client.transport import Json, Transport
-from moorage.model.wire import encoded
+from moorage.model.plain_json import encoded
 
 if TYPE_CHECKING:
     from moorage_schemas.commands import BaseCommand

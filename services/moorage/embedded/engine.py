@@ -16,24 +16,22 @@ from moorage.request.intake import read_command
 from moorage.validation.validator import Validator
 
 Decide = Callable[[Sequence[Refusal]], Decision | None]
+MOST_TRIES = 3
 VACANT_POOLS_KEPT = 16
 FORGOTTEN_TOGETHER = 64
 """Changes. No store follows this copy, and forgetting after each command costs more."""
 
 
 def decide_and_validate(
-    placer: Placer, validator: Validator, decide: Decide
+    placer: Placer, validator: Validator, decide: Decide, refusals: Sequence[Refusal] = ()
 ) -> tuple[Decision | None, list[bytes]]:
-    """The decision that held, if one did, and its events."""
-    refusals: list[Refusal] = []
-    while decision := decide(refusals):
+    """The decision that held, if one did, and its events. `refusals` are those of earlier tries."""
+    while len(refusals) < MOST_TRIES and (decision := decide(refusals)):
         events = validator.replay(decision)
         if not isinstance(events, Refusal):
             return decision, events
         placer.take_back()
-        refusals.append(events)
-        if len(refusals) > 2:
-            break
+        refusals = [*refusals, events]
     return None, []
 
 
@@ -53,13 +51,19 @@ class Pool:
         self.manual_moves = manual_moves
 
     def handle(self, command: Command) -> list[bytes]:
-        state, at = self.placer.state, command.at or 0.0
-        events = self.pass_time(at) if at > state.clock else []
-        events += self._commit(partial(self.placer.decide, command, at))
-        tables = state.tables
+        placer, validator, at = self.placer, self.validator, command.at or 0.0
+        earlier = self.pass_time(at) if at > placer.state.clock else None
+        # Nearly every first try holds, and `_commit` would add a tenth to its cost.
+        events = validator.replay(placer.decide(command, at))
+        if isinstance(events, Refusal):
+            placer.take_back()
+            events = self._commit(partial(placer.decide, command, at), [events])
+        elif len(validator.state.changes) > FORGOTTEN_TOGETHER:
+            validator.state.forget_changes()
+        tables = placer.state.tables
         if tables.plan_requests or tables.moves or tables.batches:
             events += self._finish()
-        return events
+        return earlier + events if earlier else events
 
     def refuse(self, decide: Decide) -> list[bytes]:
         """Announce another's decision, which changes nothing."""
@@ -96,8 +100,8 @@ class Pool:
             for command in commands:
                 events += self._commit(partial(self.placer.decide, command, 0.0))
 
-    def _commit(self, decide: Decide) -> list[bytes]:
-        _, events = decide_and_validate(self.placer, self.validator, decide)
+    def _commit(self, decide: Decide, refusals: Sequence[Refusal] = ()) -> list[bytes]:
+        _, events = decide_and_validate(self.placer, self.validator, decide, refusals)
         if len((state := self.validator.state).changes) > FORGOTTEN_TOGETHER:
             state.forget_changes()
         return events

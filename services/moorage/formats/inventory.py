@@ -10,7 +10,7 @@ from pathlib import Path
 from moorage.formats.reading import InputError, checked_body, opened
 from moorage.formats.sheets import Sheet, names_in
 from moorage.formats.tables import TableError, from_text
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 from moorage_schemas.limits import MAX_COUNT
 
 MAX_NODES = MAX_COUNT

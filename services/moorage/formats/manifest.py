@@ -9,7 +9,8 @@ from moorage.formats.command_file import layout_advice, read_batches
 from moorage.formats.inventory import read_inventory
 from moorage.formats.reading import checked_body
 from moorage.formats.yaml_file import MAX_YAML_BYTES, read_yaml
-from moorage.model.wire import Json, invalid_because
+from moorage.model.plain_json import Json
+from moorage.model.wire import invalid_because
 from moorage.request.intake import read_command
 
 

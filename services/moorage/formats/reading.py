@@ -9,7 +9,8 @@ from pathlib import Path
 
 import orjson
 
-from moorage.model.wire import Command, Json, invalid_because
+from moorage.model.plain_json import Json
+from moorage.model.wire import Command, invalid_because
 from moorage.request.intake import read_command
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 import yaml
 
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 from moorage_schemas.commands import COMMANDS
 from moorage_schemas.limits import MAX_NESTING
 

@@ -18,7 +18,8 @@ from moorage.messaging.protocol import (
     Unreadable,
     read_key,
 )
-from moorage.model.wire import Command, Json, encode
+from moorage.model.plain_json import Json
+from moorage.model.wire import Command, encode
 
 _read_commands = Decoder(list[Command]).decode
 

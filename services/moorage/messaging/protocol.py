@@ -13,9 +13,10 @@ from msgspec import DecodeError, Struct
 from msgspec.json import Decoder
 
 from moorage.messaging.leader_epochs import UNKNOWN, Position
+from moorage.model.plain_json import Json
 from moorage.model.rows import StoredRows
 from moorage.model.tables import ASKING_TABLES
-from moorage.model.wire import Decision, Json, Refusal, encode
+from moorage.model.wire import Decision, Refusal, encode
 
 FORMAT = 1
 """Of the keys in Redis."""

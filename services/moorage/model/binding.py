@@ -6,9 +6,9 @@ from moorage.model.constraints import UNBOUNDED, Bound, Group, Label, Rule, Spre
 from moorage.model.constraints.group import flattened
 from moorage.model.constraints.spread import DomainSets
 from moorage.model.entities import Spec
+from moorage.model.plain_json import Json
 from moorage.model.tag_count import TagCount, Tenants, only
 from moorage.model.tag_counts import TagCounts
-from moorage.model.wire import Json
 
 
 def bind_rules(spec: Spec, tag_counts: TagCounts, domain_sets: DomainSets) -> None:

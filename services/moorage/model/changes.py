@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from moorage.model.moves import MoveEvent
 from moorage.model.nodes import NodeFields
+from moorage.model.plain_json import Json
 
 StopEvent = Literal["released", "forgotten", "exited", "lost", "evicted", "start_failed"]
 Destination = tuple[str, int, str]
@@ -24,7 +25,7 @@ class _Change(Struct, array_like=True, omit_defaults=True, gc=False):
 class Emit(_Change, tag="say"):
     """Announce something that no other change does. The state stays as it is."""
 
-    event: dict[str, Any]
+    event: Json
 
 
 class Put(_Change, tag="put"):
@@ -83,7 +84,7 @@ class Stop(_Change, tag="stop"):
     id: str
     index: int
     event: StopEvent
-    details: dict[str, Any] | None = None
+    details: Json | None = None
     """More fields for the event."""
 
 

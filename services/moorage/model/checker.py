@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from moorage.model.constraints import Bound, Group, Rule, Spread
 from moorage.model.constraints.group import distance
@@ -23,20 +23,27 @@ def objection(spec: Spec, node: Node, source: Node | None = None) -> str | None:
     for rule in spec.rules:
         if not rule.admits(node, source):
             return f"on {node.id} it would break its rule {rule.describe()}"
-    found, nested = [], None
+    found, is_watched = [], False
     for tag_count in spec.counted_in:
         if tag_count.maximums and (domain := _entered(tag_count, node, source)) is not None:
             count = tag_count.at.get(domain, 0)
             for (most, _), residents in tag_count.maximums.items():
                 if count >= most and domain in residents.at:
                     found.append(crowded(tag_count, domain, most))
-        nested = nested or tag_count.nested
-    if nested and (resident := resident_broken_by(spec, node, source)):
-        found.append(f"on {node.id} it would break a rule of {resident.name}")
+        if tag_count.watchers:
+            is_watched = True
+    if is_watched:
+        found += _watchers_objections(spec, node, source)
+    return min(found) if found else None  # the least, so that it does not depend on load order
+
+
+def _watchers_objections(spec: Spec, node: Node, source: Node | None) -> Iterator[str]:
+    is_nested = any(tag_count.nested for tag_count in spec.counted_in)
+    if is_nested and (resident := resident_broken_by(spec, node, source)):
+        yield f"on {node.id} it would break a rule of {resident.name}"
     for lone, scope in () if source else lone_carriers(spec):
         if node.domains.get(scope) != lone.node.domains[scope]:
-            found.append(f"it would leave {lone.name} alone in its {scope}, against its rule")
-    return min(found) if found else None  # the least, so that it does not depend on load order
+            yield f"it would leave {lone.name} alone in its {scope}, against its rule"
 
 
 def crowded(tag_count: TagCount, domain: str, most: int) -> str:

@@ -61,47 +61,99 @@ class ClusterState(IndexedState):
         """What each change since the last `settle` did."""
 
     def apply(self, change: Change) -> None:
-        effect: Effect | None
-        match change:  # the commonest first
+        """Make any change. The commonest have methods of their own, which save a step."""
+        match change:
             case Start() | Adopt():
-                effect = self._start(change)
+                self.start(change)
             case Admit():
-                effect = self._admit(change)
+                self.admit(change)
             case Stop():
-                effect = self._stop(change)
+                self.stop(change)
             case Emit():
-                effect = None
+                self._record(change, None)
             case Shift():
-                effect = self._shift(change)
+                self._record(change, self._shift(change))
             case Put():
                 table = self.tables.by_name[change.table]
                 row = None if change.row is None else table.typed(change.row)
-                effect = self._write(table, change.key, row)
+                self._record(change, self._write(table, change.key, row))
             case SetNode():
-                effect = self._set_node(change)
+                self._record(change, self._set_node(change))
             case Drop():
-                effect = self._drop(change)
+                self._record(change, self._drop(change))
             case StartMove():
-                effect = self._start_move(change)
+                self._record(change, self._start_move(change))
             case AdvanceMove():
-                effect = self._advance_move(change)
+                self._record(change, self._advance_move(change))
             case Respec():
-                effect = self._respec(self.requests[change.id], self.spec(change.spec), change.meta)
+                request, spec = self.requests[change.id], self.spec(change.spec)
+                self._record(change, self._respec(request, spec, change.meta))
             case Recall():
-                effect = self._recall(change)
+                self._record(change, self._recall(change))
             case _:
                 assert_never(change)
-        self.journal.append(effect)
+
+    def admit(self, change: Admit) -> Request:
+        spec, request_id = self.specs.get(change.spec) or self.spec(change.spec), change.id
+        self.admitted += 1
+        asked = change.asked or spec.text
+        request = Request(request_id, spec, asked, change.meta, self.admitted, self.clock)
+        self.requests[request_id] = spec.requests[request_id] = request
+        self.count_waiting(request, spec.count)
+        arrivals = self.tables.arrivals
+        before = arrivals.get(spec.size)
+        arrivals[spec.size] = (before or 0) + spec.count
+        self.journal.append(RequestAdmitted(request, before))
         self.changes.append(change)
+        return request
+
+    def start(self, change: Start | Adopt) -> Member:
+        request, index = self.requests[change.id], change.index
+        member = Member(request, index, self.nodes[change.node], self.generation + 1, change.grant)
+        pin = request.pins.get(index) if request.pins else None
+        self.journal.append(
+            MemberStarted(member, request.waiting, request.fresh, request.served, pin)
+        )
+        self.changes.append(change)
+        self.generation += 1
+        request.served = self.clock
+        if pin:
+            self.set_pin(request, index, None)
+        elif request.spec.count == 1:
+            request.waiting, request.fresh = (), False
+        else:
+            request.waiting, request.fresh = indexes.toggled(request.waiting, index), False
+        self.count_waiting(request, -1)
+        self.seat(member)
+        return member
+
+    def stop(self, change: Stop) -> None:
+        request, index = self.requests[change.id], change.index
+        member, waiting = request.members[index], request.waiting
+        again = change.event in WAITS_AGAIN
+        self.journal.append(
+            MemberStopped(member, change.event, again, waiting, request.since, request.served)
+        )
+        self.changes.append(change)
+        self.unseat(member)
+        if again:
+            if not request.unplaced():
+                request.since = request.served = self.clock
+            if awaiting := self._awaited_after(change, member):
+                self.set_pin(request, index, Pin(member.node.id, awaiting))
+            else:
+                waiting = indexes.toggled(waiting, index)
+            self.count_waiting(request, 1)
+        self.touched_tenants[request.spec.tenant] = None
+        self._set_waiting(request, waiting)
 
     def put(self, table: Table[Row], key: str, row: Row | None) -> None:
         """Write a row, or delete it if there is one."""
         if row is not None or key in table:
-            self.journal.append(self._write(table, key, row))
-            self.changes.append(Put(table.name, key, row))
+            self._record(Put(table.name, key, row), self._write(table, key, row))
 
     def emit(self, kind: str, /, **fields: object) -> None:
-        self.apply(Emit({"type": kind, **fields}))
+        self._record(Emit({"type": kind, **fields}), None)
 
     def trial(self) -> Trial:
         """`with state.trial():` undoes, on leaving, all that was changed inside."""
@@ -131,6 +183,10 @@ class ClusterState(IndexedState):
         self.touched_tenants.clear()
         self.tag_counts.touched.clear()
         self.tag_counts.touched_specs.clear()
+
+    def _record(self, change: Change, effect: Effect | None) -> None:
+        self.journal.append(effect)
+        self.changes.append(change)
 
     def _undo(self, effect: Effect) -> None:
         match effect:
@@ -171,6 +227,8 @@ class ClusterState(IndexedState):
             self.settings = convert(named, Settings)
         elif table is self.tables.holds:
             self._hold(holds.node_of(key), cast("Room | None", before), cast("Room | None", row))
+        elif table is self.tables.reservations:
+            self.lowest_reserved = None
         if row is None:
             table.pop(key, None)
         else:
@@ -178,6 +236,9 @@ class ClusterState(IndexedState):
         return RowWritten(table, key, before)
 
     def _hold(self, node_id: str, before: Room | None, after: Room | None) -> None:
+        self.held_nodes[node_id] += (after is not None) - (before is not None)
+        if not self.held_nodes[node_id]:
+            del self.held_nodes[node_id]
         if node := self.nodes.get(node_id):  # a node may be removed before its holds are
             node.hold(before or {}, -1)
             node.hold(after or {}, 1)
@@ -192,18 +253,6 @@ class ClusterState(IndexedState):
             effect = NodeChanged(Node(change.id, change.fields), None, change.fields)
         self._describe(effect.node, change.fields)
         return effect
-
-    def _admit(self, change: Admit) -> RequestAdmitted:
-        spec = self.spec(change.spec)
-        self.admitted += 1
-        asked = change.asked or spec.text
-        request = Request(change.id, spec, asked, change.meta, self.admitted, self.clock)
-        self.register(request)
-        self.count_waiting(request, spec.count)
-        arrivals = self.tables.arrivals
-        before = arrivals.get(spec.size)
-        arrivals[spec.size] = (before or 0) + spec.count
-        return RequestAdmitted(request, before)
 
     def _undo_admit(self, effect: RequestAdmitted) -> None:
         request = effect.request
@@ -235,21 +284,6 @@ class ClusterState(IndexedState):
         self._set_waiting(request, effect.waiting_before)
         self.count_waiting(request, request.unplaced() - before)
 
-    def _start(self, change: Start | Adopt) -> MemberStarted:
-        request, index = self.requests[change.id], change.index
-        member = Member(request, index, self.nodes[change.node], self.generation + 1, change.grant)
-        pin = request.pins.get(index)
-        effect = MemberStarted(member, request.waiting, request.fresh, request.served, pin)
-        self.generation += 1
-        request.served = self.clock
-        if pin:
-            self.set_pin(request, index, None)
-        else:
-            request.waiting, request.fresh = indexes.toggled(request.waiting, index), False
-        self.count_waiting(request, -1)
-        self.seat(member)
-        return effect
-
     def _undo_start(self, effect: MemberStarted) -> None:
         member, request = effect.member, effect.member.request
         self.unseat(member)
@@ -259,23 +293,6 @@ class ClusterState(IndexedState):
         if effect.pin:
             self.set_pin(request, member.index, effect.pin)
         self.count_waiting(request, 1)
-
-    def _stop(self, change: Stop) -> MemberStopped:
-        request, index = self.requests[change.id], change.index
-        member, waiting = request.members[index], request.waiting
-        again = change.event in WAITS_AGAIN
-        effect = MemberStopped(member, change.event, again, waiting, request.since, request.served)
-        self.unseat(member)
-        if again:
-            if not request.unplaced():
-                request.since = request.served = self.clock
-            if awaiting := self._awaited_after(change, member):
-                self.set_pin(request, index, Pin(member.node.id, awaiting))
-            else:
-                waiting = indexes.toggled(waiting, index)
-        self._set_waiting(request, waiting)
-        self.count_waiting(request, again)
-        return effect
 
     def _awaited_after(self, stop: Stop, member: Member) -> Awaiting | None:
         """What keeps a member that waits again from starting anywhere."""
@@ -317,7 +334,7 @@ class ClusterState(IndexedState):
             self.unseat(member)
         del request.spec.requests[request.id]
         self._unused.append(request.spec)
-        request.spec, request.meta = spec, meta
+        request.spec, request.meta, self.lowest_reserved = spec, meta, None
         self.count_waiting(request, 0)
         self.register(request)
         for member in members:

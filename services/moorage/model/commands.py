@@ -12,8 +12,9 @@ from msgspec import Struct, field
 from msgspec.json import Decoder
 
 from moorage.model.nodes import NODE
+from moorage.model.plain_json import Json
 from moorage.model.plan_requests import PlanAnswer
-from moorage.model.wire import Command, Json
+from moorage.model.wire import Command
 
 
 class _Body(Struct, gc=False):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
@@ -13,9 +12,9 @@ from moorage.model.constraints import Rule
 from moorage.model.equipment import Amounts, read_grant
 from moorage.model.indexes import Indexes
 from moorage.model.nodes import NODE, Machine, NodeFields, cpu_for
+from moorage.model.plain_json import Json
 from moorage.model.tag_count import DomainCounts, TagCount
-from moorage.model.terms import read_terms, text_of
-from moorage.model.wire import Json
+from moorage.model.terms import read_spec, text_of
 
 HEAVY_IO = "io-heavy"
 _KEEP_APART = {
@@ -79,12 +78,10 @@ class Spec:
     )  # fmt: skip
 
     def __init__(self, text: str) -> None:
-        fields: Json = orjson.loads(text)
         self.text = text
-        self.tags: Sequence[str] = fields.pop("tags", ())
-        self.sources: Sequence[Json] = fields.pop("rules", ())
-        """Its rules as they were written."""
-        terms = self.terms = read_terms(text_of(fields) if self.tags or self.sources else text)
+        terms, self.tags, self.sources = read_spec(text)
+        """`sources` are its rules as they were written."""
+        self.terms = terms
         if terms.io == "heavy":
             self.tags = sorted({*self.tags, HEAVY_IO})
             self.sources = [*self.sources, _KEEP_APART]

@@ -9,10 +9,11 @@ from __future__ import annotations
 
 from collections import Counter
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import orjson
 
+from moorage.model.plain_json import Json
 from moorage_schemas.quantities import published, readable
 
 Amounts = tuple[tuple[str, int], ...]
@@ -52,8 +53,8 @@ def amount_in_words(key: str, amount: int) -> str:
     return f"{readable(resource, amount)} {resource}" + (f" on {device}" if separator else "")
 
 
-def read_claim(source: dict[str, Any]) -> Claim:
-    def option(kinds: list[str], terms: dict[str, Any]) -> Option:
+def read_claim(source: Json) -> Claim:
+    def option(kinds: list[str], terms: Json) -> Option:
         resources, first = terms["resources"], terms["first"]
         others = [(name, n) for name, n in resources.items() if n and name != first]
         amounts = ((first, resources[first]), *others)
@@ -68,14 +69,14 @@ def read_claim(source: dict[str, Any]) -> Claim:
 
 class Granted(NamedTuple):
     cores: list[int]
-    by_claim: dict[int, list[dict[str, Any]]]
+    by_claim: dict[int, list[Json]]
     charge: Amounts
     """On the devices."""
-    shown: dict[str, Any]
+    shown: Json
     """As events give it."""
 
 
-def write_grant(cores: list[int], devices: list[dict[str, Any]]) -> str | None:
+def write_grant(cores: list[int], devices: list[Json]) -> str | None:
     return orjson.dumps({"cores": cores, "devices": devices}).decode() if cores or devices else None
 
 
@@ -83,8 +84,8 @@ def write_grant(cores: list[int], devices: list[dict[str, Any]]) -> str | None:
 def read_grant(grant: str | None) -> Granted:
     fields = orjson.loads(grant) if grant else {"cores": [], "devices": []}
     charge: Counter[str] = Counter()
-    by_claim: dict[int, list[dict[str, Any]]] = {}
-    shown: dict[str, dict[str, Any]] = {}
+    by_claim: dict[int, list[Json]] = {}
+    shown: dict[str, Json] = {}
     for given in fields["devices"]:
         device, exclusive = given["id"], given.get("exclusive", False)
         by_claim.setdefault(given["claim"], []).append(given)

@@ -21,8 +21,3 @@ def owner_of(key: str) -> str:
 
 def node_of(key: str) -> str:
     return key.partition("/")[2]
-
-
-def may_use(request: Request, holder: Request) -> bool:
-    """A request may use what is reserved for itself, or for any of lower priority."""
-    return request is holder or holder.spec.priority < request.spec.priority

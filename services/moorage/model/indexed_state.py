@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from operator import attrgetter
 
 from moorage.model.binding import bind_rules
@@ -38,8 +38,12 @@ class IndexedState:
         self.pending: dict[Request, None] = {}
         """The requests of which some member waits."""
         self.specs: dict[str, Spec] = {}
-        self.usage: dict[str, defaultdict[str, int]] = {}
+        self.usage: dict[str, dict[str, int]] = {}
         """What each tenant's running members take."""
+        self.held_nodes: Counter[str] = Counter()
+        """How many holds each node has, if any."""
+        self.lowest_reserved: int | None = None
+        """The lowest priority with a reservation, once `reservations.py` has worked it out."""
         self.pinned: dict[Pin, dict[tuple[Request, int], None]] = {}
 
         # What has changed, until the search or the store takes note.
@@ -94,19 +98,19 @@ class IndexedState:
 
     def seat(self, member: Member) -> None:
         """Enter a member on its node, and its migration target too. No change is recorded."""
-        request = member.request
+        request, node = member.request, member.node
         request.members[member.index] = member
         spec = request.spec
-        member.charge = spec.charge(member.node, member.grant) if spec.equipped else spec.amounts
-        member.node.members[member] = None
+        member.charge = spec.charge(node, member.grant) if spec.equipped else spec.amounts
+        node.members[member] = None
         self._charge(member, 1)
         if member.generation < self.generation:
-            self._unsorted[member.node] = None
+            self._unsorted[node] = None
         if target := member.target:
             self._unsorted[target.node] = None
-            member.node.moving += 1
+            node.moving += 1
             target.node.moving += 1
-            target.charge = request.spec.charge(target.node, target.grant)
+            target.charge = spec.charge(target.node, target.grant)
             target.node.members[target] = None
             self._charge(target, 1)
 
@@ -148,16 +152,14 @@ class IndexedState:
         """Call it once the request's waiting members have changed by that many."""
         tenant = request.spec.tenant
         self.touched_tenants[tenant] = None
-        if not more:
-            return
-        if count := self.waiting.get(tenant, 0) + more:
-            self.waiting[tenant] = count
-        else:
-            del self.waiting[tenant]
         if more > 0:
+            self.waiting[tenant] = self.waiting.get(tenant, 0) + more
             self.pending[request] = None
-        elif not (request.waiting or request.pins):
-            del self.pending[request]
+        elif more:
+            if count := self.waiting.pop(tenant) + more:
+                self.waiting[tenant] = count
+            if not (request.waiting or request.pins):
+                del self.pending[request]
 
     def _charge(self, member: Member, step: int) -> None:
         spec, node = member.request.spec, member.node
@@ -168,10 +170,11 @@ class IndexedState:
             node.dedicate(read_grant(member.grant).cores, step)
         if member.origin is None:  # a tenant is charged once
             if (usage := self.usage.get(spec.tenant)) is None:
-                usage = self.usage[spec.tenant] = defaultdict(int)
+                usage = self.usage[spec.tenant] = {}
+            left = 0
             for name, amount in spec.usage:
-                usage[name] += amount * step
-            if step < 0 and not any(usage.values()):
+                left = usage[name] = usage.get(name, 0) + amount * step
+            if not left and not any(usage.values()):
                 del self.usage[spec.tenant]
         self.touched_nodes[node] = None
         if spec.counted_in or spec.reads:

@@ -9,13 +9,21 @@ from moorage.model import holds
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Request
 from moorage.model.tables import Room
+from moorage_schemas.limits import MAX_PRIORITY
 
 
 def lift_for(state: ClusterState, request: Request) -> dict[str, Room]:
-    """Delete the holds of the reservations that it may use, and return them."""
-    lifted = {}
-    for holder_id, by_node in state.tables.reservations.items():
-        if (holder := state.requests.get(holder_id)) and holds.may_use(request, holder):
+    """Delete the holds of its own reservation and of those of lower priority, and return them."""
+    table, requests, priority = state.tables.reservations, state.requests, request.spec.priority
+    if state.lowest_reserved is None:
+        priorities = (requests[each].spec.priority for each in table if each in requests)
+        state.lowest_reserved = min(priorities, default=MAX_PRIORITY)
+    lifted: dict[str, Room] = {}
+    if priority <= state.lowest_reserved and request.id not in table:
+        return lifted
+    for holder_id, by_node in table.items():
+        holder = requests.get(holder_id)
+        if holder and (holder is request or holder.spec.priority < priority):
             for node_id in by_node:
                 key = holds.reservation_key(holder, node_id)
                 if room := state.tables.holds.get(key):

@@ -11,7 +11,7 @@ from moorage.model.equipment import (
     read_grant,
     resource_of,
 )
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 from moorage_schemas.quantities import readable
 
 

@@ -30,19 +30,18 @@ from moorage.model.changes import (
 )
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Awaiting, Member, Node, Pin, Request
-from moorage.model.memory import RELOADS
+from moorage.model.memory import RELOADS, ROWS_OF_AN_EMPTY_POOL
 from moorage.model.nodes import NodeFields
+from moorage.model.plain_json import Json, encoded
 from moorage.model.tables import TABLE_NAMES
 from moorage.model.tag_count import TagCount
 from moorage.model.terms import read_terms
-from moorage.model.wire import Json, encode, encoded
+from moorage.model.wire import encode
 
 TABLES = ("pool", "nodes", "requests", "allocations", "tags", "shares", *TABLE_NAMES)
 _COUNTERS = ("seq", "clock", "admitted", "generation", "moves")
 _PIN_MARKS = {Awaiting.STOP: "\x1fstopping ", Awaiting.BACK_OFF: "\x1fresting ", Awaiting.ROOM: ""}
 """How a row spells what a pinned member waits for, before the id of its node."""
-_ROWS_OF_AN_EMPTY_POOL = 50
-"""What a state and its search take with nothing in them."""
 
 StoredRows = Mapping[str, dict[bytes, bytes]]
 """A pool's stored rows, by table and field."""
@@ -59,7 +58,7 @@ def copy_of(tables: StoredRows) -> StoredRows:
 
 def take_state(pool: str, tables: StoredRows) -> ClusterState:
     """The same, but it empties the tables as it goes: a large pool's rows take half a gigabyte."""
-    RELOADS.make_way(pool, sum(map(len, tables.values())) + _ROWS_OF_AN_EMPTY_POOL)
+    RELOADS.make_way(pool, sum(map(len, tables.values())) + ROWS_OF_AN_EMPTY_POOL)
     state = ClusterState(pool)
 
     def read(table: str) -> Iterator[tuple[str, Json]]:

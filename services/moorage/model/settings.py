@@ -1,11 +1,12 @@
 """A pool's settings, with their defaults. The command `configure` says what each means."""
 
+from functools import cached_property
 from typing import Any, Literal
 
 from msgspec import Struct, field
 
 
-class Settings(Struct, frozen=True):
+class Settings(Struct, frozen=True, dict=True):
     policy: str = "adaptive"
     perfect_fit: bool = False
     enforce: Literal["placement", "validator"] = "placement"
@@ -24,3 +25,8 @@ class Settings(Struct, frozen=True):
     patience: int | float = 300
     agent_timeout: int | float = 30
     expected_sizes: list[dict[str, Any]] = field(default_factory=list)
+
+    @cached_property
+    def adds_terms(self) -> bool:
+        """Whether a new request's spec is more than what it asks for."""
+        return bool(self.default_resources or self.unscheduled_resources or self.sharing)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Request, Spec
+from moorage.model.plain_json import Json
 from moorage.model.tables import TenantTerms
-from moorage.model.wire import Json
 from moorage_schemas.quantities import published, readable
 
 NO_LIMIT = 1 << 40

@@ -149,12 +149,13 @@ class TagCounts:
 
     def _step(self, counts: DomainCounts, domains: dict[str, str], step: int) -> None:
         if (domain := domains.get(counts.scope)) is not None:
-            if number := counts.at.get(domain, 0) + step:
-                counts.at[domain] = number
+            at = counts.at
+            if number := at.get(domain, 0) + step:
+                at[domain] = number
             else:
-                del counts.at[domain]
+                del at[domain]
             self.touched.append((counts, domain))
-            if counts.lowest and step < 0:
+            if step < 0 and counts.lowest:
                 for lowest in counts.lowest.values():
                     lowest.note_drop(domain, number)
 

@@ -1,6 +1,7 @@
 """The fields of a request, apart from its name, tags and rules."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Literal
 
@@ -9,7 +10,7 @@ from msgspec import Struct, field
 from msgspec.json import Decoder
 
 from moorage.model.equipment import Amounts, Claim, read_claim
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 from moorage_schemas.limits import MAX_ANNOUNCED_BYTES
 from moorage_schemas.quantities import published
 
@@ -97,6 +98,14 @@ class Terms(Struct, dict=True):
 
 
 read_terms = lru_cache(maxsize=1024)(Decoder(Terms).decode)
+
+
+@lru_cache(maxsize=16)  # one process may hold several copies of a pool, which read it in turn
+def read_spec(text: str) -> tuple[Terms, Sequence[str], Sequence[Json]]:
+    """Its terms, its tags and its rules."""
+    fields: Json = orjson.loads(text)
+    tags, rules = fields.pop("tags", ()), fields.pop("rules", ())
+    return read_terms(text_of(fields) if tags or rules else text), tags, rules
 
 
 def too_much_to_announce(size_bytes: int) -> str:

@@ -20,27 +20,30 @@ class Watch:
         self._journal = state.journal
         self.delivered = len(state.journal)
         """How much of the journal has been seen. Whoever shortens the journal must lower it."""
-        self._on_effect: dict[type, list[tuple[Sized, Callable[[Any], None]]]] = {}
+        self._conditions: dict[type, list[Sized]] = {}
+        self._reactions: dict[type, list[Callable[[Any], None]]] = {}
         self._on_row: dict[str, list[Callable[[str, Any], None]]] = {}
         self.on(RowWritten, self._deliver_row)
 
     def on(self, kind: type[E], react: Callable[[E], None], when: Sized = _ALWAYS) -> None:
         """Call `react` for each effect of a kind, but not while `when` is empty."""
-        self._on_effect.setdefault(kind, []).append((when, react))
+        self._conditions.setdefault(kind, []).append(when)
+        self._reactions.setdefault(kind, []).append(react)
 
     def on_row(self, table: Table[Row], react: Callable[[str, Row | None], None]) -> None:
         """Call `react` with the key of each row that is written or deleted, and the row before."""
         self._on_row.setdefault(table.name, []).append(react)
 
     def deliver(self) -> None:
-        """Reactions may change the state, and those changes are delivered too."""
-        journal, subscribers = self._journal, self._on_effect
-        while self.delivered < len(journal):
-            effect = journal[self.delivered]
-            self.delivered += 1
-            for when, react in subscribers.get(type(effect), ()):
-                if when:
-                    react(effect)
+        """Reactions may change the state, and that is delivered too. They may not call this."""
+        journal, conditions_of = self._journal, self._conditions.get
+        while (first := self.delivered) < len(journal):
+            self.delivered = len(journal)
+            for effect in journal[first:]:
+                if (conditions := conditions_of(type(effect))) and any(conditions):
+                    for when, react in zip(conditions, self._reactions[type(effect)], strict=True):
+                        if when:
+                            react(effect)
 
     def _deliver_row(self, effect: RowWritten) -> None:
         for react in self._on_row.get(effect.table.name, ()):

@@ -1,7 +1,7 @@
 """What the services say to each other. Each record is a JSON array on the wire."""
 
 from collections.abc import Container
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import orjson
@@ -9,8 +9,6 @@ from msgspec import Struct
 
 from moorage.model.changes import Change, Put
 from moorage.model.plan_requests import PlanAnswer
-
-Json = dict[str, Any]
 
 Origin = tuple[int, ...]
 """Where a command came from: `(line,)` in a file, or `(partition, offset)` on Kafka."""
@@ -81,9 +79,3 @@ def answer_to(pool: str, number: int, answer: PlanAnswer) -> Command:
 def confirmation_of(pool: str, move: int) -> Command:
     """The command with which an executor says that a move is done."""
     return Command("move_done", pool, body=f'{{"move":{move}}}')
-
-
-def encoded(value: object) -> bytes:
-    """Plain JSON that will be kept for a while. What orjson returns takes 4 KiB however short it
-    is, so this makes a copy of the right size."""
-    return orjson.dumps(value, None, orjson.OPT_APPEND_NEWLINE)[:-1]

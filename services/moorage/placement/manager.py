@@ -37,6 +37,7 @@ class ControllerManager:
     def __init__(self, selector: NodeSelector, is_rehearsal: bool = False) -> None:
         """A rehearsal starts from rest. It fires no timers, and words no `pending` events."""
         self.state, self.selector = selector.state, selector
+        self._is_rehearsal = is_rehearsal
         watch = self.watch = Watch(self.state)
         self.policy = Policy(selector, watch)
         scheduler = self.scheduler = Scheduler(selector, watch, at_rest=is_rehearsal)
@@ -68,18 +69,23 @@ class ControllerManager:
 
     def reconcile(self) -> None:
         """Do all that follows from the changes made so far."""
-        deliver, plans, scheduler = self.watch.deliver, self.plans, self.scheduler
-        deliver()
+        state, plans, scheduler = self.state, self.plans, self.scheduler
+        self.watch.deliver()
         while plans.can_advance or scheduler.has_work:
             plans.advance()
             scheduler.run_queue()
-        if self.state.pending:
+        if state.pending:
             scheduler.settle()
-            deliver()
+            self.watch.deliver()
         for controller in self._reconciling:
             if controller.has_work:
                 controller.reconcile()
-                deliver()
+                self.watch.deliver()
+        if state.admitted >= self.policy.next_lesson:
+            if not self._is_rehearsal:  # the policy that it puts back must still fit the columns
+                self.selector.columns.tidy()
+            self.policy.learn()
+            self.watch.deliver()
 
     def due(self) -> float | None:
         soonest = self.scheduler.reservations.due()

@@ -3,7 +3,7 @@
 import orjson
 
 from moorage.model.cluster_state import ClusterState
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 
 EVENT_BYTES = 256 * 1024
 

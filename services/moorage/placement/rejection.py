@@ -5,7 +5,8 @@ from typing import Literal
 from moorage.model.changes import Emit
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Node, Request
-from moorage.model.wire import Json, Origin
+from moorage.model.plain_json import Json
+from moorage.model.wire import Origin
 
 Reason = Literal["invalid", "conflict", "unknown", "no_room", "refused", "expired", "internal"]
 

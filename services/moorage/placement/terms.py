@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from moorage.model.entities import Node
 from moorage.model.equipment import write_grant
+from moorage.model.plain_json import Json
 from moorage.model.settings import Settings
 from moorage.model.terms import text_of
-from moorage.model.wire import Json
 from moorage.placement.rejection import Rejection
 from moorage.placement.sharing import shared_as
-
-
-def are_added(settings: Settings) -> bool:
-    return bool(settings.default_resources or settings.unscheduled_resources or settings.sharing)
 
 
 def with_settings(fields: Json, settings: Settings, adopted: bool = False) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import orjson
 
 from moorage.model.entities import Request
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 from moorage.prediction.rehearsal import Rehearsal
 from moorage.request.intake import read_command
 from moorage.scheduling.obstacles import some_of

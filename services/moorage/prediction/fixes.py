@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 
 from moorage.model.entities import Request
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 from moorage.placement.rejection import Rejection
 from moorage.prediction import new_nodes
 from moorage.prediction import node_remedies as nodes

@@ -12,7 +12,7 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Bound, Group, Label, Leaf, Rule
 from moorage.model.entities import Node, Spec
 from moorage.model.nodes import NODE, Device, cpu_for
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 from moorage.prediction.draft import Draft, quantities, rounded
 from moorage.scheduling.more_nodes import more_nodes
 from moorage.scheduling.obstacles import in_words

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from typing import Self
 
 from moorage.migration.planner import Planner
-from moorage.model.entities import Awaiting
+from moorage.model.entities import Awaiting, Request
 from moorage.model.plan_requests import ForDrain, ForResize, ForRoom
+from moorage.model.terms import text_of
 from moorage.model.wire import Command, answer_to, confirmation_of
 from moorage.placement.controllers.searches import LEAST_WORK
 from moorage.placement.dispatch import dispatch
@@ -20,7 +21,7 @@ class Rehearsal:
     """Use it as a context manager. No time passes in it.
 
     `play_out` stands in for the other parties: the migration service, and an executor whose moves
-    and stops succeed. Moves that were under way before stay so, since nobody knows their end.
+    and stops succeed. Those that were under way before stay so: nobody knows their end.
     """
 
     def __init__(self, selector: NodeSelector) -> None:
@@ -31,6 +32,7 @@ class Rehearsal:
     def __enter__(self) -> Self:
         self._policy, self._chooser = self.selector.policy, self.selector.chooser
         self._start, self._earlier_moves = self.state.mark(), self.state.moves
+        self._earlier_stops = set(self._stopping())
         self._manager = ControllerManager(self.selector, is_rehearsal=True)
         return self
 
@@ -75,12 +77,15 @@ class Rehearsal:
         state = self.state
         moves = [number for number in map(int, state.tables.moves) if number > self._earlier_moves]
         stops = [
-            Command("stopped", state.pool, request.id, f'{{"index":{index}}}')
-            for pin, members in state.pinned.items()
-            if pin.awaiting is Awaiting.STOP
-            for request, index in members
+            Command("stopped", state.pool, request.id, text_of({"index": index}))
+            for request, index in self._stopping()
+            if (request, index) not in self._earlier_stops
         ]
         return [confirmation_of(state.pool, number) for number in sorted(moves)] + stops
+
+    def _stopping(self) -> list[tuple[Request, int]]:
+        pinned = self.state.pinned
+        return [each for pin in pinned if pin.awaiting is Awaiting.STOP for each in pinned[pin]]
 
     def _next_search(self) -> ForRoom | ForDrain | ForResize | None:
         """Placement waits for these before it asks for more. It does not for the others."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from moorage.model import shares
 from moorage.model.entities import Awaiting
+from moorage.model.plain_json import Json
 from moorage.model.terms import text_of
-from moorage.model.wire import Json
 from moorage.prediction.draft import Draft, quantities, rounded, waiting_partners
 from moorage.prediction.new_nodes import members_a_node
 from moorage.scheduling.capacity import free_on_open_nodes

@@ -8,8 +8,8 @@ from hashlib import sha256
 import orjson
 
 from moorage.messaging.protocol import Halt, Head
+from moorage.model.plain_json import Json
 from moorage.model.rows import TABLES, load_state
-from moorage.model.wire import Json
 
 FORMAT = 2
 """Format 1 had no leader epochs in its heads."""

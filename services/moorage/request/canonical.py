@@ -1,10 +1,11 @@
 """One spelling for each meaning, so that equal content gives equal text."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
+from moorage.model.plain_json import Json
 from moorage.model.terms import text_of
-from moorage.model.wire import Json
 from moorage_schemas.commands import COMMANDS
 from moorage_schemas.fields import NODE_SCOPE
 from moorage_schemas.limits import MAX_SPEC_EXPANDED_CHARACTERS
@@ -21,6 +22,8 @@ _DEFAULTS = {
     }
     for kind, model in COMMANDS.items()
 }
+
+_stored = lru_cache(maxsize=4096, typed=True)(stored)
 
 
 def canonical_body(fields: Json) -> str:
@@ -56,7 +59,7 @@ def _spec_body(fields: Json) -> str:
 
 
 def _amounts(resources: Json) -> dict[str, int]:
-    return {name: stored(name, quantity) for name, quantity in resources.items()}
+    return {name: _stored(name, quantity) for name, quantity in resources.items()}
 
 
 def _names(names: list[str]) -> list[str]:

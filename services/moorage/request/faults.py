@@ -8,7 +8,7 @@ import orjson
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 from moorage_schemas.commands import COMMANDS
 from moorage_schemas.devices import DEVICE_PARTS
 from moorage_schemas.fields import ONE, EntryError

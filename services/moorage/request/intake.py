@@ -12,8 +12,9 @@ import orjson
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from moorage.model.commands import Place, PlaceSpec, read_body
+from moorage.model.plain_json import Json
 from moorage.model.terms import read_terms, text_of, too_much_to_announce
-from moorage.model.wire import Command, Json, Origin
+from moorage.model.wire import Command, Origin
 from moorage.request.canonical import canonical_body
 from moorage.request.faults import explain, explain_type, shown
 from moorage_schemas.commands import COMMANDS
@@ -38,24 +39,25 @@ _BLANK_HEAD = {
 }
 
 
-class BodyCache(dict[str, tuple[str, str, bool]]):
+class BodyCache(dict[bytes, tuple[str, str, bool]]):
     """By their text without its head: the kind and canonical body of valid commands, and whether
     they have so many members that the head decides if they are within the limit on events."""
 
     size_bytes = 0
 
-    def learn(self, shape: str, fields: Json) -> tuple[str, str, bool]:
+    def learn(self, shape: bytes, fields: Json) -> tuple[str, str, bool]:
         """Check a body that is new. Raises if it is not valid."""
         kind = fields["type"]
         COMMANDS[kind].__pydantic_validator__.validate_python(fields)
         body = canonical_body(fields)
-        size_bytes = shape.__sizeof__() + body.__sizeof__() + _ENTRY_OVERHEAD_BYTES
+        size_bytes = len(shape) + body.__sizeof__() + _ENTRY_OVERHEAD_BYTES
         self.size_bytes += size_bytes
         if self.size_bytes > CACHE_BYTES:
             # Starting afresh costs one miss for each body in use, and a hit keeps no accounts.
             self.clear()
             self.size_bytes = size_bytes
-        self[shape] = entry = (
+        # A copy, because what orjson returns takes 4 KiB however short it is.
+        self[bytes(memoryview(shape))] = entry = (
             kind,
             body,
             kind == "place_spec" or fields.get("count", 1) > _FEW_MEMBERS,
@@ -89,7 +91,7 @@ def read_command(record: bytes | None, origin: Origin, key: bytes | None = None)
             if meta is not None:
                 fields["meta"] = {}
                 meta = text_of(meta)
-            shape = orjson.dumps(fields).decode()
+            shape = orjson.dumps(fields)
             kind, body, is_large = _bodies.get(shape) or _bodies.learn(shape, fields)
             command = Command(kind, pool, name or "", body, meta, ref, once, at, origin)
             return _check_events(command) if is_large else command

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from lark import Token
 from pydantic import ValidationError
 
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 from moorage.request.faults import explain, hint, shown
 from moorage.request.spec_syntax import SpecError, Syntax, branches, parse_items, words
 from moorage_schemas import limits

@@ -6,7 +6,7 @@ from typing import assert_never
 
 import numpy as np
 
-from moorage.model import holds, shares
+from moorage.model import shares
 from moorage.model.constraints import Bound
 from moorage.model.entities import Awaiting, Pin, Request, Spec
 from moorage.model.equipment import SEPARATOR
@@ -167,10 +167,14 @@ def _too_few_domains(selector: NodeSelector, spec: Spec, need: int) -> TooFewDom
 
 def _held(selector: NodeSelector, spec: Spec, need: int) -> RoomHeld | None:
     """It could start but for room that is held for others."""
-    state, survey = selector.state, selector.survey(spec)
+    nodes = [selector.state.nodes[node_id] for node_id in selector.state.held_nodes]
+    for name, amount in spec.amounts:
+        nodes = [node for node in nodes if node.unused(name) >= amount]
+    if not nodes:
+        return None
+    survey = selector.survey(spec)
     fitting, gained, where = int(survey.copies[survey.verdicts >= 0].sum()), 0, []
-    for node_id in dict.fromkeys(map(holds.node_of, sorted(state.tables.holds))):
-        node = state.nodes[node_id]
+    for node in sorted(nodes, key=lambda node: node.slot):
         if not node.open or survey.verdicts[node.slot] < 0:
             continue
         copies = min([node.unused(name) // each for name, each in spec.charge(node)], default=0)
@@ -178,7 +182,7 @@ def _held(selector: NodeSelector, spec: Spec, need: int) -> RoomHeld | None:
             copies = min(copies, int(bool(selector.grant(spec, node))))
         if (more := copies - int(survey.copies[node.slot])) > 0:
             gained += more
-            where.append(node_id)
+            where.append(node.id)
             if fitting + gained >= need > fitting:
                 return RoomHeld(where)
     return None

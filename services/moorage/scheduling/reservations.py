@@ -97,12 +97,13 @@ class Reservations:
 
     def held_on(self, nodes: Collection[Node]) -> list[tuple[Request, Node]]:
         """Who has room reserved on each of these nodes."""
-        state = self._state
+        if not (held := {node.id: node for node in nodes if node.held}):
+            return []
         return [
-            (state.requests[holder], node)
+            (self._state.requests[holder], held[node_id])
             for holder, room in self._table.items()
-            for node in (nodes if len(nodes) < len(room) else map(state.nodes.__getitem__, room))
-            if node in nodes and node.id in room
+            for node_id in room
+            if node_id in held
         ]
 
     def due(self) -> float | None:
@@ -213,7 +214,7 @@ class Reservations:
         for node in self._candidates(request):
             with state.trial() as trial:
                 for seat in [seat for seat in node.members if seat.request is not request]:
-                    state.apply(Stop(seat.request.id, seat.index, "released"))
+                    state.stop(Stop(seat.request.id, seat.index, "released"))
                 missing, only = need + running - len(request.members), selector.beside(node, NODE)
                 if gangs.one_by_one(selector, request, missing, Waive.OWN_MINIMUMS, only):
                     trial.keep()
@@ -239,8 +240,8 @@ class Reservations:
         for rule in spec.rules:
             if isinstance(rule, Bound) and rule.own and rule.tag_count.scope == NODE:
                 room = np.minimum(room, rule.high)
-        for key in self._state.tables.holds:
-            room[self._state.nodes[holds.node_of(key)].slot] = 0
+        for node_id in self._state.held_nodes:
+            room[self._state.nodes[node_id].slot] = 0
         for rule in gangs.own_minimums(spec):
             codes = selector.domains(rule.tag_count.scope)
             totals = np.bincount(codes, room)

@@ -9,7 +9,7 @@ from moorage.model import checker
 from moorage.model.changes import AdvanceMove, Stop, StopEvent
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node, Spec
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 from moorage.search.selector import NodeSelector
 
 
@@ -17,11 +17,16 @@ def stop_members(
     state: ClusterState, members: list[Member], event: StopEvent, details: Json | None = None
 ) -> None:
     """Take members off their nodes, and report the members whose affinity is now unmet."""
-    tagged = [member.target or member for member in members if member.request.spec.counted_in]
-    dependants = checker.dependants(tagged) if tagged else None
+    relied_on = []
+    for member in members:
+        for tag_count in member.request.spec.counted_in:
+            if tag_count.watchers:
+                relied_on.append(member.target or member)
+                break
+    dependants = checker.dependants(relied_on) if relied_on else None
     for member in members:
         request_id, index = member.request.id, member.index
-        state.apply(Stop(request_id, index, event, details))
+        state.stop(Stop(request_id, index, event, details))
         if member.target:
             why = f"its allocation was {event}"
             state.apply(AdvanceMove(request_id, index, member.move, "released", why))

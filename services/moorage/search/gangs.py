@@ -93,11 +93,11 @@ def _in_bundles(
 
     Those left over can then join them one by one.
     """
-    is_self_affinity = [
+    self_affinities = [
         rule for rule in minimums if rule.is_self_affinity and not rule.tag_count.total
     ]
     counted = [rule for rule in minimums if not rule.is_self_affinity]
-    if is_self_affinity:
+    if self_affinities:
         # The first member decides where all the rest may go, so look for room for all of them.
         whole, mark = indexes.size(request.waiting), selector.state.mark()
         if not counted and most >= whole:
@@ -107,7 +107,7 @@ def _in_bundles(
             selector.state.rewind(mark)
         for wanted in dict.fromkeys((whole, need)):
             if started := _start_in_one_domain(
-                selector, request, is_self_affinity, counted, need, most, wanted, waived
+                selector, request, self_affinities, counted, need, most, wanted, waived
             ):
                 return started
         return 0
@@ -115,15 +115,15 @@ def _in_bundles(
 
 
 def _start_in_one_domain(
-    selector: NodeSelector, request: Request, is_self_affinity: list[Bound], counted: list[Bound],
+    selector: NodeSelector, request: Request, self_affinities: list[Bound], counted: list[Bound],
     need: int, most: int, wanted: int, waived: int,
 ) -> int:  # fmt: skip
     state, spec = selector.state, request.spec
     mark, room = state.mark(), room_for(selector, spec, waived)
-    allowed = _roomy(selector, room, is_self_affinity, wanted)
+    allowed = _roomy(selector, room, self_affinities, wanted)
     while first := selector.find(spec, waived | Waive.OWN_MINIMUMS, allowed):
         home = allowed
-        for rule in is_self_affinity:
+        for rule in self_affinities:
             home = selector.beside(first, rule.tag_count.scope, home)
         started = _bundles(selector, request, counted, most, waived, home)
         started += one_by_one(selector, request, most - started, waived, home)

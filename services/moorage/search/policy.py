@@ -21,8 +21,8 @@ import orjson
 from msgspec.structs import replace
 
 from moorage.model.cluster_state import ClusterState
+from moorage.model.plain_json import Json
 from moorage.model.terms import size_of
-from moorage.model.wire import Json
 from moorage.search.claims import unit_of
 from moorage.search.index.columns import Columns
 from moorage.search.index.totals import count_copies

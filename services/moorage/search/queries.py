@@ -69,11 +69,11 @@ class Query:
         "causes",
         "claims",
         "crowding",
-        "is_self_affinity",
         "label",
         "layout",
         "name",
         "options",
+        "self_affinities",
         "shape",
         "skews",
     )  # fmt: skip
@@ -83,7 +83,7 @@ class Query:
         self.shape: Shape | None = None
         self.causes: list[Rule | TagCount | str] = []
         """By number, each rule of its own, or the tag count on which residents have one."""
-        self.is_self_affinity: tuple[tuple[int, TagCount], ...] = ()
+        self.self_affinities: tuple[tuple[int, TagCount], ...] = ()
         """Where a minimum stands that is waived while the tag count is empty."""
         self.skews: tuple[tuple[int, Spread], ...] = ()
         """Where a maximum stands that follows the lowest count."""
@@ -204,7 +204,7 @@ class Query:
             if waived & Waive.MINIMUMS:
                 low = 0
             elif rule.is_self_affinity:
-                self.is_self_affinity += ((len(program) + 3, rule.tag_count),)
+                self.self_affinities += ((len(program) + 3, rule.tag_count),)
             elif rule.own and waived & Waive.OWN_MINIMUMS:
                 low = 0
             self._add_range(rule.tag_count, low, high)

@@ -41,6 +41,7 @@ CACHE_QUERIES = 16_384
 MANY_MEMBERS = 16
 """So many share the cost of one scan of every node."""
 EVERYWHERE: Mask = np.zeros(0, np.bool_)
+_NONE: dict[int, Query] = {}
 _NO_SLOTS: Ints = np.zeros(0, np.int64)
 
 
@@ -63,8 +64,10 @@ class NodeSelector:
         self._sampling = self._weighs_devices = False
         self._scratch, self._memo = new_scratch(), new_memo()
         self._shapes: dict[tuple[int, ...], Shape] = {}
-        self._queries: dict[Spec, dict[int, Query]] = {}
-        """The translations of each spec, by what is waived."""
+        self._queries: dict[Spec, Query] = {}
+        self._waiving: dict[Spec, dict[int, Query]] = {}
+        """The rarer translations in which something is waived, by what that is."""
+        self._stale_specs = state.tag_counts.touched_specs
         self._layout = -1
         self.refusals = Refusals(self.columns)
 
@@ -194,7 +197,7 @@ class NodeSelector:
         index = request.waiting[0] if index is None else index
         refusals = self.refusals
         stand = refusals.spec is request.spec and refusals.outlast(request.spec, node)
-        self.state.apply(Start(request.id, index, node.id, grant))
+        self.state.start(Start(request.id, index, node.id, grant))
         if stand:
             refusals.carry_over()
 
@@ -258,15 +261,14 @@ class NodeSelector:
     def query(self, spec: Spec, waived: int) -> Query:
         columns = self.columns
         columns.sync()
-        if touched := self.state.tag_counts.touched_specs:
-            for each in touched:
-                self._queries.pop(each, None)
-            touched.clear()
-        known = self._queries.get(spec)
-        query = known.get(waived) if known else None
+        while self._stale_specs:
+            stale = self._stale_specs.popitem()[0]
+            self._queries.pop(stale, None)
+            self._waiving.pop(stale, None)
+        query = self._waiving.get(spec, _NONE).get(waived) if waived else self._queries.get(spec)
         if query is None or query.layout != columns.layout:
             query = self._translate(spec, waived)
-        for at, tag_count in query.is_self_affinity:
+        for at, tag_count in query.self_affinities:
             query.array[at] = tag_count.total > 0
         for at, rule in query.skews:
             query.array[at] = rule.allowance()
@@ -275,9 +277,14 @@ class NodeSelector:
         return query
 
     def _translate(self, spec: Spec, waived: int) -> Query:
-        if len(self._queries) >= CACHE_QUERIES:
+        if len(self._queries) + len(self._waiving) >= CACHE_QUERIES:
             self._queries.clear()
-        query = self._queries.setdefault(spec, {})[waived] = Query(self.columns, spec, waived)
+            self._waiving.clear()
+        query = Query(self.columns, spec, waived)
+        if waived:
+            self._waiving.setdefault(spec, {})[waived] = query
+        else:
+            self._queries[spec] = query
         return query
 
     def _shape(self, name: tuple[int, ...]) -> Shape:

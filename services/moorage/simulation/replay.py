@@ -15,8 +15,9 @@ from msgspec.structs import replace
 
 from moorage.embedded.engine import Pool
 from moorage.formats.reading import InputError
+from moorage.model.plain_json import Json
 from moorage.model.terms import text_of
-from moorage.model.wire import Command, Json, confirmation_of, event_heads
+from moorage.model.wire import Command, confirmation_of, event_heads
 from moorage.simulation.gauges import Gauges, nodes_in_use
 from moorage.simulation.result import Result
 from moorage.simulation.scenario import Scenario, command

@@ -12,7 +12,8 @@ import orjson
 
 from moorage.embedded.engine import Pool
 from moorage.formats.reading import InputError, checked_command
-from moorage.model.wire import Command, Json
+from moorage.model.plain_json import Json
+from moorage.model.wire import Command
 from moorage.search.choosers import BUILT_IN
 
 MOST_VARIANTS = 100

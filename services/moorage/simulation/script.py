@@ -8,8 +8,9 @@ import orjson
 from msgspec.structs import replace
 
 from moorage.formats.command_file import layout_advice, read_batches
+from moorage.model.plain_json import Json
 from moorage.model.terms import text_of
-from moorage.model.wire import Command, Json, invalid_because
+from moorage.model.wire import Command, invalid_because
 from moorage.request.intake import read_command
 from moorage.simulation.workload import Workload
 from moorage_schemas.fields import DEFAULT_POOL

@@ -6,8 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from moorage.formats.reading import InputError
+from moorage.model.plain_json import Json
 from moorage.model.terms import text_of
-from moorage.model.wire import Json
 from moorage.simulation.compare import Runner
 from moorage.simulation.result import Result
 from moorage.simulation.scenario import Scenario

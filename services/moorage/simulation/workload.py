@@ -6,7 +6,8 @@ from heapq import heappop, heappush
 
 import orjson
 
-from moorage.model.wire import Command, Json
+from moorage.model.plain_json import Json
+from moorage.model.wire import Command
 from moorage_schemas.fields import DEFAULT_POOL
 from moorage_schemas.limits import MAX_EXPECTED_SIZES
 from moorage_schemas.quantities import published

@@ -11,7 +11,7 @@ from moorage.model.changes import AdvanceMove, Stop
 from moorage.model.entities import Member
 from moorage.model.equipment import read_grant
 from moorage.model.moves import TRANSITIONS, Move
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 
 STOP_DETAILS = {"generation", "status", "detail"}
 """What an agent's report may add."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Request, Spec
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 from moorage.validation import events
 from moorage.validation.objection import Objection
 

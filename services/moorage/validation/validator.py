@@ -23,7 +23,8 @@ from moorage.model.changes import (
 )
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Awaiting, Member, Pin, Request
-from moorage.model.wire import Decision, Json, Refusal, encoded
+from moorage.model.plain_json import Json, encoded
+from moorage.model.wire import Decision, Refusal
 from moorage.validation import events
 from moorage.validation.notices import Notices
 from moorage.validation.objection import Objection
@@ -79,6 +80,8 @@ class Validator:
             case Admit():
                 if change.id in state.requests:
                     raise Objection(change.id, "the id is in use")
+                state.admit(change)
+                return None
             case Start():
                 return self._start(change)
             case Stop():
@@ -137,9 +140,15 @@ class Validator:
 
     def _start(self, change: Start) -> Json:
         state, request_id = self.state, change.id
-        request, node = self._waiting(request_id, change.index), state.nodes[change.node]
-        spec, pin = request.spec, request.pins.get(change.index)
-        if pin and pin != Pin(node.id, Awaiting.ROOM):
+        request, node = state.requests[request_id], state.nodes[change.node]
+        if not request.waiting or request.waiting[0] != change.index:  # it is nearly always first
+            self._waiting(request_id, change.index)
+        spec = request.spec
+        if (
+            request.pins
+            and (pin := request.pins.get(change.index))
+            and pin != Pin(node.id, Awaiting.ROOM)
+        ):
             raise Objection(
                 request_id, f"it may not start on {node.id}: it is pinned to {pin.node}"
             )
@@ -159,8 +168,7 @@ class Validator:
             self._evicted = None
         if spec.min_count > 1 and request.fresh:
             self._gangs[request], self._has_more_to_check = request.need(), True
-        state.apply(change)
-        member = request.members[change.index]
+        member = state.start(change)
         if spec.depends_on:
             self._due.append(member)
             self._has_more_to_check = True
@@ -170,8 +178,7 @@ class Validator:
         request = self._waiting(change.id, change.index)
         if not request.fresh or request.spec.count > 1 or self.state.nodes[change.node].down:
             raise Objection(change.id, "only a new request can be adopted, on a node that is up")
-        self.state.apply(change)
-        return events.placed(request.members[change.index]) | {"adopted": True}
+        return events.placed(self.state.start(change)) | {"adopted": True}
 
     def _stop(self, change: Stop) -> Json:
         member = self.state.requests[change.id].members[change.index]
@@ -185,7 +192,7 @@ class Validator:
                 self._evicted, self._has_more_to_check = spec.priority, True
         if change.details and not change.details.keys() <= events.STOP_DETAILS:
             raise Objection(change.id, f"{change.event} has no such fields")
-        self.state.apply(change)
+        self.state.stop(change)
         return events.stopped(member, change)
 
     def _start_move(self, change: StartMove) -> Json:

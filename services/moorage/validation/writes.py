@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Mapping
 
 from moorage.model import holds
 from moorage.model.changes import Change, Drop, Put, Respec, SetNode, Start, Stop
@@ -17,7 +17,7 @@ class Writes:
         self._state, tables = state, state.tables
         about_nodes = tables.drains, tables.agents, tables.drift, tables.avoided
         about_requests = tables.reservations, tables.resizes, tables.back_offs
-        self._keys: dict[str, Container[str]] = {
+        self._allowed: dict[str, Container[str]] = {
             **{table.name: state.nodes for table in about_nodes},
             **{table.name: state.requests for table in about_requests},
             tables.settings.name: state.settings.__struct_fields__,
@@ -25,10 +25,16 @@ class Writes:
             tables.moves.name: (),
         }
         """For these tables, the keys under which a row may be written."""
+        self._holders: dict[str, Request] = {}
+        """By the key of each hold that a reservation should have."""
+        self._keys_of: dict[str, list[str]] = {}
+        for holder_id, by_node in tables.reservations.items():
+            self._enter(holder_id, by_node)
         self._lifted: set[str] = set()
         """The holds of reservations that have been deleted since the last start."""
+        self._touched: dict[str, None] = {}
+        """Those that must be checked at the end."""
         self._dropped: dict[str, dict[str, Room]] = {}
-        self._reservations_changed = False
 
     def check(self, put: Put) -> bool:
         """Before it is applied, which checks its type. Returns whether `check_end` is due."""
@@ -37,41 +43,40 @@ class Writes:
         if table is tables.moves or (put.row is not None and not self._may_write(put)):
             raise Objection("", f"the table {put.table} can have no such row {key!r}")
         if table is tables.reservations:
-            self._reservations_changed = True
-            if key in table:
-                self._dropped[key] = table[key]
+            self._note_reservation(key, put.row)
         elif table is tables.holds and holds.is_reservation(key):
-            self._reservations_changed = True
+            self._touched[key] = None
             if put.row is None:
                 self._lifted.add(key)
             else:
                 self._lifted.discard(key)
-        return self._reservations_changed
+        return bool(self._touched)
 
     def check_start(self, request: Request) -> None:
         """The first to start after holds are lifted must have the right. Its partners share it."""
-        if self._lifted:
-            for holder, key, _ in self._reserved():
-                if key in self._lifted and not holds.may_use(request, holder):
-                    raise Objection(request.id, f"it may not use the room reserved for {holder.id}")
-            self._lifted.clear()
+        for key in self._lifted:
+            holder = self._holders.get(key)
+            if holder and holder is not request and holder.spec.priority >= request.spec.priority:
+                raise Objection(request.id, f"it may not use the room reserved for {holder.id}")
+        self._lifted.clear()
 
     def check_move(self, member: Member) -> None:
-        for holder, key, _ in self._reserved() if self._reservations_changed else ():
-            if key not in self._state.tables.holds:
+        for key in self._touched:
+            if key not in self._state.tables.holds and (holder := self._holders.get(key)):
                 detail = f"{member.name} may not move into the room reserved for {holder.id}"
                 raise Objection(member.request.id, detail)
 
     def check_end(self, changes: list[Change]) -> None:
-        if not self._reservations_changed:
-            return
-        held = {k: room for k, room in self._state.tables.holds.items() if holds.is_reservation(k)}
-        if held != {key: room for _, key, room in self._reserved()}:
-            raise Objection("", "the room that is held is not the room that is reserved")
-        for holder, room in self._dropped.items():
-            if not any(self._ends(change, holder, room) for change in changes):
-                raise Objection(holder, "its reservation would end for no cause")
-        self._lifted, self._dropped, self._reservations_changed = set(), {}, False
+        tables = self._state.tables
+        for key in self._touched:
+            holder = self._holders.get(key)
+            reserved = tables.reservations[holder.id][holds.node_of(key)] if holder else None
+            if tables.holds.get(key) != reserved:
+                raise Objection("", "the room that is held is not the room that is reserved")
+        for holder_id, room in self._dropped.items():
+            if not any(self._ends(change, holder_id, room) for change in changes):
+                raise Objection(holder_id, "its reservation would end for no cause")
+        self._lifted, self._dropped, self._touched = set(), {}, {}
 
     def _may_write(self, put: Put) -> bool:
         state, tables = self._state, self._state.tables
@@ -80,14 +85,21 @@ class Writes:
             return is_owned and holds.node_of(put.key) in state.nodes
         if put.table == tables.steps.name:
             return holds.owner_of(put.key) in tables.plans
-        return put.table not in self._keys or put.key in self._keys[put.table]
+        return put.table not in self._allowed or put.key in self._allowed[put.table]
 
-    def _reserved(self) -> Iterator[tuple[Request, str, Room]]:
-        """Each holder, with the key and the room of each hold that it should have."""
-        for holder_id, by_node in self._state.tables.reservations.items():
-            holder = self._state.requests[holder_id]
-            for node_id, room in by_node.items():
-                yield holder, holds.reservation_key(holder, node_id), room
+    def _note_reservation(self, holder_id: str, by_node: Mapping[str, object] | None) -> None:
+        if before := self._state.tables.reservations.get(holder_id):
+            self._dropped[holder_id] = before
+            for key in self._keys_of.pop(holder_id):
+                self._touched[key] = None
+                del self._holders[key]
+        self._touched |= dict.fromkeys(self._enter(holder_id, by_node) if by_node else ())
+
+    def _enter(self, holder_id: str, node_ids: Iterable[str]) -> list[str]:
+        holder = self._state.requests[holder_id]
+        keys = self._keys_of[holder_id] = [holds.reservation_key(holder, n) for n in node_ids]
+        self._holders |= dict.fromkeys(keys, holder)
+        return keys
 
     def _ends(self, change: Change, holder: str, nodes: Container[str]) -> bool:
         """Whether a change takes away the grounds of a reservation."""

@@ -8,7 +8,7 @@ import orjson
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 
-from moorage.model.wire import encoded
+from moorage.model.plain_json import encoded
 
 MAX_BODY_BYTES = 16 * 2**20
 MAX_COMMANDS = 10_000

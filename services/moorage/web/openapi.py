@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 from moorage_schemas.commands import COMMANDS, Command
 from moorage_schemas.events import Event
 

@@ -14,7 +14,7 @@ from moorage.client.errors import EventsGone, MoorageError
 from moorage.client.kafka import KafkaTransport
 from moorage.messaging.protocol import EVENTS, Damaged, Halt, PoolMark
 from moorage.model.cluster_state import ClusterState
-from moorage.model.wire import encoded
+from moorage.model.plain_json import encoded
 from moorage.search.selector import NodeSelector
 from moorage.web.backend import Backend, Down, Gone
 from moorage.web.replicas import PoolReplica

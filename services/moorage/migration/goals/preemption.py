@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import combinations
 
-from moorage.migration.algorithms.ejection_chains import ChainSearch
+from moorage.migration.algorithms.ejection_chains import SHORTLIST, ChainSearch
 from moorage.migration.algorithms.trials import mask_of
 from moorage.migration.goals.make_room import RoomFor, regions
 from moorage.model.changes import Stop
@@ -37,7 +37,7 @@ class Evictions(Sandbox):
     def evict(self, members: list[Member]) -> None:
         self.work += len(members)
         for member in members:
-            self.state.apply(Stop(member.request.id, member.index, "released"))
+            self.state.stop(Stop(member.request.id, member.index, "released"))
 
     def lets_in(self, members: list[Member]) -> bool:
         mark = self.mark()
@@ -59,8 +59,11 @@ def victims(box: Evictions) -> list[Member]:
     ]
     box.work += len(eligible) // 50
     eligible.sort(key=lambda member: (member.request.spec.priority, -member.generation))
+    if not eligible:
+        return []
+    lowest = eligible[0].request.spec.priority
     hosts = mask_of(box, (member.node for member in eligible))
-    ways = [_by_node(box, allowed, hosts) for allowed in regions(box, box.request)]
+    ways = [_by_node(box, allowed, hosts, lowest) for allowed in regions(box, box.request)]
     found = min((way for way in ways if way), key=len, default=None)
     if found is None and len(eligible) <= 1000 and box.lets_in(eligible):
         found = eligible
@@ -73,10 +76,10 @@ def victims(box: Evictions) -> list[Member]:
             and box.lets_in(fewer := [m for m in found if m is not member])
         ):
             found = fewer
-    return _fewer(box, eligible, found)
+    return _fewer(box, eligible, found) if len(found) > 1 else found
 
 
-def _by_node(box: Evictions, allowed: Mask, hosts: Mask) -> list[Member] | None:
+def _by_node(box: Evictions, allowed: Mask, hosts: Mask, lowest: int) -> list[Member] | None:
     """Seat the members one at a time, each where it costs the fewest."""
     request, mark, chosen = box.request, box.mark(), []
     waived, chooser = Waive.OWN_MINIMUMS, ChainSearch(box)
@@ -84,11 +87,13 @@ def _by_node(box: Evictions, allowed: Mask, hosts: Mask) -> list[Member] | None:
     for _ in range(request.need()):
         if (node := box.selector.find(request.spec, waived, allowed)) is None:
             among = allowed if wide and not (allowed & hosts).any() else allowed & hosts
-            options = chooser.options(
-                request.spec, among, waived, most=NODES_LOOKED_AT // request.need() + 5
-            )
-            if options:
-                leaving = [ejection.member for ejection in options[0][1]]
+            leaving = []
+            for most in SHORTLIST, NODES_LOOKED_AT // request.need() + 5:
+                if options := chooser.options(request.spec, among, waived, most=most):
+                    leaving = [ejection.member for ejection in options[0][1]]
+                if [member.request.spec.priority for member in leaving] == [lowest]:
+                    break  # none could be cheaper
+            if leaving:
                 box.evict(leaving)
                 chosen += leaving
                 node = box.selector.find(request.spec, waived, allowed)

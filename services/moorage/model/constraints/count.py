@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from moorage.model.constraints.spread import DomainSet
 from moorage.model.nodes import Machine
+from moorage.model.plain_json import Json
 from moorage.model.tag_count import TagCount
-from moorage.model.wire import Json
 
 UNBOUNDED = 1 << 40
 

@@ -9,7 +9,7 @@ from moorage.model.constraints.count import Bound
 from moorage.model.constraints.label import Label, first_few
 from moorage.model.constraints.spread import Spread
 from moorage.model.nodes import Machine
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 
 Leaf = Bound | Spread | Label
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from moorage.model.nodes import Machine
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 
 
 @dataclass(slots=True, eq=False)

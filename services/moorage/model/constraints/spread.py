@@ -11,8 +11,8 @@ import orjson
 
 from moorage.model.constraints.label import Label
 from moorage.model.nodes import Machine
+from moorage.model.plain_json import Json
 from moorage.model.tag_count import Lowest, TagCount
-from moorage.model.wire import Json
 
 FEW_DOMAINS = 16
 SPARE_SETS = 16

@@ -8,7 +8,7 @@ from itertools import islice
 from moorage.model.effects import MemberStarted, WaitingDropped
 from moorage.model.entities import Request
 from moorage.model.plan_requests import ForRoom, PlanAnswer
-from moorage.model.reservations import lift_for, lifted_for
+from moorage.model.reservations import lift_for
 from moorage.model.tables import Plan
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
@@ -112,7 +112,7 @@ class MakingRoom(Controller):
             self._searches.note_change()
 
     def _on_wait(self, request: Request) -> None:
-        if request in self._queue and len((line := self._queue.line_of(request)).requests) == 1:
+        if request in self._queue and (line := self._queue.line_of(request)).first() is request:
             self._note_new(line)
 
     def _on_served(self, request: Request) -> None:
@@ -177,8 +177,10 @@ class MakingRoom(Controller):
         return request if may_evict or self._moves_might_help(request) else None
 
     def _moves_might_help(self, request: Request) -> bool:
-        with lifted_for(self.state, request):
-            return self._has_room(request)
+        if not self.state.settings.make_room or self._has_room(request):
+            return self.state.settings.make_room
+        with self.state.trial():
+            return bool(lift_for(self.state, request)) and self._has_room(request)
 
     def _has_room(self, request: Request) -> bool:
         may_move = self.state.settings.make_room

@@ -15,30 +15,41 @@ from moorage.search.selector import NodeSelector
 class Policy(Controller):
     """Owns `learned` and `arrivals`."""
 
-    has_work = True  # any admission may make a lesson due
-
     def __init__(self, selector: NodeSelector, watch: Watch) -> None:
         super().__init__(selector, watch)
         self._learned = self.state.tables.learned
-        self._is_stale = False
+        self.next_lesson = 1
+        """`learn` is due once so many requests have been admitted."""
+        watch.on_row(self._learned, self._on_lesson)
         watch.on_row(self.state.tables.settings, self._on_setting)
         watch.on(NodeChanged, self._on_node, when=self._learned)
         self._apply_settings()
 
+    def learn(self) -> None:
+        state, columns = self.state, self.selector.columns
+        if not (state.nodes or state.tables.arrivals):
+            return  # the pool holds nothing, and should keep no rows
+        lesson = policy.learn(columns) if state.settings.policy == "adaptive" else {}
+        lesson["next"] = state.admitted + policy.lesson_interval(state)
+        for name, value in lesson.items():
+            if self._learned.get(name) != value:
+                state.put(self._learned, name, value)
+        for size in sorted(state.tables.arrivals):
+            state.put(state.tables.arrivals, size, None)
+        self.reconcile()
+
     def reconcile(self) -> None:
-        state = self.state
-        if state.admitted >= self._learned.get("next", 1) and (
-            state.nodes or state.tables.arrivals
-        ):
-            self._learn()
-        elif self._is_stale:
-            self._apply_terms()
+        self.selector.set_policy(policy.terms(self.selector.columns))
+        self.has_work = False
 
     def roll_back(self, tables: Container[str]) -> None:
         if self._learned.name in tables or self.state.tables.settings.name in tables:
             self._apply_settings()
         elif self._learned.get("claiming"):
-            self._apply_terms()
+            self.reconcile()
+
+    def _on_lesson(self, *_: object) -> None:
+        self.next_lesson = self._learned.get("next", 1)
 
     def _on_setting(self, name: str, _: object) -> None:
         if name == "expected_sizes" and name in self.state.tables.settings:
@@ -48,25 +59,10 @@ class Policy(Controller):
         self._apply_settings()
 
     def _on_node(self, _: NodeChanged) -> None:
-        self._is_stale = bool(self._learned.get("claiming"))  # those terms depend on the devices
+        self.has_work = bool(self._learned.get("claiming"))  # those terms depend on the devices
 
     def _apply_settings(self) -> None:
+        self._on_lesson()
         name = self.state.settings.policy
         self.selector.chooser = None if name in BUILT_IN else Chooser(name)
-        self._apply_terms()
-
-    def _apply_terms(self) -> None:
-        self.selector.set_policy(policy.terms(self.selector.columns))
-        self._is_stale = False
-
-    def _learn(self) -> None:
-        state, columns = self.state, self.selector.columns
-        columns.tidy()
-        lesson = policy.learn(columns) if state.settings.policy == "adaptive" else {}
-        lesson["next"] = state.admitted + policy.lesson_interval(state)
-        for name, value in lesson.items():
-            if self._learned.get(name) != value:
-                state.put(self._learned, name, value)
-        for size in sorted(state.tables.arrivals):
-            state.put(state.tables.arrivals, size, None)
-        self._apply_terms()
+        self.reconcile()

@@ -7,6 +7,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from moorage.model import audit, commands
+from moorage.model.plain_json import Json
 from moorage.model.plan_requests import (
     ForBalance,
     ForConsolidation,
@@ -16,7 +17,6 @@ from moorage.model.plan_requests import (
 )
 from moorage.model.tables import PlanStep
 from moorage.model.watch import Watch
-from moorage.model.wire import Json
 from moorage.placement.controllers.base import Controller
 from moorage.placement.controllers.plans import Plans, rehearse
 from moorage.placement.controllers.searches import Searches

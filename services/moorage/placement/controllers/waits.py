@@ -6,9 +6,9 @@ from heapq import heapify, heappop, heappush
 
 from moorage.model.changes import Drop
 from moorage.model.entities import Request
+from moorage.model.plain_json import Json
 from moorage.model.reservations import lifted_for
 from moorage.model.watch import Watch
-from moorage.model.wire import Json
 from moorage.placement.controllers.base import Controller
 from moorage.scheduling.cycle import Scheduler
 from moorage.scheduling.diagnosis import diagnose

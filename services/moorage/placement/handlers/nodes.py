@@ -11,7 +11,7 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Node
 from moorage.model.equipment import SEAT, SEPARATOR, read_grant
 from moorage.model.nodes import NodeFields
-from moorage.model.wire import Json
+from moorage.model.plain_json import Json
 from moorage.placement.rejection import Rejection, known_node
 from moorage.scheduling.obstacles import some_of
 from moorage.scheduling.violations import (

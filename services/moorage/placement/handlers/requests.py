@@ -34,12 +34,11 @@ def place(scheduler: Scheduler, command: Command, request_id: str, body: str) ->
     state, meta = scheduler.selector.state, command.meta
     if request_id in state.requests:
         return _repeat(state, state.requests[request_id], body, meta)
-    if terms.are_added(state.settings):
+    if state.settings.adds_terms:
         text = terms.with_settings(orjson.loads(body), state.settings)
-        state.apply(Admit(request_id, text, meta, body))
+        request = state.admit(Admit(request_id, text, meta, body))
     else:
-        state.apply(Admit(request_id, body, meta))
-    request = state.requests[request_id]
+        request = state.admit(Admit(request_id, body, meta))
     scheduler.try_start(request, request.spec.count)
     if not request.waiting:
         return None
@@ -85,8 +84,7 @@ def adopt(selector: NodeSelector, command: Command, body: commands.Adopt) -> Non
     shared_core = room.grant_objection(spec.cores, [], node, grant)
     sound = [each for each in at_risk_from(selector, [spec], node, 1) if not checker.unmet(each)]
     state.apply(Admit(request_id, spec.text, command.meta, command.body))
-    state.apply(Adopt(request_id, 0, node.id, grant))
-    member = state.requests[request_id].members[0]
+    member = state.start(Adopt(request_id, 0, node.id, grant))
     if lack:
         report_violation(state, member, f"it overfills the node: it {lack}")
     if shared_core:

@@ -45,8 +45,8 @@ class Columns:
                 if self.nodes[slot] is node:
                     for name, free in node.free.items():
                         if name in rows:
-                            cells[rows[name], slot] = free
-                    cells[MEMBERS, slot] = len(node.members)
+                            cells[rows[name]][slot] = free
+                    cells[MEMBERS][slot] = len(node.members)
                     if node.devices:
                         self.device_table.write(node)
                 log[now & last] = slot
@@ -57,8 +57,9 @@ class Columns:
             if len(state.touched_tenants) > 1:  # only a store reads them, and from another copy
                 state.touched_tenants.clear()
         if touched := state.tag_counts.touched:
+            mirrored = self._mirrored
             for counts, domain in touched:
-                if counts.id in self._mirrored:
+                if counts.id in mirrored:
                     self.table.store(counts.id, self.code(domain), counts.at.get(domain, 0))
             touched.clear()
 
@@ -84,7 +85,7 @@ class Columns:
             row = self._scope_rows[scope] = self._new_row()
             for node in self.state.nodes.values():
                 if scope in node.domains:
-                    self._cells[row, node.slot] = self.code(node.domains[scope])
+                    self._cells[row][node.slot] = self.code(node.domains[scope])
         return row
 
     def resource_row(self, name: str) -> int:
@@ -194,17 +195,17 @@ class Columns:
         for scope, domain in node.domains.items():
             self._label_users[scope] += 1
             if scope in self._scope_rows:
-                self._cells[self._scope_rows[scope], slot] = self.code(domain)
+                self._cells[self._scope_rows[scope]][slot] = self.code(domain)
         self.domains.enter(slot, node.domains)
-        self._cells[OPEN, slot] = node.open
-        self._cells[PACE, slot] = self.paces.setdefault(node.pace, len(self.paces))
+        self._cells[OPEN][slot] = node.open
+        self._cells[PACE][slot] = self.paces.setdefault(node.pace, len(self.paces))
         if node.taints:
             self.taints[node.domains[TAINTS]] = node.taints
         if node.devices:
             self.device_table.describe(node)
 
     def _write_resource(self, node: Node, name: str, row: int) -> None:
-        self._cells[row, node.slot] = node.free.get(name, 0)
+        self._cells[row][node.slot] = node.free.get(name, 0)
         if limit := node.limits.get(name):
             self.weights[row, node.slot] = 1 / limit
 
@@ -227,4 +228,4 @@ class Columns:
         self.values = grown(self.values, (rows, slots))
         self.weights = grown(self.weights, (rows, slots))
         self._unlike = None
-        self._cells = self.values.data  # a memoryview writes one cell faster than NumPy does
+        self._cells = [row.data for row in self.values]  # these write one cell faster than NumPy
