@@ -75,6 +75,21 @@ def test_no_command_announces_more_than_the_limit():
     assert list(harness.state.requests) == ["small", "few"]
 
 
+def test_default_resources_count_towards_that_limit():
+    many = {f"{n}{'x' * 1000}": 1 for n in range(60)}
+    harness = Harness({"type": "configure", "default_resources": many})
+    spec = {"type": "place_spec", "id": "s", "spec": "a(700):b(700)", "resources": {"cpu": 1}}
+    assert [each["reason"] for each in harness.send(place("x", count=2000), spec)] == [
+        "refused"
+    ] * 2
+    assert not harness.state.requests
+
+
+def test_a_removed_pool_gives_no_search_the_number_of_an_earlier_one():
+    harness = Harness({"type": "rebalance"}, {"type": "remove_pool"}, {"type": "rebalance"})
+    assert harness.state.tables.counters["asks"] == 2
+
+
 def test_only_an_empty_pool_is_removed_and_it_keeps_its_seq():
     remove = {"type": "remove_pool"}
     tenant = {"type": "tenant", "id": "red", "weight": 2, "once": "key"}

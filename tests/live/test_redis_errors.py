@@ -80,7 +80,7 @@ def test_a_pool_s_name_is_not_taken_for_the_reply(redis):
 
 def test_a_head_that_is_not_json_stops_its_partition(redis):
     redis.do("HSET", "moorage:v1:{0}:head", "cursor", "[1,")
-    with pytest.raises(Stuck, match="not JSON"):
+    with pytest.raises(Stuck, match="head' in Redis holds something"):
         tell(lambda server: server.store(0).head(), redis.url)
 
 

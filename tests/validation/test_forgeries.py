@@ -2,7 +2,18 @@
 
 import pytest
 
-from moorage.model.changes import Admit, Adopt, Emit, Put, Respec, SetNode, Shift, Start, Stop
+from moorage.model.changes import (
+    Admit,
+    Adopt,
+    Emit,
+    Put,
+    Respec,
+    SetNode,
+    Shift,
+    Start,
+    StartMove,
+    Stop,
+)
 from moorage.model.wire import Decision, Refusal
 from moorage.request.canonical import canonical_body
 from tests.support.harness import Harness, adopt, configure, node, place, rule
@@ -21,6 +32,10 @@ def event(kind, **fields):
 HOLD = "for4/held"
 LIFT, PUT_BACK = Put("holds", HOLD, None), Put("holds", HOLD, {"slots": 4000})
 INTO_HELD_ROOM = proposal("held", resources={"slots": 1})
+WITH_THE_RIGHT = [
+    Admit("vip", '{"priority":1,"resources":{"slots":1000}}'),
+    Start("vip", 0, "held", None),
+]
 FORGERIES = [
     ("needs 3 cpu, and a has 2 free", proposal("a", resources={"cpu": 3})),
     ("needs 1 cpu, and a has 0 free", proposal("a", "a", "a", count=3)),
@@ -59,7 +74,22 @@ FORGERIES = [
     ("held has 0 free", INTO_HELD_ROOM),
     ("may not use the room reserved for big", [LIFT, *INTO_HELD_ROOM, PUT_BACK]),
     ("not the room that is reserved", [LIFT]),
-    ("not the room that is reserved", [Put("holds", HOLD, {"slots": 1}), *INTO_HELD_ROOM]),
+    ("not the room that is reserved", [Put("holds", HOLD, {"slots": 1})]),
+    ("asked for no cores", [*proposal(), Start("new", 0, "b", '{"cores":[99],"devices":[]}')]),
+    ("asked for no cores", [StartMove("small", 0, 1, "b", '{"cores":[9],"devices":[]}', "move")]),
+    ("does not match", [Admit("new", '{"resources":{"cpu":-50000}}')]),
+    ("only a new request can be adopted", [Adopt("big", 0, "closed", None)]),
+    ("cores and devices", [Respec("bar", '{"cores":2,"resources":{"cpu":1000}}', None)]),
+    ("'rejected' event", event("rejected", id="bar", reason="expired", count=1)),
+    ("no such row", [Put("plans", "abc", {"cause": "balance", "subject": "", "claims": {}})]),
+    ("no such row", [Put("reserved", "bar", {"b": {"cpu": 1000}})]),
+    ("leave its rows", [Put("agents", "b", {"agent": "x", "heard": 0}), SetNode("b", None)]),
+    ("outlast", [StartMove("bar", 0, 1, "b", None, "move"), Stop("bar", 0, "released")]),
+    ("only for a while", [Put("tenants", "capped", None), Put("tenants", "capped", {})]),
+    ("reserved for big", [Put("holds", HOLD, {"slots": 1}), *INTO_HELD_ROOM, PUT_BACK]),
+    ("reserved for big", [LIFT, *WITH_THE_RIGHT, *INTO_HELD_ROOM, PUT_BACK]),
+    ("reserved for big", [LIFT, Respec("small", '{"resources":{"slots":2000}}', None), PUT_BACK]),
+    ("for no cause", [LIFT, Put("reserved", "big", None), Put("plans", "9", None)]),
     ("for no cause", [LIFT, Put("reserved", "big", None), *INTO_HELD_ROOM]),
 ]
 

@@ -28,7 +28,7 @@ def lack_of_room(charge: Amounts, node: Node) -> str | None:
 def misfit(spec: Spec, node: Node, grant: str | None) -> str | None:
     """Why a member does not fit on a node with the cores and devices that it would be given."""
     if not spec.equipped:
-        return lack_of_room(spec.amounts, node)
+        return "it asked for no cores or devices" if grant else lack_of_room(spec.amounts, node)
     return lack_of_room(spec.charge(node, grant), node) or grant_objection(
         spec.cores, spec.claims, node, grant
     )

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from typing import Literal
+from typing import Annotated, Literal
 
 import orjson
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 from msgspec.json import Decoder
 
 from moorage.model.equipment import Amounts, Claim, read_claim
@@ -21,7 +21,7 @@ CORE_BYTES = 5
 class Terms(Struct, dict=True):
     """Many specs share one, so what follows from the fields is worked out once."""
 
-    resources: dict[str, int]
+    resources: dict[str, Annotated[int, Meta(ge=0)]]
     tenant: str = "default"
     count: int = 1
     min_count: int | None = None

@@ -37,6 +37,9 @@ class Notices:
     def _is_true(self, kind: str, subject: str, event: Json) -> bool:
         state = self._state
         match kind:
+            case "rejected" if "count" in event:
+                request = state.requests.get(subject)
+                return bool(request and request.unplaced())
             case "accepted" | "rejected" | "retried" | "action_failed":
                 return True
             case "planned" | "failover_checked" | "scheduled":

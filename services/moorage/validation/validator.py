@@ -22,7 +22,8 @@ from moorage.model.changes import (
     Stop,
 )
 from moorage.model.cluster_state import ClusterState
-from moorage.model.entities import Awaiting, Member, Pin, Request
+from moorage.model.effects import RequestAdmitted
+from moorage.model.entities import Awaiting, Member, Pin, Request, Spec
 from moorage.model.plain_json import Json, encoded
 from moorage.model.wire import Decision, Refusal
 from moorage.validation import events
@@ -71,6 +72,8 @@ class Validator:
         """How many members each must have when the decision ends."""
         self._due: list[Member] = []
         """Those whose minimum counts must hold by then."""
+        self._moves_to_end: list[int] = []
+        """Those of members that have been stopped."""
         self._evicted: int | None = None
         """The highest priority that has been evicted for a start that is still to come."""
 
@@ -124,6 +127,9 @@ class Validator:
             if member in member.node.members and (rule := checker.unmet(member)):
                 detail = f"{member.name} on {member.node.id} would lack {rule.describe()}"
                 raise Objection(member.request.id, detail)
+        while self._moves_to_end:
+            if str(number := self._moves_to_end.pop()) in self.state.tables.moves:
+                raise Objection("", f"move {number} would outlast its member")
         self._notices.check_end()
         self._writes.check_end(decision.changes)
         self._gangs.clear()
@@ -135,6 +141,8 @@ class Validator:
         if change.fields is None:
             if node and node.members:
                 raise Objection(change.id, "the node is not empty")
+            self._writes.note_removed(change.id)
+            self._has_more_to_check = True
         elif change.fields["slot"] != (node.slot if node else self.state.spare_slot()):
             raise Objection(change.id, "the node would take the wrong slot")
 
@@ -176,7 +184,9 @@ class Validator:
 
     def _adopt(self, change: Adopt) -> Json:
         request = self._waiting(change.id, change.index)
-        if not request.fresh or request.spec.count > 1 or self.state.nodes[change.node].down:
+        last = self.state.journal[-1] if self.state.journal else None
+        is_new = isinstance(last, RequestAdmitted) and last.request is request
+        if not is_new or request.spec.count > 1 or self.state.nodes[change.node].down:
             raise Objection(change.id, "only a new request can be adopted, on a node that is up")
         return events.placed(self.state.start(change)) | {"adopted": True}
 
@@ -192,6 +202,9 @@ class Validator:
                 self._evicted, self._has_more_to_check = spec.priority, True
         if change.details and not change.details.keys() <= events.STOP_DETAILS:
             raise Objection(change.id, f"{change.event} has no such fields")
+        if member.target:
+            self._moves_to_end.append(member.move)
+            self._has_more_to_check = True
         self.state.stop(change)
         return events.stopped(member, change)
 
@@ -202,7 +215,7 @@ class Validator:
             raise Objection(change.id, f"move {state.moves + 1} is next, not {change.number}")
         if detail := checker.move_objection(member, node, change.grant):
             raise Objection(change.id, detail)
-        self._writes.check_move(member)
+        self._writes.check_reserved_room_is_held(member.request)
         at_stake = minimums.stakes(member, node)
         state.apply(change)
         if at_stake and minimums.moves_to_mend(state, at_stake, change.later) is None:
@@ -219,8 +232,10 @@ class Validator:
     def _respec(self, change: Respec) -> None:
         state = self.state
         request, spec = state.requests[change.id], state.spec(change.spec)
-        if (spec.tenant, spec.count) != (request.spec.tenant, request.spec.count):
-            raise Objection(change.id, "a request keeps its tenant and its count")
+        if _fixed(spec) != _fixed(request.spec):
+            raise Objection(change.id, "a request keeps its tenant, count, cores and devices")
+        if room.growth(request, spec):
+            self._writes.check_reserved_room_is_held(request)
         self._notices.expect_resized(request, spec)
         self._has_more_to_check = True
         if over := shares.overdrafts_to_resize(state, request, spec):
@@ -233,3 +248,7 @@ class Validator:
         if not indexes.holds(request.waiting, index) and index not in request.pins:
             raise Objection(request_id, f"member {index} is not waiting")
         return request
+
+
+def _fixed(spec: Spec) -> tuple[object, ...]:
+    return spec.tenant, spec.count, spec.cores, spec.claims

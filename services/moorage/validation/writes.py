@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Mapping
 from moorage.model import holds
 from moorage.model.changes import Change, Drop, Put, Respec, SetNode, Start, Stop
 from moorage.model.cluster_state import ClusterState
-from moorage.model.entities import Member, Request
+from moorage.model.entities import Request
 from moorage.model.tables import Room
 from moorage.validation.objection import Objection
 
@@ -16,7 +16,7 @@ class Writes:
     def __init__(self, state: ClusterState) -> None:
         self._state, tables = state, state.tables
         about_nodes = tables.drains, tables.agents, tables.drift, tables.avoided
-        about_requests = tables.reservations, tables.resizes, tables.back_offs
+        about_requests = tables.resizes, tables.back_offs
         self._allowed: dict[str, Container[str]] = {
             **{table.name: state.nodes for table in about_nodes},
             **{table.name: state.requests for table in about_requests},
@@ -31,7 +31,13 @@ class Writes:
         for holder_id, by_node in tables.reservations.items():
             self._enter(holder_id, by_node)
         self._lifted: set[str] = set()
-        """The holds of reservations that have been deleted since the last start."""
+        """The holds of reservations that are deleted or cut for now."""
+        self._opened: set[str] = set()
+        """Those of them under which a request with the right has started."""
+        self._let_in: Request | None = None
+        """The last to be checked against them, since a gang's members need no check each."""
+        self._tenants: set[str] = set()
+        self._removed_nodes: list[str] = []
         self._touched: dict[str, None] = {}
         """Those that must be checked at the end."""
         self._dropped: dict[str, dict[str, Room]] = {}
@@ -45,44 +51,62 @@ class Writes:
         if table is tables.reservations:
             self._note_reservation(key, put.row)
         elif table is tables.holds and holds.is_reservation(key):
-            self._touched[key] = None
-            if put.row is None:
-                self._lifted.add(key)
-            else:
-                self._lifted.discard(key)
-        return bool(self._touched)
+            self._touched[key], self._let_in = None, None
+            self._opened.discard(key)
+            (self._lifted.discard if put.row == self._reserved(key) else self._lifted.add)(key)
+        elif table is tables.tenants:
+            if key in self._tenants:
+                raise Objection("", f"the terms of tenant {key} would change only for a while")
+            self._tenants.add(key)
+        return bool(self._touched or self._tenants)
+
+    def note_removed(self, node_id: str) -> None:
+        self._removed_nodes.append(node_id)
 
     def check_start(self, request: Request) -> None:
-        """The first to start after holds are lifted must have the right. Its partners share it."""
-        for key in self._lifted:
+        """The first to start under a lifted hold must have the right. Its partners share it."""
+        for key in self._lifted if request is not self._let_in else ():
             holder = self._holders.get(key)
-            if holder and holder is not request and holder.spec.priority >= request.spec.priority:
+            if not holder or holder is request or holder.spec.priority < request.spec.priority:
+                self._opened.add(key)
+            elif not (key in self._opened and request.spec.minimums):
                 raise Objection(request.id, f"it may not use the room reserved for {holder.id}")
-        self._lifted.clear()
+        self._let_in = request
 
-    def check_move(self, member: Member) -> None:
-        for key in self._touched:
-            if key not in self._state.tables.holds and (holder := self._holders.get(key)):
-                detail = f"{member.name} may not move into the room reserved for {holder.id}"
-                raise Objection(member.request.id, detail)
+    def check_reserved_room_is_held(self, request: Request) -> None:
+        """Before a move or a resize, which has no right to any."""
+        for key in self._lifted:
+            if holder := self._holders.get(key):
+                raise Objection(request.id, f"it may not use the room reserved for {holder.id}")
 
     def check_end(self, changes: list[Change]) -> None:
         tables = self._state.tables
         for key in self._touched:
-            holder = self._holders.get(key)
-            reserved = tables.reservations[holder.id][holds.node_of(key)] if holder else None
-            if tables.holds.get(key) != reserved:
+            if tables.holds.get(key) != self._reserved(key):
                 raise Objection("", "the room that is held is not the room that is reserved")
         for holder_id, room in self._dropped.items():
             if not any(self._ends(change, holder_id, room) for change in changes):
                 raise Objection(holder_id, "its reservation would end for no cause")
-        self._lifted, self._dropped, self._touched = set(), {}, {}
+        for node_id in self._removed_nodes:
+            if node_id in tables.agents or node_id in self._state.held_nodes:
+                raise Objection(node_id, "the node would go, and leave its rows behind")
+        self._lifted, self._opened, self._tenants = set(), set(), set()
+        self._dropped, self._touched, self._removed_nodes = {}, {}, []
+
+    def _reserved(self, key: str) -> Room | None:
+        """What a reservation says that this hold should be."""
+        holder = self._holders.get(key)
+        return self._state.tables.reservations[holder.id][holds.node_of(key)] if holder else None
 
     def _may_write(self, put: Put) -> bool:
         state, tables = self._state, self._state.tables
         if put.table == tables.holds.name:
             is_owned = holds.is_reservation(put.key) or holds.owner_of(put.key) in tables.plans
             return is_owned and holds.node_of(put.key) in state.nodes
+        if put.table == tables.plans.name:
+            return put.key.isdecimal()
+        if put.table == tables.reservations.name:
+            return put.key in state.requests and state.requests[put.key].unplaced() > 0
         if put.table == tables.steps.name:
             return holds.owner_of(put.key) in tables.plans
         return put.table not in self._allowed or put.key in self._allowed[put.table]
@@ -110,9 +134,6 @@ class Writes:
             case SetNode():
                 return change.id in nodes
             case Put():
-                return change.table in (
-                    tables.tenants.name,
-                    tables.settings.name,
-                    tables.plans.name,
-                )
+                is_new_plan = change.table == tables.plans.name and change.row is not None
+                return is_new_plan or change.table in (tables.tenants.name, tables.settings.name)
         return False

@@ -37,6 +37,8 @@ def place(scheduler: Scheduler, command: Command, request_id: str, body: str) ->
     if state.settings.adds_terms:
         text = terms.with_settings(orjson.loads(body), state.settings)
         request = state.admit(Admit(request_id, text, meta, body))
+        # Intake has checked this without the settings, which it cannot know.
+        _require_bounded(request.spec.terms.announced_bytes(request_id, meta))
     else:
         request = state.admit(Admit(request_id, body, meta))
     scheduler.try_start(request, request.spec.count)
@@ -58,6 +60,9 @@ def place_spec(scheduler: Scheduler, command: Command, body: commands.PlaceSpec)
     for request_id, text in items:
         if request_id in state.requests:
             _require_same(state.requests[request_id], text, command.meta)
+    if state.settings.adds_terms:
+        texts = ((name, terms.with_settings(orjson.loads(t), state.settings)) for name, t in items)
+        _require_bounded(sum(state.spec(t).terms.announced_bytes(name, None) for name, t in texts))
     if all(request_id in state.requests for request_id, _ in items):
         state.emit("accepted", id=command.id)
     for request_id, text in items:
@@ -116,8 +121,13 @@ def require_bounded_events(request: Request, spec: Spec, meta: str | None) -> No
     """One that was admitted over the limit may still change, if it does not grow."""
     before = request.spec.terms.announced_bytes(request.id, request.meta)
     after = spec.terms.announced_bytes(request.id, meta)
-    if after > max(before, limits.MAX_ANNOUNCED_BYTES):
-        raise Rejection("refused", too_much_to_announce(after))
+    if after > before:
+        _require_bounded(after)
+
+
+def _require_bounded(size_bytes: int) -> None:
+    if size_bytes > limits.MAX_ANNOUNCED_BYTES:
+        raise Rejection("refused", too_much_to_announce(size_bytes))
 
 
 def end(state: ClusterState, request_id: str, index: int | None, event: StopEvent) -> None:

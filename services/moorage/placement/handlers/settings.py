@@ -15,6 +15,9 @@ from moorage.search.choosers import BUILT_IN
 from moorage.search.choosers import GROUP as POLICIES
 from moorage_schemas import limits
 
+NUMBERINGS = {"asks", "batches"}
+"""They outlive their pool, or a late answer would pass for that of a new search."""
+
 
 def configure(state: ClusterState, body: commands.Configure) -> None:
     settings = body.fields
@@ -50,7 +53,7 @@ def remove_pool(state: ClusterState) -> None:
         raise Rejection("refused", f"the pool is not empty: it has {' and '.join(left)}")
     state.emit("accepted")
     for table in tables.by_name.values():
-        for key in sorted(table):
+        for key in sorted(table.keys() - NUMBERINGS if table is tables.counters else table):
             state.put(table, key, None)
 
 
