@@ -94,6 +94,8 @@ def enter(event):
 def send(pid, number, is_meant):
     """The handle is taken before the check, so the signal cannot reach a later owner of the pid."""
     with suppress(ProcessLookupError):
+        if not hasattr(os, "pidfd_open"):  # a Python built for old kernels, such as conda-forge's
+            return os.kill(pid, number) if is_meant() else None
         handle = os.pidfd_open(pid)
         try:
             if is_meant():
