@@ -36,7 +36,9 @@ class PoolMachine(RuleBasedStateMachine):
     def check_at_rest(self):
         self.naive.check_at_rest()
         held = {node.id for node in self.harness.state.nodes.values() if node.held}
-        assert not held or self.naive.out_of_patience(), "room is held for nobody"
+        assert not held or self.naive.out_of_patience() or self.harness.state.pinned, (
+            "room is held for nobody"
+        )
         assert not self.naive.left_waiting(held)
 
     @rule(seed=SEEDS)

@@ -24,6 +24,9 @@ class Run:
 
     def check_nothing_is_held(self):
         state, naive = self.harness.state, self.naive
+        if state.tables.reservations:
+            assert all(state.requests[each].pins for each in state.tables.reservations)
+            return
         assert not any(
             state.tables.by_name[name] for name in ("moves", "plans", "steps", "holds", "asks")
         )
@@ -37,7 +40,7 @@ class Run:
 @pytest.mark.parametrize("seed", range(15))
 def test_nothing_in_the_middle_of_a_plan_breaks_a_rule_or_leaks_room(seed, manual_moves):
     run = Run(manual_moves)
-    run.send(configure(patience=10**6))  # so that only plans hold room
+    run.send(configure(patience=10**6))  # so that only plans and pinned members hold room
     workload = MovingWorkload(seed, run.naive)
     for node_id in workload.nodes:
         run.send(workload.node(node_id))

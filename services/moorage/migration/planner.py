@@ -10,7 +10,7 @@ from moorage.migration.algorithms import exact
 from moorage.migration.algorithms.trials import replay
 from moorage.migration.goals.balance import balance
 from moorage.migration.goals.drain import Emptied, way_to_drain
-from moorage.migration.goals.make_room import RoomFor, ways_to_make_room
+from moorage.migration.goals.make_room import RoomFor, waiting_for_room, ways_to_make_room
 from moorage.migration.goals.preemption import Evictions, victims
 from moorage.migration.goals.repair import Mended, repair
 from moorage.migration.goals.resize import Grown
@@ -27,7 +27,6 @@ from moorage.model.plan_requests import (
     ForRoom,
     PlanAnswer,
 )
-from moorage.model.reservations import lift_for
 from moorage.search import policy
 from moorage.search.sandbox import Sandbox, TrialMove
 from moorage.search.selector import NodeSelector
@@ -56,13 +55,14 @@ class Planner:
             self._find_moves(box, asked)
             steps = [(each.member.request.id, each.member.index, each.to.id) for each in box.steps]
         answer = PlanAnswer(asked.number, work=box.work, steps=steps)
-        request = state.requests.get(asked.subject) if isinstance(asked, ForRoom) else None
-        if request and request.waiting and not steps and state.evictable:
-            with Evictions(self.selector, request) as evictions:
-                self._use_policy(state.settings.policy)
-                lift_for(state, request)
-                answer.victims = [(m.request.id, m.index, m.generation) for m in victims(evictions)]
-            answer.work += evictions.work
+        if isinstance(asked, ForRoom) and not steps and state.evictable:
+            with state.trial():
+                if request := waiting_for_room(state, asked.subject):
+                    with Evictions(self.selector, request) as evictions:
+                        self._use_policy(state.settings.policy)
+                        found = victims(evictions)
+                    answer.victims = [(m.request.id, m.index, m.generation) for m in found]
+                    answer.work += evictions.work
         return answer
 
     def _find_moves(self, box: Sandbox, asked: ForMoves) -> None:
@@ -97,9 +97,8 @@ class Planner:
         )
 
     def _make_room(self, box: Sandbox, request_id: str) -> None:
-        if (request := box.state.requests.get(request_id)) is None or not request.waiting:
+        if (request := waiting_for_room(box.state, request_id)) is None:
             return
-        lift_for(box.state, request)
         goal = RoomFor(box, request)
         ways = ways_to_make_room(box, request)
         if not ways and self._exact_work == EXACT_WORK:

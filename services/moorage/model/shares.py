@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from moorage.model.cluster_state import ClusterState
@@ -84,6 +84,17 @@ def overdrafts_to_start_all(state: ClusterState, tenant: str) -> list[Overdraft]
             each = _of_a_member(state, request)
             more.update({name: amount * request.unplaced() for name, amount in each.items()})
     return _overdrafts(state, tenant, more, None)
+
+
+def overdrafts_to_start_together(
+    state: ClusterState, requests: Iterable[Request]
+) -> list[Overdraft]:
+    """The same for the fewest members of each of these that could start."""
+    more: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for request in requests:
+        each = _of_a_member(state, request)
+        more[request.spec.tenant].update({name: n * request.need() for name, n in each.items()})
+    return [over for tenant in more for over in _overdrafts(state, tenant, more[tenant], None)]
 
 
 def overdrafts_to_resize(state: ClusterState, request: Request, spec: Spec) -> list[Overdraft]:

@@ -27,6 +27,8 @@ class Outcome(NamedTuple):
     rejection: Rejection | None = None
     moves: tuple[Move, ...] = ()
     evicted: tuple[Member, ...] = ()
+    is_exact: bool = True
+    """If false, the searches were cut short, and more might start."""
 
 
 def dry_run(rehearsal: Rehearsal, place: Command) -> Outcome:
@@ -43,11 +45,11 @@ def dry_run(rehearsal: Rehearsal, place: Command) -> Outcome:
     except Rejection as refusal:
         return Outcome(None, refusal)
     request = state.requests[place.id]
-    rehearsal.play_out(lambda: not request.waiting, MOST_WORK)
+    is_exact = rehearsal.play_out(lambda: not request.waiting, MOST_WORK)
     effects = state.journal[mark:]
     moves = tuple(each.move for each in effects if isinstance(each, MoveStarted))
     evicted = tuple(each.member for each in effects if isinstance(each, MemberStopped))
-    return Outcome(request, None, moves, evicted)
+    return Outcome(request, None, moves, evicted, is_exact)
 
 
 def _rejection(rehearsal: Rehearsal, place: Command) -> Rejection | None:

@@ -46,18 +46,23 @@ class _Loss:
 
     def __init__(self, selector: NodeSelector) -> None:
         self._selector, self._journal = selector, selector.state.journal
-        self._seen = len(self._journal)
+        self._seen, self._generation = len(self._journal), selector.state.generation
         self._stopped: list[MemberStopped] = []
 
     def is_made_good(self) -> bool:
         news, self._seen = self._journal[self._seen :], len(self._journal)
-        self._stopped += (each for each in news if isinstance(each, MemberStopped))
-        self._stopped = [each for each in self._stopped if _waits(each.member)]
-        return not self._stopped
+        stops = (each for each in news if isinstance(each, MemberStopped))
+        # One that started during the rehearsal had stopped before, or was not running anyway.
+        self._stopped += (each for each in stops if each.member.generation <= self._generation)
+        return not any(_waits(each.member) for each in self._stopped)
 
     def stuck(self) -> list[StuckMember]:
         self.is_made_good()
-        stops = {(each.member.request, each.member.index): each for each in self._stopped}
+        stops = {
+            (each.member.request, each.member.index): each
+            for each in self._stopped
+            if _waits(each.member)
+        }
         details: dict[tuple[Spec, int, Pin | None], str] = {}
         found = []
         for request, index in sorted(stops, key=lambda key: (key[0].order, key[1])):

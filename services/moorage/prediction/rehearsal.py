@@ -60,28 +60,32 @@ class Rehearsal:
         """Go on until `is_done`, or until nothing more happens. False if the work ran out first."""
         stop_at = self.work + most_work
         while not is_done():
-            if commands := self._confirmations():
+            if commands := self._moves_done():
                 for command in commands:
                     self.send(command)
-            elif (asked := self._next_search()) is None:
-                break
-            elif self.work >= stop_at:
-                return False
-            else:
+            elif asked := self._next_search():
+                if self.work >= stop_at:
+                    return False
                 answer = Planner(self.selector).search(asked)
                 self.work += answer.work + LEAST_WORK
                 self.send(answer_to(self.state.pool, asked.number, answer))
+            elif commands := self._stops_done():  # last, since a stop takes longer than a search
+                for command in commands:
+                    self.send(command)
+            else:
+                break
         return True
 
-    def _confirmations(self) -> list[Command]:
-        state = self.state
-        moves = [number for number in map(int, state.tables.moves) if number > self._earlier_moves]
-        stops = [
-            Command("stopped", state.pool, request.id, text_of({"index": index}))
+    def _moves_done(self) -> list[Command]:
+        numbers = sorted(map(int, self.state.tables.moves))
+        return [confirmation_of(self.state.pool, n) for n in numbers if n > self._earlier_moves]
+
+    def _stops_done(self) -> list[Command]:
+        return [
+            Command("stopped", self.state.pool, request.id, text_of({"index": index}))
             for request, index in self._stopping()
             if (request, index) not in self._earlier_stops
         ]
-        return [confirmation_of(state.pool, number) for number in sorted(moves)] + stops
 
     def _stopping(self) -> list[tuple[Request, int]]:
         pinned = self.state.pinned

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from math import inf
 
 from moorage.model import shares
 from moorage.model.effects import (
@@ -20,7 +21,7 @@ from moorage.model.effects import (
     SpecChanged,
     WaitingDropped,
 )
-from moorage.model.entities import Awaiting, Node, Request
+from moorage.model.entities import Awaiting, Node, Pin, Request, Spec
 from moorage.model.holds import node_of
 from moorage.model.nodes import NODE
 from moorage.model.reservations import lifted_for
@@ -28,6 +29,7 @@ from moorage.model.tables import Room
 from moorage.model.tag_count import TagCount
 from moorage.model.watch import Watch
 from moorage.scheduling import capacity
+from moorage.scheduling.pins import Pinned, Pins, first_pin, has_room
 from moorage.scheduling.queue import Line, Queue, WakeOn
 from moorage.scheduling.reservations import Reservations
 from moorage.search import coscheduling, gangs
@@ -48,6 +50,9 @@ class Scheduler:
         self.has_work = bool(state.pending) and not at_rest
         self.queue = Queue(selector.columns, state.pending, self._guess if at_rest else None)
         self.reservations = Reservations(selector, watch, self.queue)
+        self._pins = Pins(state, at_rest)
+        self.on_pin_blocked: list[Callable[[Request], None]] = []
+        """Told when a pinned member has been tried on its node, and did not start."""
         self.on_wait: list[Callable[[Request], None]] = [self.reservations.note_waiting]
         """Told when a request begins to wait, or is left waiting with other members than before."""
         self._freed: dict[Node, None] = {}
@@ -85,7 +90,10 @@ class Scheduler:
 
     def give_turn(self, request: Request) -> bool:
         """Shares are reckoned anew after each start, so no more start than must go together."""
-        return self.try_start(request, gangs.turn_size(request)) > 0
+        if request.waiting:
+            return self.try_start(request, gangs.turn_size(request)) > 0
+        pin = first_pin(self._state, request)
+        return bool(pin and self._try_pinned(request, *pin))
 
     def try_start_member(self, request: Request, index: int, allowed: Mask) -> bool:
         """Start one member of a request that has run before, on one of the allowed nodes."""
@@ -109,12 +117,18 @@ class Scheduler:
         queue = self.queue
         self._catch_up()
         self.has_work = False
-        if self._state.pinned:
-            self._start_pinned()
         freed, self._freed = self._freed, {}
+        pinned = self._pins.take_due() if self._pins.due else []
+        # What can run on one node only has the first call on it, unless it could be evicted again.
+        evictable = [each for each in pinned if each[0].spec.evictable]
+        self._start_pinned([each for each in pinned if not each[0].spec.evictable])
         held = self.reservations.held_on(freed)
         queue.activate([queue.line_of(holder) for holder, _ in held if holder in queue])
         while queue.lines and (line := queue.next(freed, held)):
+            if evictable and evictable[-1][0].spec.priority >= line.spec.priority:
+                self._start_pinned(evictable, down_to=line.spec.priority)
+                held = self.reservations.held_on(freed)
+                continue
             # The one for which room is held may not be the oldest that asks alike.
             holders = [holder for holder, _ in held if holder.order in line.requests]
             if any(map(self.give_turn, dict.fromkeys([line.first(), *holders]))):
@@ -125,7 +139,8 @@ class Scheduler:
                 self.reservations.reconsider(line.first())
                 queue.pass_over(line, self._wake_on(line))
         queue.end_round()
-        self.has_work = bool(self._freed) or (self.has_work and bool(self._state.pinned))
+        is_unsettled = self._start_pinned(evictable)
+        self.has_work = is_unsettled or bool(self._freed or self._pins.due)
 
     def settle(self) -> None:
         """After the last round: tell who is left waiting, and reserve room for the overdue."""
@@ -140,8 +155,10 @@ class Scheduler:
         """Follow the state back to a point of rest. Only these requests have changed since."""
         self._freed, self._left_waiting, self.has_work = {}, {}, False
         self._started.clear()
+        self._pins.due.clear()
         for request in requests:
             self.queue.update(request)
+            self._pins.park(request, request.pins.values())
             self.reservations.start_over(request)
         self.reservations.reconsider_all()
         self.queue.park_touched(self._guess)
@@ -175,16 +192,31 @@ class Scheduler:
         for line in sorted(lines, key=self.queue.rank):
             yield from (each for each in line.oldest(PARTNERS_OF_A_LINE) if each.waiting)
 
-    def _start_pinned(self) -> None:
-        """What can run on one node only has the first call on it."""
-        state = self._state
-        pins = [pin for pin in state.pinned if pin.awaiting is Awaiting.ROOM]
-        for pin in sorted(pins):
-            if (node := state.nodes.get(pin.node)) and node.open:
-                only = self.selector.beside(node, NODE)
-                for request, index in sorted(state.pinned[pin], key=_by_priority_and_age):
-                    self.try_start_member(request, index, only)
-        self._catch_up()
+    def _start_pinned(self, pinned: list[Pinned], down_to: float = -inf) -> bool:
+        """Take members off the end of the list, and start each or hold its room."""
+        state, has_started = self._state, False
+        blocked: dict[Request, list[Pin]] = {}
+        while pinned and pinned[-1][0].spec.priority >= down_to:
+            request, index = pinned.pop()
+            if (pin := request.pins.get(index)) is None:
+                continue
+            node = state.nodes[pin.node]
+            if pin.awaiting is Awaiting.ROOM and self._try_pinned(request, index, node):
+                has_started = True
+                self._catch_up()
+            else:
+                blocked.setdefault(request, []).append(pin)
+                self.reservations.reserve_homes(request)
+        for request, pins in blocked.items():
+            self._pins.park(request, pins)
+            for listener in self.on_pin_blocked:
+                listener(request)
+        return has_started
+
+    def _try_pinned(self, request: Request, index: int, node: Node) -> bool:
+        if not has_room(request.spec, node):
+            return False
+        return self.try_start_member(request, index, self.selector.beside(node, NODE))
 
     def _wake_on(self, line: Line) -> WakeOn:
         """What could help a line that has just failed to start."""
@@ -229,8 +261,9 @@ class Scheduler:
         self.has_work = True
 
     def _on_start_near_pinned(self, effect: MemberStarted) -> None:
-        if any(tag_count.highest_minimum for tag_count in effect.member.request.spec.counted_in):
-            self.has_work = True
+        if effect.member.request.spec.counted_in:
+            self._pins.note_tags()
+            self.has_work |= bool(self._pins.due)
 
     def _on_drop(self, effect: WaitingDropped) -> None:
         if not effect.request.unplaced():
@@ -241,33 +274,36 @@ class Scheduler:
     def _on_stop(self, effect: MemberStopped) -> None:
         request = effect.member.request
         self._note_room(effect.member.node)
-        self.queue.note_stop(request.spec)
+        self._note_stop(request.spec)
         if effect.waits_again:
             self._requeue(request, activate=True)
 
     def _on_recall(self, effect: MemberRecalled) -> None:
         self._requeue(effect.request, activate=True)
+        self._pins.due[effect.pin.node] = None
         self.has_work = True
 
     def _on_spec(self, effect: SpecChanged) -> None:
         request = effect.request
         for member in request.members.values():
             self._note_room(member.node, member.destination)
+        self._pins.due |= dict.fromkeys(pin.node for pin in request.pins.values())
         self.queue.update(request, activate=True)
-        self.queue.note_stop(effect.before)
-        self.queue.note_stop(request.spec)
+        self._note_stop(effect.before)
+        self._note_stop(request.spec)
         self.has_work = True
 
     def _on_node(self, effect: NodeChanged) -> None:
         before, after = effect.before, effect.after
         is_relabelled = bool(before and after and before.get("labels") != after.get("labels"))
         self.queue.note_nodes(only_closed=not (is_relabelled or (after and effect.node.open)))
+        self._pins.note_tags()
         self.has_work = True
         if after:
             self._note_room(effect.node)
 
     def _on_move_start(self, effect: MoveStarted) -> None:
-        self.queue.note_stop(effect.member.request.spec)  # its tags now count elsewhere too
+        self._note_stop(effect.member.request.spec)  # its tags now count elsewhere too
         self.has_work = True
 
     def _on_move_end(self, effect: MoveAdvanced) -> None:
@@ -275,7 +311,7 @@ class Scheduler:
             move, nodes = effect.move, self._state.nodes
             self._note_room(nodes[move.source], nodes[move.to])
             if request := self._state.requests.get(move.id):
-                self.queue.note_stop(request.spec)
+                self._note_stop(request.spec)
 
     def _on_hold(self, key: str, before: Room | None) -> None:
         state = self._state
@@ -290,14 +326,20 @@ class Scheduler:
 
     def _note_quota(self, tenant: str) -> None:
         self.queue.note_tenant(tenant)
+        self.queue.note_quota_of_partners()
+        self._pins.note_quota(tenant)
         self.has_work = True
+
+    def _note_stop(self, spec: Spec) -> None:
+        self.queue.note_stop(spec)
+        if self._state.pinned:
+            self._pins.note_quota(spec.tenant)
+            if spec.counted_in or spec.reads:
+                self._pins.note_tags()
 
     def _note_room(self, *nodes: Node) -> None:
         for node in nodes:
             self._freed[node] = None
+            if self._state.pinned:
+                self._pins.due[node.id] = None
         self.has_work = True
-
-
-def _by_priority_and_age(pinned: tuple[Request, int]) -> tuple[int, int, int]:
-    request, index = pinned
-    return -request.spec.priority, request.order, index

@@ -6,29 +6,35 @@ from typing import assert_never
 
 import numpy as np
 
-from moorage.model import shares
+from moorage.model import checker, shares
 from moorage.model.constraints import Bound
 from moorage.model.entities import Awaiting, Pin, Request, Spec
 from moorage.model.equipment import SEPARATOR
 from moorage.model.reservations import lifted_for
+from moorage.model.room import misfit
 from moorage.scheduling import capacity
 from moorage.scheduling.obstacles import (
     AwaitingStop,
     BackingOff,
     Diagnosis,
     Forbidden,
+    MovesPaused,
     NoOpenNode,
     NoSuchDevice,
     Obstacle,
     OverQuota,
     PinnedTo,
+    Reason,
     RoomHeld,
     Scattered,
     ShortInTotal,
     ShortOnEachNode,
     TooFewDomains,
     TooLarge,
+    needs,
 )
+from moorage.scheduling.pins import has_room
+from moorage.scheduling.reservations import has_plan
 from moorage.search.gangs import one_by_one
 from moorage.search.kernels.compiled import Mask
 from moorage.search.kernels.layout import OPEN
@@ -43,7 +49,7 @@ def diagnose(selector: NodeSelector, request: Request) -> Diagnosis:
     if not request.waiting:
         return diagnose_pinned(selector, request, set(request.pins.values()))
     state, spec, need = selector.state, request.spec, request.need()
-    quota = _quota(selector, request, need)
+    quota = _quota(selector, request, need) or _quota_of_partners(selector, request)
     with lifted_for(state, request):
         room = _room(selector, spec, need)
         rules = _rules_besides(selector, spec) if room else _rules(selector, request, need)
@@ -51,16 +57,20 @@ def diagnose(selector: NodeSelector, request: Request) -> Diagnosis:
             room, rules = held, None
     is_hopeless = isinstance(room, TooLarge | NoSuchDevice)
     found = (room, quota, rules) if is_hopeless else (quota, room, rules)
-    return Diagnosis(spec, need, [each for each in found if each] or [Forbidden(0, [], [])])
+    obstacles = [each for each in found if each] + _paused(selector, request)
+    return Diagnosis(spec, need, obstacles or [Forbidden(0, [], [])])
 
 
 def diagnose_pinned(selector: NodeSelector, request: Request, pins: set[Pin]) -> Diagnosis:
     obstacles: list[Obstacle] = []
     for awaiting in Awaiting.BACK_OFF, Awaiting.STOP, Awaiting.ROOM:
         if nodes := sorted(pin.node for pin in pins if pin.awaiting is awaiting):
-            obstacles.append(_awaited(awaiting, nodes))
+            obstacles.append(_awaited(selector, request, awaiting, nodes))
     quota = _quota(selector, request, 1)
-    return Diagnosis(request.spec, 1, [*obstacles, quota] if quota else obstacles)
+    if quota:
+        has_room = isinstance(obstacles[0], PinnedTo) and obstacles[0].objection is None
+        obstacles.insert(0 if has_room else len(obstacles), quota)
+    return Diagnosis(request.spec, 1, obstacles + _paused(selector, request))
 
 
 def forbidden(selector: NodeSelector, spec: Spec, survey: Survey, among: Mask) -> Forbidden:
@@ -79,16 +89,62 @@ def forbidden(selector: NodeSelector, spec: Spec, survey: Survey, among: Mask) -
     return Forbidden(len(verdicts), causes, further)
 
 
-def _awaited(awaiting: Awaiting, nodes: list[str]) -> Obstacle:
+def _awaited(
+    selector: NodeSelector, request: Request, awaiting: Awaiting, nodes: list[str]
+) -> Obstacle:
     match awaiting:
         case Awaiting.BACK_OFF:
             return BackingOff(nodes[0])
         case Awaiting.STOP:
             return AwaitingStop(nodes[0])
         case Awaiting.ROOM:
-            return PinnedTo(nodes)
+            return PinnedTo(nodes, *_objection_at_home(selector, request, nodes[0]))
         case _:
             assert_never(awaiting)
+
+
+def _objection_at_home(
+    selector: NodeSelector, request: Request, node_id: str
+) -> tuple[str | None, Reason]:
+    spec, node = request.spec, selector.state.nodes.get(node_id)
+    if node is None:
+        return "the pool has no such node now", "capacity"
+    if not node.open:
+        condition = "unreachable" if node.fields.get("silent") else "cordoned"
+        return f"{node_id} is {'down' if node.down else condition}", "capacity"
+    if any(amount > node.limits.get(name, 0) for name, amount in spec.charge(node)):
+        return f"it needs {needs(spec)}, which {node_id} could not hold even when empty", "capacity"
+    with lifted_for(selector.state, request):
+        lack = misfit(spec, node, selector.grant(spec, node))
+        is_held = bool(node.held) and has_room(spec, node)
+    if objection := checker.objection(spec, node):
+        return objection, "rules"
+    if lack and is_held:
+        return "its room is held for another request or a plan of moves", "reserved"
+    if lack:
+        return f"it {lack}", "capacity"
+    unmet = next((rule for rule in spec.minimums if rule.penalty(node)), None)
+    return (f"its rule {unmet.describe()} would not hold", "rules") if unmet else (None, "capacity")
+
+
+def _paused(selector: NodeSelector, request: Request) -> list[Obstacle]:
+    state = selector.state
+    return [MovesPaused()] if state.settings.paused and has_plan(state, request) else []
+
+
+def _quota_of_partners(selector: NodeSelector, request: Request) -> OverQuota | None:
+    """It is within its quota alone, but not with the waiting partners that it needs."""
+    state, spec = selector.state, request.spec
+    if not (spec.minimums and state.tables.tenants):
+        return None
+    group = {request: None}
+    for tag_count in spec.depends_on:
+        carriers = (each for each in state.tag_counts.carriers_of(tag_count) if each.minimums)
+        waiting = (r for each in carriers for r in each.requests.values() if r.waiting)
+        if not tag_count.total and (first := min(waiting, key=lambda r: r.order, default=None)):
+            group[first] = None
+    overdrafts = shares.overdrafts_to_start_together(state, group) if len(group) > 1 else []
+    return OverQuota(overdrafts) if overdrafts else None
 
 
 def _quota(selector: NodeSelector, request: Request, need: int) -> OverQuota | None:

@@ -24,6 +24,13 @@ class BackingOff(Struct):
 
 class PinnedTo(Struct):
     nodes: list[str]
+    objection: str | None = None
+    """Why the first of them does not take it."""
+    reason: Reason = "capacity"
+
+
+class MovesPaused(Struct):
+    pass
 
 
 class OverQuota(Struct):
@@ -96,7 +103,7 @@ class Forbidden(Struct):
 Obstacle = (
     AwaitingStop | BackingOff | PinnedTo | OverQuota | RoomHeld | NoOpenNode | TooLarge
     | NoSuchDevice | ShortInTotal | ShortOfCores | ShortOfDevices | ShortOnEachNode | Scattered
-    | TooFewDomains | Forbidden
+    | TooFewDomains | Forbidden | MovesPaused
 )  # fmt: skip
 
 
@@ -121,15 +128,17 @@ def reason_for(obstacle: Obstacle) -> Reason:
     match obstacle:
         case ShortInTotal() | ShortOfCores() | ShortOfDevices():
             return "capacity"
-        case NoOpenNode() | TooLarge() | NoSuchDevice() | PinnedTo():
+        case NoOpenNode() | TooLarge() | NoSuchDevice():
             return "capacity"
+        case PinnedTo():
+            return obstacle.reason
         case ShortOnEachNode() | Scattered():
             return "fragmentation"
         case Forbidden() | TooFewDomains():
             return "rules"
         case OverQuota():
             return "quota"
-        case RoomHeld():
+        case RoomHeld() | MovesPaused():
             return "reserved"
         case AwaitingStop():
             return "stopping"
@@ -187,8 +196,11 @@ def describe(obstacle: Obstacle, spec: Spec, need: int) -> str:
         case RoomHeld(holding):
             whose = "is held for an older request or a plan of moves"
             return f"needs {needs(spec)}; the room on {', '.join(holding[:3])} {whose}"
-        case PinnedTo(homes):
-            return f"it is not movable, and waits for room on {', '.join(homes[:5])}"
+        case PinnedTo(homes, objection):
+            waits = f"it is not movable, and waits for {', '.join(homes[:5])}"
+            return f"{waits}: {objection}" if objection else waits
+        case MovesPaused():
+            return "a plan of moves would make room for it, but the pool is paused"
         case AwaitingStop(node):
             return f"it waits for the agent of {node} to confirm its stop"
         case BackingOff(node):

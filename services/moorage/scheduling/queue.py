@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from heapq import heappop, heappush, nsmallest
+from math import inf
 from operator import attrgetter
 
 import numpy as np
@@ -80,6 +81,7 @@ class Queue:
         self._minding: dict[TagCount, dict[Line, None]] = {}
         self._ruled: dict[Line, None] = {}
         self._spreading: dict[Line, None] = {}
+        self._partnered: dict[Line, None] = {}
         self._over_quota: dict[str, dict[Line, None]] = {}
         self._relieved: dict[str, None] = {}
         """Tenants of which some line may now be within quota."""
@@ -163,6 +165,8 @@ class Queue:
             self._over_quota.setdefault(line.spec.tenant, {})[line] = None
         if wake_on in (WakeOn.RULES, WakeOn.ROOM_OR_RULES):
             self._ruled[line] = None
+            if line.spec.minimums:
+                self._partnered[line] = None
             if any(isinstance(leaf, Spread) for rule in line.spec.rules for leaf in rule.leaves()):
                 self._spreading[line] = None
             line.minds = list(dict.fromkeys(line.spec.counted_in + line.spec.reads))
@@ -194,9 +198,16 @@ class Queue:
                 self.activate([line for line in lines if joined or line.spec.wakes_on_arrivals])
 
     def note_tenant(self, tenant: str) -> None:
+        """Its usage has fallen, or its terms have changed."""
         self._stale_shares.add(tenant)
         if tenant in self._over_quota:
             self._relieved[tenant] = None
+        if self._partnered and shares.terms_of(self._columns.state, tenant).quota:
+            self.note_quota_of_partners()
+
+    def note_quota_of_partners(self) -> None:
+        """A line within its own quota may have been kept out by that of a partner."""
+        self.activate(list(self._partnered))
 
     def note_stop(self, spec: Spec) -> None:
         self.note_tenant(spec.tenant)
@@ -214,9 +225,8 @@ class Queue:
         state = self._columns.state
         for tenant in list(self._relieved):
             # One at a time: the first to start may use up what the quota has gained.
-            lines = self._over_quota.get(tenant, ())
-            if within := [line for line in lines if line.is_within_quota(state)]:
-                self.activate([min(within, key=self.rank)])
+            if first := self._first_within_quota(tenant):
+                self.activate([first])
             else:
                 del self._relieved[tenant]
         for tenant in self._stale_shares:
@@ -251,6 +261,18 @@ class Queue:
             if line.wake_on is not WakeOn.NOW:
                 self.park(line, WakeOn.NOW)
 
+    def _first_within_quota(self, tenant: str) -> Line | None:
+        state, first, rank = self._columns.state, None, (inf, 0)
+        is_within: dict[object, bool] = {}
+        for line in self._over_quota.get(tenant, ()):
+            if (own := (-line.spec.priority, line.first().order)) < rank:
+                size = line if state.tables.resizes else (line.spec.usage, line.need)
+                if size not in is_within:
+                    is_within[size] = line.is_within_quota(state)
+                if is_within[size]:
+                    first, rank = line, own
+        return first
+
     def _enter(self, request: Request) -> Line:
         key = request.spec, request.need()
         if (line := self.lines.get(key)) is None:
@@ -263,6 +285,7 @@ class Queue:
     def _unmind(self, line: Line) -> None:
         self._ruled.pop(line, None)
         self._spreading.pop(line, None)
+        self._partnered.pop(line, None)
         if line.wake_on is WakeOn.QUOTA:
             line.wake_on = WakeOn.ROOM
             del self._over_quota[line.spec.tenant][line]

@@ -1,4 +1,4 @@
-"""Reserves room, as it comes free, for requests that have waited past the pool's `patience`.
+"""Reserves room as it comes free: for requests past the pool's `patience`, and pinned members.
 
 A reservation is a row in `reservations`, and a hold on each of its nodes.
 """
@@ -16,12 +16,19 @@ from moorage.model import checker, holds, shares
 from moorage.model.changes import Stop
 from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Bound
-from moorage.model.effects import MemberStarted, NodeChanged, SpecChanged, WaitingDropped
+from moorage.model.effects import (
+    MemberStarted,
+    MemberStopped,
+    NodeChanged,
+    SpecChanged,
+    WaitingDropped,
+)
 from moorage.model.entities import Member, Node, Request
 from moorage.model.nodes import NODE
 from moorage.model.tables import Room
 from moorage.model.watch import Watch
 from moorage.scheduling.capacity import room_when_empty
+from moorage.scheduling.pins import could_return
 from moorage.scheduling.queue import Queue, WakeOn
 from moorage.search import gangs
 from moorage.search.kernels.layout import OPEN
@@ -66,6 +73,7 @@ class Reservations:
         """Those for which nothing could be reserved when it was last tried."""
 
         watch.on(MemberStarted, lambda effect: self.release(effect.member.request), when=table)
+        watch.on(MemberStopped, self._on_stop, when=table)
         watch.on(WaitingDropped, lambda effect: self.release(effect.request), when=table)
         watch.on(SpecChanged, lambda effect: self.release(effect.request), when=table)
         watch.on(NodeChanged, lambda effect: self.release_on(effect.node.id), when=state.pending)
@@ -134,6 +142,25 @@ class Reservations:
                 failed.add((request.spec, request.need()))
                 self._set_aside(request)
 
+    def reserve_homes(self, request: Request) -> None:
+        """Hold the room of an unmovable request's pinned members at once: they have no other."""
+        state, spec = self._state, request.spec
+        if request.id in self._table or len(self._table) >= MOST_HOLDERS:
+            return
+        if has_plan(state, request) or not shares.quota_room(state, request):
+            return
+        # Two that may not use each other's room would keep each other out for good.
+        rivals = (
+            each for each in self._table if state.requests[each].spec.priority >= spec.priority
+        )
+        taken = {node_id for rival in rivals for node_id in self._table[rival]}
+        room: dict[str, Room] = {}
+        for node_id, count in sorted(Counter(pin.node for pin in request.pins.values()).items()):
+            node = state.nodes.get(node_id)
+            if node and node.open and node_id not in taken and could_return(spec, node):
+                room[node_id] = {name: amount * count for name, amount in spec.charge(node)}
+        self._write(request, {node_id: amounts for node_id, amounts in room.items() if amounts})
+
     def release(self, holder: Request) -> None:
         """It has started, changed or gone, or a plan now holds its room."""
         if (room := self._table.get(holder.id)) is not None:
@@ -151,6 +178,10 @@ class Reservations:
         for holder in sorted(holders):
             self.release(self._state.requests[holder])
         self.reconsider_all()
+
+    def _on_stop(self, effect: MemberStopped) -> None:
+        if effect.waits_again and effect.member.request.pins:
+            self.release(effect.member.request)  # to be made anew, with this member's node too
 
     def _on_tenant(self, tenant: str, _: object) -> None:
         requests = self._state.requests
@@ -201,11 +232,14 @@ class Reservations:
             return False
         with state.trial():
             room = self._room_if_emptied(request)
-        if room:
-            state.put(self._table, request.id, room)
-            for node_id, amounts in room.items():
-                state.put(state.tables.holds, holds.reservation_key(request, node_id), amounts)
+        self._write(request, room)
         return bool(room)
+
+    def _write(self, holder: Request, room: dict[str, Room]) -> None:
+        state = self._state
+        state.put(self._table, holder.id, room or None)
+        for node_id, amounts in room.items():
+            state.put(state.tables.holds, holds.reservation_key(holder, node_id), amounts)
 
     def _room_if_emptied(self, request: Request) -> dict[str, Room]:
         """End the work of one node after another until the request can start. For a trial."""

@@ -149,6 +149,7 @@ PlannedMove = TypedDict("PlannedMove", {"id": str, "index": int, "from": str, "t
 
 
 class Trial(Why):
+    exact: bool
     rejected: str | None
     placements: list[Placement]
     moves: list[PlannedMove]

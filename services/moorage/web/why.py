@@ -35,7 +35,7 @@ def try_place(selector: NodeSelector, command: Command) -> shapes.Trial:
     if command.kind != "place":
         raise ValueError(invalid_because(command) or 'only a "place" can be tried')
     with Rehearsal(selector) as rehearsal:
-        request, rejection, moves, evicted = dry_run(rehearsal, command)
+        request, rejection, moves, evicted, is_exact = dry_run(rehearsal, command)
         if rejection and rejection.reason == "refused":
             raise ValueError(rejection.detail)
         if request and request.unplaced():
@@ -47,6 +47,7 @@ def try_place(selector: NodeSelector, command: Command) -> shapes.Trial:
         members = sorted(request.members.items()) if request else []
         return {
             **answer,
+            "exact": is_exact,
             "rejected": rejection.reason if rejection else None,
             "placements": [{"index": index, "node": member.node.id} for index, member in members],
             "moves": [{"id": m.id, "index": m.index, "from": m.source, "to": m.to} for m in moves],

@@ -9,9 +9,14 @@ import numpy as np
 
 from moorage.migration.algorithms.ejection_chains import ChainSearch
 from moorage.migration.algorithms.exact import Bounder, Contents, Layout
+from moorage.model.changes import Admit
+from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Bound
 from moorage.model.entities import Request
 from moorage.model.nodes import NODE
+from moorage.model.reservations import lift_for
+from moorage.model.terms import text_of
+from moorage.scheduling.pins import first_pin
 from moorage.search import gangs
 from moorage.search.kernels.compiled import Mask
 from moorage.search.kernels.layout import OPEN
@@ -97,6 +102,23 @@ class RoomFor:
 
         positions = range(len(layout.nodes))
         return lambda state: combined(tuple(map(offers, positions, state)))
+
+
+def waiting_for_room(state: ClusterState, request_id: str) -> Request | None:
+    """For a trial: the request to make room for, with the reservations that it may use lifted.
+
+    A pinned member is stood in for by a request of one, with a rule that names its node.
+    """
+    if (request := state.requests.get(request_id)) is None:
+        return None
+    lift_for(state, request)
+    if request.waiting:
+        return request
+    if (pin := first_pin(state, request)) is None:
+        return None
+    fields = request.spec.fields
+    rules = [*fields.get("rules", ()), {"kind": "label", "key": NODE, "in": [pin[1].id]}]
+    return state.admit(Admit("", text_of(fields | {"count": 1, "min_count": 1, "rules": rules})))
 
 
 def ways_to_make_room(box: Sandbox, request: Request) -> list[list[TrialMove]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 from itertools import islice
 
+from moorage.model import shares
 from moorage.model.effects import MemberStarted, WaitingDropped
 from moorage.model.entities import Request
 from moorage.model.plan_requests import ForRoom, PlanAnswer
@@ -16,6 +17,7 @@ from moorage.placement.controllers.plans import Plans, rehearse
 from moorage.placement.controllers.searches import EARNED_BY_PLAN, Searches
 from moorage.scheduling import capacity
 from moorage.scheduling.cycle import Scheduler
+from moorage.scheduling.pins import could_return, first_pin
 from moorage.scheduling.preemption import preempt
 from moorage.scheduling.queue import Line
 from moorage.scheduling.reservations import room_of
@@ -26,6 +28,7 @@ CAUSE = "make_room"
 SHORT_QUEUE, LINES_AT_ONCE = 64, 8
 """A decision looks at this many lines of a short queue, and at fewer of a long one."""
 COST_OF_A_LOOK = 3
+MOST_OVERDRAWN_KINDS = 4096
 
 
 class MakingRoom(Controller):
@@ -42,18 +45,22 @@ class MakingRoom(Controller):
         self._queue = scheduler.queue
         self._new_lines: dict[Line, None] = {}
         """Those that are owed a first search."""
+        self._pinned: dict[Request, None] = {}
+        """Those with a pinned member that has just been tried on its node."""
+        self._overdrawn_for: set[object] = set()
         self._rota: list[Line] = []
         """Those to look at again since the revision `_rota_revision`, the next one last."""
         self._rota_revision = -1
         table = self.state.tables.plans
         scheduler.on_wait.append(self._on_wait)
+        scheduler.on_pin_blocked.append(self._on_pin_blocked)
         watch.on(MemberStarted, lambda effect: self._on_served(effect.member.request), when=table)
         watch.on(WaitingDropped, lambda effect: self._on_served(effect.request), when=table)
         watch.on_row(table, self._on_plan)
 
     def next_search(self) -> ForRoom | None:
         if not self._could_search():
-            self._new_lines.clear()
+            self._new_lines, self._pinned = {}, {}
             return None
         if self._awaits_executor() or (request := self._next_request()) is None:
             return None
@@ -61,18 +68,19 @@ class MakingRoom(Controller):
         return ForRoom(subject=request.id, moves=moves, brief=self._searches.is_brief)
 
     def is_held_back(self) -> bool:
-        has_more = self._new_lines or self._rota or self._rota_revision < self._searches.revision
+        is_behind = self._queue.lines and self._rota_revision < self._searches.revision
+        has_more = self._new_lines or self._pinned or self._rota or is_behind
         return self._could_search() and bool(has_more)
 
     def take_answer(self, asked: ForRoom, answer: PlanAnswer) -> None:
         request = self.state.requests.get(asked.subject)
-        if request and request.waiting and answer.victims:
+        if request and request.unplaced() and answer.victims:
             self._evict(request, answer)
-        elif not (request and request.waiting and self._begin_plan(asked, request, answer)):
+        elif not (request and request.unplaced() and self._begin_plan(asked, request, answer)):
             self._searches.pay_for(answer)
 
     def roll_back(self, tables: Container[str]) -> None:
-        self._new_lines, self._rota, self._rota_revision = {}, [], 0
+        self._new_lines, self._pinned, self._rota, self._rota_revision = {}, {}, [], 0
 
     def _begin_plan(self, asked: ForRoom, request: Request, answer: PlanAnswer) -> bool:
         if not (answer.steps and self.state.settings.make_room):
@@ -81,7 +89,10 @@ class MakingRoom(Controller):
         with Sandbox(self.selector, with_plugin=True) as box:
             lift_for(self.state, request)
             steps = rehearse(box, answer.steps)
-            self._scheduler.try_start(request, request.need())
+            if request.waiting:
+                self._scheduler.try_start(request, request.need())
+            else:
+                self._scheduler.give_turn(request)
             claims = room_of(islice(request.members.values(), running, None))
         if not (steps and claims):
             self._searches.note_change()  # they are stale; the allowance bounds how often
@@ -92,12 +103,13 @@ class MakingRoom(Controller):
         reservations.release(request)
         self._plans.begin(asked, steps, claims)
         self._searches.earn(EARNED_BY_PLAN)
-        self._note_new(self._queue.line_of(request))  # for the next in its line
+        if request in self._queue:
+            self._note_new(self._queue.line_of(request))  # for the next in its line
         return True
 
     def _evict(self, request: Request, answer: PlanAnswer) -> None:
         """Only if they still are as the planner saw them."""
-        line, state = self._queue.line_of(request), self.state
+        state = self.state
         with Sandbox(self.selector) as box:
             victims = [
                 member
@@ -106,7 +118,8 @@ class MakingRoom(Controller):
                 if request.spec.may_evict(member.request.spec) and box.settled(member)
             ]
         if len(victims) == len(answer.victims) and preempt(self._scheduler, request, victims):
-            self._note_new(line)
+            if request in self._queue:
+                self._note_new(self._queue.line_of(request))
         else:
             self._searches.pay_for_stale_plan()
             self._searches.note_change()
@@ -115,15 +128,19 @@ class MakingRoom(Controller):
         if request in self._queue and (line := self._queue.line_of(request)).first() is request:
             self._note_new(line)
 
+    def _on_pin_blocked(self, request: Request) -> None:
+        self._pinned[request] = None
+        self._searches.has_work = True
+
     def _on_served(self, request: Request) -> None:
-        if not request.waiting:
+        if not (request.waiting or first_pin(self.state, request)):
             self._plans.cancel(CAUSE, request.id)
 
     def _on_plan(self, key: str, before: Plan | None) -> None:
         """When a plan ends, its request has the first call on the room that it made."""
         if before and before.cause == CAUSE and key not in self.state.tables.plans:
             request = self.state.requests.get(before.subject)
-            if request and request.waiting:
+            if request and request.unplaced():
                 self._scheduler.give_turn(request)
 
     def _note_new(self, line: Line) -> None:
@@ -133,7 +150,7 @@ class MakingRoom(Controller):
         self._searches.has_work = True
 
     def _could_search(self) -> bool:
-        return bool(self._queue.lines and (self.state.settings.make_room or self.state.evictable))
+        return bool(self.state.pending and (self.state.settings.make_room or self.state.evictable))
 
     def _awaits_executor(self) -> bool:
         """Until some move has been settled, nothing may be carrying plans out: one is enough."""
@@ -143,10 +160,8 @@ class MakingRoom(Controller):
 
     def _next_request(self) -> Request | None:
         searches, lines = self._searches, self._queue.lines
-        while self._new_lines and searches.may_search_first:
-            line = next(iter(self._new_lines))
-            del self._new_lines[line]
-            if request := self._worth_a_search(line):
+        while self._pinned or self._new_lines:
+            if request := self._next_new():
                 return request
         if not searches.may_search_again:
             return None
@@ -160,6 +175,48 @@ class MakingRoom(Controller):
             if request := self._worth_a_search(self._rota.pop()):
                 return request
         return None
+
+    def _next_new(self) -> Request | None:
+        """Take the next that is owed a first search, however many others have failed."""
+        lines = self._new_lines
+        for line in [each for each in islice(lines, SHORT_QUEUE) if not each.requests]:
+            del lines[line]
+        waiting = (each for each in islice(lines, SHORT_QUEUE) if each.requests)
+        first = min(waiting, key=self._queue.rank, default=None)
+        pinned = max(islice(self._pinned, SHORT_QUEUE), key=_priority, default=None)
+        if pinned and not (first and first.spec.priority > pinned.spec.priority):
+            del self._pinned[pinned]
+            is_worth_it = self._pin_is_worth_a_search(pinned) and self._may_search_first(pinned)
+            return pinned if is_worth_it else None
+        if first:
+            del lines[first]
+            if self._may_search_first(first.first()):
+                return self._worth_a_search(first)
+        return None
+
+    def _may_search_first(self, request: Request) -> bool:
+        """Past the overdraft, only a request unlike those that have just had a search gets one."""
+        spec = request.spec
+        kind = spec.size, request.need(), spec.priority, bool(spec.rules)
+        if self._searches.may_search_first:
+            self._overdrawn_for.clear()
+        elif kind in self._overdrawn_for:
+            self._rota_revision = -1  # so that it has its turn with the rest
+            return False
+        elif len(self._overdrawn_for) < MOST_OVERDRAWN_KINDS:
+            self._overdrawn_for.add(kind)
+        else:
+            self._overdrawn_for = {kind}
+        return True
+
+    def _pin_is_worth_a_search(self, request: Request) -> bool:
+        state, spec = self.state, request.spec
+        pin = None if request.waiting else first_pin(state, request)
+        if not pin or not could_return(spec, pin[1]) or not shares.quota_room(state, request):
+            return False
+        if self._plans.is_serving(CAUSE, request.id):
+            return False
+        return any(map(spec.may_evict, state.evictable)) or self._moves_might_help(request)
 
     def _worth_a_search(self, line: Line) -> Request | None:
         if not line.requests:
@@ -185,3 +242,7 @@ class MakingRoom(Controller):
     def _has_room(self, request: Request) -> bool:
         may_move = self.state.settings.make_room
         return may_move and capacity.has_room_in_total(self.selector, request.spec, request.need())
+
+
+def _priority(request: Request) -> int:
+    return request.spec.priority

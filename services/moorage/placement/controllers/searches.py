@@ -92,7 +92,8 @@ class Searches(Controller):
         self.allowance = min(self.allowance + int(work), ALLOWANCE)
 
     def pay_for(self, failed: PlanAnswer) -> None:
-        self.allowance -= failed.work + LEAST_WORK
+        """No one search uses up the allowance, or it would stall every drain and eviction."""
+        self.allowance -= min(failed.work, ALLOWANCE // 8) + LEAST_WORK
 
     def pay_for_stale_plan(self) -> None:
         """Or a plan that cannot be carried out could be found for ever."""
