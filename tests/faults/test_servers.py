@@ -2,7 +2,6 @@
 
 import asyncio
 
-import orjson
 import pytest
 
 from moorage.adapters.redis_server import RedisServer
@@ -27,11 +26,6 @@ class Recorder(State):
         return call if name in Store.WRITES else found
 
 
-def plain(value):
-    """Tuples come back from Redis as lists."""
-    return orjson.loads(orjson.dumps(value, default=list, option=orjson.OPT_NON_STR_KEYS))
-
-
 @pytest.mark.parametrize("seed", range(4))
 def test_redis_answers_the_writes_of_a_run_alike(redis, seed):
     world, recorder = World(seed), Recorder()
@@ -44,8 +38,8 @@ def test_redis_answers_the_writes_of_a_run_alike(redis, seed):
         try:
             for name, arguments, options in recorder.writes:
                 answer = await getattr(real, name)(*arguments, **options)
-                assert plain(answer) == plain(getattr(state, name)(*arguments, **options))
-                assert plain(await real.head()) == plain(state.head())
+                assert answer == getattr(state, name)(*arguments, **options)
+                assert await real.head() == state.head()
                 assert await real.outbox() == state.outbox()
             assert await real.pools() == state.pools() != {}
             for pool in POOLS:

@@ -9,7 +9,7 @@ from moorage.messaging import protocol
 from moorage.messaging.chain import Assembly, Standing, standing
 from moorage.messaging.envelopes import Envelope, Sender
 from moorage.messaging.leader_epochs import Position
-from moorage.messaging.protocol import Cursor, Halt, Head, Link, PoolMark, Proposal
+from moorage.messaging.protocol import CommandSource, Cursor, Halt, Head, Link, PoolMark, Proposal
 from moorage.model.rows import copy_of
 from moorage.model.wire import Decision
 from moorage.placement import partition, pools
@@ -77,7 +77,9 @@ def test_only_the_next_link_of_the_same_epoch_counts(link, expected):
 
 
 def test_parts_may_repeat_but_not_be_missed():
-    proposal = Proposal(Link(1, 1), [Decision("pool", "é" * 15, 0.0, [])], [[0, 0]], Cursor(1, 0))
+    proposal = Proposal(
+        Link(1, 1), [Decision("pool", "é" * 15, 0.0, [])], [CommandSource(0, 0)], Cursor(1, 0)
+    )
     first, second, third, last = parts_of(proposal, 21)
     assembly = Assembly()
     for part in (first, second, first, third):

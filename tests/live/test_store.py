@@ -12,6 +12,7 @@ from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import read_settings
 from moorage.messaging.protocol import (
     Announcement,
+    CommandSource,
     Commit,
     Cursor,
     Damaged,
@@ -31,7 +32,7 @@ def commit(after, rows):
         after.number + 1,
         Cursor(2**60, 3),
         {4: 2**60 + 1},
-        Refused([5, 3, 4, 9], [Refusal("web", "no")]),
+        Refused(CommandSource(5, 3, 4, 9), [Refusal("web", "no")]),
     )
     outbox = [Announcement(head.number, POOL, [b'{"seq":1}', '{"id":"é\\n"}'.encode()])]
     return Commit(after, head, {POOL: PoolMark(2, head.link)}, {POOL: {"nodes": rows}}, outbox)

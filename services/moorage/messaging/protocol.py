@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import orjson
-from msgspec import DecodeError, Struct
+from msgspec import DecodeError, Struct, convert, to_builtins
 from msgspec.json import Decoder
 
 from moorage.messaging.leader_epochs import UNKNOWN, Position
@@ -36,9 +36,19 @@ PART_BYTES = 512 * 1024
 Keyed = tuple[bytes, bytes]
 """A record to send: `(key, value)`."""
 
-Source = Sequence[int] | str
-"""What set a decision off: the pool of a timer, or a command's `(offset, index)`, followed
-by its partition, offset and leader epoch in the requests topic if it came from there."""
+
+class CommandSource(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
+    """A command's place in the commands topic, and in the requests topic if it came from there."""
+
+    offset: int
+    item: int
+    request_partition: int | None = None
+    request_offset: int = -1
+    leader_epoch: int = UNKNOWN
+
+
+Source = CommandSource | str
+"""What set a decision off: a command, or a timer of the pool of that name."""
 
 
 class Halt(Exception):
@@ -107,13 +117,12 @@ class Head:
         return Position(self.watermark_epochs.get(source, UNKNOWN), self.watermarks.get(source, -1))
 
     def to_json(self) -> Json:
-        refused = self.refused
         return vars(self) | {
             "cursor": self.cursor[:2],
             "cursor_epoch": self.cursor.leader_epoch,
             "watermarks": {str(source): at for source, at in self.watermarks.items()},
             "watermark_epochs": {str(source): at for source, at in self.watermark_epochs.items()},
-            "refused": refused and [refused.source, [[*why] for why in refused.refusals]],
+            "refused": to_builtins(self.refused),
         }
 
     @classmethod
@@ -122,13 +131,12 @@ class Head:
             return {int(source): at for source, at in fields.get(name, {}).items()}
 
         offset, item = fields.get("cursor", (0, 0))
-        refused = fields.get("refused")
         return cls(
             epoch=fields.get("epoch", 0),
             number=fields.get("number", 0),
             cursor=Cursor(offset, item, fields.get("cursor_epoch", UNKNOWN)),
             watermarks=by_source("watermarks"),
-            refused=Refused(refused[0], [Refusal(*why) for why in refused[1]]) if refused else None,
+            refused=convert(fields.get("refused"), Refused | None),
             proposals_offset=fields.get("proposals_offset", 0),
             events_offset=fields.get("events_offset", 0),
             watermark_epochs=by_source("watermark_epochs"),

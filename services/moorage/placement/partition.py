@@ -6,7 +6,16 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from moorage.messaging.envelopes import Envelope
 from moorage.messaging.leader_epochs import UNKNOWN, Position, is_after
-from moorage.messaging.protocol import Cursor, Head, Link, PoolMark, Proposal, Refused, Source
+from moorage.messaging.protocol import (
+    CommandSource,
+    Cursor,
+    Head,
+    Link,
+    PoolMark,
+    Proposal,
+    Refused,
+    Source,
+)
 from moorage.model.cluster_state import ClusterState
 from moorage.model.memory import RELOADS
 from moorage.model.rows import StoredRows, take_state
@@ -269,12 +278,8 @@ class Proposer:
     ) -> int:
         """Go on with the oldest envelope, and return the room left in the proposal."""
         offset, (commands, sender) = self._backlog[0]
-        placers, watermarks, vacant, leads = (
-            self._placers,
-            self._watermarks,
-            self._vacant,
-            self.leads,
-        )
+        placers, vacant = self._placers, self._vacant
+        watermarks, leads = self._watermarks, self.leads
         first = self._cursor.item if offset == self._cursor.offset else 0
         epoch = sender.leader_epoch if sender else UNKNOWN
         if sender and sender.after and is_after(sender.after, watermarks.get(sender.source, _NONE)):
@@ -284,13 +289,16 @@ class Proposer:
                 self._cursor = self._cursor._replace(offset=offset, item=item)
                 return room
             command = commands[item]
-            pool, origin, source = command.pool, command.origin, [offset, item]
-            if origin:
-                position = Position(epoch, origin[1])
-                if not is_after(position, watermarks.get(origin[0], _NONE)):
+            pool = command.pool
+            if command.origin:
+                partition, request_offset = command.origin
+                position = Position(epoch, request_offset)
+                if not is_after(position, watermarks.get(partition, _NONE)):
                     continue
-                watermarks[origin[0]] = position
-                source += *origin, epoch
+                watermarks[partition] = position
+                source = CommandSource(offset, item, partition, request_offset, epoch)
+            else:
+                source = CommandSource(offset, item)
             if pool not in placers:
                 self.load(pool, Link(0, 0), {})
             placer = placers[pool]

@@ -7,7 +7,7 @@ topic too can lose it.
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from moorage.messaging.envelopes import Sender, pack_commands
 from moorage.messaging.leader_epochs import LeaderEpochs, Position, is_after
@@ -17,6 +17,8 @@ from moorage.request.intake import read_command
 
 
 class Request(Protocol):
+    """A record of the requests topic."""
+
     @property
     def offset(self) -> int: ...
     @property
@@ -25,14 +27,20 @@ class Request(Protocol):
     def value(self) -> bytes | None: ...
 
 
+class _Probe(NamedTuple):
+    """A command that was sent, and an end of the commands topic that lay beyond it."""
+
+    command: Position
+    end: Position
+
+
 @dataclass
 class _Unanswered:
     """What one partition of the commands topic has been sent, and has yet to answer."""
 
     first: int
     last: Position
-    probe: tuple[Position, Position] | None = None
-    """A command that was sent, and an end of the commands topic that lay beyond it."""
+    probe: _Probe | None = None
 
 
 class Forwarder:
@@ -68,8 +76,9 @@ class Forwarder:
         for (target, epoch), commands in routed.items():
             sender = Sender(source, epoch, self._sent.get(target))
             envelopes[target] += pack_commands(commands, self._part_bytes, sender)
-            last = self._sent[target] = Position(epoch, commands[-1].origin[1])
-            self.unanswered.setdefault(target, _Unanswered(commands[0].origin[1], last)).last = last
+            (_, first), (_, newest) = commands[0].origin, commands[-1].origin
+            last = self._sent[target] = Position(epoch, newest)
+            self.unanswered.setdefault(target, _Unanswered(first, last)).last = last
         return envelopes
 
     def note_head(self, target: int, head: Head) -> bool:
@@ -82,17 +91,17 @@ class Forwarder:
         if watermark.leader_epoch != self._epochs.current:  # what lay there may have been lost
             answered = answered._replace(offset=self._epochs.intact_below(answered))
         waiting.first = max(waiting.first, min(answered.offset, waiting.last.offset))
-        if waiting.probe and not is_after(waiting.probe[0], watermark):
+        if waiting.probe and not is_after(waiting.probe.command, watermark):
             waiting.probe = None
         return True
 
     def was_lost(self, target: int, head: Head, end: Position) -> bool:
         """Whether placement has read past a command without answering it. After `note_head`."""
         waiting = self.unanswered[target]
-        if waiting.probe is None or waiting.probe[1].leader_epoch != end.leader_epoch:
-            waiting.probe = waiting.last, end
+        if waiting.probe is None or waiting.probe.end.leader_epoch != end.leader_epoch:
+            waiting.probe = _Probe(waiting.last, end)
             return False
-        return head.cursor.offset >= waiting.probe[1].offset
+        return head.cursor.offset >= waiting.probe.end.offset
 
     @property
     def answered(self) -> Position:

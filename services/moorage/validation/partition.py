@@ -10,6 +10,7 @@ import orjson
 from moorage.messaging.protocol import (
     EVENTS,
     Announcement,
+    CommandSource,
     Commit,
     Damaged,
     Halt,
@@ -121,27 +122,23 @@ class Ledger:
 
     def _advance(self, proposal: Proposal, passed: int, refusal: Refusal | None) -> Head:
         old = self.head
-        last, answered = None, {}
-        for source in proposal.sources[:passed]:
-            if not isinstance(source, str):
-                last = source
-                if len(source) > 2:
-                    answered[source[2]] = source
+        commands = [each for each in proposal.sources[:passed] if isinstance(each, CommandSource)]
+        last = {at: each for each in commands if (at := each.request_partition) is not None}
         head = replace(
             old,
             number=old.number + 1,
-            watermarks=old.watermarks | {at: source[3] for at, source in answered.items()},
+            watermarks=old.watermarks | {at: each.request_offset for at, each in last.items()},
             watermark_epochs=old.watermark_epochs
-            | {at: source[4] for at, source in answered.items() if len(source) > 4},
+            | {at: each.leader_epoch for at, each in last.items()},
         )
         if refusal is None:
             return replace(head, cursor=proposal.cursor, refused=None if passed else old.refused)
-        source = proposal.sources[passed]
-        if not isinstance(source, str):
-            cursor = proposal.cursor._replace(offset=source[0], item=source[1])
-        else:
-            cursor = (
-                proposal.cursor._replace(offset=last[0], item=last[1] + 1) if last else old.cursor
+        source, cursor = proposal.sources[passed], old.cursor
+        if isinstance(source, CommandSource):
+            cursor = proposal.cursor._replace(offset=source.offset, item=source.item)
+        elif commands:
+            cursor = proposal.cursor._replace(
+                offset=commands[-1].offset, item=commands[-1].item + 1
             )
         again = old.refused and not passed and old.refused.source == source
         earlier = old.refused.refusals if old.refused and again else []
