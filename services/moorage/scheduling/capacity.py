@@ -21,6 +21,7 @@ from moorage.search.kernels.layout import OPEN, PACE, SLOTS
 from moorage.search.policy import could_fit
 from moorage.search.selector import NodeSelector
 
+SPECS_LOOKED_AT = 64
 SHAPES_TRIED = 8
 """Unlike nodes on which several claims are fitted, before one is taken to be large enough."""
 
@@ -45,6 +46,18 @@ def has_room_in_total(selector: NodeSelector, spec: Spec, need: int) -> bool:
         if each * need > columns.free(name).total:
             return False
     return not (spec.equipped and lack_of_equipment(selector, spec, need))
+
+
+def could_move_anything(selector: NodeSelector) -> bool:
+    """False if no movable member fits on any node, so that no plan could have a first move."""
+    specs = selector.state.specs
+    if len(specs) > SPECS_LOOKED_AT:
+        return True
+    return any(
+        spec.movable and not fits_nowhere(selector, spec)
+        for spec in specs.values()
+        if spec.requests
+    )
 
 
 def could_grow(selector: NodeSelector, request: Request, spec: Spec) -> bool:

@@ -29,8 +29,9 @@ from moorage.model.tables import Room
 from moorage.model.tag_count import TagCount
 from moorage.model.watch import Watch
 from moorage.scheduling import capacity
+from moorage.scheduling.line import Line, WakeOn
 from moorage.scheduling.pins import Pinned, Pins, first_pin, has_room
-from moorage.scheduling.queue import Line, Queue, WakeOn
+from moorage.scheduling.queue import Queue
 from moorage.scheduling.reservations import Reservations
 from moorage.search import coscheduling, gangs
 from moorage.search.kernels.compiled import Mask
@@ -296,7 +297,7 @@ class Scheduler:
     def _on_node(self, effect: NodeChanged) -> None:
         before, after = effect.before, effect.after
         is_relabelled = bool(before and after and before.get("labels") != after.get("labels"))
-        self.queue.note_nodes(only_closed=not (is_relabelled or (after and effect.node.open)))
+        self.queue.note_node(effect.node, is_relabelled)
         self._pins.note_tags()
         self.has_work = True
         if after:

@@ -3,71 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from enum import Enum, auto
-from heapq import heappop, heappush, nsmallest
-from math import inf
 from operator import attrgetter
 
 import numpy as np
 
 from moorage.model import shares
 from moorage.model.cluster_state import ClusterState
-from moorage.model.constraints import Label, Spread
+from moorage.model.constraints import Bound, Label, Spread
 from moorage.model.entities import Node, Request, Spec
 from moorage.model.equipment import SEPARATOR, Amounts
 from moorage.model.tag_count import TagCount
+from moorage.scheduling.line import Line, WakeOn
+from moorage.scheduling.over_quota import OverQuotaLines
 from moorage.scheduling.picking import AGE, DEMANDS, LINES, NEVER, pick, summarise
 from moorage.search.index.columns import Columns
 from moorage.search.kernels.compiled import Ints, grown
 
 MOST_GATES = 32
-
-
-class WakeOn(Enum):
-    """What it takes for a line to be tried again."""
-
-    ROOM = auto()
-    """Room for one member on a node that has just gained some."""
-    ROOM_OR_RULES = auto()
-    RULES = auto()
-    """A change in the tags that it minds, or in the nodes: no node would do even if empty."""
-    QUOTA = auto()
-    NOW = auto()
-    """Something has changed, and its turn is coming."""
-
-
-class Line:
-    """The waiting requests that ask alike, oldest first. If the first cannot start, none can."""
-
-    __slots__ = ("_ages", "gate", "minds", "need", "place", "requests", "spec", "wake_on")
-
-    def __init__(self, spec: Spec, need: int, place: int) -> None:
-        self.spec = spec
-        self.need = need
-        self.place = place
-        self.wake_on = WakeOn.NOW
-        self.gate: Amounts = ()
-        """Its label rules, as a resource that only the nodes which pass them have."""
-        self.minds: list[TagCount] = []
-        self.requests: dict[int, Request] = {}
-        self._ages: list[int] = []
-
-    def add(self, request: Request) -> None:
-        self.requests[request.order] = request
-        heappush(self._ages, request.order)
-        if len(self._ages) > 2 * len(self.requests) + 8:
-            self._ages = sorted(self.requests)
-
-    def first(self) -> Request:
-        while self._ages[0] not in self.requests:
-            heappop(self._ages)
-        return self.requests[self._ages[0]]
-
-    def is_within_quota(self, state: ClusterState) -> bool:
-        return shares.quota_room(state, self.first()) >= self.need
-
-    def oldest(self, most: int) -> list[Request]:
-        return [self.requests[order] for order in nsmallest(most, self.requests)]
 
 
 class Queue:
@@ -82,7 +34,7 @@ class Queue:
         self._ruled: dict[Line, None] = {}
         self._spreading: dict[Line, None] = {}
         self._partnered: dict[Line, None] = {}
-        self._over_quota: dict[str, dict[Line, None]] = {}
+        self._over_quota: dict[str, OverQuotaLines] = {}
         self._relieved: dict[str, None] = {}
         """Tenants of which some line may now be within quota."""
         self._lines_of: dict[Spec, dict[Line, None]] = {}
@@ -140,7 +92,7 @@ class Queue:
         if before:
             del self._line_of[request], before.requests[request.order]
             if before.requests:
-                self._write(before)
+                self.park(before, before.wake_on)  # another may be its first now
             else:
                 self._close(before)
         if key is None:
@@ -162,7 +114,10 @@ class Queue:
         self._unmind(line)
         line.wake_on, self._touched[line] = wake_on, None
         if wake_on is WakeOn.QUOTA:
-            self._over_quota.setdefault(line.spec.tenant, {})[line] = None
+            tenant = line.spec.tenant
+            if tenant not in self._over_quota:
+                self._over_quota[tenant] = OverQuotaLines(tenant)
+            self._over_quota[tenant].add(line)
         if wake_on in (WakeOn.RULES, WakeOn.ROOM_OR_RULES):
             self._ruled[line] = None
             if line.spec.minimums:
@@ -215,17 +170,23 @@ class Queue:
             if lines := self._minding.get(tag_count):
                 self.activate(list(lines))
 
-    def note_nodes(self, only_closed: bool) -> None:
-        """A node has changed. If it has closed or gone, that can only help a `spread`."""
+    def note_node(self, node: Node, is_relabelled: bool) -> None:
+        """A node has come, gone or changed. A `spread` may gain from any of that."""
+        state = self._columns.state
         self._stale_shares.update(self._tenants)
-        self.activate(list(self._spreading if only_closed else self._ruled))
+        self.activate(list(self._spreading))
+        if is_relabelled:
+            self.activate(list(self._ruled))
+        elif node.open and node.id in state.nodes:
+            self.activate([line for line in self._ruled if _might_use(state, line.spec, node)])
 
     def next(self, freed: Collection[Node], held: Sequence[tuple[Request, Node]]) -> Line | None:
         """The line whose turn it is, among those active or that might fit on these nodes."""
         state = self._columns.state
         for tenant in list(self._relieved):
             # One at a time: the first to start may use up what the quota has gained.
-            if first := self._first_within_quota(tenant):
+            lines = self._over_quota.get(tenant)
+            if lines and (first := lines.first_within_quota(state)):
                 self.activate([first])
             else:
                 del self._relieved[tenant]
@@ -261,18 +222,6 @@ class Queue:
             if line.wake_on is not WakeOn.NOW:
                 self.park(line, WakeOn.NOW)
 
-    def _first_within_quota(self, tenant: str) -> Line | None:
-        state, first, rank = self._columns.state, None, (inf, 0)
-        is_within: dict[object, bool] = {}
-        for line in self._over_quota.get(tenant, ()):
-            if (own := (-line.spec.priority, line.first().order)) < rank:
-                size = line if state.tables.resizes else (line.spec.usage, line.need)
-                if size not in is_within:
-                    is_within[size] = line.is_within_quota(state)
-                if is_within[size]:
-                    first, rank = line, own
-        return first
-
     def _enter(self, request: Request) -> Line:
         key = request.spec, request.need()
         if (line := self.lines.get(key)) is None:
@@ -288,7 +237,7 @@ class Queue:
         self._partnered.pop(line, None)
         if line.wake_on is WakeOn.QUOTA:
             line.wake_on = WakeOn.ROOM
-            del self._over_quota[line.spec.tenant][line]
+            self._over_quota[line.spec.tenant].remove(line)
             if not self._over_quota[line.spec.tenant]:
                 del self._over_quota[line.spec.tenant]
         for tag_count in line.minds:
@@ -374,3 +323,15 @@ class Queue:
             line.place, line.gate = fresh.place, fresh.gate
             self.lines[line.spec, line.need] = self._at[line.place] = line
             self._write(line)
+
+
+def _might_use(state: ClusterState, spec: Spec, node: Node) -> bool:
+    """False if no request carries a tag that it needs, or if a label rule bars the node and it
+    has no partner that could go there."""
+    for rule in spec.rules:
+        if isinstance(rule, Label) and not rule.admits(node) and not spec.minimums:
+            return False
+        needed = rule.tag_count if isinstance(rule, Bound) and rule.low else None
+        if needed and not any(state.tag_counts.carriers_of(needed)):
+            return False
+    return True

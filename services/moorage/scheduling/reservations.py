@@ -28,8 +28,9 @@ from moorage.model.nodes import NODE
 from moorage.model.tables import Room
 from moorage.model.watch import Watch
 from moorage.scheduling.capacity import room_when_empty
+from moorage.scheduling.line import WakeOn
 from moorage.scheduling.pins import could_return
-from moorage.scheduling.queue import Queue, WakeOn
+from moorage.scheduling.queue import Queue
 from moorage.search import gangs
 from moorage.search.kernels.layout import OPEN
 from moorage.search.queries import Waive

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import combinations
 
-from moorage.migration.algorithms.ejection_chains import SHORTLIST, ChainSearch
+from moorage.migration.algorithms.ejection_chains import ChainSearch
 from moorage.migration.algorithms.trials import mask_of
 from moorage.migration.goals.make_room import RoomFor, regions
 from moorage.model.changes import Stop
@@ -49,6 +49,8 @@ class Evictions(Sandbox):
 
 def victims(box: Evictions) -> list[Member]:
     spec = box.request.spec
+    if lone := _one_of_the_lowest(box):
+        return lone
     eligible = [
         member
         for other in box.state.evictable
@@ -61,9 +63,8 @@ def victims(box: Evictions) -> list[Member]:
     eligible.sort(key=lambda member: (member.request.spec.priority, -member.generation))
     if not eligible:
         return []
-    lowest = eligible[0].request.spec.priority
     hosts = mask_of(box, (member.node for member in eligible))
-    ways = [_by_node(box, allowed, hosts, lowest) for allowed in regions(box, box.request)]
+    ways = [_by_node(box, allowed, hosts) for allowed in regions(box, box.request)]
     found = min((way for way in ways if way), key=len, default=None)
     if found is None and len(eligible) <= 1000 and box.lets_in(eligible):
         found = eligible
@@ -79,7 +80,21 @@ def victims(box: Evictions) -> list[Member]:
     return _fewer(box, eligible, found) if len(found) > 1 else found
 
 
-def _by_node(box: Evictions, allowed: Mask, hosts: Mask, lowest: int) -> list[Member] | None:
+def _one_of_the_lowest(box: Evictions) -> list[Member] | None:
+    """The usual answer, which none could better, found without listing all that is evictable."""
+    request = box.request
+    if request.need() > 1:
+        return None
+    lowest = min((spec.priority for spec in box.state.evictable if spec.requests), default=None)
+    (anywhere,) = regions(box, request)
+    for _, ejections in ChainSearch(box).options(request.spec, anywhere, Waive.OWN_MINIMUMS)[:1]:
+        leaving = [ejection.member for ejection in ejections]
+        if [each.request.spec.priority for each in leaving] == [lowest] and box.lets_in(leaving):
+            return leaving
+    return None
+
+
+def _by_node(box: Evictions, allowed: Mask, hosts: Mask) -> list[Member] | None:
     """Seat the members one at a time, each where it costs the fewest."""
     request, mark, chosen = box.request, box.mark(), []
     waived, chooser = Waive.OWN_MINIMUMS, ChainSearch(box)
@@ -87,13 +102,9 @@ def _by_node(box: Evictions, allowed: Mask, hosts: Mask, lowest: int) -> list[Me
     for _ in range(request.need()):
         if (node := box.selector.find(request.spec, waived, allowed)) is None:
             among = allowed if wide and not (allowed & hosts).any() else allowed & hosts
-            leaving = []
-            for most in SHORTLIST, NODES_LOOKED_AT // request.need() + 5:
-                if options := chooser.options(request.spec, among, waived, most=most):
-                    leaving = [ejection.member for ejection in options[0][1]]
-                if [member.request.spec.priority for member in leaving] == [lowest]:
-                    break  # none could be cheaper
-            if leaving:
+            most = NODES_LOOKED_AT // request.need() + 5
+            if options := chooser.options(request.spec, among, waived, most=most):
+                leaving = [ejection.member for ejection in options[0][1]]
                 box.evict(leaving)
                 chosen += leaving
                 node = box.selector.find(request.spec, waived, allowed)

@@ -17,9 +17,9 @@ from moorage.placement.controllers.plans import Plans, rehearse
 from moorage.placement.controllers.searches import EARNED_BY_PLAN, Searches
 from moorage.scheduling import capacity
 from moorage.scheduling.cycle import Scheduler
+from moorage.scheduling.line import Line
 from moorage.scheduling.pins import could_return, first_pin
 from moorage.scheduling.preemption import preempt
-from moorage.scheduling.queue import Line
 from moorage.scheduling.reservations import room_of
 from moorage.search.sandbox import Sandbox
 from moorage.search.selector import NodeSelector
@@ -240,8 +240,11 @@ class MakingRoom(Controller):
             return bool(lift_for(self.state, request)) and self._has_room(request)
 
     def _has_room(self, request: Request) -> bool:
-        may_move = self.state.settings.make_room
-        return may_move and capacity.has_room_in_total(self.selector, request.spec, request.need())
+        return (
+            self.state.settings.make_room
+            and capacity.has_room_in_total(self.selector, request.spec, request.need())
+            and capacity.could_move_anything(self.selector)
+        )
 
 
 def _priority(request: Request) -> int:
