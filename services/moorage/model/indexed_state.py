@@ -17,6 +17,15 @@ from moorage.model.tag_counts import TagCounts
 
 
 class IndexedState:
+    # Without slots, CPython reads an object of 30 attributes or more by a slower path.
+    __slots__ = (
+        "_full_below", "_slots", "_unsorted", "_unused", "admitted", "capacity", "clock",
+        "described_nodes", "domain_sets", "evictable", "generation", "held_nodes",
+        "lowest_reserved", "moves", "nodes", "pending", "pinned", "pool", "requests", "seq",
+        "settings", "specs", "stale_rows", "tables", "tag_counts", "touched_nodes",
+        "touched_tenants", "usage", "waiting",
+    )  # fmt: skip
+
     def __init__(self, pool: str) -> None:
         self.pool = pool
         self.seq = 0

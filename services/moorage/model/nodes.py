@@ -8,6 +8,7 @@ from fractions import Fraction
 from functools import lru_cache
 from itertools import filterfalse, islice
 from math import ceil
+from sys import intern
 from typing import NotRequired, TypedDict
 
 from moorage.model.equipment import SEAT, SEATS, SEPARATOR, device_key
@@ -67,7 +68,7 @@ class Machine:
         if fields.get("taints"):
             self.taints = frozenset(fields["taints"])
             self.domains[TAINTS] = json.dumps(fields["taints"])
-        self.limits: dict[str, int] = dict(fields.get("capacity", {}))
+        self.limits = {intern(name): amount for name, amount in fields.get("capacity", {}).items()}
         self.whole_cores = self.limits.get("cpu", 0) // 1000
         ratios = fields.get("overcommit", {})
         for name, ratio in ratios.items():

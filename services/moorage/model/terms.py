@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from sys import intern
 from typing import Annotated, Literal
 
 import orjson
@@ -94,7 +95,9 @@ class Terms(Struct, dict=True):
 
     @cached_property
     def _charged(self) -> dict[str, int]:
-        return {name: n for name, n in self._asked.items() if n and name not in self.unscheduled}
+        # Nodes intern these names too, so each look-up of one ends without comparing text.
+        asked = self._asked.items()
+        return {intern(name): n for name, n in asked if n and name not in self.unscheduled}
 
 
 read_terms = lru_cache(maxsize=1024)(Decoder(Terms).decode)

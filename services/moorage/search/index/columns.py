@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from sys import intern
 
 import numpy as np
 
@@ -93,7 +94,7 @@ class Columns:
         if name not in self.capacity:
             return NOTHING
         if (row := self.resource_rows.get(name)) is None:
-            row = self.resource_rows[name] = self._new_row()
+            row = self.resource_rows[intern(name)] = self._new_row()
             for node in self.state.nodes.values():
                 self._write_resource(node, name, row)
         return row
