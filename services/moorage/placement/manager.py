@@ -46,7 +46,7 @@ class ControllerManager:
         plans = self.plans = Plans(selector, watch, searches)
         self.drains = Drains(selector, watch, searches, plans)
         self.making_room = MakingRoom(selector, watch, searches, plans, scheduler)
-        self.resizes = Resizes(selector, watch, searches, plans)
+        self.resizes = Resizes(selector, watch, searches, plans, scheduler.reservations)
         self.rebalancing = Rebalancing(selector, watch, searches, plans)
         self.failover_checks = FailoverChecks(selector, watch, searches)
         self.heartbeats = Heartbeats(selector, watch)

@@ -206,12 +206,17 @@ class Scheduler:
                 has_started = True
                 self._catch_up()
             else:
+                if request not in blocked:
+                    self.reservations.reserve_homes(request)
                 blocked.setdefault(request, []).append(pin)
-                self.reservations.reserve_homes(request)
         for request, pins in blocked.items():
+            if has_started:  # a start ends its request's reservation
+                self.reservations.reserve_homes(request)
             self._pins.park(request, pins)
             for listener in self.on_pin_blocked:
                 listener(request)
+        if has_started:  # one that was tried earlier may need its tag
+            self._pins.note_tags()
         return has_started
 
     def _try_pinned(self, request: Request, index: int, node: Node) -> bool:

@@ -6,7 +6,7 @@ A reservation is a row in `reservations`, and a hold on each of its nodes.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from heapq import heapify, heappop, heappush
 from itertools import islice
 
@@ -121,7 +121,7 @@ class Reservations:
     def has_work(self) -> bool:
         if (due := self.due()) is not None and due <= self._state.clock:
             return True
-        return bool(self._overdue) and len(self._table) < MOST_HOLDERS
+        return bool(self._overdue) and self._takes_more(pinned=False)
 
     def review(self) -> None:
         """Reserve room for those who are overdue, by priority and then age."""
@@ -133,7 +133,7 @@ class Reservations:
                 else:
                     heappush(self._overdue, (-request.spec.priority, *entry[1:]))
         failed: set[object] = set()
-        while self._overdue and len(self._table) < MOST_HOLDERS and len(failed) < TRIED_AT_ONCE:
+        while self._overdue and self._takes_more(pinned=False) and len(failed) < TRIED_AT_ONCE:
             request = self._waiting(heappop(self._overdue))
             if request is None or request.id in self._table:
                 continue
@@ -145,22 +145,12 @@ class Reservations:
 
     def reserve_homes(self, request: Request) -> None:
         """Hold the room of an unmovable request's pinned members at once: they have no other."""
-        state, spec = self._state, request.spec
-        if request.id in self._table or len(self._table) >= MOST_HOLDERS:
+        held = self._table.get(request.id)
+        if request.waiting if held else not self._takes_more(pinned=True):
             return
-        if has_plan(state, request) or not shares.quota_room(state, request):
-            return
-        # Two that may not use each other's room would keep each other out for good.
-        rivals = (
-            each for each in self._table if state.requests[each].spec.priority >= spec.priority
-        )
-        taken = {node_id for rival in rivals for node_id in self._table[rival]}
-        room: dict[str, Room] = {}
-        for node_id, count in sorted(Counter(pin.node for pin in request.pins.values()).items()):
-            node = state.nodes.get(node_id)
-            if node and node.open and node_id not in taken and could_return(spec, node):
-                room[node_id] = {name: amount * count for name, amount in spec.charge(node)}
-        self._write(request, {node_id: amounts for node_id, amounts in room.items() if amounts})
+        if (room := self._room_at_home(request)) != (held or {}):
+            self.release(request)
+            self._write(request, room)
 
     def release(self, holder: Request) -> None:
         """It has started, changed or gone, or a plan now holds its room."""
@@ -170,6 +160,14 @@ class Reservations:
                 state.put(state.tables.holds, holds.reservation_key(holder, node_id), None)
             state.put(self._table, holder.id, None)
             self.start_over(holder)
+
+    def release_homes_below(self, priority: int, nodes: Container[str]) -> None:
+        """Make way for a resize. What is left of those nodes is reserved again afterwards."""
+        for holder, by_node in sorted(self._table.items()):
+            request = self._state.requests[holder]
+            is_below = not request.waiting and request.spec.priority < priority
+            if is_below and any(node_id in nodes for node_id in by_node):
+                self.release(request)
 
     def release_on(self, node_id: str) -> None:
         self._release_each(holder for holder, room in self._table.items() if node_id in room)
@@ -235,6 +233,52 @@ class Reservations:
             room = self._room_if_emptied(request)
         self._write(request, room)
         return bool(room)
+
+    def _takes_more(self, pinned: bool) -> bool:
+        """Pinned and overdue holders each have a limit of their own."""
+        if len(self._table) < MOST_HOLDERS:
+            return True
+        holders = (self._state.requests.get(each) for each in self._table)
+        return sum(bool(each and each.waiting) != pinned for each in holders) < MOST_HOLDERS
+
+    def _room_at_home(self, request: Request) -> dict[str, Room]:
+        """What those of its pinned members would take that could start if others made way."""
+        state, spec = self._state, request.spec
+        if has_plan(state, request) or not shares.quota_room(state, request):
+            return {}
+        # Two that may not use each other's room would keep each other out for good.
+        taken = {
+            node_id
+            for rival, by_node in self._table.items()
+            if state.requests[rival].spec.priority >= spec.priority
+            for node_id in by_node
+        } - self._table.get(request.id, {}).keys()
+        homes: dict[str, list[int]] = {}
+        for index, pin in sorted(request.pins.items()):
+            homes.setdefault(pin.node, []).append(index)
+        room: dict[str, Room] = {}
+        for node_id, indexes in sorted(homes.items()):
+            node = state.nodes.get(node_id)
+            if node and node.open and node_id not in taken and could_return(spec, node):
+                room |= self._room_on(node, request, indexes)
+        return {node_id: amounts for node_id, amounts in room.items() if amounts}
+
+    def _room_on(self, node: Node, request: Request, indexes: list[int]) -> dict[str, Room]:
+        state, selector, spec = self._state, self._selector, request.spec
+        if len(request.members) + len(indexes) == 1 and not (spec.rules or spec.equipped):
+            return {node.id: dict(spec.amounts)}
+        with state.trial():
+            for seat in list(node.members):
+                is_partner = any(each in spec.depends_on for each in seat.request.spec.counted_in)
+                if seat.request is not request and not (is_partner and spec.minimums):
+                    state.stop(Stop(seat.request.id, seat.index, "released"))
+            for key in [key for key in state.tables.holds if holds.node_of(key) == node.id]:
+                state.put(state.tables.holds, key, None)
+            for index in indexes:
+                if not selector.find(spec, 0, selector.beside(node, NODE)):
+                    break
+                selector.start(request, node, index)
+            return room_of(request.members[each] for each in indexes if each in request.members)
 
     def _write(self, holder: Request, room: dict[str, Room]) -> None:
         state = self._state

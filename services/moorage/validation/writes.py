@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping
 
-from moorage.model import holds
+from moorage.model import holds, shares
 from moorage.model.changes import Change, Drop, Put, Respec, SetNode, Start, Stop
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Request
@@ -85,7 +85,8 @@ class Writes:
             if tables.holds.get(key) != self._reserved(key):
                 raise Objection("", "the room that is held is not the room that is reserved")
         for holder_id, room in self._dropped.items():
-            if not any(self._ends(change, holder_id, room) for change in changes):
+            ends = (self._ends(change, holder_id, room) for change in changes)
+            if not (any(ends) or self._may_lapse(holder_id, changes)):
                 raise Objection(holder_id, "its reservation would end for no cause")
         for node_id in self._removed_nodes:
             if node_id in tables.agents or node_id in self._state.held_nodes:
@@ -124,6 +125,19 @@ class Writes:
         keys = self._keys_of[holder_id] = [holds.reservation_key(holder, n) for n in node_ids]
         self._holders |= dict.fromkeys(keys, holder)
         return keys
+
+    def _may_lapse(self, holder_id: str, changes: list[Change]) -> bool:
+        """A pinned member's room also goes when rules or a quota bar it, or to a higher resize."""
+        state = self._state
+        if not (holder := state.requests.get(holder_id)) or not holder.pins:
+            return False
+        spec = holder.spec
+        if spec.rules or spec.counted_in or spec.equipped or not shares.quota_room(state, holder):
+            return True
+        resized = (state.requests.get(each.id) for each in changes if isinstance(each, Respec))
+        return holder_id in state.tables.reservations or any(
+            each and each.spec.priority > spec.priority for each in resized
+        )
 
     def _ends(self, change: Change, holder: str, nodes: Container[str]) -> bool:
         """Whether a change takes away the grounds of a reservation."""

@@ -21,7 +21,7 @@ from moorage.placement.controllers.plans import Plans, rehearse
 from moorage.placement.controllers.searches import Searches
 from moorage.placement.handlers.nodes import set_cordoned
 from moorage.scheduling.diagnosis import forbidden
-from moorage.scheduling.obstacles import describe_rules, needs
+from moorage.scheduling.obstacles import describe_rules, needs, some_of
 from moorage.search.sandbox import Sandbox
 from moorage.search.selector import NodeSelector
 
@@ -130,7 +130,9 @@ def _why_stuck(box: Sandbox, member: Member) -> str:
         return "waits, because a move to the node that could take it has just failed"
     fitting &= box.targets
     if not fitting.any():
-        return f"needs {needs(spec)}, and no open node has room, even after moves"
+        holders = sorted(box.selector.state.tables.reservations)
+        reserved = f" (some is reserved for {some_of(holders)})" if holders else ""
+        return f"needs {needs(spec)}, and no open node has room, even after moves{reserved}"
     if not (fitting & allowed).any():
         return f"cannot go: {describe_rules(forbidden(box.selector, spec, survey, fitting))}"
     if spec.minimums or any(tag_count.watchers for tag_count in spec.counted_in):

@@ -50,6 +50,7 @@ class MakingRoom(Controller):
         self._overdrawn_for: set[object] = set()
         self._rota: list[Line] = []
         """Those to look at again since the revision `_rota_revision`, the next one last."""
+        self._pinned_rota: list[Request] = []
         self._rota_revision = -1
         table = self.state.tables.plans
         scheduler.on_wait.append(self._on_wait)
@@ -68,8 +69,9 @@ class MakingRoom(Controller):
         return ForRoom(subject=request.id, moves=moves, brief=self._searches.is_brief)
 
     def is_held_back(self) -> bool:
-        is_behind = self._queue.lines and self._rota_revision < self._searches.revision
-        has_more = self._new_lines or self._pinned or self._rota or is_behind
+        waits = self._queue.lines or self.state.pinned
+        is_behind = waits and self._rota_revision < self._searches.revision
+        has_more = self._new_lines or self._pinned or self._rota or self._pinned_rota or is_behind
         return self._could_search() and bool(has_more)
 
     def take_answer(self, asked: ForRoom, answer: PlanAnswer) -> None:
@@ -81,6 +83,7 @@ class MakingRoom(Controller):
 
     def roll_back(self, tables: Container[str]) -> None:
         self._new_lines, self._pinned, self._rota, self._rota_revision = {}, {}, [], 0
+        self._pinned_rota = []
 
     def _begin_plan(self, asked: ForRoom, request: Request, answer: PlanAnswer) -> bool:
         if not (answer.steps and self.state.settings.make_room):
@@ -166,11 +169,17 @@ class MakingRoom(Controller):
         if not searches.may_search_again:
             return None
         is_short = len(lines) <= SHORT_QUEUE
-        if not self._rota and self._rota_revision < searches.revision:
+        if not (self._rota or self._pinned_rota) and self._rota_revision < searches.revision:
             self._rota_revision = searches.revision
             self._rota = list(reversed(lines.values()))
             if is_short:
                 self._rota.sort(key=self._queue.rank, reverse=True)
+            pinned = (request for each in self.state.pinned.values() for request, _ in each)
+            self._pinned_rota = sorted(dict.fromkeys(pinned), key=_priority_and_age)
+        for _ in range(min(LINES_AT_ONCE, len(self._pinned_rota))):
+            searches.allowance -= COST_OF_A_LOOK
+            if self._pin_is_worth_a_search(request := self._pinned_rota.pop()):
+                return request
         for _ in range(min(LINES_AT_ONCE if is_short else 2, len(self._rota))):
             if request := self._worth_a_search(self._rota.pop()):
                 return request
@@ -245,6 +254,10 @@ class MakingRoom(Controller):
             and capacity.has_room_in_total(self.selector, request.spec, request.need())
             and capacity.could_move_anything(self.selector)
         )
+
+
+def _priority_and_age(request: Request) -> tuple[int, int]:
+    return request.spec.priority, -request.order
 
 
 def _priority(request: Request) -> int:
