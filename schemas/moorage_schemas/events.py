@@ -40,6 +40,11 @@ class BaseEvent(Open):
     pool: str = Field(description="The pool.")
     seq: int = Field(ge=1, description="1, 2, 3... in each pool. Ignore a number already handled.")
     ref: str | None = Field(default=None, description="The `ref` of the command that it answers.")
+    at: float | None = Field(
+        default=None,
+        description="The pool's clock, in seconds: Unix time on a server. Only events that were"
+        " stored with no time lack it.",
+    )
 
 
 class MemberEvent(BaseEvent):

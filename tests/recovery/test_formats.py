@@ -18,6 +18,7 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.wire import Decision
 from moorage.recovery import live
 from moorage.recovery.replay import rebuild
+from moorage.validation.events import untimed
 from moorage.validation.validator import Validator
 from tests.recovery.site import pools_of
 from tests.recovery.topics import Topics
@@ -85,7 +86,7 @@ def test_the_decisions_of_a_busy_pool_replay_to_the_same_events_byte_for_byte():
     validator = Validator(ClusterState("default"))
     for line in (FOLDER / "decisions.jsonl").read_bytes().splitlines():
         decision, events = decode(line, type=tuple[Decision, list[str]])
-        assert validator.replay(decision) == [event.encode() for event in events]
+        assert [*map(untimed, validator.replay(decision))] == [each.encode() for each in events]
 
 
 def test_a_newer_sqlite_file_is_refused_untouched(data):

@@ -24,6 +24,7 @@ from moorage.messaging.protocol import (
 from moorage.model.rows import copy_of
 from moorage.recovery.archive import PoolCopy
 from moorage.recovery.history import Entry, History, follows
+from moorage.validation.events import untimed
 from moorage.validation.partition import Ledger
 
 Published = Mapping[str, Mapping[int, int]]
@@ -170,7 +171,7 @@ class _Replay:
         for _, name, events in commit.outbox:
             pool, known = self.pools[name], self._published.get(name, {})
             for seq, event in enumerate(events, pool.seq - len(events) + 1):
-                if seq in known and known[seq] != hash(event):
+                if seq in known and known[seq] not in (hash(event), hash(untimed(event))):
                     raise _Disagreement(f"event {seq} of pool {name!r} differs")
                 if seq > self._last.get(name, 0):
                     pool.unpublished.append(event)

@@ -65,6 +65,11 @@ def move_advanced(before: Move, change: AdvanceMove) -> Json | None:
     return event | {"detail": change.detail} if change.detail else event
 
 
+def untimed(event: bytes) -> bytes:
+    """The event as a Moorage that wrote no `at` published it."""
+    return event[: event.rindex(b',"at":')] + b"}"
+
+
 def _about_move(kind: str, number: int, move: Move) -> Json:
     about = {"id": move.id, "index": move.index, "from": move.source, "to": move.to}
     return {"type": kind, "move": number, **about}

@@ -48,6 +48,7 @@ class Validator:
                     event["pool"], event["seq"] = decision.pool, seq
                     if ref is not None:
                         event["ref"], ref = ref, None
+                    event["at"] = decision.clock  # last, as `events.untimed` needs
                     texts.append(encoded(event))
             if self._has_more_to_check:
                 self._check_end(decision)
