@@ -105,19 +105,23 @@ class Drains(Controller):
 
     def _report_blocked(self, node: Node, error: str | None) -> None:
         """Announce what cannot leave, unless that is as it was last announced."""
-        with Sandbox(self.selector) as box:
-            members = sorted(node.members, key=attrgetter("generation"))
-            # What is on its way out, or in another plan, is not stuck.
-            stuck = [m for m in members if box.settled(m) or not (m.move or m.request.spec.movable)]
-            if error:
-                causes = [f"the search for moves failed, and will be made again: {error}"]
-            else:
-                causes = [f"{member.name} {_why_stuck(box, member)}" for member in stuck[:NAMED]]
-                causes += [f"and {len(stuck) - NAMED} more"] * (len(stuck) > NAMED)
+        stuck, causes = what_is_stuck(self.selector, node)
+        if error:
+            causes = [f"the search for moves failed, and will be made again: {error}"]
         row = Drain([len(stuck), *([error] if error else [each.name for each in stuck[:NAMED]])])
         if stuck and self._table[node.id] != row:
             self.state.put(self._table, node.id, row)
             self.state.emit("drain_blocked", node=node.id, detail="; ".join(causes))
+
+
+def what_is_stuck(selector: NodeSelector, node: Node) -> tuple[list[Member], list[str]]:
+    """The members that no move takes off a node, and a sentence on each of the first."""
+    with Sandbox(selector) as box:
+        members = sorted(node.members, key=attrgetter("generation"))
+        # What is on its way out, or in another plan, is not stuck.
+        stuck = [m for m in members if box.settled(m) or not (m.move or m.request.spec.movable)]
+        causes = [f"{member.name} {_why_stuck(box, member)}" for member in stuck[:NAMED]]
+    return stuck, causes + [f"and {len(stuck) - NAMED} more"] * (len(stuck) > NAMED)
 
 
 def _why_stuck(box: Sandbox, member: Member) -> str:
