@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from moorage.cli.main import main
-from tests.web.conftest import serve, served  # noqa: F401
+from tests.web.conftest import serve, served, shared_server  # noqa: F401
 
 
 @pytest.fixture

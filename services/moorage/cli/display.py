@@ -81,15 +81,56 @@ def node(item: Json) -> Lines:
         [member_name(m), m["tenant"], _amounts(m["resources"]), _motion(m)] for m in item["work"]
     ]
     yield from _section(["work", "tenant", "resources", ""], work)
+    yield from _stuck(item)
 
 
 def drain(item: Json) -> Lines:
-    if item["work"]:
-        left = counted(len(item["work"]), "member")
-        yield _text(f"{item['id']} is {item['state']}, with {left} still on it.")
-        yield from _section(["work", ""], [[member_name(m), _motion(m)] for m in item["work"]])
-    else:
+    progress, left = item["drain"], counted(len(item["work"]), "member")
+    if not (progress or item["work"]) and item["state"] != "open":
         yield _text(f"{item['id']} is drained.")
+        return
+    yield _text(f"{item['id']} is {item['state']}, with {left} still on it.")
+    yield from _section(["work", ""], [[member_name(m), _motion(m)] for m in item["work"]])
+    yield from _stuck(item)
+
+
+def down(answer: Json) -> Lines:
+    names = answer["nodes"]
+    yield _text(f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} down.", "bold")
+    for item in answer["requests"]:
+        nodes = ", ".join(dict.fromkeys(member["node"] for member in item["members"]))
+        yield _standing(item, f" on {nodes}" if nodes else "")
+
+
+def resize(item: Json) -> Lines:
+    name, size = item["id"], _amounts(item["resources"])
+    sentences = {
+        "confirmed": f"Resized {name} to {size}.",
+        "booked": f"{name} is now booked at {size}.",
+        "applying": f"{name} is booked at {size}, but its driver has yet to apply that.",
+        "waiting": f"{name} waits to grow: {item['resize_detail']}",
+    }
+    yield _text(sentences[item["resize"]])
+
+
+def failover(answer: Json) -> Lines:
+    scope = answer["scope"]
+    if answer["survives"]:
+        checked = f"{answer['domains']:,} checked"
+        yield _text(f"All work could restart, whichever {scope} failed ({checked}).", "green")
+        return
+    failing = len({failure["domain"] for failure in answer["failures"]})
+    checked = f"{failing:,} of {answer['domains']:,} checked"
+    yield _text(f"Some work could not restart if its {scope} failed ({checked}).", "red")
+    rows = [
+        [failure["domain"], member_name(member), member["reason"]]
+        for failure in answer["failures"]
+        for member in failure["stuck"]
+    ]
+    yield from _section([f"failed {scope}", "could not restart", "because"], rows)
+    if not answer.get("exact", True):
+        yield Text()
+        yield _text("Time ran out, so moves or evictions might restart some of these.")
 
 
 def requests(items: list[Json]) -> Lines:
@@ -162,8 +203,13 @@ def plan(answer: Json) -> Lines:
     yield from _section(["member", "from", "to"], rows)
 
 
-def _standing(item: Json) -> Text:
-    said = f"{item['id']}: {item['running']:,} running, {item['waiting']:,} waiting"
+def _stuck(item: Json) -> Lines:
+    causes = item["drain"]["stuck"] if item["drain"] else []
+    return _section(["stuck"], [[_text(cause, "yellow")] for cause in causes])
+
+
+def _standing(item: Json, where: str = "") -> Text:
+    said = f"{item['id']}: {item['running']:,} running{where}, {item['waiting']:,} waiting"
     if item["waiting"] and item.get("reason"):
         said += f" ({item['reason']}): {item['detail']}"
     return _text(said, "yellow" if item["waiting"] else "green")

@@ -2,8 +2,9 @@
 
 import click
 
-from moorage.cli import apply, nodes, pool, recovery, requests
+from moorage.cli import apply, changes, nodes, pool, recovery, requests
 from moorage.cli.agent import agent
+from moorage.cli.drain import drain
 from moorage.cli.platforms import require_platform
 from moorage.cli.run import run
 from moorage.cli.schedule import generate, schedule
@@ -34,10 +35,12 @@ def main(context: click.Context) -> None:
 
 for command in (
     *requests.COMMANDS,
+    *changes.COMMANDS,
     *nodes.COMMANDS,
     *pool.COMMANDS,
     *recovery.COMMANDS,
     apply.apply,
+    drain,
 ):
     main.add_command(command)
 main.add_command(run)

@@ -1,20 +1,20 @@
-"""`moorage nodes`, `node add`, `node remove`, `drain`, `cordon` and `uncordon`."""
+"""`moorage nodes`, `node add`, `node remove`, `node down`, `cordon` and `uncordon`."""
 
-import sys
+import time
 
 import click
 
-from moorage.cli.exits import NOT_YET
+from moorage.cli.exits import REFUSED, give_up
 from moorage.cli.remote import (
+    POLL_SECONDS,
     Remote,
     amounts_in,
     checked_id,
     ids_of,
     pairs,
-    patience,
     remote_command,
-    timeout_option,
 )
+from moorage.model.plain_json import Json
 
 node_id = click.argument("name", metavar="NODE", shell_complete=ids_of("nodes"))
 
@@ -76,28 +76,48 @@ def remove(remote: Remote, name: str) -> None:
 
 
 @remote_command
-@node_id
-@click.option("--wait", is_flag=True, help="Return only when the node is empty.")
-@timeout_option
-def drain(remote: Remote, name: str, wait: bool, timeout: float | None) -> None:
-    """Close a node to new work, and move its work away.
+@click.argument("names", metavar="NODE...", nargs=-1, required=True, shell_complete=ids_of("nodes"))
+@click.option("--force", is_flag=True, help="Do not listen for the nodes' agents first.")
+def down(remote: Remote, names: tuple[str, ...], force: bool) -> None:
+    """Say that nodes have failed and are powered off. Their work starts elsewhere.
+
+    A node that still runs would then run its work a second time, so this first listens for a
+    heartbeat, and refuses if one comes. Name together the nodes that failed together.
 
     \b
-    Examples:
-      moorage drain oak
-      moorage drain oak --timeout 600 && ssh oak reboot
+    Example:
+      moorage node down oak
     """
-    answer = remote.send(type="drain", node=name)
-    blocked = answer["type"] == "drain_blocked"
-    if blocked and not remote.as_json:
-        remote.show(answer, "event")
-    seconds = patience(wait, timeout)
-    state = remote.poll(
-        "node", name, lambda node: not node["work"] or node["state"] == "open", seconds
-    )
-    remote.show(state, "drain")
-    expected_empty = blocked or wait or timeout is not None
-    sys.exit(NOT_YET if state["work"] and expected_empty else 0)
+    nodes = [remote.client.read("node", id=name) for name in dict.fromkeys(names)]
+    if not force:
+        _require_silent(remote, nodes)
+    answer = remote.send(type="node_down", node=list(names) if len(names) > 1 else names[0])
+    lost = dict.fromkeys(member["id"] for node in nodes for member in node["work"])
+    requests = [] if remote.as_json else [each for name in lost if (each := remote.find(name))]
+    remote.show(answer if remote.as_json else {"nodes": names, "requests": requests}, "down")
+
+
+def _require_silent(remote: Remote, nodes: list[Json]) -> None:
+    heard = {
+        node["id"]: node["heard"]
+        for node in nodes
+        if node["agent"] and node["state"] not in ("down", "unreachable")
+    }
+    if not heard:
+        return
+    # An agent beats at least three times in the pool's timeout.
+    seconds = remote.client.read("status")["settings"]["agent_timeout"] / 3 + 1
+    click.echo(f"Listening up to {seconds:.0f} s for a heartbeat.", err=True)
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+        for name, before in heard.items():
+            if remote.client.read("node", id=name)["heard"] != before:
+                give_up(
+                    f"The agent of {name} still sends heartbeats, so its work would run twice. "
+                    f"Power {name} off first, or empty it with: moorage drain {name}",
+                    REFUSED,
+                )
 
 
 @remote_command
@@ -124,5 +144,7 @@ def uncordon(remote: Remote, name: str) -> None:
     remote.tell(f"{name} is open.", type="uncordon", node=name)
 
 
-node = click.Group("node", [add, remove], help="Add or remove a node.")
-COMMANDS = nodes, node, drain, cordon, uncordon
+node = click.Group(
+    "node", [add, remove, down], help="Add or remove a node, or say that it is down."
+)
+COMMANDS = nodes, node, cordon, uncordon

@@ -1,11 +1,12 @@
-"""`moorage status`, `tenants`, `rebalance`, `watch` and `remove-pool`."""
+"""`moorage status`, `tenants`, `rebalance`, `check-failover`, `watch` and `remove-pool`."""
 
+import sys
 from collections.abc import Iterator
 from itertools import islice
 
 import click
 
-from moorage.cli.exits import give_up
+from moorage.cli.exits import REFUSED, give_up
 from moorage.cli.remote import Remote, remote_command
 from moorage.model.plain_json import Json
 
@@ -51,20 +52,43 @@ def rebalance(remote: Remote, goal: str, max_moves: int | None, dry_run: bool) -
       moorage rebalance --goal consolidate --max-moves 10
     """
     answer = remote.send(type="rebalance", goal=goal, max_moves=max_moves, dry_run=dry_run)
-    # The plan follows the answer, in parts, and perhaps behind the rest of someone else's.
-    plans = _plans(remote.events(answer["seq"] - 1), goal, dry_run)
-    plan = next(part for part in plans if part["part"] == 1)
-    for part in islice(plans, plan["parts"] - 1):
-        plan["moves"] += part["moves"]
-    del plan["part"], plan["parts"]
+    plan = _whole(remote, answer, "moves", type="planned", goal=goal, dry_run=dry_run)
     remote.show(plan, "plan")
 
 
-def _plans(events: Iterator[Json], goal: str, dry_run: bool) -> Iterator[Json]:
+@remote_command
+@click.option("--scope", default="node", help="What fails as one: node (the default), or a label.")
+def check_failover(remote: Remote, scope: str) -> None:
+    """Say whether all work could restart, whichever node or domain failed.
+
+    It changes nothing, and exits with status 1 if some work could not.
+
+    \b
+    Examples:
+      moorage check-failover
+      moorage check-failover --scope rack --json
+    """
+    answer = remote.send(type="check_failover", scope=scope)
+    checked = _whole(remote, answer, "failures", type="failover_checked", scope=scope)
+    remote.show(checked, "failover")
+    sys.exit(0 if checked["survives"] else REFUSED)
+
+
+def _whole(remote: Remote, answer: Json, items: str, **fields: object) -> Json:
+    """A search's result follows the answer, in parts, and perhaps behind the rest of another's."""
+    parts = _results(remote.events(answer["seq"] - 1), fields)
+    whole = next(part for part in parts if part["part"] == 1)
+    for part in islice(parts, whole["parts"] - 1):
+        whole[items] += part[items]
+    del whole["part"], whole["parts"]
+    return whole
+
+
+def _results(events: Iterator[Json], fields: Json) -> Iterator[Json]:
     for event in events:
         if event["type"] == "rejected" and event["reason"] == "internal":
-            give_up(f"No plan came: {event['detail']}")
-        if event["type"] == "planned" and (event["goal"], event["dry_run"]) == (goal, dry_run):
+            give_up(f"No answer came: {event['detail']}")
+        if all(event.get(name) == value for name, value in fields.items()):
             yield event
 
 
@@ -94,4 +118,4 @@ def remove_pool(remote: Remote) -> None:
     remote.tell("Removed the pool.", type="remove_pool")
 
 
-COMMANDS = status, tenants, rebalance, watch, remove_pool
+COMMANDS = status, tenants, rebalance, check_failover, watch, remove_pool

@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -23,6 +24,7 @@ from moorage.formats.words import inert
 
 if TYPE_CHECKING:
     from moorage.client import BlockingClient
+    from moorage.client.resizing import Resizing
     from moorage.model.plain_json import Json
     from moorage_schemas.events import AnyEvent
 
@@ -60,7 +62,10 @@ class Remote:
 
     def send(self, **fields: Any) -> Json:
         """The answer to a command, less its fields that are None. A rejection ends the program."""
-        answer = plain(self.client.send(given(**fields)))
+        return self.send_whole(given(**fields))
+
+    def send_whole(self, command: Json) -> Json:
+        answer = plain(self.client.send(command))
         if answer["type"] == "rejected":
             if self.as_json:
                 self.show(answer, "event")
@@ -71,8 +76,25 @@ class Remote:
         answer = self.send(**fields)
         self.show(answer if self.as_json else done, "sentence")
 
-    def events(self, after: int | None) -> Iterator[Json]:
-        return map(plain, self.client.events(after))
+    def events(self, after: int | None, seconds: float = inf) -> Iterator[Json]:
+        return map(plain, self.client.events(after, None if seconds == inf else seconds))
+
+    def follow(self, resizing: Resizing, seconds: float, to_the_end: bool = False) -> None:
+        """Give it events until it is settled or, with `to_the_end`, refused."""
+        events = self.events(resizing.seq, seconds)
+        while not (resizing.refusal if to_the_end else resizing.is_settled):
+            if (event := next(events, None)) is None:
+                return
+            resizing.follow(event)
+
+    def find(self, name: str) -> Json | None:
+        """A request, unless it is gone."""
+        from moorage.client import NotFound
+
+        try:
+            return self.client.read("request", id=name)
+        except NotFound:
+            return None
 
     def poll(self, view: str, name: str, done: Callable[[Json], bool], seconds: float) -> Json:
         """A request or a node, once `done` holds of it or the time is up."""
@@ -154,8 +176,8 @@ def checked_id(_: click.Context, __: click.Parameter, name: str) -> str:
     return name
 
 
-def patience(wait: bool, timeout: float | None) -> float:
-    return timeout if timeout is not None else float("inf") if wait else 0
+def patience(wait: bool, timeout: float | None, otherwise: float = 0) -> float:
+    return timeout if timeout is not None else inf if wait else otherwise
 
 
 def given(**fields: Any) -> Json:

@@ -1,31 +1,25 @@
 """`moorage place`, `release`, `requests` and `why`."""
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 from moorage.cli.exits import NOT_YET, REFUSED, give_up
+from moorage.cli.guest_flags import guest_flags, meta_in
 from moorage.cli.remote import (
     Remote,
     amounts_in,
     checked_id,
     given,
     ids_of,
-    pairs,
     patience,
     remote_command,
     timeout_option,
 )
+from moorage.cli.rule_flags import repeated, require_effect, rule_flags, rules_in, tags_for
 
 request_id = click.argument("name", metavar="ID", shell_complete=ids_of("requests"))
-_Function = Callable[..., None]
-_TAG_RULES = {"apart": "anti_affinity", "near": "affinity", "spread": "spread"}
-
-
-def _repeated(flag: str, metavar: str, text: str) -> Callable[[_Function], _Function]:
-    return click.option(flag, multiple=True, metavar=metavar, help=text)
 
 
 @remote_command
@@ -33,13 +27,9 @@ def _repeated(flag: str, metavar: str, text: str) -> Callable[[_Function], _Func
 @click.argument("resources", nargs=-1, required=True, metavar="RESOURCE=AMOUNT...")
 @click.option("-n", "--count", type=int, help="How many members. Left out, 1.")
 @click.option("--min-count", type=int, help="How many must start together. Left out, all.")
-@_repeated("--tag", "TAG", "What rules know its members by.")
-@_repeated("--apart", "TAG[@SCOPE]", "Never share a node, or a SCOPE such as zone, with the tag.")
-@_repeated("--near", "TAG[@SCOPE]", "Share a node, or a SCOPE, with the tag.")
-@_repeated("--spread", "TAG[@SCOPE]", "Keep the tag even over the nodes, or over a SCOPE.")
-@_repeated("--on", "LABEL=A,B", "Only on nodes with one of these values.")
-@_repeated("--not-on", "LABEL=A,B", "Not on nodes with one of these values.")
-@_repeated("--tolerate", "TAINT", "A taint that does not bar it.")
+@rule_flags
+@repeated("--tolerate", "TAINT", "A taint that does not bar it.")
+@guest_flags
 @click.option("--tenant", help="Its owner.")
 @click.option("--priority", type=int, help="The higher starts first. Left out, 0.")
 @click.option("--evictable", is_flag=True, help="Work of higher priority may stop it.")
@@ -54,17 +44,21 @@ def place(remote: Remote, name: str, resources: tuple[str, ...], **flags: Any) -
       moorage place web cpu=2 memory=4Gi --count 3
       moorage place db cpu=4 memory=16Gi -n 2 --tag db --apart db@zone
       moorage place cache cpu=500m --near db --on zone=east --dry-run
+      moorage place mail cpu=2 memory=4Gi --disk vms/mail.qcow2 --network default
     """
+    tags = tags_for(name, flags["tag"], flags)
     command = given(
         type="place",
         id=name,
         resources=amounts_in(resources),
-        tags=list(flags["tag"]),
-        rules=_rules(flags),
+        tags=tags,
+        rules=rules_in(flags),
+        meta=meta_in(flags),
         tolerates=list(flags["tolerate"]),
         evictable=flags["evictable"] or None,
         **{field: flags[field] for field in ("count", "min_count", "tenant", "priority")},
     )
+    require_effect(remote, name, flags["tenant"] or "default", tags, flags)
     if flags["dry_run"]:
         from moorage.formats.reading import checked_body
 
@@ -82,18 +76,6 @@ def place(remote: Remote, name: str, resources: tuple[str, ...], **flags: Any) -
         state = remote.poll("request", name, lambda request: not request["waiting"], seconds)
         remote.show(state, "request")
     sys.exit(NOT_YET if state["waiting"] else 0)
-
-
-def _rules(flags: dict[str, Any]) -> list[dict[str, Any]]:
-    rules: list[dict[str, Any]] = []
-    for flag, kind in _TAG_RULES.items():
-        for word in flags[flag]:
-            tag, scope = word.rsplit("@", 1) if "@" in word else (word, "node")
-            rules.append({"kind": kind, "tag": tag, "scope": scope})
-    for flag, field in (("on", "in"), ("not_on", "not_in")):
-        for key, values in pairs(flags[flag], "zone=east,west").items():
-            rules.append({"kind": "label", "key": key, field: values.split(",")})
-    return rules
 
 
 @remote_command
@@ -114,7 +96,9 @@ def release(remote: Remote, name: str, index: int | None) -> None:
 @remote_command
 @click.argument("name", metavar="[ID]", required=False, shell_complete=ids_of("requests"))
 @click.option("--state", type=click.Choice(["waiting", "running"]), help="List only these.")
-def requests(remote: Remote, name: str | None, state: str | None) -> None:
+@click.option("--tag", help="List only those with this tag.")
+@click.option("--tenant", help="List only this tenant's.")
+def requests(remote: Remote, name: str | None, **only: str | None) -> None:
     """List the requests, or show where one runs.
 
     \b
@@ -123,7 +107,7 @@ def requests(remote: Remote, name: str | None, state: str | None) -> None:
       moorage requests web
     """
     if name is None:
-        remote.show(list(remote.client.items("requests", **given(state=state))), "requests")
+        remote.show(list(remote.client.items("requests", **given(**only))), "requests")
     else:
         remote.show(remote.client.read("request", id=name), "request")
 

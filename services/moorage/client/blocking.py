@@ -62,8 +62,8 @@ class BlockingClient:
     ) -> list[Placed]:
         return self._wait(self._client.place(id, resources, timeout=timeout, **fields))
 
-    def events(self, after: int | None = None) -> Generator[AnyEvent]:
-        return self._each(self._client.events(after))
+    def events(self, after: int | None = None, seconds: float | None = None) -> Generator[AnyEvent]:
+        return self._each(self._client.events(after, seconds))
 
     def read(self, name: str, **query: object) -> Json:
         return self._wait(self._client.read(name, **query))

@@ -110,10 +110,21 @@ class Client:
             raise StillWaiting(message, pending, placed)
         return placed
 
-    async def events(self, after: int | None = None) -> AsyncGenerator[AnyEvent]:
-        """Yield, in order and once each, the events after that `seq`, or from the first step on."""
+    async def events(
+        self, after: int | None = None, seconds: float | None = None
+    ) -> AsyncGenerator[AnyEvent]:
+        """Yield, in order and once each, the events after that `seq`, or from the first step on.
+
+        With `seconds`, it ends that long after the first step.
+        """
+        deadline = None if seconds is None else asyncio.get_running_loop().time() + seconds
         async with aclosing(self._transport.events(self.pool, after)) as stream:
-            async for events in stream:
+            while True:
+                try:
+                    async with asyncio.timeout_at(deadline):
+                        events = await anext(stream)
+                except (TimeoutError, StopAsyncIteration):
+                    return
                 for event in events:
                     yield _typed(event)
 

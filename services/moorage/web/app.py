@@ -145,10 +145,13 @@ def _state(backend: Backend) -> APIRouter:
 
     @router.get("/nodes", response_model=shapes.Page[shapes.NodeSummary])
     async def nodes(
-        pool: Name = DEFAULT_POOL, after: After = None, limit: Limit = views.PAGE
+        pool: Name = DEFAULT_POOL,
+        after: After = None,
+        limit: Limit = views.PAGE,
+        label: Annotated[str | None, Query(description="KEY=VALUE, or KEY with any value.")] = None,
     ) -> Response:
         """Nodes, by id."""
-        return await show(pool, partial(views.nodes, after=after, limit=limit))
+        return await show(pool, partial(views.nodes, after=after, limit=limit, label=label))
 
     @router.get("/node", response_model=shapes.NodeDetail)
     async def node(id: Name, pool: Name = DEFAULT_POOL) -> Response:
@@ -161,9 +164,12 @@ def _state(backend: Backend) -> APIRouter:
         after: After = None,
         limit: Limit = views.PAGE,
         state: Literal["waiting", "running"] | None = None,
+        tag: str | None = None,
+        tenant: str | None = None,
     ) -> Response:
         """Requests, by id."""
-        return await show(pool, partial(views.requests, after=after, limit=limit, state=state))
+        page = partial(views.requests, after=after, limit=limit)
+        return await show(pool, partial(page, state=state, tag=tag, tenant=tenant))
 
     @router.get("/request", response_model=shapes.RequestDetail)
     async def request(id: Name, pool: Name = DEFAULT_POOL) -> Response:

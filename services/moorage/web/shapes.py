@@ -63,7 +63,16 @@ class Allocation(TypedDict):
     meta: NotRequired[dict[str, Any]]
 
 
+class DrainProgress(TypedDict):
+    planned: bool
+    blocked: bool
+    stuck: list[str]
+
+
 class NodeDetail(NodeSummary, Stamped):
+    agent: str | None
+    heard: float | None
+    drain: DrainProgress | None
     devices: list[Device]
     work: list[Allocation]
 

@@ -15,6 +15,7 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node, Request
 from moorage.model.equipment import device_key, read_grant
 from moorage.model.nodes import NODE, TAINTS
+from moorage.placement.controllers.drains import what_is_stuck
 from moorage.scheduling.diagnosis import diagnose
 from moorage.search import loads
 from moorage.search.selector import NodeSelector
@@ -66,12 +67,16 @@ def status(selector: NodeSelector) -> shapes.Status:
 
 
 def nodes(
-    selector: NodeSelector, after: str | None = None, limit: int = PAGE
+    selector: NodeSelector, after: str | None = None, limit: int = PAGE, label: str | None = None
 ) -> shapes.Page[shapes.NodeSummary]:
+    """`label` is KEY=VALUE, or a KEY with any value."""
     state, weighed = selector.state, loads.weighed(selector.columns)
-    return _page(
-        state, state.nodes, after, limit, lambda key: _node(state, state.nodes[key], weighed)
-    )
+    keys: Iterable[str] = state.nodes
+    if label is not None:
+        name, equals, value = label.partition("=")
+        labelled = (each for each in state.nodes.values() if name in each.domains)
+        keys = (each.id for each in labelled if not equals or each.domains[name] == value)
+    return _page(state, keys, after, limit, lambda key: _node(state, state.nodes[key], weighed))
 
 
 def node(selector: NodeSelector, node_id: str) -> shapes.NodeDetail:
@@ -86,11 +91,25 @@ def node(selector: NodeSelector, node_id: str) -> shapes.NodeDetail:
         )
     work = [_allocation(seat) for seat in sorted(found.members, key=lambda seat: seat.generation)]
     summary = _node(state, found, loads.weighed(selector.columns))
-    return {**summary, "seq": state.seq, "devices": devices, "work": work}
+    agent = state.tables.agents.get(node_id)
+    return {
+        **summary,
+        "seq": state.seq,
+        "agent": agent.agent if agent else None,
+        "heard": agent.heard if agent else None,
+        "drain": _drain(selector, found),
+        "devices": devices,
+        "work": work,
+    }
 
 
 def requests(
-    selector: NodeSelector, after: str | None = None, limit: int = PAGE, state: str | None = None
+    selector: NodeSelector,
+    after: str | None = None,
+    limit: int = PAGE,
+    state: str | None = None,
+    tag: str | None = None,
+    tenant: str | None = None,
 ) -> shapes.Page[shapes.RequestSummary]:
     known = selector.state.requests
     keys: Iterable[str] = known
@@ -98,6 +117,10 @@ def requests(
         keys = (each.id for each in selector.state.pending)
     elif state == "running":
         keys = (key for key, each in known.items() if each.members)
+    if tag is not None:
+        keys = (key for key in keys if tag in known[key].spec.tags)
+    if tenant is not None:
+        keys = (key for key in keys if known[key].spec.tenant == tenant)
     return _page(selector.state, keys, after, limit, lambda key: _request(selector, known[key]))
 
 
@@ -194,6 +217,19 @@ def _state(state: ClusterState, each: Node) -> shapes.NodeState:
     if each.fields.get("silent"):
         return "unreachable"
     return "draining" if each.id in state.tables.drains else "open" if each.open else "cordoned"
+
+
+def _drain(selector: NodeSelector, each: Node) -> shapes.DrainProgress | None:
+    """Until moves have been sought, nothing is known to be stuck."""
+    tables = selector.state.tables
+    if (row := tables.drains.get(each.id)) is None:
+        return None
+    has_plan = any((p.cause, p.subject) == ("drain", each.id) for p in tables.plans.values())
+    stuck = what_is_stuck(selector, each)[1]
+    if stuck and row.stuck is None and not has_plan:
+        return {"planned": False, "blocked": False, "stuck": []}
+    is_moving = has_plan or any(seat.allocation.move for seat in each.members)
+    return {"planned": True, "blocked": bool(stuck) and not is_moving, "stuck": stuck}
 
 
 def _utilisation(each: Node, weighed: list[str]) -> float:

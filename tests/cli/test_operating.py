@@ -1,0 +1,145 @@
+"""What an operator does to running work. Each test has a pool of its own on one server."""
+
+import json
+import threading
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from moorage.client import BlockingClient
+
+
+@pytest.fixture
+def pool(shared_server, monkeypatch, request, moorage):
+    monkeypatch.setenv("MOORAGE_URL", shared_server)
+    monkeypatch.setenv("MOORAGE_POOL", request.node.name)
+    with BlockingClient(shared_server, pool=request.node.name) as client:
+        client.send({"type": "configure", "policy": "pack"})
+        for name in "ab":
+            client.send({"type": "node", "id": name, "capacity": {"cpu": 4}, "labels": {"z": name}})
+        yield client
+
+
+@contextmanager
+def answering(pool, kind, *commands):
+    """Plays an executor, which sends these once it sees an event of that kind."""
+    after = pool.read("status")["seq"]
+
+    def play():
+        if any(event.type == kind for event in pool.events(after, 20)):
+            pool.send_many(commands)
+
+    (thread := threading.Thread(target=play)).start()
+    yield
+    thread.join()
+
+
+def nodes_of(pool, name):
+    return [member["node"] for member in pool.read("request", id=name)["members"]]
+
+
+def test_a_rule_flag_never_does_nothing_in_silence(pool, moorage):
+    for flag in ("", "--dry-run"):
+        assert "add --tag x" in moorage(f"place web cpu=1 -n 2 --apart x {flag}", 2).stderr
+    moorage("requests web", 1)
+    moorage("place db cpu=1 -n 2 --apart db")
+    moorage("place web cpu=1 -n 2 --spread front@z")
+    assert nodes_of(pool, "db") == nodes_of(pool, "web") == ["a", "b"]
+    assert "tenant shop" in moorage("place t cpu=1 --apart db --tenant shop", 2).stderr
+    moorage("release db --index 1")
+    moorage("place pair cpu=1 -n 2 --apart db")
+    assert nodes_of(pool, "pair") == ["b", "b"]
+    assert "z=c" in moorage("place typo cpu=1 --not-on z=b,c").stderr
+    moorage("""place early cpu=1 --rule '{"kind": "anti_affinity", "tag": "late"}'""")
+
+
+def test_update_changes_only_what_it_names(pool, moorage):
+    moorage("""place db cpu=1 --tag x --apart x --disk vms/a.img,ro --meta '{"os": "bsd"}'""")
+    assert "something to change" in moorage("update db", 2).stderr
+    assert "would count nothing" in moorage("update db --tag y", 2).stderr
+    moorage("update db --priority 0 --network lan,mac=52:54:00:00:00:01")
+    found = pool.read("request", id="db")
+    assert (found["tags"], len(found["rules"])) == (["x"], 1)
+    assert found["meta"] == {
+        "os": "bsd",
+        "disks": [{"pool": "vms", "volume": "a.img", "read_only": True}],
+        "networks": [{"network": "lan", "mac": "52:54:00:00:00:01"}],
+    }
+    moorage("update db --no-tags --no-rules --priority 3")
+    found = pool.read("request", id="db")
+    assert (found["tags"], found["rules"], found["priority"]) == ([], [], 3)
+    for flag in ("--disk a.img", "--disk p/v,size=1", "--network ,mac=x", "--meta 3", "--rule {"):
+        moorage(f"place bad cpu=1 {flag}", 2)
+
+
+def test_a_move_is_followed_to_its_end(pool, moorage):
+    moorage("place db cpu=1")
+    moorage("place web cpu=1 -n 2")
+    assert "--index" in moorage("move web b", 2).stderr
+    with answering(pool, "move_started", {"type": "move_failed", "move": 1, "detail": "no route"}):
+        assert "no route" in moorage("move db b --wait", 1).stdout
+    with answering(pool, "move_started", {"type": "move_done", "move": 2}):
+        assert "moved" in moorage("move db b --wait").stdout
+    with answering(pool, "move_started", {"type": "release", "id": "db"}):
+        assert "released" in moorage("move db a --wait", 1).stdout
+    moorage("move web b --index 1 --timeout 0.1", 3)
+
+
+def test_a_resize_says_what_came_of_it(pool, moorage):
+    moorage("place db cpu=1")
+    moorage("place web cpu=2")
+    assert moorage("resize db cpu=2").stdout == "db is now booked at 2 cpu.\n"
+    moorage("resize db cpu=9", 1)
+    with answering(pool, "move_started", {"type": "move_done", "move": 1}):
+        assert "booked at 3 cpu" in moorage("resize db cpu=3 --wait").stdout
+    (node,) = nodes_of(pool, "db")
+    pool.send({"type": "heartbeat", "node": node, "agent": "x"})
+    refusal = {"type": "action_failed", "id": "db", "node": node, "action": "resize"}
+    with answering(pool, "resized", refusal | {"detail": "no balloon"}):
+        result = moorage("resize db cpu=1", 1)
+    assert (result.stdout, "no balloon" in result.stderr) == ("", True)
+
+
+def test_a_drain_says_what_is_stuck_while_the_rest_still_moves(pool, moorage):
+    moorage("place pinned cpu=1 --on z=a")
+    moorage("place free cpu=1")
+    said = moorage("drain a", 3).stdout
+    assert "moving to b" in said
+    assert "pinned cannot go" in said
+    pool.send({"type": "move_done", "move": 1})
+    assert "pinned cannot go" in moorage("drain a --wait", 3).stdout
+    assert "pinned cannot go" in moorage("nodes a").stdout
+    moorage("update pinned --no-rules")
+    assert "stuck" not in moorage("drain a").stdout
+
+
+def test_a_failover_check_foretells_node_down(pool, moorage):
+    moorage("place big cpu=3")
+    assert "All work could restart" in moorage("check-failover").stdout
+    moorage("place other cpu=3")
+    assert "big[0]" in moorage("check-failover --scope z", 1).stdout
+    assert len(json.loads(moorage("check-failover --json", 1).stdout)["failures"]) == 2
+    assert "no node has the label" in moorage("check-failover --scope rack", 1).stderr
+    moorage("node down a typo", 1)
+    assert "big: 0 running, 1 waiting" in moorage("node down a").stdout
+
+
+def test_a_node_whose_agent_is_alive_is_not_called_down(pool, moorage):
+    moorage("place db cpu=1")
+    pool.send({"type": "configure", "agent_timeout": 1.5})
+    stop = threading.Event()
+
+    def beat():
+        while not stop.wait(0.1):
+            pool.send({"type": "heartbeat", "node": "a", "agent": "x"})
+
+    (thread := threading.Thread(target=beat)).start()
+    try:
+        while not pool.read("node", id="a")["agent"]:
+            time.sleep(0.05)
+        assert "would run twice" in moorage("node down a", 1).stderr
+    finally:
+        stop.set()
+        thread.join()
+    assert "db: 1 running on b" in moorage("node down a").stdout
