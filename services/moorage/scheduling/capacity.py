@@ -146,14 +146,9 @@ def blank_fields(model: Node, slot: int) -> NodeFields:
 
 def _large_enough(selector: NodeSelector, spec: Spec) -> Iterator[Node]:
     """One of each shape of open node that could hold its resources, and each claim by itself."""
-    columns = selector.columns
-    columns.sync()
-    hopeful = (room_when_empty(selector, spec) >= 1) & (columns.values[OPEN] > 0)
-    for options, _ in spec.claims:
-        hopeful &= columns.device_table.with_kind(_kinds(options))
     seen = []
-    for slot in np.flatnonzero(hopeful):
-        node = columns.nodes[slot]
+    for slot in _hopeful_slots(selector, spec):
+        node = selector.columns.nodes[slot]
         if node is None or spec.cores > node.whole_cores:
             continue
         if any(amount > node.limits.get(name, 0) for name, amount in spec.charge(node)):
@@ -162,6 +157,21 @@ def _large_enough(selector: NodeSelector, spec: Spec) -> Iterator[Node]:
         if devices not in seen and all(_could_meet(claim, node) for claim in spec.claims):
             seen.append(devices)
             yield node
+
+
+def _hopeful_slots(selector: NodeSelector, spec: Spec) -> Iterator[int]:
+    """The open slots that may be large enough. The first of each kind usually settles it."""
+    columns = selector.columns
+    columns.sync()
+    if spec.amounts:
+        demands, samples = columns.demands(spec.amounts), columns.unlike()
+        if not len(large := samples[copies_when_empty(columns, demands, samples) >= 1]):
+            return
+        yield from () if spec.claims else large[columns.values[OPEN, large] > 0]
+    hopeful = (room_when_empty(selector, spec) >= 1) & (columns.values[OPEN] > 0)
+    for options, _ in spec.claims:
+        hopeful &= columns.device_table.with_kind(_kinds(options))
+    yield from np.flatnonzero(hopeful)
 
 
 def _could_meet(claim: Claim, node: Node) -> bool:
