@@ -14,6 +14,7 @@ Detail = Annotated[str, Field(description=_DETAIL)]
 Index = Annotated[int, Field(ge=0, description="The member, from 0.")]
 Source = Annotated[str, Field(alias="from", description="The node that it moves from.")]
 Target = Annotated[str, Field(description="The node that it moves to.")]
+Kept = Annotated[bool, Field(description="If true, it is stopped, and `start` runs it again.")]
 Part = Annotated[int, Field(ge=1, description="Which event of the answer this is, from 1.")]
 Parts = Annotated[int, Field(ge=1, description="How many events the answer takes.")]
 
@@ -74,6 +75,7 @@ class Placed(MemberEvent):
     adopted: bool = Field(default=False, description="If true, it already runs: start nothing.")
     cores: list[int] | None = Field(default=None, description="The cores that it has to itself.")
     devices: list[HeldDevice] | None = Field(default=None, description="The devices that it uses.")
+    definition: str | None = Field(default=None, description="As its driver last reported it.")
 
 
 class Resized(MemberEvent):
@@ -82,6 +84,7 @@ class Resized(MemberEvent):
     type: Literal["resized"] = Field(description=_TYPE)
     node: str = Field(description="Where it runs.")
     resources: dict[str, int | float] = Field(description="What it now holds, as in `placed`.")
+    confirms: bool = Field(default=False, description="If true, its agent will send `observed`.")
 
 
 class Pending(BaseEvent):
@@ -121,6 +124,14 @@ class Released(MemberEvent):
     type: Literal["released"] = Field(description=_TYPE)
     node: str = Field(description="Where it ran.")
     to: str | None = Field(default=None, description="Where it was moving. Stop it there too.")
+    kept: Kept = False
+
+
+class Removed(MemberEvent):
+    """This member did not run, and is now gone. What its node keeps of it may go."""
+
+    type: Literal["removed"] = Field(description=_TYPE)
+    node: str = Field(description="Where it last ran.")
 
 
 class Forgotten(MemberEvent):
@@ -151,6 +162,7 @@ class Lost(MemberEvent):
 
     type: Literal["lost"] = Field(description=_TYPE)
     node: str = Field(description="Where it ran.")
+    kept: Kept = False
 
 
 class Evicted(MemberEvent):
@@ -348,6 +360,28 @@ class Exited(MemberEvent, NodeEvent):
     generation: int = Field(description="The one that ended.")
     status: int | None = Field(default=None, description="Its exit status, if that is known.")
     detail: str | None = Field(default=None, description="Anything more that is known.")
+    kept: Kept = False
+    restarts: bool = Field(default=False, description="If true, it is placed after a back-off.")
+
+
+class Observed(MemberEvent, NodeEvent):
+    """The pool has taken in what the member's agent found."""
+
+    type: Literal["observed"] = Field(description=_TYPE)
+    resources: dict[str, int | float] = Field(description="What is now booked, as in `placed`.")
+
+
+class Reconciling(NodeEvent):
+    """This node's agent knows more than the pool. No node with an agent takes work meanwhile."""
+
+    type: Literal["reconciling"] = Field(description=_TYPE)
+    detail: Detail
+
+
+class Reconciled(BaseEvent):
+    """Every agent has put the pool's records right, and its node takes work again."""
+
+    type: Literal["reconciled"] = Field(description=_TYPE)
 
 
 class ActionFailed(MemberEvent, NodeEvent):
@@ -373,6 +407,7 @@ AnyEvent = (
     | Pending
     | Rejected
     | Released
+    | Removed
     | Forgotten
     | Retried
     | Violation
@@ -392,6 +427,9 @@ AnyEvent = (
     | Contested
     | StartFailed
     | Exited
+    | Observed
+    | Reconciling
+    | Reconciled
     | ActionFailed
     | Drift
 )

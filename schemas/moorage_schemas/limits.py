@@ -14,6 +14,13 @@ MAX_CLAIM_KINDS = 16
 MAX_CORES = 4096
 MAX_CORE_NUMBER = MAX_CORES - 1
 
+MAX_FACTS = 4096
+"""The storage pools, networks or features of one node or one request."""
+
+MAX_VOLUMES = 256
+MAX_LOCAL_VOLUMES = 20_000
+MAX_DEFINITION_CHARACTERS = 64 * 1024
+
 MAX_ANNOUNCED_BYTES = 64 * 2**20
 """A command's members, times the id, tenant, resources, devices and meta in each one's event."""
 

@@ -13,6 +13,8 @@ from moorage_schemas.commands.reports import (
     ReportExit,
     ReportFailedAction,
     ReportFailedStart,
+    ReportFound,
+    ReportObservation,
     ReportRunning,
     Sighting,
     Stopped,
@@ -24,6 +26,9 @@ from moorage_schemas.commands.requests import (
     PlaceSpec,
     Release,
     Resize,
+    Scale,
+    Start,
+    Stop,
     Update,
     Work,
 )
@@ -59,10 +64,15 @@ __all__ = [
     "ReportExit",
     "ReportFailedAction",
     "ReportFailedStart",
+    "ReportFound",
+    "ReportObservation",
     "ReportRunning",
     "Resize",
+    "Scale",
     "Schedule",
     "Sighting",
+    "Start",
+    "Stop",
     "Stopped",
     "Tenant",
     "Uncordon",
@@ -79,6 +89,9 @@ AnyCommand = (
     | Tenant
     | Resize
     | Release
+    | Stop
+    | Start
+    | Scale
     | Forget
     | Cordon
     | Uncordon
@@ -99,6 +112,8 @@ AnyCommand = (
     | Stopped
     | ReportFailedAction
     | ReportRunning
+    | ReportFound
+    | ReportObservation
 )
 Command = Annotated[AnyCommand, Field(discriminator="type")]
 

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from moorage_schemas.commands.base import TYPE, BaseCommand
 from moorage_schemas.devices import Devices
+from moorage_schemas.facts import NodeFacts
 from moorage_schemas.fields import (
     Capacity,
     CoreSpeed,
@@ -35,6 +36,9 @@ class Node(BaseCommand):
     devices: Devices | None = Field(default=None, description="Its disks, GPUs and the like.")
     taints: Taints | None = Field(
         default=None, description="Names that a newcomer must all list in `tolerates`."
+    )
+    facts: NodeFacts | None = Field(
+        default=None, description="What its agent has found. They are replaced even with `keep`."
     )
     keep: bool = Field(
         default=False, description="Only fill in what the node lacks, and leave its state alone."

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from moorage_schemas.commands.base import TYPE, BaseCommand
 from moorage_schemas.devices import Claims, CoreCount, CoreNumbers, Holdings
+from moorage_schemas.facts import Definition, WorkFacts
 from moorage_schemas.fields import (
     Count,
     EntryError,
@@ -20,6 +21,8 @@ from moorage_schemas.fields import (
 )
 from moorage_schemas.limits import MAX_SPEC_CHARACTERS
 from moorage_schemas.rules import Rules
+
+OnExit = Literal["release", "stop", "restart"]
 
 
 class Work(BaseCommand):
@@ -44,6 +47,10 @@ class Work(BaseCommand):
         default=False, description="Whether it may be stopped for work of higher priority."
     )
     tolerates: Taints = Field(default_factory=list, description="The taints that do not bar it.")
+    on_exit: OnExit | None = Field(
+        default=None,
+        description="What follows when a member ends by itself. Left out, its driver's choice.",
+    )
 
     @model_validator(mode="after")
     def _check_asks_for_something(self) -> Self:
@@ -100,6 +107,11 @@ class Adopt(Work):
     node: Name = Field(description="The node that it runs on.")
     cores: CoreNumbers = Field(default_factory=list, description="The cores that it has to itself.")
     devices: Holdings = Field(default_factory=list, description="What it holds on each device.")
+    stopped: bool = Field(default=False, description="If true, it is powered off.")
+    facts: WorkFacts | None = Field(default=None, description="What it needs of a host.")
+    definition: Definition | None = Field(
+        default=None, description="What its driver needs to start it elsewhere."
+    )
 
 
 class Update(BaseCommand):
@@ -114,6 +126,7 @@ class Update(BaseCommand):
     evictable: bool | None = Field(default=None, description="Whether it may be evicted.")
     min_count: Count | None = Field(default=None, description="How many must start together.")
     meta: Meta | None = Field(default=None, description="What later `placed` events echo.")
+    on_exit: OnExit | None = Field(default=None, description="What follows when a member ends.")
 
 
 class Resize(BaseCommand):
@@ -133,6 +146,30 @@ class Release(BaseCommand):
     index: Index | None = Field(
         default=None, description="One member, from 0. Left out, all of them, waiting ones too."
     )
+
+
+class Stop(BaseCommand):
+    """Stop members, and keep the request with its name, its rules and its local storage."""
+
+    type: Literal["stop"] = Field(description=TYPE)
+    id: Name = Field(description="The request.")
+    index: Index | None = Field(default=None, description="One member, from 0. Left out, all.")
+
+
+class Start(BaseCommand):
+    """Let stopped members start again."""
+
+    type: Literal["start"] = Field(description=TYPE)
+    id: Name = Field(description="The request.")
+    index: Index | None = Field(default=None, description="One member, from 0. Left out, all.")
+
+
+class Scale(BaseCommand):
+    """Add members, or release those of the highest indexes."""
+
+    type: Literal["scale"] = Field(description=TYPE)
+    id: Name = Field(description="The request.")
+    count: Count = Field(description="How many members it has from now on.")
 
 
 class Forget(BaseCommand):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from moorage.model import checker
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node, Spec
+from moorage.model.tables import member_of
 
 
 def rule_breakers(state: ClusterState) -> list[Member]:
@@ -40,6 +41,32 @@ def overfill(node: Node) -> dict[str, int]:
 
 def overfilled(state: ClusterState) -> list[Node]:
     return [node for node in state.nodes.values() if overfill(node)]
+
+
+def awaited_agents(state: ClusterState) -> list[str]:
+    """The nodes whose agents have yet to reconcile."""
+    nodes = (state.nodes.get(n) for n, row in state.tables.agents.items() if not row.has_reconciled)
+    return sorted(n.id for n in nodes if n and n.fields.get("unverified") and not n.down)
+
+
+def unbooked_work(state: ClusterState, node: Node) -> list[str]:
+    """In words, what may run on a node apart from its members."""
+    if node.down:
+        return []
+    tables = state.tables
+    found = [
+        f"{request_id} runs there, but is not booked there"
+        for request_id, _, kind in tables.drift.get(node.id, ())
+        if kind in ("unbooked", "elsewhere")
+    ]
+    found += sorted(
+        f"{member_of(key)[0]} has yet to be confirmed stopped"
+        for key, stops in tables.stopping.items()
+        if any(stop.node == node.id for stop in stops)
+    )
+    if node.fields.get("unverified") and node.id in awaited_agents(state):
+        found.append("its agent has yet to say what runs there")
+    return found
 
 
 def faults(state: ClusterState) -> int:

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from moorage.model.constraints import UNBOUNDED, Bound, Group, Label, Rule, Spread
+from moorage.model.constraints import UNBOUNDED, Bound, Group, Label, Needs, Rule, Spread
 from moorage.model.constraints.group import flattened
 from moorage.model.constraints.spread import DomainSets
 from moorage.model.entities import Spec
+from moorage.model.facts import Hosts
 from moorage.model.plain_json import Json
 from moorage.model.tag_count import TagCount, Tenants, only
 from moorage.model.tag_counts import TagCounts
 
 
-def bind_rules(spec: Spec, tag_counts: TagCounts, domain_sets: DomainSets) -> None:
+def bind_rules(spec: Spec, tag_counts: TagCounts, domain_sets: DomainSets, hosts: Hosts) -> None:
     """Give a new spec its rules, and enter them in the indexes."""
     tag_counts.add_carrier(spec)
-    if not spec.sources:
+    facts = spec.terms.facts
+    if not (spec.sources or facts):
         return
     sources = list(flattened(spec.sources))
     reads: list[TagCount] = []
-    rules: list[Rule] = []
+    rules: list[Rule] = [Needs(facts, hosts)] if facts and facts.needs_anything else []
     soft_rules: list[Rule] = []
     for source, soft in sources:
         rule = _translate(source, spec, tag_counts, domain_sets, sources, reads)

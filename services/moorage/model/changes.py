@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from moorage.model.lifecycle import Sequel, StopEvent
 from moorage.model.moves import MoveEvent
 from moorage.model.nodes import NodeFields
 from moorage.model.plain_json import Json
 
-StopEvent = Literal["released", "forgotten", "exited", "lost", "evicted", "start_failed"]
 Destination = tuple[str, int, str]
 """A request's id, a member's index, and the node that it goes to."""
 
@@ -54,10 +54,26 @@ class Admit(_Change, tag="admit"):
 
 
 class Drop(_Change, tag="drop"):
-    """One waiting member, or with None every one, stops waiting."""
+    """One waiting member, or with None every one, stops waiting. One that is stopped goes too."""
 
     id: str
     index: int | None
+    event: Literal["removed", "forgotten"] | None = None
+    """Tells the node on which one member last ran."""
+
+
+class Halt(_Change, tag="halt"):
+    """A waiting member becomes a stopped one."""
+
+    id: str
+    index: int
+
+
+class Resume(_Change, tag="resume"):
+    """A member that is stopped, or that its request lacks, begins to wait."""
+
+    id: str
+    index: int
 
 
 class Start(_Change, tag="start"):
@@ -76,6 +92,8 @@ class Adopt(_Change, tag="adopt"):
     index: int
     node: str
     grant: str | None
+    was_found: bool = False
+    """Its request is not new: an agent has found it running."""
 
 
 class Stop(_Change, tag="stop"):
@@ -86,6 +104,7 @@ class Stop(_Change, tag="stop"):
     event: StopEvent
     details: Json | None = None
     """More fields for the event."""
+    then: Sequel | None = None
 
 
 class Recall(_Change, tag="recall"):
@@ -134,9 +153,11 @@ class Respec(_Change, tag="respec"):
     id: str
     spec: str
     meta: str | None
+    is_fact: bool = False
+    """It records what is so on a host, and so need not fit."""
 
 
 Change = (
     Emit | Put | SetNode | Admit | Drop | Start | Adopt | Stop | Recall | StartMove | AdvanceMove
-    | Shift | Respec
+    | Shift | Respec | Halt | Resume
 )  # fmt: skip

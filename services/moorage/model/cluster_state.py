@@ -11,7 +11,7 @@ from typing import Self, assert_never, cast
 from msgspec import convert
 from msgspec.structs import replace
 
-from moorage.model import holds, indexes
+from moorage.model import holds, indexes, lifecycle
 from moorage.model.changes import (
     Admit,
     Adopt,
@@ -19,9 +19,11 @@ from moorage.model.changes import (
     Change,
     Drop,
     Emit,
+    Halt,
     Put,
     Recall,
     Respec,
+    Resume,
     SetNode,
     Shift,
     Start,
@@ -31,6 +33,7 @@ from moorage.model.changes import (
 from moorage.model.effects import (
     Effect,
     MemberRecalled,
+    MemberResumed,
     MemberShifted,
     MemberStarted,
     MemberStopped,
@@ -47,9 +50,7 @@ from moorage.model.indexed_state import IndexedState
 from moorage.model.indexes import Indexes
 from moorage.model.moves import TRANSITIONS, Move
 from moorage.model.settings import Settings
-from moorage.model.tables import Room, Row, Table
-
-WAITS_AGAIN = ("lost", "evicted", "start_failed")
+from moorage.model.tables import Home, Room, Row, Table, member_key
 
 
 class ClusterState(IndexedState):
@@ -79,15 +80,17 @@ class ClusterState(IndexedState):
                 self._record(change, self._write(table, change.key, row))
             case SetNode():
                 self._record(change, self._set_node(change))
-            case Drop():
+            case Drop() | Halt():
                 self._record(change, self._drop(change))
+            case Resume():
+                self._record(change, self._resume(change))
             case StartMove():
                 self._record(change, self._start_move(change))
             case AdvanceMove():
                 self._record(change, self._advance_move(change))
             case Respec():
                 request, spec = self.requests[change.id], self.spec(change.spec)
-                self._record(change, self._respec(request, spec, change.meta))
+                self._record(change, self._respec(request, spec, change.meta, change.is_fact))
             case Recall():
                 self._record(change, self._recall(change))
             case _:
@@ -130,9 +133,10 @@ class ClusterState(IndexedState):
     def stop(self, change: Stop) -> None:
         request, index = self.requests[change.id], change.index
         member, waiting = request.members[index], request.waiting
-        again = change.event in WAITS_AGAIN
+        phase = lifecycle.TRANSITIONS["running", change.then or change.event]
+        again, since, served = phase == "waiting", request.since, request.served
         self.journal.append(
-            MemberStopped(member, change.event, again, waiting, request.since, request.served)
+            MemberStopped(member, change.event, again, waiting, since, served, request.stopped)
         )
         self.changes.append(change)
         self.unseat(member)
@@ -144,6 +148,8 @@ class ClusterState(IndexedState):
             else:
                 waiting = indexes.toggled(waiting, index)
             self.count_waiting(request, 1)
+        elif phase == "stopped":
+            request.stopped = indexes.toggled(request.stopped, index)
         self.touched_tenants[request.spec.tenant] = None
         self._set_waiting(request, waiting)
 
@@ -204,6 +210,8 @@ class ClusterState(IndexedState):
                 self._undo_admit(effect)
             case WaitingDropped():
                 self._undo_drop(effect)
+            case MemberResumed():
+                self._undo_resume(effect)
             case MemberRecalled():
                 self.set_pin(effect.request, effect.index, effect.pin)
                 effect.request.waiting = effect.waiting_before
@@ -229,6 +237,9 @@ class ClusterState(IndexedState):
             self._hold(holds.node_of(key), cast("Room | None", before), cast("Room | None", row))
         elif table is self.tables.reservations:
             self.lowest_reserved = None
+        elif table is self.tables.homes:
+            self._keep(key, cast("Home | None", before), -1)
+            self._keep(key, cast("Home | None", row), 1)
         if row is None:
             table.pop(key, None)
         else:
@@ -261,28 +272,67 @@ class ClusterState(IndexedState):
         self._set_waiting(request, ())
         self.count_waiting(request, -request.spec.count)
 
-    def _drop(self, change: Drop) -> WaitingDropped:
+    def _drop(self, change: Drop | Halt) -> WaitingDropped:
         request, index = self.requests[change.id], change.index
-        waiting, before = request.waiting, request.unplaced()
+        waiting, stopped, before = request.waiting, request.stopped, request.unplaced()
         left: Indexes
         if index is None:
             pins, left = dict(request.pins), ()
         elif index in request.pins:
             pins, left = {index: request.pins[index]}, waiting
+        elif stopped and indexes.holds(stopped, index):
+            pins, left, request.stopped = {}, waiting, indexes.toggled(stopped, index)
         else:
             pins, left = {}, indexes.toggled(waiting, index)
+        if isinstance(change, Halt):
+            request.stopped = indexes.toggled(stopped, change.index)
         for each in pins:
             self.set_pin(request, each, None)
         self._set_waiting(request, left)
         self.count_waiting(request, request.unplaced() - before)
-        return WaitingDropped(request, waiting, pins)
+        return WaitingDropped(request, waiting, pins, stopped)
 
     def _undo_drop(self, effect: WaitingDropped) -> None:
         request, before = effect.request, effect.request.unplaced()
+        request.stopped = effect.stopped_before
         for index, pin in effect.pins.items():
             self.set_pin(request, index, pin)
         self._set_waiting(request, effect.waiting_before)
         self.count_waiting(request, request.unplaced() - before)
+
+    def _resume(self, change: Resume) -> MemberResumed:
+        request, index = self.requests[change.id], change.index
+        effect = MemberResumed(
+            request, index, request.waiting, request.stopped, request.since, request.served
+        )
+        if indexes.holds(request.stopped, index):
+            request.stopped = indexes.toggled(request.stopped, index)
+        if not (request.waiting or request.pins):
+            request.since = request.served = self.clock
+        if unconfirmed := self.tables.stopping.get(member_key(request.id, index)):
+            self.set_pin(request, index, Pin(unconfirmed[0].node, Awaiting.STOP))
+        else:
+            self._wait_for_room(request, index, None)
+        self.count_waiting(request, 1)
+        return effect
+
+    def _undo_resume(self, effect: MemberResumed) -> None:
+        request = effect.request
+        if request.pins:
+            self.set_pin(request, effect.index, None)
+        request.waiting, request.stopped = effect.waiting_before, effect.stopped_before
+        request.since, request.served = effect.since_before, effect.served_before
+        self.count_waiting(request, -1)
+
+    def _wait_for_room(self, request: Request, index: int, last_node: str | None) -> None:
+        """On the node where it last ran if it has storage there or cannot move, else anywhere."""
+        home = self.tables.homes.get(member_key(request.id, index))
+        node_id = home.node if home else last_node
+        if node_id and (not request.spec.movable or (home and home.room)):
+            self.set_pin(request, index, Pin(node_id, Awaiting.ROOM))
+        else:
+            self.set_pin(request, index, None)
+            request.waiting = indexes.toggled(request.waiting, index)
 
     def _undo_start(self, effect: MemberStarted) -> None:
         member, request = effect.member, effect.member.request
@@ -296,7 +346,7 @@ class ClusterState(IndexedState):
 
     def _awaited_after(self, stop: Stop, member: Member) -> Awaiting | None:
         """What keeps a member that waits again from starting anywhere."""
-        if stop.event == "start_failed":
+        if stop.event == "start_failed" or stop.then == "restart":
             return Awaiting.BACK_OFF
         if stop.event == "evicted" and member.node.id in self.tables.agents:
             return Awaiting.STOP
@@ -305,6 +355,7 @@ class ClusterState(IndexedState):
     def _undo_stop(self, effect: MemberStopped) -> None:
         member, request = effect.member, effect.member.request
         request.since, request.served = effect.since_before, effect.served_before
+        request.stopped = effect.stopped_before
         if request.pins:
             self.set_pin(request, member.index, None)
         self.seat(member)
@@ -314,11 +365,7 @@ class ClusterState(IndexedState):
     def _recall(self, change: Recall) -> MemberRecalled:
         request, index = self.requests[change.id], change.index
         effect = MemberRecalled(request, index, request.pins[index], request.waiting)
-        if request.spec.movable:
-            self.set_pin(request, index, None)
-            request.waiting = indexes.toggled(request.waiting, index)
-        else:
-            self.set_pin(request, index, Pin(effect.pin.node, Awaiting.ROOM))
+        self._wait_for_room(request, index, effect.pin.node)
         return effect
 
     def _shift(self, change: Shift) -> MemberShifted:
@@ -327,8 +374,10 @@ class ClusterState(IndexedState):
         self.set_location(member, self.nodes[change.node], change.grant)
         return effect
 
-    def _respec(self, request: Request, spec: Spec, meta: str | None) -> SpecChanged:
-        effect = SpecChanged(request, request.spec, request.meta)
+    def _respec(
+        self, request: Request, spec: Spec, meta: str | None, is_fact: bool = False
+    ) -> SpecChanged:
+        effect = SpecChanged(request, request.spec, request.meta, is_fact)
         members = list(request.members.values())
         for member in members:
             self.unseat(member)

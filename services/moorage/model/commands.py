@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args
 from msgspec import Struct, field
 from msgspec.json import Decoder
 
+from moorage.model.facts import WorkFacts
 from moorage.model.nodes import NODE
 from moorage.model.plain_json import Json
 from moorage.model.plan_requests import PlanAnswer
@@ -59,6 +60,18 @@ class Resize(_Body, tag="resize"):
 
 class Release(_Body, tag="release"):
     index: int | None = None
+
+
+class Stop(_Body, tag="stop"):
+    index: int | None = None
+
+
+class Start(_Body, tag="start"):
+    index: int | None = None
+
+
+class Scale(_Body, tag="scale"):
+    count: int
 
 
 class Forget(_Body, tag="forget"):
@@ -128,6 +141,8 @@ class RemovePool(_Body, tag="remove_pool"):
 class Heartbeat(_Body, tag="heartbeat"):
     node: str
     agent: str
+    heard: float | None = None
+    rolled_back: bool = False
 
 
 class StartFailed(_Body, tag="start_failed"):
@@ -141,10 +156,28 @@ class Exited(_Body, tag="exited"):
     index: int = 0
     status: int | None = None
     detail: str | None = None
+    cause: Literal["shutdown", "crash", "missing"] | None = None
 
 
 class Stopped(_Body, tag="stopped"):
     index: int = 0
+    node: str | None = None
+    generation: int | None = None
+
+
+class Found(_Body, tag="found"):
+    node: str
+    index: int = 0
+
+
+class Observed(_Body, tag="observed"):
+    index: int = 0
+    generation: int | None = None
+    node: str | None = None
+    facts: WorkFacts | None = None
+    definition: str | None = None
+    resources: dict[str, int] | None = None
+    booked: dict[str, int] | None = None
 
 
 class ActionFailed(_Body, tag="action_failed"):
@@ -163,6 +196,7 @@ class Sighting(Struct, gc=False):
 class Report(_Body, tag="report"):
     node: str
     running: list[Sighting]
+    reconciled: bool = False
 
 
 class Schedule(_Patch, tag="schedule"):
@@ -186,9 +220,10 @@ class Solved(_Body, tag="solved"):
 
 Body = (
     Place | Release | Invalid | PlaceSpec | Adopt | Update | Resize | Forget
+    | Stop | Start | Scale
     | DescribeNode | Cordon | Uncordon | RemoveNode | Drain | NodeDown
     | Move | MoveDone | MoveFailed | Rebalance | CheckFailover | Configure | Tenant | RemovePool
-    | Heartbeat | StartFailed | Exited | Stopped | ActionFailed | Report
+    | Heartbeat | StartFailed | Exited | Stopped | ActionFailed | Report | Found | Observed
     | Schedule | Planned | Solved
 )  # fmt: skip
 

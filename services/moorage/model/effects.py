@@ -8,9 +8,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from moorage.model.changes import StopEvent
 from moorage.model.entities import Member, Node, Pin, Request, Spec
 from moorage.model.indexes import Indexes
+from moorage.model.lifecycle import StopEvent
 from moorage.model.moves import Move, MoveEvent
 from moorage.model.nodes import NodeFields
 from moorage.model.tables import Table
@@ -41,6 +41,16 @@ class WaitingDropped(_Effect):
     request: Request
     waiting_before: Indexes
     pins: dict[int, Pin]
+    stopped_before: Indexes
+
+
+class MemberResumed(_Effect):
+    request: Request
+    index: int
+    waiting_before: Indexes
+    stopped_before: Indexes
+    since_before: float
+    served_before: float
 
 
 class MemberStarted(_Effect):
@@ -58,6 +68,7 @@ class MemberStopped(_Effect):
     waiting_before: Indexes
     since_before: float
     served_before: float
+    stopped_before: Indexes
 
 
 class MemberRecalled(_Effect):
@@ -92,9 +103,10 @@ class SpecChanged(_Effect):
     request: Request
     before: Spec
     meta_before: str | None
+    is_fact: bool = False
 
 
 Effect = (
     RowWritten | NodeChanged | RequestAdmitted | WaitingDropped | MemberStarted | MemberStopped
-    | MemberRecalled | MemberShifted | MoveStarted | MoveAdvanced | SpecChanged
+    | MemberRecalled | MemberShifted | MoveStarted | MoveAdvanced | SpecChanged | MemberResumed
 )  # fmt: skip

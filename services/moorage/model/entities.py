@@ -11,6 +11,7 @@ from moorage.model import indexes
 from moorage.model.constraints import Rule
 from moorage.model.equipment import Amounts, read_grant
 from moorage.model.indexes import Indexes
+from moorage.model.lifecycle import Phase
 from moorage.model.nodes import NODE, Machine, NodeFields, cpu_for
 from moorage.model.plain_json import Json
 from moorage.model.tag_count import DomainCounts, TagCount
@@ -85,6 +86,9 @@ class Spec:
         if terms.io == "heavy":
             self.tags = sorted({*self.tags, HEAVY_IO})
             self.sources = [*self.sources, _KEEP_APART]
+        if terms.facts:
+            self.tags = sorted({*self.tags, *terms.facts.tags()})
+            self.sources = [*terms.facts.rules(), *self.sources]
         self.tenant, self.priority, self.evictable = terms.tenant, terms.priority, terms.evictable
         self.count, self.min_count = terms.count, terms.min_count or terms.count
         self.movable, self.tolerates = terms.is_movable, terms.tolerates
@@ -137,9 +141,9 @@ class Awaiting(IntEnum):
     ROOM = auto()
     """It is not movable, and waits for its node to take it again."""
     STOP = auto()
-    """It was evicted, and its node's agent has yet to confirm the stop."""
+    """It was told to stop, and its node's agent has yet to confirm the stop."""
     BACK_OFF = auto()
-    """It failed to start on the node."""
+    """It failed to start on the node, or ended there and is to be restarted."""
 
 
 class Pin(NamedTuple):
@@ -156,7 +160,7 @@ NO_PINS: dict[int, Pin] = {}
 class Request:
     __slots__ = (
         "asked", "fresh", "id", "members", "meta", "order", "pins", "served", "since", "spec",
-        "waiting",
+        "stopped", "waiting",
     )  # fmt: skip
 
     def __init__(
@@ -179,6 +183,15 @@ class Request:
         self.pins = NO_PINS
         """By index, the other waiting members."""
         self.members: dict[int, Member] = {}
+        self.stopped: Indexes = ()
+        """The members that neither run nor wait, until they are started."""
+
+    def phase(self, index: int) -> Phase:
+        if index in self.members:
+            return "running"
+        if index in self.pins or indexes.holds(self.waiting, index):
+            return "waiting"
+        return "stopped" if indexes.holds(self.stopped, index) else "gone"
 
     def unplaced(self) -> int:
         return indexes.size(self.waiting) + len(self.pins)

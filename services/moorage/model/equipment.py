@@ -21,6 +21,8 @@ Amounts = tuple[tuple[str, int], ...]
 SEPARATOR = "\x1f"
 SEAT, SEATS = "", 1 << 30
 """Every device has this many seats. A claim takes one, and an exclusive claim takes them all."""
+STORAGE = "disk"
+"""The resource that a member keeps while it is stopped, on its node or on a device."""
 
 
 class Option(NamedTuple):
@@ -44,6 +46,10 @@ def device_key(device: str, resource: str) -> str:
 
 def resource_of(key: str) -> str:
     return key.rpartition(SEPARATOR)[2]
+
+
+def storage_in(room: dict[str, int]) -> int:
+    return sum(amount for key, amount in room.items() if resource_of(key) == STORAGE)
 
 
 def amount_in_words(key: str, amount: int) -> str:

@@ -8,11 +8,12 @@ from operator import attrgetter
 from moorage.model.binding import bind_rules
 from moorage.model.constraints.spread import DomainSets
 from moorage.model.entities import NO_PINS, Member, Node, Pin, Request, Spec
-from moorage.model.equipment import read_grant
+from moorage.model.equipment import STORAGE, Amounts, read_grant, storage_in
+from moorage.model.facts import Hosts
 from moorage.model.indexes import Indexes
 from moorage.model.nodes import NodeFields
 from moorage.model.settings import Settings
-from moorage.model.tables import Tables
+from moorage.model.tables import Home, Tables
 from moorage.model.tag_counts import TagCounts
 
 
@@ -20,7 +21,8 @@ class IndexedState:
     # Without slots, CPython reads an object of 30 attributes or more by a slower path.
     __slots__ = (
         "_full_below", "_slots", "_unsorted", "_unused", "admitted", "capacity", "clock",
-        "described_nodes", "domain_sets", "evictable", "generation", "held_nodes",
+        "described_nodes", "domain_sets", "evictable", "generation", "held_nodes", "homes_on",
+        "hosts",
         "lowest_reserved", "moves", "nodes", "pending", "pinned", "pool", "requests", "seq",
         "settings", "specs", "stale_rows", "tables", "tag_counts", "touched_nodes",
         "touched_tenants", "usage", "waiting",
@@ -39,6 +41,7 @@ class IndexedState:
         self.settings = Settings()
         self.tag_counts = TagCounts()
         self.domain_sets = DomainSets(self.nodes)
+        self.hosts = Hosts()
         self.capacity: Counter[str] = Counter()
         """Of the nodes that are not down."""
         self.evictable: dict[Spec, None] = {}
@@ -48,11 +51,13 @@ class IndexedState:
         """The requests of which some member waits."""
         self.specs: dict[str, Spec] = {}
         self.usage: dict[str, dict[str, int]] = {}
-        """What each tenant's running members take."""
+        """What each tenant's members take, the storage of stopped ones included."""
         self.held_nodes: Counter[str] = Counter()
         """How many holds each node has, if any."""
         self.lowest_reserved: int | None = None
         """The lowest priority with a reservation, once `reservations.py` has worked it out."""
+        self.homes_on: dict[str, dict[str, None]] = {}
+        """By node, the keys of the rows of `homes` that name it."""
         self.pinned: dict[Pin, dict[tuple[Request, int], None]] = {}
 
         # What has changed, until the search or the store takes note.
@@ -69,7 +74,7 @@ class IndexedState:
     def spec(self, text: str) -> Spec:
         if (spec := self.specs.get(text)) is None:
             spec = self.specs[text] = Spec(text)
-            bind_rules(spec, self.tag_counts, self.domain_sets)
+            bind_rules(spec, self.tag_counts, self.domain_sets, self.hosts)
             if spec.evictable:
                 self.evictable[spec] = None
             self._unused.append(spec)
@@ -178,16 +183,34 @@ class IndexedState:
         if spec.cores:
             node.dedicate(read_grant(member.grant).cores, step)
         if member.origin is None:  # a tenant is charged once
-            if (usage := self.usage.get(spec.tenant)) is None:
-                usage = self.usage[spec.tenant] = {}
-            left = 0
-            for name, amount in spec.usage:
-                left = usage[name] = usage.get(name, 0) + amount * step
-            if not left and not any(usage.values()):
-                del self.usage[spec.tenant]
+            self._charge_tenant(spec.tenant, spec.usage, step)
         self.touched_nodes[node] = None
         if spec.counted_in or spec.reads:
             self.tag_counts.count(member, step)
+
+    def _charge_tenant(self, tenant: str, amounts: Amounts, step: int) -> None:
+        if (usage := self.usage.get(tenant)) is None:
+            usage = self.usage[tenant] = {}
+        left = 0
+        for name, amount in amounts:
+            left = usage[name] = usage.get(name, 0) + amount * step
+        if not left and not any(usage.values()):
+            del self.usage[tenant]
+
+    def _keep(self, key: str, home: Home | None, step: int) -> None:
+        if home is None:
+            return
+        if step > 0:
+            self.homes_on.setdefault(home.node, {})[key] = None
+        else:
+            del self.homes_on[home.node][key]
+            if not self.homes_on[home.node]:
+                del self.homes_on[home.node]
+        if home.room:
+            node = self.nodes[home.node]
+            node.keep(home.room, step)
+            self._charge_tenant(home.tenant, ((STORAGE, storage_in(home.room)),), step)
+            self.touched_nodes[node] = self.touched_tenants[home.tenant] = None
 
     def _describe(self, node: Node, fields: NodeFields | None) -> None:
         self.described_nodes[node] = self.touched_nodes[node] = None
@@ -213,6 +236,8 @@ class IndexedState:
 
     def _offer(self, node: Node, step: int) -> None:
         self.domain_sets.count(node, step)
+        if node.facts:
+            self.hosts.count(node.facts, step)
         if not node.down:
             for name, amount in node.offer().items():
                 self.capacity[name] += step * amount
@@ -220,9 +245,9 @@ class IndexedState:
                     del self.capacity[name]
 
     def _set_waiting(self, request: Request, waiting: Indexes) -> None:
-        """A request is kept for as long as any of it runs or waits."""
+        """A request is kept for as long as any of it runs, waits or is stopped."""
         request.waiting = waiting
-        if waiting or request.members or request.pins:
+        if waiting or request.members or request.pins or request.stopped:
             self.register(request)
         else:
             spec = request.spec

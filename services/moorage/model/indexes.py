@@ -51,6 +51,12 @@ def holds(runs: Indexes, index: int) -> bool:
     return bisect_right(runs, index) % 2 == 1
 
 
+def each(runs: Indexes) -> Iterator[int]:
+    edges = iter(runs)
+    for first, end in zip(edges, edges, strict=True):
+        yield from range(first, end)
+
+
 def toggled(runs: Indexes, index: int) -> Indexes:
     """Add the index if it is absent, else remove it."""
     if isinstance(runs, Split):

@@ -12,6 +12,8 @@ from sys import intern
 from typing import NotRequired, TypedDict
 
 from moorage.model.equipment import SEAT, SEATS, SEPARATOR, device_key
+from moorage.model.facts import HostFacts
+from moorage.model.plain_json import Json
 
 NODE = "node"
 """The scope, and the label key, under which each node is a domain of its own."""
@@ -35,24 +37,29 @@ class NodeFields(TypedDict):
     core_speed: NotRequired[float]
     devices: NotRequired[list[Device]]
     taints: NotRequired[list[str]]
+    facts: NotRequired[Json]
     cordoned: NotRequired[bool]
     down: NotRequired[bool]
     silent: NotRequired[bool]
     """Its agent is unreachable."""
+    unverified: NotRequired[bool]
+    """The pool's records have gone back in time, and some agent has yet to put them right."""
     slot: int
     """Its position among the pool's nodes, which breaks ties. A removed node's is used again."""
 
 
 class Machine:
     __slots__ = (
-        "cores", "devices", "domains", "down", "fields", "free", "held", "id", "limits", "open",
-        "pace", "slot", "taints", "whole_cores",
+        "cores", "devices", "domains", "down", "facts", "fields", "free", "held", "id", "kept",
+        "limits", "open", "pace", "slot", "taints", "whole_cores",
     )  # fmt: skip
 
     def __init__(self, node_id: str, fields: NodeFields) -> None:
         self.id = node_id
         self.held: dict[str, int] = {}
         """Room that is kept for work to come. It is not part of `free`."""
+        self.kept: dict[str, int] = {}
+        """The local storage of members that do not run. It is in use, like that of the others."""
         self.cores: dict[int, int] = {}
         """For each dedicated core, its holders: one, unless an adoption says otherwise."""
         self.describe(fields)
@@ -62,8 +69,11 @@ class Machine:
         self.fields = fields
         self.slot = fields["slot"]
         self.down = fields.get("down", False)
-        self.open = not (self.down or fields.get("cordoned") or fields.get("silent"))
+        self.open = not any(map(fields.get, ("down", "cordoned", "silent", "unverified")))
         self.domains: dict[str, str] = {**fields.get("labels", {}), NODE: self.id}
+        self.facts = HostFacts(fields["facts"]) if "facts" in fields else None
+        if self.facts:
+            self.domains |= self.facts.domains(self.id)
         self.taints = NO_TAINTS
         if fields.get("taints"):
             self.taints = frozenset(fields["taints"])
@@ -83,7 +93,7 @@ class Machine:
             self.devices[device["id"]] = device["kind"]
             for name, amount in {**device["capacity"], SEAT: SEATS}.items():
                 self.free[device_key(device["id"], name)] = amount
-        for name, amount in self.held.items():
+        for name, amount in (*self.held.items(), *self.kept.items()):
             self.free[name] = self.free.get(name, 0) - amount
 
     def offer(self) -> dict[str, int]:
@@ -97,11 +107,17 @@ class Machine:
         return offer
 
     def hold(self, amounts: dict[str, int], step: int) -> None:
+        self._set_aside(self.held, amounts, step)
+
+    def keep(self, amounts: dict[str, int], step: int) -> None:
+        self._set_aside(self.kept, amounts, step)
+
+    def _set_aside(self, total: dict[str, int], amounts: dict[str, int], step: int) -> None:
         for name, amount in amounts.items():
             self.free[name] = self.free.get(name, 0) - step * amount
-            self.held[name] = self.held.get(name, 0) + step * amount
-            if not self.held[name]:
-                del self.held[name]
+            total[name] = total.get(name, 0) + step * amount
+            if not total[name]:
+                del total[name]
 
     def unused(self, name: str) -> int:
         """What no member takes, held or not. Below zero, the node is overfilled."""

@@ -19,9 +19,11 @@ from moorage.model.changes import (
     AdvanceMove,
     Drop,
     Emit,
+    Halt,
     Put,
     Recall,
     Respec,
+    Resume,
     SetNode,
     Shift,
     Start,
@@ -142,7 +144,7 @@ def _add_written_rows(state: ClusterState, rows: Rows) -> None:
                 request_ids[change.id] = written[tables.arrivals.name, size] = None
             case Put():
                 written[change.table, change.key] = None
-            case Drop() | Respec() | Recall():
+            case Drop() | Respec() | Recall() | Halt() | Resume():
                 request_ids[change.id] = None
             case StartMove() | AdvanceMove():
                 members[change.id, change.index] = None
@@ -179,6 +181,8 @@ def _request_row(request: Request) -> bytes:
     if request.pins:
         pins = sorted(request.pins.items())
         row["stranded"] = [(index, _PIN_MARKS[pin.awaiting] + pin.node) for index, pin in pins]
+    if request.stopped:
+        row |= {"stopped": [*request.stopped], "fresh": request.fresh}
     if request.meta is not None:
         row["meta"] = request.meta
     if request.asked != text:
@@ -191,6 +195,7 @@ def _read_request(state: ClusterState, request_id: str, row: Json) -> Request:
     asked = row.get("asked", spec.text)
     request = Request(request_id, spec, asked, row.get("meta"), row["order"], row["since"])
     request.waiting, request.fresh = tuple(row.get("waiting", ())), row.get("fresh", False)
+    request.stopped = tuple(row.get("stopped", ()))
     if not (request.waiting or "stranded" in row):
         return request
     for index, text in row.get("stranded", ()):

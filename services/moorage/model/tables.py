@@ -8,6 +8,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from msgspec import Meta, Struct, convert, field
 
+from moorage.model.facts import Volume
 from moorage.model.moves import Move
 from moorage.model.plan_requests import PlanRequest
 
@@ -84,6 +85,27 @@ class Agent(_Row, frozen=True):
     heard: float
     rival: str | None = None
     """Another that claims the node, and has been announced."""
+    has_reconciled: bool = False
+    """It has put the records of its node right, and the node waits only for the others."""
+
+
+class Home(_Row, frozen=True):
+    """Where a member last ran, from its stop or exit until it runs again or is released."""
+
+    node: str
+    tenant: str
+    room: Room = field(default_factory=dict)
+    """The local storage that it keeps there, on the node and on devices."""
+    grant: str | None = None
+    """The claims that hold that storage, which it must be given again."""
+
+
+class UnconfirmedStop(_Row, frozen=True):
+    """A copy that may still run, since its node's agent has not said otherwise."""
+
+    node: str
+    generation: int
+    volumes: tuple[Volume, ...] = ()
 
 
 class BackOff(_Row, frozen=True):
@@ -92,6 +114,10 @@ class BackOff(_Row, frozen=True):
     seconds: float = field(name="rest")
     until: float | None
     """None once it is over."""
+    detail: str | None = None
+    """What the driver said."""
+    has_exited: bool = False
+    """It did start, and ended later."""
 
 
 class Batch(_Row, frozen=True):
@@ -159,6 +185,10 @@ class Tables:
 
         self.agents: Table[Agent] = table("agents", Agent)
         self.back_offs: Table[BackOff] = table("failures", BackOff)
+        self.homes: Table[Home] = table("homes", Home)
+        """By `member_key`, as are the next two."""
+        self.stopping: Table[list[UnconfirmedStop]] = table("stopping", list[UnconfirmedStop])
+        self.definitions: Table[str] = table("definitions", str)
         self.drift: Table[list[tuple[str, int, str]]] = table("drift", list[tuple[str, int, str]])
         """By node, the id, index and kind of each difference that has been announced."""
 
@@ -170,6 +200,15 @@ class Tables:
     def _declare(self, name: str, row_type: object) -> Table[Any]:
         table = self.by_name[name] = Table[Any](name, row_type)
         return table
+
+
+def member_key(request_id: str, index: int) -> str:
+    return f"{request_id}/{index}"
+
+
+def member_of(key: str) -> tuple[str, int]:
+    request_id, _, index = key.rpartition("/")
+    return request_id, int(index)
 
 
 TABLE_NAMES = tuple(Tables().by_name)

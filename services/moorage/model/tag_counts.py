@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 
 from moorage.model.entities import Member, Spec
@@ -190,6 +190,12 @@ class TagCounts:
         for counts in tag_count, tag_count.leaving:
             self.touched += [(counts, domain) for domain in counts.at]
             counts.at.clear()
+
+    def carriers_of_any(self, tags: Iterable[str]) -> Iterator[Spec]:
+        """Of whatever tenant."""
+        for tag in sorted(tags):
+            for specs in self._carriers.get(tag, {}).values():
+                yield from specs
 
     def carriers_of(self, tag_count: TagCount) -> Iterator[Spec]:
         if carriers := self._carriers.get(tag_count.tag):

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, field
 from msgspec.json import Decoder
 
 from moorage.model.equipment import Amounts, Claim, read_claim
+from moorage.model.facts import WorkFacts
 from moorage.model.plain_json import Json
 from moorage_schemas.limits import MAX_ANNOUNCED_BYTES
 from moorage_schemas.quantities import published
@@ -37,10 +38,14 @@ class Terms(Struct, dict=True):
     devices: list[Json] = field(default_factory=list)
     unscheduled: tuple[str, ...] = ()
     """The resources that the pool did not charge for when the request came."""
+    on_exit: Literal["release", "stop", "restart"] | None = None
+    facts: WorkFacts | None = None
 
     @cached_property
     def is_movable(self) -> bool:
         """Unless it says otherwise, work with a disk is not: its data would stay behind."""
+        if self.facts and self.facts.tie:
+            return False
         if self.movable is None:
             return not (self.resources.get("disk") or self.devices)
         return self.movable

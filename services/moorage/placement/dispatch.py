@@ -7,7 +7,7 @@ from typing import assert_never
 from moorage.model import commands as c
 from moorage.model import plan_requests as asked
 from moorage.model.wire import Command
-from moorage.placement.handlers import agents, nodes, requests, settings
+from moorage.placement.handlers import adoption, agents, lifecycle, nodes, requests, settings
 from moorage.placement.manager import ControllerManager
 from moorage.placement.rejection import Rejection
 
@@ -19,13 +19,13 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
         case c.Place():
             requests.place(manager.scheduler, command, subject, body.text)
         case c.Release():
-            requests.end(state, subject, body.index, "released")
+            lifecycle.end(state, subject, body.index, "released")
         case c.DescribeNode():
             nodes.describe(selector, subject, body)
         case c.Heartbeat():
             manager.heartbeats.beat(body, command.origin)
         case c.Adopt():
-            requests.adopt(selector, command, body)
+            adoption.adopt(manager.facts, command, body)
         case c.MoveDone():
             manager.moves.settle(body.move, "done")
         case c.MoveFailed():
@@ -35,9 +35,16 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
         case c.PlaceSpec():
             requests.place_spec(manager.scheduler, command, body)
         case c.Forget():
-            requests.end(state, subject, None, "forgotten")
+            lifecycle.end(state, subject, None, "forgotten")
         case c.Update():
             requests.update(state, command, body)
+        case c.Stop():
+            lifecycle.stop(state, subject, body.index)
+        case c.Start():
+            lifecycle.start(state, subject, body.index)
+            manager.restarts.end_back_off(state.requests[subject])
+        case c.Scale():
+            lifecycle.scale(state, subject, body.count)
         case c.Resize():
             manager.resizes.resize(subject, body)
         case c.Cordon() | c.Uncordon():
@@ -63,13 +70,19 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
         case c.StartFailed():
             manager.restarts.start_failed(subject, body)
         case c.Stopped():
-            manager.restarts.confirm_stop(subject, body.index)
+            manager.stops.confirm(subject, body)
         case c.Exited():
-            agents.exited(state, subject, body)
+            manager.restarts.exited(subject, body)
         case c.ActionFailed():
             agents.action_failed(state, subject, body)
         case c.Report():
             agents.report(state, body)
+            if body.reconciled:
+                manager.reconciling.note_reconciled(body.node)
+        case c.Found():
+            adoption.found(selector, subject, body)
+        case c.Observed():
+            manager.facts.observed(subject, body)
         case c.Schedule():
             manager.batches.take_part(command, body)
         case c.Solved():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from moorage.model.effects import (
     MemberRecalled,
+    MemberResumed,
     MemberStarted,
     MemberStopped,
     MoveAdvanced,
@@ -18,6 +19,7 @@ from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.controllers.batches import Batches
 from moorage.placement.controllers.drains import Drains
+from moorage.placement.controllers.facts import Facts
 from moorage.placement.controllers.failover_checks import FailoverChecks
 from moorage.placement.controllers.heartbeats import Heartbeats
 from moorage.placement.controllers.making_room import MakingRoom
@@ -25,9 +27,11 @@ from moorage.placement.controllers.moves import Moves
 from moorage.placement.controllers.plans import Plans
 from moorage.placement.controllers.policy import Policy
 from moorage.placement.controllers.rebalancing import Rebalancing
+from moorage.placement.controllers.reconciling import Reconciling
 from moorage.placement.controllers.resizes import Resizes
 from moorage.placement.controllers.restarts import Restarts
 from moorage.placement.controllers.searches import Searches
+from moorage.placement.controllers.stops import Stops
 from moorage.placement.controllers.waits import Waits
 from moorage.scheduling.cycle import Scheduler
 from moorage.search.selector import NodeSelector
@@ -49,7 +53,10 @@ class ControllerManager:
         self.resizes = Resizes(selector, watch, searches, plans, scheduler.reservations)
         self.rebalancing = Rebalancing(selector, watch, searches, plans)
         self.failover_checks = FailoverChecks(selector, watch, searches)
-        self.heartbeats = Heartbeats(selector, watch)
+        self.reconciling = Reconciling(selector, watch)
+        self.heartbeats = Heartbeats(selector, watch, self.reconciling)
+        self.stops = Stops(selector, watch)
+        self.facts = Facts(selector, watch)
         self.restarts = Restarts(selector, watch, scheduler)
         self.batches = Batches(selector, watch)
         searches.seekers = [self.drains, self.making_room]
@@ -109,7 +116,13 @@ class ControllerManager:
             match effect:
                 case MemberStarted() | MemberStopped():
                     requests[effect.member.request] = None
-                case RequestAdmitted() | WaitingDropped() | MemberRecalled() | SpecChanged():
+                case (
+                    RequestAdmitted()
+                    | WaitingDropped()
+                    | MemberRecalled()
+                    | SpecChanged()
+                    | MemberResumed()
+                ):
                     requests[effect.request] = None
                 case MoveStarted() | MoveAdvanced():
                     tables.add(state.tables.moves.name)

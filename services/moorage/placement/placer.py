@@ -16,7 +16,7 @@ from moorage.placement.rejection import Rejection, rejected
 from moorage.search.queries import Waive
 from moorage.search.selector import NodeSelector
 
-UNKEYED = ("invalid", "heartbeat", "report", "remove_pool")
+UNKEYED = ("invalid", "heartbeat", "report", "observed", "remove_pool")
 """A repeat of these does no harm, and their `once` keys would crowd out the ones that matter."""
 FROM_SERVICES = ("plan", "solved")
 

@@ -4,9 +4,15 @@ from typing import Literal
 
 from moorage.model.changes import Emit
 from moorage.model.cluster_state import ClusterState
-from moorage.model.entities import Node, Request
+from moorage.model.entities import Node, Request, Spec
+from moorage.model.equipment import Amounts, amount_in_words
 from moorage.model.plain_json import Json
+from moorage.model.terms import too_much_to_announce
 from moorage.model.wire import Origin
+from moorage_schemas import limits
+
+MOST_OVERFILLED = 100 * limits.MAX_AMOUNT
+"""A fact from a host has no other bound, and what a node has free must fit in 64 bits."""
 
 Reason = Literal["invalid", "conflict", "unknown", "no_room", "refused", "expired", "internal"]
 
@@ -40,3 +46,23 @@ def known_node(state: ClusterState, node_id: str) -> Node:
     if (node := state.nodes.get(node_id)) is None:
         raise Rejection("unknown", f"the pool has no node {node_id!r}")
     return node
+
+
+def require_bounded_events(request: Request, spec: Spec, meta: str | None) -> None:
+    """One that was admitted over the limit may still change, if it does not grow."""
+    before = request.spec.terms.announced_bytes(request.id, request.meta)
+    after = spec.terms.announced_bytes(request.id, meta)
+    if after > before:
+        require_bounded(after)
+
+
+def require_bounded(size_bytes: int) -> None:
+    if size_bytes > limits.MAX_ANNOUNCED_BYTES:
+        raise Rejection("refused", too_much_to_announce(size_bytes))
+
+
+def require_in_range(node: Node, charge: Amounts) -> None:
+    for name, amount in charge:
+        if amount - node.free.get(name, 0) > MOST_OVERFILLED:
+            most = amount_in_words(name, MOST_OVERFILLED)
+            raise Rejection("refused", f"it would overfill {node.id} by more than {most}")

@@ -67,6 +67,9 @@ class _Loss:
         found = []
         for request, index in sorted(stops, key=lambda key: (key[0].order, key[1])):
             pin = request.pins.get(index)
+            if request.phase(index) == "stopped":
+                found.append(StuckMember(request.id, index, "it may run on another node already"))
+                continue
             if (key := (request.spec, request.need(), pin)) not in details:
                 selector = self._selector
                 why = (

@@ -37,7 +37,7 @@ def canonical_body(fields: Json) -> str:
         for name, value in fields.items()
         if name not in HEAD and value is not None and value != defaults[name]
     }
-    if "resources" in defaults:
+    if "resources" in defaults and kind != "observed":
         body.setdefault("resources", {})
     if kind == "place" and body.get("min_count") == body.get("count", 1):
         del body["min_count"]
@@ -108,9 +108,20 @@ def _holdings(holdings: list[Json]) -> list[Json]:
     return [_share(holding) | {"id": holding["id"]} for holding in holdings]
 
 
+def _node_facts(facts: Json) -> Json:
+    storage = {
+        name: {"shared": pool["shared"]}
+        if pool.get("shared")
+        else {"volumes": _names(pool.get("volumes", []))}
+        for name, pool in facts.get("storage", {}).items()
+    }
+    return {"storage": storage} | {n: _names(facts.get(n, [])) for n in ("networks", "features")}
+
+
 _SPELLINGS: dict[str, Callable[[Any], object]] = {
     "resources": _amounts,
     "capacity": _amounts,
+    "booked": _amounts,
     "node": lambda node: _names(node) if isinstance(node, list) else node,
     "tags": _names,
     "taints": _names,
@@ -130,7 +141,7 @@ _SPELLINGS: dict[str, Callable[[Any], object]] = {
     "unscheduled_resources": _names,
 }
 _SPELLINGS_BY_KIND: dict[str, dict[str, Callable[[Any], object]]] = {
-    "node": _SPELLINGS | {"devices": _devices},
+    "node": _SPELLINGS | {"devices": _devices, "facts": _node_facts},
     "place": _SPELLINGS | {"devices": lambda claims: list(map(_claim, claims))},
     "adopt": _SPELLINGS | {"devices": _holdings, "cores": sorted},
 }

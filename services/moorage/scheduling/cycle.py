@@ -10,9 +10,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from math import inf
 
-from moorage.model import shares
+from moorage.model import homes, room, shares
 from moorage.model.effects import (
     MemberRecalled,
+    MemberResumed,
     MemberStarted,
     MemberStopped,
     MoveAdvanced,
@@ -25,7 +26,7 @@ from moorage.model.entities import Awaiting, Node, Pin, Request, Spec
 from moorage.model.holds import node_of
 from moorage.model.nodes import NODE
 from moorage.model.reservations import lifted_for
-from moorage.model.tables import Room
+from moorage.model.tables import Home, Room, UnconfirmedStop
 from moorage.model.tag_count import TagCount
 from moorage.model.watch import Watch
 from moorage.scheduling import capacity
@@ -66,6 +67,9 @@ class Scheduler:
         watch.on(WaitingDropped, self._on_drop)
         watch.on(MemberStopped, self._on_stop, when=pending)
         watch.on(MemberRecalled, self._on_recall)
+        watch.on(MemberResumed, self._on_resume)
+        watch.on_row(state.tables.homes, self._on_home)
+        watch.on_row(state.tables.stopping, self._on_stop_confirmed)
         watch.on(SpecChanged, self._on_spec, when=pending)
         watch.on(NodeChanged, self._on_node, when=pending)
         watch.on(MoveStarted, self._on_move_start, when=pending)
@@ -98,11 +102,19 @@ class Scheduler:
 
     def try_start_member(self, request: Request, index: int, allowed: Mask) -> bool:
         """Start one member of a request that has run before, on one of the allowed nodes."""
-        if not shares.quota_room(self._state, request):
-            return False
-        with lifted_for(self._state, request):
-            if node := self.selector.find(request.spec, 0, allowed):
-                self.selector.start(request, node, index)
+        state, selector, spec = self._state, self.selector, request.spec
+        with state.trial() as trial:
+            home = homes.give_back_storage(state, request, index)
+            if not shares.quota_room(state, request):
+                return False
+            with lifted_for(state, request):
+                node = selector.find(spec, 0, allowed)
+                if node and home and home.grant:
+                    grant = homes.with_own_disks(selector.grant(spec, node), home)
+                    node = None if room.misfit(spec, node, grant) else node
+                if node:
+                    selector.start(request, node, index, home)
+                    trial.keep()
         return node is not None
 
     def enqueue(self, request: Request) -> None:
@@ -220,7 +232,7 @@ class Scheduler:
         return has_started
 
     def _try_pinned(self, request: Request, index: int, node: Node) -> bool:
-        if not has_room(request.spec, node):
+        if not has_room(self._state, request, node):
             return False
         return self.try_start_member(request, index, self.selector.beside(node, NODE))
 
@@ -285,9 +297,27 @@ class Scheduler:
             self._requeue(request, activate=True)
 
     def _on_recall(self, effect: MemberRecalled) -> None:
-        self._requeue(effect.request, activate=True)
         self._pins.due[effect.pin.node] = None
+        self._on_resume(effect)
+
+    def _on_resume(self, effect: MemberResumed | MemberRecalled) -> None:
+        self._requeue(effect.request, activate=True)
+        if pin := effect.request.pins.get(effect.index):
+            self._pins.due[pin.node] = None
         self.has_work = True
+
+    def _on_home(self, _: str, before: Home | None) -> None:
+        state = self._state
+        if before and before.room and state.pending and (node := state.nodes.get(before.node)):
+            self._note_room(node)
+            self._note_quota(before.tenant)
+
+    def _on_stop_confirmed(self, _: str, before: list[UnconfirmedStop] | None) -> None:
+        tags = {volume.name for stop in before or () for volume in stop.volumes}
+        for spec in self._state.tag_counts.carriers_of_any(tags):
+            self.queue.activate(list(self.queue.lines_of(spec)))
+            self._pins.note_tags()
+            self.has_work = True
 
     def _on_spec(self, effect: SpecChanged) -> None:
         request = effect.request
@@ -301,7 +331,9 @@ class Scheduler:
 
     def _on_node(self, effect: NodeChanged) -> None:
         before, after = effect.before, effect.after
-        is_relabelled = bool(before and after and before.get("labels") != after.get("labels"))
+        is_relabelled = bool(
+            before and after and any(before.get(n) != after.get(n) for n in ("labels", "facts"))
+        )
         self.queue.note_node(effect.node, is_relabelled)
         self._pins.note_tags()
         self.has_work = True

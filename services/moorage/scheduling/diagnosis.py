@@ -6,12 +6,13 @@ from typing import assert_never
 
 import numpy as np
 
-from moorage.model import checker, shares
+from moorage.model import audit, checker, homes, shares
 from moorage.model.constraints import Bound
-from moorage.model.entities import Awaiting, Pin, Request, Spec
+from moorage.model.entities import Awaiting, Node, Pin, Request, Spec
 from moorage.model.equipment import SEPARATOR
 from moorage.model.reservations import lifted_for
 from moorage.model.room import misfit
+from moorage.model.tables import member_of
 from moorage.scheduling import capacity
 from moorage.scheduling.obstacles import (
     AwaitingStop,
@@ -31,6 +32,8 @@ from moorage.scheduling.obstacles import (
     ShortOnEachNode,
     TooFewDomains,
     TooLarge,
+    Unreconciled,
+    VolumeHeld,
     needs,
 )
 from moorage.scheduling.pins import has_room
@@ -58,6 +61,10 @@ def diagnose(selector: NodeSelector, request: Request) -> Diagnosis:
     is_hopeless = isinstance(room, TooLarge | NoSuchDevice)
     found = (room, quota, rules) if is_hopeless else (quota, room, rules)
     obstacles = [each for each in found if each] + _paused(selector, request)
+    if spec.terms.facts and (volume := _volume_held(selector, request, None)):
+        obstacles = [volume, *(each for each in obstacles if not isinstance(each, Forbidden))]
+    if state.tables.agents and isinstance(room, NoOpenNode):
+        obstacles = _unreconciled(selector) or obstacles
     return Diagnosis(spec, need, obstacles or [Forbidden(0, [], [])])
 
 
@@ -66,7 +73,14 @@ def diagnose_pinned(selector: NodeSelector, request: Request, pins: set[Pin]) ->
     for awaiting in Awaiting.BACK_OFF, Awaiting.STOP, Awaiting.ROOM:
         if nodes := sorted(pin.node for pin in pins if pin.awaiting is awaiting):
             obstacles.append(_awaited(selector, request, awaiting, nodes))
-    quota = _quota(selector, request, 1)
+    first = min(index for index, pin in request.pins.items() if pin in pins)
+    with selector.state.trial():
+        homes.give_back_storage(selector.state, request, first)
+        quota = _quota(selector, request, 1)
+    home = selector.state.nodes.get(request.pins[first].node)
+    if isinstance(obstacles[0], PinnedTo) and home:
+        volume = _volume_held(selector, request, home)
+        obstacles[:0] = [volume] if volume else []
     if quota:
         has_room = isinstance(obstacles[0], PinnedTo) and obstacles[0].objection is None
         obstacles.insert(0 if has_room else len(obstacles), quota)
@@ -94,11 +108,15 @@ def _awaited(
 ) -> Obstacle:
     match awaiting:
         case Awaiting.BACK_OFF:
-            return BackingOff(nodes[0])
+            row = selector.state.tables.back_offs.get(request.id)
+            return BackingOff(nodes[0], *((row.detail, row.has_exited) if row else ()))
         case Awaiting.STOP:
             return AwaitingStop(nodes[0])
         case Awaiting.ROOM:
-            return PinnedTo(nodes, *_objection_at_home(selector, request, nodes[0]))
+            facts = request.spec.terms.facts
+            tie = facts.tie if facts else None
+            tie = tie or ("local storage" if request.spec.movable else None)
+            return PinnedTo(nodes, *_objection_at_home(selector, request, nodes[0]), tie)
         case _:
             assert_never(awaiting)
 
@@ -111,12 +129,17 @@ def _objection_at_home(
         return "the pool has no such node now", "capacity"
     if not node.open:
         condition = "unreachable" if node.fields.get("silent") else "cordoned"
+        if not (node.down or node.fields.get("silent") or node.fields.get("cordoned")):
+            condition = "closed until every agent has said what runs"
         return f"{node_id} is {'down' if node.down else condition}", "capacity"
     if any(amount > node.limits.get(name, 0) for name, amount in spec.charge(node)):
         return f"it needs {needs(spec)}, which {node_id} could not hold even when empty", "capacity"
-    with lifted_for(selector.state, request):
-        lack = misfit(spec, node, selector.grant(spec, node))
-        is_held = bool(node.held) and has_room(spec, node)
+    state = selector.state
+    with state.trial(), lifted_for(state, request):
+        is_held = bool(node.held) and has_room(state, request, node)
+        index = min(index for index, pin in request.pins.items() if pin.node == node_id)
+        home = homes.give_back_storage(state, request, index)
+        lack = misfit(spec, node, homes.with_own_disks(selector.grant(spec, node), home))
     if objection := checker.objection(spec, node):
         return objection, "rules"
     if lack and is_held:
@@ -125,6 +148,34 @@ def _objection_at_home(
         return f"it {lack}", "capacity"
     unmet = next((rule for rule in spec.minimums if rule.penalty(node)), None)
     return (f"its rule {unmet.describe()} would not hold", "rules") if unmet else (None, "capacity")
+
+
+def _volume_held(selector: NodeSelector, request: Request, only: Node | None) -> VolumeHeld | None:
+    """Another has one of its volumes, on every node that it could have it from."""
+    state, spec = selector.state, request.spec
+    if not spec.terms.facts:
+        return None
+    held: dict[tuple[str, str], VolumeHeld] = {}
+    for key, stop, volume, domain in homes.stops_in_the_way(state, spec):
+        held[volume.scope, domain] = VolumeHeld(volume.name, member_of(key)[0], stop.node, True)
+    for volume in spec.terms.facts.volumes:
+        for other in state.tag_counts.carriers_of_any([volume.name]):
+            if other.terms.facts and any(map(volume.clashes_with, other.terms.facts.volumes)):
+                for each in (m for r in other.requests.values() for m in r.members.values()):
+                    domain = each.node.domains.get(volume.scope, "")
+                    found = VolumeHeld(volume.name, each.name, each.node.id, False)
+                    held[volume.scope, domain] = found
+    if not held:
+        return None
+    able = [node for node in ([only] if only else state.nodes.values()) if node.open]
+    able = [node for node in able if node.facts and not any(node.facts.lacks(spec.terms.facts))]
+    causes = [[c for (s, d), c in held.items() if node.domains.get(s) == d] for node in able]
+    return min(causes[0], key=str) if causes and all(causes) else None
+
+
+def _unreconciled(selector: NodeSelector) -> list[Obstacle]:
+    awaited = audit.awaited_agents(selector.state)
+    return [Unreconciled(awaited)] if awaited else []
 
 
 def _paused(selector: NodeSelector, request: Request) -> list[Obstacle]:

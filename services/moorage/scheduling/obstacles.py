@@ -18,8 +18,21 @@ class AwaitingStop(Struct):
     node: str
 
 
+class VolumeHeld(Struct):
+    volume: str
+    holder: str
+    node: str
+    is_stopping: bool
+
+
+class Unreconciled(Struct):
+    nodes: list[str]
+
+
 class BackingOff(Struct):
     node: str
+    detail: str | None = None
+    has_exited: bool = False
 
 
 class PinnedTo(Struct):
@@ -27,6 +40,7 @@ class PinnedTo(Struct):
     objection: str | None = None
     """Why the first of them does not take it."""
     reason: Reason = "capacity"
+    tie: str | None = None
 
 
 class MovesPaused(Struct):
@@ -103,7 +117,7 @@ class Forbidden(Struct):
 Obstacle = (
     AwaitingStop | BackingOff | PinnedTo | OverQuota | RoomHeld | NoOpenNode | TooLarge
     | NoSuchDevice | ShortInTotal | ShortOfCores | ShortOfDevices | ShortOnEachNode | Scattered
-    | TooFewDomains | Forbidden | MovesPaused
+    | TooFewDomains | Forbidden | MovesPaused | VolumeHeld | Unreconciled
 )  # fmt: skip
 
 
@@ -142,6 +156,10 @@ def reason_for(obstacle: Obstacle) -> Reason:
             return "reserved"
         case AwaitingStop():
             return "stopping"
+        case VolumeHeld():
+            return "stopping" if obstacle.is_stopping else "rules"
+        case Unreconciled():
+            return "capacity"
         case BackingOff():
             return "back_off"
         case _:
@@ -197,14 +215,21 @@ def describe(obstacle: Obstacle, spec: Spec, need: int) -> str:
             whose = "is held for an older request or a plan of moves"
             return f"needs {needs(spec)}; the room on {', '.join(holding[:3])} {whose}"
         case PinnedTo(homes, objection):
-            waits = f"it is not movable, and waits for {', '.join(homes[:5])}"
+            tied = f"it has {obstacle.tie}" if obstacle.tie else "it is not movable"
+            waits = f"{tied}, and waits for {', '.join(homes[:5])}"
             return f"{waits}: {objection}" if objection else waits
         case MovesPaused():
             return "a plan of moves would make room for it, but the pool is paused"
         case AwaitingStop(node):
             return f"it waits for the agent of {node} to confirm its stop"
-        case BackingOff(node):
-            return f"it failed to start on {node}, and is soon tried again"
+        case VolumeHeld(volume, holder, node, is_stopping):
+            until = ", whose agent has yet to confirm its stop" * is_stopping
+            return f"{holder} has {volume} open on {node}{until}"
+        case Unreconciled(nodes):
+            return f"the pool has lost records, and waits to hear what runs on {some_of(nodes)}"
+        case BackingOff(node, said, has_exited):
+            what = "ended" if has_exited else "failed to start"
+            return f"it {what} on {node}, and is soon tried again" + (f": {said}" if said else "")
         case _:
             assert_never(obstacle)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from moorage.model import shares
+from moorage.model import homes, shares
 from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Label
 from moorage.model.entities import Awaiting, Node, Pin, Request, Spec
@@ -27,9 +27,10 @@ def could_return(spec: Spec, node: Node) -> bool:
     return fits and labelled and node.taints <= spec.tolerates
 
 
-def has_room(spec: Spec, node: Node) -> bool:
-    """Whether it would fit now if no room were held, devices aside."""
-    return all(amount <= node.unused(name) for name, amount in spec.charge(node))
+def has_room(state: ClusterState, request: Request, node: Node) -> bool:
+    """Whether a pinned member would fit now if no room were held, devices aside."""
+    kept, charge = homes.kept_for(state, request, node.id), request.spec.charge(node)
+    return all(amount <= node.unused(name) + kept.get(name, 0) for name, amount in charge)
 
 
 class Pins:
@@ -56,7 +57,7 @@ class Pins:
             if (node := state.nodes.get(node_id)) and node.open
             for awaiting in (Awaiting.ROOM, Awaiting.STOP)
             for each in state.pinned.get(Pin(node_id, awaiting), ())
-            if not each[0].spec.movable
+            if awaiting is Awaiting.ROOM or not each[0].spec.movable
         ]
         return sorted(found, key=lambda each: (each[0].spec.priority, -each[0].order, -each[1]))
 
@@ -69,7 +70,7 @@ class Pins:
                 continue
             if not shares.quota_room(state, request):
                 self._over_quota.setdefault(spec.tenant, {})[pin.node] = None
-            elif (spec.rules or spec.counted_in) and has_room(spec, node):
+            elif (spec.rules or spec.counted_in) and has_room(state, request, node):
                 self._ruled[pin.node] = None
 
     def note_quota(self, tenant: str) -> None:

@@ -12,11 +12,12 @@ from itertools import islice
 
 import numpy as np
 
-from moorage.model import checker, holds, shares
+from moorage.model import checker, holds, homes, shares
 from moorage.model.changes import Stop
 from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Bound
 from moorage.model.effects import (
+    MemberResumed,
     MemberStarted,
     MemberStopped,
     NodeChanged,
@@ -74,6 +75,7 @@ class Reservations:
         """Those for which nothing could be reserved when it was last tried."""
 
         watch.on(MemberStarted, lambda effect: self.release(effect.member.request), when=table)
+        watch.on(MemberResumed, self._on_resume, when=self._table)
         watch.on(MemberStopped, self._on_stop, when=table)
         watch.on(WaitingDropped, lambda effect: self.release(effect.request), when=table)
         watch.on(SpecChanged, lambda effect: self.release(effect.request), when=table)
@@ -182,6 +184,10 @@ class Reservations:
         if effect.waits_again and effect.member.request.pins:
             self.release(effect.member.request)  # to be made anew, with this member's node too
 
+    def _on_resume(self, effect: MemberResumed) -> None:
+        if effect.index in effect.request.pins:
+            self.release(effect.request)
+
     def _on_tenant(self, tenant: str, _: object) -> None:
         requests = self._state.requests
         self._release_each(each for each in self._table if requests[each].spec.tenant == tenant)
@@ -253,14 +259,19 @@ class Reservations:
             if state.requests[rival].spec.priority >= spec.priority
             for node_id in by_node
         } - self._table.get(request.id, {}).keys()
-        homes: dict[str, list[int]] = {}
+        by_home: dict[str, list[int]] = {}
         for index, pin in sorted(request.pins.items()):
-            homes.setdefault(pin.node, []).append(index)
+            by_home.setdefault(pin.node, []).append(index)
         room: dict[str, Room] = {}
-        for node_id, indexes in sorted(homes.items()):
+        for node_id, indexes in sorted(by_home.items()):
             node = state.nodes.get(node_id)
             if node and node.open and node_id not in taken and could_return(spec, node):
-                room |= self._room_on(node, request, indexes)
+                with state.trial():
+                    kept = Counter(homes.kept_for(state, request, node_id))
+                    for index in indexes:
+                        homes.give_back_storage(state, request, index)
+                    wanted = self._room_on(node, request, indexes)
+                room |= {each: dict(Counter(amounts) - kept) for each, amounts in wanted.items()}
         return {node_id: amounts for node_id, amounts in room.items() if amounts}
 
     def _room_on(self, node: Node, request: Request, indexes: list[int]) -> dict[str, Room]:

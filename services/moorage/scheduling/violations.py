@@ -5,16 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable
 from operator import attrgetter
 
-from moorage.model import checker
-from moorage.model.changes import AdvanceMove, Stop, StopEvent
+from moorage.model import checker, homes, lifecycle
+from moorage.model.changes import AdvanceMove, Stop
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node, Spec
+from moorage.model.lifecycle import Sequel, StopEvent
 from moorage.model.plain_json import Json
+from moorage.model.tables import Home, UnconfirmedStop, member_key
 from moorage.search.selector import NodeSelector
 
 
 def stop_members(
-    state: ClusterState, members: list[Member], event: StopEvent, details: Json | None = None
+    state: ClusterState,
+    members: list[Member],
+    event: StopEvent,
+    details: Json | None = None,
+    then: Sequel | None = None,
 ) -> None:
     """Take members off their nodes, and report the members whose affinity is now unmet."""
     relied_on = []
@@ -26,12 +32,37 @@ def stop_members(
     dependants = checker.dependants(relied_on) if relied_on else None
     for member in members:
         request_id, index = member.request.id, member.index
-        state.stop(Stop(request_id, index, event, details))
+        if then or state.hosts or state.tables.definitions:
+            _leave_behind(state, member, event, then)
+        state.stop(Stop(request_id, index, event, details, then))
         if member.target:
             why = f"its allocation was {event}"
             state.apply(AdvanceMove(request_id, index, member.move, "released", why))
     if dependants:
         report_broken_rules(state, (each for each in dependants if each in each.node.members))
+
+
+def _leave_behind(
+    state: ClusterState, member: Member, event: StopEvent, then: Sequel | None
+) -> None:
+    """Note where a member's storage and definition are, and where it may run for a while yet."""
+    tables, spec, node = state.tables, member.request.spec, member.node
+    key, facts = member_key(member.request.id, member.index), spec.terms.facts
+    if then:
+        state.put(tables.homes, key, homes.home_at(node, spec, member.grant))
+    elif lifecycle.TRANSITIONS["running", event] == "gone":
+        state.put(tables.definitions, key, None)
+    elif facts:
+        state.put(tables.homes, key, Home(node.id, spec.tenant))
+    volumes = facts.volumes if facts else ()
+    if event in lifecycle.STILL_RUNS_AFTER and (volumes or then):
+        stops = [
+            UnconfirmedStop(each.id, member.generation, volumes)
+            for each in dict.fromkeys((node, member.destination))
+            if (each.facts or (then and each.id in tables.agents)) and not each.down
+        ]
+        if stops:
+            state.put(tables.stopping, key, [*tables.stopping.get(key, ()), *stops])
 
 
 def report_broken_rules(state: ClusterState, members: Iterable[Member]) -> None:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.model import checker
+from moorage.model import checker, homes
 from moorage.model.changes import Start
 from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Bound
 from moorage.model.entities import Node, Request, Spec
 from moorage.model.equipment import write_grant
+from moorage.model.tables import Home
 from moorage.search.choosers import Chooser
 from moorage.search.claims import as_grant
 from moorage.search.index.columns import Columns
@@ -83,10 +84,19 @@ class NodeSelector:
 
     def find(self, spec: Spec, waived: int = 0, allowed: Mask = EVERYWHERE) -> Node | None:
         """The best open node with room on which no hard rule would be broken."""
+        if spec.counted_in and self.state.tables.stopping:
+            allowed = self._clear_of_stops(spec, allowed)
         for tag_count in spec.counted_in:
             if tag_count.watchers and not waived & Waive.RESIDENTS:
                 return self._among_watchers(spec, waived, allowed)
         return self._best(spec, waived, allowed)
+
+    def _clear_of_stops(self, spec: Spec, allowed: Mask) -> Mask:
+        """Not where a copy that may still run has one of its volumes open."""
+        for *_, volume, domain in homes.stops_in_the_way(self.state, spec):
+            clear = self.domains(volume.scope) != self.columns.code(domain)
+            allowed = clear & allowed if len(allowed) else clear
+        return allowed
 
     def _among_watchers(self, spec: Spec, waived: int, allowed: Mask) -> Node | None:
         best = (
@@ -191,9 +201,12 @@ class NodeSelector:
         taken = device_table.workspace[first : first + max(rows, 0)].tolist()
         return as_grant(self.columns, node, query.options, cores, taken)
 
-    def start(self, request: Request, node: Node, index: int | None = None) -> None:
+    def start(
+        self, request: Request, node: Node, index: int | None = None, home: Home | None = None
+    ) -> None:
         """Start a waiting member, by default the first, on a node that `find` has given."""
         grant = self.grant(request.spec, node) if request.spec.equipped else None
+        grant = homes.with_own_disks(grant, home) if home else grant
         index = request.waiting[0] if index is None else index
         refusals = self.refusals
         stand = refusals.spec is request.spec and refusals.outlast(request.spec, node)

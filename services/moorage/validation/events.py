@@ -5,19 +5,22 @@ A recovery replays old proposals and compares their events byte for byte, so kee
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import orjson
 
-from moorage.model.changes import AdvanceMove, Stop
+from moorage.model.changes import AdvanceMove, Drop, Stop
 from moorage.model.entities import Member
 from moorage.model.equipment import read_grant
 from moorage.model.moves import TRANSITIONS, Move
 from moorage.model.plain_json import Json
+from moorage.model.tables import Home, member_key
 
 STOP_DETAILS = {"generation", "status", "detail"}
 """What an agent's report may add."""
 
 
-def placed(member: Member) -> Json:
+def placed(member: Member, definitions: Mapping[str, str]) -> Json:
     request = member.request
     event = {
         "type": "placed",
@@ -32,19 +35,28 @@ def placed(member: Member) -> Json:
         event |= read_grant(member.grant).shown
     if request.meta is not None:
         event["meta"] = orjson.Fragment(request.meta)
+    if definitions and (text := definitions.get(member_key(request.id, member.index))):
+        event["definition"] = text
     return event
 
 
 def resized(member: Member) -> Json:
     about = {"id": member.request.id, "index": member.index, "node": member.node.id}
-    return {"type": "resized", **about, "resources": member.request.spec.published}
+    event = {"type": "resized", **about, "resources": member.request.spec.published}
+    return event | {"confirms": True} if member.node.facts else event
 
 
 def stopped(member: Member, stop: Stop) -> Json:
     event = {"type": stop.event, "id": stop.id, "index": stop.index, "node": member.node.id}
     if member.target:
         event["to"] = member.target.node.id
+    if stop.then:
+        event["kept" if stop.then == "stop" else "restarts"] = True
     return event | stop.details if stop.details else event
+
+
+def dropped(drop: Drop, home: Home) -> Json:
+    return {"type": drop.event, "id": drop.id, "index": drop.index, "node": home.node}
 
 
 def move_started(member: Member, number: int, move: Move) -> Json:

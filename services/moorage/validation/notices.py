@@ -59,6 +59,11 @@ class Notices:
                 return event["node"] in state.tables.drains
             case "unreachable" | "reachable" | "contested":
                 return event["node"] in state.tables.agents
+            case "observed":
+                return subject in state.requests
+            case "reconciling" | "reconciled":
+                closed = (bool(node.fields.get("unverified")) for node in state.nodes.values())
+                return set(closed) <= {kind == "reconciling"}
             case "drift":
                 return event["node"] in state.nodes
         return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import assert_never
 
-from moorage.model import checker, indexes, minimums, room, shares, updates
+from moorage.model import checker, homes, lifecycle, minimums, room, shares, updates
 from moorage.model.changes import (
     Admit,
     Adopt,
@@ -12,9 +12,11 @@ from moorage.model.changes import (
     Change,
     Drop,
     Emit,
+    Halt,
     Put,
     Recall,
     Respec,
+    Resume,
     SetNode,
     Shift,
     Start,
@@ -25,6 +27,7 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.effects import RequestAdmitted
 from moorage.model.entities import Awaiting, Member, Pin, Request, Spec
 from moorage.model.plain_json import Json, encoded
+from moorage.model.tables import member_key
 from moorage.model.wire import Decision, Refusal
 from moorage.validation import events
 from moorage.validation.notices import Notices
@@ -99,8 +102,11 @@ class Validator:
             case Adopt():
                 return self._adopt(change)
             case Drop():
-                if change.index is not None:
-                    self._waiting(change.id, change.index)
+                return self._drop(change)
+            case Halt():
+                self._able_to(change.id, change.index, "stop", "waiting")
+            case Resume():
+                self._resume(change)
             case StartMove():
                 return self._start_move(change)
             case AdvanceMove():
@@ -151,7 +157,7 @@ class Validator:
         state, request_id = self.state, change.id
         request, node = state.requests[request_id], state.nodes[change.node]
         if not request.waiting or request.waiting[0] != change.index:  # it is nearly always first
-            self._waiting(request_id, change.index)
+            self._able_to(request_id, change.index, "placed")
         spec = request.spec
         if (
             request.pins
@@ -173,6 +179,8 @@ class Validator:
             detail := checker.objection(spec, node)
         ):
             raise Objection(request_id, detail)
+        if state.tables.stopping and (detail := homes.stop_in_the_way_on(state, spec, node)):
+            raise Objection(request_id, detail)
         if self._evicted is not None and spec.priority > self._evicted:
             self._evicted = None
         if spec.min_count > 1 and request.fresh:
@@ -181,15 +189,30 @@ class Validator:
         if spec.depends_on:
             self._due.append(member)
             self._has_more_to_check = True
-        return events.placed(member)
+        return events.placed(member, state.tables.definitions)
 
     def _adopt(self, change: Adopt) -> Json:
-        request = self._waiting(change.id, change.index)
+        request = self._able_to(change.id, change.index, "placed")
         last = self.state.journal[-1] if self.state.journal else None
         is_new = isinstance(last, RequestAdmitted) and last.request is request
-        if not is_new or request.spec.count > 1 or self.state.nodes[change.node].down:
+        is_known_to_run = change.was_found or (is_new and request.spec.count == 1)
+        if not is_known_to_run or self.state.nodes[change.node].down:
             raise Objection(change.id, "only a new request can be adopted, on a node that is up")
-        return events.placed(self.state.start(change)) | {"adopted": True}
+        return events.placed(self.state.start(change), {}) | {"adopted": True}
+
+    def _drop(self, change: Drop) -> Json | None:
+        event = None
+        if change.index is not None:
+            request = self._able_to(change.id, change.index, "released", "waiting", "stopped")
+            if change.event and (home := homes.home_of(self.state, request, change.index)):
+                event = events.dropped(change, home)
+        self.state.apply(change)
+        return event
+
+    def _resume(self, change: Resume) -> None:
+        request = self.state.requests[change.id]
+        is_new = request.phase(change.index) == "gone" and 0 <= change.index < request.spec.count
+        self._able_to(change.id, change.index, "scale" if is_new else "start")
 
     def _stop(self, change: Stop) -> Json:
         member = self.state.requests[change.id].members[change.index]
@@ -201,6 +224,12 @@ class Validator:
                 raise Objection(change.id, f"{member.name} may not be evicted")
             if self._evicted is None or spec.priority > self._evicted:
                 self._evicted, self._has_more_to_check = spec.priority, True
+        facts = member.request.spec.terms.facts
+        if facts and facts.volumes and change.event in lifecycle.STILL_RUNS_AFTER:
+            stops = self.state.tables.stopping.get(member_key(change.id, change.index), ())
+            held = {stop.node for stop in stops if stop.volumes == facts.volumes}
+            if member.node.facts and not member.node.down and member.node.id not in held:
+                raise Objection(change.id, "its volumes would be free before it has stopped")
         if change.details and not change.details.keys() <= events.STOP_DETAILS:
             raise Objection(change.id, f"{change.event} has no such fields")
         if member.target:
@@ -234,7 +263,14 @@ class Validator:
         state = self.state
         request, spec = state.requests[change.id], state.spec(change.spec)
         if _fixed(spec) != _fixed(request.spec):
-            raise Objection(change.id, "a request keeps its tenant, count, cores and devices")
+            raise Objection(change.id, "a request keeps its tenant, cores and devices")
+        if any(request.phase(index) != "gone" for index in range(spec.count, request.spec.count)):
+            raise Objection(change.id, "it would have members beyond its count")
+        if change.is_fact:
+            self._notices.expect_resized(request, spec)
+            self._has_more_to_check = True
+            state.apply(change)
+            return
         if room.growth(request, spec):
             self._writes.check_reserved_room_is_held(request)
         self._notices.expect_resized(request, spec)
@@ -244,12 +280,16 @@ class Validator:
         if detail := room.lack_to_resize(request, spec) or updates.respec(state, change):
             raise Objection(change.id, detail)
 
-    def _waiting(self, request_id: str, index: int) -> Request:
+    def _able_to(
+        self, request_id: str, index: int, trigger: lifecycle.Trigger, *only_from: lifecycle.Phase
+    ) -> Request:
         request = self.state.requests[request_id]
-        if not indexes.holds(request.waiting, index) and index not in request.pins:
-            raise Objection(request_id, f"member {index} is not waiting")
+        phase = request.phase(index)
+        if (phase, trigger) not in lifecycle.TRANSITIONS or (only_from and phase not in only_from):
+            wanted = "stopped" if trigger == "start" else "waiting"
+            raise Objection(request_id, f"member {index} is not {wanted}")
         return request
 
 
 def _fixed(spec: Spec) -> tuple[object, ...]:
-    return spec.tenant, spec.count, spec.cores, spec.claims
+    return spec.tenant, spec.cores, spec.claims

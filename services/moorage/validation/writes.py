@@ -5,10 +5,21 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping
 
 from moorage.model import holds, shares
-from moorage.model.changes import Change, Drop, Put, Respec, SetNode, Start, Stop
+from moorage.model.changes import (
+    Adopt,
+    Change,
+    Drop,
+    Halt,
+    Put,
+    Respec,
+    Resume,
+    SetNode,
+    Start,
+    Stop,
+)
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Request
-from moorage.model.tables import Room
+from moorage.model.tables import Room, member_of
 from moorage.validation.objection import Objection
 
 
@@ -38,6 +49,7 @@ class Writes:
         """The last to be checked against them, since a gang's members need no check each."""
         self._tenants: set[str] = set()
         self._removed_nodes: list[str] = []
+        self._storage_freed: list[str] = []
         self._touched: dict[str, None] = {}
         """Those that must be checked at the end."""
         self._dropped: dict[str, dict[str, Room]] = {}
@@ -54,11 +66,13 @@ class Writes:
             self._touched[key], self._let_in = None, None
             self._opened.discard(key)
             (self._lifted.discard if put.row == self._reserved(key) else self._lifted.add)(key)
+        elif table is tables.homes and key in table and table[key].room:
+            self._storage_freed.append(key)
         elif table is tables.tenants:
             if key in self._tenants:
                 raise Objection("", f"the terms of tenant {key} would change only for a while")
             self._tenants.add(key)
-        return bool(self._touched or self._tenants)
+        return bool(self._touched or self._tenants or self._storage_freed)
 
     def note_removed(self, node_id: str) -> None:
         self._removed_nodes.append(node_id)
@@ -88,11 +102,18 @@ class Writes:
             ends = (self._ends(change, holder_id, room) for change in changes)
             if not (any(ends) or self._may_lapse(holder_id, changes)):
                 raise Objection(holder_id, "its reservation would end for no cause")
+        for key in self._storage_freed:
+            request_id, index = member_of(key)
+            request = self._state.requests.get(request_id)
+            home = tables.homes.get(key)
+            if request and request.phase(index) == "stopped" and not (home and home.room):
+                raise Objection(request_id, "it would lose its storage while stopped")
         for node_id in self._removed_nodes:
-            if node_id in tables.agents or node_id in self._state.held_nodes:
+            kept = (tables.homes[key].room for key in self._state.homes_on.get(node_id, ()))
+            if node_id in tables.agents or node_id in self._state.held_nodes or any(kept):
                 raise Objection(node_id, "the node would go, and leave its rows behind")
         self._lifted, self._opened, self._tenants = set(), set(), set()
-        self._dropped, self._touched, self._removed_nodes = {}, {}, []
+        self._dropped, self._touched, self._removed_nodes, self._storage_freed = {}, {}, [], []
 
     def _reserved(self, key: str) -> Room | None:
         """What a reservation says that this hold should be."""
@@ -104,6 +125,9 @@ class Writes:
         if put.table == tables.holds.name:
             is_owned = holds.is_reservation(put.key) or holds.owner_of(put.key) in tables.plans
             return is_owned and holds.node_of(put.key) in state.nodes
+        if put.table in (tables.homes.name, tables.definitions.name):
+            request_id, index = member_of(put.key)
+            return state.requests[request_id].phase(index) != "gone"
         if put.table == tables.plans.name:
             return put.key.isdecimal()
         if put.table == tables.reservations.name:
@@ -143,7 +167,7 @@ class Writes:
         """Whether a change takes away the grounds of a reservation."""
         tables = self._state.tables
         match change:
-            case Start() | Stop() | Drop() | Respec():
+            case Start() | Stop() | Drop() | Respec() | Halt() | Resume() | Adopt():
                 return change.id == holder
             case SetNode():
                 return change.id in nodes

@@ -14,7 +14,6 @@ from moorage.model import shares
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node, Request
 from moorage.model.equipment import device_key, read_grant
-from moorage.model.nodes import NODE, TAINTS
 from moorage.placement.controllers.drains import what_is_stuck
 from moorage.scheduling.diagnosis import diagnose
 from moorage.search import loads
@@ -156,7 +155,7 @@ def moves(
 def node_map(selector: NodeSelector, by: str | None = None) -> shapes.NodeMap:
     """Every node in few bytes, grouped by a label: by default the rack or the zone."""
     state, weighed = selector.state, loads.weighed(selector.columns)
-    labels = sorted({key for each in state.nodes.values() for key in each.domains} - {NODE, TAINTS})
+    labels = sorted({key for each in state.nodes.values() for key in each.fields.get("labels", ())})
     if by is None:
         by = next((key for key in USUAL_GROUPINGS if key in labels), None)
     groups: dict[str, shapes.MapGroup] = {}
@@ -268,7 +267,7 @@ def _allocation(seat: Member) -> shapes.Allocation:
 
 
 def _request(selector: NodeSelector, each: Request) -> shapes.RequestSummary:
-    spec = each.spec
+    spec, facts = each.spec, each.spec.terms.facts
     shown: shapes.RequestSummary = {
         "id": each.id,
         "tenant": spec.tenant,
@@ -277,7 +276,7 @@ def _request(selector: NodeSelector, each: Request) -> shapes.RequestSummary:
         "running": len(each.members),
         "waiting": each.unplaced(),
         "priority": spec.priority,
-        "tags": list(spec.tags),
+        "tags": [tag for tag in spec.tags if not (facts and tag in facts.tags())],
         "since": each.since,
     }
     if shown["waiting"]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from moorage.migration.algorithms.ejection_chains import ChainSearch
 from moorage.migration.algorithms.exact import Bounder, Contents, Layout
+from moorage.model import homes
 from moorage.model.changes import Admit
 from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Bound
@@ -116,6 +117,7 @@ def waiting_for_room(state: ClusterState, request_id: str) -> Request | None:
         return request
     if (pin := first_pin(state, request)) is None:
         return None
+    homes.give_back_storage(state, request, pin[0])
     fields = request.spec.fields
     rules = [*fields.get("rules", ()), {"kind": "label", "key": NODE, "in": [pin[1].id]}]
     return state.admit(Admit("", text_of(fields | {"count": 1, "min_count": 1, "rules": rules})))

@@ -13,6 +13,7 @@ Every kind answers the same questions about a member on a node:
 from moorage.model.constraints.count import UNBOUNDED, Bound
 from moorage.model.constraints.group import Group, Leaf, Rule
 from moorage.model.constraints.label import Label
+from moorage.model.constraints.needs import Needs
 from moorage.model.constraints.spread import Spread
 
-__all__ = ["UNBOUNDED", "Bound", "Group", "Label", "Leaf", "Rule", "Spread"]
+__all__ = ["UNBOUNDED", "Bound", "Group", "Label", "Leaf", "Needs", "Rule", "Spread"]

@@ -76,5 +76,7 @@ class Bound:
 
     def describe(self) -> str:
         source = self.source
+        if "words" in source:  # one that a fact stands for
+            return str(source["words"])
         bounds = "".join(f", {name} {source[name]}" for name in ("min", "max") if name in source)
         return f"{source['kind']} (tag {source['tag']}, scope {source['scope']}{bounds})"

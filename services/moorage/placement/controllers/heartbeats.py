@@ -15,6 +15,7 @@ from moorage.model.tables import Agent
 from moorage.model.watch import Watch
 from moorage.model.wire import Origin
 from moorage.placement.controllers.base import Controller
+from moorage.placement.controllers.reconciling import Reconciling
 from moorage.placement.rejection import known_node, rejected
 from moorage.search.selector import NodeSelector
 
@@ -22,8 +23,9 @@ from moorage.search.selector import NodeSelector
 class Heartbeats(Controller):
     """Owns `agents`, and clears `drift` of the nodes that are removed."""
 
-    def __init__(self, selector: NodeSelector, watch: Watch) -> None:
+    def __init__(self, selector: NodeSelector, watch: Watch, reconciling: Reconciling) -> None:
         super().__init__(selector, watch)
+        self._reconciling = reconciling
         agents, nodes = self.state.tables.agents, self.state.nodes
         heard = [(row.heard, n) for n, row in agents.items() if not nodes[n].fields.get("silent")]
         self._heard = {node_id: at for at, node_id in sorted(heard)}
@@ -42,8 +44,16 @@ class Heartbeats(Controller):
                 state.put(agents, node.id, replace(before, rival=body.agent))
                 state.emit("contested", node=node.id, agent=before.agent, rival=body.agent)
             return
-        state.emit("accepted", node=node.id)
-        state.put(agents, node.id, Agent(body.agent, state.clock))
+        reconciling = self._reconciling
+        is_behind = reconciling.is_called_for(body, before)
+        has_reconciled = bool(before and before.has_reconciled and not is_behind)
+        must_reconcile = (is_behind or reconciling.is_under_way) and not has_reconciled
+        state.emit("accepted", node=node.id, **({"reconcile": True} if must_reconcile else {}))
+        state.put(agents, node.id, Agent(body.agent, state.clock, None, has_reconciled))
+        if is_behind and not reconciling.is_under_way:
+            reconciling.begin(node.id)
+        elif must_reconcile and body.heard is None and not is_behind:
+            reconciling.note_reconciled(node.id)  # such an agent has no way to
         self._heard.pop(node.id, None)
         self._heard[node.id] = state.clock
         if node.fields.get("silent"):

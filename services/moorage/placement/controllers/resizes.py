@@ -17,8 +17,7 @@ from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.controllers.plans import Plans, rehearse
 from moorage.placement.controllers.searches import Searches
-from moorage.placement.handlers.requests import require_bounded_events
-from moorage.placement.rejection import Reason, Rejection, known_request
+from moorage.placement.rejection import Reason, Rejection, known_request, require_bounded_events
 from moorage.scheduling import capacity
 from moorage.scheduling.reservations import Reservations
 from moorage.search.sandbox import Sandbox

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from heapq import heapify, heappop, heappush
 
-from moorage.model.changes import Drop
 from moorage.model.entities import Request
 from moorage.model.plain_json import Json
 from moorage.model.reservations import lifted_for
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
+from moorage.placement.handlers.lifecycle import give_up_waiting
 from moorage.scheduling.cycle import Scheduler
 from moorage.scheduling.diagnosis import diagnose
 from moorage.scheduling.more_nodes import more_nodes
-from moorage.scheduling.obstacles import OverQuota, RoomHeld
+from moorage.scheduling.obstacles import OverQuota, RoomHeld, VolumeHeld
 from moorage.search.selector import NodeSelector
 
 KEPT_EXPLANATIONS = 64
@@ -41,7 +41,7 @@ class Waits(Controller):
                 detail = f"it has waited for {request.spec.terms.expires_in:g} seconds"
                 count = request.unplaced()
                 state.emit("rejected", id=request_id, count=count, reason="expired", detail=detail)
-                state.apply(Drop(request_id, None))
+                give_up_waiting(state, request)
 
     def _emit_pending(self, request: Request) -> None:
         self.state.emit("pending", id=request.id, count=request.unplaced(), **self._why(request))
@@ -50,7 +50,7 @@ class Waits(Controller):
         """Under rules an explanation reads every node, so single members that ask alike share one
         for as long as no node changes."""
         tables, columns = self.state.tables, self.selector.columns
-        if request.waiting != (0, 1) or tables.holds or tables.tenants:
+        if request.waiting != (0, 1) or tables.holds or tables.tenants or tables.stopping:
             return self._explain(request)
         columns.sync()
         if columns.now != self._explained_at or len(self._explanations) > KEPT_EXPLANATIONS:
@@ -65,7 +65,8 @@ class Waits(Controller):
         diagnosis = diagnose(self.selector, request)
         why: Json = {"reason": diagnosis.reason, "detail": diagnosis.detail}
         if not request.waiting or any(
-            isinstance(obstacle, OverQuota | RoomHeld) for obstacle in diagnosis.obstacles
+            isinstance(obstacle, OverQuota | RoomHeld | VolumeHeld)
+            for obstacle in diagnosis.obstacles
         ):
             return why
         with lifted_for(self.state, request):

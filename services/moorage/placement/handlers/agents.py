@@ -1,4 +1,4 @@
-"""What agents tell a pool of their members: what has ended or failed, and what really runs."""
+"""What agents tell a pool of their members: what has failed, and what really runs."""
 
 from __future__ import annotations
 
@@ -8,13 +8,6 @@ from moorage.model import commands
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node
 from moorage.placement.rejection import Rejection, known_node, known_request
-from moorage.scheduling.violations import stop_members
-
-
-def exited(state: ClusterState, request_id: str, body: commands.Exited) -> None:
-    member = running_member(state, request_id, body.index, body.generation)
-    details = {"generation": body.generation, "status": body.status, "detail": body.detail}
-    stop_members(state, [member], "exited", {k: v for k, v in details.items() if v is not None})
 
 
 def action_failed(state: ClusterState, request_id: str, body: commands.ActionFailed) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from operator import attrgetter
 from typing import cast
 
-from moorage.model import audit, checker, commands
+from moorage.model import audit, checker, commands, homes
 from moorage.model.changes import AdvanceMove, SetNode
 from moorage.model.cluster_state import ClusterState
-from moorage.model.entities import Node
+from moorage.model.entities import Member, Node
 from moorage.model.equipment import SEAT, SEPARATOR, read_grant
 from moorage.model.nodes import NodeFields
 from moorage.model.plain_json import Json
@@ -56,6 +56,15 @@ def remove(state: ClusterState, node_id: str) -> None:
     if members := known_node(state, node_id).members:
         names = some_of(sorted(member.name for member in members))
         raise Rejection("refused", f"{node_id} is not empty: it runs {names}")
+    if tied := sorted(
+        {
+            request.id
+            for request, index in homes.members_at_home_on(state, node_id)
+            if (home := homes.home_of(state, request, index)) and home.room
+        }
+    ):
+        what = f"{node_id} keeps the storage of {some_of(tied)}"
+        raise Rejection("refused", f"{what}; release or forget that first")
     state.emit("accepted", node=node_id)
     state.apply(SetNode(node_id, None))
 
@@ -65,18 +74,30 @@ def fail(state: ClusterState, named: str | list[str]) -> None:
     names = [named] if isinstance(named, str) else dict.fromkeys(named)
     nodes = [known_node(state, name) for name in names]
     state.emit("accepted", **({"node": named} if isinstance(named, str) else {}))
+    unverified = set(audit.awaited_agents(state))
     for node in nodes:
         state.apply(SetNode(node.id, node.fields | {"down": True}))
+        state.put(state.tables.drift, node.id, None)
     members = sorted({seat.allocation for node in nodes for seat in node.members}, key=_AGE)
     for member in members:
         if member.target:
             why = "one of its nodes is down"
             state.apply(AdvanceMove(member.request.id, member.index, member.move, "node_down", why))
-    stop_members(state, [member for member in members if not member.target], "lost")
+    # What may run on another node already, or may have been released since, is not restarted.
+    drift = (each for found in state.tables.drift.values() for each in found)
+    elsewhere = {(request_id, index) for request_id, index, kind in drift if kind == "elsewhere"}
+    sure: list[Member] = []
+    unsure: list[Member] = []
+    for member in members:
+        is_unsure = member.node.id in unverified or (member.request.id, member.index) in elsewhere
+        if not member.target:
+            (unsure if is_unsure else sure).append(member)
+    stop_members(state, unsure, "lost", then="stop")
+    stop_members(state, sure, "lost")
 
 
 def _filled_in(known: Json, offered: Json) -> Json:
-    merged = offered | known
+    merged = offered | known | {name: offered[name] for name in offered.keys() & {"facts"}}
     for name in offered.keys() & known.keys() & {"capacity", "labels", "overcommit"}:
         merged[name] = offered[name] | known[name]
     return merged
@@ -85,7 +106,7 @@ def _filled_in(known: Json, offered: Json) -> Json:
 def _describe_anew(selector: NodeSelector, node: Node, fields: NodeFields) -> None:
     """New labels or less capacity may break what held: that is reported, and nothing stops."""
     state, at_risk = selector.state, {}
-    if fields.get("labels") != node.fields.get("labels"):
+    if any(fields.get(name) != node.fields.get(name) for name in ("labels", "facts")):
         specs = dict.fromkeys(member.request.spec for member in node.members)
         at_risk = dict.fromkeys(seat.allocation for seat in node.members)
         at_risk |= checker.dependants(node.members)

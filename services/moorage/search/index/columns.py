@@ -138,6 +138,7 @@ class Columns:
         self.device_table = DeviceTable()
         self.domains = Domains(self.state.nodes)
         self.taints: dict[str, frozenset[str]] = {}
+        self._hosts: set[str] = set()
         self.paces: dict[tuple[float, float], int] = {(1, 1): 0}
         self.values: Ints = np.zeros((FIXED_ROWS, 0), np.int64)
         self.weights: Floats = np.zeros((FIXED_ROWS, 0), np.float32)
@@ -170,7 +171,8 @@ class Columns:
         for node in described:
             if current.get(node.id) is node:
                 self._write(node)
-        if names != self._names():
+        if names != self._names() or self._hosts != self.state.hosts.keys():
+            self._hosts = set(self.state.hosts)
             self.layout += 1
         self.state.touched_nodes |= described
         described.clear()

@@ -1,0 +1,77 @@
+"""After a restore from an older backup, nothing starts until every agent has said what runs.
+
+A member that the records have as waiting or stopped may run on any node, so one node's word is
+not enough: all stay closed until each agent has reconciled, or its node is down.
+"""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from moorage.model import audit, commands
+from moorage.model.changes import SetNode
+from moorage.model.effects import NodeChanged
+from moorage.model.tables import Agent
+from moorage.model.watch import Watch
+from moorage.placement.controllers.base import Controller
+from moorage.placement.handlers import lifecycle
+from moorage.scheduling.obstacles import some_of
+from moorage.search.selector import NodeSelector
+
+UNDER_WAY = "reconciling"
+
+
+class Reconciling(Controller):
+    """Owns the `unverified` of nodes, and the `has_reconciled` of agents."""
+
+    def __init__(self, selector: NodeSelector, watch: Watch) -> None:
+        super().__init__(selector, watch)
+        self._agents = self.state.tables.agents
+        watch.on(NodeChanged, self._on_node)
+
+    @property
+    def is_under_way(self) -> bool:
+        return UNDER_WAY in self.state.tables.counters
+
+    def is_called_for(self, body: commands.Heartbeat, before: Agent | None) -> bool:
+        """Whether the agent has had an answer that the pool does not remember giving."""
+        return body.rolled_back or (body.heard or 0) > (before.heard if before else 0)
+
+    def begin(self, node_id: str) -> None:
+        state = self.state
+        state.put(state.tables.counters, UNDER_WAY, True)
+        for node in sorted(state.nodes.values(), key=lambda each: each.slot):
+            state.apply(SetNode(node.id, node.fields | {"unverified": True}))
+        # One of these may have been started since, and then stopped or released.
+        guests = [each for each in state.pending if each.spec.terms.facts]
+        for request in sorted(guests, key=lambda each: each.order):
+            lifecycle.halt(state, request, lifecycle.waiting_members(request))
+        detail = "the pool has lost records, as after a restore, so every agent must report first"
+        if guests:
+            names = some_of(sorted(each.id for each in guests), 20)
+            detail += f"; what waited is now stopped, until someone starts it: {names}"
+        state.emit("reconciling", node=node_id, detail=detail)
+
+    def note_reconciled(self, node_id: str) -> None:
+        if self.is_under_way and (agent := self._agents.get(node_id)):
+            self.state.put(self._agents, node_id, replace(agent, has_reconciled=True))
+            self._end_if_done()
+
+    def _end_if_done(self) -> None:
+        state = self.state
+        if audit.awaited_agents(state):
+            return
+        state.put(state.tables.counters, UNDER_WAY, None)
+        for node in sorted(state.nodes.values(), key=lambda each: each.slot):
+            state.apply(SetNode(node.id, node.fields | {"unverified": False}))
+            if (agent := self._agents.get(node.id)) and agent.has_reconciled:
+                state.put(self._agents, node.id, replace(agent, has_reconciled=False))
+        state.emit("reconciled")
+
+    def _on_node(self, effect: NodeChanged) -> None:
+        if not self.is_under_way:
+            return
+        if effect.before is None:
+            self.state.apply(SetNode(effect.node.id, effect.node.fields | {"unverified": True}))
+        elif effect.after is None or (effect.node.down and not effect.before.get("down")):
+            self._end_if_done()

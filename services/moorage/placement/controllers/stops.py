@@ -1,0 +1,61 @@
+"""Stops that an agent has yet to confirm. Until then, the member does not start again anywhere,
+and nothing else gets its volumes."""
+
+from __future__ import annotations
+
+from moorage.model import commands
+from moorage.model.changes import Recall
+from moorage.model.effects import NodeChanged
+from moorage.model.entities import Awaiting, Pin
+from moorage.model.tables import UnconfirmedStop, member_key, member_of
+from moorage.model.watch import Watch
+from moorage.placement.controllers.base import Controller
+from moorage.search.selector import NodeSelector
+
+
+class Stops(Controller):
+    """Clears `stopping`, which `stop_members` writes."""
+
+    def __init__(self, selector: NodeSelector, watch: Watch) -> None:
+        super().__init__(selector, watch)
+        self._table = self.state.tables.stopping
+        watch.on(NodeChanged, self._on_node)
+
+    def confirm(self, request_id: str, body: commands.Stopped) -> None:
+        self.state.emit("accepted", id=request_id)
+        key = member_key(request_id, body.index)
+        if stops := self._table.get(key):
+            self._leave(key, [stop for stop in stops if not _is_confirmed(stop, body)])
+        elif (pin := self._pin(key)) and body.node in (None, pin.node):
+            self._leave(key, [])
+
+    def _on_node(self, effect: NodeChanged) -> None:
+        """Nothing runs on a node that is down or gone, so no stop is left to confirm."""
+        if effect.after is not None and not effect.node.down:
+            return
+        node_id = effect.node.id
+        pinned = self.state.pinned.get(Pin(node_id, Awaiting.STOP), ())
+        in_order = sorted(pinned, key=lambda each: (each[0].order, each[1]))
+        keys = [member_key(request.id, index) for request, index in in_order]
+        keys += sorted(
+            k for k, stops in self._table.items() if any(s.node == node_id for s in stops)
+        )
+        for key in dict.fromkeys(keys):
+            self._leave(key, [stop for stop in self._table.get(key, ()) if stop.node != node_id])
+
+    def _leave(self, key: str, unconfirmed: list[UnconfirmedStop]) -> None:
+        if unconfirmed != self._table.get(key):
+            self.state.put(self._table, key, unconfirmed or None)
+        if not unconfirmed and self._pin(key):
+            self.state.apply(Recall(*member_of(key)))
+
+    def _pin(self, key: str) -> Pin | None:
+        request_id, index = member_of(key)
+        request = self.state.requests.get(request_id)
+        pin = request.pins.get(index) if request else None
+        return pin if pin and pin.awaiting is Awaiting.STOP else None
+
+
+def _is_confirmed(stop: UnconfirmedStop, body: commands.Stopped) -> bool:
+    is_old_enough = body.generation is None or stop.generation <= body.generation
+    return is_old_enough and body.node in (None, stop.node)
