@@ -61,4 +61,9 @@ class WorkFacts(Strict):
     tied_by: Name | None = Field(
         default=None, description="What keeps it on its node, such as a host device."
     )
+    starts_only_here: Name | None = Field(
+        default=None,
+        description="What a live move takes along but a restart elsewhere would lack, such as its"
+        " UEFI variables.",
+    )
     names: _Names = Field(default_factory=list, description="What its host knows it by.")

@@ -43,10 +43,21 @@ def overfilled(state: ClusterState) -> list[Node]:
     return [node for node in state.nodes.values() if overfill(node)]
 
 
+RECONCILING = "reconciling"
+"""A counter while agents reconcile: 1 after one lost ledger, and `RESTORED` after a restore."""
+RESTORED = 2
+
+
 def awaited_agents(state: ClusterState) -> list[str]:
-    """The nodes whose agents have yet to reconcile."""
+    """The nodes whose agents have yet to reconcile. After a restore, silent ones count too."""
+    if not (cause := state.tables.counters.get(RECONCILING)):
+        return []
     nodes = (state.nodes.get(n) for n, row in state.tables.agents.items() if not row.has_reconciled)
-    return sorted(n.id for n in nodes if n and n.fields.get("unverified") and not n.down)
+    return sorted(
+        node.id
+        for node in nodes
+        if node and not node.down and (cause == RESTORED or not node.fields.get("silent"))
+    )
 
 
 def unbooked_work(state: ClusterState, node: Node) -> list[str]:
@@ -64,7 +75,7 @@ def unbooked_work(state: ClusterState, node: Node) -> list[str]:
         for key, stops in tables.stopping.items()
         if any(stop.node == node.id for stop in stops)
     )
-    if node.fields.get("unverified") and node.id in awaited_agents(state):
+    if node.id in awaited_agents(state):
         found.append("its agent has yet to say what runs there")
     return found
 

@@ -328,7 +328,7 @@ class ClusterState(IndexedState):
         """On the node where it last ran if it has storage there or cannot move, else anywhere."""
         home = self.tables.homes.get(member_key(request.id, index))
         node_id = home.node if home else last_node
-        if node_id and (not request.spec.movable or (home and home.room)):
+        if node_id and (not request.spec.terms.starts_anywhere or (home and home.room)):
             self.set_pin(request, index, Pin(node_id, Awaiting.ROOM))
         else:
             self.set_pin(request, index, None)
@@ -350,7 +350,7 @@ class ClusterState(IndexedState):
             return Awaiting.BACK_OFF
         if stop.event == "evicted" and member.node.id in self.tables.agents:
             return Awaiting.STOP
-        return None if member.request.spec.movable else Awaiting.ROOM
+        return None if member.request.spec.terms.starts_anywhere else Awaiting.ROOM
 
     def _undo_stop(self, effect: MemberStopped) -> None:
         member, request = effect.member, effect.member.request

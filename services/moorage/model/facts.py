@@ -49,6 +49,7 @@ class WorkFacts(Struct, frozen=True, omit_defaults=True):
     needs_to_move: tuple[str, ...] = ()
     """Only while it runs."""
     tied_by: str | None = None
+    starts_only_here: str | None = None
     names: tuple[str, ...] = ()
 
     @property

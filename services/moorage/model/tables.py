@@ -106,6 +106,8 @@ class UnconfirmedStop(_Row, frozen=True):
     node: str
     generation: int
     volumes: tuple[Volume, ...] = ()
+    forgotten: bool = False
+    """Nobody has asked it to stop."""
 
 
 class BackOff(_Row, frozen=True):

@@ -51,6 +51,11 @@ class Terms(Struct, dict=True):
         return self.movable
 
     @cached_property
+    def starts_anywhere(self) -> bool:
+        """Whether a member that has run may start on another node."""
+        return self.is_movable and not (self.facts and self.facts.starts_only_here)
+
+    @cached_property
     def claims(self) -> list[Claim]:
         return list(map(read_claim, self.devices))
 

@@ -13,6 +13,7 @@ from functools import partial
 from moorage.model.entities import Request
 from moorage.model.plain_json import Json
 from moorage.placement.rejection import Rejection
+from moorage.prediction import fact_remedies as facts
 from moorage.prediction import new_nodes
 from moorage.prediction import node_remedies as nodes
 from moorage.prediction import request_remedies as requests
@@ -28,15 +29,21 @@ MANY = 1000
 RULES_KEPT_IF_HARMLESS = 16
 """With more rules, a fix that drops some drops them all."""
 
-_UNPIN: Route = requests.confirm_stops, requests.end_back_off
+_UNPIN: Route = (
+    facts.fence_the_silent,
+    requests.confirm_stops,
+    facts.free_volumes,
+    requests.end_back_off,
+)
 _FIRST: Route = *_UNPIN, requests.raise_quota, requests.raise_quota_for_partners
-_HOMES: Route = nodes.reopen_homes, nodes.enlarge_homes
+_HOMES: Route = nodes.reopen_homes, facts.provide_at_home, nodes.enlarge_homes
 _ALL_IT_HAS: Route = *_HOMES, nodes.open_any, nodes.open_too_small, nodes.enlarge_nearest
 # Each list of routes gives at most one fix: that of its first route that works.
 _AS_IT_IS: list[list[Route]] = [
     [(*_FIRST, requests.confirm_moves)],
     [(*_FIRST, nodes.uncordon), (*_FIRST, nodes.open_any)],
     [(*_FIRST, nodes.remove_taints)],
+    [(*_FIRST, facts.provide)],
     [(*_FIRST, requests.use_reserved_room)],
 ]
 _LESS: list[Route] = [

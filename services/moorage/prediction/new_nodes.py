@@ -9,11 +9,13 @@ from math import ceil
 
 from moorage.model import indexes
 from moorage.model.cluster_state import ClusterState
-from moorage.model.constraints import Bound, Group, Label, Leaf, Rule
+from moorage.model.constraints import Bound, Group, Label, Leaf, Rule, stands_for_facts
 from moorage.model.entities import Node, Spec
+from moorage.model.facts import NO_FACTS
 from moorage.model.nodes import NODE, Device, cpu_for
 from moorage.model.plain_json import Json
 from moorage.prediction.draft import Draft, quantities, rounded
+from moorage.prediction.fact_remedies import facts_with
 from moorage.scheduling.more_nodes import more_nodes
 from moorage.scheduling.obstacles import in_words
 from moorage_schemas.limits import MAX_AMOUNT, MAX_CORES, MAX_DEVICES
@@ -78,6 +80,7 @@ def made_to_measure(
     ]
     words += [f"the label {key}={value}" for key, value in labels.items() if key != NODE]
     words += [f"a {scope} of its own" for scope in own_domains]
+    words += NO_FACTS.lacks(spec.terms.facts) if spec.terms.facts else ()
     labels |= dict.fromkeys(own_domains, node_id)
     if (named := labels.pop(NODE, None)) and named not in state.nodes:
         node_id = named
@@ -85,6 +88,7 @@ def made_to_measure(
     fields: Json = {"id": node_id, "capacity": quantities(sizes)}
     fields |= {"labels": labels} if labels else {}
     fields |= {"devices": list(map(device_fields, devices))} if devices else {}
+    fields |= {"facts": facts_with(None, spec.terms.facts)} if spec.terms.facts else {}
     return fields, " and ".join(words) or "any capacity"
 
 
@@ -99,7 +103,8 @@ def devices_for(spec: Spec, members: int, taken: Container[str]) -> list[Device]
 def _labels(spec: Spec) -> tuple[dict[str, str], list[str]]:
     """The labels that its rules ask for, and the scopes at which any new domain would do."""
     labels: dict[str, str] = {}
-    leaves = [leaf for rule in spec.rules for leaf in _one_way(rule)]
+    written = [rule for rule in spec.rules if not stands_for_facts(rule)]
+    leaves = [leaf for rule in written for leaf in _one_way(rule)]
     for leaf in leaves:
         if isinstance(leaf, Label) and leaf.wanted:
             same_key = [each for each in leaves if isinstance(each, Label) and each.key == leaf.key]
@@ -133,7 +138,7 @@ def members_a_node(spec: Spec, waiting: int) -> int:
 
 def _description(node: Node) -> Json:
     """The fields of a `node` command that makes another like it."""
-    names = "labels", "overcommit", "core_speed", "taints"
+    names = "labels", "overcommit", "core_speed", "taints", "facts"
     fields: Json = {name: value for name, value in node.fields.items() if name in names and value}
     if devices := node.fields.get("devices"):
         fields["devices"] = list(map(device_fields, devices))

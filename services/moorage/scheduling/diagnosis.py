@@ -114,7 +114,7 @@ def _awaited(
             return AwaitingStop(nodes[0])
         case Awaiting.ROOM:
             facts = request.spec.terms.facts
-            tie = facts.tie if facts else None
+            tie = (facts.tie or facts.starts_only_here) if facts else None
             tie = tie or ("local storage" if request.spec.movable else None)
             return PinnedTo(nodes, *_objection_at_home(selector, request, nodes[0]), tie)
         case _:
@@ -163,7 +163,7 @@ def _volume_held(selector: NodeSelector, request: Request, only: Node | None) ->
             if other.terms.facts and any(map(volume.clashes_with, other.terms.facts.volumes)):
                 for each in (m for r in other.requests.values() for m in r.members.values()):
                     domain = each.node.domains.get(volume.scope, "")
-                    found = VolumeHeld(volume.name, each.name, each.node.id, False)
+                    found = VolumeHeld(volume.name, each.request.id, each.node.id, False)
                     held[volume.scope, domain] = found
     if not held:
         return None

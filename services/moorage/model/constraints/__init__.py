@@ -16,4 +16,19 @@ from moorage.model.constraints.label import Label
 from moorage.model.constraints.needs import Needs
 from moorage.model.constraints.spread import Spread
 
-__all__ = ["UNBOUNDED", "Bound", "Group", "Label", "Leaf", "Needs", "Rule", "Spread"]
+__all__ = [
+    "UNBOUNDED",
+    "Bound",
+    "Group",
+    "Label",
+    "Leaf",
+    "Needs",
+    "Rule",
+    "Spread",
+    "stands_for_facts",
+]
+
+
+def stands_for_facts(rule: Rule) -> bool:
+    """Whether it follows from what agents report, and was not written."""
+    return isinstance(rule, Needs) or "words" in rule.source

@@ -57,7 +57,9 @@ class Facts(Controller):
         facts = work_facts.joined(facts, work_facts.in_meta(request.meta))
         if not is_alone:  # it speaks for one member of several
             facts = work_facts.joined(facts, before)
-            facts = replace(facts, tied_by=facts.tied_by or before.tied_by, names=())
+            here = facts.starts_only_here or before.starts_only_here
+            tied_by = facts.tied_by or before.tied_by
+            facts = replace(facts, tied_by=tied_by, starts_only_here=here, names=())
         if index not in request.members:
             facts = replace(facts, needs_to_move=())
         facts = work_facts.bound_to(work_facts.bound_as(facts, before), node, anew=is_alone)
@@ -70,8 +72,10 @@ class Facts(Controller):
         member, phase = request.members.get(index), request.phase(index)
         if member and member.generation == body.generation:
             return member.node
-        if body.generation is not None or body.node is None or phase in ("running", "gone"):
-            raise Rejection("unknown", f"that copy of member {index} of {request.id!r} is past")
+        if phase == "gone":
+            raise Rejection("unknown", f"{request.id!r} has no member {index}")
+        if body.generation is not None or body.node is None or member:
+            raise Rejection("conflict", f"member {index} of {request.id!r} has moved on since")
         node, home = known_node(state, body.node), homes.home_of(state, request, index)
         if (last := home or request.pins.get(index)) and last.node != node.id:
             raise Rejection("conflict", f"{request.id!r} last ran on {last.node}")
@@ -94,16 +98,17 @@ class Facts(Controller):
                 report_violation(state, member, f"what it really holds overfills the {over[0]}")
 
     def _set(self, request: Request, facts: WorkFacts) -> None:
-        state, was_movable = self.state, request.spec.movable
+        state, was_free = self.state, request.spec.terms.starts_anywhere
         if facts == _facts_of(request):
             return
         text = work_facts.with_facts(request.spec.fields, facts)
         state.apply(Respec(request.id, text, request.meta, is_fact=True))
-        if request.spec.movable and not was_movable:
+        is_free = request.spec.terms.starts_anywhere
+        if is_free and not was_free:
             for index, pin in sorted(request.pins.items()):
                 if pin.awaiting is Awaiting.ROOM:
                     state.apply(Recall(request.id, index))
-        elif was_movable and not request.spec.movable:
+        elif was_free and not is_free:
             for index in list(indexes.each(request.waiting)):
                 if homes.home_of(state, request, index):  # so that it waits for that node
                     state.apply(Halt(request.id, index))

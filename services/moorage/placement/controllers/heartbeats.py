@@ -45,14 +45,14 @@ class Heartbeats(Controller):
                 state.emit("contested", node=node.id, agent=before.agent, rival=body.agent)
             return
         reconciling = self._reconciling
-        is_behind = reconciling.is_called_for(body, before)
-        has_reconciled = bool(before and before.has_reconciled and not is_behind)
-        must_reconcile = (is_behind or reconciling.is_under_way) and not has_reconciled
+        doubt = reconciling.doubt(body, before)
+        has_reconciled = bool(before and before.has_reconciled and not doubt)
+        must_reconcile = (doubt or reconciling.is_under_way) and not has_reconciled
         state.emit("accepted", node=node.id, **({"reconcile": True} if must_reconcile else {}))
         state.put(agents, node.id, Agent(body.agent, state.clock, None, has_reconciled))
-        if is_behind and not reconciling.is_under_way:
-            reconciling.begin(node.id)
-        elif must_reconcile and body.heard is None and not is_behind:
+        if doubt:
+            reconciling.begin(node.id, doubt)
+        elif must_reconcile and body.heard is None:
             reconciling.note_reconciled(node.id)  # such an agent has no way to
         self._heard.pop(node.id, None)
         self._heard[node.id] = state.clock

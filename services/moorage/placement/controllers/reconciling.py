@@ -2,6 +2,9 @@
 
 A member that the records have as waiting or stopped may run on any node, so one node's word is
 not enough: all stay closed until each agent has reconciled, or its node is down.
+
+An agent with a new name has lost its ledger. That too is reconciled, but as the records are
+probably right, nothing waits for a silent node. Two lost ledgers at once are taken for a restore.
 """
 
 from __future__ import annotations
@@ -9,6 +12,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from moorage.model import audit, commands
+from moorage.model.audit import RECONCILING, RESTORED
 from moorage.model.changes import SetNode
 from moorage.model.effects import NodeChanged
 from moorage.model.tables import Agent
@@ -17,8 +21,6 @@ from moorage.placement.controllers.base import Controller
 from moorage.placement.handlers import lifecycle
 from moorage.scheduling.obstacles import some_of
 from moorage.search.selector import NodeSelector
-
-UNDER_WAY = "reconciling"
 
 
 class Reconciling(Controller):
@@ -31,22 +33,30 @@ class Reconciling(Controller):
 
     @property
     def is_under_way(self) -> bool:
-        return UNDER_WAY in self.state.tables.counters
+        return RECONCILING in self.state.tables.counters
 
-    def is_called_for(self, body: commands.Heartbeat, before: Agent | None) -> bool:
-        """Whether the agent has had an answer that the pool does not remember giving."""
-        return body.rolled_back or (body.heard or 0) > (before.heard if before else 0)
+    def doubt(self, body: commands.Heartbeat, before: Agent | None) -> int:
+        """How far a heartbeat shows the records to be in doubt: 0, 1 or `RESTORED`."""
+        # The agent has had an answer that the pool does not remember giving.
+        if body.rolled_back or (body.heard or 0) > (before.heard if before else 0):
+            return RESTORED
+        return int(bool(before and before.agent != body.agent and body.heard is not None))
 
-    def begin(self, node_id: str) -> None:
+    def begin(self, node_id: str, doubt: int) -> None:
         state = self.state
-        state.put(state.tables.counters, UNDER_WAY, True)
-        for node in sorted(state.nodes.values(), key=lambda each: each.slot):
+        before = int(state.tables.counters.get(RECONCILING, 0))
+        if before == RESTORED:
+            return
+        cause = min(before + doubt, RESTORED)
+        state.put(state.tables.counters, RECONCILING, cause)
+        for node in () if before else sorted(state.nodes.values(), key=lambda each: each.slot):
             state.apply(SetNode(node.id, node.fields | {"unverified": True}))
-        # One of these may have been started since, and then stopped or released.
-        guests = [each for each in state.pending if each.spec.terms.facts]
+        lost = "the pool has lost records" if cause == RESTORED else "its agent has lost its ledger"
+        detail = f"{lost}, so no node takes work until every agent has said what runs"
+        # One of these may have been started since the backup, and then stopped or released.
+        guests = [each for each in state.pending if each.spec.terms.facts and cause == RESTORED]
         for request in sorted(guests, key=lambda each: each.order):
             lifecycle.halt(state, request, lifecycle.waiting_members(request))
-        detail = "the pool has lost records, as after a restore, so every agent must report first"
         if guests:
             names = some_of(sorted(each.id for each in guests), 20)
             detail += f"; what waited is now stopped, until someone starts it: {names}"
@@ -61,7 +71,7 @@ class Reconciling(Controller):
         state = self.state
         if audit.awaited_agents(state):
             return
-        state.put(state.tables.counters, UNDER_WAY, None)
+        state.put(state.tables.counters, RECONCILING, None)
         for node in sorted(state.nodes.values(), key=lambda each: each.slot):
             state.apply(SetNode(node.id, node.fields | {"unverified": False}))
             if (agent := self._agents.get(node.id)) and agent.has_reconciled:
@@ -73,5 +83,5 @@ class Reconciling(Controller):
             return
         if effect.before is None:
             self.state.apply(SetNode(effect.node.id, effect.node.fields | {"unverified": True}))
-        elif effect.after is None or (effect.node.down and not effect.before.get("down")):
+        elif effect.after is None or effect.node.down or effect.after.get("silent"):
             self._end_if_done()

@@ -85,7 +85,9 @@ def update(state: ClusterState, command: Command, body: commands.Update) -> None
     changed = (each for each, was, now in zip(members, before, after, strict=True) if was != now)
     report_broken_rules(state, changed)
     is_freed = body.fields.get("movable") or (spec.movable and not was_movable)
-    for index, pin in sorted(request.pins.items()) if is_freed else ():
+    for index, pin in (
+        sorted(request.pins.items()) if is_freed and spec.terms.starts_anywhere else ()
+    ):
         homes.abandon_storage(state, request, index)
         if pin.awaiting is Awaiting.ROOM:
             state.apply(Recall(request.id, index))
