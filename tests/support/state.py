@@ -23,12 +23,21 @@ def picture(state):
         "tables": {name: dict(rows) for name, rows in state.tables.by_name.items()},
         "pending": sorted(request.id for request in state.pending),
         "nodes": {
-            n.id: (n.fields, some(n.free), dict(n.held), names(n.members), n.moving)
+            n.id: (n.fields, some(n.free), dict(n.held), dict(n.kept), names(n.members), n.moving)
             for n in state.nodes.values()
         },
         "requests": {
             r.id: (
-                (r.spec.text, r.asked, r.meta, r.order, r.since, r.waiting, dict(r.pins)),
+                (
+                    r.spec.text,
+                    r.asked,
+                    r.meta,
+                    r.order,
+                    r.since,
+                    r.waiting,
+                    dict(r.pins),
+                    r.stopped,
+                ),
                 r.fresh and bool(r.waiting),
                 {index: (m.node.id, m.generation, m.move) for index, m in r.members.items()},
             )

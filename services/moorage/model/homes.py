@@ -77,7 +77,8 @@ def stops_in_the_way(
         for stop in stops:
             for volume in stop.volumes:
                 if any(map(volume.clashes_with, wanted)):
-                    yield key, stop, volume, volume.storage or local_storage_of(stop.node)
+                    there = state.nodes[stop.node].domains.get(volume.scope)
+                    yield key, stop, volume, volume.storage or there or local_storage_of(stop.node)
 
 
 def stop_in_the_way_on(state: ClusterState, spec: Spec, node: Node) -> str | None:

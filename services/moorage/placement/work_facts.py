@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from functools import reduce
 
 import orjson
 from msgspec import to_builtins
 from msgspec.structs import replace
 
 from moorage.model.entities import Node
-from moorage.model.facts import LOCAL, Volume, WorkFacts
+from moorage.model.facts import LOCAL, NO_FACTS, Volume, WorkFacts
 from moorage.model.plain_json import Json
 from moorage.model.terms import text_of
 
@@ -56,19 +57,28 @@ def bound_as(facts: WorkFacts, before: WorkFacts) -> WorkFacts:
     return replace(facts, volumes=tuple(volumes))
 
 
-def bound_to(facts: WorkFacts, node: Node, anew: bool = False) -> WorkFacts:
-    """Each pool means the storage that it is on this node: local, unless it is known to be shared.
-
-    A pool that is bound already stays so, unless `anew` is set and the node has it.
-    """
-    shared, local = (node.facts.shared, node.facts.local) if node.facts else ({}, {})
-    volumes = (
-        replace(each, storage=shared.get(each.pool, LOCAL))
-        if each.storage is None or (anew and (each.pool in shared or each.pool in local))
-        else each
-        for each in facts.volumes
-    )
+def bound_to(facts: WorkFacts, node: Node) -> WorkFacts:
+    """A member has started here. A pool counts as local unless all its members share it."""
+    shared = node.facts.shared if node.facts else {}
+    volumes = []
+    for each in facts.volumes:
+        here = shared.get(each.pool, LOCAL)
+        volumes.append(replace(each, storage=here if each.storage in (None, here) else LOCAL))
     return replace(facts, volumes=tuple(volumes))
+
+
+def rebound(facts: WorkFacts, nodes: Collection[Node]) -> WorkFacts:
+    """Each pool means what it now is on the nodes of the members. One that is out stays."""
+    hosts = [node.facts or NO_FACTS for node in nodes]
+    known, fresh = [], []
+    for each in facts.volumes:
+        is_out = not hosts or any(each.pool not in h.shared.keys() | h.local.keys() for h in hosts)
+        if is_out and each.storage is not None:
+            known.append(each)
+        else:
+            fresh.append(replace(each, storage=None))
+    bound = reduce(bound_to, nodes, WorkFacts(tuple(fresh))).volumes
+    return replace(facts, volumes=_distinct([*known, *bound]))
 
 
 def _entries(listed: object, *names: str) -> Iterator[Json]:

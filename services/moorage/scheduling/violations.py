@@ -52,7 +52,7 @@ def _leave_behind(
         state.put(tables.homes, key, homes.home_at(node, spec, member.grant))
     elif lifecycle.TRANSITIONS["running", event] == "gone":
         state.put(tables.definitions, key, None)
-    elif facts:
+    elif facts or key in tables.definitions:
         state.put(tables.homes, key, Home(node.id, spec.tenant))
     volumes = facts.volumes if facts else ()
     if event in lifecycle.STILL_RUNS_AFTER and (volumes or then):

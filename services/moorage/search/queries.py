@@ -101,7 +101,7 @@ class Query:
         static = len(program)
         if columns.taints:
             self._add_taints(spec)
-        tag_rules = self._add_labels(spec) if spec.sources else []
+        tag_rules = self._add_labels(spec) if spec.rules or spec.soft_rules else []
         # Each narrow label would make a shape of its own, and cost a scan of the whole pool.
         dynamic = static if self.label else len(program)
         self.name = (claims, by_pace, static, *program[DEMANDS:dynamic])

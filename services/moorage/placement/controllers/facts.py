@@ -6,6 +6,8 @@ first start, each storage pool that it names means the storage that it was on th
 
 from __future__ import annotations
 
+from itertools import chain
+
 from msgspec.structs import replace
 
 from moorage.model import audit, checker, commands, homes, indexes, room
@@ -53,16 +55,17 @@ class Facts(Controller):
             state.put(state.tables.definitions, key, text)
         if facts is None:
             return
-        before, is_alone = _facts_of(request), request.spec.count == 1
+        before = _facts_of(request)
         facts = work_facts.joined(facts, work_facts.in_meta(request.meta))
-        if not is_alone:  # it speaks for one member of several
+        if request.spec.count > 1:  # it speaks for one member of several
             facts = work_facts.joined(facts, before)
             here = facts.starts_only_here or before.starts_only_here
             tied_by = facts.tied_by or before.tied_by
             facts = replace(facts, tied_by=tied_by, starts_only_here=here, names=())
         if index not in request.members:
             facts = replace(facts, needs_to_move=())
-        facts = work_facts.bound_to(work_facts.bound_as(facts, before), node, anew=is_alone)
+        facts = work_facts.bound_as(facts, before)
+        facts = work_facts.rebound(facts, self._nodes_of(request) or [node])
         sound = [member for member in request.members.values() if not checker.unmet(member)]
         self._set(request, facts)
         report_broken_rules(state, sound)
@@ -137,26 +140,25 @@ class Facts(Controller):
         there += [request for request, _ in homes.members_at_home_on(state, node.id)]
         there += [request for request, _ in state.pinned.get(Pin(node.id, Awaiting.ROOM), ())]
         for request in sorted(set(there), key=lambda each: each.order):
-            self._rebind(request, node)
+            # Storage that is renamed under a guest is still the same. Under none, who knows.
+            if _facts_of(request).volumes and (request.members or _facts_of(request).tie):
+                self._set(request, work_facts.rebound(_facts_of(request), self._nodes_of(request)))
 
     def _read_meta(self, request: Request) -> None:
         """For a request that came before the pool had any facts."""
-        state = self.state
         facts = work_facts.joined(_facts_of(request), work_facts.in_meta(request.meta))
-        last = [pin.node for pin in request.pins.values()]
-        last += [member.node.id for member in request.members.values()]
-        if home := homes.home_of(state, request, request.stopped[0] if request.stopped else 0):
-            last.append(home.node)
-        if node := state.nodes.get(min(last, default="")):
-            facts = work_facts.bound_to(facts, node)
-        self._set(request, facts)
+        self._set(request, work_facts.rebound(facts, self._nodes_of(request)))
 
-    def _rebind(self, request: Request, node: Node) -> None:
-        """A pool has become shared, or been renamed. Several members must all be on it."""
-        facts = work_facts.bound_to(_facts_of(request), node, anew=True)
-        views = (work_facts.bound_to(facts, m.node, anew=True) for m in request.members.values())
-        if all(view == facts for view in views) and (request.members or _facts_of(request).tie):
-            self._set(request, facts)
+    def _nodes_of(self, request: Request) -> list[Node]:
+        """Those on which its members run, or last ran."""
+        state = self.state
+        last = {member.node.id for member in request.members.values()}
+        last |= {pin.node for pin in request.pins.values()}
+        for index in chain(indexes.each(request.stopped), indexes.each(request.waiting)):
+            if home := homes.home_of(state, request, index):
+                last.add(home.node)
+        # One that has been removed counts as a node of which nothing is known.
+        return [state.nodes.get(each) or Node(each, {"slot": 0}) for each in sorted(last)]
 
 
 def _facts_of(request: Request) -> WorkFacts:

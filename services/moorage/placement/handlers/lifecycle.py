@@ -67,7 +67,7 @@ def end(state: ClusterState, request_id: str, index: int | None, event: Ending) 
         is_answered = _drop(state, request, [] if members else [index], event)
     elif request.waiting or request.pins or request.stopped:
         is_answered = _drop(state, request, list(indexes.each(request.stopped)), event)
-        if state.tables.homes or state.hosts:
+        if state.tables.homes:
             known = [each for each in waiting_members(request) if has_run(state, request, each)]
             is_answered |= _drop(state, request, known, event)
         if request.waiting or request.pins:
@@ -80,7 +80,7 @@ def end(state: ClusterState, request_id: str, index: int | None, event: Ending) 
 
 def give_up_waiting(state: ClusterState, request: Request) -> None:
     """Those that have something to come back to are kept as stopped."""
-    if state.tables.homes or state.hosts:
+    if state.tables.homes:
         halt(state, request, [i for i in waiting_members(request) if has_run(state, request, i)])
     if request.waiting or request.pins:
         state.apply(Drop(request.id, None))
