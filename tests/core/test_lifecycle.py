@@ -177,3 +177,11 @@ def test_what_is_started_by_hand_is_booked_where_it_runs():
     ]
     events = harness.send(*(do("found", name, node="b") for name in ("db", "nobody")))
     assert told(events) == ["rejected db conflict", "rejected nobody unknown"]
+
+
+def test_an_agent_with_no_snapshot_learns_what_is_booked_on_its_node():
+    harness = Harness(node("a", cpu=4), place("db", cores=1))
+    (booked,) = harness.send(do("found", "db", node="a"))
+    assert (booked["generation"], booked["resources"], booked["cores"]) == (1, {"cpu": 1}, [0])
+    drift = harness.send(do("report", node="a", running=[]))[1]
+    assert (drift["kind"], drift["generation"]) == ("missing", 1)

@@ -9,6 +9,7 @@ from moorage.model import checker, commands, homes, room
 from moorage.model.changes import Admit, Adopt, Halt, Resume
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Awaiting, Node, Request
+from moorage.model.equipment import read_grant
 from moorage.model.facts import WorkFacts
 from moorage.model.plain_json import Json
 from moorage.model.tables import member_key
@@ -65,7 +66,10 @@ def found(selector: NodeSelector, request_id: str, body: commands.Found) -> None
     if member := request.members.get(index):
         if node not in (member.node, member.destination):
             raise Rejection("conflict", f"{member.name} is placed on {member.node.id}")
-        return state.emit("accepted", id=request_id, node=node.id)
+        seat = member if member.node is node else member.target or member
+        booked = {"generation": member.generation, "resources": request.spec.published}
+        about = {"id": request_id, "index": index, "node": node.id}
+        return state.emit("accepted", **about, **booked, **read_grant(seat.grant).shown)
     if request.phase(index) == "gone":
         raise Rejection("unknown", f"{request_id!r} has no member {index}")
     if node.down:

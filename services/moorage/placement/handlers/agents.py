@@ -24,7 +24,10 @@ def report(state: ClusterState, body: commands.Report) -> None:
     announced = set(before)
     for request_id, index, kind, detail in found:
         if (request_id, index, kind) not in announced:
-            state.emit("drift", kind=kind, node=node.id, id=request_id, index=index, detail=detail)
+            about = {"node": node.id, "id": request_id, "index": index}
+            if kind == "missing":
+                about["generation"] = state.requests[request_id].members[index].generation
+            state.emit("drift", kind=kind, **about, detail=detail)
     if (now := [each[:3] for each in found]) != before:
         state.put(state.tables.drift, node.id, now or None)
 
