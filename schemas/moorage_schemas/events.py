@@ -15,6 +15,7 @@ Index = Annotated[int, Field(ge=0, description="The member, from 0.")]
 Source = Annotated[str, Field(alias="from", description="The node that it moves from.")]
 Target = Annotated[str, Field(description="The node that it moves to.")]
 Kept = Annotated[bool, Field(description="If true, it is stopped, and `start` runs it again.")]
+Answered = Annotated[str | None, Field(description="The `type` of the command that it answers.")]
 Part = Annotated[int, Field(ge=1, description="Which event of the answer this is, from 1.")]
 Parts = Annotated[int, Field(ge=1, description="How many events the answer takes.")]
 
@@ -59,6 +60,7 @@ class Accepted(BaseEvent):
     """The answer to a command for which no other event fits."""
 
     type: Literal["accepted"] = Field(description=_TYPE)
+    command: Answered = None
 
 
 class Placed(MemberEvent):
@@ -112,6 +114,7 @@ class Rejected(BaseEvent):
     ] = Field(description="The class of cause, for programs.")
     detail: Detail
     id: str | None = Field(default=None, description="The command's `id`, if it has one.")
+    command: Answered = None
     count: int | None = Field(default=None, description="If `expired`, how many members waited.")
     line: int | None = Field(default=None, description="The command's line in a file, from 1.")
     partition: int | None = Field(default=None, description="The command's Kafka partition.")
@@ -369,6 +372,7 @@ class Observed(MemberEvent, NodeEvent):
 
     type: Literal["observed"] = Field(description=_TYPE)
     resources: dict[str, int | float] = Field(description="What is now booked, as in `placed`.")
+    outdated: bool = Field(default=False, description="If true, it had yet to act on a `resized`.")
 
 
 class Reconciling(NodeEvent):

@@ -1,10 +1,12 @@
 """What an operator does to running work. Each test has a pool of its own on one server."""
 
 import json
+import re
 import threading
 import time
 from contextlib import contextmanager
 
+import httpx
 import pytest
 
 from moorage.client import BlockingClient
@@ -143,3 +145,75 @@ def test_a_node_whose_agent_is_alive_is_not_called_down(pool, moorage):
         stop.set()
         thread.join()
     assert "db: 1 running on b" in moorage("node down a").stdout
+
+
+def test_stopped_work_shows_everywhere_until_it_starts(pool, moorage):
+    pool.send({"type": "heartbeat", "node": "a", "agent": "x"})
+    moorage("place db cpu=1 -n 2 --on-exit restart")
+    assert "yet to confirm" in moorage("stop db --index 1 --timeout 0.1", 3).stdout
+    assert pool.read("snapshot")["stopped"] == [{"id": "db", "index": 1, "node": "a"}]
+    assert "(stopping)" in moorage("start db", 3).stdout
+    pool.send({"type": "stopped", "id": "db", "index": 1})
+    confirmations = [{"type": "stopped", "id": "db", "index": index} for index in (0, 1)]
+    with answering(pool, "released", *confirmations):
+        assert "yet to confirm" not in moorage("stop db --wait").stdout
+    for line in ("status", "why db", "requests db"):
+        assert ", 2 stopped" in moorage(line).stdout
+    for line in ("requests --state stopped", "nodes a"):
+        assert "stopped" in moorage(line).stdout
+    assert "kept as stopped" in moorage("why db").stdout
+    moorage("place db cpu=1 -n 2 --on-exit restart", 3)
+    assert "1 running, 0 waiting, 1 stopped" in moorage("start db --index 0").stdout
+    assert "2 running, 0 waiting, 1 stopped" in moorage("scale db 3").stdout
+    moorage("scale db 20", 3)
+    assert "moorage stop" in moorage("scale db 0", 2).stderr
+    assert "1 running, 0 waiting\n" in moorage("scale db 1").stdout
+    assert "(scale to 20)" in moorage("history db").stdout
+    moorage("update db --on-exit stop")
+    assert pool.read("request", id="db")["on_exit"] == "stop"
+
+
+def test_why_has_the_drivers_words_even_once_it_is_placed_again(pool, moorage):
+    placed = pool.place("db", {"cpu": 1})[0]
+    pool.send(
+        {"type": "start_failed", "id": "db", "generation": placed.generation, "detail": "no KVM"}
+    )
+    assert "no KVM" in json.loads(moorage("why db --json").stdout)["detail"]
+    moorage("start db")
+    assert json.loads(moorage("why db --json").stdout)["failure"]["detail"] == "no KVM"
+    pool.send(
+        {"type": "action_failed", "id": "db", "node": "a", "action": "stop", "detail": "busy"}
+    )
+    said = moorage("why db").stdout
+    assert ("no KVM" in said, "(stop): busy" in said) == (True, True)
+
+
+def test_drift_shows_until_it_is_settled(pool, moorage, shared_server):
+    moorage("place db cpu=1")
+    pool.send({"type": "report", "node": "a", "running": [{"id": "ghost"}]})
+    assert "Drift: 2 differences" in moorage("status").stdout
+    assert "1 missing, 1 unbooked" in moorage("nodes").stdout
+    assert "ghost[0]" in moorage("nodes a").stdout
+    assert [each["id"] for each in json.loads(moorage("nodes --drift --json").stdout)] == ["a"]
+    metrics = httpx.get(f"{shared_server}/metrics", trust_env=False).text
+    assert float(re.search(r'moorage_drift_members{kind="unbooked"} (.+)', metrics)[1]) >= 1
+    pool.send({"type": "report", "node": "a", "running": [{"id": "db"}]})
+    assert "drift" not in (moorage("status").stdout.partition("\n")[2] + moorage("nodes").stdout)
+
+
+def test_only_the_drivers_word_makes_it_resized(pool, moorage):
+    pool.send({"type": "node", "id": "a", "facts": {}})
+    generation = pool.place("db", {"cpu": 1})[0].generation
+
+    def observed(booked, held):
+        sizes = {"booked": {"cpu": booked}, "resources": {"cpu": held}}
+        return {"type": "observed", "id": "db", "generation": generation, **sizes}
+
+    with answering(pool, "resized", observed(1, 1)):
+        assert "yet to apply" in moorage("resize db cpu=2 --timeout 0.5", 3).stdout
+    with answering(pool, "resized", observed(3, 3)):
+        assert moorage("resize db cpu=3").stdout == "Resized db to 3 cpu.\n"
+    refusal = {"type": "action_failed", "id": "db", "node": "a", "action": "resize"}
+    with answering(pool, "resized", refusal | {"detail": "no hot-plug"}, observed(1, 3)):
+        assert "no hot-plug" in moorage("resize db cpu=1", 1).stderr
+    assert pool.read("request", id="db")["resources"] == {"cpu": 3}

@@ -51,6 +51,19 @@ def a_placement_is_awaited_and_can_be_asked_for_again(client):
     assert [each.index for each in ended.value.placed] == [0]
 
 
+def a_placement_follows_stops_starts_and_scales(client):
+    def kinds(*commands):
+        return [answer.type for answer in client.send_many({"id": "w"} | each for each in commands)]
+
+    client.send(node("a"))
+    client.place("w", {"cpu": 1}, count=3)
+    assert kinds({"type": "stop"}, {"type": "stop"}) == ["released", "accepted"]
+    with pytest.raises(NotPlaced, match="is stopped"):
+        client.place("w", {"cpu": 1}, count=3)
+    assert kinds({"type": "start"}, {"type": "scale", "count": 2}) == ["accepted", "accepted"]
+    assert [each.index for each in client.place("w", {"cpu": 1}, count=3)] == [0, 1]
+
+
 def a_rejection_is_raised(client):
     client.send(node("a"))
     with pytest.raises(NotPlaced) as refusal:
@@ -70,6 +83,7 @@ def events_resume_from_any_seq(client):
 SCENARIOS = [
     answers_come_typed_and_in_order,
     a_placement_is_awaited_and_can_be_asked_for_again,
+    a_placement_follows_stops_starts_and_scales,
     a_rejection_is_raised,
     events_resume_from_any_seq,
 ]

@@ -1,12 +1,16 @@
 """Export, restore, recover and doctor on each topology of Redis, with TLS and the manual's ACLs."""
 
 import asyncio
+import json
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from moorage.adapters.settings import read_settings
 from moorage.client import BlockingClient
+from moorage.history.search import Query
+from moorage.web.stack import open_stack
 from tests.live.client import Client, kinds, node, place
 from tests.live.test_recovery import moorage
 from tests.recovery.site import pools_of
@@ -70,6 +74,12 @@ def under_sentinels(folder, certificates):
         yield pair, environment
 
 
+async def histories(settings):
+    async with open_stack(settings) as web:
+        pages = [json.loads(await web.history(pool, Query())) for pool in POOLS]
+    return [kinds(e for e in page["items"] if e.get("command") != "configure") for page in pages]
+
+
 def kill_the_primary_under_load(stack, primary):
     reader = stack.environment["MOORAGE_REDIS"].replace("//moorage:", "//reader:")
     url = stack.start_web(**login(), MOORAGE_REDIS=reader)
@@ -131,3 +141,8 @@ def test_a_stack_is_examined_lost_and_rebuilt(broker, certificates, topology, tm
             with Client(stack, pool) as client:
                 client.send([{"type": "release", "id": "a"}])
                 client.wait_for(lambda client=client: kinds(client.events).count("placed") == 2)
+        reader = {
+            "MOORAGE_REDIS": stack.environment["MOORAGE_REDIS"].replace("//moorage:", "//reader:")
+        }
+        for told in asyncio.run(histories(read_settings(stack.environment | reader))):
+            assert told == ["accepted", "placed", "pending", "released", "placed"]

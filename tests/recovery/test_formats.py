@@ -90,10 +90,10 @@ def test_the_decisions_of_a_busy_pool_replay_to_the_same_events_byte_for_byte():
 
 
 def test_a_newer_sqlite_file_is_refused_untouched(data):
-    run_sql(data, "PRAGMA user_version = 2")
+    run_sql(data, "PRAGMA user_version = 3")
     before = data.read_bytes()
     for command in (["export"], ["doctor"], ["restore", EXPORT]):
-        assert "has format 2" in moorage(*command, "--data", data, status=1)
+        assert "has format 3" in moorage(*command, "--data", data, status=1)
     assert data.read_bytes() == before
 
 

@@ -86,6 +86,18 @@ def test_an_empty_pool_says_how_to_add_a_node_and_then_shows_it(page, served):
     assert all(url.startswith(served) for url in asked)
 
 
+def test_stopped_work_and_drift_have_panels(page, served):
+    report = {"type": "report", "node": "a", "running": [{"id": MARKUP}]}
+    send(served, node("a"), place("db", 1, count=2), {"type": "stop", "id": "db"}, report)
+    visit(page, served)
+    expect(page.locator("#status")).to_contain_text("Stopped2")
+    expect(page.locator("#drift")).to_contain_text(f"a{MARKUP}unbooked")
+    page.locator("#stopped .link").click()
+    expect(page.locator("#detail")).to_contain_text("0 waiting, 2 stopped")
+    page.locator("#drift .link").click()
+    expect(page.locator("#detail")).to_contain_text("Stoppeddbdb[1]Drift")
+
+
 def test_an_operator_looks_into_nodes_waiting_work_a_plan_and_moves(page, served):
     disk = {"id": "d1", "kind": "ssd", "capacity": {"vdisks": 2}}
     send(

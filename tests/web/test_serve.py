@@ -155,7 +155,7 @@ def test_a_start_that_cannot_work_is_one_sentence(tmp_path):
 @pytest.mark.parametrize(
     ("pragma", "words"),
     [
-        ("user_version = 2", "has format 2"),
+        ("user_version = 3", "has format 3"),
         ("application_id = 7", "another program"),
         ("", "not a"),
     ],
@@ -176,9 +176,9 @@ def test_a_file_of_another_format_is_refused_untouched(tmp_path, pragma, words):
 def test_only_the_latest_events_are_kept_and_never_with_a_gap(tmp_path):
     with closing(DataFile(tmp_path / "db", kept_event_bytes=30)) as file:
         for seq in range(2, 21, 2):
-            file.commit({"p": Update({}, [b"%05d" % (seq - 1), b"%05d" % seq], seq)})
-        assert file.events("p", 13) == []
-        assert [*map(int, file.events("p", 15))] == [16, 17, 18, 19, 20]
+            file.commit({"p": Update({}, [b'{"seq":%d}' % (seq - 1), b'{"seq":%d}' % seq], seq)})
+        assert file.log.floor("p") == 16
+        assert [json.loads(event)["seq"] for event in file.log.read("p", 17)[0]] == [18, 19, 20]
 
 
 def test_a_commit_that_fails_leaves_the_state_as_the_file_has_it(tmp_path):

@@ -12,6 +12,7 @@ from redis import exceptions
 from moorage.adapters.ports import Stuck
 from moorage.adapters.redis_clients import connect
 from moorage.adapters.redis_errors import IS_A_CLUSTER, explain, is_forbidden
+from moorage.adapters.redis_history import RedisHistory
 from moorage.adapters.redis_store import RedisStore
 from moorage.adapters.settings import Settings
 from moorage.messaging.protocol import EVENTS, FORMAT, Halt, require_known_format
@@ -36,6 +37,9 @@ class RedisServer:
 
     def store(self, partition: int) -> RedisStore:
         return RedisStore(self.client, partial(self.reaching, partition), partition)
+
+    def history(self, partition: int) -> RedisHistory:
+        return RedisHistory(self.client, partial(self.reaching, partition), partition)
 
     async def layout(self) -> Json | None:
         """What was recorded at the first start. Halts if it is damaged, or of an unknown format."""

@@ -10,6 +10,8 @@ from moorage.adapters.environment import BadSetting as BadSetting
 from moorage.adapters.environment import Variables
 from moorage.adapters.redis_access import RedisAccess, read_redis_access
 from moorage.adapters.security import KafkaAccess, read_kafka_access
+from moorage.history.catalog import DEFAULT_SIZE_BYTES
+from moorage_schemas.quantities import stored
 
 _SERVER = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?")
 _LISTENER = re.compile(
@@ -25,6 +27,14 @@ class _ServiceVariables(Variables):
     metrics: tuple[str, int] | None = Field(
         None, description="a PORT from 1 to 65535, or HOST:PORT"
     )
+    history_size: int = Field(
+        DEFAULT_SIZE_BYTES, gt=0, description="a size of at least 1Mi, such as 64Mi"
+    )
+
+    @field_validator("history_size", mode="before")
+    @classmethod
+    def _size(cls, text: str) -> int:
+        return stored("memory", text)
 
     @field_validator("metrics", mode="before")
     @classmethod
@@ -43,6 +53,8 @@ class Settings:
     metrics: tuple[str, int] | None = None
     """The host and port of /metrics, /healthz and /readyz."""
     request_partitions: int = 1
+    history_bytes: int = DEFAULT_SIZE_BYTES
+    """Of each partition."""
 
     @property
     def kafka_address(self) -> str:
@@ -57,7 +69,9 @@ def read_settings(environ: Mapping[str, str]) -> Settings:
     given = _ServiceVariables.read(environ)
     kafka = read_kafka_access(split_servers(given.kafka), environ)
     redis = read_redis_access(given.redis, environ)
-    return Settings(kafka, redis, given.partitions, given.metrics, given.request_partitions)
+    return Settings(
+        kafka, redis, given.partitions, given.metrics, given.request_partitions, given.history_size
+    )
 
 
 def split_servers(text: str) -> list[str]:

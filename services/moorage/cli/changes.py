@@ -15,7 +15,7 @@ from moorage.cli.remote import (
     remote_command,
     timeout_option,
 )
-from moorage.cli.requests import request_id
+from moorage.cli.requests import on_exit_option, request_id
 from moorage.cli.rule_flags import require_effect, require_tags_kept, rule_flags, rules_in, tags_for
 from moorage.model.plain_json import Json
 
@@ -31,6 +31,7 @@ _MOVE_ENDS = {"moved": 0, "move_aborted": REFUSED, "move_stalled": NOT_YET}
 @click.option("--priority", type=int, help="The higher starts first.")
 @click.option("--evictable/--not-evictable", default=None, help="Whether it may be evicted.")
 @click.option("--movable/--not-movable", default=None, help="Whether it may be moved.")
+@on_exit_option
 @guest_flags
 def update(remote: Remote, name: str, **flags: Any) -> None:
     """Change a request's terms. What runs goes on running.
@@ -51,6 +52,7 @@ def update(remote: Remote, name: str, **flags: Any) -> None:
         "tags": tags if has_tags or tags != request["tags"] else None,
         "rules": rules if rules or flags["no_rules"] else None,
         "meta": meta_in(flags, request["meta"]),
+        "on_exit": flags["on_exit"],
         **{field: flags[field] for field in ("min_count", "priority", "evictable", "movable")},
     }
     if not (changes := {field: value for field, value in fields.items() if value is not None}):

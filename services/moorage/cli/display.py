@@ -3,23 +3,38 @@
 `Remote.show` picks a view from here by its name.
 """
 
+import shlex
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.cells import cell_len
 from rich.text import Text
 
 from moorage.cli.bars import gauge, resource_order
-from moorage.cli.event_lines import event_line, member_name, plan_summary
+from moorage.cli.event_lines import (
+    amount_in_words,
+    amounts_in_words,
+    event_line,
+    member_name,
+    moment,
+    plan_summary,
+    some,
+)
 from moorage.cli.terminal import plain_console
 from moorage.formats.words import counted, inert
 from moorage.model.plain_json import Json
-from moorage_schemas.quantities import BYTE_RESOURCES, readable
 
 Lines = Iterator[Text]
 LISTED_RESOURCES = 3
 WIDEST_PADDING = 48
 _STATE_STYLES = {"open": "green", "down": "red"}
+_DRIFT = {
+    "missing": "is booked here, and does not run",
+    "unbooked": "runs here, and is not booked as running",
+    "elsewhere": "runs here, and is booked on another node",
+    "stale": "an older copy runs than the one that was placed",
+}
 _console = plain_console(stderr=False)
 
 
@@ -40,10 +55,23 @@ def event(answer: Json) -> Lines:
     yield event_line(answer)
 
 
+def history(events: list[Json]) -> Lines:
+    if not events:
+        yield Text("History has no such events.")
+    for each in events:
+        when = moment(each["at"]) if each.get("at") is not None else "(no time)"
+        yield Text.assemble((f"{when:<25}  ", "dim"), event_line(each | {"pool": "default"}))
+
+
+def lately(events: list[Json]) -> Lines:
+    return _section(["latest events"], [[line] for line in history(events)] if events else [])
+
+
 def status(pool: Json) -> Lines:
     yield _text(
         f"Pool {pool['pool']}: {counted(pool['nodes'], 'node')} ({pool['open_nodes']:,} open), "
-        f"{pool['running']:,} running, {pool['waiting']:,} waiting, {pool['moving']:,} moving",
+        f"{pool['running']:,} running, {pool['waiting']:,} waiting, {pool['moving']:,} moving"
+        + _also_stopped(pool),
         "bold",
     )
     yield from _usage(pool)
@@ -52,35 +80,56 @@ def status(pool: Json) -> Lines:
     if pool["waiting"]:
         yield Text()
         yield _text("See what waits with: moorage requests --state waiting")
+    if pool["drift"]:
+        yield Text()
+        found = counted(pool["drift"], "difference")
+        yield _text(f"Drift: {found} from the records. See: moorage nodes --drift", "yellow")
+    if awaited := pool["reconciling"]:
+        yield Text()
+        names = some(awaited, ", ")
+        yield _text(f"No node takes work until these have reported what they run: {names}", "red")
 
 
 def nodes(items: list[Json]) -> Lines:
     names = resource_order({name for item in items for name in item["capacity"]})[:LISTED_RESOURCES]
+    has_drift = any(item["drift"] for item in items)
     rows = [
         [
             item["id"],
             _text(item["state"], _STATE_STYLES.get(item["state"], "yellow")),
             *(_gauge(item, name) for name in names),
             f"{item['members']:,}",
+            *([_text(_drift(item), "yellow")] if has_drift else []),
             _labels(item),
         ]
         for item in items
     ]
-    return _table(["node", "state", *names, "running", "labels"], rows, "The pool has no nodes.")
+    headings = ["node", "state", *names, "running", *["drift"] * has_drift, "labels"]
+    return _table(headings, rows, "There are no such nodes.")
 
 
 def node(item: Json) -> Lines:
     yield _text(f"Node {item['id']}: {item['state']}  {_labels(item)}".rstrip(), "bold")
     yield from _usage(item)
     devices = [
-        [device["id"], device["kind"], _amounts(device["used"]), _amounts(device["capacity"])]
+        [
+            device["id"],
+            device["kind"],
+            amounts_in_words(device["used"]),
+            amounts_in_words(device["capacity"]),
+        ]
         for device in item["devices"]
     ]
     yield from _section(["device", "kind", "used", "capacity"], devices)
     work = [
-        [member_name(m), m["tenant"], _amounts(m["resources"]), _motion(m)] for m in item["work"]
+        [member_name(m), m["tenant"], amounts_in_words(m["resources"]), _motion(m)]
+        for m in item["work"]
     ]
     yield from _section(["work", "tenant", "resources", ""], work)
+    off = dict.fromkeys(map(member_name, item["stopped"]), "") | _unconfirmed(item)
+    yield from _section(["stopped", ""], [*off.items()])
+    drift = [[member_name(each), each["kind"], _DRIFT[each["kind"]]] for each in item["drift"]]
+    yield from _section(["drift", "", ""], drift)
     yield from _stuck(item)
 
 
@@ -103,7 +152,7 @@ def down(answer: Json) -> Lines:
 
 
 def resize(item: Json) -> Lines:
-    name, size = item["id"], _amounts(item["resources"])
+    name, size = item["id"], amounts_in_words(item["resources"])
     sentences = {
         "confirmed": f"Resized {name} to {size}.",
         "booked": f"{name} is now booked at {size}.",
@@ -134,24 +183,38 @@ def failover(answer: Json) -> Lines:
 
 
 def requests(items: list[Json]) -> Lines:
+    has_stopped = any(item["stopped"] for item in items)
     rows = [
         [
             item["id"],
             item["tenant"],
             f"{item['running']:,}",
             f"{item['waiting']:,}",
-            _amounts(item["resources"]),
+            *[f"{item['stopped']:,}"] * has_stopped,
+            amounts_in_words(item["resources"]),
             item.get("reason") or "",
         ]
         for item in items
     ]
-    headings = ["request", "tenant", "running", "waiting", "each member", "reason"]
+    headings = [
+        "request",
+        "tenant",
+        "running",
+        "waiting",
+        *["stopped"] * has_stopped,
+        "each member",
+        "reason",
+    ]
     return _table(headings, rows, "There are no such requests.")
 
 
 def request(item: Json) -> Lines:
     yield _standing(item)
     rows = [[member_name(member), member["node"], _motion(member)] for member in item["members"]]
+    unconfirmed = _unconfirmed(item)
+    for member in item["stopped_members"]:
+        name = member_name(member)
+        rows.append([name, member["node"] or "", unconfirmed.get(name, "stopped")])
     yield from _section(["member", "node", ""], rows)
 
 
@@ -177,6 +240,10 @@ def trial(answer: Json) -> Lines:
 
 def why(answer: Json) -> Lines:
     yield _standing(answer)
+    if (failure := answer["failure"]) and failure["detail"] not in answer["detail"]:
+        yield _text(f"It last failed at {moment(failure['at'])}: {failure['detail']}", "red")
+    if answer["stopped"]:
+        yield _text(f"Run what is stopped with: moorage start {shlex.quote(answer['id'])}")
     yield from _obstacles(answer)
 
 
@@ -188,8 +255,8 @@ def tenants(items: list[Json]) -> Lines:
             item["dominant"] or "",
             f"{item['weight']:g}",
             f"{item['waiting']:,}",
-            _amounts(item["used"]),
-            _amounts(item["quota"]),
+            amounts_in_words(item["used"]),
+            amounts_in_words(item["quota"]),
         ]
         for item in items
     ]
@@ -203,6 +270,19 @@ def plan(answer: Json) -> Lines:
     yield from _section(["member", "from", "to"], rows)
 
 
+def _also_stopped(item: Json) -> str:
+    return f", {item['stopped']:,} stopped" if item["stopped"] else ""
+
+
+def _unconfirmed(item: Json) -> dict[str, str]:
+    return {member_name(each): "its agent has yet to confirm the stop" for each in item["stopping"]}
+
+
+def _drift(item: Json) -> str:
+    kinds = Counter(each["kind"] for each in item["drift"])
+    return ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
+
+
 def _stuck(item: Json) -> Lines:
     causes = item["drain"]["stuck"] if item["drain"] else []
     return _section(["stuck"], [[_text(cause, "yellow")] for cause in causes])
@@ -210,6 +290,7 @@ def _stuck(item: Json) -> Lines:
 
 def _standing(item: Json, where: str = "") -> Text:
     said = f"{item['id']}: {item['running']:,} running{where}, {item['waiting']:,} waiting"
+    said += _also_stopped(item)
     if item["waiting"] and item.get("reason"):
         said += f" ({item['reason']}): {item['detail']}"
     return _text(said, "yellow" if item["waiting"] else "green")
@@ -228,8 +309,8 @@ def _usage(item: Json) -> Lines:
         [
             name,
             _gauge(item, name),
-            f"{_amount(name, item['used'].get(name, 0))} of "
-            f"{_amount(name, item['capacity'].get(name, 0))}",
+            f"{amount_in_words(name, item['used'].get(name, 0))} of "
+            f"{amount_in_words(name, item['capacity'].get(name, 0))}",
         ]
         for name in resource_order({*item["capacity"], *item["used"]})
     ]
@@ -267,14 +348,6 @@ def _text(words: str, style: str = "") -> Text:
 
 def _gauge(item: Json, name: str) -> Text:
     return gauge(item["used"].get(name, 0), item["capacity"].get(name, 0), _console)
-
-
-def _amount(name: str, amount: float) -> str:
-    return readable(name, round(amount * (1 if name in BYTE_RESOURCES else 1000)))
-
-
-def _amounts(amounts: Json) -> str:
-    return ", ".join(f"{_amount(name, amounts[name])} {name}" for name in resource_order(amounts))
 
 
 def _labels(item: Json) -> str:

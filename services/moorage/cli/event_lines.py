@@ -1,9 +1,13 @@
 """An event as one line for a person."""
 
+from datetime import datetime
+
 from rich.text import Text
 
+from moorage.cli.bars import resource_order
 from moorage.formats.words import counted, inert
 from moorage.model.plain_json import Json
+from moorage_schemas.quantities import BYTE_RESOURCES, readable
 
 NAMED = 5
 """How many of a plan's moves, or of a failover's domains and members, a line names."""
@@ -16,16 +20,20 @@ STYLES = {
     "violation": "red",
     "accepted": "dim",
     "lost": "red",
+    "start_failed": "red",
+    "action_failed": "red",
+    "drift": "yellow",
     "moved": "green",
     "move_aborted": "red",
     "move_stalled": "red",
     "drained": "green",
     "drain_blocked": "yellow",
 }
+_FLAGS = {"adopted": "adopted", "kept": "kept as stopped", "restarts": "restarts"}
 
 
 def event_line(event: Json) -> Text:
-    subject = event.get("id") or event.get("node", "")
+    subject = event.get("id") or event.get("node") or some(event.get("nodes", []), ", ")
     if "index" in event:
         subject += f"[{event['index']}]"
     words = [subject]
@@ -40,14 +48,24 @@ def event_line(event: Json) -> Text:
         words.append(plan_summary(event))
     if event["type"] == "failover_checked":
         words.append(_failover(event))
-    if event.get("adopted"):
-        words.append("(adopted)")
+    if event["type"] in ("resized", "observed"):
+        words.append(f"({amounts_in_words(event['resources'])})")
+    if event["type"] == "exited" and event.get("status") is not None:
+        words.append(f"with status {event['status']}")
+    if "action" in event:
+        words.append(f"({event['action']})")
+    words += [f"({said})" for field, said in _FLAGS.items() if event.get(field)]
+    if event["type"] == "accepted" and "command" in event:
+        count = f" to {event['count']:,}" if "count" in event else ""
+        words.append(f"({event['command']}{count})")
     if "line" in event:
         words.append(f"at line {event['line']}")
     if event["pool"] != "default":
         words.append(f"in pool {event['pool']}")
     if "reason" in event:
         words.append(f"({event['reason']})")
+    elif event["type"] == "drift":
+        words.append(f"({event['kind']})")
     said = " ".join(filter(None, words)) + (f": {event['detail']}" if "detail" in event else "")
     return Text.assemble((f"{event['type']:<9} ", STYLES.get(event["type"], "cyan")), inert(said))
 
@@ -62,10 +80,27 @@ def plan_summary(event: Json) -> str:
         f"violations {before['violations']:,} to {after['violations']:,}"
     )
     if event["dry_run"] and event["moves"]:  # otherwise each move gets its own line
-        said += "; " + _some(
+        said += "; " + some(
             [f"{member_name(move)} to {move['to']}" for move in event["moves"]], ", "
         )
     return said
+
+
+def moment(at: float) -> str:
+    """In local time, with its offset."""
+    try:
+        return datetime.fromtimestamp(at).astimezone().isoformat(" ", "seconds")
+    except (ValueError, OverflowError, OSError):
+        return f"{at:g}"
+
+
+def amount_in_words(name: str, amount: float) -> str:
+    return readable(name, round(amount * (1 if name in BYTE_RESOURCES else 1000)))
+
+
+def amounts_in_words(amounts: Json) -> str:
+    names = resource_order(amounts)
+    return ", ".join(f"{amount_in_words(name, amounts[name])} {name}" for name in names)
 
 
 def member_name(member: Json) -> str:
@@ -77,13 +112,13 @@ def _failover(event: Json) -> str:
     if event["survives"]:
         return f"{checked}: all work could restart, whichever fails"
     losses = [
-        f"without {failure['domain']}, {_some([*map(member_name, failure['stuck'])], ', ')} "
+        f"without {failure['domain']}, {some([*map(member_name, failure['stuck'])], ', ')} "
         "could not restart"
         for failure in event["failures"]
     ]
-    return f"{checked}: {_some(losses, '; ')}"
+    return f"{checked}: {some(losses, '; ')}"
 
 
-def _some(items: list[str], separator: str) -> str:
+def some(items: list[str], separator: str) -> str:
     rest = [f"and {len(items) - NAMED:,} more"] if len(items) > NAMED else []
     return separator.join(items[:NAMED] + rest)

@@ -2,9 +2,10 @@
 
 import click
 
-from moorage.cli import apply, changes, nodes, pool, recovery, requests
+from moorage.cli import apply, changes, nodes, pool, power, recovery, requests
 from moorage.cli.agent import agent
 from moorage.cli.drain import drain
+from moorage.cli.history import history
 from moorage.cli.platforms import require_platform
 from moorage.cli.run import run
 from moorage.cli.schedule import generate, schedule
@@ -36,11 +37,13 @@ def main(context: click.Context) -> None:
 for command in (
     *requests.COMMANDS,
     *changes.COMMANDS,
+    *power.COMMANDS,
     *nodes.COMMANDS,
     *pool.COMMANDS,
     *recovery.COMMANDS,
     apply.apply,
     drain,
+    history,
 ):
     main.add_command(command)
 main.add_command(run)

@@ -21,7 +21,8 @@ node_id = click.argument("name", metavar="NODE", shell_complete=ids_of("nodes"))
 
 @remote_command
 @click.argument("name", metavar="[NODE]", required=False, shell_complete=ids_of("nodes"))
-def nodes(remote: Remote, name: str | None) -> None:
+@click.option("--drift", is_flag=True, help="List only those that differ from the records.")
+def nodes(remote: Remote, name: str | None, drift: bool) -> None:
     """List the nodes, or show one with its work and devices.
 
     \b
@@ -30,7 +31,7 @@ def nodes(remote: Remote, name: str | None) -> None:
       moorage nodes oak --json
     """
     if name is None:
-        remote.show(list(remote.client.items("nodes")), "nodes")
+        remote.show(list(remote.client.items("nodes", drift=drift or None)), "nodes")
     else:
         remote.show(remote.client.read("node", id=name), "node")
 

@@ -98,12 +98,19 @@ def _results(events: Iterator[Json], fields: Json) -> Iterator[Json]:
 def watch(remote: Remote, after: int | None, limit: int | None) -> None:
     """Print the pool's events as they happen, until Ctrl-C.
 
+    Only --json shows the answers to heartbeats.
+
     \b
     Examples:
       moorage watch
       moorage watch --after 0 --json | jq .type
     """
-    for event in islice(remote.events(after), limit):
+    from moorage.history.entries import CHATTER
+
+    events = remote.events(after)
+    if not remote.as_json:
+        events = (e for e in events if e["type"] != "accepted" or e.get("command") not in CHATTER)
+    for event in islice(events, limit):
         remote.show(event, "event")
 
 

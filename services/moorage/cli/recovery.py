@@ -33,12 +33,15 @@ def _explained() -> Iterator[None]:
 
     from moorage.adapters.ports import Stuck, Unavailable
     from moorage.embedded.data_file import Unusable
+    from moorage.history.segments import Unreadable
     from moorage.messaging.protocol import Damaged, Halt
 
     try:
         yield
     except Stuck as error:
         raise click.ClickException(inert(f"Mend this first: {error}")) from None
+    except Unreadable as error:
+        raise click.ClickException(inert(f"{error} An export can do with --no-history.")) from None
     except Unavailable as error:
         raise click.ClickException(inert(f"Cannot reach {error}")) from None
     except (Halt, Damaged, Unusable, OSError, sqlite3.Error) as error:
@@ -61,7 +64,8 @@ def _on_servers(work: Callable[[Settings], Coroutine[None, None, T]]) -> T:
 @click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
 @_data
 @_pools
-def export(file: str, data: Path | None, pools: tuple[str, ...]) -> None:
+@click.option("--history/--no-history", default=True, help="With the pools' history (the default).")
+def export(file: str, data: Path | None, pools: tuple[str, ...], history: bool) -> None:
     """Write every pool to a new FILE, or to standard output."""
     from moorage.recovery import embedded, live
     from moorage.recovery.archive import write_archive
@@ -69,7 +73,10 @@ def export(file: str, data: Path | None, pools: tuple[str, ...]) -> None:
     if file != "-" and os.path.lexists(file):
         raise click.ClickException(inert(f"{file} exists, and an export overwrites nothing."))
     with _explained():
-        archive = embedded.export(data) if data else _on_servers(live.export)
+        if data:
+            archive = embedded.export(data, history)
+        else:
+            archive = _on_servers(lambda settings: live.export(settings, history))
         archive = archive.only(pools) if pools else archive
         if file == "-":
             sys.stdout.buffer.writelines(write_archive(archive))

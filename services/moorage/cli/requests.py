@@ -1,6 +1,7 @@
 """`moorage place`, `release`, `requests` and `why`."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -20,6 +21,13 @@ from moorage.cli.remote import (
 from moorage.cli.rule_flags import repeated, require_effect, rule_flags, rules_in, tags_for
 
 request_id = click.argument("name", metavar="ID", shell_complete=ids_of("requests"))
+on_exit_option = click.option(
+    "--on-exit",
+    type=click.Choice(["release", "stop", "restart"]),
+    help="What follows when a member ends by itself. Without one, a VM is kept.",
+)
+RECENT_EVENTS = 3
+_TROUBLES = ("start_failed", "action_failed", "move_aborted", "move_stalled", "exited", "lost")
 
 
 @remote_command
@@ -33,6 +41,7 @@ request_id = click.argument("name", metavar="ID", shell_complete=ids_of("request
 @click.option("--tenant", help="Its owner.")
 @click.option("--priority", type=int, help="The higher starts first. Left out, 0.")
 @click.option("--evictable", is_flag=True, help="Work of higher priority may stop it.")
+@on_exit_option
 @click.option("--dry-run", is_flag=True, help="Say where it would go, and place nothing.")
 @click.option("--wait", is_flag=True, help="Return only when every member has a node.")
 @timeout_option
@@ -55,6 +64,7 @@ def place(remote: Remote, name: str, resources: tuple[str, ...], **flags: Any) -
         rules=rules_in(flags),
         meta=meta_in(flags),
         tolerates=list(flags["tolerate"]),
+        on_exit=flags["on_exit"],
         evictable=flags["evictable"] or None,
         **{field: flags[field] for field in ("count", "min_count", "tenant", "priority")},
     )
@@ -75,7 +85,7 @@ def place(remote: Remote, name: str, resources: tuple[str, ...], **flags: Any) -
         seconds = patience(flags["wait"], flags["timeout"])
         state = remote.poll("request", name, lambda request: not request["waiting"], seconds)
         remote.show(state, "request")
-    sys.exit(NOT_YET if state["waiting"] else 0)
+    sys.exit(NOT_YET if state["waiting"] or state.get("stopped") else 0)
 
 
 @remote_command
@@ -95,7 +105,9 @@ def release(remote: Remote, name: str, index: int | None) -> None:
 
 @remote_command
 @click.argument("name", metavar="[ID]", required=False, shell_complete=ids_of("requests"))
-@click.option("--state", type=click.Choice(["waiting", "running"]), help="List only these.")
+@click.option(
+    "--state", type=click.Choice(["waiting", "running", "stopped"]), help="List only these."
+)
 @click.option("--tag", help="List only those with this tag.")
 @click.option("--tenant", help="List only this tenant's.")
 def requests(remote: Remote, name: str | None, **only: str | None) -> None:
@@ -115,13 +127,20 @@ def requests(remote: Remote, name: str | None, **only: str | None) -> None:
 @remote_command
 @request_id
 def why(remote: Remote, name: str) -> None:
-    """Say why a request waits, and what would let it start.
+    """Say why a request waits or is stopped, and what would let it start.
 
     \b
     Example:
       moorage why render
     """
-    remote.show(remote.client.read("why", id=name), "why")
+    from moorage.client import MoorageError
+
+    remote.show(answer := remote.client.read("why", id=name), "why")
+    if not remote.as_json:
+        with suppress(MoorageError):  # the answer stands without history
+            page = remote.client.read("history", id=name, order="newest", limit=RECENT_EVENTS)
+            if answer["stopped"] or any(each["type"] in _TROUBLES for each in page["items"]):
+                remote.show(page["items"][::-1], "lately")
 
 
 COMMANDS = place, release, requests, why

@@ -8,6 +8,18 @@ import click
 from moorage.cli.remote import DEFAULT_HOST, DEFAULT_PORT
 
 
+def _size(_: click.Context, __: click.Parameter, text: str | None) -> int:
+    from moorage.history.catalog import DEFAULT_SIZE_BYTES
+    from moorage_schemas.quantities import stored
+
+    try:
+        if size := stored("memory", text) if text and text.strip() else DEFAULT_SIZE_BYTES:
+            return size
+    except ValueError as error:
+        raise click.BadParameter(f"It {error}") from None
+    raise click.BadParameter("It must be at least 1Mi.")
+
+
 @click.command()
 @click.option(
     "--data",
@@ -35,7 +47,17 @@ from moorage.cli.remote import DEFAULT_HOST, DEFAULT_PORT
     is_flag=True,
     help="For trials: count each move as done at once, with no executor.",
 )
-def serve(data: Path, host: str, port: int, token: str | None, confirm_moves: bool) -> None:
+@click.option(
+    "--history-size",
+    envvar="MOORAGE_HISTORY_SIZE",
+    show_envvar=True,
+    callback=_size,
+    metavar="SIZE",
+    help="The most history that the data file keeps. Left out, 64Mi.",
+)
+def serve(
+    data: Path, host: str, port: int, token: str | None, confirm_moves: bool, history_size: int
+) -> None:
     """Run all of Moorage in one process, with no Kafka.
 
     It serves HTTP and the dashboard, prints their URL, and stops on SIGTERM or Ctrl-C.
@@ -54,6 +76,6 @@ def serve(data: Path, host: str, port: int, token: str | None, confirm_moves: bo
     set_up_logging()
     warm_up()
     try:
-        run_app(partial(local_backend, data, confirm_moves), host, port, token)
+        run_app(partial(local_backend, data, confirm_moves, history_size), host, port, token)
     except Unusable as error:
         raise click.ClickException(str(error)) from None

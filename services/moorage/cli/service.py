@@ -40,6 +40,7 @@ def service(name: str, check: bool, host: str | None, port: int | None) -> None:
     MOORAGE_REDIS               a URL (redis://localhost:6379/0)
     MOORAGE_PARTITIONS          partitions that pools spread over, at the first start (8)
     MOORAGE_REQUEST_PARTITIONS  partitions of moorage.requests, at the first start (1)
+    MOORAGE_HISTORY_SIZE        the most history that each partition keeps in Redis (64Mi)
     MOORAGE_HTTP                where web listens (127.0.0.1:7420)
     MOORAGE_TOKEN               what clients of web must send (none)
 

@@ -55,7 +55,9 @@ def _headline(placer: Placer) -> str:
     running = sum(len(node.members) for node in nodes)
     waiting = sum(placer.state.waiting.values())
     cordoned = f" ({closed:,} cordoned)" if closed else ""
-    return f"{counted(len(nodes), 'node')}{cordoned}, {running:,} running, {waiting:,} waiting"
+    stopped = sum(indexes.size(r.stopped) for r in placer.state.requests.values() if r.stopped)
+    work = f"{running:,} running, {waiting:,} waiting" + f", {stopped:,} stopped" * bool(stopped)
+    return f"{counted(len(nodes), 'node')}{cordoned}, {work}"
 
 
 def _tenants(placer: Placer) -> Iterator[RenderableType]:

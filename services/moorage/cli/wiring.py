@@ -39,11 +39,15 @@ def _placement() -> Service:
 
 def _validation() -> Service:
     from moorage.validation.agent import run_agent
+    from moorage.validation.recorder import Recorder
     from moorage.validation.service import ValidationWorker
 
     async def run(servers: Servers, worker: Worker) -> None:
         def new_validation(partition: int) -> ValidationWorker:
-            return ValidationWorker(servers.bus, servers.redis.store(partition), partition)
+            settings, bus, redis = servers
+            store, history = redis.store(partition), redis.history(partition)
+            recorder = Recorder(bus, store, history, partition, settings.history_bytes)
+            return ValidationWorker(bus, store, partition, recorder)
 
         await run_agent(servers.settings, worker, new_validation)
 

@@ -207,6 +207,10 @@ def _typed(event: Json) -> AnyEvent:
 
 
 def _not_placed(request: str, ending: Json, placed: list[Placed]) -> NotPlaced:
+    if ending.get("kept"):
+        return NotPlaced(
+            f"{request!r} is stopped, in whole or in part; send `start`.", None, placed
+        )
     if ending["type"] != "rejected":
         message = (
             f"{request!r} was {ending['type']}, in whole or in part; release it and place it anew."

@@ -93,10 +93,14 @@ class HttpTransport:
             | {name: each[name] for name in _PLACED_FIELDS if name in each}
             for each in found["members"]
         ]
-        if found["waiting"]:
+        running, stopped = len(events), found.get("stopped")
+        events.append(head | {"type": "accepted", "command": "scale", "count": found["count"]})
+        if stopped:
+            events.append(head | {"type": "released", "index": None, "kept": True})
+        elif found["waiting"]:
             cause = {name: found[name] for name in ("reason", "detail")}
             events.append(head | {"type": "pending", "count": found["waiting"]} | cause)
-        elif len(events) < found["count"]:
+        elif running < found["count"]:
             events.append({"type": "released", "id": request, "index": None})
         return found["seq"], events
 

@@ -54,7 +54,7 @@ class Resizing:
                     self._open.discard(index)
             case "action_failed" if told and event["action"] == "resize":
                 self._refuse(event, event["detail"])
-            case "observed" if told and index in self._open:
+            case "observed" if told and index in self._open and not event.get("outdated"):
                 if event["resources"] != told["resources"]:
                     self._refuse(event, "it holds another size, at which it is now booked")
                 self._open.discard(index)

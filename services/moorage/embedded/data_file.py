@@ -1,33 +1,35 @@
-"""The SQLite file of `moorage serve`: each pool's rows, and the latest events."""
+"""The SQLite file of `moorage serve`: each pool's rows, the latest events, and history."""
 
 from __future__ import annotations
 
 import fcntl
+import logging
 import sqlite3
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple, cast
 
+from moorage.embedded import event_log, history_tables
+from moorage.embedded.event_log import KEPT_EVENT_BYTES, EventLog, floors_of_format_1
+from moorage.embedded.history_tables import HistoryTables, read_histories
+from moorage.history.catalog import DEFAULT_SIZE_BYTES
+from moorage.history.segments import PoolHistory
 from moorage.model.rows import Rows
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 had no history, and kept answers to heartbeats among the other events."""
 APPLICATION_ID = int.from_bytes(b"Moor")
-KEPT_EVENT_BYTES = 256 * 2**20
-EVENTS_IN_A_ROW = 500
 
-# An event row's `ends_at` counts the bytes of all events so far, which makes trimming a range.
-_SCHEMA = f"""
-BEGIN;
+_TABLES_OF_FORMAT_1 = f"""
 CREATE TABLE books (
     pool TEXT, name TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (pool, name, key)
 ) WITHOUT ROWID;
-CREATE TABLE events (ends_at INTEGER PRIMARY KEY, pool TEXT, last_seq INTEGER, lines BLOB);
-CREATE UNIQUE INDEX events_in_order ON events (pool, last_seq);
+{event_log.table_of_events("events")}
 PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
-COMMIT;
 """
+
+log = logging.getLogger(__name__)
 
 
 class Unusable(Exception):
@@ -45,8 +47,12 @@ class Update(NamedTuple):
 class DataFile:
     """For one thread at a time."""
 
-    def __init__(self, path: Path, kept_event_bytes: int = KEPT_EVENT_BYTES) -> None:
-        self._kept_event_bytes = kept_event_bytes
+    def __init__(
+        self,
+        path: Path,
+        kept_event_bytes: int = KEPT_EVENT_BYTES,
+        history_bytes: float = DEFAULT_SIZE_BYTES,
+    ) -> None:
         try:
             with ExitStack() as opened:
                 path = path.resolve()
@@ -54,13 +60,15 @@ class DataFile:
                 # A lock of SQLite's own would shut out backups too.
                 lock = opened.enter_context(open(f"{path}.lock", "a"))
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                is_new = not path.exists() or _is_blank(path)
+                found = _format_of(path) if path.exists() else 0
                 self._db = sqlite3.connect(path, check_same_thread=False)
                 opened.callback(self._db.close)
-                if is_new:
-                    self._db.executescript(_SCHEMA)
+                self.log = EventLog(self._db, kept_event_bytes)
+                if found < FORMAT:
+                    self._upgrade(found)
                 self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
                 self._db.execute("CREATE TABLE IF NOT EXISTS clock (id PRIMARY KEY, anchor BLOB)")
+                self.history = HistoryTables(self._db, self.log, history_bytes)
                 self.close = opened.pop_all().close
         except BlockingIOError:
             raise Unusable(
@@ -94,25 +102,31 @@ class DataFile:
         with self._db:
             for pool, update in updates.items():
                 self._write_rows(pool, update.rows)
-                self._append_events(pool, update.events, update.seq)
+                self.log.append(pool, update.events)
+        if self.history.is_due():
+            try:
+                self.history.catch_up()
+            except Exception:  # the commit stands, and history tries again after later ones
+                log.exception("History could not take in the latest events.")
 
-    def events(self, pool: str, after: int) -> list[bytes]:
-        """Some of the events that follow `after` with no gap. None if the next is not kept."""
-        found = self._db.execute(
-            "SELECT last_seq, lines FROM events WHERE pool = ? AND last_seq > ? "
-            "ORDER BY last_seq LIMIT 64",
-            (pool, after),
-        )
-        events: list[bytes] = []
-        with closing(found):
-            for last_seq, text in found:
-                lines, wanted = text.split(b"\n"), last_seq - after - len(events)
-                if wanted > len(lines):
-                    break
-                events += lines[-wanted:]
-                if len(events) >= EVENTS_IN_A_ROW:
-                    break
-        return events
+    def restore(self, updates: Mapping[str, Update], histories: Mapping[str, PoolHistory]) -> None:
+        """Add pools that the file lacks, as one commit."""
+        with self.history.changing() as catalog:
+            for pool, update in updates.items():
+                self._write_rows(pool, update.rows)
+                self.log.set_floor(pool, update.seq - len(update.events))
+                self.log.append(pool, update.events)
+                if history := histories.get(pool):
+                    catalog.restore(pool, history)
+
+    def _upgrade(self, found: int) -> None:
+        """In one transaction. History then begins with the events that the file has kept."""
+        tables = event_log.TABLES_OF_FORMAT_2 + history_tables.TABLES_OF_FORMAT_2
+        with self._db:
+            self._db.executescript(f"BEGIN; {'' if found else _TABLES_OF_FORMAT_1} {tables}")
+            for pool, seq in floors_of_format_1(self._db).items():
+                self.log.set_floor(pool, seq)
+            self._db.execute(f"PRAGMA user_version = {FORMAT}")
 
     def _write_rows(self, pool: str, rows: Rows) -> None:
         changed = [(pool, name, *row) for name, table in rows.items() for row in table.items()]
@@ -124,46 +138,44 @@ class DataFile:
             [row[:3] for row in changed if row[3] is None],
         )
 
-    def _append_events(self, pool: str, events: list[bytes], seq: int) -> None:
-        execute = self._db.execute
-        (end,) = execute("SELECT coalesce(max(ends_at), 0) FROM events").fetchone()
-        for start in range(0, len(events), EVENTS_IN_A_ROW):
-            some = events[start : start + EVENTS_IN_A_ROW]
-            last_seq, lines = seq - len(events) + start + len(some), b"\n".join(some)
-            end += len(lines)
-            execute("INSERT INTO events VALUES (?, ?, ?, ?)", (end, pool, last_seq, lines))
-        execute("DELETE FROM events WHERE ends_at <= ?", (end - self._kept_event_bytes,))
+
+class Contents(NamedTuple):
+    tables: dict[str, dict[str, dict[bytes, bytes]]]
+    histories: dict[str, PoolHistory]
 
 
-def read_pools(path: Path) -> dict[str, dict[str, dict[bytes, bytes]]]:
-    """Every pool's tables as of one commit. The file may be in use, and is not changed."""
-    pools: dict[str, dict[str, dict[bytes, bytes]]] = {}
+def read_pools(path: Path, with_history: bool = False) -> Contents:
+    """Every pool as of one commit. The file may be in use, and is not changed."""
+    contents = Contents({}, {})
     try:
-        if not _is_blank(path := path.resolve()):
+        if found := _format_of(path := path.resolve()):
             with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
+                db.execute("BEGIN")
                 for pool, name, key, value in db.execute("SELECT * FROM books"):
-                    pools.setdefault(pool, {}).setdefault(name, {})[key.encode()] = value
+                    contents.tables.setdefault(pool, {}).setdefault(name, {})[key.encode()] = value
+                if with_history:
+                    contents.histories.update(read_histories(db, has_tables=found > 1))
     except (OSError, sqlite3.Error) as error:
         cause = getattr(error, "strerror", error)
         raise Unusable(f"Cannot read {path} ({cause}); give another --data.") from None
-    return pools
+    return contents
 
 
-def _is_blank(path: Path) -> bool:
-    """Raises unless the file is blank or of this format. It opens the file read-only."""
+def _format_of(path: Path) -> int:
+    """0 if the file is blank. Raises if it is not ours to read. It opens the file read-only."""
     if not path.stat().st_size:
-        return True
+        return 0
     with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
         owner, version, tables = db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) "
             "FROM pragma_application_id, pragma_user_version"
         ).fetchone()
     if not (owner or version or tables):
-        return True
+        return 0
     if owner != APPLICATION_ID:
         raise Unusable(f"{path} is another program's database; give another --data.")
-    if version != FORMAT:
+    if not 1 <= version <= FORMAT:
         raise Unusable(
             f"{path} has format {version}, and this Moorage reads format {FORMAT}; upgrade Moorage."
         )
-    return False
+    return int(version)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from moorage.model import indexes
 from moorage.model.changes import Emit
 from moorage.model.cluster_state import ClusterState
 from moorage.model.wire import Decision
@@ -20,6 +21,7 @@ REASONS = (
     "back_off",
     "unknown",
 )
+DRIFT_KINDS = ("missing", "unbooked", "elsewhere", "stale")
 SPARE_REASONS = 1024
 
 
@@ -79,6 +81,18 @@ class WatchedPools(Collector):
         yield waiting
         moving = sum(len(state.tables.moves) for state, _ in list(self._pools.values()))
         yield GaugeMetricFamily("moorage_moves_in_flight", "Moves started and not ended.", moving)
+        states = [state for state, _ in list(self._pools.values())]
+        requests = (each for state in states for each in list(state.requests.values()))
+        stopped = sum(indexes.size(each.stopped) for each in requests if each.stopped)
+        yield GaugeMetricFamily("moorage_stopped_members", "Members kept as stopped.", stopped)
+        drift = GaugeMetricFamily(
+            "moorage_drift_members", "Members that differ from the records.", labels=["kind"]
+        )
+        rows = (row for state in states for row in list(state.tables.drift.values()))
+        kinds = Counter(kind for row in rows for _, _, kind in row)
+        for kind in DRIFT_KINDS:
+            drift.add_metric([kind], kinds[kind])
+        yield drift
 
 
 WATCHED = WatchedPools()

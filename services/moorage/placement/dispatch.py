@@ -9,7 +9,7 @@ from moorage.model import plan_requests as asked
 from moorage.model.wire import Command
 from moorage.placement.handlers import adoption, agents, lifecycle, nodes, requests, settings
 from moorage.placement.manager import ControllerManager
-from moorage.placement.rejection import Rejection
+from moorage.placement.rejection import Rejection, name_command
 
 
 def dispatch(manager: ControllerManager, command: Command) -> None:
@@ -91,6 +91,7 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
             raise Rejection("invalid", body.detail)
         case _:
             assert_never(body)
+    name_command(state, command)
 
 
 def _take_plan(manager: ControllerManager, key: str, answer: asked.PlanAnswer) -> None:

@@ -8,7 +8,7 @@ from moorage.model.entities import Node, Request, Spec
 from moorage.model.equipment import Amounts, amount_in_words
 from moorage.model.plain_json import Json
 from moorage.model.terms import too_much_to_announce
-from moorage.model.wire import Origin
+from moorage.model.wire import Command, Origin
 from moorage_schemas import limits
 
 MOST_OVERFILLED = 100 * limits.MAX_AMOUNT
@@ -34,6 +34,15 @@ def rejected(
     if subject:
         event["id"] = subject
     return Emit(event)
+
+
+def name_command(state: ClusterState, command: Command) -> None:
+    """In its answer, since `accepted` and `rejected` do not say by themselves what happened."""
+    for change in state.changes:
+        if type(change) is Emit and change.event["type"] in ("accepted", "rejected"):
+            if command.kind not in ("plan", "solved", "invalid"):  # which no user sends
+                change.event["command"] = command.kind
+            return
 
 
 def known_request(state: ClusterState, request_id: str) -> Request:

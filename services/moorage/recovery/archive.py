@@ -1,5 +1,6 @@
 """The export: whole pools as JSON Lines, between a header and a checksum."""
 
+from base64 import b64decode, b64encode
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -7,12 +8,14 @@ from hashlib import sha256
 
 import orjson
 
+from moorage.history import segments
+from moorage.history.segments import PoolHistory
 from moorage.messaging.protocol import Halt, Head
 from moorage.model.plain_json import Json
 from moorage.model.rows import TABLES, load_state
 
 FORMAT = 2
-"""Format 1 had no leader epochs in its heads."""
+"""Format 1 had no leader epochs in its heads, and no history."""
 
 
 @dataclass
@@ -21,6 +24,7 @@ class PoolCopy:
     unpublished: list[bytes] = field(default_factory=list)
     """Its last events, if consumers may not have had them."""
     partition: int | None = None
+    history: PoolHistory | None = None
 
     @property
     def seq(self) -> int:
@@ -63,6 +67,14 @@ def _entries(archive: Archive) -> Iterator[object]:
         for table, rows in sorted(pool.tables.items()):
             for key, row in sorted(rows.items()):
                 yield [table, key.decode(), row.decode()]
+        if pool.history:
+            yield {"history": segments.FORMAT, "mark": _text(segments.encode(pool.history.mark))}
+            for segment, blob in sorted(pool.history.segments, key=lambda each: each[0].first):
+                yield {"segment": _text(segments.encode(segment)), "events": _text(blob)}
+
+
+def _text(data: bytes) -> str:
+    return b64encode(data).decode()
 
 
 def read_archive(lines: Iterable[bytes], name: str) -> Archive:
@@ -90,6 +102,12 @@ def read_archive(lines: Iterable[bytes], name: str) -> Archive:
                 case {"pool": str(title), "partition": partition, "unpublished": list(events)}:
                     pool = PoolCopy({}, [event.encode() for event in events], partition)
                     archive.pools[title] = pool
+                case {"history": int(found), "mark": str(mark)} if pool:
+                    segments.require_known_format(found)
+                    pool.history = PoolHistory(segments.read_mark(b64decode(mark)), [])
+                case {"segment": str(summary), "events": str(blob)} if pool and pool.history:
+                    packed = segments.read_segment(b64decode(summary)), b64decode(blob)
+                    pool.history.segments.append(packed)
                 case {"partition": int(partition), "head": dict(head)}:
                     archive.heads[partition] = Head.from_json(head)
                 case {"sha256": str(expected)}:
@@ -98,6 +116,8 @@ def read_archive(lines: Iterable[bytes], name: str) -> Archive:
                     ended = True
                 case _:
                     raise ValueError
+        except segments.Unreadable as error:
+            raise Halt(f"Line {number} of {name}: {error}") from None
         except (ValueError, TypeError, LookupError, AttributeError):
             why = "is cut short or damaged" if begun else "is not the start of a Moorage export"
             raise Halt(f"Line {number} of {name} {why}.") from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import closing
+from math import inf
 from pathlib import Path
 
 from moorage.embedded.data_file import DataFile, Update, read_pools
@@ -10,15 +11,18 @@ from moorage.model.rows import Rows
 from moorage.recovery.archive import Archive, PoolCopy
 
 
-def export(path: Path) -> Archive:
-    return Archive({name: PoolCopy(tables) for name, tables in read_pools(path).items()})
+def export(path: Path, with_history: bool = False) -> Archive:
+    tables, histories = read_pools(path, with_history)
+    return Archive({name: PoolCopy(tables[name], history=histories.get(name)) for name in tables})
 
 
 def restore(path: Path, pools: Mapping[str, PoolCopy]) -> None:
-    with closing(DataFile(path)) as file:
+    """History is cut to the server's own size once it runs."""
+    with closing(DataFile(path, history_bytes=inf)) as file:
         if taken := sorted(pools.keys() & set(file.pools())):
             raise Halt(f"{path} already has pool {taken[0]!r}, and a restore overwrites nothing.")
-        file.commit({name: _update(pool) for name, pool in pools.items()})
+        histories = {name: pool.history for name, pool in pools.items() if pool.history}
+        file.restore({name: _update(pool) for name, pool in pools.items()}, histories)
 
 
 def _update(pool: PoolCopy) -> Update:

@@ -23,6 +23,7 @@ from moorage.messaging.protocol import (
 from moorage.model.rows import Rows, load_state
 from moorage.model.vacancy import is_vacant
 from moorage.recovery.archive import Archive, PoolCopy
+from moorage.recovery.histories import attach_histories, copy_histories, restore_histories
 from moorage.recovery.history import note
 from moorage.recovery.replay import published_events
 from moorage.validation.mirror import Mirror
@@ -86,16 +87,19 @@ def _with_outbox(pools: dict[str, PoolCopy], outbox: list[Announcement]) -> dict
     return pools
 
 
-async def export(settings: Settings) -> Archive:
+async def export(settings: Settings, with_history: bool = False) -> Archive:
     redis = RedisServer(settings)
     try:
         if (layout := await redis.layout()) is None:
             raise Halt("Redis holds no Moorage state. If it was lost, run `moorage recover`.")
         archive = Archive(topics=layout["topics"])
         for partition in range(layout["topics"][EVENTS]["partitions"]):
-            archive.heads[partition], pools = await copy_partition(
-                redis.store(partition), partition
-            )
+            store = redis.store(partition)
+            # Read first, so that no pool's history is ahead of its rows.
+            histories = await copy_histories(redis.history(partition)) if with_history else None
+            archive.heads[partition], pools = await copy_partition(store, partition)
+            if histories is not None:
+                attach_histories(pools, histories, await store.outbox())
             archive.pools |= pools
         return archive
     finally:
@@ -119,6 +123,7 @@ async def restore(settings: Settings, pools: Mapping[str, PoolCopy]) -> None:
             new = replace(old, epoch=old.epoch + 1, number=old.number + 1, proposals_offset=end)
             if not await redis.store(partition).commit(commit_of(old, {}, new, shared[partition])):
                 raise Halt(BUSY.format(partition))
+            await restore_histories(redis.history(partition), shared[partition])
             await _copy_to_kafka(bus, redis.store(partition), partition)
 
 

@@ -13,6 +13,7 @@ from moorage.adapters.state_reading import read_state
 from moorage.messaging.losses import Loss
 from moorage.messaging.protocol import EVENTS, PROPOSALS, STATE, Halt, Head, PoolMark
 from moorage.recovery.archive import Archive, PoolCopy
+from moorage.recovery.histories import restore_histories
 from moorage.recovery.history import note
 from moorage.recovery.live import BUSY, commit_of, connected, copy_partition, open_bus
 from moorage.recovery.recount import recount
@@ -40,6 +41,9 @@ async def recover(settings: Settings, archive: Archive | None) -> list[str]:
         await topics.create_state(count := found[EVENTS]["partitions"])
         async with open_bus(settings, count) as bus:
             said = await recover_partitions(bus, [*map(redis.store, range(count))], archive)
+        if archive:
+            for partition in range(count):
+                await restore_histories(redis.history(partition), archive.pools_in(partition))
         await establish_layout(topics, redis)
         return said
 

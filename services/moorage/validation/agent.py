@@ -80,6 +80,7 @@ async def validate(validation: ValidationWorker, inbox: Inbox) -> None:
     loop = asyncio.get_running_loop()
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(validation.keep_mirrored())
+        tasks.create_task(validation.keep_recorded())
         while True:
             if (offset := await validation.sweep()) is not None:
                 await inbox.seek(offset)

@@ -23,6 +23,7 @@ from moorage.messaging.protocol import (
 from moorage.validation.mirror import Mirror
 from moorage.validation.partition import Ledger, require_counters
 from moorage.validation.publisher import Publisher
+from moorage.validation.recorder import Recorder
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,10 @@ log = logging.getLogger(__name__)
 class ValidationWorker:
     """Serves one partition of the proposals topic."""
 
-    def __init__(self, bus: Bus, store: Store, partition: int) -> None:
+    def __init__(
+        self, bus: Bus, store: Store, partition: int, recorder: Recorder | None = None
+    ) -> None:
+        self._recorder = recorder
         self._store, self._partition = store, partition
         self._publisher = Publisher(bus, store, partition)
         self._mirror = Mirror(bus, store, partition)
@@ -68,6 +72,11 @@ class ValidationWorker:
     async def keep_mirrored(self) -> None:
         """Run for as long as the partition is assigned."""
         await self._mirror.run()
+
+    async def keep_recorded(self) -> None:
+        """Run beside `keep_mirrored`."""
+        if self._recorder:
+            await self._recorder.run()
 
     async def _keep_up(self) -> None:
         ledger = await self._catch_up()
@@ -138,6 +147,8 @@ class ValidationWorker:
         if is_committed:
             await self._publisher.publish(commit.outbox)
             self._mirror.follow(commit, self._publisher.end)
+            if self._recorder:
+                self._recorder.follow(commit.outbox, self._publisher.end)
             self._ledger = ledger
             _measure(proposal, commit, oldest_since([record]))
 
@@ -154,6 +165,8 @@ class ValidationWorker:
         self._ledger = None
         head = await self._publisher.catch_up()
         self._mirror.restart(head, self._publisher.end)
+        if self._recorder:
+            self._recorder.restart(head.number, self._publisher.end)
         if ledger is None or ledger.head.number != head.number:
             ledger = Ledger(head)
         self._ledger, ledger.head = ledger, head

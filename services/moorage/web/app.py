@@ -14,6 +14,7 @@ from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 
 from moorage import observe
+from moorage.history import search
 from moorage.request.intake import read_command
 from moorage.search.selector import NodeSelector
 from moorage.web import openapi, shapes, views
@@ -28,12 +29,16 @@ STATIC = Path(__file__).with_name("static")
 MAX_PAGE = 10_000
 MAX_SEQ = 2**53
 
-Name = Annotated[str, Query(min_length=1, max_length=MAX_NAME_CHARACTERS)]
-UsualPool = Annotated[
-    str | None,
-    Query(min_length=1, max_length=MAX_NAME_CHARACTERS, description="For commands that name none."),
-]
-After = Annotated[str | None, Query(description="The `next` of the page before.")]
+_NEXT = "The `next` of the page before."
+
+
+def _name(description: str | None = None) -> object:
+    return Query(min_length=1, max_length=MAX_NAME_CHARACTERS, description=description)
+
+
+Name = Annotated[str, _name()]
+UsualPool = Annotated[str | None, _name("For commands that name none.")]
+After = Annotated[str | None, Query(description=_NEXT)]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 
 
@@ -149,9 +154,13 @@ def _state(backend: Backend) -> APIRouter:
         after: After = None,
         limit: Limit = views.PAGE,
         label: Annotated[str | None, Query(description="KEY=VALUE, or KEY with any value.")] = None,
+        drift: Annotated[
+            bool, Query(description="Only those that differ from the records.")
+        ] = False,
     ) -> Response:
         """Nodes, by id."""
-        return await show(pool, partial(views.nodes, after=after, limit=limit, label=label))
+        page = partial(views.nodes, after=after, limit=limit)
+        return await show(pool, partial(page, label=label, drift=drift))
 
     @router.get("/node", response_model=shapes.NodeDetail)
     async def node(id: Name, pool: Name = DEFAULT_POOL) -> Response:
@@ -163,7 +172,7 @@ def _state(backend: Backend) -> APIRouter:
         pool: Name = DEFAULT_POOL,
         after: After = None,
         limit: Limit = views.PAGE,
-        state: Literal["waiting", "running"] | None = None,
+        state: Literal["waiting", "running", "stopped"] | None = None,
         tag: str | None = None,
         tenant: str | None = None,
     ) -> Response:
@@ -199,6 +208,19 @@ def _state(backend: Backend) -> APIRouter:
     async def node_map(pool: Name = DEFAULT_POOL, by: str | None = None) -> Response:
         """Every node's utilisation and state, grouped by a label."""
         return await show(pool, partial(views.node_map, by=by))
+
+    @router.get("/history", response_model=shapes.History)
+    async def history(
+        pool: Name = DEFAULT_POOL,
+        id: Annotated[str | None, _name("Only events about this request.")] = None,
+        node: Annotated[str | None, _name("Only events about this node.")] = None,
+        after: Annotated[int | None, Query(ge=0, le=MAX_SEQ, description=_NEXT)] = None,
+        limit: Limit = views.PAGE,
+        order: Literal["oldest", "newest"] = "oldest",
+    ) -> Response:
+        """The events that changed a request, a node or the pool, also once it is gone."""
+        query = search.Query(id, node, after, limit, order == "newest")
+        return _json(await backend.history(pool, query))
 
     @router.get("/snapshot", response_model=shapes.Snapshot)
     async def snapshot(pool: Name = DEFAULT_POOL) -> Response:

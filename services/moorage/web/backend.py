@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 if TYPE_CHECKING:
+    from moorage.history.search import Query
     from moorage.search.selector import NodeSelector
 
 T = TypeVar("T")
@@ -34,5 +35,8 @@ class Backend(Protocol):
 
     def events(self, pool: str, after: int | None) -> AsyncGenerator[list[bytes]]:
         """Yield, in order and once each, the events after that `seq`, or from now on."""
+
+    async def history(self, pool: str, query: Query) -> bytes:
+        """A page as JSON. Its `seq` says if history is behind what `submit` has answered."""
 
     async def ready(self) -> bool: ...

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import sqlite3
 import sys
 import time
 from collections import deque
@@ -24,6 +25,9 @@ from moorage.adapters.ports import aside, off_loop
 from moorage.embedded.data_file import DataFile, Update
 from moorage.embedded.searcher import Searcher
 from moorage.embedded.site import Site
+from moorage.history.catalog import DEFAULT_SIZE_BYTES
+from moorage.history.search import Query
+from moorage.history.segments import Unreadable
 from moorage.messaging.clock import ANCHOR_SECONDS, Clock
 from moorage.model.memory import tune_collector
 from moorage.model.tables import ASKING_TABLES
@@ -79,13 +83,22 @@ class LocalBackend:
         is_first = True
         while True:
             committed = self._committed
-            events = await off_loop(partial(self._read_events, pool, seq))
-            seq += len(events)
+            before = seq
+            events, seq = await off_loop(partial(self._read_events, pool, seq))
             if events or is_first:
                 yield events
             is_first = False
-            if not events:
+            if seq == before:
                 await committed.wait()
+
+    async def history(self, pool: str, query: Query) -> bytes:
+        site = self._site
+        try:
+            return await off_loop(lambda: site.file.history.search(pool, query, site.seq(pool)))
+        except Unreadable as error:
+            raise Down(str(error)) from None
+        except sqlite3.Error as error:
+            raise Down(f"History cannot be written ({error}); check the server's disk.") from None
 
     async def ready(self) -> bool:
         return self._is_writable
@@ -158,22 +171,26 @@ class LocalBackend:
             self._site.file.save_anchor(self._clock.anchor(HostClock().read()))
         return self._site.step(commands, self._clock.now())
 
-    def _read_events(self, pool: str, after: int) -> list[bytes]:
-        last = self._site.seq(pool)
+    def _read_events(self, pool: str, after: int) -> tuple[list[bytes], int]:
+        """Some events, and the `seq` from which to go on."""
+        last, kept = self._site.seq(pool), self._site.file.log
         if after == last:
-            return []
+            return [], last
         if after > last:
             raise Gone(f"The pool's events end at {last}; start again from /v1/snapshot.")
-        if events := self._site.file.events(pool, after):
-            return events
-        raise Gone(f"Event {after + 1} is no longer kept; start again from /v1/snapshot.")
+        if after < kept.floor(pool):
+            raise Gone(f"Event {after + 1} is no longer kept; start again from /v1/snapshot.")
+        events, horizon = kept.read(pool, after)
+        return events, horizon or last
 
 
 @asynccontextmanager
-async def local_backend(data: Path, confirm_moves: bool = False) -> AsyncIterator[LocalBackend]:
+async def local_backend(
+    data: Path, confirm_moves: bool = False, history_bytes: int = DEFAULT_SIZE_BYTES
+) -> AsyncIterator[LocalBackend]:
     sys.setswitchinterval(SWITCH_SECONDS)
     tune_collector()
-    file = DataFile(data)
+    file = DataFile(data, history_bytes=history_bytes)
     try:
         host = HostClock()
         clock = Clock(file.anchor(), host.read(), host.uptime)

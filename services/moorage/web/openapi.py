@@ -47,6 +47,7 @@ def add_messages(document: Json, needs_token: bool) -> Json:
         schema = TypeAdapter(union).json_schema(ref_template=template)
         schemas |= {f"{name}.{model}": each for model, each in schema.pop("$defs").items()}
         schemas[name.title()] = schema
+    schemas["History"]["properties"]["items"]["items"] = message("Event")
     if needs_token:
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"token": []}]

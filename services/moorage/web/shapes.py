@@ -6,7 +6,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 T = TypeVar("T")
 Amounts = dict[str, int | float]
-NodeState = Literal["open", "cordoned", "draining", "down", "unreachable"]
+NodeState = Literal["open", "cordoned", "draining", "down", "unreachable", "reconciling"]
 
 
 class Stamped(TypedDict):
@@ -18,17 +18,50 @@ class Page(Stamped, Generic[T]):
     next: str | None
 
 
+class History(Page[dict[str, Any]]):
+    whole_after: int
+    whole_since: float | None
+
+
 class Status(Stamped):
     pool: str
     nodes: int
     open_nodes: int
     running: int
     waiting: int
+    stopped: int
     moving: int
+    drift: int
+    reconciling: list[str]
     unevenness: float
     capacity: Amounts
     used: Amounts
     settings: dict[str, Any]
+
+
+class Drift(TypedDict):
+    id: str
+    index: int
+    kind: str
+
+
+class StoppedMember(TypedDict):
+    id: str
+    index: int
+    node: str | None
+
+
+class UnconfirmedStop(TypedDict):
+    id: str
+    index: int
+    node: str
+    generation: int
+    forgotten: bool
+
+
+class Failure(TypedDict):
+    at: float
+    detail: str
 
 
 class NodeSummary(TypedDict):
@@ -40,6 +73,7 @@ class NodeSummary(TypedDict):
     used: Amounts
     members: int
     utilisation: float
+    drift: list[Drift]
 
 
 class Device(TypedDict):
@@ -61,6 +95,7 @@ class Allocation(TypedDict):
     cores: NotRequired[list[int]]
     devices: NotRequired[list[dict[str, Any]]]
     meta: NotRequired[dict[str, Any]]
+    names: NotRequired[list[str]]
 
 
 class DrainProgress(TypedDict):
@@ -74,7 +109,10 @@ class NodeDetail(NodeSummary, Stamped):
     heard: float | None
     drain: DrainProgress | None
     devices: list[Device]
+    facts: dict[str, Any] | None
     work: list[Allocation]
+    stopped: list[StoppedMember]
+    stopping: list[UnconfirmedStop]
 
 
 class RequestSummary(TypedDict):
@@ -84,6 +122,7 @@ class RequestSummary(TypedDict):
     count: int
     running: int
     waiting: int
+    stopped: int
     priority: int
     tags: list[str]
     since: float
@@ -94,7 +133,12 @@ class RequestSummary(TypedDict):
 class RequestDetail(RequestSummary, Stamped):
     rules: list[dict[str, Any]]
     meta: dict[str, Any] | None
+    on_exit: str | None
+    facts: dict[str, Any] | None
+    failure: Failure | None
     members: list[Allocation]
+    stopped_members: list[StoppedMember]
+    stopping: list[UnconfirmedStop]
 
 
 class Tenant(TypedDict):
@@ -135,6 +179,8 @@ class Why(Stamped):
     id: str
     waiting: int
     running: int
+    stopped: int
+    failure: Failure | None
     reason: str | None
     detail: str
     nodes: int
@@ -188,4 +234,6 @@ class Snapshot(Stamped):
     nodes: list[NodeSummary]
     allocations: list[Allocation]
     waiting: list[Waiter]
+    stopped: list[StoppedMember]
+    stopping: list[UnconfirmedStop]
     moves: list[Move]

@@ -12,11 +12,14 @@ from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import Settings
 from moorage.client.errors import EventsGone, MoorageError
 from moorage.client.kafka import KafkaTransport
+from moorage.history.search import Query
+from moorage.history.segments import Unreadable
 from moorage.messaging.protocol import EVENTS, Damaged, Halt, PoolMark
 from moorage.model.cluster_state import ClusterState
 from moorage.model.plain_json import encoded
 from moorage.search.selector import NodeSelector
 from moorage.web.backend import Backend, Down, Gone
+from moorage.web.history import read_history
 from moorage.web.replicas import PoolReplica
 
 T = TypeVar("T")
@@ -81,6 +84,13 @@ class StackBackend:
                 async for events in stream:
                     yield [*map(encoded, events)]
 
+    async def history(self, pool: str, query: Query) -> bytes:
+        with self._translating():
+            mark = await self._mark(pool)
+            history = self._redis.history(partition_for(pool.encode(), self._partitions))
+            async with asyncio.timeout(ANSWER_SECONDS):
+                return await read_history(history, pool, query, mark.seq if mark else 0)
+
     async def ready(self) -> bool:
         with suppress(Down), self._translating():
             await self._mark("default")
@@ -124,7 +134,7 @@ class StackBackend:
             yield
         except EventsGone as error:
             raise Gone(str(error)) from error
-        except (MoorageError, Halt, Damaged, Stuck) as error:
+        except (MoorageError, Halt, Damaged, Stuck, Unreadable) as error:
             raise Down(str(error)) from error
         except (Unavailable, TimeoutError) as error:
             raise Down(

@@ -10,7 +10,7 @@ import orjson
 from msgspec import to_builtins
 from msgspec.structs import asdict
 
-from moorage.model import shares
+from moorage.model import audit, indexes, shares
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node, Request
 from moorage.model.equipment import device_key, read_grant
@@ -18,7 +18,7 @@ from moorage.placement.controllers.drains import what_is_stuck
 from moorage.scheduling.diagnosis import diagnose
 from moorage.search import loads
 from moorage.search.selector import NodeSelector
-from moorage.web import shapes
+from moorage.web import lifecycle, shapes
 from moorage.web.why import try_place, why
 from moorage_schemas.quantities import published
 
@@ -57,7 +57,10 @@ def status(selector: NodeSelector) -> shapes.Status:
         "open_nodes": sum(each.open for each in state.nodes.values()),
         "running": sum(len(each.members) for each in state.nodes.values()) - moving,
         "waiting": sum(state.waiting.values()),
+        "stopped": sum(indexes.size(r.stopped) for r in state.requests.values() if r.stopped),
         "moving": moving,
+        "drift": sum(map(len, state.tables.drift.values())),
+        "reconciling": audit.awaited_agents(state),
         "unevenness": loads.unevenness(selector.columns),
         "capacity": _shown(capacity),
         "used": _shown({name: used.get(name, 0) for name in capacity}),
@@ -66,15 +69,19 @@ def status(selector: NodeSelector) -> shapes.Status:
 
 
 def nodes(
-    selector: NodeSelector, after: str | None = None, limit: int = PAGE, label: str | None = None
+    selector: NodeSelector,
+    after: str | None = None,
+    limit: int = PAGE,
+    label: str | None = None,
+    drift: bool = False,
 ) -> shapes.Page[shapes.NodeSummary]:
     """`label` is KEY=VALUE, or a KEY with any value."""
     state, weighed = selector.state, loads.weighed(selector.columns)
-    keys: Iterable[str] = state.nodes
+    keys: Iterable[str] = state.tables.drift if drift else state.nodes
     if label is not None:
         name, equals, value = label.partition("=")
-        labelled = (each for each in state.nodes.values() if name in each.domains)
-        keys = (each.id for each in labelled if not equals or each.domains[name] == value)
+        labelled = (key for key in keys if name in state.nodes[key].domains)
+        keys = (key for key in labelled if not equals or state.nodes[key].domains[name] == value)
     return _page(state, keys, after, limit, lambda key: _node(state, state.nodes[key], weighed))
 
 
@@ -98,7 +105,12 @@ def node(selector: NodeSelector, node_id: str) -> shapes.NodeDetail:
         "heard": agent.heard if agent else None,
         "drain": _drain(selector, found),
         "devices": devices,
+        "facts": found.fields.get("facts"),
         "work": work,
+        "stopped": lifecycle.stopped_on(state, node_id),
+        "stopping": [
+            each for each in lifecycle.unconfirmed_stops(state) if each["node"] == node_id
+        ],
     }
 
 
@@ -116,6 +128,8 @@ def requests(
         keys = (each.id for each in selector.state.pending)
     elif state == "running":
         keys = (key for key, each in known.items() if each.members)
+    elif state == "stopped":
+        keys = (key for key, each in known.items() if each.stopped)
     if tag is not None:
         keys = (key for key in keys if tag in known[key].spec.tags)
     if tenant is not None:
@@ -124,13 +138,19 @@ def requests(
 
 
 def request(selector: NodeSelector, request_id: str) -> shapes.RequestDetail:
-    found = selector.state.requests[request_id]
+    state = selector.state
+    found, stops = state.requests[request_id], lifecycle.unconfirmed_stops(state)
     return {
         **_request(selector, found),
         "seq": selector.state.seq,
         "rules": found.spec.fields.get("rules", []),
         "meta": None if found.meta is None else orjson.loads(found.meta),
         "members": [_allocation(member) for _, member in sorted(found.members.items())],
+        "on_exit": found.spec.terms.on_exit,
+        "facts": found.spec.fields.get("facts"),
+        "failure": lifecycle.last_failure(state, request_id),
+        "stopped_members": list(lifecycle.stopped_members(state, found)),
+        "stopping": [each for each in stops if each["id"] == request_id],
     }
 
 
@@ -184,6 +204,13 @@ def snapshot(selector: NodeSelector) -> shapes.Snapshot:
         "waiting": [
             {"id": each.id, "count": count} for each in everyone if (count := each.unplaced())
         ],
+        "stopped": [
+            member
+            for each in everyone
+            if each.stopped
+            for member in lifecycle.stopped_members(state, each)
+        ],
+        "stopping": list(lifecycle.unconfirmed_stops(state)),
         "moves": [_move(state, int(key)) for key in state.tables.moves],
     }
 
@@ -215,6 +242,8 @@ def _state(state: ClusterState, each: Node) -> shapes.NodeState:
         return "down"
     if each.fields.get("silent"):
         return "unreachable"
+    if each.fields.get("unverified"):
+        return "reconciling"
     return "draining" if each.id in state.tables.drains else "open" if each.open else "cordoned"
 
 
@@ -227,8 +256,10 @@ def _drain(selector: NodeSelector, each: Node) -> shapes.DrainProgress | None:
     stuck = what_is_stuck(selector, each)[1]
     if stuck and row.stuck is None and not has_plan:
         return {"planned": False, "blocked": False, "stuck": []}
-    is_moving = has_plan or any(seat.allocation.move for seat in each.members)
-    return {"planned": True, "blocked": bool(stuck) and not is_moving, "stuck": stuck}
+    stops = (stop for own in tables.stopping.values() for stop in own if stop.node == each.id)
+    is_stopping = not each.fields.get("silent") and any(not stop.forgotten for stop in stops)
+    is_busy = has_plan or is_stopping or any(seat.allocation.move for seat in each.members)
+    return {"planned": True, "blocked": bool(stuck) and not is_busy, "stuck": stuck}
 
 
 def _utilisation(each: Node, weighed: list[str]) -> float:
@@ -245,6 +276,7 @@ def _node(state: ClusterState, each: Node, weighed: list[str]) -> shapes.NodeSum
         "used": _shown(each.used()),
         "members": len(each.members),
         "utilisation": _utilisation(each, weighed),
+        "drift": lifecycle.drift_on(state, each.id),
     }
 
 
@@ -263,6 +295,8 @@ def _allocation(seat: Member) -> shapes.Allocation:
     }
     if owner.meta is not None:
         shown["meta"] = orjson.loads(owner.meta)
+    if (facts := owner.spec.terms.facts) and facts.names:
+        shown["names"] = list(facts.names)
     return cast(shapes.Allocation, shown)
 
 
@@ -275,6 +309,7 @@ def _request(selector: NodeSelector, each: Request) -> shapes.RequestSummary:
         "count": spec.count,
         "running": len(each.members),
         "waiting": each.unplaced(),
+        "stopped": indexes.size(each.stopped),
         "priority": spec.priority,
         "tags": [tag for tag in spec.tags if not (facts and tag in facts.tags())],
         "since": each.since,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from moorage.model import room
+from moorage.model import indexes, room
 from moorage.model.entities import Request, Spec
 from moorage.model.reservations import lifted_for
 from moorage.model.wire import Command, invalid_because
@@ -16,7 +16,7 @@ from moorage.scheduling.capacity import free_on_open_nodes
 from moorage.scheduling.diagnosis import diagnose
 from moorage.search.kernels.layout import OPEN
 from moorage.search.selector import NodeSelector, Survey
-from moorage.web import shapes
+from moorage.web import lifecycle, shapes
 from moorage_schemas.quantities import readable
 
 NEAREST = 5
@@ -58,13 +58,16 @@ def try_place(selector: NodeSelector, command: Command) -> shapes.Trial:
 
 
 def _nothing_waits(selector: NodeSelector, request_id: str, request: Request | None) -> shapes.Why:
+    stopped = indexes.size(request.stopped) if request else 0
     return {
         "seq": selector.state.seq,
         "id": request_id,
         "waiting": 0,
         "running": len(request.members) if request else 0,
+        "stopped": stopped,
+        "failure": lifecycle.last_failure(selector.state, request_id),
         "reason": None,
-        "detail": "nothing of it waits",
+        "detail": "what is stopped runs again on `start`" if stopped else "nothing of it waits",
         "nodes": len(selector.state.nodes),
         "ruled_out": [],
         "nearest": [],

@@ -41,6 +41,8 @@ class Facts(Controller):
         is_current = all(booked.get(name) == told.get(name) for name in held)
         spec = state.spec(request.spec.resized(held if is_current else {}))
         about = {"id": request_id, "index": body.index, "node": node.id}
+        if any(booked.get(name) != amount for name, amount in told.items()):
+            about["outdated"] = True
         state.emit("observed", **about, resources=spec.published)
         if spec.published != request.spec.published:
             self._rebook(request, spec.text)

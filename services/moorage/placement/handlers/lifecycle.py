@@ -45,7 +45,7 @@ def scale(state: ClusterState, request_id: str, count: int) -> None:
         fields["min_count"] = count
     spec = state.spec(text_of(fields))
     require_bounded_events(request, spec, request.meta)
-    state.emit("accepted", id=request_id)
+    state.emit("accepted", id=request_id, count=count)
     if count > before:
         state.apply(Respec(request_id, spec.text, request.meta))
     for index in range(count):

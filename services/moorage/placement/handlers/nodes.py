@@ -73,7 +73,7 @@ def fail(state: ClusterState, named: str | list[str]) -> None:
     """The nodes are down and fenced. What was moving to or from them may run at its other end."""
     names = [named] if isinstance(named, str) else dict.fromkeys(named)
     nodes = [known_node(state, name) for name in names]
-    state.emit("accepted", **({"node": named} if isinstance(named, str) else {}))
+    state.emit("accepted", **({"node": named} if isinstance(named, str) else {"nodes": [*names]}))
     unverified = set(audit.awaited_agents(state))
     for node in nodes:
         state.apply(SetNode(node.id, node.fields | {"down": True}))

@@ -43,7 +43,7 @@ function drawMark(pen, theme, state, x, y, size) {
   pen.lineWidth = size < 16 ? 1.25 : 2;
   pen.beginPath();
   if (state === "draining") pen.arc(x, y, reach, 0, 2 * Math.PI);
-  for (const slope of { cordoned: [-1], down: [-1, 1], unreachable: [0] }[state] ?? []) {
+  for (const slope of { cordoned: [-1], reconciling: [-1], down: [-1, 1], unreachable: [0] }[state] ?? []) {
     pen.moveTo(x - reach, y - slope * reach);
     pen.lineTo(x + reach, y + slope * reach);
   }

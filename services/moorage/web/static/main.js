@@ -29,11 +29,13 @@ async function refresh(signal) {
   // Status goes first: following on from its seq then misses nothing in the other panels.
   const status = await get("status", { pool });
   const page = { pool, limit: panels.ROWS };
-  const [{ pools }, waiting, tenants, moves] = await Promise.all([
+  const [{ pools }, waiting, tenants, moves, stopped, drift] = await Promise.all([
     get("pools"),
     get("requests", { ...page, state: "waiting" }),
     get("tenants", page),
     get("moves", page),
+    status.stopped ? get("requests", { ...page, state: "stopped" }) : { items: [] },
+    status.drift ? get("nodes", { ...page, drift: true }) : { items: [] },
     showMap(),
     showSelection(),
   ]);
@@ -43,6 +45,8 @@ async function refresh(signal) {
   fill(byId("waiting"), panels.waiting(waiting));
   fill(byId("tenants"), panels.tenants(tenants));
   fill(byId("moves"), panels.moves(moves));
+  fill(byId("stopped"), panels.stopped(stopped));
+  fill(byId("drift"), panels.drift(drift, status.reconciling));
   main.hidden = false;
   shownAt = new Date();
   return status.seq;

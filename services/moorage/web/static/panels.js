@@ -26,6 +26,8 @@ export function status(pool) {
     tile("Nodes", number(pool.nodes), `${number(pool.open_nodes)} open`),
     tile("Running", number(pool.running), `${pool.settings.policy} policy`),
     tile("Waiting", number(pool.waiting), "yet to start", pool.waiting),
+    pool.stopped && tile("Stopped", number(pool.stopped), "kept, and off"),
+    pool.drift && tile("Drift", number(pool.drift), "differ from the records", true),
     tile("Moving", number(pool.moving), pool.settings.paused ? "moves are paused" : "in flight", pool.settings.paused),
     tile("Unevenness", percent(pool.unevenness, 1), "deviation of load"),
     el("div.card.usage", gauges.length ? gauges : note("No capacity yet.")),
@@ -58,6 +60,28 @@ export function waiting({ items, next }) {
     ),
   );
   return [rows, cutShort(next)];
+}
+
+export function stopped({ items, next }) {
+  if (!items.length) return note("Nothing is stopped.");
+  const rows = items.map((request) =>
+    el(
+      "div.row.spread",
+      el("span", link("request", request.id), el("span.muted", ` ${number(request.stopped)} of ${number(request.count)}`)),
+      el("span.muted", request.tenant),
+    ),
+  );
+  return [rows, cutShort(next)];
+}
+
+export function drift({ items, next }, awaited) {
+  const rows = items.flatMap((each) => each.drift.map((work) => [link("node", each.id), member(work), chip(work.kind, true)]));
+  const names = awaited.slice(0, ROWS).map((id) => [" ", link("node", id)]);
+  return [
+    names.length && el("p.bad", "No node takes work until these have reported:", names),
+    rows.length ? table(["Node", "Work", "Difference"], rows.slice(0, ROWS)) : note("No agent reports a difference."),
+    cutShort(next || rows.length > ROWS),
+  ];
 }
 
 export function tenants({ items, next }) {
@@ -113,15 +137,20 @@ export function node(shown) {
     part("Devices", shown.devices.map(device)),
     part(`Work (${number(shown.work.length)})`, shown.work.slice(0, ROWS).map(allocation)) || note("No work runs here."),
     cutShort(shown.work.length > ROWS),
+    part("Stopped", shown.stopped.slice(0, ROWS).map((work) => el("div.row", link("request", work.id, member(work))))),
+    part("Drift", shown.drift.slice(0, ROWS).map((work) => el("div.row.spread", el("span", member(work)), chip(work.kind, true)))),
+    part("Keeps it from draining", (shown.drain?.stuck ?? []).map((cause) => el("p", cause))),
   ];
 }
 
 export function why(answer) {
+  const stoppedToo = answer.stopped ? `, ${number(answer.stopped)} stopped` : "";
   const ruledOut = ({ cause, nodes }) => gauge(cause, `${number(nodes)} of ${counted(answer.nodes, "node")}`, nodes / answer.nodes);
   return [
-    el("div.spread", el("h2", answer.id), chip(answer.reason ?? "running", answer.reason)),
-    note(`${number(answer.running)} running, ${number(answer.waiting)} waiting`),
+    el("div.spread", el("h2", answer.id), chip(answer.reason ?? (answer.running ? "running" : "stopped"), answer.reason)),
+    note(`${number(answer.running)} running, ${number(answer.waiting)} waiting${stoppedToo}`),
     el("p", answer.detail),
+    part("Its last failure", answer.failure ? [el("p", answer.failure.detail)] : []),
     part("Ruled out by", answer.ruled_out.map(ruledOut)),
     part("Nearest misses", answer.nearest.map((miss) => el("div.row", link("node", miss.node), note(miss.detail)))),
     part("What would let it start", answer.remedies.map((remedy) => el("p", remedy))),
