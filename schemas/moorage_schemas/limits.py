@@ -102,4 +102,5 @@ MAX_DETAIL_CHARACTERS = 16_384
 
 MAX_WAITING_REQUESTS = 1_000_000
 MAX_TENANTS = 100_000
+MAX_TENANT_LEVELS = 16
 """In one pool. The second counts those that have been given a weight or a quota."""

@@ -39,7 +39,23 @@ class PoolMachine(RuleBasedStateMachine):
         assert not held or self.naive.out_of_patience() or self.harness.state.pinned, (
             "room is held for nobody"
         )
-        assert not self.naive.left_waiting(held)
+        left = self.naive.left_waiting(held)
+        assert not [each for each in left if not self.gives_way(*each)]
+
+    def gives_way(self, request_id, _):
+        """Whether a holder has a claim on its quota, or on a tag that either of them minds."""
+        state = self.harness.state
+        spec = state.requests[request_id].spec
+        if any(
+            self.naive.quotas[spec.tenant]
+            for row in state.tables.overdue.values()
+            if row.tenant == spec.tenant
+        ):
+            return True
+        return any(
+            {*spec.reads} & {*theirs.counted_in} or {*theirs.reads} & {*spec.counted_in}
+            for theirs in (state.requests[each].spec for each in state.tables.reservations)
+        )
 
     @rule(seed=SEEDS)
     def commands(self, seed):

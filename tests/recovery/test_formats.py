@@ -15,6 +15,7 @@ from moorage.cli.main import main
 from moorage.messaging.envelopes import read_label, unpack_commands
 from moorage.messaging.protocol import COMMANDS, PROPOSALS, Halt, Head
 from moorage.model.cluster_state import ClusterState
+from moorage.model.rows import load_state
 from moorage.model.wire import Decision
 from moorage.recovery import live
 from moorage.recovery.replay import rebuild
@@ -23,6 +24,7 @@ from moorage.validation.validator import Validator
 from tests.recovery.site import pools_of
 from tests.recovery.topics import Topics
 from tests.support.harness import Harness, node
+from tests.support.state import picture
 
 FOLDER = Path(__file__).with_name("format-1")
 EXPORT = FOLDER / "export.jsonl"
@@ -76,7 +78,9 @@ def test_the_topic_records_replay_and_newer_ones_halt():
     key, value = topics.records[COMMANDS][0]
     assert unpack_commands(read_label(key), value).commands[0].kind == "node"
     tables = asyncio.run(rebuild(topics, 0, Head(), {})).pools["default"].tables
-    assert {name: rows for name, rows in tables.items() if rows} == pools_of(EXPORT)["default"]
+    exported = pools_of(EXPORT)["default"]
+    assert {name for name, rows in tables.items() if rows} == exported.keys()
+    assert picture(load_state("default", tables)) == picture(load_state("default", exported))
     topics.records[PROPOSALS].append((b"[3]", b"?"))
     with pytest.raises(Halt, match="has format 3"):
         asyncio.run(rebuild(topics, 0, Head(), {}))

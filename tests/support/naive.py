@@ -17,7 +17,6 @@ class Work:
     rules: list
     min_count: int
     waiting: set
-    started: bool = False
     movable: bool = True
     tolerates: tuple = ()
     priority: int = 0
@@ -26,8 +25,9 @@ class Work:
     born: float = 0
     expires_in: float | None = None
 
-    def need(self):
-        return 1 if self.started else min(self.min_count, len(self.waiting))
+    def need(self, copies):
+        runs = any(copy.work is self for copy in copies)
+        return 1 if runs else min(self.min_count, len(self.waiting))
 
 
 @dataclass(eq=False)
@@ -144,15 +144,17 @@ class NaivePool:
 
     def could_start(self):
         """The waiting requests of which one member could start alone."""
-        singles = [work for work in self.works.values() if work.waiting and work.need() == 1]
+        singles = [
+            work for work in self.works.values() if work.waiting and work.need(self.copies) == 1
+        ]
         return [w for w in singles if any(self.allows(w, node) for node in self.nodes.values())]
 
     def reason(self, work):
         nodes = [node for node in self.nodes.values() if node.open]
         for name, each in work.resources.items():
-            if each * work.need() > sum(max(self.free(node, name), 0) for node in nodes):
+            if each * work.need(self.copies) > sum(max(self.free(node, name), 0) for node in nodes):
                 return "capacity"
-        if sum(self.room(work, node) for node in nodes) >= work.need():
+        if sum(self.room(work, node) for node in nodes) >= work.need(self.copies):
             return "rules"
         sizes = work.resources.items()
         could_fit = any(all(n <= node.capacity.get(name, 0) for name, n in sizes) for node in nodes)
@@ -223,10 +225,9 @@ class NaivePool:
             if work is not self._starting and not self._party_is_short():
                 ahead = [w for w in self.could_start() if self.turn(w) < self.turn(work)]
                 assert not ahead, f"{event} overtook {ahead}"
-            self._needs.setdefault(work, work.need())
+            self._needs.setdefault(work, work.need(self.copies))
         copy = Copy(work, event["index"], node)
         work.waiting.remove(copy.index)
-        work.started = True
         self.copies.append(copy)
         self._new.append(copy)
         started = sum(new.work is work for new in self._new)

@@ -38,14 +38,20 @@ class NaiveSharingPool(NaiveMovingPool):
             return copy.node.domain(rule["scope"]) is not None
         return super().holds(copy, rule, floors)
 
+    def labels_allow(self, copy, rule):
+        if "of" not in rule:
+            return rule["kind"] != "label" or self.holds(copy, rule)
+        combine = any if rule["kind"] == "any" else all
+        return combine(self.labels_allow(copy, part) for part in rule["of"])
+
     def skew(self, copy, rule):
         """By how many its domain exceeds the lowest."""
         scope, work = rule["scope"], copy.work
-        labels = [each for each in work.rules if each["kind"] == "label"]
         allowed = [
             node
             for node in self.nodes.values()
-            if node.open and all(self.holds(Copy(work, -1, node), each) for each in labels)
+            if node.open and set(node.taints) <= set(work.tolerates)
+            if all(self.labels_allow(Copy(work, -1, node), each) for each in work.rules)
         ]
         carriers = {(c.member, c.node.domain(scope)) for c in self.carriers(work, rule)}
         counts = Counter(domain for _, domain in carriers)
@@ -90,7 +96,7 @@ class NaiveSharingPool(NaiveMovingPool):
         return [
             (work.id, node.id)
             for work in self.works.values()
-            if work.waiting and (work.min_count == 1 or len(work.waiting) == 1)
+            if work.waiting and work.need(self.copies) == 1
             for node in self.nodes.values()
             if node.id not in held
             and any(self._homes.get((work, index), node.id) == node.id for index in work.waiting)

@@ -38,10 +38,16 @@ def picture(state):
                     dict(r.pins),
                     r.stopped,
                 ),
-                r.fresh and bool(r.waiting),
-                {index: (m.node.id, m.generation, m.move) for index, m in r.members.items()},
+                {
+                    index: (m.node.id, m.generation, m.move, m.ends)
+                    for index, m in r.members.items()
+                },
             )
             for r in state.requests.values()
+        },
+        "deadlines": list(state.deadlines),
+        "branches": {
+            each: some(state.tenants.usage(each)) for each in state.tenants.parents.values()
         },
         "specs": sorted(state.specs),
         "usage": {tenant: some(usage) for tenant, usage in state.usage.items() if some(usage)},

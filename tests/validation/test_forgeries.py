@@ -14,7 +14,7 @@ from moorage.model.changes import (
     StartMove,
     Stop,
 )
-from moorage.model.wire import Decision, Refusal
+from moorage.model.wire import DECISION_VERSION, Decision, Refusal
 from moorage.request.canonical import canonical_body
 from tests.support.harness import Harness, adopt, configure, node, place, rule
 from tests.support.state import picture
@@ -114,7 +114,9 @@ def harness():
 @pytest.mark.parametrize(("detail", "changes"), FORGERIES)
 def test_a_forged_proposal_is_refused_whole(harness, detail, changes):
     before = picture(harness.state), harness.state.seq
-    refusal = harness.pool.validator.replay(Decision("default", None, 0.0, changes))
+    refusal = harness.pool.validator.replay(
+        Decision("default", None, 0.0, changes, DECISION_VERSION)
+    )
     assert isinstance(refusal, Refusal)
     assert detail in refusal.detail
     assert (picture(harness.state), harness.state.seq) == before

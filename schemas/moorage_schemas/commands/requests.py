@@ -44,7 +44,11 @@ class Work(BaseCommand):
     )
     priority: Priority = Field(default=0, description="The higher starts first, and may evict.")
     evictable: bool = Field(
-        default=False, description="Whether it may be stopped for work of higher priority."
+        default=False,
+        description="Whether it may be stopped for work of higher priority, or for a guarantee.",
+    )
+    runs_for: Lifetime | None = Field(
+        default=None, description="Seconds after its start at which a member is released."
     )
     tolerates: Taints = Field(default_factory=list, description="The taints that do not bar it.")
     on_exit: OnExit | None = Field(
@@ -67,6 +71,11 @@ class Place(Work):
     count: Count = Field(default=1, description="How many members.")
     min_count: Count | None = Field(
         default=None, description="How many must start together. Left out, all of them."
+    )
+    together: bool = Field(
+        default=False,
+        description="Whether the rest are evicted when a loss or an eviction leaves fewer than"
+        " `min_count`.",
     )
     wait: bool = Field(
         default=True, description="Whether members that cannot start now wait, or are rejected."
@@ -125,6 +134,7 @@ class Update(BaseCommand):
     priority: Priority | None = Field(default=None, description="Its priority.")
     evictable: bool | None = Field(default=None, description="Whether it may be evicted.")
     min_count: Count | None = Field(default=None, description="How many must start together.")
+    together: bool | None = Field(default=None, description="Whether its members stop together.")
     meta: Meta | None = Field(default=None, description="What later `placed` events echo.")
     on_exit: OnExit | None = Field(default=None, description="What follows when a member ends.")
 

@@ -30,6 +30,12 @@ class Tenant(BaseCommand):
     quota: Resources | None = Field(
         default=None, description="The most that its running members hold in all. At first, {}."
     )
+    guarantee: Resources | None = Field(
+        default=None, description="What it lends while idle, and wins back. At first, {}."
+    )
+    parent: Name | Literal[""] | None = Field(
+        default=None, description='The tenant that it is part of. At first "", which is none.'
+    )
 
 
 class RemovePool(BaseCommand):

@@ -27,6 +27,7 @@ from moorage.model.plan_requests import (
     ForRoom,
     PlanAnswer,
 )
+from moorage.model.reservations import lift_for
 from moorage.search import policy
 from moorage.search.sandbox import Sandbox, TrialMove
 from moorage.search.selector import NodeSelector
@@ -57,7 +58,8 @@ class Planner:
         answer = PlanAnswer(asked.number, work=box.work, steps=steps)
         if isinstance(asked, ForRoom) and not steps and state.evictable:
             with state.trial():
-                if request := waiting_for_room(state, asked.subject):
+                if (request := state.requests.get(asked.subject)) and request.unplaced():
+                    lift_for(state, request)
                     with Evictions(self.selector, request) as evictions:
                         self._use_policy(state.settings.policy)
                         found = victims(evictions)

@@ -22,14 +22,15 @@ def bind_rules(spec: Spec, tag_counts: TagCounts, domain_sets: DomainSets, hosts
     reads: list[TagCount] = []
     rules: list[Rule] = [Needs(facts, hosts)] if facts and facts.needs_anything else []
     soft_rules: list[Rule] = []
+    labels = [*rules, *filter(None, (_of_labels(each) for each, soft in sources if not soft))]
     for source, soft in sources:
-        rule = _translate(source, spec, tag_counts, domain_sets, sources, reads)
+        rule = _translate(source, spec, tag_counts, domain_sets, labels, reads)
         (soft_rules if soft else rules).append(rule)
         if isinstance(rule, Bound):
             if rule.high < UNBOUNDED:
                 tag_counts.set_maximum(spec, rule.tag_count, rule.high, soft)
                 if soft:
-                    rule.domain_set = domain_sets.take(spec, rule.tag_count.scope, [])
+                    rule.domain_set = domain_sets.take(spec, rule.scope, [], spec.tolerates)
             if rule.low > rule.own and soft:
                 tag_counts.set_maximum(spec, rule.tag_count, -rule.low, soft)
             elif rule.low > rule.own:
@@ -41,7 +42,7 @@ def bind_rules(spec: Spec, tag_counts: TagCounts, domain_sets: DomainSets, hosts
 
 def _translate(
     source: Json, spec: Spec, tag_counts: TagCounts, domain_sets: DomainSets,
-    beside: list[tuple[Json, bool]], reads: list[TagCount],
+    labels: list[Rule], reads: list[TagCount],
 ) -> Rule:  # fmt: skip
     """Make one rule, and add the tag counts that it reads to `reads`."""
     kind = source["kind"]
@@ -50,17 +51,26 @@ def _translate(
     if "of" in source:
         parts = []
         for part in source["of"]:
-            parts.append(_translate(part, spec, tag_counts, domain_sets, beside, reads))
+            parts.append(_translate(part, spec, tag_counts, domain_sets, labels, reads))
         return Group(source, kind == "any", parts)
     tag_count = tag_counts.watch(source["tag"], source["scope"], _tenants(source, spec.tenant))
     reads.append(tag_count)
     own = int(source["tag"] in spec.tags and tag_count.covers(spec.tenant))
     if kind == "spread":
         spec.wakes_on_arrivals = True
-        labels = [each for each, soft in beside if each["kind"] == "label" and not soft]
-        domain_set = domain_sets.take(spec, source["scope"], labels)
+        domain_set = domain_sets.take(spec, source["scope"], labels, spec.tolerates)
         return Spread(source, tag_count, own, source["max_skew"], domain_set)
     return Bound.read(source, tag_count, own)
+
+
+def _of_labels(source: Json) -> Rule | None:
+    """What a rule asks of a node's labels, whatever runs there."""
+    if "of" not in source:
+        return Label.read(source) if source["kind"] == "label" else None
+    parts, is_any = list(filter(None, map(_of_labels, source["of"]))), source["kind"] == "any"
+    if not parts or (is_any and len(parts) < len(source["of"])):
+        return None
+    return Group(source, is_any, parts)
 
 
 def _watch_minimums(spec: Spec, rule: Rule) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from moorage.model.constraints import Bound, Group, Rule, Spread
 from moorage.model.constraints.group import distance
 from moorage.model.entities import Member, Node, Spec
-from moorage.model.room import misfit
+from moorage.model.room import misfit, oversize
 from moorage.model.tag_count import TagCount
 
 
@@ -34,7 +34,9 @@ def objection(spec: Spec, node: Node, source: Node | None = None) -> str | None:
             is_watched = True
     if is_watched:
         found += _watchers_objections(spec, node, source)
-    return min(found) if found else None  # the least, so that it does not depend on load order
+    if found:
+        return min(found)  # the least, so that it does not depend on load order
+    return oversize(spec, node) if node.physical else None
 
 
 def _watchers_objections(spec: Spec, node: Node, source: Node | None) -> Iterator[str]:

@@ -50,7 +50,7 @@ from moorage.model.indexed_state import IndexedState
 from moorage.model.indexes import Indexes
 from moorage.model.moves import TRANSITIONS, Move
 from moorage.model.settings import Settings
-from moorage.model.tables import Home, Room, Row, Table, member_key
+from moorage.model.tables import Home, Room, Row, Table, TenantTerms, member_key
 
 
 class ClusterState(IndexedState):
@@ -114,18 +114,18 @@ class ClusterState(IndexedState):
         request, index = self.requests[change.id], change.index
         member = Member(request, index, self.nodes[change.node], self.generation + 1, change.grant)
         pin = request.pins.get(index) if request.pins else None
-        self.journal.append(
-            MemberStarted(member, request.waiting, request.fresh, request.served, pin)
-        )
+        if request.spec.runs_for:
+            member.ends = self.clock + request.spec.runs_for
+        self.journal.append(MemberStarted(member, request.waiting, request.served, pin))
         self.changes.append(change)
         self.generation += 1
         request.served = self.clock
         if pin:
             self.set_pin(request, index, None)
         elif request.spec.count == 1:
-            request.waiting, request.fresh = (), False
+            request.waiting = ()
         else:
-            request.waiting, request.fresh = indexes.toggled(request.waiting, index), False
+            request.waiting = indexes.toggled(request.waiting, index)
         self.count_waiting(request, -1)
         self.seat(member)
         return member
@@ -235,8 +235,9 @@ class ClusterState(IndexedState):
             self.settings = convert(named, Settings)
         elif table is self.tables.holds:
             self._hold(holds.node_of(key), cast("Room | None", before), cast("Room | None", row))
-        elif table is self.tables.reservations:
-            self.lowest_reserved = None
+        elif table is self.tables.tenants:
+            self.touched_tenants |= dict.fromkeys(self.tenants.lineage(key))  # it may leave them
+            self.tenants.set_terms(key, cast("TenantTerms | None", row))
         elif table is self.tables.homes:
             self._keep(key, cast("Home | None", before), -1)
             self._keep(key, cast("Home | None", row), 1)
@@ -338,8 +339,7 @@ class ClusterState(IndexedState):
         member, request = effect.member, effect.member.request
         self.unseat(member)
         self.generation -= 1
-        request.waiting, request.fresh = effect.waiting_before, effect.fresh_before
-        request.served = effect.served_before
+        request.waiting, request.served = effect.waiting_before, effect.served_before
         if effect.pin:
             self.set_pin(request, member.index, effect.pin)
         self.count_waiting(request, 1)
@@ -383,7 +383,7 @@ class ClusterState(IndexedState):
             self.unseat(member)
         del request.spec.requests[request.id]
         self._unused.append(request.spec)
-        request.spec, request.meta, self.lowest_reserved = spec, meta, None
+        request.spec, request.meta = spec, meta
         self.count_waiting(request, 0)
         self.register(request)
         for member in members:

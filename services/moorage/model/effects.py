@@ -56,7 +56,6 @@ class MemberResumed(_Effect):
 class MemberStarted(_Effect):
     member: Member
     waiting_before: Indexes
-    fresh_before: bool
     served_before: float
     pin: Pin | None
 

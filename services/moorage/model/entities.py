@@ -66,6 +66,7 @@ class Spec:
         "reads",
         "requests",
         "rules",
+        "runs_for",
         "size",
         "soft_rules",
         "sources",
@@ -92,6 +93,7 @@ class Spec:
         self.tenant, self.priority, self.evictable = terms.tenant, terms.priority, terms.evictable
         self.count, self.min_count = terms.count, terms.min_count or terms.count
         self.movable, self.tolerates = terms.is_movable, terms.tolerates
+        self.runs_for = terms.runs_for
         self.ecu, self.cores, self.claims = terms.ecu, terms.cores, terms.claims
         self.amounts, self.usage = terms.amounts, terms.usage
         self.size, self.published = terms.size, terms.published
@@ -129,9 +131,6 @@ class Spec:
             charge = tuple(own.items())
         return charge + read_grant(grant).charge if self.claims else charge
 
-    def may_evict(self, other: Spec) -> bool:
-        return other.evictable and other.priority < self.priority
-
     def resized(self, resources: dict[str, int]) -> str:
         fields = self.fields
         return text_of(fields | {"resources": fields["resources"] | resources})
@@ -159,7 +158,7 @@ NO_PINS: dict[int, Pin] = {}
 
 class Request:
     __slots__ = (
-        "asked", "fresh", "id", "members", "meta", "order", "pins", "served", "since", "spec",
+        "asked", "id", "members", "meta", "order", "pins", "served", "since", "spec",
         "stopped", "waiting",
     )  # fmt: skip
 
@@ -176,8 +175,6 @@ class Request:
         """When it last began to wait."""
         self.served = since
         """When it began to wait or last had a member start, whichever is later."""
-        self.fresh = True
-        """No member has started yet, so `min_count` applies."""
         self.waiting: Indexes = (0, spec.count)
         """The members that may start anywhere."""
         self.pins = NO_PINS
@@ -197,9 +194,9 @@ class Request:
         return indexes.size(self.waiting) + len(self.pins)
 
     def need(self) -> int:
-        """The fewest members that could start next."""
+        """The fewest members that could start next. `min_count` binds while none runs."""
         least = self.spec.min_count
-        return min(least, indexes.size(self.waiting)) if self.fresh and least > 1 else 1
+        return 1 if least == 1 or self.members else min(least, self.unplaced()) or 1
 
 
 class Member:
@@ -210,7 +207,8 @@ class Member:
     """
 
     __slots__ = (
-        "charge", "generation", "grant", "index", "move", "node", "origin", "request", "target",
+        "charge", "ends", "generation", "grant", "index", "move", "node", "origin", "request",
+        "target",
     )  # fmt: skip
 
     def __init__(
@@ -222,6 +220,8 @@ class Member:
         self.node = node
         self.generation = generation
         self.charge: Amounts = ()
+        self.ends = 0.0
+        """When its `runs_for` is over, if it has one."""
         self.move = 0
         """The number of its move, on both seats."""
         self.target: Member | None = None

@@ -44,6 +44,12 @@ def kept_for(state: ClusterState, request: Request, node_id: str) -> Room:
     return kept
 
 
+def has_room(state: ClusterState, request: Request, node: Node) -> bool:
+    """Whether a member would fit now if no room were held, devices aside."""
+    kept = kept_for(state, request, node.id) if request.pins else {}
+    return all(n <= node.unused(name) + kept.get(name, 0) for name, n in request.spec.charge(node))
+
+
 def give_back_storage(state: ClusterState, request: Request, index: int) -> Home | None:
     """Just before the member starts, which is charged for it anew."""
     if home := home_of(state, request, index):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, insort
 from collections import Counter
 from operator import attrgetter
 
@@ -15,16 +16,16 @@ from moorage.model.nodes import NodeFields
 from moorage.model.settings import Settings
 from moorage.model.tables import Home, Tables
 from moorage.model.tag_counts import TagCounts
+from moorage.model.tenants import TenantTree
 
 
 class IndexedState:
     # Without slots, CPython reads an object of 30 attributes or more by a slower path.
     __slots__ = (
         "_full_below", "_slots", "_unsorted", "_unused", "admitted", "capacity", "clock",
-        "described_nodes", "domain_sets", "evictable", "generation", "held_nodes", "homes_on",
-        "hosts",
-        "lowest_reserved", "moves", "nodes", "pending", "pinned", "pool", "requests", "seq",
-        "settings", "specs", "stale_rows", "tables", "tag_counts", "touched_nodes",
+        "deadlines", "described_nodes", "domain_sets", "evictable", "generation", "held_nodes",
+        "homes_on", "hosts", "moves", "nodes", "pending", "pinned", "pool", "requests", "seq",
+        "settings", "specs", "stale_rows", "tables", "tag_counts", "tenants", "touched_nodes",
         "touched_tenants", "usage", "waiting",
     )  # fmt: skip
 
@@ -54,8 +55,9 @@ class IndexedState:
         """What each tenant's members take, the storage of stopped ones included."""
         self.held_nodes: Counter[str] = Counter()
         """How many holds each node has, if any."""
-        self.lowest_reserved: int | None = None
-        """The lowest priority with a reservation, once `reservations.py` has worked it out."""
+        self.tenants = TenantTree(self.usage)
+        self.deadlines: list[tuple[float, str, int]] = []
+        """Of each member with a `runs_for`, its end, its request and its index. Soonest first."""
         self.homes_on: dict[str, dict[str, None]] = {}
         """By node, the keys of the rows of `homes` that name it."""
         self.pinned: dict[Pin, dict[tuple[Request, int], None]] = {}
@@ -118,6 +120,8 @@ class IndexedState:
         member.charge = spec.charge(node, member.grant) if spec.equipped else spec.amounts
         node.members[member] = None
         self._charge(member, 1)
+        if member.ends:
+            insort(self.deadlines, (member.ends, request.id, member.index))
         if member.generation < self.generation:
             self._unsorted[node] = None
         if target := member.target:
@@ -135,6 +139,9 @@ class IndexedState:
             self._charge(target, -1)
             del target.node.members[target]
         self._charge(member, -1)
+        if member.ends:
+            deadline = member.ends, member.request.id, member.index
+            del self.deadlines[bisect_left(self.deadlines, deadline)]
         del member.request.members[member.index], member.node.members[member]
 
     def set_location(self, member: Member, node: Node, grant: str | None, move: int = 0) -> None:
@@ -147,7 +154,7 @@ class IndexedState:
             target = member.target = Member(
                 member.request, member.index, to, member.generation, given
             )
-            target.origin, target.move = member, move
+            target.origin, target.move, target.ends = member, move, member.ends
         self.seat(member)
 
     def set_pin(self, request: Request, index: int, pin: Pin | None) -> None:
@@ -196,6 +203,8 @@ class IndexedState:
             left = usage[name] = usage.get(name, 0) + amount * step
         if not left and not any(usage.values()):
             del self.usage[tenant]
+        if tenant in self.tenants.parents:
+            self.tenants.charge_ancestors(tenant, amounts, step)
 
     def _keep(self, key: str, home: Home | None, step: int) -> None:
         if home is None:

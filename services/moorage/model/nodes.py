@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import filterfalse, islice
 from math import ceil
 from sys import intern
-from typing import NotRequired, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 from moorage.model.equipment import SEAT, SEATS, SEPARATOR, device_key
 from moorage.model.facts import HostFacts
@@ -20,6 +20,13 @@ NODE = "node"
 TAINTS = f"{SEPARATOR}taints"
 """To the search, a node's whole set of taints is one more label."""
 NO_TAINTS: frozenset[str] = frozenset()
+PHYSICAL = f"{SEPARATOR}physical"
+"""So is what it physically has of the resources that it overcommits."""
+
+
+class Physical(NamedTuple):
+    core_speed: float
+    amounts: tuple[tuple[str, int], ...]
 
 
 class Device(TypedDict):
@@ -51,7 +58,7 @@ class NodeFields(TypedDict):
 class Machine:
     __slots__ = (
         "cores", "devices", "domains", "down", "facts", "fields", "free", "held", "id", "kept",
-        "limits", "open", "pace", "slot", "taints", "whole_cores",
+        "limits", "open", "pace", "physical", "slot", "taints", "whole_cores",
     )  # fmt: skip
 
     def __init__(self, node_id: str, fields: NodeFields) -> None:
@@ -81,6 +88,12 @@ class Machine:
         self.limits = {intern(name): amount for name, amount in fields.get("capacity", {}).items()}
         self.whole_cores = self.limits.get("cpu", 0) // 1000
         ratios = fields.get("overcommit", {})
+        self.physical: Physical | None = None
+        if ratios and (
+            real := [each for each in self.limits.items() if ratios.get(each[0], 1) > 1]
+        ):
+            self.physical = Physical(fields.get("core_speed", 1), tuple(sorted(real)))
+            self.domains[PHYSICAL] = json.dumps(self.physical)
         for name, ratio in ratios.items():
             if name in self.limits:
                 self.limits[name] = int(self.limits[name] * _exact(ratio))
@@ -118,6 +131,10 @@ class Machine:
             total[name] = total.get(name, 0) + step * amount
             if not total[name]:
                 del total[name]
+
+    def largest(self, name: str) -> int:
+        """The most that one member could have of a resource."""
+        return min(self.limits.get(name, 0), self.fields.get("capacity", {}).get(name, 0))
 
     def unused(self, name: str) -> int:
         """What no member takes, held or not. Below zero, the node is overfilled."""

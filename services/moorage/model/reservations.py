@@ -1,45 +1,126 @@
-"""Lets a request into the reserved room that it may use."""
+"""Who may use what is reserved for another: those who stand before it, and those who end in time.
+
+All waiting requests stand in one order, so no two holders can keep each other out.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
+from math import inf
 
 from moorage.model import holds
 from moorage.model.cluster_state import ClusterState
-from moorage.model.entities import Request
+from moorage.model.entities import Node, Request
+from moorage.model.evictions import guarantors
+from moorage.model.homes import has_room
 from moorage.model.tables import Room
-from moorage_schemas.limits import MAX_PRIORITY
+
+Standing = tuple[int, int, float, int]
 
 
-def lift_for(state: ClusterState, request: Request) -> dict[str, Room]:
-    """Delete the holds of its own reservation and of those of lower priority, and return them."""
-    table, requests, priority = state.tables.reservations, state.requests, request.spec.priority
-    if state.lowest_reserved is None:
-        priorities = (requests[each].spec.priority for each in table if each in requests)
-        state.lowest_reserved = min(priorities, default=MAX_PRIORITY)
-    lifted: dict[str, Room] = {}
-    if priority <= state.lowest_reserved and request.id not in table:
-        return lifted
-    for holder_id, by_node in table.items():
-        holder = requests.get(holder_id)
-        if holder and (holder is request or holder.spec.priority < priority):
-            for node_id in by_node:
-                key = holds.reservation_key(holder, node_id)
-                if room := state.tables.holds.get(key):
-                    lifted[key] = room
-                    state.put(state.tables.holds, key, None)
-    return lifted
+def standing(state: ClusterState, request: Request) -> Standing:
+    """The lower is before: within guarantees, then by priority, then by the length of its wait.
+
+    Of equals, one that can only return to its own nodes is first, and one that runs is last.
+    """
+    spec = request.spec
+    owed = len(guarantors(state, spec, request.need())) if state.tenants.guarantees else 0
+    since = request.served if request.waiting else -inf if request.pins else inf
+    return -owed, -spec.priority, since, request.order
+
+
+def earliest_start(state: ClusterState, holder: Request, untimed: float = 0) -> float:
+    """When its reserved room is free, if work with no `runs_for` ends at the time `untimed`."""
+    rooms = state.tables.reservations.get(holder.id, {}).items()
+    times = (free_at(state.nodes[node_id], room, holder, untimed) for node_id, room in rooms)
+    return max([state.clock, *times])
+
+
+def free_at(node: Node, room: Room, holder: Request, untimed: float) -> float:
+    """The same for some room on one node. A member that is moving may leave at any moment."""
+    short, time = {name: amount - node.unused(name) for name, amount in room.items()}, 0.0
+    others = (seat for seat in node.members if seat.request is not holder)
+    ends = [(untimed if seat.move else seat.ends or untimed, seat.charge) for seat in others]
+    for end, charge in sorted(ends):
+        if max(short.values(), default=0) <= 0:
+            break
+        time = end
+        for name, amount in charge:
+            if name in short:
+                short[name] -= amount
+    return time if max(short.values(), default=0) <= 0 else untimed
+
+
+def ends_by(state: ClusterState, request: Request, time: float) -> bool:
+    """Whether a member that started now would."""
+    return bool(request.spec.runs_for and state.clock + request.spec.runs_for <= time)
+
+
+def may_use(state: ClusterState, request: Request, holder: Request) -> bool:
+    """Whether it may start in the holder's room."""
+    is_before = standing(state, request) <= standing(state, holder)
+    return is_before or may_backfill(state, request, holder)
+
+
+def may_backfill(state: ClusterState, request: Request, holder: Request) -> bool:
+    return bool(request.spec.runs_for) and ends_by(state, request, earliest_start(state, holder))
+
+
+def own_holds(state: ClusterState, holder: Request) -> list[str]:
+    room = state.tables.reservations.get(holder.id, ())
+    return [holds.reservation_key(holder, node_id) for node_id in room]
+
+
+def others_holds(
+    state: ClusterState, request: Request, nodes: Container[str] | None = None
+) -> tuple[list[str], list[str]]:
+    """The holds, on these nodes or all, of those behind it, and those that it may backfill."""
+    own, behind, backfilled = standing(state, request), list[str](), list[str]()
+    for holder_id, room in state.tables.reservations.items():
+        holder = state.requests.get(holder_id)
+        if holder is None or holder is request:
+            continue
+        keys = [holds.reservation_key(holder, n) for n in room if nodes is None or n in nodes]
+        if keys and own < standing(state, holder):
+            behind += keys
+        elif keys and may_backfill(state, request, holder):
+            backfilled += keys
+    return sorted(behind), sorted(backfilled)
+
+
+def held_nodes_with_room(state: ClusterState, request: Request) -> set[str]:
+    nodes = map(state.nodes.get, state.held_nodes)
+    return {node.id for node in nodes if node and has_room(state, request, node)}
+
+
+def lift_for(state: ClusterState, request: Request) -> bool:
+    """For a trial of moves or evictions, which may not backfill. Returns whether any were held."""
+    keys = own_holds(state, request) + others_holds(state, request)[0]
+    for key in keys:
+        state.put(state.tables.holds, key, None)
+    return bool(keys)
 
 
 @contextmanager
 def lifted_for(state: ClusterState, request: Request) -> Iterator[None]:
-    """The same for a while. If nothing changes meanwhile, it leaves no trace."""
-    before = state.mark()
-    lifted, after = lift_for(state, request), state.mark()
+    """Delete for a while every hold that it may use."""
+    behind, backfilled = others_holds(state, request) if state.tables.reservations else ([], [])
+    with lifted(state, own_holds(state, request) + behind + backfilled):
+        yield
+
+
+@contextmanager
+def lifted(state: ClusterState, keys: Iterable[str]) -> Iterator[None]:
+    """Delete holds for a while. If nothing changes meanwhile, it leaves no trace."""
+    table, before = state.tables.holds, state.mark()
+    rooms = {key: table[key] for key in keys if key in table}
+    for key in rooms:
+        state.put(table, key, None)
+    after = state.mark()
     yield
     if state.mark() == after:
         state.rewind(before)
     else:
-        for key, room in lifted.items():
-            state.put(state.tables.holds, key, room)
+        for key, room in rooms.items():
+            state.put(table, key, room)

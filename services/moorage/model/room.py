@@ -11,6 +11,7 @@ from moorage.model.equipment import (
     read_grant,
     resource_of,
 )
+from moorage.model.nodes import Physical, cpu_for
 from moorage.model.plain_json import Json
 from moorage_schemas.quantities import readable
 
@@ -23,6 +24,38 @@ def lack_of_room(charge: Amounts, node: Node) -> str | None:
             left = readable(resource, max(free.get(name, 0), 0)) if resource else "none"
             return f"needs {amount_in_words(name, amount)}, and {node.id} has {left} free"
     return None
+
+
+def physical_needs(spec: Spec, core_speed: float) -> dict[str, int]:
+    """What one member takes of a node that overcommits nothing."""
+    needs = dict(spec.amounts)
+    if spec.ecu or spec.cores:
+        needs["cpu"] = needs.get("cpu", 0) + cpu_for(spec.ecu, spec.cores, (core_speed, 1))
+    return needs
+
+
+def beyond(spec: Spec, physical: Physical) -> tuple[str, int, int] | None:
+    """A resource of which one member needs more than a node really has, and those amounts."""
+    needs = physical_needs(spec, physical.core_speed)
+    for name, amount in physical.amounts:
+        if needs.get(name, 0) > amount:
+            return name, needs[name], amount
+    return None
+
+
+def oversize(spec: Spec, node: Node) -> str | None:
+    """Overcommit lets members share what a node has. It never makes one larger than the node."""
+    if not (node.physical and (found := beyond(spec, node.physical))):
+        return None
+    name, needed, has = found
+    wanted = amount_in_words(name, needed)
+    return f"it needs {wanted}, and {node.id} physically has {readable(name, has)}"
+
+
+def could_hold(spec: Spec, node: Node) -> bool:
+    """Whether one member would fit on the node if it were empty, devices aside."""
+    fits = all(amount <= node.limits.get(name, 0) for name, amount in spec.charge(node))
+    return fits and not oversize(spec, node)
 
 
 def misfit(spec: Spec, node: Node, grant: str | None) -> str | None:
@@ -46,9 +79,23 @@ def growth(request: Request, spec: Spec) -> dict[Node, dict[str, int]]:
 
 
 def lack_to_resize(request: Request, spec: Spec) -> str | None:
+    return lack_of_room_to_grow(request, spec) or outgrows_a_node(request, spec)
+
+
+def lack_of_room_to_grow(request: Request, spec: Spec) -> str | None:
     for node, more in growth(request, spec).items():
         if lack := lack_of_room(tuple(more.items()), node):
             return f"to grow, it {lack}"
+    return None
+
+
+def outgrows_a_node(request: Request, spec: Spec) -> str | None:
+    """One that was too large already may still grow in another resource."""
+    for node, more in growth(request, spec).items():
+        if physical := node.physical:
+            grown = tuple(each for each in physical.amounts if each[0] in more)
+            if beyond(spec, physical._replace(amounts=grown)):
+                return f"to grow, {oversize(spec, node)}"
     return None
 
 

@@ -89,6 +89,7 @@ def take_state(pool: str, tables: StoredRows) -> ClusterState:
         request, node = state.requests[request_id], state.nodes[row["node"]]
         grant = intern(orjson.dumps(row["grant"]).decode()) if "grant" in row else None
         members.append(Member(request, int(index), node, row["generation"], grant))
+        members[-1].ends = row.get("ends", 0.0)
     members.sort(key=attrgetter("generation"))
     for member in members:
         state.seat(member)
@@ -120,6 +121,8 @@ def take_changed_rows(state: ClusterState) -> Rows:
     tenants = {*state.touched_tenants, *rows["tenants"]}
     if state.described_nodes:
         tenants |= state.usage.keys()
+    if state.tenants.parents:
+        tenants |= {each for tenant in tenants for each in state.tenants.lineage(tenant)}
     for tenant in tenants:
         standing = shares.standing(state, tenant)
         rows["shares"][tenant] = encoded(standing) if standing else None
@@ -170,6 +173,8 @@ def _node_row(node: Node) -> bytes:
 
 def _member_row(member: Member) -> bytes:
     row = {"node": member.node.id, "generation": member.generation}
+    if member.ends:
+        row["ends"] = member.ends
     return encoded(row | {"grant": orjson.Fragment(member.grant)} if member.grant else row)
 
 
@@ -177,12 +182,13 @@ def _request_row(request: Request) -> bytes:
     text = request.spec.text
     row: Json = {"spec": orjson.Fragment(text), "order": request.order, "since": request.since}
     if request.waiting:
-        row |= {"waiting": [*request.waiting], "fresh": request.fresh, "served": request.served}
+        row |= {"waiting": [*request.waiting], "served": request.served}
     if request.pins:
         pins = sorted(request.pins.items())
+        row["served"] = request.served
         row["stranded"] = [(index, _PIN_MARKS[pin.awaiting] + pin.node) for index, pin in pins]
     if request.stopped:
-        row |= {"stopped": [*request.stopped], "fresh": request.fresh}
+        row["stopped"] = [*request.stopped]
     if request.meta is not None:
         row["meta"] = request.meta
     if request.asked != text:
@@ -194,7 +200,7 @@ def _read_request(state: ClusterState, request_id: str, row: Json) -> Request:
     spec = state.spec(orjson.dumps(row["spec"]).decode())
     asked = row.get("asked", spec.text)
     request = Request(request_id, spec, asked, row.get("meta"), row["order"], row["since"])
-    request.waiting, request.fresh = tuple(row.get("waiting", ())), row.get("fresh", False)
+    request.waiting = tuple(row.get("waiting", ()))
     request.stopped = tuple(row.get("stopped", ()))
     if not (request.waiting or "stranded" in row):
         return request

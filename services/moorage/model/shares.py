@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from math import inf
 from typing import NamedTuple
 
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Request, Spec
 from moorage.model.plain_json import Json
+from moorage.model.reservations import ends_by, may_use
 from moorage.model.tables import TenantTerms
+from moorage.model.tenants import against
 from moorage_schemas.quantities import published, readable
 
 NO_LIMIT = 1 << 40
@@ -26,15 +29,19 @@ class Overdraft(NamedTuple):
     resizing: int
     """What resizes that wait for their moves hold."""
     quota: int
+    reserved: int = 0
+    """What is held for overdue requests that stand before it."""
 
     @property
     def enough(self) -> int:
         """The least quota that would do."""
-        return self.used + self.resizing + self.wanted
+        return self.used + self.resizing + self.reserved + self.wanted
 
     def __str__(self) -> str:
-        wanted, used, resizing, quota = (readable(self.resource, n) for n in self[2:])
+        wanted, used, resizing, quota = (readable(self.resource, n) for n in self[2:6])
         held = f", and resizes under way hold {resizing}" if self.resizing else ""
+        if self.reserved:
+            held += f", and {readable(self.resource, self.reserved)} is held for older requests"
         uses = f"tenant {self.tenant} uses {used} of its quota of {quota}"
         return f"needs {wanted} {self.resource}; {uses}{held}"
 
@@ -44,8 +51,12 @@ def terms_of(state: ClusterState, tenant: str) -> TenantTerms:
 
 
 def dominant(state: ClusterState, tenant: str) -> tuple[float, str | None]:
-    """The largest share that a tenant has of any one resource, and that resource."""
-    capacity, usage = state.capacity, state.usage.get(tenant) or dict[str, int]()
+    """The largest share that a tenant, with those under it, has of any resource, and that one."""
+    return _dominant(state, state.tenants.usage(tenant))
+
+
+def _dominant(state: ClusterState, usage: Mapping[str, int]) -> tuple[float, str | None]:
+    capacity = state.capacity
     shares = [
         (used / capacity[name], name) for name, used in usage.items() if used and capacity.get(name)
     ]
@@ -53,27 +64,43 @@ def dominant(state: ClusterState, tenant: str) -> tuple[float, str | None]:
 
 
 def weighted_share(state: ClusterState, tenant: str) -> float:
-    """The tenant with the lowest goes first."""
     return dominant(state, tenant)[0] / terms_of(state, tenant).weight
 
 
+def weighted_shares(state: ClusterState, tenant: str) -> tuple[float, ...]:
+    """From the top of its lineage down to its own work. The tenant with the lowest goes first."""
+    if not state.tenants.parents:
+        return (weighted_share(state, tenant),)
+    above = (weighted_share(state, each) for each in reversed(state.tenants.lineage(tenant)))
+    return *above, _dominant(state, state.usage.get(tenant, {}))[0]
+
+
 def quota_room(state: ClusterState, request: Request) -> int:
-    """How many more members of a request its tenant's quota allows."""
-    tenant = request.spec.tenant
-    if not (quota := terms_of(state, tenant).quota):
-        return NO_LIMIT
-    used, resizing = _committed(state, tenant, quota, None)
-    rooms = [
-        (quota[name] - used.get(name, 0) - resizing.get(name, 0)) // amount
-        for name, amount in _against(state, quota, _of_a_member(state, request)).items()
-        if name in quota
-    ]
-    return max(min(rooms, default=NO_LIMIT), 0)
+    """How many more members of a request the quotas of its tenant's lineage allow."""
+    most = NO_LIMIT
+    for tenant, quota in _quotas(state, request.spec.tenant):
+        taken = _committed(state, tenant, quota, request)
+        for name, amount in against(state.capacity, quota, _of_a_member(state, request)).items():
+            if name in quota:
+                left = quota[name] - sum(each.get(name, 0) for each in taken)
+                most = min(most, left // amount)
+    return max(most, 0)
 
 
-def overdrafts_to_start(state: ClusterState, request: Request, count: int) -> list[Overdraft]:
+def is_past_a_quota(state: ClusterState, tenant: str, more: Mapping[str, int]) -> bool:
+    """A quick test, which looks only at what members use."""
+    for each, quota in _quotas(state, tenant):
+        used = state.tenants.usage(each)
+        if any(n and used.get(name, 0) + n > quota.get(name, inf) for name, n in more.items()):
+            return True
+    return False
+
+
+def overdrafts_to_start(
+    state: ClusterState, request: Request, count: int, minds_reserved: bool = True
+) -> list[Overdraft]:
     more = {name: amount * count for name, amount in _of_a_member(state, request).items()}
-    return _overdrafts(state, request.spec.tenant, more, None)
+    return _overdrafts(state, request.spec.tenant, more, request if minds_reserved else None)
 
 
 def overdrafts_to_start_all(state: ClusterState, tenant: str) -> list[Overdraft]:
@@ -93,15 +120,17 @@ def overdrafts_to_start_together(
     more: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for request in requests:
         each = _of_a_member(state, request)
-        more[request.spec.tenant].update({name: n * request.need() for name, n in each.items()})
-    return [over for tenant in more for over in _overdrafts(state, tenant, more[tenant], None)]
+        for tenant in state.tenants.lineage(request.spec.tenant):
+            more[tenant].update({name: n * request.need() for name, n in each.items()})
+    found = ((tenant, _overdrafts(state, tenant, more[tenant], None)) for tenant in more)
+    return [over for tenant, overdrafts in found for over in overdrafts if over.tenant == tenant]
 
 
 def overdrafts_to_resize(state: ClusterState, request: Request, spec: Spec) -> list[Overdraft]:
     change = Counter(dict(spec.usage))
     change.subtract(dict(request.spec.usage))  # less `cpu` may pay for more `ecu`
     more = {name: amount * len(request.members) for name, amount in change.items()}
-    return _overdrafts(state, spec.tenant, more, request)
+    return _overdrafts(state, spec.tenant, more, request, is_resize=True)
 
 
 def growth(before: Spec, after: Spec) -> dict[str, int]:
@@ -109,17 +138,26 @@ def growth(before: Spec, after: Spec) -> dict[str, int]:
     return dict(Counter(dict(after.usage)) - Counter(dict(before.usage)))
 
 
+def _quotas(state: ClusterState, tenant: str) -> list[tuple[str, Mapping[str, int]]]:
+    table = state.tables.tenants
+    lineage = state.tenants.lineage(tenant) if tenant in table else ()
+    return [(each, table[each].quota) for each in lineage if each in table and table[each].quota]
+
+
 def _overdrafts(
-    state: ClusterState, tenant: str, more: dict[str, int], resized: Request | None
+    state: ClusterState,
+    tenant: str,
+    more: dict[str, int],
+    request: Request | None,
+    is_resize: bool = False,
 ) -> list[Overdraft]:
-    if not (quota := terms_of(state, tenant).quota):
-        return []
-    used, resizing = _committed(state, tenant, quota, resized)
-    found = (
-        Overdraft(tenant, name, amount, used.get(name, 0), resizing.get(name, 0), quota[name])
-        for name, amount in _against(state, quota, more).items()
-        if amount > 0 and name in quota
-    )
+    found = []
+    for each, quota in _quotas(state, tenant):
+        taken = _committed(state, each, quota, request, is_resize)
+        for name, amount in against(state.capacity, quota, more).items():
+            if amount > 0 and name in quota:
+                used, resizing, reserved = (amounts.get(name, 0) for amounts in taken)
+                found.append(Overdraft(each, name, amount, used, resizing, quota[name], reserved))
     return [each for each in found if each.enough > each.quota]
 
 
@@ -133,46 +171,74 @@ def _of_a_member(state: ClusterState, request: Request) -> dict[str, int]:
 
 
 def _committed(
-    state: ClusterState, tenant: str, quota: Mapping[str, int], but_for: Request | None
-) -> tuple[Mapping[str, int], Mapping[str, int]]:
-    """What a tenant's members use, and what its waiting resizes hold."""
-    resizing: dict[str, int] = {}
+    state: ClusterState,
+    tenant: str,
+    quota: Mapping[str, int],
+    asker: Request | None,
+    is_resize: bool = False,
+) -> list[dict[str, int]]:
+    """What a tenant's members use, what its resizes hold, and what is reserved from the asker."""
+    lineage, resizing, reserved = state.tenants.lineage, dict[str, int](), dict[str, int]()
     for request_id, resize in state.tables.resizes.items():
         request = state.requests.get(request_id)
-        if request and request is not but_for and request.spec.tenant == tenant:
-            for name, amount in resize.growth.items():
-                resizing[name] = resizing.get(name, 0) + amount * len(request.members)
-    return _against(state, quota, state.usage.get(tenant) or {}), _against(state, quota, resizing)
+        is_own = is_resize and request is asker
+        if request and not is_own and tenant in lineage(request.spec.tenant):
+            _add(resizing, resize.growth.items(), len(request.members))
+    for holder_id, row in state.tables.overdue.items() if asker else ():
+        holder = state.requests.get(holder_id) if tenant in lineage(row.tenant) else None
+        if asker and holder and not _may_use_quota(state, asker, holder, tenant):
+            _add(reserved, holder.spec.usage, holder.need())
+    taken = state.tenants.usage(tenant), resizing, reserved
+    return [against(state.capacity, quota, each) for each in taken]
 
 
-def _against(
-    state: ClusterState, quota: Mapping[str, int], amounts: dict[str, int]
-) -> dict[str, int]:
-    """Asking in `ecu` is no way round a quota of `cpu`: it counts at the pool's mean speed."""
-    if not amounts.get("ecu") or "ecu" in quota or not state.capacity["ecu"]:
-        return amounts
-    cpu = -(-amounts["ecu"] * state.capacity["cpu"] // state.capacity["ecu"])
-    return amounts | {"cpu": amounts.get("cpu", 0) + cpu}
+def _add(total: dict[str, int], amounts: Iterable[tuple[str, int]], times: int) -> None:
+    for name, amount in amounts:
+        total[name] = total.get(name, 0) + amount * times
+
+
+def _may_use_quota(state: ClusterState, request: Request, holder: Request, tenant: str) -> bool:
+    """As for room, or if those that will run for as long keep the holder out by themselves."""
+    if may_use(state, request, holder):
+        return True
+    if not request.spec.runs_for:
+        return False
+    quota, lasting = terms_of(state, tenant).quota, dict[str, int]()
+    _add(lasting, holder.spec.usage, holder.need())
+    for end, request_id, _ in reversed(state.deadlines):
+        if not ends_by(state, request, end):
+            break
+        if tenant in state.tenants.lineage((spec := state.requests[request_id].spec).tenant):
+            _add(lasting, spec.usage, 1)
+    needed, total = (
+        against(state.capacity, quota, each) for each in (dict(holder.spec.usage), lasting)
+    )
+    return any(total[name] > quota.get(name, inf) for name in needed)
 
 
 def standing(state: ClusterState, tenant: str) -> Json | None:
     """A tenant as people see it, in the units of events; None if there is nothing to say."""
-    usage, waiting = state.usage.get(tenant), state.waiting.get(tenant, 0)
-    if tenant not in state.tables.tenants and not waiting and not (usage and any(usage.values())):
+    usage, waiting = state.tenants.usage(tenant), state.waiting.get(tenant, 0)
+    if tenant not in state.tables.tenants and not waiting and not any(usage.values()):
         return None
     terms = terms_of(state, tenant)
     share, resource = dominant(state, tenant)
-    return {
+    row: Json = {
         "share": round(share, 6),
         "dominant": resource,
         "weight": terms.weight,
         "quota": {name: published(name, amount) for name, amount in terms.quota.items()},
-        "used": {name: float(published(name, n)) for name, n in sorted((usage or {}).items()) if n},
+        "used": {name: float(published(name, n)) for name, n in sorted(usage.items()) if n},
         "waiting": waiting,
     }
+    if terms.guarantee:
+        row["guarantee"] = {name: published(name, n) for name, n in terms.guarantee.items()}
+    return row | {"parent": terms.parent} if terms.parent else row
 
 
 def standings(state: ClusterState) -> dict[str, Json]:
     """Every tenant of which there is something to say, by name."""
-    names = sorted({*state.usage, *state.waiting, *state.tables.tenants})
+    names = sorted(
+        {*state.usage, *state.waiting, *state.tables.tenants, *state.tenants.parents.values()}
+    )
     return {name: each for name in names if (each := standing(state, name))}

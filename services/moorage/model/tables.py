@@ -44,6 +44,18 @@ class OnceKey(_Row, frozen=True, array_like=True):
 class TenantTerms(_Row, frozen=True):
     weight: Annotated[int, Meta(gt=0)] | Annotated[float, Meta(gt=0)] = 1
     quota: Room = field(default_factory=dict)
+    guarantee: Room = field(default_factory=dict)
+    parent: str = ""
+
+
+class Overdue(_Row, frozen=True):
+    """A request past the pool's patience, for which its tenant's quota is held."""
+
+    tenant: str
+    since: float
+    """When its room was last chosen."""
+    generation: int
+    """That of the last member to have started by then."""
 
 
 class Plan(_Row, frozen=True):
@@ -168,6 +180,7 @@ class Tables:
         self.learned: Table[Any] = table("learned", Any)
         self.tenants: Table[TenantTerms] = table("tenants", TenantTerms)
 
+        self.overdue: Table[Overdue] = table("overdue", Overdue)
         self.reservations: Table[dict[str, Room]] = table("reserved", dict[str, Room])
         """By request and node."""
         self.holds: Table[Room] = table("holds", Room)

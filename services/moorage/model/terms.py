@@ -40,6 +40,8 @@ class Terms(Struct, dict=True):
     """The resources that the pool did not charge for when the request came."""
     on_exit: Literal["release", "stop", "restart"] | None = None
     facts: WorkFacts | None = None
+    together: bool = False
+    runs_for: float | None = None
 
     @cached_property
     def is_movable(self) -> bool:

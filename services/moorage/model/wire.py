@@ -14,6 +14,10 @@ Origin = tuple[int, ...]
 """Where a command came from: `(line,)` in a file, or `(partition, offset)` on Kafka."""
 
 
+DECISION_VERSION = 2
+"""Under 1, `min_count` bound only a first start, and a member could be larger than its host."""
+
+
 class Command(Struct, array_like=True, gc=False):
     """A command that intake has checked. `commands.read_body` gives its typed body."""
 
@@ -39,6 +43,8 @@ class Decision(Struct, array_like=True, gc=False):
     ref: str | None
     clock: float
     changes: list[Change]
+    version: int = 1
+    """Of the rules by which it was made. Validation replays it by the same."""
 
     def writes_to(self, tables: Container[str]) -> bool:
         """Whether it writes a row of one of these, other than by deleting it."""

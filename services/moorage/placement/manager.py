@@ -18,6 +18,7 @@ from moorage.model.entities import Request
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.controllers.batches import Batches
+from moorage.placement.controllers.deadlines import Deadlines
 from moorage.placement.controllers.drains import Drains
 from moorage.placement.controllers.facts import Facts
 from moorage.placement.controllers.failover_checks import FailoverChecks
@@ -50,7 +51,7 @@ class ControllerManager:
         plans = self.plans = Plans(selector, watch, searches)
         self.drains = Drains(selector, watch, searches, plans)
         self.making_room = MakingRoom(selector, watch, searches, plans, scheduler)
-        self.resizes = Resizes(selector, watch, searches, plans, scheduler.reservations)
+        self.resizes = Resizes(selector, watch, searches, plans)
         self.rebalancing = Rebalancing(selector, watch, searches, plans)
         self.failover_checks = FailoverChecks(selector, watch, searches)
         self.reconciling = Reconciling(selector, watch)
@@ -58,10 +59,11 @@ class ControllerManager:
         self.stops = Stops(selector, watch)
         self.facts = Facts(selector, watch)
         self.restarts = Restarts(selector, watch, scheduler)
+        self.deadlines = Deadlines(selector, watch)
         self.batches = Batches(selector, watch)
         searches.seekers = [self.drains, self.making_room]
         self._controllers: list[Controller] = [
-            self.moves, plans, self.heartbeats,
+            self.moves, plans, self.heartbeats, self.deadlines,
             *([] if is_rehearsal else [Waits(selector, watch, scheduler)]),
             self.restarts, self.batches, self.resizes, self.drains, self.making_room, searches,
             self.rebalancing, self.failover_checks, self.policy,
@@ -84,6 +86,8 @@ class ControllerManager:
         if state.pending:
             scheduler.settle()
             self.watch.deliver()
+            if scheduler.has_work:  # held room has moved, and left some free
+                return self.reconcile()
         for controller in self._reconciling:
             if controller.has_work:
                 controller.reconcile()
@@ -93,9 +97,10 @@ class ControllerManager:
                 self.selector.columns.tidy()
             self.policy.learn()
             self.watch.deliver()
+        return None
 
     def due(self) -> float | None:
-        soonest = self.scheduler.reservations.due()
+        soonest = self.scheduler.reservations.patience.due()
         for controller in self._timed:
             if (due := controller.due()) is not None and (soonest is None or due < soonest):
                 soonest = due
@@ -105,7 +110,8 @@ class ControllerManager:
         for controller in self._timed:
             controller.on_timer()
             self.watch.deliver()
-        self.scheduler.reservations.review()
+        if not self.scheduler.has_work:  # or those who wait have their turns first
+            self.scheduler.reservations.review()
 
     def roll_back(self, mark: int) -> None:
         """Undo the changes since a mark at which all was at rest, in time for only those."""
@@ -128,7 +134,8 @@ class ControllerManager:
                     tables.add(state.tables.moves.name)
                 case RowWritten(table, key):
                     tables.add(table.name)
-                    if table is state.tables.reservations and key in state.requests:
+                    holders = state.tables.reservations, state.tables.overdue
+                    if any(table is each for each in holders) and key in state.requests:
                         requests[state.requests[key]] = None
         state.rewind(mark)
         self.watch.delivered = min(self.watch.delivered, mark)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from moorage.model.changes import Emit, Start
 from moorage.model.cluster_state import ClusterState
-from moorage.model.wire import Command, Decision, Refusal
+from moorage.model.wire import DECISION_VERSION, Command, Decision, Refusal
 from moorage.placement.controllers.searches import EARNED_BY_SECOND, LEAST_WORK
 from moorage.placement.dispatch import dispatch
 from moorage.placement.manager import ControllerManager
@@ -57,7 +57,7 @@ class Placer:
             self.take_back()
             cause = f"nothing was changed, after a {type(error).__name__}"
             self._reject(command, Rejection("internal", cause))
-        return Decision(command.pool, command.ref, state.clock, state.changes)
+        return Decision(command.pool, command.ref, state.clock, state.changes, DECISION_VERSION)
 
     def due(self) -> float | None:
         """When `tick` next has something to do."""
@@ -82,7 +82,9 @@ class Placer:
         except Exception:
             log.exception("a timer failed in pool %r", state.pool)
             self.take_back()
-        return Decision(state.pool, None, state.clock, state.changes) if state.changes else None
+        if not state.changes:
+            return None
+        return Decision(state.pool, None, state.clock, state.changes, DECISION_VERSION)
 
     def take_back(self) -> None:
         """Undo the latest decision."""

@@ -148,7 +148,8 @@ class _Search:
                 if draft.has_started:
                     return draft.steps, False
             others_started = state.generation - len(request.members) > starts_before
-            return None, bool(draft.steps and (others_started or state.tables.reservations))
+            is_held = state.tables.reservations or state.tables.overdue
+            return None, bool(draft.steps and (others_started or is_held))
         return None, True
 
     def _with_fewer_rules(self, then: Route) -> list[Step] | None:

@@ -117,6 +117,9 @@ def _enlarge(draft: Draft, node: Node, members: int, partners: Sequence[Request]
         for name, amount in needed.items()
         if (short := amount - node.unused(name)) > 0
     }
+    for name, _ in node.physical.amounts if node.physical else ():
+        if (own := room.physical_needs(spec, node.pace[0]).get(name, 0)) > capacity[name]:
+            larger[name] = max(larger.get(name, 0), rounded(name, own, True))
     if larger:
         draft.send("node", id=node.id, capacity=quantities(capacity | larger))
         draft.say(f"enlarge {node.id} to {in_words(larger)}")

@@ -76,7 +76,7 @@ def go_first(draft: Draft) -> None:
 
 def use_reserved_room(draft: Draft) -> None:
     state = draft.state
-    holders = (state.requests[each] for each in state.tables.reservations)
+    holders = (state.requests[each] for each in (*state.tables.reservations, *state.tables.overdue))
     priorities = (each.spec.priority for each in holders if each is not draft.request)
     _raise_priority(draft, max(priorities, default=None), "so that it may use reserved room")
 
@@ -164,9 +164,9 @@ def _most_that_fits(
 
 
 def _raise_quota(draft: Draft, overdrafts: list[shares.Overdraft]) -> None:
-    if overdrafts:
-        tenant = draft.request.spec.tenant
-        enough = {each.resource: rounded(each.resource, each.enough, True) for each in overdrafts}
+    for tenant in dict.fromkeys(each.tenant for each in overdrafts):
+        own = [each for each in overdrafts if each.tenant == tenant]
+        enough = {each.resource: rounded(each.resource, each.enough, True) for each in own}
         quota = shares.terms_of(draft.state, tenant).quota | enough
         draft.send("tenant", id=tenant, quota=quantities(quota))
         draft.say(f"raise the quota of tenant {tenant} to {in_words(enough)}")

@@ -128,12 +128,14 @@ _SPELLINGS: dict[str, Callable[[Any], object]] = {
     "tolerates": _names,
     "rules": _rules,
     "quota": _amounts,
+    "guarantee": _amounts,
     "expected_sizes": lambda sizes: [
         {"resources": _amounts(size["resources"]), "weight": float(size.get("weight", 1))}
         for size in sizes
     ],
     "weight": float,
     "expires_in": float,
+    "runs_for": float,
     "patience": float,
     "overcommit": lambda ratios: {name: float(ratio) for name, ratio in ratios.items()},
     "core_speed": float,

@@ -12,12 +12,12 @@ from moorage.model.changes import SetNode
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Node, Request, Spec
 from moorage.model.equipment import Claim, Option
-from moorage.model.nodes import NODE, NodeFields, cpu_for
+from moorage.model.nodes import NODE, PHYSICAL, NodeFields, cpu_for
 from moorage.scheduling.obstacles import NoSuchDevice, Obstacle, ShortOfCores, ShortOfDevices
 from moorage.search.index.columns import Columns
 from moorage.search.index.totals import count_when_empty
 from moorage.search.kernels.compiled import Floats, Ints
-from moorage.search.kernels.layout import OPEN, PACE, SLOTS
+from moorage.search.kernels.layout import NOTHING, OPEN, PACE, SLOTS
 from moorage.search.policy import could_fit
 from moorage.search.selector import NodeSelector
 
@@ -70,6 +70,8 @@ def could_grow(selector: NodeSelector, request: Request, spec: Spec) -> bool:
             more[name] += amount if node.open else amount - max(node.free.get(name, 0), 0)
     if any(amount > columns.free(name).total for name, amount in more.items()):
         return False
+    if columns.too_small_for(spec) and room.outgrows_a_node(request, spec):
+        return not is_too_large(selector, spec)
     return not spec.amounts or could_fit(columns, dict(spec.amounts))
 
 
@@ -105,8 +107,12 @@ def is_too_large(selector: NodeSelector, spec: Spec) -> bool:
 
 
 def largest_limit(selector: NodeSelector, resource: str) -> int:
-    """The most that any open node has of a resource."""
+    """The most that one member could have of a resource on any open node."""
     columns = selector.columns
+    if columns.scope_row(PHYSICAL) != NOTHING:
+        return max(
+            (n.largest(resource) for n in selector.state.nodes.values() if n.open), default=0
+        )
     row = columns.resource_row(resource)
     inverses = np.where(columns.values[OPEN] > 0, columns.weights[row], 0)
     if not inverses.any():
@@ -151,7 +157,7 @@ def _large_enough(selector: NodeSelector, spec: Spec) -> Iterator[Node]:
         node = selector.columns.nodes[slot]
         if node is None or spec.cores > node.whole_cores:
             continue
-        if any(amount > node.limits.get(name, 0) for name, amount in spec.charge(node)):
+        if not room.could_hold(spec, node):
             continue
         devices = node.fields.get("devices")
         if devices not in seen and all(_could_meet(claim, node) for claim in spec.claims):
@@ -167,11 +173,12 @@ def _hopeful_slots(selector: NodeSelector, spec: Spec) -> Iterator[int]:
         demands, samples = columns.demands(spec.amounts), columns.unlike()
         if not len(large := samples[copies_when_empty(columns, demands, samples) >= 1]):
             return
-        yield from () if spec.claims else large[columns.values[OPEN, large] > 0]
+        if not spec.claims:
+            yield from large[columns.values[OPEN, large] > 0]
     hopeful = (room_when_empty(selector, spec) >= 1) & (columns.values[OPEN] > 0)
     for options, _ in spec.claims:
         hopeful &= columns.device_table.with_kind(_kinds(options))
-    yield from np.flatnonzero(hopeful)
+    yield from map(int, np.flatnonzero(hopeful))
 
 
 def _could_meet(claim: Claim, node: Node) -> bool:

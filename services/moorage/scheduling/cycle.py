@@ -7,10 +7,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from math import inf
 
-from moorage.model import homes, room, shares
+import numpy as np
+
+from moorage.model import homes, shares
 from moorage.model.effects import (
     MemberRecalled,
     MemberResumed,
@@ -25,13 +29,14 @@ from moorage.model.effects import (
 from moorage.model.entities import Awaiting, Node, Pin, Request, Spec
 from moorage.model.holds import node_of
 from moorage.model.nodes import NODE
-from moorage.model.reservations import lifted_for
-from moorage.model.tables import Home, Room, UnconfirmedStop
+from moorage.model.reservations import held_nodes_with_room, lifted, others_holds, own_holds
+from moorage.model.tables import Home, Overdue, Room, UnconfirmedStop
 from moorage.model.tag_count import TagCount
 from moorage.model.watch import Watch
 from moorage.scheduling import capacity
+from moorage.scheduling.holding import Rooms, barred_by_holders
 from moorage.scheduling.line import Line, WakeOn
-from moorage.scheduling.pins import Pinned, Pins, first_pin, has_room
+from moorage.scheduling.pins import Pinned, Pins, first_pin, overdrafts, start_fewest, start_member
 from moorage.scheduling.queue import Queue
 from moorage.scheduling.reservations import Reservations
 from moorage.search import coscheduling, gangs
@@ -55,11 +60,15 @@ class Scheduler:
         self._pins = Pins(state, at_rest)
         self.on_pin_blocked: list[Callable[[Request], None]] = []
         """Told when a pinned member has been tried on its node, and did not start."""
-        self.on_wait: list[Callable[[Request], None]] = [self.reservations.note_waiting]
+        self.on_wait: list[Callable[[Request], None]] = [self.reservations.patience.note_waiting]
         """Told when a request begins to wait, or is left waiting with other members than before."""
         self._freed: dict[Node, None] = {}
         self._started: Counter[Request] = Counter()
         self._left_waiting: dict[Request, None] = {}
+        self._eased: set[str | None] = set()
+        """Tenants whose quota may have gained room since the last round. None stands for all."""
+        self._barred: dict[Spec, None] = {}
+        """Those that were kept out of a domain for the sake of a holder's rules."""
 
         lines, pending = self.queue.lines, state.pending
         watch.on(MemberStarted, self._on_start, when=lines)
@@ -75,7 +84,9 @@ class Scheduler:
         watch.on(MoveStarted, self._on_move_start, when=pending)
         watch.on(MoveAdvanced, self._on_move_end, when=pending)
         watch.on_row(state.tables.holds, self._on_hold)
-        watch.on_row(state.tables.tenants, lambda tenant, _: self._note_quota(tenant))
+        watch.on_row(state.tables.tenants, lambda *_: self._note_quota(None))
+        watch.on_row(state.tables.overdue, self._on_overdue)
+        watch.on_row(state.tables.reservations, self._on_reservation)
         watch.on_row(state.tables.resizes, self._on_resize)
 
     def try_start(self, request: Request, most: int) -> int:
@@ -84,38 +95,34 @@ class Scheduler:
         Where none does, nothing is changed, and `diagnosis.diagnose` says why.
         """
         state = self._state
+        if request.pins and (need := request.need()) > 1:
+            if overdrafts(state, request):
+                return 0
+            return self._let_in(request, need, lambda *_: start_fewest(self.selector, request))
         if state.tables.tenants:
             most = min(most, shares.quota_room(state, request))
             if most < request.need():
                 return 0
         if not state.tables.reservations:
             return self._start(request, most)
-        with lifted_for(state, request):
-            return self._start(request, most)
+        return self._let_in(request, most, partial(self._start, request))
 
     def give_turn(self, request: Request) -> bool:
         """Shares are reckoned anew after each start, so no more start than must go together."""
-        if request.waiting:
+        if request.waiting or request.need() > 1:
             return self.try_start(request, gangs.turn_size(request)) > 0
         pin = first_pin(self._state, request)
         return bool(pin and self._try_pinned(request, *pin))
 
     def try_start_member(self, request: Request, index: int, allowed: Mask) -> bool:
-        """Start one member of a request that has run before, on one of the allowed nodes."""
-        state, selector, spec = self._state, self.selector, request.spec
-        with state.trial() as trial:
-            home = homes.give_back_storage(state, request, index)
-            if not shares.quota_room(state, request):
+        """Start one member that has run before, on one of the allowed nodes, if it may go alone."""
+        state = self._state
+        with state.trial():
+            homes.give_back_storage(state, request, index)
+            if request.need() > 1 or not shares.quota_room(state, request):
                 return False
-            with lifted_for(state, request):
-                node = selector.find(spec, 0, allowed)
-                if node and home and home.grant:
-                    grant = homes.with_own_disks(selector.grant(spec, node), home)
-                    node = None if room.misfit(spec, node, grant) else node
-                if node:
-                    selector.start(request, node, index, home)
-                    trial.keep()
-        return node is not None
+        start = partial(start_member, self.selector, request, index, allowed)
+        return self._let_in(request, 1, lambda *_: start()) > 0
 
     def enqueue(self, request: Request) -> None:
         """Let a request wait that has just had its turn."""
@@ -136,20 +143,22 @@ class Scheduler:
         evictable = [each for each in pinned if each[0].spec.evictable]
         self._start_pinned([each for each in pinned if not each[0].spec.evictable])
         held = self.reservations.held_on(freed)
-        queue.activate([queue.line_of(holder) for holder, _ in held if holder in queue])
+        hopeful = self._hopeful_holders(freed)
+        queue.activate(list(map(queue.line_of, hopeful)))
         while queue.lines and (line := queue.next(freed, held)):
             if evictable and evictable[-1][0].spec.priority >= line.spec.priority:
                 self._start_pinned(evictable, down_to=line.spec.priority)
                 held = self.reservations.held_on(freed)
                 continue
             # The one for which room is held may not be the oldest that asks alike.
-            holders = [holder for holder, _ in held if holder.order in line.requests]
-            if any(map(self.give_turn, dict.fromkeys([line.first(), *holders]))):
+            holders = [holder for holder in hopeful if holder.order in line.requests]
+            if any(map(self.give_turn, tried := dict.fromkeys([line.first(), *holders]))):
                 self._catch_up()
                 freed |= self._freed
                 held = self.reservations.held_on(freed) if held else held
             else:
-                self.reservations.reconsider(line.first())
+                for request in tried:
+                    self.reservations.reconsider(request)
                 queue.pass_over(line, self._wake_on(line))
         queue.end_round()
         is_unsettled = self._start_pinned(evictable)
@@ -164,19 +173,66 @@ class Scheduler:
         if self.reservations.has_work():
             self.reservations.review()
 
-    def roll_back(self, requests: Iterable[Request]) -> None:
+    def roll_back(self, requests: Collection[Request]) -> None:
         """Follow the state back to a point of rest. Only these requests have changed since."""
         self._freed, self._left_waiting, self.has_work = {}, {}, False
         self._started.clear()
+        self._eased.clear()
         self._pins.due.clear()
         for request in requests:
             self.queue.update(request)
             self._pins.park(request, request.pins.values())
-            self.reservations.start_over(request)
-        self.reservations.reconsider_all()
+        self.reservations.roll_back(requests)
         self.queue.park_touched(self._guess)
 
-    def _start(self, request: Request, most: int) -> int:
+    def _hopeful_holders(self, freed: Collection[Node]) -> list[Request]:
+        """The holders in the queue for which room or quota may have come free, held or not."""
+        state, tables = self._state, self._state.tables
+        eased, self._eased = self._eased, set()
+        if not (tables.overdue or tables.reservations):
+            return []
+        tenants = {row.tenant for row in tables.overdue.values()}
+        tenants = {each for tenant in eased for each in state.tenants.relatives(tenant, tenants)}
+        held = [node for node in freed if node.held]
+        return [
+            holder
+            for holder in map(
+                state.requests.__getitem__, sorted({*tables.overdue, *tables.reservations})
+            )
+            if holder in self.queue
+            if any(homes.has_room(state, holder, node) for node in held)
+            or (holder.spec.tenant in tenants and holder.id not in tables.reservations)
+        ]
+
+    def _let_in(self, request: Request, most: int, start: Callable[[int, bool], int]) -> int:
+        """Start it in room that is free or its own, and failing that in room held for others.
+
+        `start` takes the most to start, and whether partners may come along.
+        """
+        state = self._state
+        with lifted(state, own := own_holds(state, request)), self._clear_of_holders(request):
+            started = start(most, True)
+        if started == most or not state.tables.reservations:
+            return started
+        usable = None if request.spec.minimums else held_nodes_with_room(state, request)
+        behind, backfilled = others_holds(state, request, usable) if usable != set() else ([], [])
+        if behind or backfilled:
+            with lifted(state, own + behind + backfilled), self._clear_of_holders(request):
+                started += start(most - started, not backfilled)
+        return started
+
+    def _clear_of_holders(self, request: Request) -> AbstractContextManager[None]:
+        spec, selector = request.spec, self.selector
+        if not (spec.rules or spec.counted_in) or not (
+            bars := barred_by_holders(selector, request)
+        ):
+            return nullcontext()
+        self._barred[spec] = None
+        return selector.confined_to(
+            ~np.logical_or.reduce([selector.beside(*each) for each in bars])
+        )
+
+    def _start(self, request: Request, most: int, with_partners: bool = True) -> int:
         selector, spec, queue = self.selector, request.spec, self.queue
         # While others wait the pool is often full, and this is quicker to learn than by a search.
         if queue.lines and request not in queue and capacity.fits_nowhere(selector, spec):
@@ -188,7 +244,7 @@ class Scheduler:
             started = 1
         else:
             started = 0
-        if started < most and spec.minimums and queue.lines:
+        if started < most and spec.minimums and queue.lines and with_partners:
             started += self._start_with_partners(request, most - started)
         return started
 
@@ -214,7 +270,12 @@ class Scheduler:
             if (pin := request.pins.get(index)) is None:
                 continue
             node = state.nodes[pin.node]
-            if pin.awaiting is Awaiting.ROOM and self._try_pinned(request, index, node):
+            is_tried = request in blocked and request.need() > 1  # a gang is tried whole
+            if (
+                pin.awaiting is Awaiting.ROOM
+                and not is_tried
+                and self._try_pinned(request, index, node)
+            ):
                 has_started = True
                 self._catch_up()
             else:
@@ -232,7 +293,9 @@ class Scheduler:
         return has_started
 
     def _try_pinned(self, request: Request, index: int, node: Node) -> bool:
-        if not has_room(self._state, request, node):
+        if request.need() > 1:
+            return self.give_turn(request)
+        if not homes.has_room(self._state, request, node):
             return False
         return self.try_start_member(request, index, self.selector.beside(node, NODE))
 
@@ -275,10 +338,17 @@ class Scheduler:
             self._left_waiting.pop(request, None)
 
     def _on_start(self, effect: MemberStarted) -> None:
-        self._started[effect.member.request] += 1
+        member = effect.member
+        self._started[member.request] += 1
+        if member.ends and member.node.held:  # more may now end before a holder could start
+            self._note_room(member.node)
         self.has_work = True
 
     def _on_start_near_pinned(self, effect: MemberStarted) -> None:
+        request = effect.member.request
+        if request.pins and len(request.members) <= request.spec.min_count:  # they may now go alone
+            self._pins.due |= dict.fromkeys(pin.node for pin in request.pins.values())
+            self.has_work = True
         if effect.member.request.spec.counted_in:
             self._pins.note_tags()
             self.has_work |= bool(self._pins.due)
@@ -286,6 +356,7 @@ class Scheduler:
     def _on_drop(self, effect: WaitingDropped) -> None:
         if not effect.request.unplaced():
             self._left_waiting.pop(effect.request, None)
+        self._pins.due |= dict.fromkeys(pin.node for pin in effect.request.pins.values())
         self.queue.update(effect.request)
         self.has_work = True
 
@@ -295,6 +366,8 @@ class Scheduler:
         self._note_stop(request.spec)
         if effect.waits_again:
             self._requeue(request, activate=True)
+        elif request.waiting:
+            self.queue.update(request)  # its `min_count` may bind again
 
     def _on_recall(self, effect: MemberRecalled) -> None:
         self._pins.due[effect.pin.node] = None
@@ -362,7 +435,20 @@ class Scheduler:
         if request := self._state.requests.get(request_id):
             self._note_quota(request.spec.tenant)
 
-    def _note_quota(self, tenant: str) -> None:
+    def _on_overdue(self, request_id: str, before: Overdue | None) -> None:
+        tables = self._state.tables
+        if before and tables.tenants and request_id not in tables.overdue:
+            self._note_quota(before.tenant)
+
+    def _on_reservation(self, _: str, before: Rooms | None) -> None:
+        if before and self._barred:
+            barred, self._barred = self._barred, {}
+            self.queue.activate([line for spec in barred for line in self.queue.lines_of(spec)])
+            self._pins.note_tags()
+            self.has_work = True
+
+    def _note_quota(self, tenant: str | None) -> None:
+        self._eased.add(tenant)
         self.queue.note_tenant(tenant)
         self.queue.note_quota_of_partners()
         self._pins.note_quota(tenant)
@@ -370,6 +456,8 @@ class Scheduler:
 
     def _note_stop(self, spec: Spec) -> None:
         self.queue.note_stop(spec)
+        if self._state.tables.overdue:
+            self._eased.add(spec.tenant)
         if self._state.pinned:
             self._pins.note_quota(spec.tenant)
             if spec.counted_in or spec.reads:

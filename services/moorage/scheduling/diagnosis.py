@@ -6,14 +6,15 @@ from typing import assert_never
 
 import numpy as np
 
-from moorage.model import audit, checker, homes, shares
+from moorage.model import audit, checker, homes, indexes, shares
 from moorage.model.constraints import Bound
 from moorage.model.entities import Awaiting, Node, Pin, Request, Spec
 from moorage.model.equipment import SEPARATOR
 from moorage.model.reservations import lifted_for
-from moorage.model.room import misfit
+from moorage.model.room import could_hold, misfit
 from moorage.model.tables import member_of
 from moorage.scheduling import capacity
+from moorage.scheduling.holding import barred_by_holders
 from moorage.scheduling.obstacles import (
     AwaitingStop,
     BackingOff,
@@ -36,7 +37,7 @@ from moorage.scheduling.obstacles import (
     VolumeHeld,
     needs,
 )
-from moorage.scheduling.pins import has_room
+from moorage.scheduling.pins import overdrafts
 from moorage.scheduling.reservations import has_plan
 from moorage.search.gangs import one_by_one
 from moorage.search.kernels.compiled import Mask
@@ -49,7 +50,7 @@ CAUSES_NAMED = 3
 
 def diagnose(selector: NodeSelector, request: Request) -> Diagnosis:
     """All that keeps the fewest members that could start next from starting."""
-    if not request.waiting:
+    if indexes.size(request.waiting) < request.need():
         return diagnose_pinned(selector, request, set(request.pins.values()))
     state, spec, need = selector.state, request.spec, request.need()
     quota = _quota(selector, request, need) or _quota_of_partners(selector, request)
@@ -61,6 +62,8 @@ def diagnose(selector: NodeSelector, request: Request) -> Diagnosis:
     is_hopeless = isinstance(room, TooLarge | NoSuchDevice)
     found = (room, quota, rules) if is_hopeless else (quota, room, rules)
     obstacles = [each for each in found if each] + _paused(selector, request)
+    if not obstacles and (bars := barred_by_holders(selector, request)):
+        obstacles = [RoomHeld(list(dict.fromkeys(node.id for node, _ in bars)))]
     if spec.terms.facts and (volume := _volume_held(selector, request, None)):
         obstacles = [volume, *(each for each in obstacles if not isinstance(each, Forbidden))]
     if state.tables.agents and isinstance(room, NoOpenNode):
@@ -74,9 +77,8 @@ def diagnose_pinned(selector: NodeSelector, request: Request, pins: set[Pin]) ->
         if nodes := sorted(pin.node for pin in pins if pin.awaiting is awaiting):
             obstacles.append(_awaited(selector, request, awaiting, nodes))
     first = min(index for index, pin in request.pins.items() if pin in pins)
-    with selector.state.trial():
-        homes.give_back_storage(selector.state, request, first)
-        quota = _quota(selector, request, 1)
+    over = overdrafts(selector.state, request)
+    quota = OverQuota(over) if over else None
     home = selector.state.nodes.get(request.pins[first].node)
     if isinstance(obstacles[0], PinnedTo) and home:
         volume = _volume_held(selector, request, home)
@@ -116,7 +118,12 @@ def _awaited(
             facts = request.spec.terms.facts
             tie = (facts.tie or facts.starts_only_here) if facts else None
             tie = tie or ("local storage" if request.spec.movable else None)
-            return PinnedTo(nodes, *_objection_at_home(selector, request, nodes[0]), tie)
+            # A gang that must start whole may be kept out by any one of its nodes.
+            found = (
+                _objection_at_home(selector, request, each) for each in nodes[: request.need()]
+            )
+            objection, reason = next((each for each in found if each[0]), (None, "capacity"))
+            return PinnedTo(nodes, objection, reason, tie)
         case _:
             assert_never(awaiting)
 
@@ -132,11 +139,11 @@ def _objection_at_home(
         if not (node.down or node.fields.get("silent") or node.fields.get("cordoned")):
             condition = "closed until every agent has said what runs"
         return f"{node_id} is {'down' if node.down else condition}", "capacity"
-    if any(amount > node.limits.get(name, 0) for name, amount in spec.charge(node)):
+    if not could_hold(spec, node):
         return f"it needs {needs(spec)}, which {node_id} could not hold even when empty", "capacity"
     state = selector.state
     with state.trial(), lifted_for(state, request):
-        is_held = bool(node.held) and has_room(state, request, node)
+        is_held = bool(node.held) and homes.has_room(state, request, node)
         index = min(index for index, pin in request.pins.items() if pin.node == node_id)
         home = homes.give_back_storage(state, request, index)
         lack = misfit(spec, node, homes.with_own_disks(selector.grant(spec, node), home))
@@ -217,7 +224,8 @@ def _room(selector: NodeSelector, spec: Spec, need: int) -> Obstacle | None:
     if isinstance(equipment, NoSuchDevice):
         return equipment
     if not fitting and capacity.is_too_large(selector, spec):
-        largest = {name: capacity.largest_limit(selector, name) for name in scarce}
+        named = dict(spec.amounts) if columns.too_small_for(spec) else scarce
+        largest = {name: capacity.largest_limit(selector, name) for name in named}
         return TooLarge({n: largest[n] for n, each in spec.amounts if largest.get(n, each) < each})
     if equipment:
         return equipment

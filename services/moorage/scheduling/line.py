@@ -5,11 +5,19 @@ from __future__ import annotations
 from enum import Enum, auto
 from heapq import heappop, heappush, nsmallest
 
-from moorage.model import shares
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Request, Spec
 from moorage.model.equipment import Amounts
 from moorage.model.tag_count import TagCount
+from moorage.scheduling.pins import overdrafts
+
+LineKey = tuple[Spec, int, int]
+
+
+def key_of(request: Request) -> LineKey:
+    """Its spec and its need. A gang with pinned members is like no other, and adds its order."""
+    need = request.need()
+    return request.spec, need, request.order if request.pins and need > 1 else 0
 
 
 class WakeOn(Enum):
@@ -28,11 +36,24 @@ class WakeOn(Enum):
 class Line:
     """The waiting requests that ask alike, oldest first. If the first cannot start, none can."""
 
-    __slots__ = ("_ages", "gate", "minds", "need", "place", "requests", "spec", "wake_on")
+    __slots__ = (
+        "_ages",
+        "gate",
+        "key",
+        "minds",
+        "need",
+        "owed",
+        "place",
+        "requests",
+        "spec",
+        "wake_on",
+    )
 
-    def __init__(self, spec: Spec, need: int, place: int) -> None:
-        self.spec = spec
-        self.need = need
+    def __init__(self, key: LineKey, place: int) -> None:
+        self.key = key
+        self.spec, self.need, _ = key
+        self.owed = 0
+        """How many guarantees it would start within."""
         self.place = place
         self.wake_on = WakeOn.NOW
         self.gate: Amounts = ()
@@ -53,7 +74,7 @@ class Line:
         return self.requests[self._ages[0]]
 
     def is_within_quota(self, state: ClusterState) -> bool:
-        return shares.quota_room(state, self.first()) >= self.need
+        return not overdrafts(state, self.first())
 
     def oldest(self, most: int) -> list[Request]:
         return [self.requests[order] for order in nsmallest(most, self.requests)]

@@ -36,7 +36,7 @@ def more_nodes(selector: NodeSelector, request: Request, need: int) -> tuple[int
     columns.sync()
     if not selector.state.nodes:
         return None
-    ruled = bool(spec.rules or columns.taints) or any(
+    ruled = bool(spec.rules or columns.taints or columns.too_small_for(spec)) or any(
         tag_count.maximums or tag_count.watchers for tag_count in spec.counted_in
     )
     if need == 1 and spec.amounts and not (ruled or spec.equipped):

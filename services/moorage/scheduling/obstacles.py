@@ -150,8 +150,9 @@ def reason_for(obstacle: Obstacle) -> Reason:
             return "fragmentation"
         case Forbidden() | TooFewDomains():
             return "rules"
-        case OverQuota():
-            return "quota"
+        case OverQuota(overdrafts):
+            is_held = all(each.enough - each.reserved <= each.quota for each in overdrafts)
+            return "reserved" if is_held else "quota"
         case RoomHeld() | MovesPaused():
             return "reserved"
         case AwaitingStop():

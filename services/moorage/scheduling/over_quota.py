@@ -32,8 +32,6 @@ class OverQuotaLines:
         del self._in_order[self._in_order.index(line, at)], self._ranks[line]
 
     def first_within_quota(self, state: ClusterState) -> Line | None:
-        quota, used = shares.terms_of(state, self._tenant).quota, state.usage.get(self._tenant, {})
-        for name, least in (self._least or {}).items():
-            if least and name in quota and used.get(name, 0) + least > quota[name]:
-                return None
+        if shares.is_past_a_quota(state, self._tenant, self._least or {}):
+            return None
         return next((line for line in self._in_order if line.is_within_quota(state)), None)

@@ -11,7 +11,8 @@ from moorage.search.kernels.compiled import Ints, inner, kernel
 
 LINES = 32
 """In one block."""
-AGE, DEMANDS = 0, 1
+AGE, OWED, SECONDS, DEMANDS = range(4)
+"""`OWED` is below zero within a guarantee. `SECONDS` is the `runs_for`, rounded down."""
 NEVER = 1 << 62
 PRIORITY, TENANT = 0, 1
 
@@ -26,7 +27,8 @@ def summarise(blocks: Ints, summaries: Ints, block: int) -> None:
 
 
 @inner
-def _fits(entry: Ints, room: Ints) -> bool:
+def _fits(entry: Ints, rooms: Ints, seconds: int) -> bool:
+    room = rooms[len(rooms) - 1 if entry[OWED] < 0 or entry[SECONDS] <= seconds else 0]
     for column in range(len(room)):  # noqa: SIM110 (Numba has no generator expressions)
         if entry[DEMANDS + column] > room[column]:
             return False
@@ -41,18 +43,23 @@ def pick(
     shares: NDArray[np.float64],
     rooms: Ints,
     above: int,
+    window: int,
 ) -> int:
-    """Of the lines that fit: the highest priority, then the lowest share, then the oldest.
+    """Of the lines that fit: one within a guarantee, the highest priority, the lowest share, the
+    oldest.
 
-    Lines with a priority over `above` may use the second of the rooms, which includes what is held.
+    The second of the rooms includes what is held. It is for those within a guarantee, with a
+    priority over `above`, or that run for no more than `window` seconds.
     """
-    found, best = -1, (NEVER, 0.0, NEVER)
+    found, best = -1, (NEVER, NEVER, 0.0, NEVER)
     for block in range(len(blocks)):
         rank, share = -owners[block, PRIORITY], shares[owners[block, TENANT]]
-        oldest, room = summaries[block, AGE], rooms[int(owners[block, PRIORITY] > above)]
-        if oldest < NEVER and (rank, share, oldest) < best and _fits(summaries[block], room):
+        least, seconds = summaries[block], NEVER if owners[block, PRIORITY] > above else window
+        is_hopeful = least[AGE] < NEVER and (least[OWED], rank, share, least[AGE]) < best
+        if is_hopeful and _fits(least, rooms, seconds):
             for line in range(LINES):
-                age = blocks[block, line, AGE]
-                if age < NEVER and (rank, share, age) < best and _fits(blocks[block, line], room):
-                    found, best = block * LINES + line, (rank, share, age)
+                entry = blocks[block, line]
+                key = entry[OWED], rank, share, entry[AGE]
+                if entry[AGE] < NEVER and key < best and _fits(entry, rooms, seconds):
+                    found, best = block * LINES + line, key
     return found

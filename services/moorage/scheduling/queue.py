@@ -12,10 +12,12 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Bound, Label, Spread
 from moorage.model.entities import Node, Request, Spec
 from moorage.model.equipment import SEPARATOR, Amounts
+from moorage.model.evictions import guarantors, has_guarantee_left
+from moorage.model.reservations import earliest_start
 from moorage.model.tag_count import TagCount
-from moorage.scheduling.line import Line, WakeOn
+from moorage.scheduling.line import Line, LineKey, WakeOn, key_of
 from moorage.scheduling.over_quota import OverQuotaLines
-from moorage.scheduling.picking import AGE, DEMANDS, LINES, NEVER, pick, summarise
+from moorage.scheduling.picking import AGE, DEMANDS, LINES, NEVER, OWED, SECONDS, pick, summarise
 from moorage.search.index.columns import Columns
 from moorage.search.kernels.compiled import Ints, grown
 
@@ -27,7 +29,7 @@ class Queue:
         self, columns: Columns, requests: Iterable[Request], park: Callable[[Line], WakeOn] | None
     ) -> None:
         """Unless `park` says what each line waits for, all are active."""
-        self.lines: dict[tuple[Spec, int], Line] = {}
+        self.lines: dict[LineKey, Line] = {}
         self._columns = columns
         self._line_of: dict[Request, Line] = {}
         self._minding: dict[TagCount, dict[Line, None]] = {}
@@ -38,6 +40,9 @@ class Queue:
         self._relieved: dict[str, None] = {}
         """Tenants of which some line may now be within quota."""
         self._lines_of: dict[Spec, dict[Line, None]] = {}
+        self._of_tenant: dict[str, dict[Line, None]] = {}
+        self._owed: set[str] = set()
+        """Tenants of which some line is within a guarantee."""
         self._passed: list[Line] = []
         self._stale_shares: set[str] = set()
         self._touched: dict[Line, None] = {}
@@ -77,16 +82,17 @@ class Queue:
     def line_of(self, request: Request) -> Line:
         return self._line_of[request]
 
-    def rank(self, line: Line) -> tuple[int, float, int]:
+    def rank(self, line: Line) -> tuple[int, int, tuple[float, ...], int]:
         """The lower goes first."""
-        share = shares.weighted_share(self._columns.state, line.spec.tenant)
-        return -line.spec.priority, share, line.first().order
+        state, spec = self._columns.state, line.spec
+        owed = len(guarantors(state, spec, line.need))
+        return -owed, -spec.priority, shares.weighted_shares(state, spec.tenant), line.first().order
 
     def update(self, request: Request, activate: bool = False) -> Line | None:
         """Put a request in the line that it now belongs in, if any of it waits."""
         before = self._line_of.get(request)
-        key = (request.spec, request.need()) if request.waiting else None
-        if before and key == (before.spec, before.need):
+        key = key_of(request) if request.waiting else None
+        if before and key == before.key:
             self.activate([before] if activate else ())
             return before
         if before:
@@ -152,12 +158,13 @@ class Queue:
                 joined = bool(tag_count.watchers) and tag_count.total - started <= 1
                 self.activate([line for line in lines if joined or line.spec.wakes_on_arrivals])
 
-    def note_tenant(self, tenant: str) -> None:
-        """Its usage has fallen, or its terms have changed."""
-        self._stale_shares.add(tenant)
-        if tenant in self._over_quota:
-            self._relieved[tenant] = None
-        if self._partnered and shares.terms_of(self._columns.state, tenant).quota:
+    def note_tenant(self, tenant: str | None) -> None:
+        """Its usage has fallen, or what is held of its quota. None stands for any tenant."""
+        state = self._columns.state
+        self._stale_shares.update(self._tenants if tenant is None else (tenant,))
+        if self._over_quota:
+            self._relieved |= dict.fromkeys(state.tenants.relatives(tenant, self._over_quota))
+        if self._partnered and state.tables.tenants:
             self.note_quota_of_partners()
 
     def note_quota_of_partners(self) -> None:
@@ -190,10 +197,8 @@ class Queue:
                 self.activate([first])
             else:
                 del self._relieved[tenant]
-        for tenant in self._stale_shares:
-            if tenant in self._tenants:
-                self._shares[self._tenants[tenant]] = shares.weighted_share(state, tenant)
-        self._stale_shares.clear()
+        if self._stale_shares:
+            self._refresh_shares()
         self._room.fill(-1)
         room = self._room.data
         for node in freed:
@@ -207,14 +212,18 @@ class Queue:
                 for name, free in node.free.items():
                     if (column := self._resources.get(name)) and free > room[column]:
                         room[column] = free
-        rooms, above = self._room[None], NEVER
+        rooms, above, window = self._room[None], NEVER, -1
         if held:
+            if state.deadlines:
+                window = int(max(earliest_start(state, each) for each, _ in held) - state.clock)
             rooms, above = np.stack([self._room] * 2), min(each[0].spec.priority for each in held)
             for _, node in held:
                 for name in node.held.keys() & self._resources.keys():
                     column = self._resources[name]
                     rooms[1, column] = max(rooms[1, column], node.unused(name))
-        place = pick(self._blocks, self._summaries, self._owners, self._shares, rooms, above)
+        place = pick(
+            self._blocks, self._summaries, self._owners, self._shares, rooms, above, window
+        )
         return self._at[place] if place >= 0 else None
 
     def activate(self, lines: Iterable[Line]) -> None:
@@ -222,10 +231,36 @@ class Queue:
             if line.wake_on is not WakeOn.NOW:
                 self.park(line, WakeOn.NOW)
 
+    def _refresh_shares(self) -> None:
+        state, stale = self._columns.state, self._stale_shares
+        if state.tenants.parents:
+            paths = {tenant: shares.weighted_shares(state, tenant) for tenant in self._tenants}
+            ranks = {path: rank for rank, path in enumerate(sorted(set(paths.values())))}
+            self._shares[: len(paths)] = [ranks[path] for path in paths.values()]
+            stale.update(*(state.tenants.relatives(each, self._tenants) for each in list(stale)))
+        else:
+            for tenant in stale & self._tenants.keys():
+                self._shares[self._tenants[tenant]] = shares.weighted_share(state, tenant)
+        for tenant in stale if state.tenants.guarantees or self._owed else ():
+            if tenant in self._owed or has_guarantee_left(state, tenant):
+                self._refresh_owed(tenant)
+        stale.clear()
+
+    def _refresh_owed(self, tenant: str) -> None:
+        self._owed.discard(tenant)
+        for line in self._of_tenant.get(tenant, ()):
+            owed = len(guarantors(self._columns.state, line.spec, line.need))
+            self._owed.update([tenant] if owed else ())
+            if owed != line.owed:
+                # It may now use room that is held, wherever that is.
+                wake_on = WakeOn.NOW if owed > line.owed else line.wake_on
+                line.owed = owed
+                self.park(line, wake_on)
+
     def _enter(self, request: Request) -> Line:
-        key = request.spec, request.need()
-        if (line := self.lines.get(key)) is None:
-            line = self._open(*key)
+        if (line := self.lines.get(key := key_of(request))) is None:
+            line = self._open(key)
+            self._of_tenant.setdefault(line.spec.tenant, {})[line] = None
             self._lines_of.setdefault(line.spec, {})[line] = None
         self._line_of[request], self._touched[line] = line, None
         line.add(request)
@@ -253,14 +288,16 @@ class Queue:
             entry.fill(NEVER)
         else:
             entry.fill(-1)
-            entry[AGE] = line.first().order
+            entry[AGE], entry[OWED] = line.first().order, -line.owed
+            entry[SECONDS] = int(line.spec.runs_for) if line.spec.runs_for else NEVER
             if line.wake_on is not WakeOn.NOW:
                 entry[DEMANDS] = 0
                 for name, amount in (*line.spec.amounts, *line.gate):
                     entry[DEMANDS + self._resources[name]] = amount
         summarise(self._blocks, self._summaries, block)
 
-    def _open(self, spec: Spec, need: int) -> Line:
+    def _open(self, key: LineKey) -> Line:
+        spec = key[0]
         for name, _ in spec.amounts:
             if name not in self._resources:
                 self._add_resource(name)
@@ -268,7 +305,7 @@ class Queue:
         if not (places := self._spare_places.setdefault(owner, [])):
             block = self._take_block(*owner)
             places += range((block + 1) * LINES - 1, block * LINES - 1, -1)
-        line = self.lines[spec, need] = Line(spec, need, places.pop())
+        line = self.lines[key] = Line(key, places.pop())
         self._at[line.place], line.gate = line, self._gate(spec)
         self._stale_shares.add(spec.tenant)  # shares are not followed while nothing waits
         return line
@@ -288,7 +325,10 @@ class Queue:
         self._unmind(line)
         self._write(line)
         self._touched.pop(line, None)
-        del self.lines[line.spec, line.need], self._at[line.place], self._lines_of[line.spec][line]
+        del self.lines[line.key], self._at[line.place], self._lines_of[line.spec][line]
+        del self._of_tenant[line.spec.tenant][line]
+        if not self._of_tenant[line.spec.tenant]:
+            del self._of_tenant[line.spec.tenant]
         if not self._lines_of[line.spec]:
             del self._lines_of[line.spec]
         self._spare_places[line.spec.priority, line.spec.tenant].append(line.place)
@@ -319,9 +359,9 @@ class Queue:
         lines = list(self.lines.values())
         self._clear()
         for line in lines:
-            fresh = self._open(line.spec, line.need)
+            fresh = self._open(line.key)
             line.place, line.gate = fresh.place, fresh.gate
-            self.lines[line.spec, line.need] = self._at[line.place] = line
+            self.lines[line.key] = self._at[line.place] = line
             self._write(line)
 
 

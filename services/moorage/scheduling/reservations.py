@@ -1,21 +1,18 @@
-"""Reserves room as it comes free: for requests past the pool's `patience`, and pinned members.
+"""Reserves what comes free: for requests past the pool's `patience`, and for pinned members.
 
-A reservation is a row in `reservations`, and a hold on each of its nodes.
+A row in `overdue` holds a request's quota. Room is a row in `reservations`, with a hold on each of
+its nodes. `holding.py` chooses the room, and `model/reservations.py` says who else may use it.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Container, Iterable, Iterator
-from heapq import heapify, heappop, heappush
-from itertools import islice
+from collections.abc import Collection, Iterable
+from functools import partial
+from math import inf
 
-import numpy as np
-
-from moorage.model import checker, holds, homes, shares
-from moorage.model.changes import Stop
+from moorage.model import holds
 from moorage.model.cluster_state import ClusterState
-from moorage.model.constraints import Bound
 from moorage.model.effects import (
     MemberResumed,
     MemberStarted,
@@ -25,33 +22,25 @@ from moorage.model.effects import (
     WaitingDropped,
 )
 from moorage.model.entities import Member, Node, Request
-from moorage.model.nodes import NODE
-from moorage.model.tables import Room
+from moorage.model.reservations import earliest_start, free_at, own_holds, standing
+from moorage.model.tables import Overdue, Room
 from moorage.model.watch import Watch
-from moorage.scheduling.capacity import room_when_empty
+from moorage.scheduling.holding import (
+    Rooms,
+    room_at_home,
+    room_to_hold,
+    room_without,
+    soonest_known,
+)
 from moorage.scheduling.line import WakeOn
-from moorage.scheduling.pins import could_return
+from moorage.scheduling.patience import Patience
+from moorage.scheduling.pins import overdrafts
 from moorage.scheduling.queue import Queue
-from moorage.search import gangs
-from moorage.search.kernels.layout import OPEN
-from moorage.search.queries import Waive
 from moorage.search.selector import NodeSelector
 
 MOST_HOLDERS = 64
+"""Of the overdue, and as many again of the others."""
 TRIED_AT_ONCE = 8
-NODES_THAT_MAY_FAIL = 16
-_BY_EMPTYING = Waive.RESIDENTS | Waive.MAXIMUMS | Waive.OWN_MINIMUMS
-
-_Entry = tuple[float, int, str]
-"""What it is sorted by, then a request's order and id. It is checked when it is taken."""
-
-
-def room_of(members: Iterable[Member]) -> dict[str, Room]:
-    """What these take, by node."""
-    taken: dict[str, Counter[str]] = {}
-    for member in members:
-        taken.setdefault(member.node.id, Counter()).update(dict(member.charge))
-    return {node_id: dict(amounts) for node_id, amounts in taken.items()}
 
 
 def has_plan(state: ClusterState, request: Request) -> bool:
@@ -64,47 +53,27 @@ class Reservations:
     def __init__(self, selector: NodeSelector, watch: Watch, queue: Queue) -> None:
         state = self._state = selector.state
         self._selector, self._queue = selector, queue
-        self._table = table = state.tables.reservations
-        self._listed = set(queue)
-        self._patient: list[_Entry] = [(each.served, each.order, each.id) for each in queue]
-        """By when each began to wait, or last had a member start."""
-        heapify(self._patient)
-        self._overdue: list[_Entry] = []
-        """By priority."""
-        self._hopeless: dict[Request, None] = {}
-        """Those for which nothing could be reserved when it was last tried."""
+        self._rooms, self._overdue = state.tables.reservations, state.tables.overdue
+        self.patience = Patience(state, state.pending)
+        self._unsettled = set(self._overdue)
+        """Holders that may have come within their quota, or lost it or their room."""
+        self._vacated: dict[Node, bool] = {}
+        """Where work has ended since the last review, and whether any did so unforeseen."""
+        self._turned_over: dict[str, dict[Node, None]] = {}
+        """By holder, the nodes that would have had room for a member, had it been held there."""
 
-        watch.on(MemberStarted, lambda effect: self.release(effect.member.request), when=table)
-        watch.on(MemberResumed, self._on_resume, when=self._table)
-        watch.on(MemberStopped, self._on_stop, when=table)
-        watch.on(WaitingDropped, lambda effect: self.release(effect.request), when=table)
-        watch.on(SpecChanged, lambda effect: self.release(effect.request), when=table)
-        watch.on(NodeChanged, lambda effect: self.release_on(effect.node.id), when=state.pending)
+        waits = state.pending
+        for table in self._rooms, self._overdue:
+            watch.on(MemberStarted, lambda effect: self.release(effect.member.request), when=table)
+            watch.on(WaitingDropped, lambda effect: self.release(effect.request), when=table)
+            watch.on(SpecChanged, lambda effect: self.release(effect.request), when=table)
+        watch.on(MemberResumed, self._on_resume, when=waits)
+        watch.on(MemberStopped, self._on_stop, when=waits)
+        watch.on(NodeChanged, self._on_node, when=waits)
         watch.on_row(state.tables.tenants, self._on_tenant)
         watch.on_row(state.tables.settings, self._on_setting)
         watch.on_row(state.tables.holds, self._on_hold)
-        watch.on_row(state.tables.plans, lambda *_: self._reconsider_some())
-
-    def note_waiting(self, request: Request) -> None:
-        if request.waiting and request not in self._listed:
-            self._listed.add(request)
-            heappush(self._patient, (request.served, request.order, request.id))
-            if len(self._patient) + len(self._overdue) > 2 * len(self._queue) + 64:
-                self._sweep()
-
-    def start_over(self, request: Request) -> None:
-        self._listed.discard(request)
-        self._hopeless.pop(request, None)
-        self.note_waiting(request)
-
-    def reconsider(self, request: Request) -> None:
-        if request in self._hopeless:
-            del self._hopeless[request]
-            heappush(self._overdue, (-request.spec.priority, request.order, request.id))
-
-    def reconsider_all(self) -> None:
-        for request in list(self._hopeless):
-            self.reconsider(request)
+        watch.on_row(state.tables.plans, self._on_plan)
 
     def held_on(self, nodes: Collection[Node]) -> list[tuple[Request, Node]]:
         """Who has room reserved on each of these nodes."""
@@ -112,238 +81,248 @@ class Reservations:
             return []
         return [
             (self._state.requests[holder], held[node_id])
-            for holder, room in self._table.items()
+            for holder, room in self._rooms.items()
             for node_id in room
             if node_id in held
         ]
 
-    def due(self) -> float | None:
-        return self._patient[0][0] + self._state.settings.patience if self._patient else None
+    def holders(self) -> list[Request]:
+        """The overdue for which something is held."""
+        return list(map(self._state.requests.__getitem__, self._overdue))
+
+    def reconsider(self, request: Request) -> None:
+        """It has had a turn, and did not start."""
+        if request.id in self._overdue:
+            self._unsettled.add(request.id)
+        else:
+            self.patience.reconsider(request)
+
+    def roll_back(self, requests: Iterable[Request]) -> None:
+        self._unsettled, self._vacated, self._turned_over = set(), {}, {}
+        for request in requests:
+            self.patience.start_over(request)
+        self.patience.reconsider_first()
 
     def has_work(self) -> bool:
-        if (due := self.due()) is not None and due <= self._state.clock:
+        if self.patience.has_news or self._unsettled or self._vacated:
             return True
-        return bool(self._overdue) and self._takes_more(pinned=False)
+        return (due := self.patience.due()) is not None and due <= self._state.clock
 
     def review(self) -> None:
-        """Reserve room for those who are overdue, by priority and then age."""
-        now, patience = self._state.clock, self._state.settings.patience
-        while self._patient and self._patient[0][0] + patience <= now:
-            if request := self._waiting(entry := heappop(self._patient)):
-                if request.served > entry[0]:
-                    heappush(self._patient, (request.served, *entry[1:]))
-                else:
-                    heappush(self._overdue, (-request.spec.priority, *entry[1:]))
+        """Keep what is held in step with the pool, and reserve more for those who are overdue."""
+        state, patience = self._state, self.patience
+        unsettled, self._unsettled = self._unsettled, set()
+        vacated, self._vacated = self._vacated, {}
+        before = {node.id: Counter[str]() for node in vacated}
+        for holder in sorted(self.holders(), key=partial(standing, state)):
+            if holder.id in unsettled:
+                self._settle(holder)
+            if vacated and holder.waiting and holder.id in self._rooms:
+                self._follow_departures(holder, vacated, before)
+            for node_id in before.keys() & self._rooms.get(holder.id, {}).keys():
+                before[node_id].update(self._rooms[holder.id][node_id])
         failed: set[object] = set()
-        while self._overdue and self._takes_more(pinned=False) and len(failed) < TRIED_AT_ONCE:
-            request = self._waiting(heappop(self._overdue))
-            if request is None or request.id in self._table:
+        tries = TRIED_AT_ONCE
+        while tries and (request := patience.first_overdue()) and self._has_place_for(request):
+            patience.take()
+            if request.id in self._overdue:
                 continue
-            if request.served + patience > now:
-                self.start_over(request)
-            elif (request.spec, request.need()) in failed or not self._reserve(request):
-                failed.add((request.spec, request.need()))
-                self._set_aside(request)
+            kind = request.spec, request.need(), request if request.pins else None
+            if kind not in failed and self._has_a_claim(request):
+                if self._reserve(request):
+                    continue
+                tries -= 1
+            failed.add(kind)
+            self._set_aside(request)
+        patience.has_news = not tries
 
     def reserve_homes(self, request: Request) -> None:
         """Hold the room of an unmovable request's pinned members at once: they have no other."""
-        held = self._table.get(request.id)
-        if request.waiting if held else not self._takes_more(pinned=True):
-            return
-        if (room := self._room_at_home(request)) != (held or {}):
-            self.release(request)
-            self._write(request, room)
+        self.reconsider(request)
+        if request.waiting and request.id in self._overdue:
+            return  # what it holds is for those that may start anywhere too
+        others = self._rooms.keys() - self._overdue.keys()
+        if request.id in self._rooms or len(others) < MOST_HOLDERS:
+            is_wanted = self._may_hold_room(request)
+            self._write(request, room_at_home(self._selector, request) if is_wanted else {})
 
     def release(self, holder: Request) -> None:
-        """It has started, changed or gone, or a plan now holds its room."""
-        if (room := self._table.get(holder.id)) is not None:
-            state = self._state
-            for node_id in room:
-                state.put(state.tables.holds, holds.reservation_key(holder, node_id), None)
-            state.put(self._table, holder.id, None)
-            self.start_over(holder)
+        """It has started, changed or gone."""
+        if holder.id in self._rooms or holder.id in self._overdue:
+            self._write(holder, {})
+            self._state.put(self._overdue, holder.id, None)
+            self._turned_over.pop(holder.id, None)
+            self.patience.start_over(holder)
+            self.patience.reconsider_first(TRIED_AT_ONCE)
 
-    def release_homes_below(self, priority: int, nodes: Container[str]) -> None:
-        """Make way for a resize. What is left of those nodes is reserved again afterwards."""
-        for holder, by_node in sorted(self._table.items()):
-            request = self._state.requests[holder]
-            is_below = not request.waiting and request.spec.priority < priority
-            if is_below and any(node_id in nodes for node_id in by_node):
-                self.release(request)
+    def make_way_for_plan(self, request: Request, node_ids: Iterable[str]) -> None:
+        """The plan holds the request's room from now on, and its moves may use no other's."""
+        self._write(request, {})
+        self._give_up_room(self._holders_on(set(node_ids)))
 
-    def release_on(self, node_id: str) -> None:
-        self._release_each(holder for holder, room in self._table.items() if node_id in room)
+    def _has_a_claim(self, request: Request) -> bool:
+        """Not if it is behind another for its quota, or too large for it. One that waits only
+        for its own nodes has their room already."""
+        over = overdrafts(self._state, request)
+        if any(each.reserved or each.wanted > each.quota for each in over):
+            return False
+        return bool(over or request.waiting)
 
-    def _release_each(self, holders: Iterable[str]) -> None:
-        """Their grounds have changed. They are made anew if they still stand."""
-        for holder in sorted(holders):
-            self.release(self._state.requests[holder])
-        self.reconsider_all()
+    def _reserve(self, request: Request) -> bool:
+        """Hold its quota, and its room too once the quota would let it start."""
+        if not (room := room_to_hold(self._selector, request)):
+            return False
+        if len(self._overdue) >= MOST_HOLDERS:
+            self.release(max(self.holders(), key=partial(standing, self._state)))
+        self._hold(request, room if self._may_hold_room(request) else {})
+        return True
 
-    def _on_stop(self, effect: MemberStopped) -> None:
-        if effect.waits_again and effect.member.request.pins:
-            self.release(effect.member.request)  # to be made anew, with this member's node too
+    def _has_place_for(self, request: Request) -> bool:
+        if len(self._overdue) < MOST_HOLDERS:
+            return True
+        own = standing(self._state, request)
+        return any(own < standing(self._state, each) for each in self.holders())
 
-    def _on_resume(self, effect: MemberResumed) -> None:
-        if effect.index in effect.request.pins:
-            self.release(effect.request)
+    def _may_hold_room(self, request: Request) -> bool:
+        return not (has_plan(self._state, request) or overdrafts(self._state, request))
 
-    def _on_tenant(self, tenant: str, _: object) -> None:
-        requests = self._state.requests
-        self._release_each(each for each in self._table if requests[each].spec.tenant == tenant)
+    def _settle(self, holder: Request) -> None:
+        if not self._may_hold_room(holder):
+            self._write(holder, {})
+        elif holder.id not in self._rooms:
+            if room := room_to_hold(self._selector, holder):
+                self._hold(holder, room)
+            else:
+                self.release(holder)
 
-    def _on_setting(self, name: str, _: object) -> None:
-        if name == "patience":
-            self._release_each(self._table)
+    def _follow_departures(
+        self, holder: Request, vacated: dict[Node, bool], before: dict[str, Counter[str]]
+    ) -> None:
+        """Move its room to where it is known to be free sooner, or would have been free by now.
 
-    def _on_hold(self, key: str, _: object) -> None:
-        if key not in self._state.tables.holds:
-            self._reconsider_some()
+        `before` is what those before it hold on the vacated nodes.
+        """
+        held, charge = self._rooms[holder.id], holder.spec.charge
+        wanted: dict[Node, Room] = {
+            node: {name: n + before[node.id][name] for name, n in charge(node)}
+            for node in vacated
+            if node.open and node.id not in held
+        }
+        state = self._state
+        known = earliest_start(state, holder, inf) if state.deadlines else inf
+        # From work with no known end, it turns only to what is no further off than it has waited.
+        limit = known if known < inf else 2 * state.clock - holder.served
+        times = (free_at(node, wanted[node], holder, inf) for node in wanted if vacated[node])
+        is_sooner = state.deadlines and any(time < limit for time in times)
+        room = soonest_known(self._selector, holder, limit) if is_sooner else {}
+        if (room := room or self._where_work_ends(holder, wanted, known)) and room != held:
+            self._hold(holder, room)
 
-    def _reconsider_some(self) -> None:
-        """One node can serve only a few, so the hopeless take turns to try."""
-        for request in list(islice(self._hopeless, TRIED_AT_ONCE)):
-            self.reconsider(request)
+    def _where_work_ends(self, holder: Request, wanted: dict[Node, Room], known: float) -> Rooms:
+        """Where it would have started by now, had its room been held there.
+
+        That may yet prove slower. So it moves only when its wait has doubled, and in the end
+        stays in one place for longer than any job that ends.
+        """
+        state, row = self._state, self._overdue[holder.id]
+        found = [
+            node for node, room in wanted.items() if _fits_without(_newer(node, row), node, room)
+        ]
+        if not found:
+            return {}
+        nodes = self._turned_over.setdefault(holder.id, {})
+        nodes |= dict.fromkeys(found)
+        tenure = state.clock - row.since
+        if tenure < row.since - holder.served or known <= state.clock + tenure:
+            return {}
+        places = [*nodes, *map(state.nodes.__getitem__, self._rooms[holder.id])]
+        leaving = dict.fromkeys(each for node in places for each in _newer(node, row))
+        return room_without(self._selector, holder, leaving)
+
+    def _hold(self, holder: Request, room: Rooms) -> None:
+        state = self._state
+        row = Overdue(holder.spec.tenant, state.clock, state.generation)
+        state.put(self._overdue, holder.id, row)
+        self._turned_over.pop(holder.id, None)
+        self._write(holder, room)
+
+    def _write(self, holder: Request, room: Rooms) -> None:
+        state = self._state
+        if room != self._rooms.get(holder.id, {}):
+            for key in own_holds(state, holder):
+                state.put(state.tables.holds, key, None)
+            state.put(self._rooms, holder.id, room or None)
+            for node_id, amounts in room.items():
+                state.put(state.tables.holds, holds.reservation_key(holder, node_id), amounts)
+
+    def _holders_on(self, node_ids: set[str]) -> list[str]:
+        return [holder for holder, room in self._rooms.items() if not node_ids.isdisjoint(room)]
+
+    def _give_up_room(self, holder_ids: Iterable[str]) -> None:
+        """Its grounds have changed. It is chosen anew if they still stand."""
+        for holder_id in sorted(holder_ids):
+            self._write(self._state.requests[holder_id], {})
+            self._unsettled.add(holder_id)
+        self.patience.reconsider_first()
 
     def _set_aside(self, request: Request) -> None:
-        self._hopeless[request] = None
+        self.patience.set_aside(request)
         if request.spec.minimums and request in self._queue:
             # A partner may come while there is no room, and only then can any be reserved.
             line = self._queue.line_of(request)
             if line.wake_on is WakeOn.ROOM:
                 self._queue.park(line, WakeOn.ROOM_OR_RULES)
 
-    def _waiting(self, entry: _Entry) -> Request | None:
-        """The entry's request, if it still waits. If not, it is no longer listed."""
-        request = self._state.requests.get(entry[2])
-        if request is None or request.order != entry[1]:
-            return None
-        if not request.waiting:
-            self._listed.discard(request)
-            return None
-        return request
-
-    def _sweep(self) -> None:
-        self._listed = {each for each in self._listed if each.waiting}
-        self._hopeless = {each: None for each in self._hopeless if each in self._listed}
-        for entries in self._patient, self._overdue:
-            entries[:] = sorted(
-                {entry[1]: entry for entry in entries if self._waiting(entry)}.values()
+    def _on_stop(self, effect: MemberStopped) -> None:
+        request = effect.member.request
+        if effect.waits_again or not request.members:
+            self.release(request)  # to be made anew, for the members that must start now
+        if self._overdue:
+            node, is_unforeseen = (
+                effect.member.node,
+                not 0 < effect.member.ends <= self._state.clock,
             )
+            self._vacated[node] = is_unforeseen or self._vacated.get(node, False)
 
-    def _reserve(self, request: Request) -> bool:
-        state = self._state
-        if has_plan(state, request) or shares.quota_room(state, request) < request.need():
-            return False
-        with state.trial():
-            room = self._room_if_emptied(request)
-        self._write(request, room)
-        return bool(room)
+    def _on_resume(self, effect: MemberResumed) -> None:
+        if effect.index in effect.request.pins or not effect.request.members:
+            self.release(effect.request)
 
-    def _takes_more(self, pinned: bool) -> bool:
-        """Pinned and overdue holders each have a limit of their own."""
-        if len(self._table) < MOST_HOLDERS:
-            return True
-        holders = (self._state.requests.get(each) for each in self._table)
-        return sum(bool(each and each.waiting) != pinned for each in holders) < MOST_HOLDERS
+    def _on_node(self, effect: NodeChanged) -> None:
+        self._give_up_room(self._holders_on({effect.node.id}))
 
-    def _room_at_home(self, request: Request) -> dict[str, Room]:
-        """What those of its pinned members would take that could start if others made way."""
-        state, spec = self._state, request.spec
-        if has_plan(state, request) or not shares.quota_room(state, request):
-            return {}
-        # Two that may not use each other's room would keep each other out for good.
-        taken = {
-            node_id
-            for rival, by_node in self._table.items()
-            if state.requests[rival].spec.priority >= spec.priority
-            for node_id in by_node
-        } - self._table.get(request.id, {}).keys()
-        by_home: dict[str, list[int]] = {}
-        for index, pin in sorted(request.pins.items()):
-            by_home.setdefault(pin.node, []).append(index)
-        room: dict[str, Room] = {}
-        for node_id, indexes in sorted(by_home.items()):
-            node = state.nodes.get(node_id)
-            if node and node.open and node_id not in taken and could_return(spec, node):
-                with state.trial():
-                    kept = Counter(homes.kept_for(state, request, node_id))
-                    for index in indexes:
-                        homes.give_back_storage(state, request, index)
-                    wanted = self._room_on(node, request, indexes)
-                room |= {each: dict(Counter(amounts) - kept) for each, amounts in wanted.items()}
-        return {node_id: amounts for node_id, amounts in room.items() if amounts}
+    def _on_tenant(self, tenant: str, _: object) -> None:
+        lineage, requests = self._state.tenants.lineage, self._state.requests
+        for holder in map(requests.__getitem__, sorted({*self._rooms, *self._overdue})):
+            if tenant in lineage(holder.spec.tenant):
+                self.release(holder)
+        self.patience.reconsider_first()
 
-    def _room_on(self, node: Node, request: Request, indexes: list[int]) -> dict[str, Room]:
-        state, selector, spec = self._state, self._selector, request.spec
-        if len(request.members) + len(indexes) == 1 and not (spec.rules or spec.equipped):
-            return {node.id: dict(spec.amounts)}
-        with state.trial():
-            for seat in list(node.members):
-                is_partner = any(each in spec.depends_on for each in seat.request.spec.counted_in)
-                if seat.request is not request and not (is_partner and spec.minimums):
-                    state.stop(Stop(seat.request.id, seat.index, "released"))
-            for key in [key for key in state.tables.holds if holds.node_of(key) == node.id]:
-                state.put(state.tables.holds, key, None)
-            for index in indexes:
-                if not selector.find(spec, 0, selector.beside(node, NODE)):
-                    break
-                selector.start(request, node, index)
-            return room_of(request.members[each] for each in indexes if each in request.members)
+    def _on_setting(self, name: str, _: object) -> None:
+        if name == "patience":
+            for holder_id in sorted({*self._rooms, *self._overdue}):
+                self.release(self._state.requests[holder_id])
+            self.patience.reconsider_first()
 
-    def _write(self, holder: Request, room: dict[str, Room]) -> None:
-        state = self._state
-        state.put(self._table, holder.id, room or None)
-        for node_id, amounts in room.items():
-            state.put(state.tables.holds, holds.reservation_key(holder, node_id), amounts)
+    def _on_hold(self, key: str, _: object) -> None:
+        if key not in self._state.tables.holds:
+            # One node can serve only a few, so those that were set aside take turns to try.
+            self.patience.reconsider_first(TRIED_AT_ONCE)
 
-    def _room_if_emptied(self, request: Request) -> dict[str, Room]:
-        """End the work of one node after another until the request can start. For a trial."""
-        state, selector, need = self._state, self._selector, request.need()
-        running, failures = len(request.members), 0
-        for node in self._candidates(request):
-            with state.trial() as trial:
-                for seat in [seat for seat in node.members if seat.request is not request]:
-                    state.stop(Stop(seat.request.id, seat.index, "released"))
-                missing, only = need + running - len(request.members), selector.beside(node, NODE)
-                if gangs.one_by_one(selector, request, missing, Waive.OWN_MINIMUMS, only):
-                    trial.keep()
-                elif (failures := failures + 1) > NODES_THAT_MAY_FAIL:
-                    break
-            if len(request.members) - running == need:
-                members = list(request.members.values())[running:]
-                if any(map(checker.unmet, members)):
-                    break
-                return {node_id: room for node_id, room in room_of(members).items() if room}
-        return {}
+    def _on_plan(self, *_: object) -> None:
+        self._unsettled.update(self._overdue)
+        self.patience.reconsider_first(TRIED_AT_ONCE)
 
-    def _candidates(self, request: Request) -> Iterator[Node]:
-        """Those that could take the most members first, and of those the nearest to being free."""
-        selector, spec, need = self._selector, request.spec, request.need()
-        columns = selector.columns
-        lawful = selector.survey(spec, _BY_EMPTYING).verdicts >= 0
-        room = (
-            np.minimum(np.floor(room_when_empty(selector, spec)), need)
-            * lawful
-            * columns.values[OPEN]
-        )
-        for rule in spec.rules:
-            if isinstance(rule, Bound) and rule.own and rule.tag_count.scope == NODE:
-                room = np.minimum(room, rule.high)
-        for node_id in self._state.held_nodes:
-            room[self._state.nodes[node_id].slot] = 0
-        for rule in gangs.own_minimums(spec):
-            codes = selector.domains(rule.tag_count.scope)
-            totals = np.bincount(codes, room)
-            if rule.is_self_affinity and not rule.tag_count.total:
-                room *= codes == totals.argmax() if rule.tag_count.scope != NODE else room >= need
-        if room.sum() < need:
-            return
-        short = np.zeros(len(room))
-        for name, amount in spec.amounts:
-            row = columns.resource_row(name)
-            short += np.maximum(room * amount - columns.values[row], 0) * columns.weights[row]
-        slots = np.flatnonzero(room)
-        for slot in slots[np.lexsort((short[slots], -room[slots]))].tolist():
-            if node := columns.nodes[slot]:
-                yield node
+
+def _newer(node: Node, row: Overdue) -> list[Member]:
+    """Those that would not have started there if its room had been held."""
+    return [seat.allocation for seat in node.members if seat.generation > row.generation]
+
+
+def _fits_without(leaving: list[Member], node: Node, room: Room) -> bool:
+    short = {name: amount - node.unused(name) for name, amount in room.items()}
+    for member in leaving:
+        for name, amount in member.charge:
+            if name in short:
+                short[name] -= amount
+    return all(amount <= 0 for amount in short.values())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from operator import attrgetter
 
-from moorage.model import checker, homes, lifecycle
+from moorage.model import checker, evictions, homes, lifecycle
 from moorage.model.changes import AdvanceMove, Stop
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node, Spec
@@ -23,23 +23,32 @@ def stop_members(
     then: Sequel | None = None,
 ) -> None:
     """Take members off their nodes, and report the members whose affinity is now unmet."""
+    rest = evictions.taken_along(members) if event in ("lost", "evicted") and not then else ()
     relied_on = []
-    for member in members:
+    for member in [*members, *rest] if rest else members:
         for tag_count in member.request.spec.counted_in:
             if tag_count.watchers:
                 relied_on.append(member.target or member)
                 break
     dependants = checker.dependants(relied_on) if relied_on else None
     for member in members:
-        request_id, index = member.request.id, member.index
-        if then or state.hosts or state.tables.definitions:
-            _leave_behind(state, member, event, then)
-        state.stop(Stop(request_id, index, event, details, then))
-        if member.target:
-            why = f"its allocation was {event}"
-            state.apply(AdvanceMove(request_id, index, member.move, "released", why))
+        _stop(state, member, event, details, then)
+    for member in rest:
+        _stop(state, member, "evicted", None, None)
     if dependants:
         report_broken_rules(state, (each for each in dependants if each in each.node.members))
+
+
+def _stop(
+    state: ClusterState, member: Member, event: StopEvent, details: Json | None, then: Sequel | None
+) -> None:
+    request_id, index = member.request.id, member.index
+    if then or state.hosts or state.tables.definitions:
+        _leave_behind(state, member, event, then)
+    state.stop(Stop(request_id, index, event, details, then))
+    if member.target:
+        why = f"its allocation was {event}"
+        state.apply(AdvanceMove(request_id, index, member.move, "released", why))
 
 
 def _leave_behind(

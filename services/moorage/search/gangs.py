@@ -53,6 +53,7 @@ def turn_size(request: Request) -> int:
 def one_by_one(
     selector: NodeSelector, request: Request, most: int, waived: int, allowed: Mask = EVERYWHERE
 ) -> int:
+    most = min(most, indexes.size(request.waiting))
     for started in range(most):
         if (node := selector.find(request.spec, waived, allowed)) is None:
             return started

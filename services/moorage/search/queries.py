@@ -9,7 +9,7 @@ import numpy as np
 
 from moorage.model.constraints import UNBOUNDED, Bound, Group, Label, Rule, Spread
 from moorage.model.entities import Spec
-from moorage.model.nodes import NODE, TAINTS, cpu_for
+from moorage.model.nodes import NODE, PHYSICAL, TAINTS, cpu_for
 from moorage.model.tag_count import TagCount
 from moorage.search.claims import Options, add_claims
 from moorage.search.index.columns import Columns
@@ -69,6 +69,7 @@ class Query:
         "causes",
         "claims",
         "crowding",
+        "is_oversize",
         "label",
         "layout",
         "name",
@@ -99,6 +100,12 @@ class Query:
         program = self._program = [0] * DEMANDS
         claims, by_pace = self.claims = self._add_room(spec)
         static = len(program)
+        too_small = columns.too_small_for(spec)
+        self.is_oversize = bool(too_small)
+        """For some node. That is then the first of its `causes`."""
+        if too_small:
+            self._add_among(PHYSICAL, too_small, wanted=False)
+            self._close("needing more than a node physically has", soft=False)
         if columns.taints:
             self._add_taints(spec)
         tag_rules = self._add_labels(spec) if spec.rules or spec.soft_rules else []

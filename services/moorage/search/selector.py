@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import product
 from typing import NamedTuple
 
@@ -70,6 +72,7 @@ class NodeSelector:
         """The rarer translations in which something is waived, by what that is."""
         self._stale_specs = state.tag_counts.touched_specs
         self._layout = -1
+        self._bounds: Mask | None = None
         self.refusals = Refusals(self.columns)
 
     def set_policy(self, policy: Floats) -> None:
@@ -84,12 +87,23 @@ class NodeSelector:
 
     def find(self, spec: Spec, waived: int = 0, allowed: Mask = EVERYWHERE) -> Node | None:
         """The best open node with room on which no hard rule would be broken."""
+        if self._bounds is not None:
+            allowed = self._bounds & allowed if len(allowed) else self._bounds
         if spec.counted_in and self.state.tables.stopping:
             allowed = self._clear_of_stops(spec, allowed)
         for tag_count in spec.counted_in:
             if tag_count.watchers and not waived & Waive.RESIDENTS:
                 return self._among_watchers(spec, waived, allowed)
         return self._best(spec, waived, allowed)
+
+    @contextmanager
+    def confined_to(self, slots: Mask) -> Iterator[None]:
+        """Have `find` look only at these for a while."""
+        before, self._bounds = self._bounds, slots if self._bounds is None else slots & self._bounds
+        try:
+            yield
+        finally:
+            self._bounds = before
 
     def _clear_of_stops(self, spec: Spec, allowed: Mask) -> Mask:
         """Not where a copy that may still run has one of its volumes open."""
@@ -232,6 +246,8 @@ class NodeSelector:
             copies,
             verdicts,
         )
+        if query.is_oversize:
+            copies[verdicts == ~0] = 0
         return Survey(copies, verdicts, query)
 
     def domains(self, scope: str) -> Ints:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import assert_never
 
-from moorage.model import checker, homes, lifecycle, minimums, room, shares, updates
+from moorage.model import checker, evictions, homes, lifecycle, minimums, room, shares, updates
 from moorage.model.changes import (
     Admit,
     Adopt,
@@ -25,10 +25,10 @@ from moorage.model.changes import (
 )
 from moorage.model.cluster_state import ClusterState
 from moorage.model.effects import RequestAdmitted
-from moorage.model.entities import Awaiting, Member, Pin, Request, Spec
+from moorage.model.entities import Awaiting, Member, Node, Pin, Request, Spec
 from moorage.model.plain_json import Json, encoded
 from moorage.model.tables import member_key
-from moorage.model.wire import Decision, Refusal
+from moorage.model.wire import DECISION_VERSION, Decision, Refusal
 from moorage.validation import events
 from moorage.validation.notices import Notices
 from moorage.validation.objection import Objection
@@ -44,6 +44,7 @@ class Validator:
         """Apply all of a decision and return its events, or apply none of it and say why."""
         state, ref, texts = self.state, decision.ref, []
         seq, clock_before, state.clock = state.seq, state.clock, decision.clock
+        self._is_current = decision.version >= DECISION_VERSION
         try:
             for change in decision.changes:
                 if event := self._check_and_apply(change):
@@ -78,8 +79,12 @@ class Validator:
         """Those whose minimum counts must hold by then."""
         self._moves_to_end: list[int] = []
         """Those of members that have been stopped."""
-        self._evicted: int | None = None
-        """The highest priority that has been evicted for a start that is still to come."""
+        self._evicted: list[Spec] = []
+        """Of each member that has been evicted for a start that is still to come."""
+        self._broken: dict[Request, int] = {}
+        """Those that run `together` and have lost a member, and the generation at that time."""
+        self._starting: Request | None = None
+        """The last to start under a quota. What is reserved was weighed for its first member."""
 
     def _check_and_apply(self, change: Change) -> Json | None:
         state = self.state
@@ -125,8 +130,13 @@ class Validator:
         return None
 
     def _check_end(self, decision: Decision) -> None:
-        if self._evicted is not None:
-            raise Objection("", "work would be evicted, and nothing of higher priority started")
+        if self._evicted:
+            raise Objection("", "work would be evicted, and nothing with the right to it started")
+        while self._broken:
+            request, generation = self._broken.popitem()
+            left = sum(each.generation <= generation for each in request.members.values())
+            if 0 < left < request.spec.min_count:
+                raise Objection(request.id, "fewer than its min_count would be left running")
         for request, least in self._gangs.items():
             if len(request.members) < least:
                 raise Objection(request.id, f"fewer than {least} members would start together")
@@ -138,7 +148,7 @@ class Validator:
             if str(number := self._moves_to_end.pop()) in self.state.tables.moves:
                 raise Objection("", f"move {number} would outlast its member")
         self._notices.check_end()
-        self._writes.check_end(decision.changes)
+        self._writes.check_end(decision.changes, self._is_current)
         self._gangs.clear()
         self._due.clear()
         self._has_more_to_check = False
@@ -173,17 +183,17 @@ class Validator:
             raise Objection(request_id, detail)
         if state.tables.reservations:
             self._writes.check_start(request)
-        if state.tables.tenants and (over := shares.overdrafts_to_start(state, request, 1)):
-            raise Objection(request_id, str(over[0]))
-        if (spec.counted_in or spec.rules or node.taints) and (
-            detail := checker.objection(spec, node)
-        ):
-            raise Objection(request_id, detail)
+        if state.tables.tenants:
+            is_first, self._starting = request is not self._starting, request
+            if over := shares.overdrafts_to_start(state, request, 1, minds_reserved=is_first):
+                raise Objection(request_id, str(over[0]))
+        if spec.counted_in or spec.rules or node.taints or node.physical:
+            self._object(request, node, checker.objection(spec, node))
         if state.tables.stopping and (detail := homes.stop_in_the_way_on(state, spec, node)):
             raise Objection(request_id, detail)
-        if self._evicted is not None and spec.priority > self._evicted:
-            self._evicted = None
-        if spec.min_count > 1 and request.fresh:
+        if self._evicted and evictions.justifies(state, spec, request.need(), self._evicted):
+            self._evicted = []
+        if spec.min_count > 1 and not request.members and self._is_current:
             self._gangs[request], self._has_more_to_check = request.need(), True
         member = state.start(change)
         if spec.depends_on:
@@ -218,12 +228,8 @@ class Validator:
         member = self.state.requests[change.id].members[change.index]
         if change.event == "lost" and (member.target or not member.node.down):
             raise Objection(change.id, f"{member.name} may still be running")
-        if change.event == "evicted":
-            spec = member.request.spec
-            if not spec.evictable or member.target:
-                raise Objection(change.id, f"{member.name} may not be evicted")
-            if self._evicted is None or spec.priority > self._evicted:
-                self._evicted, self._has_more_to_check = spec.priority, True
+        if change.event in ("lost", "evicted") and not change.then:
+            self._note_loss(member, is_evicted=change.event == "evicted")
         facts = member.request.spec.terms.facts
         if facts and facts.volumes and change.event in lifecycle.STILL_RUNS_AFTER:
             stops = self.state.tables.stopping.get(member_key(change.id, change.index), ())
@@ -238,13 +244,27 @@ class Validator:
         self.state.stop(change)
         return events.stopped(member, change)
 
+    def _note_loss(self, member: Member, is_evicted: bool) -> None:
+        request, spec = member.request, member.request.spec
+        is_taken_along = request in self._broken and len(request.members) < spec.min_count
+        if is_evicted and not is_taken_along and (not spec.evictable or member.target):
+            raise Objection(request.id, f"{member.name} may not be evicted")
+        if is_evicted and (not is_taken_along or spec in self._evicted):
+            self._evicted.append(spec)
+        if spec.terms.together:
+            self._broken[request] = self.state.generation
+        self._has_more_to_check = True
+
+    def _object(self, request: Request, node: Node, detail: str | None) -> None:
+        if detail and (self._is_current or detail != room.oversize(request.spec, node)):
+            raise Objection(request.id, detail)
+
     def _start_move(self, change: StartMove) -> Json:
         state = self.state
         member, node = state.requests[change.id].members[change.index], state.nodes[change.node]
         if change.number != state.moves + 1:
             raise Objection(change.id, f"move {state.moves + 1} is next, not {change.number}")
-        if detail := checker.move_objection(member, node, change.grant):
-            raise Objection(change.id, detail)
+        self._object(member.request, node, checker.move_objection(member, node, change.grant))
         self._writes.check_reserved_room_is_held(member.request)
         at_stake = minimums.stakes(member, node)
         state.apply(change)
@@ -272,12 +292,13 @@ class Validator:
             state.apply(change)
             return
         if room.growth(request, spec):
-            self._writes.check_reserved_room_is_held(request)
+            self._writes.check_start(request)
         self._notices.expect_resized(request, spec)
         self._has_more_to_check = True
         if over := shares.overdrafts_to_resize(state, request, spec):
             raise Objection(change.id, str(over[0]))
-        if detail := room.lack_to_resize(request, spec) or updates.respec(state, change):
+        lack = room.lack_to_resize if self._is_current else room.lack_of_room_to_grow
+        if detail := lack(request, spec) or updates.respec(state, change):
             raise Objection(change.id, detail)
 
     def _able_to(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping
 
-from moorage.model import holds, shares
+from moorage.model import holds, reservations, shares
 from moorage.model.changes import (
     Adopt,
     Change,
@@ -27,7 +27,7 @@ class Writes:
     def __init__(self, state: ClusterState) -> None:
         self._state, tables = state, state.tables
         about_nodes = tables.drains, tables.agents, tables.drift, tables.avoided
-        about_requests = tables.resizes, tables.back_offs
+        about_requests = tables.resizes, tables.back_offs, tables.overdue
         self._allowed: dict[str, Container[str]] = {
             **{table.name: state.nodes for table in about_nodes},
             **{table.name: state.requests for table in about_requests},
@@ -79,28 +79,33 @@ class Writes:
 
     def check_start(self, request: Request) -> None:
         """The first to start under a lifted hold must have the right. Its partners share it."""
+        state = self._state
         for key in self._lifted if request is not self._let_in else ():
             holder = self._holders.get(key)
-            if not holder or holder is request or holder.spec.priority < request.spec.priority:
+            if not holder or reservations.standing(state, request) <= reservations.standing(
+                state, holder
+            ):
                 self._opened.add(key)
+            elif reservations.may_backfill(state, request, holder):
+                continue
             elif not (key in self._opened and request.spec.minimums):
                 raise Objection(request.id, f"it may not use the room reserved for {holder.id}")
         self._let_in = request
 
     def check_reserved_room_is_held(self, request: Request) -> None:
-        """Before a move or a resize, which has no right to any."""
+        """Before a move, which has no right to any."""
         for key in self._lifted:
             if holder := self._holders.get(key):
                 raise Objection(request.id, f"it may not use the room reserved for {holder.id}")
 
-    def check_end(self, changes: list[Change]) -> None:
+    def check_end(self, changes: list[Change], is_current: bool) -> None:
         tables = self._state.tables
         for key in self._touched:
             if tables.holds.get(key) != self._reserved(key):
                 raise Objection("", "the room that is held is not the room that is reserved")
-        for holder_id, room in self._dropped.items():
+        for holder_id, room in self._dropped.items() if is_current else ():
             ends = (self._ends(change, holder_id, room) for change in changes)
-            if not (any(ends) or self._may_lapse(holder_id, changes)):
+            if not (holder_id in tables.reservations or any(ends) or self._is_barred(holder_id)):
                 raise Objection(holder_id, "its reservation would end for no cause")
         for key in self._storage_freed:
             request_id, index = member_of(key)
@@ -150,18 +155,12 @@ class Writes:
         self._holders |= dict.fromkeys(keys, holder)
         return keys
 
-    def _may_lapse(self, holder_id: str, changes: list[Change]) -> bool:
-        """A pinned member's room also goes when rules or a quota bar it, or to a higher resize."""
+    def _is_barred(self, holder_id: str) -> bool:
+        """Whether other work, on any node, may have taken away its grounds: by quota or by tag."""
         state = self._state
-        if not (holder := state.requests.get(holder_id)) or not holder.pins:
-            return False
-        spec = holder.spec
-        if spec.rules or spec.counted_in or spec.equipped or not shares.quota_room(state, holder):
-            return True
-        resized = (state.requests.get(each.id) for each in changes if isinstance(each, Respec))
-        return holder_id in state.tables.reservations or any(
-            each and each.spec.priority > spec.priority for each in resized
-        )
+        holder = state.requests[holder_id]
+        is_tied = bool(holder.pins and (holder.spec.reads or holder.spec.counted_in))
+        return is_tied or shares.quota_room(state, holder) < holder.need()
 
     def _ends(self, change: Change, holder: str, nodes: Container[str]) -> bool:
         """Whether a change takes away the grounds of a reservation."""
@@ -172,6 +171,9 @@ class Writes:
             case SetNode():
                 return change.id in nodes
             case Put():
-                is_new_plan = change.table == tables.plans.name and change.row is not None
-                return is_new_plan or change.table in (tables.tenants.name, tables.settings.name)
+                takes_over = change.table in (tables.plans.name, tables.overdue.name)
+                return (takes_over and change.row is not None) or change.table in (
+                    tables.tenants.name,
+                    tables.settings.name,
+                )
         return False

@@ -1,143 +1,396 @@
-"""Finds the fewest evictable members of lower priority whose end lets a request start."""
+"""Chooses the victims whose eviction lets a request start, at the least `Harm`.
+
+A greedy search finds a set at the lowest priority that has one, sparing gangs where it can. A
+bounded exhaustive search then looks for a better.
+"""
 
 from __future__ import annotations
 
-from itertools import combinations
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Collection, Container, Iterable
+from functools import cache
+from typing import NamedTuple
 
 from moorage.migration.algorithms.ejection_chains import ChainSearch
 from moorage.migration.algorithms.trials import mask_of
-from moorage.migration.goals.make_room import RoomFor, regions
+from moorage.migration.goals.make_room import regions
+from moorage.model import evictions, homes
 from moorage.model.changes import Stop
-from moorage.model.entities import Member, Node, Request
+from moorage.model.entities import Member, Node, Request, Spec
+from moorage.model.nodes import NODE
+from moorage.model.tenants import against
+from moorage.scheduling.pins import could_return, overdrafts, ready_pins, start_fewest, start_member
 from moorage.search.kernels.compiled import Mask
+from moorage.search.kernels.layout import OPEN
 from moorage.search.queries import Waive
 from moorage.search.sandbox import Sandbox
 from moorage.search.selector import NodeSelector
 
 NODES_LOOKED_AT = 200
-EXACT_WORK = 30_000
+GANGS_TRIED = 8
+"""Each as the only one to be broken."""
+MOST_AT_ONCE = 1_000
+"""So many victims may be tried together where no greedy choice works."""
+EXACT_WORK, PRUNING_WORK = 10_000, 300_000
+MOST_ENUMERATED = 200
+_BY_LEAVING = Waive.RESIDENTS | Waive.MAXIMUMS | Waive.OWN_MINIMUMS
+
+
+class Harm(NamedTuple):
+    """What some evictions cost. The less is better, field by field. One more victim adds to it."""
+
+    priority: int
+    gangs: int
+    """Those taken below their `min_count`."""
+    members: int
+    pinned: int
+    homeless: int
+    """Those for which no other node has room now."""
+    stopped: int
+    """The requests of which nothing would be left running."""
+    priorities: int
 
 
 class Evictions(Sandbox):
     """A sandbox in which those who may be made to leave are the ones that may be evicted."""
 
-    def __init__(self, selector: NodeSelector, request: Request) -> None:
+    def __init__(self, selector: NodeSelector, request: Request, minds_quota: bool = True) -> None:
         super().__init__(selector)
-        self.request = request
+        state, spec, need = self.state, request.spec, request.need()
+        self.request, self.minds_quota = request, minds_quota
         self.targets[:] = False
         """Nobody is moved."""
+        self.specs = {
+            each: None
+            for each in state.evictable
+            if each.requests and evictions.may_evict(state, request, each)
+        }
+        self._scarce = {
+            n for n, each in spec.amounts if selector.columns.free(n).total < each * need
+        }
+        self._has_home: dict[tuple[Spec, Node], bool] = {}
+        self.limit(max((each.priority for each in self.specs), default=0), None)
+
+    def limit(self, priority: int, breakable: Container[Request] | None) -> None:
+        """Offer none of a higher priority, and of other gangs only what they can spare."""
+        self.priority, self._breakable = priority, breakable
+        self._offered: dict[Node, set[Member]] = {}
+
+    def is_eligible(self, member: Member) -> bool:
+        spec = member.request.spec
+        return spec.priority <= self.priority and spec in self.specs and self.settled(member)
 
     def movable(self, member: Member) -> bool:
-        return self.request.spec.may_evict(member.request.spec) and self.settled(member)
+        if (offered := self._offered.get(node := member.node)) is None:
+            offered = self._offered[node] = set(self.spare(node.members))
+        return member in offered
+
+    def spare(self, members: Iterable[Member]) -> list[Member]:
+        """As many of these as may all go, within the limit and their tenants' guarantees."""
+        found, taken = list[Member](), Counter[Request]()
+        for member in sorted(filter(self.is_eligible, members), key=_preference):
+            request = member.request
+            is_kept = self._breakable is not None and request not in self._breakable
+            if is_kept and _breaks(request, taken[request] + 1):
+                continue
+            if not (self.state.tenants.guarantees and self.wrongs([*found, member])):
+                found.append(member)
+                taken[request] += 1
+        return found
+
+    def wrongs(self, members: list[Member]) -> bool:
+        if not self.state.tenants.guarantees:
+            return False
+        self.work += 1
+        specs = [each.request.spec for each in _with_the_rest(members)]
+        return bool(evictions.wronged(self.state, self.request.spec, specs, scarce=self._scarce))
 
     def effort(self, member: Member) -> float:
-        """The same for all, but for a trace that spares the higher priorities."""
-        return 1 + member.request.spec.priority * 1e-12
+        """The same for all, but for traces that spare the pinned and the higher priorities."""
+        spec = member.request.spec
+        return 1 + 1e-3 * (not spec.terms.starts_anywhere) + spec.priority * 1e-13
 
-    def evict(self, members: list[Member]) -> None:
-        self.work += len(members)
-        for member in members:
+    def harm(self, members: list[Member]) -> Harm:
+        gone = _with_the_rest(members)
+        counts = Counter(each.request for each in gone).items()
+        pinned = sum(not each.request.spec.terms.starts_anywhere for each in gone)
+        return Harm(
+            max(request.spec.priority for request, _ in counts),
+            sum(_breaks(request, count) for request, count in counts),
+            len(gone),
+            pinned,
+            sum(not self._could_restart(each) for each in gone),
+            sum(count == len(request.members) for request, count in counts),
+            sum(request.spec.priority * count for request, count in counts),
+        )
+
+    def evict(self, members: list[Member]) -> list[Member]:
+        """Returns all that have gone with them."""
+        gone = _with_the_rest(members)
+        self.work += len(gone)
+        for member in gone:
             self.state.stop(Stop(member.request.id, member.index, "released"))
+        self._offered = {}
+        return gone
 
     def lets_in(self, members: list[Member]) -> bool:
-        mark = self.mark()
+        if self.wrongs(members):
+            return False
+        mark, request = self.mark(), self.request
         self.evict(members)
-        started = RoomFor(self, self.request).seat()
+        self.work += 3 * request.need()
+        is_over_quota = self.minds_quota and overdrafts(self.state, request)
+        started = not is_over_quota and start_fewest(self.selector, request) > 0
         self.rewind(mark)
+        self._offered = {}
         return started
+
+    def _could_restart(self, member: Member) -> bool:
+        spec, selector = member.request.spec, self.selector
+        if (key := (spec, member.node)) not in self._has_home:
+            self.work += 1
+            self._has_home[key] = spec.terms.starts_anywhere and bool(
+                selector.find(spec) and selector.find(spec, 0, ~selector.beside(member.node, NODE))
+            )
+        return self._has_home[key]
 
 
 def victims(box: Evictions) -> list[Member]:
-    spec = box.request.spec
-    if lone := _one_of_the_lowest(box):
+    """Who to evict. The rest of a gang that runs `together` goes with them."""
+    if not (levels := sorted({spec.priority for spec in box.specs})):
+        return []
+    if lone := _one_of_the_lowest(box, levels[0]):
         return lone
-    eligible = [
+    everyone = [
         member
-        for other in box.state.evictable
-        if spec.may_evict(other)
-        for request in other.requests.values()
+        for spec in box.specs
+        for request in spec.requests.values()
         for member in request.members.values()
-        if box.movable(member)
+        if box.settled(member)
     ]
-    box.work += len(eligible) // 50
-    eligible.sort(key=lambda member: (member.request.spec.priority, -member.generation))
-    if not eligible:
-        return []
-    hosts = mask_of(box, (member.node for member in eligible))
-    ways = [_by_node(box, allowed, hosts) for allowed in regions(box, box.request)]
-    found = min((way for way in ways if way), key=len, default=None)
-    if found is None and len(eligible) <= 1000 and box.lets_in(eligible):
-        found = eligible
-    if not found:
-        return []
-    for member in sorted(found, key=lambda member: -member.request.spec.priority):
-        if (
-            len(found) > 1
-            and box.work < 10 * EXACT_WORK
-            and box.lets_in(fewer := [m for m in found if m is not member])
-        ):
-            found = fewer
-    return _fewer(box, eligible, found) if len(found) > 1 else found
+    box.work += len(everyone) // 50
+    everyone.sort(key=_preference)
+
+    @cache
+    def any_way(priority: int) -> list[Member] | None:
+        box.limit(priority, None)
+        if found := _greedy(box, everyone):
+            return found
+        spare = box.spare(everyone) if len(everyone) <= MOST_AT_ONCE else []
+        return _pruned(box, spare) if spare and box.lets_in(spare) else None
+
+    found = any_way(levels[0]) or any_way(levels[-1])
+    if found:
+        at = bisect_left(levels, True, 0, len(levels) - 1, key=lambda each: bool(any_way(each)))
+        found = _sparing_gangs(box, everyone, any_way(levels[at]) or found)
+    box.limit(box.harm(found).priority if found else levels[-1], None)
+    return _Exhaustive(box, found).best_of(list(filter(box.is_eligible, everyone)))
 
 
-def _one_of_the_lowest(box: Evictions) -> list[Member] | None:
-    """The usual answer, which none could better, found without listing all that is evictable."""
+def _one_of_the_lowest(box: Evictions, priority: int) -> list[Member] | None:
+    """The usual answer in a large pool, found without listing all that is evictable."""
     request = box.request
-    if request.need() > 1:
+    if request.need() > 1 or request.pins or len(box.state.nodes) <= NODES_LOOKED_AT:
         return None
-    lowest = min((spec.priority for spec in box.state.evictable if spec.requests), default=None)
-    (anywhere,) = regions(box, request)
-    for _, ejections in ChainSearch(box).options(request.spec, anywhere, Waive.OWN_MINIMUMS)[:1]:
-        leaving = [ejection.member for ejection in ejections]
-        if [each.request.spec.priority for each in leaving] == [lowest] and box.lets_in(leaving):
-            return leaving
-    return None
+    box.limit(priority, ())
+    leaving = _cheapest(box, _lawful(box), 10)
+    is_least = leaving and box.harm(leaving)[:4] == (priority, 0, 1, 0)
+    return leaving if leaving and is_least and box.lets_in(leaving) else None
 
 
-def _by_node(box: Evictions, allowed: Mask, hosts: Mask) -> list[Member] | None:
-    """Seat the members one at a time, each where it costs the fewest."""
-    request, mark, chosen = box.request, box.mark(), []
-    waived, chooser = Waive.OWN_MINIMUMS, ChainSearch(box)
-    wide = bool(request.spec.rules or request.spec.counted_in)
-    for _ in range(request.need()):
-        if (node := box.selector.find(request.spec, waived, allowed)) is None:
-            among = allowed if wide and not (allowed & hosts).any() else allowed & hosts
-            most = NODES_LOOKED_AT // request.need() + 5
-            if options := chooser.options(request.spec, among, waived, most=most):
-                leaving = [ejection.member for ejection in options[0][1]]
-                box.evict(leaving)
-                chosen += leaving
-                node = box.selector.find(request.spec, waived, allowed)
-        if node is None:
+def _sparing_gangs(box: Evictions, everyone: list[Member], found: list[Member]) -> list[Member]:
+    """Try to break no gang, and then only one."""
+    harm, ways = box.harm(found), [found]
+    if harm.gangs:
+        box.limit(harm.priority, ())
+        if way := _greedy(box, everyone):
+            return way
+    if harm.gangs > 1:
+        sizes = Counter(each.request for each in filter(box.is_eligible, everyone))
+        for gang in [each for each, _ in sizes.most_common() if _breaks(each, sizes[each])][
+            :GANGS_TRIED
+        ]:
+            box.limit(harm.priority, [gang])
+            ways += filter(None, [_greedy(box, everyone)])
+    return min(ways, key=box.harm)
+
+
+def _greedy(box: Evictions, everyone: list[Member]) -> list[Member] | None:
+    eligible = list(filter(box.is_eligible, everyone))
+    hosts = mask_of(box, (member.node for member in eligible))
+    ways = (_one_seat_at_a_time(box, each, hosts, eligible) for each in regions(box, box.request))
+    return min((_pruned(box, way) for way in ways if way), key=box.harm, default=None)
+
+
+def _one_seat_at_a_time(
+    box: Evictions, region: Mask, hosts: Mask, eligible: list[Member]
+) -> list[Member] | None:
+    """Free the quota, and then seat each member where that does the least harm."""
+    state, selector, request, mark = box.state, box.selector, box.request, box.mark()
+    spec, need, waived = request.spec, request.need(), Waive.OWN_MINIMUMS
+    chosen = _for_quota(box, eligible)
+    pins = [pin for pin in ready_pins(state, request) if could_return(spec, pin[1])]
+    pins.sort(key=lambda pin: not homes.has_room(state, request, pin[1]))
+    allowed = region & _lawful(box)
+    if not (spec.rules or spec.counted_in) or (allowed & hosts).any():
+        allowed &= hosts
+    for _ in range(need):
+        if pins and (not request.waiting or homes.has_room(state, request, pins[0][1])):
+            index, home = pins.pop(0)
+            homes.give_back_storage(state, request, index)
+            where = among = selector.beside(home, NODE)
+        elif request.waiting:
+            index, where, among = request.waiting[0], region, allowed
+        else:
             break
-        box.selector.start(request, node)
+        if not start_member(selector, request, index, where, waived):
+            leaving = _cheapest(box, among, NODES_LOOKED_AT // need + 5)
+            chosen += box.evict(leaving or [])
+            if not (leaving and start_member(selector, request, index, where, waived)):
+                break
     box.rewind(mark)
     return chosen if chosen and box.lets_in(chosen) else None
 
 
-def _fewer(box: Evictions, eligible: list[Member], found: list[Member]) -> list[Member]:
-    """Try every smaller set, as far as the budget goes. One member needs room on one node only."""
-    request = box.request
-    apart = request.need() == 1 and all(
-        t.scope == "node" for t in request.spec.counted_in + request.spec.reads
+def _lawful(box: Evictions) -> Mask:
+    """The open slots that the request could use if others left."""
+    verdicts = box.selector.survey(box.request.spec, _BY_LEAVING).verdicts
+    lawful: Mask = (verdicts >= 0) & (box.selector.columns.values[OPEN] > 0)
+    return lawful
+
+
+def _cheapest(box: Evictions, among: Mask, most: int) -> list[Member] | None:
+    """Who must go for one member to start on one of these nodes."""
+    options = ChainSearch(box).options(box.request.spec, among, Waive.OWN_MINIMUMS, most=most)
+    ways = ([ejection.member for ejection in ejections] for _, ejections in options)
+    return min(
+        (way for way in ways if not box.wrongs(way)),
+        key=lambda way: box.harm(way)[1:],
+        default=None,
     )
-    groups: dict[Node | None, list[Member]] = {
-        member.node if apart else None: [] for member in found
-    }
-    for member in eligible:
-        groups.setdefault(member.node if apart else None, []).append(member)
-    stop_at = box.work + EXACT_WORK
-    for size in range(1, len(found)):
-        for members in groups.values():
-            tried = set()
-            for chosen in combinations(members, size):
-                box.work += 1
-                if box.work > stop_at:
-                    return found
-                alike = tuple(
-                    sorted((m.node.slot, m.request.spec.text, m.grant or "") for m in chosen)
-                )
-                if alike not in tried and box.lets_in(list(chosen)):
-                    return list(chosen)
-                tried.add(alike)
+
+
+def _for_quota(box: Evictions, eligible: list[Member]) -> list[Member]:
+    """Evict until the request is within its quotas: one that is enough, or else the largest."""
+    state, chosen, left = box.state, list[Member](), eligible
+    while box.minds_quota and (over := overdrafts(state, box.request)):
+        tenant, resource, short = over[0].tenant, over[0].resource, over[0].enough - over[0].quota
+        frees = {
+            spec: against(state.capacity, {resource: 0}, dict(spec.usage)).get(resource, 0)
+            for spec in box.specs
+            if tenant in state.tenants.lineage(spec.tenant)
+        }
+        left = [each for each in left if each in each.node.members]
+        box.work += len(left) // 10
+        useful = (each for each in left if frees.get(each.request.spec) and box.movable(each))
+        kinds = list({_kind(each): each for each in reversed(list(useful))}.values())[::-1]
+        if not kinds:
+            break
+        chosen += box.evict(
+            [min(kinds, key=lambda m: (-min(frees[m.request.spec], short), box.harm([m])[1:]))]
+        )
+    return chosen
+
+
+def _pruned(box: Evictions, found: list[Member]) -> list[Member]:
+    """Reprieve all that need not go: whole gangs first, and then the most valuable members."""
+    requests = Counter(member.request for member in found)
+    gangs = [
+        [m for m in found if m.request is each] for each, n in requests.items() if _breaks(each, n)
+    ]
+    singles = [[member] for member in sorted(found, key=_preference, reverse=True)]
+    for spared in [*gangs, *singles]:
+        fewer = [member for member in found if member not in spared]
+        if 0 < len(fewer) < len(found) and box.work < PRUNING_WORK and box.lets_in(fewer):
+            found = fewer
     return found
+
+
+class _Exhaustive:
+    """Tries every set that does less harm than the best so far, as far as its budget goes."""
+
+    def __init__(self, box: Evictions, found: list[Member] | None) -> None:
+        self._box, self._stop_at = box, box.work + EXACT_WORK
+        self._best, self._harm = found or [], box.harm(found) if found else None
+        self._copies = box.selector.survey(box.request.spec).copies
+        self._fitting = int(self._copies.sum())
+
+    def best_of(self, eligible: list[Member]) -> list[Member]:
+        if self._harm and self._harm[1:4] == (0, 1, 0) and len(eligible) > MOST_ENUMERATED:
+            return self._best
+        for group in self._groups(eligible):
+            if len(group) <= MOST_ENUMERATED and self._may_be_enough(group):
+                classes: dict[object, list[Member]] = {}
+                for member in group:
+                    classes.setdefault((member.node, _kind(member)), []).append(member)
+                self._extend(list(classes.values()), 0, 0, [])
+        return self._best
+
+    def _groups(self, eligible: list[Member]) -> Collection[list[Member]]:
+        """One member needs room on one node only, unless a quota or a wider rule is in its way."""
+        box, spec = self._box, self._box.request.spec
+        is_local = box.request.need() == 1 and not overdrafts(box.state, box.request)
+        if not is_local or any(each.scope != NODE for each in spec.counted_in + spec.reads):
+            return [eligible]
+        groups: dict[Node, list[Member]] = {member.node: [] for member in self._best}
+        for member in eligible:
+            groups.setdefault(member.node, []).append(member)
+        return groups.values()
+
+    def _extend(
+        self, classes: list[list[Member]], first: int, taken: int, chosen: list[Member]
+    ) -> None:
+        """Add one from a class from `first` on, of which `taken` are chosen already."""
+        box = self._box
+        for at in range(first, len(classes)):
+            used = taken if at == first else 0
+            if used == len(classes[at]) or box.work > self._stop_at:
+                continue
+            more = [*chosen, classes[at][used]]
+            box.work += 1 + len(more) // 4
+            harm = box.harm(more)
+            if (self._harm and harm >= self._harm) or box.wrongs(more):
+                continue
+            if self._may_be_enough(more) and box.lets_in(more):
+                self._best, self._harm = more, harm
+            else:
+                self._extend(classes, at, used + 1, more)
+
+    def _may_be_enough(self, members: list[Member]) -> bool:
+        """By plain amounts alone, which is far quicker than a trial."""
+        request, freed = self._box.request, dict[Node, Counter[str]]()
+        if request.pins or not request.spec.amounts:
+            return True
+        for member in _with_the_rest(members):
+            freed.setdefault(member.node, Counter()).update(dict(member.charge))
+        fitting = self._fitting
+        for node, room in freed.items():
+            copies = (
+                (node.free.get(name, 0) + room[name]) // n for name, n in request.spec.amounts
+            )
+            fitting += max(min(copies), 0) - int(self._copies[node.slot])
+        return fitting >= request.need()
+
+
+def _with_the_rest(members: list[Member]) -> list[Member]:
+    return members + evictions.taken_along(members)
+
+
+def _breaks(request: Request, lost: int) -> bool:
+    """Whether losing so many members takes a gang below its `min_count`."""
+    spec, running = request.spec, len(request.members)
+    return spec.count > 1 and running - lost < spec.min_count <= running
+
+
+def _kind(member: Member) -> tuple[Request | Spec, str | None]:
+    """Members of one kind do the same harm, and free the same."""
+    request = member.request
+    return request if request.spec.count > 1 else request.spec, member.grant
+
+
+def _preference(member: Member) -> tuple[int, bool, float, int]:
+    """The lowest priority first, then those that can move, the largest, and the youngest."""
+    spec = member.request.spec
+    share = member.node.share(member.charge)
+    return spec.priority, not spec.terms.starts_anywhere, -share, -member.generation

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
+from typing import Protocol
 
 import orjson
 
-from moorage.model.constraints.label import Label
 from moorage.model.nodes import Machine
 from moorage.model.plain_json import Json
 from moorage.model.tag_count import Lowest, TagCount
@@ -70,23 +70,32 @@ class Spread:
         return f"spread (tag {self.tag_count.tag}, scope {self.scope}, max_skew {self.skew})"
 
 
-class DomainSet:
-    """The domains of one scope with an open node that some label rules allow."""
+class NodeRule(Protocol):
+    """One that looks only at a node."""
 
-    def __init__(self, scope: str, labels: list[Json]) -> None:
+    source: Json
+
+    def admits(self, node: Machine, source: Machine | None = None) -> bool: ...
+
+
+class DomainSet:
+    """The domains of one scope with an open node that some tolerations and label rules allow."""
+
+    def __init__(self, scope: str, rules: Sequence[NodeRule], tolerates: frozenset[str]) -> None:
         self.scope = scope
         self.domains: Counter[str] = Counter()
         self.unlabelled = 0
         """The open nodes that are in no domain."""
         self.version = 0
         self.users: set[Hashable] = set()
-        self._labels = [Label.read(source) for source in labels]
+        self._rules, self._tolerates = rules, tolerates
 
     def count(self, node: Machine, step: int) -> None:
-        domain = node.domains.get(self.scope)
-        if domain is None:
-            self.unlabelled += step * node.open
-        elif node.open and all(rule.admits(node) for rule in self._labels):
+        if not (node.open and node.taints <= self._tolerates):
+            return
+        if (domain := node.domains.get(self.scope)) is None:
+            self.unlabelled += step
+        elif all(rule.admits(node) for rule in self._rules):
             self.version += 1
             self.domains[domain] += step
             if not self.domains[domain]:
@@ -121,13 +130,15 @@ class DomainSets:
         self._nodes = nodes
         self._sets: dict[bytes, DomainSet] = {}
 
-    def take(self, user: Hashable, scope: str, labels: list[Json]) -> DomainSet:
-        key = orjson.dumps([scope, labels])
+    def take(
+        self, user: Hashable, scope: str, rules: Sequence[NodeRule], tolerates: frozenset[str]
+    ) -> DomainSet:
+        key = orjson.dumps([scope, [rule.source for rule in rules], sorted(tolerates)])
         if (domain_set := self._sets.get(key)) is None:
             idle = [name for name, other in self._sets.items() if not other.users]
             for name in idle[:-SPARE_SETS]:
                 del self._sets[name]
-            domain_set = self._sets[key] = DomainSet(scope, labels)
+            domain_set = self._sets[key] = DomainSet(scope, rules, tolerates)
             for node in self._nodes.values():
                 domain_set.count(node, 1)
         domain_set.users.add(user)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Container
 from itertools import islice
 
-from moorage.model import shares
+from moorage.model import evictions, indexes
+from moorage.model.cluster_state import ClusterState
 from moorage.model.effects import MemberStarted, WaitingDropped
 from moorage.model.entities import Request
 from moorage.model.plan_requests import ForRoom, PlanAnswer
 from moorage.model.reservations import lift_for
+from moorage.model.shares import Overdraft
 from moorage.model.tables import Plan
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
@@ -17,10 +19,10 @@ from moorage.placement.controllers.plans import Plans, rehearse
 from moorage.placement.controllers.searches import EARNED_BY_PLAN, Searches
 from moorage.scheduling import capacity
 from moorage.scheduling.cycle import Scheduler
+from moorage.scheduling.holding import room_of
 from moorage.scheduling.line import Line
-from moorage.scheduling.pins import could_return, first_pin
+from moorage.scheduling.pins import first_pin, is_ready, overdrafts
 from moorage.scheduling.preemption import preempt
-from moorage.scheduling.reservations import room_of
 from moorage.search.sandbox import Sandbox
 from moorage.search.selector import NodeSelector
 
@@ -48,9 +50,8 @@ class MakingRoom(Controller):
         self._pinned: dict[Request, None] = {}
         """Those with a pinned member that has just been tried on its node."""
         self._overdrawn_for: set[object] = set()
-        self._rota: list[Line] = []
-        """Those to look at again since the revision `_rota_revision`, the next one last."""
-        self._pinned_rota: list[Request] = []
+        self._rota: list[Line | Request] = []
+        """Lines and pinned requests to look at again since `_rota_revision`, the next one last."""
         self._rota_revision = -1
         table = self.state.tables.plans
         scheduler.on_wait.append(self._on_wait)
@@ -58,6 +59,8 @@ class MakingRoom(Controller):
         watch.on(MemberStarted, lambda effect: self._on_served(effect.member.request), when=table)
         watch.on(WaitingDropped, lambda effect: self._on_served(effect.request), when=table)
         watch.on_row(table, self._on_plan)
+        # What a tenant starts above its guarantee may be the first that can be won back.
+        watch.on(MemberStarted, self._on_borrowing, when=self.state.tenants.guarantees)
 
     def next_search(self) -> ForRoom | None:
         if not self._could_search():
@@ -65,13 +68,13 @@ class MakingRoom(Controller):
             return None
         if self._awaits_executor() or (request := self._next_request()) is None:
             return None
-        moves = self._moves_might_help(request)
+        moves = not overdrafts(self.state, request) and self._moves_might_help(request)
         return ForRoom(subject=request.id, moves=moves, brief=self._searches.is_brief)
 
     def is_held_back(self) -> bool:
         waits = self._queue.lines or self.state.pinned
         is_behind = waits and self._rota_revision < self._searches.revision
-        has_more = self._new_lines or self._pinned or self._rota or self._pinned_rota or is_behind
+        has_more = self._new_lines or self._pinned or self._rota or is_behind
         return self._could_search() and bool(has_more)
 
     def take_answer(self, asked: ForRoom, answer: PlanAnswer) -> None:
@@ -83,7 +86,6 @@ class MakingRoom(Controller):
 
     def roll_back(self, tables: Container[str]) -> None:
         self._new_lines, self._pinned, self._rota, self._rota_revision = {}, {}, [], 0
-        self._pinned_rota = []
 
     def _begin_plan(self, asked: ForRoom, request: Request, answer: PlanAnswer) -> bool:
         if not (answer.steps and self.state.settings.make_room):
@@ -100,10 +102,7 @@ class MakingRoom(Controller):
         if not (steps and claims):
             self._searches.note_change()  # they are stale; the allowance bounds how often
             return False
-        reservations = self._scheduler.reservations
-        for node_id in sorted({*claims, *(step.to for step in steps)}):
-            reservations.release_on(node_id)
-        reservations.release(request)
+        self._scheduler.reservations.make_way_for_plan(request, {*claims, *(s.to for s in steps)})
         self._plans.begin(asked, steps, claims)
         self._searches.earn(EARNED_BY_PLAN)
         if request in self._queue:
@@ -118,7 +117,7 @@ class MakingRoom(Controller):
                 member
                 for request_id, index, generation in answer.victims
                 if (member := state.member(request_id, index)) and member.generation == generation
-                if request.spec.may_evict(member.request.spec) and box.settled(member)
+                if box.settled(member)
             ]
         if len(victims) == len(answer.victims) and preempt(self._scheduler, request, victims):
             if request in self._queue:
@@ -134,6 +133,10 @@ class MakingRoom(Controller):
     def _on_pin_blocked(self, request: Request) -> None:
         self._pinned[request] = None
         self._searches.has_work = True
+
+    def _on_borrowing(self, effect: MemberStarted) -> None:
+        if self.state.pending and effect.member.request.spec.evictable:
+            self._searches.note_change()
 
     def _on_served(self, request: Request) -> None:
         if not (request.waiting or first_pin(self.state, request)):
@@ -169,17 +172,13 @@ class MakingRoom(Controller):
         if not searches.may_search_again:
             return None
         is_short = len(lines) <= SHORT_QUEUE
-        if not (self._rota or self._pinned_rota) and self._rota_revision < searches.revision:
+        if not self._rota and self._rota_revision < searches.revision:
             self._rota_revision = searches.revision
-            self._rota = list(reversed(lines.values()))
+            ordered = list(reversed(lines.values()))
             if is_short:
-                self._rota.sort(key=self._queue.rank, reverse=True)
+                ordered.sort(key=self._queue.rank, reverse=True)
             pinned = (request for each in self.state.pinned.values() for request, _ in each)
-            self._pinned_rota = sorted(dict.fromkeys(pinned), key=_priority_and_age)
-        for _ in range(min(LINES_AT_ONCE, len(self._pinned_rota))):
-            searches.allowance -= COST_OF_A_LOOK
-            if self._pin_is_worth_a_search(request := self._pinned_rota.pop()):
-                return request
+            self._rota = [*ordered, *sorted(dict.fromkeys(pinned), key=_priority_and_age)]
         for _ in range(min(LINES_AT_ONCE if is_short else 2, len(self._rota))):
             if request := self._worth_a_search(self._rota.pop()):
                 return request
@@ -195,7 +194,7 @@ class MakingRoom(Controller):
         pinned = max(islice(self._pinned, SHORT_QUEUE), key=_priority, default=None)
         if pinned and not (first and first.spec.priority > pinned.spec.priority):
             del self._pinned[pinned]
-            is_worth_it = self._pin_is_worth_a_search(pinned) and self._may_search_first(pinned)
+            is_worth_it = self._worth_a_search(pinned) and self._may_search_first(pinned)
             return pinned if is_worth_it else None
         if first:
             del lines[first]
@@ -218,31 +217,31 @@ class MakingRoom(Controller):
             self._overdrawn_for = {kind}
         return True
 
-    def _pin_is_worth_a_search(self, request: Request) -> bool:
-        state, spec = self.state, request.spec
-        pin = None if request.waiting else first_pin(state, request)
-        if not pin or not could_return(spec, pin[1]) or not shares.quota_room(state, request):
-            return False
-        if self._plans.is_serving(CAUSE, request.id):
-            return False
-        return any(map(spec.may_evict, state.evictable)) or self._moves_might_help(request)
-
-    def _worth_a_search(self, line: Line) -> Request | None:
-        if not line.requests:
-            return None
+    def _worth_a_search(self, turn: Line | Request) -> Request | None:
+        """The request to search for: a pinned one, or the first in a line that has no plan."""
         state = self.state
+        waiting = []
+        if isinstance(turn, Line) and turn.requests:
+            waiting = [turn.first(), *islice(turn.requests.values(), len(state.tables.plans) + 1)]
+        elif isinstance(turn, Request) and turn.pins and not turn.waiting:
+            waiting = [turn]
+        if not waiting:
+            return None
         self._searches.allowance -= COST_OF_A_LOOK
-        may_evict = any(map(line.spec.may_evict, state.evictable))
+        may_evict = evictions.may_evict_any(state, waiting[0])
         # With no room reserved, all of a line are alike, and in a full pool most stop here.
-        if not (may_evict or state.tables.reservations or self._has_room(line.first())):
+        if not (may_evict or state.tables.reservations or self._has_room(waiting[0])):
             return None
-        waiting = (line.first(), *islice(line.requests.values(), len(state.tables.plans) + 1))
         request = next((r for r in waiting if not self._plans.is_serving(CAUSE, r.id)), None)
-        if request is None or not line.is_within_quota(state):
+        if request is None or not is_ready(state, request):
             return None
+        if over := overdrafts(state, request):
+            return request if _might_free_quota(state, request, over) else None
         return request if may_evict or self._moves_might_help(request) else None
 
     def _moves_might_help(self, request: Request) -> bool:
+        if request.waiting and indexes.size(request.waiting) < request.need():
+            return False  # a plan is for members that may start anywhere, or for a pinned one
         if not self.state.settings.make_room or self._has_room(request):
             return self.state.settings.make_room
         with self.state.trial():
@@ -254,6 +253,13 @@ class MakingRoom(Controller):
             and capacity.has_room_in_total(self.selector, request.spec, request.need())
             and capacity.could_move_anything(self.selector)
         )
+
+
+def _might_free_quota(state: ClusterState, request: Request, over: list[Overdraft]) -> bool:
+    lineage = state.tenants.lineage
+    victims = [spec for spec in state.evictable if evictions.may_evict(state, request, spec)]
+    tenants = {each for spec in victims if spec.requests for each in lineage(spec.tenant)}
+    return all(each.tenant in tenants and each.wanted <= each.quota for each in over)
 
 
 def _priority_and_age(request: Request) -> tuple[int, int]:

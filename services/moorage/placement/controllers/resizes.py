@@ -12,6 +12,7 @@ from moorage.model.changes import Respec
 from moorage.model.effects import MemberStopped, WaitingDropped
 from moorage.model.entities import Request, Spec
 from moorage.model.plan_requests import ForResize, PlanAnswer
+from moorage.model.reservations import lifted_for
 from moorage.model.tables import PendingResize, Plan
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
@@ -19,7 +20,6 @@ from moorage.placement.controllers.plans import Plans, rehearse
 from moorage.placement.controllers.searches import Searches
 from moorage.placement.rejection import Reason, Rejection, known_request, require_bounded_events
 from moorage.scheduling import capacity
-from moorage.scheduling.reservations import Reservations
 from moorage.search.sandbox import Sandbox
 from moorage.search.selector import NodeSelector
 
@@ -36,10 +36,9 @@ class Resizes(Controller):
         watch: Watch,
         searches: Searches,
         plans: Plans,
-        reservations: Reservations,
     ) -> None:
         super().__init__(selector, watch)
-        self._searches, self._plans, self._reservations = searches, plans, reservations
+        self._searches, self._plans = searches, plans
         self._table = table = self.state.tables.resizes
         watch.on(MemberStopped, lambda effect: self._on_end(effect.member.request), when=table)
         watch.on(WaitingDropped, lambda effect: self._on_end(effect.request), when=table)
@@ -51,10 +50,12 @@ class Resizes(Controller):
         require_bounded_events(request, spec, request.meta)
         if over := self._over_quota(request, spec):
             raise Rejection("no_room", over)
-        if (lack := self._lack(request, spec)) is None:
-            if not request.members:
-                state.emit("accepted", id=request_id)
-            self._apply(request, spec)
+        with lifted_for(state, request):
+            if (lack := room.lack_to_resize(request, spec)) is None:
+                if not request.members:
+                    state.emit("accepted", id=request_id)
+                self._apply(request, spec)
+        if lack is None:
             self._withdraw(request_id)
         elif body.wait and capacity.could_grow(self.selector, request, spec):
             count, detail = len(request.members), f"{lack}; moves are being sought"
@@ -85,17 +86,6 @@ class Resizes(Controller):
             self._conclude(request, "the room that moves would have made was taken", retry=True)
         else:
             self._conclude(request, "no moves were found that make the room", retry=False)
-
-    def _lack(self, request: Request, spec: Spec) -> str | None:
-        """If only room that is reserved for lower pinned work is in the way, it takes that."""
-        if (lack := room.lack_to_resize(request, spec)) and self.state.pinned:
-            with self.state.trial() as trial:
-                nodes = {node.id for node in room.growth(request, spec)}
-                self._reservations.release_homes_below(spec.priority, nodes)
-                if room.lack_to_resize(request, spec) is None:
-                    trial.keep()
-                    return None
-        return lack
 
     def _conclude(self, request: Request, cause_if_short: str, retry: bool) -> None:
         wanted = self._table[request.id]

@@ -16,7 +16,7 @@ from moorage.placement.controllers.base import Controller
 from moorage.placement.handlers.agents import running_member
 from moorage.scheduling.cycle import Scheduler
 from moorage.scheduling.violations import stop_members
-from moorage.search.selector import NodeSelector
+from moorage.search.selector import EVERYWHERE, NodeSelector
 
 FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS = 1, 300
 FAILURES_FORGOTTEN_SECONDS = 900
@@ -82,6 +82,7 @@ class Restarts(Controller):
         if row is None or row.until is None:
             return
         state.put(self._table, request.id, replace(row, until=None))
+        others = EVERYWHERE
         for index, pin in sorted(request.pins.items()):
             if pin.awaiting is Awaiting.BACK_OFF:
                 state.apply(Recall(request.id, index))
@@ -89,6 +90,10 @@ class Restarts(Controller):
                     there = self.selector.beside(last, NODE)
                     first = there if row.has_exited else ~there
                     self._scheduler.try_start_member(request, index, first)
+                    others = first & others if len(others) else first
+        if request.need() > 1 and len(others) and not row.has_exited:  # a gang starts whole
+            with self.selector.confined_to(others):
+                self._scheduler.give_turn(request)
 
     def _on_spec(self, effect: SpecChanged) -> None:
         """Whoever changes a request may have mended the cause, and should not have to wait."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from heapq import heapify, heappop, heappush
 
+from moorage.model import indexes
 from moorage.model.entities import Request
 from moorage.model.plain_json import Json
 from moorage.model.reservations import lifted_for
@@ -50,7 +51,8 @@ class Waits(Controller):
         """Under rules an explanation reads every node, so single members that ask alike share one
         for as long as no node changes."""
         tables, columns = self.state.tables, self.selector.columns
-        if request.waiting != (0, 1) or tables.holds or tables.tenants or tables.stopping:
+        is_alone = request.waiting == (0, 1) and not request.pins
+        if not is_alone or tables.holds or tables.tenants or tables.stopping:
             return self._explain(request)
         columns.sync()
         if columns.now != self._explained_at or len(self._explanations) > KEPT_EXPLANATIONS:
@@ -64,7 +66,7 @@ class Waits(Controller):
     def _explain(self, request: Request) -> Json:
         diagnosis = diagnose(self.selector, request)
         why: Json = {"reason": diagnosis.reason, "detail": diagnosis.detail}
-        if not request.waiting or any(
+        if indexes.size(request.waiting) < request.need() or any(
             isinstance(obstacle, OverQuota | RoomHeld | VolumeHeld)
             for obstacle in diagnosis.obstacles
         ):

@@ -35,7 +35,9 @@ def set_tenant(state: ClusterState, name: str, body: commands.Tenant) -> None:
     table, terms = state.tables.tenants, replace(shares.terms_of(state, name), **body.fields)
     is_usual = terms == shares.USUAL_TERMS
     if not is_usual and name not in table and len(table) >= limits.MAX_TENANTS:
-        raise Rejection("refused", f"{len(table):,} tenants already have a weight or a quota")
+        raise Rejection("refused", f"{len(table):,} tenants already have terms")
+    if terms.parent and (objection := state.tenants.objection(name, terms.parent)):
+        raise Rejection("refused", objection)
     state.emit("accepted", id=name)
     state.put(table, name, None if is_usual else terms)
 

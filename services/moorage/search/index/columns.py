@@ -9,8 +9,9 @@ from sys import intern
 import numpy as np
 
 from moorage.model.cluster_state import ClusterState
-from moorage.model.entities import Node
-from moorage.model.nodes import TAINTS
+from moorage.model.entities import Node, Spec
+from moorage.model.nodes import PHYSICAL, TAINTS, Physical
+from moorage.model.room import beyond
 from moorage.model.tag_count import DomainCounts
 from moorage.search.index.count_table import CountTable
 from moorage.search.index.device_table import DeviceTable
@@ -118,6 +119,10 @@ class Columns:
             self._unlike = np.flatnonzero(np.append(True, differs))
         return self._unlike
 
+    def too_small_for(self, spec: Spec) -> list[str]:
+        """The values of the label `PHYSICAL` whose nodes are smaller than one member."""
+        return [name for name, physical in self._physicals.items() if beyond(spec, physical)]
+
     def tidy(self) -> None:
         """Forget the values and counts that have come and gone, once they are the most."""
         if len(self._codes) + self._names() > 4 * self._label_users.total() + 10_000:
@@ -138,6 +143,7 @@ class Columns:
         self.device_table = DeviceTable()
         self.domains = Domains(self.state.nodes)
         self.taints: dict[str, frozenset[str]] = {}
+        self._physicals: dict[str, Physical] = {}
         self._hosts: set[str] = set()
         self.paces: dict[tuple[float, float], int] = {(1, 1): 0}
         self.values: Ints = np.zeros((FIXED_ROWS, 0), np.int64)
@@ -184,6 +190,7 @@ class Columns:
             + len(self._label_users)
             + len(self.paces)
             + len(self.taints)
+            + len(self._physicals)
             + devices
         )
 
@@ -204,6 +211,8 @@ class Columns:
         self._cells[PACE][slot] = self.paces.setdefault(node.pace, len(self.paces))
         if node.taints:
             self.taints[node.domains[TAINTS]] = node.taints
+        if node.physical:
+            self._physicals[node.domains[PHYSICAL]] = node.physical
         if node.devices:
             self.device_table.describe(node)
 
