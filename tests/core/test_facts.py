@@ -63,7 +63,7 @@ def test_a_pool_that_turns_out_to_be_shared_unties_its_guests():
 def test_a_volume_is_held_until_its_writer_has_stopped_or_is_fenced(ending, proof):
     harness = shared(guest("one", "db"))
     (pending,) = harness.send(guest("two", "db", tenant="other", priority=9))
-    assert pending["detail"] == "work of another tenant has volume vms/db open on a"
+    assert pending["detail"] == "one has volume vms/db open on a"
     assert len(told(harness.send(do(ending, "one")))) == 1
     harness = harness.checked_restart()
     assert harness.send(guest("three", "db", read_only=True))[0]["reason"] == "stopping"
@@ -143,6 +143,13 @@ def test_an_inventory_and_an_agent_book_one_guest_once(order, stopped):
     assert (request.id, request.spec.tags) == ("db", ["prod", "volume vms/db"])
     assert dict(harness.state.tables.definitions) == {"db/0": "<domain/>"}
     assert not harness.state.tables.stopping
+
+
+def test_a_guest_with_all_the_same_names_is_not_booked_again_on_another_node():
+    facts = {"names": ["db", "1a2b"]}
+    harness = shared(adopt("db", "a"), adopt("db-1a2b", "a", facts=facts))
+    assert harness.send(adopt("db-1a2b", "b", facts=facts))[0]["id"] == "db"
+    assert [*harness.state.requests] == ["db"]
 
 
 def test_a_placed_guest_is_not_taken_for_a_domain_of_its_name():

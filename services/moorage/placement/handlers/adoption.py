@@ -34,7 +34,9 @@ def adopt(facts: Facts, command: Command, body: commands.Adopt) -> None:
         raise Rejection("refused", f"{node.id} is down, so nothing runs there")
     if reported and (booked := _booked_by_name(state, node, reported.names)):
         state.emit("accepted", id=booked.id, node=node.id)
-        return facts.learn(booked, 0, node, reported, definition)
+        if _is_on(state, booked, node):
+            facts.learn(booked, 0, node, reported, definition)
+        return None
     fields, grant = terms.as_adopted(fields, node)
     known = reported or work_facts.NONE
     meta = command.meta
@@ -114,9 +116,10 @@ def _booked_by_name(state: ClusterState, node: Node, names: tuple[str, ...]) -> 
     """The request that an inventory has made for the workload which its host knows by these."""
     for name in names:
         request = state.requests.get(name)
-        if request and _is_on(state, request, node) and _was_adopted(request):
-            facts = request.spec.terms.facts
-            if not (facts and facts.names) or set(facts.names) == set(names):
+        if request and _was_adopted(request):
+            known = (request.spec.terms.facts or work_facts.NONE).names
+            # All its names tell it apart on any node, as when a restore has it on an old one.
+            if set(known) == set(names) if known else _is_on(state, request, node):
                 return request
     return None
 

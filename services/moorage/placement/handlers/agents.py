@@ -21,7 +21,7 @@ def report(state: ClusterState, body: commands.Report) -> None:
     state.emit("accepted", node=node.id)
     found = sorted(_differences(state, node, body.running))
     before = state.tables.drift.get(node.id, [])
-    announced = set(before)
+    announced = set() if body.reconciled else set(before)  # an agent may have no snapshot
     for request_id, index, kind, detail in found:
         if (request_id, index, kind) not in announced:
             about = {"node": node.id, "id": request_id, "index": index}
