@@ -1,6 +1,9 @@
+from types import SimpleNamespace
+
+import psutil
 import pytest
 
-from moorage.agent.host import GIB, Disk, Host, detect, offer, physical_cores
+from moorage.agent.host import GIB, Disk, Host, detect, offer, other_disks, physical_cores
 from moorage.agent.ports import Failure
 
 HOST = Host([[0, 3], [1, 4], [2, 5]], 16 * GIB, 100 * GIB, [Disk("sdb", "hdd", 50 * GIB)])
@@ -28,6 +31,17 @@ def test_the_host_keeps_a_reserve_and_its_first_core():
 def test_an_impossible_reserve_is_refused(reserve):
     with pytest.raises(Failure, match="--reserve"):
         offer(HOST, reserve)
+
+
+def test_a_zfs_pool_is_one_disk_and_the_systems_is_none(tmp_path, monkeypatch):
+    datasets = {"rpool/root": "/", "rpool/home": "/dev", "tank/a": "/proc", "tank/b": "/proc/sys"}
+    mounts = [
+        SimpleNamespace(device=name, mountpoint=place, fstype="zfs", opts="rw")
+        for name, place in datasets.items()
+    ]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda: mounts)
+    monkeypatch.setattr(psutil, "disk_usage", lambda _: SimpleNamespace(total=9 * GIB, used=GIB))
+    assert other_disks(tmp_path, tmp_path) == [Disk("tank", "disk", 10 * GIB)]
 
 
 def test_this_host_has_something_to_offer(tmp_path):

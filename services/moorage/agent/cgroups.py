@@ -28,6 +28,7 @@ CONTROLLERS = {
 """Each dimension that can be enforced, and the controller that it needs."""
 
 _BLOCK_DEVICES = Path("/sys/class/block")
+_OWN_GROUP = Path("/proc/self/cgroup")
 _STATE_VERSION = 1
 _LEAST_QUOTA_US = 1000
 _RATE_KEYS = {"iops": ("riops", "wiops"), "bandwidth": ("rbps", "wbps")}
@@ -58,6 +59,7 @@ class Cgroups:
         self._lock = threading.Lock()
         with _explained(f"cannot use {self._root} for isolation"):
             self._enable_controllers()
+            _require_way_in(self._root.resolve(), _OWN_GROUP.read_text())
             self._disks = Disks(block_devices, options.get("disks", ""))
             self._weighed = self._disks.weighed(self._root) if "vdisks" in self._enforced else {}
             self._groups = self._recall()
@@ -188,6 +190,18 @@ class Cgroups:
             return {name: Holding(*holding) for name, holding in state["groups"].items()}
         except (ValueError, KeyError, TypeError) as error:
             raise Failure(f"{self._state} is damaged: {error}") from error
+
+
+def _require_way_in(root: Path, memberships: str) -> None:
+    """To move a process, the kernel wants write access where the two groups' branches meet."""
+    above = [each for each in root.parents if (each / "cgroup.procs").exists()]
+    if above and (own := re.search(r"^0::/(.*)", memberships, re.MULTILINE)):
+        common = Path(os.path.commonpath([root, above[-1] / own[1]]))
+        if not os.access(common / "cgroup.procs", os.W_OK):
+            raise Failure(
+                f"this user may not move work from the agent's group into {root}: run the agent "
+                "as root, or inside a delegated group that also holds cgroup_root"
+            )
 
 
 def _dimensions(option: str) -> set[str]:

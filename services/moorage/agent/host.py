@@ -49,28 +49,36 @@ class Offer(NamedTuple):
 def detect(folder: Path, system: Path = Path("/sys")) -> Host:
     has_affinity = hasattr(psutil.Process, "cpu_affinity")
     cpus = psutil.Process().cpu_affinity() if has_affinity else range(psutil.cpu_count() or 1)
-    own, disks = folder.stat().st_dev, {}
-    mounts = psutil.disk_partitions()
-    own_devices = set()
-    for mount in mounts:
-        try:
-            place = Path(mount.mountpoint)
-            if place.stat().st_dev == own:
-                own_devices.add(mount.device)
-            elif place.is_dir() and _holds_work(mount.mountpoint, mount.opts):
-                name = Path(mount.device).resolve().name
-                size = psutil.disk_usage(mount.mountpoint).total
-                disks[mount.device] = Disk(name, _kind(name, system), size)
-        except OSError:
-            continue  # a disk that this user cannot read is not offered
     return Host(
         physical_cores(cpus or (), system),
         psutil.virtual_memory().total,
         psutil.disk_usage(str(folder)).total,
-        sorted(
-            disk for name, disk in disks.items() if name not in own_devices and disk.size >= GIB
-        ),
+        other_disks(folder, system),
     )
+
+
+def other_disks(folder: Path, system: Path) -> list[Disk]:
+    """Each once, however often it is mounted. The datasets of a ZFS pool share its free space."""
+    own, taken = folder.stat().st_dev, set()
+    sizes: dict[str, int] = {}
+    counted = set()
+    for mount in psutil.disk_partitions():
+        is_zfs, place = mount.fstype == "zfs", Path(mount.mountpoint)
+        name = mount.device.partition("/")[0] if is_zfs else Path(mount.device).resolve().name
+        try:
+            if place.stat().st_dev == own or _is_system(place):
+                taken.add(name)
+            elif place.is_dir() and "ro" not in mount.opts.split(","):
+                usage = psutil.disk_usage(mount.mountpoint)
+                if name not in sizes:
+                    sizes[name] = usage.total
+                elif is_zfs and mount.device not in counted:
+                    sizes[name] += usage.used
+                counted.add(mount.device)
+        except OSError:
+            continue  # a disk that this user cannot read is not offered
+    offered = (name for name, size in sizes.items() if name not in taken and size >= GIB)
+    return sorted(Disk(name, _kind(name, system), sizes[name]) for name in offered)
 
 
 def physical_cores(cpus: Iterable[int], system: Path) -> list[list[int]]:
@@ -105,9 +113,8 @@ def offer(host: Host, reserve: Mapping[str, int]) -> Offer:
     return Offer(capacity, devices, host.cores[math.ceil(kept["cpu"] / 1000) :])
 
 
-def _holds_work(mountpoint: str, options: str) -> bool:
-    is_system = mountpoint == "/" or Path(mountpoint).parts[1] in ("boot", "efi")
-    return not is_system and "ro" not in options.split(",")
+def _is_system(mountpoint: Path) -> bool:
+    return mountpoint.parts[1:2] in ((), ("boot",), ("efi",))
 
 
 def _kind(name: str, system: Path) -> str:
