@@ -1,20 +1,16 @@
-"""Agents and real processes, against `moorage serve` and Kafka; and the reconciler alone."""
+"""Agents and real processes, against `moorage serve` and Kafka."""
 
 import json
 import os
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
-from moorage.agent import reconciler
-from moorage.agent.desired import DesiredState
-from moorage.agent.ports import Failure, Key, Seen, Unsettled
-from moorage.agent.state_file import StateFile
 from moorage.client import BlockingClient
 from tests.web.conftest import servers
 
@@ -181,105 +177,23 @@ def test_with_no_driver_it_only_registers(site):
 
 def test_over_kafka(stack, tmp_path):
     with site_at(f"kafka://{stack.kafka.address}", tmp_path) as site:
-        site.agent("a", *DRIVER)
+        agent = site.agent("a", *DRIVER)
         site.place("web", cpu=0.1)
         site.runs("web", "a")
         [pid] = site.copies("web")
         psutil.Process(pid).kill()
         assert site.event("exited", id="web").status == 137
 
-
-WEB = {"id": "web", "index": 0, "generation": 5, "resources": {"cpu": 1}}
-PLACED = WEB | {"type": "placed", "node": "a"}
-LEAVES = WEB | {"type": "move_started", "move": 1, "from": "a", "to": "b"}
-HERE = [Seen(Key("web", 0, 5))]
-
-
-def desired_after(*events):
-    desired = DesiredState("pool", "a", "agent")
-    for event in events:
-        desired.follow(event | {"seq": desired.seq + 1})
-    return desired
-
-
-def step(desired, seen, failure=None):
-    [action] = reconciler.next_actions(desired, seen, ())
-    reconciler.begin(desired, action)
-    return action.kind, [each["type"] for each in reconciler.finish(desired, action, failure)]
-
-
-def test_adopted_and_forgotten_work_is_left_alone():
-    assert not reconciler.next_actions(desired_after(PLACED | {"adopted": True}), [], ())
-    desired = desired_after(PLACED, PLACED | {"type": "forgotten"})
-    seen = [Seen(Key("web", 0, 0), unbooked={"resources": {"cpu": 1}})]
-    assert not reconciler.next_actions(desired, seen, ()) and not reconciler.adoptions(
-        desired, seen
-    )
-
-
-def test_unbooked_work_is_offered_once_if_it_has_fields():
-    desired, seen = desired_after(), [Seen(Key("db", 0, 0), unbooked={"resources": {}}), *HERE]
-    assert [each["id"] for each in reconciler.adoptions(desired, seen)] == ["db"]
-    assert not reconciler.adoptions(desired, seen)
-    assert len(reconciler.report(desired, seen)["running"]) == 2
-
-
-def test_an_older_copy_stops_before_the_new_one_starts():
-    desired = desired_after(PLACED, PLACED | {"generation": 6})
-    assert [
-        each["generation"] for each in reconciler.next_actions(desired, HERE, ())[0].copies
-    ] == [5]
-    assert [step(desired, HERE), step(desired, [])] == [("stop", []), ("start", [])]
-
-
-def test_a_stop_is_confirmed_only_when_it_worked():
-    desired = desired_after(PLACED, PLACED | {"type": "evicted"})
-    assert step(desired, HERE, Failure("stuck")) == ("stop", ["action_failed"])
-    assert step(desired, HERE) == ("stop", ["stopped"])
-    assert not desired.members
-
-
-def test_an_unsettled_move_is_tried_again_and_is_no_exit():
-    desired = desired_after(PLACED, LEAVES)
-    assert step(desired, HERE) == ("found", [])
-    assert step(desired, HERE, Unsettled("who knows")) == ("move", [])
-    assert step(desired, [HERE[0]._replace(running=False)]) == ("move", ["move_done"])
-
-
-def test_a_snapshot_stops_what_went_elsewhere_and_starts_nothing():
-    desired = desired_after(PLACED)
-    seats = [
-        WEB | {"node": "b", "generation": 7},
-        WEB | {"id": "db", "node": "a", "moving_to": None},
-    ]
-    desired.resume_from({"seq": 9, "allocations": seats, "waiting": [], "moves": []})
-    assert step(desired, HERE) == ("stop", [])
-    assert [*desired.members] == [("db", 0)] and not reconciler.next_actions(desired, [], ())
-
-
-def test_the_store_keeps_one_node_for_one_agent(tmp_path):
-    state_file, desired = StateFile(tmp_path), desired_after(PLACED, LEAVES)
-    state_file.save(desired)
-    assert state_file.load("pool", "a") == desired
-    with pytest.raises(Failure, match="its own --state"):
-        state_file.load("pool", "b")
-    with pytest.raises(Failure, match="another agent"):
-        StateFile(tmp_path)
-    for content, words in (('{"version": 2}', "version 2"), ("[", "damaged")):
-        (tmp_path / "ledger.json").write_text(content)
-        with pytest.raises(Failure, match=words):
-            state_file.load("pool", "a")
-    state_file.close()
-
-
-def test_format_1_of_the_state_file_is_read_and_written(tmp_path):
-    stored = Path(__file__).with_name("ledger_1.json").read_text()
-    (tmp_path / "ledger.json").write_text(stored)
-    with closing(StateFile(tmp_path)) as state_file:
-        desired = state_file.load("pool", "a")
-        assert (desired.members["web", 0].departure["to"], desired.left_alone) == (
-            "b",
-            {("old", 0)},
-        )
-        state_file.save(desired)
-    assert json.loads((tmp_path / "ledger.json").read_text()) == json.loads(stored)
+        # With no --web it cannot read a snapshot, and learns what is booked from the answers.
+        site.place("kept", cpu=0.1)
+        kept = site.runs("kept", "a")
+        agent.kill()
+        agent.wait()
+        ledger = json.loads((file := tmp_path / "a/ledger.json").read_text())
+        file.write_text(json.dumps(ledger | {"heard": ledger["heard"] + 3600}))
+        site.place("unstarted", cpu=0.1)
+        site.agent("a", *DRIVER)
+        assert site.event("exited", id="unstarted").kept
+        assert site.copies("kept") == kept and not site.copies("unstarted")
+        site.send("release", id="kept")
+        site.runs("kept", None)

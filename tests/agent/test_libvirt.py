@@ -1,14 +1,14 @@
 """The libvirt driver on libvirt's test hypervisor, which cannot migrate: that call is replaced."""
 
 import importlib.util
+import os
 from xml.etree.ElementTree import fromstring
 
 import pytest
 
-from moorage.agent import libvirt_xml
-from moorage.agent.ports import DRIVERS, Failure, Key, Seen, Setup, Unsettled
+from moorage.agent.ports import DRIVERS, Failure, Key, Setup, Unsettled
 from moorage.model.plugins import load_plugin
-from moorage_schemas.commands import Adopt
+from moorage_schemas.facts import NodeFacts
 from tests.stack import MissingProgram
 
 pytestmark = pytest.mark.live
@@ -33,10 +33,11 @@ def host(libvirt):
     for domain in host.listAllDomains():
         if domain.isActive():
             domain.destroy()
-        domain.undefine()
+        domain.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE)
     pool = host.storagePoolLookupByName("default-pool")
     if not pool.listVolumes():
-        pool.createXML("<volume><name>root.qcow2</name><capacity>1024</capacity></volume>")
+        for name in "root.qcow2", "data", "extra":
+            pool.createXML(f"<volume><name>{name}</name><capacity>1024</capacity></volume>")
     yield host
     host.close()
 
@@ -45,7 +46,7 @@ def host(libvirt):
 def make(host, tmp_path):
     def make(pool="default", **options):
         options = {"uri": URI, "type": "test", "stop_seconds": "0", **options}
-        return load_plugin(DRIVERS, "libvirt")(Setup(pool, "oak", tmp_path, options))
+        return load_plugin(DRIVERS, "libvirt")(Setup(pool, "oak", tmp_path, options), tmp_path)
 
     return make
 
@@ -56,16 +57,27 @@ def work(**changes):
     return {**fields, "meta": {"disks": [DISK]}, **changes}
 
 
+def listed(driver):
+    return [(*seen.key, seen.running) for seen in driver.list()]
+
+
+def guest(driver):
+    (seen,) = driver.list()
+    return seen.guest
+
+
 def only(host):
     (domain,) = host.listAllDomains()
     return domain
 
 
-def start_foreign(host, disk="/default-pool/root.qcow2"):
+def start_foreign(host, disk="/default-pool/root.qcow2", more=""):
     domain = host.defineXML(
         f"""<domain type="test"><name>old</name><uuid>12345678{"0" * 24}</uuid>
-        <memory unit="GiB">2</memory><vcpu current="2">4</vcpu><os><type>hvm</type></os><devices>
-        <disk type="file"><source file="{disk}"/><target dev="vda"/></disk></devices></domain>"""
+        <memory unit="GiB">2</memory><vcpu current="2">4</vcpu><os><type>hvm</type></os>
+        {more}<devices>
+        <disk type="file"><driver name="qemu" type="raw"/>
+        <source file="{disk}"/><target dev="vda"/></disk></devices></domain>"""
     )
     domain.create()
     return domain
@@ -74,7 +86,7 @@ def start_foreign(host, disk="/default-pool/root.qcow2"):
 def test_a_guest_starts_once_and_a_new_driver_finds_it(make, host):
     for _ in range(2):
         make().start(work(meta={"disks": [DISK], "networks": [{"network": "default"}]}))
-    assert make().list() == [Seen(Key("web", 0, 1))]
+    assert listed(make()) == [("web", 0, 1, True)]
     assert only(host).info()[2:4] == [GIB // 1024, 2]
     assert fromstring(only(host).XMLDesc()).find("*/interface/source").get("network") == "default"
     assert make(pool="other").list() == []
@@ -83,7 +95,7 @@ def test_a_guest_starts_once_and_a_new_driver_finds_it(make, host):
 @pytest.mark.parametrize("name", ["../../x", "</name><a b='&", "nul\0 and\nline %41", "é" * 1024])
 def test_an_id_is_only_data(make, host, name):
     make().start(work(id=name))
-    assert make().list() == [Seen(Key(name, 0, 1))]
+    assert listed(make()) == [(name, 0, 1, True)]
     assert only(host).name() == f"moorage-{only(host).UUIDString()}"
 
 
@@ -120,31 +132,106 @@ def test_bad_options_are_named(make, options, message):
         make(**options)
 
 
-def test_stop_takes_only_its_generation_and_keeps_the_disk(make, host):
-    driver = make()
-    driver.start(work(generation=2))
-    driver.stop(work())
-    assert only(host).isActive()
-    for _ in range(2):
-        driver.stop({"id": "web", "index": 0, "generation": 2})
-    assert host.listAllDomains() == []
-    assert host.storagePoolLookupByName("default-pool").listVolumes() == ["root.qcow2"]
-
-
-def test_a_guest_that_ignores_shutdown_is_destroyed(make, host, libvirt, monkeypatch):
+def test_a_guest_that_ignores_shutdown_is_powered_off_and_kept(make, host, libvirt, monkeypatch):
     asked = []
     monkeypatch.setattr(libvirt.virDomain, "shutdown", lambda domain: asked.append(domain.name()))
     make().start(work())
-    make().stop(work())
-    assert len(asked) == 1
-    assert host.listAllDomains() == []
+    make(stop_seconds="1").stop(work())
+    assert len(asked) == 1 and listed(make()) == [("web", 0, 1, False)]
 
 
-def test_a_guest_that_powers_off_has_ended_and_is_not_started_again(make, host):
+def test_a_start_changes_only_what_the_pool_has_changed(make, host):
+    driver, network = make(), {"network": "default"}
+    driver.start(work(meta={"disks": [DISK], "networks": [network]}))
+    driver.stop(work())
+    extra = "<disk type='file'><source file='/default-pool/extra'/><target dev='vdb'/></disk>"
+    edited = only(host).XMLDesc().replace("<devices>", f"<devices>{extra}")
+    before = fromstring(host.defineXML(edited).XMLDesc())
+    meta = {"disks": [DISK | {"volume": "data"}], "networks": [network] * 2}
+    driver.start(work(generation=2, meta=meta, resources={"cpu": 4, "memory": 2 * GIB}))
+    after = fromstring(only(host).XMLDesc())
+    assert [each["volume"] for each in guest(driver).facts["volumes"]] == ["data", "extra"]
+    assert after.findtext("uuid") == before.findtext("uuid")
+    assert after.findall("*/interface/mac")[0].attrib == before.find("*/interface/mac").attrib
+    assert only(host).info()[2:4] == [2 * GIB // 1024, 4]
+
+
+def test_a_clone_is_another_guest(make, host):
     make().start(work())
+    domain = only(host)
+    renamed = domain.XMLDesc().replace(f"<name>{domain.name()}", "<name>clone")
+    host.defineXML(renamed.replace(f"<uuid>{domain.UUIDString()}", f"<uuid>{'1' * 32}"))
+    assert sorted(listed(make())) == [("clone-11111111", 0, 1, False), ("web", 0, 1, True)]
+
+
+def test_a_volume_that_an_unbooked_guest_writes_is_not_opened(make, host):
+    start_foreign(host)
+    with pytest.raises(Failure, match="qcow2 is in use by the guest old"):
+        make().start(work())
+    assert only(host).name() == "old"
+
+
+def test_a_guest_that_has_run_elsewhere_starts_from_the_later_definition(make, host):
+    driver = make(**SHARED)
+    driver.start(work())
+    later = guest(driver).definition.replace('generation="1"', 'generation="2"')
+    only(host).managedSave()
+    assert guest(driver).facts["starts_only_here"] == "memory saved on its host"
+    driver.start(work(generation=3, definition=later.replace("web/0", "edited there")))
+    assert only(host).state()[1] == 1, "it boots, and does not resume"
+    assert "edited there" in only(host).XMLDesc()
+
+
+def test_a_discarded_definition_is_kept_as_a_file(make, host):
+    start_foreign(host).destroy()
+    driver, old = make(), work(id="old-12345678", meta=None)
+    driver.discard(old)
+    assert not host.listAllDomains()
+    driver.start(old)
+    assert only(host).name() == "old"
+
+
+def test_a_definition_cannot_replace_another_guest(make, host):
+    domain, driver = start_foreign(host), make()
+    definition = guest(driver).definition
+    domain.destroy()
+    with pytest.raises(Failure, match="another guest with its name or UUID"):
+        driver.start(work(definition=definition))
+    assert listed(driver) == [("old-12345678", 0, 1, False)]
+
+
+@pytest.mark.parametrize(("script", "setting", "starts"), [
+    ("start", "#ON_BOOT=ignore", True), ("start", "ON_BOOT=ignore", False),
+    ("ignore", "", False), ("ignore", 'ON_BOOT="start"', True),
+])  # fmt: skip
+def test_a_guest_that_its_host_would_boot_restarts_nowhere_else(
+    make, host, tmp_path, script, setting, starts
+):
+    for name, content in {
+        "etc/systemd/system/multi-user.target.wants/libvirt-guests.service": "",
+        "usr/libexec/libvirt-guests.sh": f'ON_BOOT="{script}"',
+        "etc/sysconfig/libvirt-guests": setting,
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    make().start(work())
+    assert ("ON_BOOT=ignore" in guest(make()).facts.get("starts_only_here", "")) == starts
+
+
+def test_guests_that_a_host_stops_as_it_shuts_down_are_not_reported(
+    make, host, tmp_path, monkeypatch
+):
+    (tmp_path / "run/systemd/system").mkdir(parents=True)
+    (program := tmp_path / "systemctl").write_text("#!/bin/sh\necho stopping")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.defpath}")
+    (driver := make()).start(work())
+    driver.list()
     only(host).shutdown()
-    make().start(work())
-    assert make().list() == [Seen(Key("web", 0, 1), running=False, status=0)]
+    with pytest.raises(Failure, match="shutting down"):
+        driver.list()
+    program.write_text("#!/bin/sh\necho running")
+    assert guest(driver).cause == "shutdown"
 
 
 def test_resize_stays_within_the_maxima(make, host):
@@ -159,7 +246,7 @@ def test_dedicated_cores_are_pinned(make, host):
     make().start(work(cpus=[2, 10]))
     pins = fromstring(only(host).XMLDesc()).find("cputune")
     assert [pin.get("cpuset") for pin in pins] == ["2", "10", "2,10"]
-    assert len(fromstring(libvirt_xml.without_pins(only(host).XMLDesc())).find("cputune")) == 0
+    assert "cputune" not in guest(make()).definition
 
 
 def test_labels(make):
@@ -172,53 +259,46 @@ def test_labels(make):
     }
 
 
-def test_a_network_pool_is_known_by_its_export():
-    pool = """<pool type="netfs"><name>vms</name><target><path>/mnt</path></target>
-        <source><host name="nas"/><dir path="/vms"/></source></pool>"""
-    assert libvirt_xml.read_pool(pool, ()).label == "nas:/vms at /mnt"
+def test_facts(make, tmp_path):
+    (tmp_path / "sys/class/net/br0/bridge").mkdir(parents=True)
+    local, shared = (NodeFacts(**make(**options).facts()) for options in ({}, SHARED))
+    assert local.storage["default-pool"].volumes == ["data", "extra", "root.qcow2"]
+    assert shared.storage["default-pool"].shared == "shared at /default-pool"
+    assert local.networks == ["br0", "default"]
+    assert set(shared.features) - set(local.features) == {"a migrate_uri"}
 
 
-def test_a_foreign_guest_comes_with_its_adoption(make, host):
-    start_foreign(host)
-    (seen,) = make(**SHARED).list()
-    assert seen.key == Key("old-12345678", 0, 1)
-    assert seen.unbooked["resources"] == {"cpu": 2, "memory": 2 * GIB}
-    assert {rule["key"]: rule["in"] for rule in seen.unbooked["rules"]} == {
-        "libvirt.cpu": ["i686"],
-        "libvirt.pool.default-pool": ["shared at /default-pool"],
-        "libvirt.receives": ["yes"],
-    }
-    assert Adopt(type="adopt", id=seen.key.id, node="oak", **seen.unbooked).movable
+def test_a_guest_with_its_hosts_cpu_moves_only_to_the_very_same(make, host):
+    start_foreign(host, more="<cpu mode='host-passthrough'/>")
+    facts = guest(make()).facts
+    (same,) = {*facts["needs_to_move"]} - {*facts["needs"], "a migrate_uri"}
+    assert same.startswith("the very same CPU") and same in make().facts()["features"]
 
 
 @pytest.mark.parametrize(("disk", "shared"), [("/x/y", "default-pool"), ("/default-pool/y", "")])
 def test_a_local_disk_ties_a_guest_down(make, host, disk, shared):
-    start_foreign(host, disk)
+    start_foreign(host, disk).setAutostart(1)
     driver = make(**SHARED | {"shared_pools": shared})
-    assert driver.list()[0].unbooked["movable"] is False
-    with pytest.raises(Failure, match=f"local disk {disk}"):
+    driver.claim(Key("old-12345678", 0, 1), work(id="old-12345678"))
+    assert guest(driver).is_tied and only(host).autostart()
+    with pytest.raises(Failure, match=f"local disk /?{disk[1:]}"):
         driver.move(work(id="old-12345678"), MOVE, driver.labels())
 
 
-def test_an_adopted_guest_keeps_its_definition_and_can_start_again(make, host):
-    domain, driver = start_foreign(host), make()
-    driver.stop(work(id="old"))
-    assert domain.isActive()
-    driver.stop(work(id="old-12345678"))
-    assert [(seen.running, seen.status) for seen in driver.list()] == [(False, 0)]
-    again = work(id="old-12345678", generation=2, meta=None)
-    driver.start(again)
-    assert driver.list() == [Seen(Key("old-12345678", 0, 2))]
-    driver.stop(again)
-    assert not only(host).isActive()
-    assert driver.list()[0].key == Key("old-12345678", 0, 1)
+def test_a_released_adoption_keeps_its_definition_and_gets_its_autostart_back(make, host):
+    domain, driver, booked = start_foreign(host), make(**SHARED), work(id="db", generation=7)
+    domain.setAutostart(1)
+    driver.claim(Key("old-12345678", 0, 1), booked)
+    assert listed(driver) == [("db", 0, 7, True)] and not guest(driver).needs_claim
+    assert not domain.autostart()
+    driver.stop(booked)
+    driver.remove(booked)
+    assert listed(driver) == [("old-12345678", 0, 1, False)] and domain.autostart()
 
 
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        ({"libvirt.cpu": "other"}, "lacks the label libvirt.cpu"),
-        ({"libvirt.pool.default-pool": "local"}, "lacks the label libvirt.pool"),
         ({"libvirt.uri": "qemu+ext:///system"}, "not a migration URI"),
         ({}, "p2p migration is not supported"),
     ],
@@ -232,10 +312,9 @@ def test_a_move_fails_if_the_guest_still_runs_here(make, host, labels, message):
     assert only(host).isActive()
 
 
-@pytest.mark.parametrize("left", ["suspend", "destroy"])
-def test_a_move_that_breaks_off_is_unsettled(make, libvirt, monkeypatch, left):
+def test_a_move_that_breaks_off_is_unsettled(make, libvirt, monkeypatch):
     def migrate(domain, *_):
-        getattr(domain, left)()
+        domain.destroy()
         raise libvirt.libvirtError("connection lost")
 
     monkeypatch.setattr(libvirt.virDomain, "migrateToURI3", migrate)

@@ -134,14 +134,11 @@ def test_pages_load_nothing_from_elsewhere(http):
 
 
 class Unreachable:
-    async def submit(self, records, by=None):
+    async def submit(self, records):
         raise Down("Kafka does not answer.")
 
     async def events(self, pool, after):
         yield await self.submit([])
-
-    async def tokens(self):
-        return {}
 
     async def pools(self):
         return []

@@ -34,7 +34,6 @@ from moorage_schemas.commands.requests import (
 )
 from moorage_schemas.commands.schedule import Schedule
 from moorage_schemas.commands.settings import Configure, ExpectedSize, RemovePool, Tenant
-from moorage_schemas.commands.tokens import CreateToken, RevokeToken
 from moorage_schemas.fields import by_tag
 
 __all__ = [
@@ -47,7 +46,6 @@ __all__ = [
     "Command",
     "Configure",
     "Cordon",
-    "CreateToken",
     "Drain",
     "ExpectedSize",
     "Forget",
@@ -70,7 +68,6 @@ __all__ = [
     "ReportObservation",
     "ReportRunning",
     "Resize",
-    "RevokeToken",
     "Scale",
     "Schedule",
     "Sighting",
@@ -108,8 +105,6 @@ AnyCommand = (
     | CheckFailover
     | Configure
     | RemovePool
-    | CreateToken
-    | RevokeToken
     | Schedule
     | Heartbeat
     | ReportFailedStart

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from moorage.agent.host import Offer
-from moorage.agent.ports import Driver, Failure, Isolation, Json
+from moorage.agent.ports import Driver, Failure, GuestDriver, Isolation, Json, key_of
 from moorage.agent.reconciler import Action
 
 T = TypeVar("T")
@@ -36,8 +36,13 @@ class Executor(NamedTuple):
                 self.driver.move(work, move, labels)
             case "receive":
                 self.driver.receive(self._confined(work), move)
+            case _:
+                assert isinstance(self.driver, GuestDriver)
+                _tend(self.driver, action, labels)
 
     def _start(self, work: Json) -> None:
+        if isinstance(self.driver, GuestDriver):
+            return self.driver.start(work)
         try:
             self.driver.start(work)
         except Exception:
@@ -50,6 +55,20 @@ class Executor(NamedTuple):
     def _confined(self, work: Json) -> Json:
         work = work | {"cpus": self.offer.cpus(work.get("cores", ()))}
         return work | {"confinement": self.isolation.confine(work)}
+
+
+def _tend(driver: GuestDriver, action: Action, labels: Mapping[str, str]) -> None:
+    match action.kind:
+        case "claim":
+            driver.claim(key_of(action.copies[0]), action.work)
+        case "recall":
+            driver.recall(action.work, labels)
+        case "disown":
+            driver.disown(action.copies[0])
+        case "remove":
+            driver.remove(action.copies[0])
+        case "discard":
+            driver.discard(action.copies[0])
 
 
 async def on_thread(call: Callable[[], T]) -> T:

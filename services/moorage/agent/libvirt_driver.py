@@ -1,22 +1,21 @@
-"""The `libvirt` driver: runs guests, and migrates them live."""
+"""The `libvirt` driver: runs guests, keeps them while they are off, and migrates them live."""
 
 from __future__ import annotations
 
-import re
+import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
-from functools import partial
-from typing import Any, NamedTuple
-from xml.etree.ElementTree import Element, fromstring
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
-from moorage.agent import libvirt_xml as xml
-from moorage.agent.ports import Failure, Json, Key, Seen, Setup, Unsettled, key_of
-
-try:
-    import libvirt
-except ModuleNotFoundError:
-    raise ImportError("the libvirt driver needs the extra: install moorage[libvirt]") from None
+from moorage.agent.ports import Failure, Guest, Json, Key, Seen, Setup, Unsettled, key_of
+from moorage.agent.virt import domain_xml, host_facts, migration, power
+from moorage.agent.virt.connection import Domain, connect, domains, find, libvirt, unless_gone
+from moorage.agent.virt.definitions import Definitions
+from moorage.agent.virt.guest_facts import Needs, ending, held_kib
+from moorage.agent.virt.stamp import Stamp, read_stamp, text
+from moorage.agent.virt.storage import Storage, read_storage
 
 _DEFAULTS = {
     "uri": "qemu:///system",
@@ -24,297 +23,244 @@ _DEFAULTS = {
     "migrate_uri": "",
     "shared_pools": "",
     "stop_seconds": "30",
+    "boot_seconds": "30",
 }
-# The URI comes from a label, and some of libvirt's parameters name a program to run.
-_DESTINATION = re.compile(
-    r"qemu\+(ssh|libssh2?|tls|tcp)://\w[\w.@:-]*/(system|session)"
-    r"|qemu\+unix:///(system|session)\?socket=/[\w./-]+"
-)
-_MIGRATION = (
-    libvirt.VIR_MIGRATE_LIVE
-    | libvirt.VIR_MIGRATE_PEER2PEER  # the daemons finish it even if the agent dies
-    | libvirt.VIR_MIGRATE_TUNNELLED  # send the guest's memory over libvirt's own connection
-    | libvirt.VIR_MIGRATE_AUTO_CONVERGE
-    | libvirt.VIR_MIGRATE_PERSIST_DEST
-    | libvirt.VIR_MIGRATE_UNDEFINE_SOURCE
-)
-_STATUS = {
-    libvirt.VIR_DOMAIN_SHUTOFF_SHUTDOWN: 0,
-    libvirt.VIR_DOMAIN_SHUTOFF_CRASHED: 1,
-    libvirt.VIR_DOMAIN_SHUTOFF_FAILED: 1,
-}
-_POLL_SECONDS = 0.2
-
-
-class _Guest(NamedTuple):
-    domain: Any
-    description: Element
-    stamp: xml.Stamp | None
-    state: int
-    reason: int
-    defined: bool
-
-    @property
-    def key(self) -> Key:
-        return self.stamp.key if self.stamp else xml.foreign_key(self.description)
-
-    @property
-    def running(self) -> bool:
-        return bool(self.state != libvirt.VIR_DOMAIN_SHUTOFF)
-
-    @property
-    def in_transit(self) -> bool:
-        """Still arriving, or just left: neither running here nor ended."""
-        if self.state == libvirt.VIR_DOMAIN_PAUSED and not self.defined:
-            arriving = libvirt.VIR_DOMAIN_PAUSED_MIGRATION, libvirt.VIR_DOMAIN_PAUSED_STARTING_UP
-            return self.reason in arriving
-        return not self.running and self.reason == libvirt.VIR_DOMAIN_SHUTOFF_MIGRATED
+_STARTED_AT_BOOT = "a host whose libvirt-guests starts it at boot (set ON_BOOT=ignore there)"
 
 
 class LibvirtDriver:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, root: Path = Path("/")) -> None:
         if unknown := sorted(setup.options.keys() - _DEFAULTS.keys()):
             known = ", ".join(_DEFAULTS)
             raise Failure(f'the libvirt driver has no option "{unknown[0]}" (known: {known})')
         options = {**_DEFAULTS, **setup.options}
         self._pool, self._uri, self._type = setup.pool, options["uri"], options["type"]
         self._shared = {name.strip() for name in options["shared_pools"].split(",")} - {""}
-        self._migrate_uri = options["migrate_uri"] and _checked(options["migrate_uri"])
-        if not options["stop_seconds"].isdecimal():
-            raise Failure("the option stop_seconds must be a whole number")
-        self._stop_seconds = int(options["stop_seconds"])
+        self._migrate_uri = options["migrate_uri"] and migration.checked(options["migrate_uri"])
+        self._stop_seconds = _seconds(options, "stop_seconds")
+        self._boot_seconds = _seconds(options, "boot_seconds")
+        self._root, self._volumes = root, host_facts.Volumes()
+        self._definitions = Definitions(self._pool, self._type, setup.folder)
+        self._booting: dict[str, tuple[float, int]] = {}
+        """By UUID: until when a guest has to load its balloon driver, and what it then holds."""
+        self._running: set[str] = set()
+        self._marking = threading.Lock()
         libvirt.registerErrorHandler(lambda *_: None, None)  # or each error is printed as well
-        with _connect(self._uri) as host:
-            capabilities = fromstring(host.getCapabilities())
+        with connect(self._uri) as host:
+            self._hypervisor = host_facts.Hypervisor(host, self._type)
             missing = self._shared - {pool.name() for pool in host.listAllStoragePools()}
         if missing:
             raise Failure(f'shared_pools: {self._uri} has no storage pool "{min(missing)}"')
-        kinds = {domain.get("type", "") for domain in capabilities.findall("guest/arch/domain")}
-        if self._type not in kinds:
-            offered = ", ".join(sorted(kinds)) or "none"
+        if self._type not in self._hypervisor.kinds:
+            offered = ", ".join(sorted(self._hypervisor.kinds)) or "none"
             raise Failure(f'{self._uri} runs no guests of type "{self._type}" (it has: {offered})')
-        self._cpu = capabilities.findtext("host/cpu/model") or capabilities.findtext(
-            "host/cpu/arch", ""
-        )
 
     def labels(self) -> dict[str, str]:
-        with _connect(self._uri) as host:
-            labels = {xml.POOL_LABEL + pool.name: pool.label for pool in self._storage(host)}
+        with connect(self._uri) as host:
+            pools = [p for p in read_storage(host, self._shared).pools.values() if p.is_active]
+        labels = {f"libvirt.pool.{pool.name}": pool.shared or "local" for pool in pools}
         if self._migrate_uri:
-            labels |= {xml.URI_LABEL: self._migrate_uri, xml.RECEIVES_LABEL: "yes"}
-        return {xml.CPU_LABEL: self._cpu, **labels}
+            labels |= {migration.URI_LABEL: self._migrate_uri, "libvirt.receives": "yes"}
+        return {"libvirt.cpu": self._hypervisor.model, **labels}
+
+    def facts(self) -> Json:
+        receives = {host_facts.RECEIVES} if self._migrate_uri else set()
+        with connect(self._uri) as host:
+            return {
+                "storage": self._volumes.facts(host, read_storage(host, self._shared)),
+                "networks": sorted(set().union(*host_facts.networks(host, self._root))),
+                "features": sorted(self._hypervisor.features | receives),
+            }
 
     def start(self, work: Json) -> None:
         if work.get("confinement"):
             raise Failure("libvirt keeps guests in cgroups of its own: use the isolation none")
-        with _connect(self._uri) as host:
-            guest = self._find(host, work)
-            if guest is None:
-                described = xml.domain_xml(self._pool, work, self._type, partial(_path_of, host))
-                # Defined only once it runs, so that a guest that is shut off has really ended.
-                domain = host.createXML(described)
-                try:
-                    host.defineXML(domain.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE))
-                except libvirt.libvirtError:
-                    domain.destroy()  # a failed start is tried elsewhere
-                    raise
-            elif guest.stamp is None:  # adopted, stopped, and now placed here again
-                if not guest.running:
-                    guest.domain.create()
-                self._stamp(guest, xml.Stamp(self._pool, key_of(work), adopted=True))
+        # Until the host has answered, an earlier try may have started it.
+        with connect(self._uri, Unsettled) as host:
+            if (kept := find(host, self._pool, work)) and kept.running:
+                return
+            try:
+                self._boot(host, kept, work)
+            except (libvirt.libvirtError, Failure) as error:
+                if not ((made := find(host, self._pool, work)) and made.running):
+                    if made and not kept:
+                        power.undefine(made, keeps_files=True)
+                    source = "" if isinstance(error, Failure) else "libvirt: "
+                    raise Failure(f"{source}{error}") from error
+
+    def _boot(self, host: Any, kept: Domain | None, work: Json) -> None:
+        storage = read_storage(host, self._shared)
+        definition, before = self._definitions.choose(host, kept, work, storage)
+        domain_xml.fit(definition, before, work, storage, host_facts.networks(host, self._root)[1])
+        asked = {"size": domain_xml.size_text(work), "meta": domain_xml.meta_text(work)}
+        self._stamp(before, definition.findtext("uuid", ""), work, **asked).put_in(definition)
+        domain = Domain(host.defineXML(text(definition)))
+        self._require_volumes_free(host, domain, storage)
+        if not domain.is_saved:
+            self._booting[domain.names[1]] = time.monotonic() + self._boot_seconds, held_kib(domain)
+        domain.handle.create()
+
+    def _stamp(self, before: Stamp, uuid: str, work: Json, **more: Any) -> Stamp:
+        return before._replace(
+            pool=self._pool, key=key_of(work), uuid=uuid, forgotten=False, **more
+        )
+
+    def _require_volumes_free(self, host: Any, domain: Domain, storage: Storage) -> None:
+        """The pool does not know the volumes of guests that it has no booking for."""
+        wanted = Needs(domain, storage).volumes
+        for handle in host.listAllDomains(libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE):
+            with unless_gone():
+                for volume, writes in Needs(Domain(handle), storage).volumes.items():
+                    if volume in wanted and (writes or wanted[volume]):
+                        raise Failure(f"{'/'.join(volume)} is in use by the guest {handle.name()}")
+
+    def claim(self, key: Key, work: Json) -> None:
+        copy = {"id": key.id, "index": key.member}
+        with self._marking, self._guest(copy) as (host, domain):
+            if domain is None:
+                return
+            handle, before = domain.handle, domain.stamp or Stamp(self._pool, key, adopted=True)
+            stamp = self._stamp(before, domain.names[1], work)
+            if "resources" in work:
+                meta = domain_xml.meta_text(work) if "meta" in work or before.adopted else ""
+                size = before.size or domain_xml.size_text(work)
+                stamp = stamp._replace(size=size, meta=before.meta or meta)
+            takes_over = _has_autostart(domain, Needs(domain, read_storage(host, self._shared)))
+            domain.write_stamp(stamp._replace(autostart=stamp.autostart or takes_over))
+            if takes_over:
+                handle.setAutostart(0)
+
+    def disown(self, work: Json) -> None:
+        with self._marking, self._guest(work) as (_, domain):
+            if domain:
+                stamp = domain.stamp or Stamp(self._pool, domain.key, True, domain.names[1])
+                _hand_back(domain, stamp._replace(forgotten=True, autostart=False))
 
     def stop(self, work: Json) -> None:
-        with _connect(self._uri) as host, _unless_gone():
-            if (guest := self._find(host, work)) is None:
-                return
-            domain = guest.domain
-            with suppress(libvirt.libvirtError):  # paused or already off, for example
-                domain.shutdown()
-                deadline = time.monotonic() + self._stop_seconds
-                while domain.isActive() and time.monotonic() < deadline:
-                    time.sleep(_POLL_SECONDS)
-            try:
-                domain.destroy()
-            except libvirt.libvirtError:
-                if domain.isActive():
-                    raise
-            if guest.stamp and guest.stamp.adopted:
-                self._stamp(guest._replace(state=libvirt.VIR_DOMAIN_SHUTOFF), None)
-            elif guest.stamp:
-                domain.undefine()  # leaves its volumes alone
+        with self._guest(work) as (_, domain):
+            if domain and domain.running:
+                power.shut_down(domain, 0 if work.get("force") else self._stop_seconds)
+
+    def remove(self, work: Json) -> None:
+        with self._guest(work) as (_, domain):
+            if domain and domain.stamp and domain.is_booked and not domain.running:
+                if domain.stamp.adopted:
+                    _hand_back(domain, None)
+                else:
+                    power.undefine(domain, keeps_files=False)
+
+    def discard(self, work: Json) -> None:
+        with self._guest(work) as (_, domain):
+            if domain and not domain.running:
+                self._definitions.discard(domain)
 
     def resize(self, work: Json) -> None:
-        vcpus, memory = xml.size_of(work)
-        with _connect(self._uri) as host:
-            guest = self._running(host, work)
-            domain, scope = guest.domain, _scope(guest)
-            most = int(guest.description.findtext("vcpu", "0")), domain.maxMemory()
-            if vcpus > most[0] or memory > most[1]:
-                raise Failure(
-                    f"it can grow only to {most[0]} virtual CPUs and {most[1] // 1024} MiB while "
-                    "it runs: start it with meta.max_vcpus and meta.max_memory_mib"
-                )
-            if vcpus != domain.vcpusFlags(libvirt.VIR_DOMAIN_AFFECT_LIVE):
-                domain.setVcpusFlags(vcpus, scope)
-            if memory != int(guest.description.findtext("currentMemory", "0")):
-                domain.setMemoryFlags(memory, libvirt.VIR_DOMAIN_AFFECT_LIVE)
-                if guest.defined:  # not every hypervisor takes both flags at once
-                    domain.setMemoryFlags(memory, libvirt.VIR_DOMAIN_AFFECT_CONFIG)
+        with self._guest(work) as (_, found):
+            domain = _running(found)
+            self._booting.pop(domain.names[1], None)
+            power.resize(domain, *domain_xml.size_of(work))
+            if domain.stamp:
+                domain.write_stamp(domain.stamp._replace(size=domain_xml.size_text(work)))
 
     def move(self, work: Json, move: Json, labels: Mapping[str, str]) -> None:
-        if xml.URI_LABEL not in labels:
-            raise Failure(f"{move['to']} takes no guests: its agent has no migrate_uri")
-        destination = _checked(labels[xml.URI_LABEL])
+        uri = migration.destination(labels)
         # An earlier attempt may have moved it, so a lost connection leaves the move unsettled.
-        with _connect(self._uri, Unsettled) as host:
-            guest = self._at_rest(host, work)
-            if guest is None or not guest.running:
-                self._confirm_arrival(work, destination)
-                return
-            wanted, ties = xml.needs(guest.description, self._storage(host), self._cpu)
-            if ties:
-                raise Failure(f"it cannot leave this host: it has {ties[0]}")
-            for key, value in wanted.items():
-                if labels.get(key) != value:
-                    raise Failure(f'{move["to"]} lacks the label {key} = "{value}"')
-            parameters = {}
-            if work.get("cpus"):
-                flags = libvirt.VIR_DOMAIN_XML_MIGRATABLE | libvirt.VIR_DOMAIN_XML_SECURE
-                unpinned = xml.without_pins(guest.domain.XMLDesc(flags))
-                parameters[libvirt.VIR_MIGRATE_PARAM_DEST_XML] = unpinned
-                parameters[libvirt.VIR_MIGRATE_PARAM_PERSIST_XML] = unpinned
-            try:
-                guest.domain.migrateToURI3(destination, parameters, _MIGRATION)
-            except libvirt.libvirtError as error:
-                # libvirt resumes the source only when it knows that the destination did not.
-                after = self._at_rest(host, work)
-                if after and after.state == libvirt.VIR_DOMAIN_RUNNING:
-                    raise Failure(f"libvirt: {error}") from error
-                raise
+        with connect(self._uri, Unsettled) as host:
+            migration.migrate(host, self._pool, work, uri, self._shared)
+
+    def recall(self, work: Json, labels: Mapping[str, str]) -> None:
+        if migration.URI_LABEL in labels:  # or else it never left
+            with connect(migration.destination(labels)) as host, unless_gone():
+                if (domain := find(host, self._pool, work)) and domain.running:
+                    power.shut_down(domain, self._stop_seconds)
 
     def receive(self, work: Json, move: Json) -> None:
-        with _connect(self._uri) as host:
-            guest = self._running(host, work)
-            if not (cpus := work.get("cpus")):
-                return
-            numbers = range(max(cpus) + 1)
-            for vcpu, cpu in enumerate(cpus[: guest.domain.info()[3]]):
-                guest.domain.pinVcpuFlags(vcpu, tuple(n == cpu for n in numbers), _scope(guest))
-            guest.domain.pinEmulator(tuple(n in cpus for n in numbers), _scope(guest))
+        with self._guest(work) as (_, found):
+            domain = _running(found)
+            handle = domain.handle
+            if handle.hasManagedSaveImage():  # from an earlier stay
+                handle.managedSaveRemove()
+            if cpus := work.get("cpus"):
+                numbers = range(max(cpus) + 1)
+                for vcpu, cpu in enumerate(cpus[: handle.info()[3]]):
+                    handle.pinVcpuFlags(vcpu, tuple(n == cpu for n in numbers), domain.scope)
+                handle.pinEmulator(tuple(n in cpus for n in numbers), domain.scope)
 
-    def _guests(self, host: Any) -> Iterator[_Guest]:
-        """All but those of other pools."""
-        for domain in host.listAllDomains():
-            with _unless_gone():
-                description = fromstring(domain.XMLDesc())
-                stamp = xml.read_stamp(description)
-                state, reason = domain.state()
-                if stamp is None or stamp.pool == self._pool:
-                    yield _Guest(domain, description, stamp, state, reason, domain.isPersistent())
+    @contextmanager
+    def _guest(self, work: Json) -> Iterator[tuple[Any, Domain | None]]:
+        with connect(self._uri) as host, unless_gone():
+            yield host, find(host, self._pool, work)
 
-    def _find(self, host: Any, work: Json) -> _Guest | None:
-        key = key_of(work)
-        for guest in self._guests(host):
-            if guest.key == key or (guest.stamp is None and guest.key[:2] == key[:2]):
-                return guest
-        return None
-
-    def _running(self, host: Any, work: Json) -> _Guest:
-        guest = self._find(host, work)
-        if guest is None or not guest.running:
-            raise Failure("no such guest runs on this host")
-        return guest
-
-    def _at_rest(self, host: Any, work: Json) -> _Guest | None:
-        """The guest, once libvirt has finished any migration of it."""
-        while (guest := self._find(host, work)) and guest.running and _busy(guest.domain):
-            time.sleep(_POLL_SECONDS)
-        return self._find(host, work)
-
-    def _confirm_arrival(self, work: Json, destination: str) -> None:
-        with _connect(destination, Unsettled) as host:
-            guest = self._find(host, work)
-        if guest is None:
-            raise Failure("the guest runs on neither host")
-        if not guest.running or guest.in_transit:
-            raise Unsettled("the guest has left, and does not run at its destination")
-
-    def _stamp(self, guest: _Guest, stamp: xml.Stamp | None) -> None:
-        written = stamp and xml.text(stamp.element())
-        scope = _scope(guest) if stamp else libvirt.VIR_DOMAIN_AFFECT_CONFIG
-        kind = libvirt.VIR_DOMAIN_METADATA_ELEMENT
-        guest.domain.setMetadata(kind, written, "moorage", xml.NAMESPACE, scope)
-
-    def _storage(self, host: Any) -> list[xml.StoragePool]:
-        active = host.listAllStoragePools(libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_ACTIVE)
-        return [xml.read_pool(pool.XMLDesc(), self._shared) for pool in active]
-
-    def _adoption(self, guest: _Guest, pools: list[xml.StoragePool]) -> Json:
-        wanted, ties = xml.needs(guest.description, pools, self._cpu)
-        if self._migrate_uri:
-            wanted[xml.RECEIVES_LABEL] = "yes"
-        return xml.adoption(guest.description, wanted, bool(self._migrate_uri) and not ties)
+    def _see(
+        self, host: Any, domain: Domain, storage: Storage, networks: Collection[str], boots: bool
+    ) -> Seen:
+        needs, stamp = Needs(domain, storage), domain.stamp
+        facts, definition = needs.facts(networks)
+        facts["needs"] = self._hypervisor.needs(host, domain.definition)
+        if domain.running:
+            facts["needs_to_move"] = self._hypervisor.needs_to_move(host, domain.now)
+        if has_autostart := _has_autostart(domain, needs):  # until `claim` has taken that over
+            facts.setdefault("starts_only_here", "libvirt's autostart")
+        if boots:
+            facts.setdefault("starts_only_here", _STARTED_AT_BOOT)
+        until, promised = self._booting.get(domain.names[1], (0.0, 0))
+        memory = promised if time.monotonic() < until else held_kib(domain)
+        size = {"cpu": domain_xml.vcpus_of(domain.now)[0], "memory": memory * 1024}
+        is_marked = stamp and stamp.uuid and stamp == read_stamp(domain.definition)
+        cause, status, detail = ending(domain)
+        guest = Guest(
+            domain.names,
+            size,
+            facts,
+            definition,
+            cause,
+            detail,
+            needs_claim=not is_marked or has_autostart,
+            is_tied=bool(needs.tie),
+            in_transit=domain.in_transit,
+            forgotten=stamp.key[:2] if stamp and stamp.forgotten else None,
+        )
+        unbooked = None if domain.is_booked else {"resources": size}
+        return Seen(domain.key, domain.running, None if domain.running else status, unbooked, guest)
 
     # Last, because its name hides the built-in from the annotations that follow it.
     def list(self) -> list[Seen]:
         seen = []
-        with _connect(self._uri) as host:
-            pools = self._storage(host)
-            for guest in self._guests(host):
-                if guest.in_transit:
-                    continue
-                status = None if guest.running else _STATUS.get(guest.reason)
-                unbooked = None if guest.stamp else self._adoption(guest, pools)
-                seen.append(Seen(guest.key, guest.running, status, unbooked))
+        boots = "/session" not in self._uri and host_facts.starts_guests_at_boot(self._root)
+        with connect(self._uri) as host:
+            storage = read_storage(host, self._shared)
+            networks = set().union(*host_facts.networks(host, self._root))
+            for domain in domains(host, self._pool):
+                with unless_gone():
+                    seen.append(self._see(host, domain, storage, networks, boots))
+        running = {each.guest.names[1] for each in seen if each.guest and each.running}
+        if self._running - running:
+            host_facts.require_host_up(self._root)
+        for uuid in self._running - running:
+            with suppress(KeyError):
+                del self._booting[uuid]
+        self._running = running
         return seen
 
 
-@contextmanager
-def _connect(uri: str, failure: type[Failure] = Failure) -> Iterator[Any]:
-    """A connection for each action, so that a restart of the daemon needs no care."""
-    try:
-        with closing(libvirt.open(uri)) as host:
-            yield host
-    except libvirt.libvirtError as error:
-        raise failure(f"libvirt: {error}") from error
+def _seconds(options: Mapping[str, str], name: str) -> int:
+    if not options[name].isdecimal():
+        raise Failure(f"the option {name} must be a whole number")
+    return int(options[name])
 
 
-@contextmanager
-def _unless_gone() -> Iterator[None]:
-    """A domain can vanish between any two calls."""
-    try:
-        yield
-    except libvirt.libvirtError as error:
-        if error.get_error_code() != libvirt.VIR_ERR_NO_DOMAIN:
-            raise
+def _running(domain: Domain | None) -> Domain:
+    if domain is None or not domain.running:
+        raise Failure("no such guest runs on this host")
+    return domain
 
 
-def _checked(uri: str) -> str:
-    if not _DESTINATION.fullmatch(uri):
-        raise Failure(f'"{uri:.200}" is not a migration URI such as qemu+ssh://HOST/system')
-    return uri
+def _has_autostart(domain: Domain, needs: Needs) -> bool:
+    """Whether its host would boot it, though it may by then run on another."""
+    return bool(domain.handle.autostart()) and not needs.tie
 
 
-def _scope(guest: _Guest) -> int:
-    saved = libvirt.VIR_DOMAIN_AFFECT_CONFIG if guest.defined else 0
-    return int(libvirt.VIR_DOMAIN_AFFECT_LIVE | saved)
-
-
-def _busy(domain: Any) -> bool:
-    try:
-        return bool(domain.jobInfo()[0] != libvirt.VIR_DOMAIN_JOB_NONE)
-    except libvirt.libvirtError as error:
-        idle = (libvirt.VIR_ERR_NO_SUPPORT, libvirt.VIR_ERR_OPERATION_INVALID)
-        if error.get_error_code() not in (*idle, libvirt.VIR_ERR_NO_DOMAIN):
-            raise
-        return False
-
-
-def _path_of(host: Any, pool_name: str, volume: str) -> str:
-    try:
-        pool = host.storagePoolLookupByName(pool_name)
-        if volume not in pool.listVolumes():
-            pool.refresh()  # another host may have made it
-        return str(pool.storageVolLookupByName(volume).path())
-    except libvirt.libvirtError as error:
-        raise Failure(f'volume "{volume}" of storage pool "{pool_name}": {error}') from error
+def _hand_back(domain: Domain, stamp: Stamp | None) -> None:
+    if domain.stamp and domain.stamp.autostart and domain.is_defined:
+        domain.handle.setAutostart(1)
+    domain.write_stamp(stamp)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 Json = dict[str, Any]
+Member = tuple[str, int]
+Cause = Literal["shutdown", "crash", "missing"]
 DRIVERS, ISOLATIONS = "moorage.drivers", "moorage.isolations"
 """Entry point groups. An entry is called with a `Setup`; it raises `Failure` if it cannot work."""
 
@@ -16,7 +18,7 @@ class Failure(Exception):
 
 
 class Unsettled(Failure):
-    """A move's outcome is unknown: a copy may run at the destination, so it is not failed."""
+    """The outcome of a move or a start is unknown. A copy may run, so it is tried again."""
 
 
 class Setup(NamedTuple):
@@ -37,6 +39,28 @@ def key_of(work: Json) -> Key:
     return Key(work["id"], work["index"], work["generation"])
 
 
+class Guest(NamedTuple):
+    """What a `GuestDriver` knows of one guest, whether it runs or not."""
+
+    names: tuple[str, ...]
+    """What an inventory may call it."""
+    size: Json
+    """The virtual CPUs (`cpu`) and the `memory` that it really holds, in whole MiB."""
+    facts: Json
+    definition: str | None = None
+    """What another host needs to start it."""
+    cause: Cause = "missing"
+    detail: str | None = None
+    """With `cause`, why it is off."""
+    needs_claim: bool = False
+    is_tied: bool = False
+    """No other host can run it."""
+    in_transit: bool = False
+    """It is arriving or leaving, so nothing can be said of it yet."""
+    forgotten: Member | None = None
+    """The member that it was until it was disowned."""
+
+
 class Seen(NamedTuple):
     """Work that a driver has on this host."""
 
@@ -46,6 +70,7 @@ class Seen(NamedTuple):
     """How it ended, if it has and that is known."""
     unbooked: Json | None = None
     """For work that Moorage did not start: the fields of its `adopt`, such as `resources`."""
+    guest: Guest | None = None
 
 
 class Driver(Protocol):
@@ -73,6 +98,34 @@ class Driver(Protocol):
 
     def receive(self, work: Json, move: Json) -> None:
         """On the destination, after `moved`."""
+
+
+@runtime_checkable
+class GuestDriver(Driver, Protocol):
+    """A driver of work that outlasts a stop, such as VMs. It has one copy of a member at most.
+
+    `stop` keeps the guest, and `list` goes on showing it. With `"force": true` it does not wait
+    for a shutdown. `start` boots the kept guest, or else makes it from `definition` or `meta`; it
+    raises `Failure` only if nothing runs.
+    """
+
+    def facts(self) -> Json:
+        """The `facts` of the `node` command."""
+
+    def claim(self, key: Key, work: Json) -> None:
+        """List that guest as this work from now on, and keep the host from starting it."""
+
+    def disown(self, work: Json) -> None:
+        """Hand it back to the host, as it is."""
+
+    def remove(self, work: Json) -> None:
+        """A person has released it, and it is off."""
+
+    def discard(self, work: Json) -> None:
+        """It is off, and has been started elsewhere: see that it cannot start here too."""
+
+    def recall(self, work: Json, labels: Mapping[str, str]) -> None:
+        """Stop it at the destination of a move that went on after it was called off."""
 
 
 class Isolation(Protocol):

@@ -5,15 +5,14 @@ from __future__ import annotations
 import fcntl
 import os
 import socket
-from dataclasses import asdict
 from pathlib import Path
 
 import orjson
 
 from moorage.agent.desired import DesiredState, MemberState
-from moorage.agent.ports import Failure
+from moorage.agent.ports import Failure, Json
 
-VERSION = 1
+VERSION = 2
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -53,17 +52,12 @@ class StateFile:
             self.save(desired)
             return desired
         try:
-            fields = orjson.loads(self._path.read_bytes())
-            if (version := fields.pop("version")) != VERSION:
-                raise Failure(f"{self._path} has version {version}, and this agent reads {VERSION}")
-            members = {
-                (id, index): MemberState(**state) for id, index, state in fields.pop("duties")
-            }
-            left_alone = {(id, index) for id, index in fields.pop("left_alone")}
-            desired = DesiredState(**fields, members=members, left_alone=left_alone)
+            desired = decode(self._path.read_bytes())
+        except Failure as error:
+            raise Failure(f"{self._path} {error}") from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise Failure(
-                f"{self._path} is damaged ({error}); move it away to rebuild it from the events"
+                f"{self._path} is damaged ({error}); move it away, and it is rebuilt from the host"
             ) from None
         if (desired.pool, desired.node) != (pool, node):
             raise Failure(
@@ -73,9 +67,41 @@ class StateFile:
         return desired
 
     def save(self, desired: DesiredState) -> None:
-        members = [(*member, asdict(state)) for member, state in desired.members.items()]
-        fields = {"version": VERSION, "duties": members, "left_alone": sorted(desired.left_alone)}
-        rest = {name: value for name, value in vars(desired).items() if name != "members"}
-        if (content := orjson.dumps(rest | fields)) != self._saved:
+        if (content := encode(desired)) != self._saved:
             write_whole(self._path, content)
             self._saved = content
+
+
+def encode(desired: DesiredState) -> bytes:
+    rest = {k: v for k, v in vars(desired).items() if k not in ("members", "last_observed")}
+    fields = {
+        "version": VERSION,
+        "duties": [(*member, vars(state)) for member, state in desired.members.items()],
+        "left_alone": sorted(desired.left_alone),
+        "to_confirm": [(*member, each) for member, each in desired.to_confirm.items()],
+    }
+    return orjson.dumps(rest | fields)
+
+
+def decode(content: bytes) -> DesiredState:
+    fields = orjson.loads(content)
+    if (version := fields.pop("version")) == 1:
+        _upgrade(fields)
+    elif version != VERSION:
+        raise Failure(f"has version {version}, and this agent reads up to {VERSION}")
+    members = {(id, index): MemberState(**state) for id, index, state in fields.pop("duties")}
+    left_alone = {(id, index) for id, index in fields.pop("left_alone")}
+    to_confirm = {(id, index): each for id, index, each in fields.pop("to_confirm")}
+    return DesiredState(**fields, members=members, left_alone=left_alone, to_confirm=to_confirm)
+
+
+def _upgrade(fields: Json) -> None:
+    """Format 1 does not say why a copy leaves, so a guest is stopped and keeps its definition."""
+    booked = [[id, index] for id, index, _ in fields["duties"]]
+    fields["left_alone"] = [each for each in fields["left_alone"] if each not in booked]
+    fields["to_confirm"] = []
+    for _, _, state in fields["duties"]:
+        state["reason"] = "asked" if state["may_run"] else "ended"
+        state["owes_stopped"] |= state["may_run"]
+        if state["adopted"] and state["phase"] == "running":
+            state["phase"], state["by_name"] = "adopted", True

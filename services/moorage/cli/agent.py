@@ -82,8 +82,8 @@ def agent(**arguments: Any) -> None:
     """
     import asyncio
 
+    from moorage.agent.link import Contested
     from moorage.agent.ports import Failure
-    from moorage.agent.shell import Contested
     from moorage.client import MoorageError
     from moorage.observe.logs import set_up_logging
 
@@ -125,8 +125,9 @@ async def _run(
 
     from moorage.agent import host
     from moorage.agent.executor import Executor, on_thread
-    from moorage.agent.ports import DRIVERS, ISOLATIONS, Failure, Setup
-    from moorage.agent.shell import Agent, Pace
+    from moorage.agent.ports import DRIVERS, ISOLATIONS, Failure, GuestDriver, Setup
+    from moorage.agent.session import Session
+    from moorage.agent.shell import Agent
     from moorage.agent.state_file import StateFile
     from moorage.client import Client
 
@@ -138,20 +139,21 @@ async def _run(
         if driver == "libvirt" and isolation != "none":
             raise Failure("libvirt confines its guests itself; leave --isolation out")
         confiner = await on_thread(lambda: _plugin(ISOLATIONS, isolation, setup))
-        executor, labels = None, {}
+        description: dict[str, Any] = {"capacity": offer.capacity, "devices": offer.devices}
+        executor = None
         if driver:
             executor = Executor(
                 await on_thread(lambda: _plugin(DRIVERS, driver, setup)), confiner, offer
             )
-            labels = await on_thread(executor.driver.labels)
+            description["labels"] = await on_thread(executor.driver.labels)
+            if isinstance(executor.driver, GuestDriver):
+                description["facts"] = await on_thread(executor.driver.facts)
         client = await stack.enter_async_context(Client(url, pool=pool))
         reader = None if url.strip().lower().startswith("kafka://") else client
         if web:
             reader = await stack.enter_async_context(Client(web, pool=pool))
-        description = {"capacity": offer.capacity, "devices": offer.devices, "labels": labels}
-        await Agent(client, reader, state_file, desired, executor, Pace(heartbeat, poll)).run(
-            description
-        )
+        session = Session(desired, description, heartbeat, has_driver=bool(driver))
+        await Agent(client, reader, state_file, session, executor, poll).run()
 
 
 def _plugin(group: str, name: str, setup: Any) -> Any:

@@ -16,7 +16,6 @@ from moorage.model.nodes import NODE
 from moorage.model.plain_json import Json
 from moorage.model.plan_requests import PlanAnswer
 from moorage.model.wire import Command
-from moorage_schemas.commands.tokens import Role
 
 
 class _Body(Struct, gc=False):
@@ -135,19 +134,6 @@ class Tenant(_Patch, tag="tenant"):
     pass
 
 
-class CreateToken(_Body, tag="token"):
-    digest: str
-    role: Role
-    tenant: str | None = None
-    node: str | None = None
-    for_pool: str | None = None
-    expires_in: float | None = None
-
-
-class RevokeToken(_Body, tag="revoke_token"):
-    pass
-
-
 class RemovePool(_Body, tag="remove_pool"):
     pass
 
@@ -234,7 +220,7 @@ class Solved(_Body, tag="solved"):
 
 Body = (
     Place | Release | Invalid | PlaceSpec | Adopt | Update | Resize | Forget
-    | Stop | Start | Scale | CreateToken | RevokeToken
+    | Stop | Start | Scale
     | DescribeNode | Cordon | Uncordon | RemoveNode | Drain | NodeDown
     | Move | MoveDone | MoveFailed | Rebalance | CheckFailover | Configure | Tenant | RemovePool
     | Heartbeat | StartFailed | Exited | Stopped | ActionFailed | Report | Found | Observed

@@ -121,12 +121,11 @@ def requests(
     state: str | None = None,
     tag: str | None = None,
     tenant: str | None = None,
-    among: Mapping[str, Request] | None = None,
 ) -> shapes.Page[shapes.RequestSummary]:
-    known = selector.state.requests if among is None else among
+    known = selector.state.requests
     keys: Iterable[str] = known
     if state == "waiting":
-        keys = (each.id for each in selector.state.pending if each.id in known)
+        keys = (each.id for each in selector.state.pending)
     elif state == "running":
         keys = (key for key, each in known.items() if each.members)
     elif state == "stopped":
@@ -166,13 +165,10 @@ def tenants(
 
 
 def moves(
-    selector: NodeSelector,
-    after: str | None = None,
-    limit: int = PAGE,
-    is_shown: Callable[[shapes.Move], bool] = bool,
+    selector: NodeSelector, after: str | None = None, limit: int = PAGE
 ) -> shapes.Page[shapes.Move]:
     state = selector.state
-    keys = [key.zfill(16) for key in state.tables.moves if is_shown(_move(state, int(key)))]
+    keys = [key.zfill(16) for key in state.tables.moves]
     return _page(state, keys, after, limit, lambda key: _move(state, int(key)))
 
 

@@ -1,0 +1,325 @@
+"""Guests under two real libvirt daemons, with agents and `moorage serve`."""
+
+import json
+import signal
+import uuid
+from pathlib import Path
+from xml.etree.ElementTree import fromstring
+
+import pytest
+
+from tests.agent.libvirt_site import end, libvirt, libvirt_site, pulse, until
+
+pytestmark = pytest.mark.live
+MIB = 1024**2
+NAMESPACE = "urn:moorage:guest:1"
+SMALL = {"cpu": 1, "memory": "32Mi"}
+FIRMWARE = Path("/usr/share/OVMF/OVMF_CODE_4M.fd")
+FOREIGN = """<domain type="qemu"><name>{name}</name><memory unit="MiB">64</memory>
+<currentMemory unit="MiB">{memory}</currentMemory><os><type>hvm</type>{system}</os>
+<features><acpi/></features><devices><disk type="file"><driver type="{layout}"/>
+<source file="{disk}"/><target dev="vda" bus="virtio"/></disk>{devices}</devices></domain>"""
+
+
+@pytest.fixture(scope="module")
+def running_site():
+    with libvirt_site() as site:
+        site.serve()
+        site.start_agents()
+        yield site
+
+
+@pytest.fixture
+def site(running_site):
+    """With `elm` closed, so that work starts on `oak`."""
+    site = running_site
+    for host in site.hosts.values():
+        if not host.daemon:
+            host.boot()
+        site.send("node", id=host.name)
+    site.send("uncordon", node="oak")
+    site.send("cordon", node="elm")
+    yield site
+    print(site.logs())  # shown if the test failed
+    for request in list(site.client.items("requests")):
+        site.send("release", id=request["id"])
+    hosts = [host.virt for host in site.hosts.values() if host.virt]
+    until("all to stop", lambda: not any(each.listDomainsID() for each in hosts))
+
+
+def place(site, id, pool="nas", volume=None, **meta):
+    if not volume:
+        site.volume(volume := id)
+    meta["disks"] = [{"pool": pool, "volume": volume}]
+    return site.send("place", id=id, resources=SMALL, meta=meta)
+
+
+def start(site, id, **more):
+    """Once the pool has its facts."""
+    site.event(place(site, id, **more), "observed", id=id)
+    site.send("uncordon", node="elm")
+    return site.runs(id, site.oak)
+
+
+def define(site, name, memory=64, system="", devices="", layout="raw", disk=None):
+    fields = {"memory": memory, "system": system, "devices": devices, "layout": layout}
+    return site.oak.virt.defineXML(
+        FOREIGN.format(name=name, disk=disk or site.volume(name), **fields)
+    )
+
+
+def start_by_hand(site, domain):
+    """Returns its id, once it is adopted."""
+    before, id = site.now(), f"{domain.name()}-{domain.UUIDString()[:8]}"
+    domain.create()
+    site.event(before, "observed", id=id)
+    site.send("uncordon", node="elm")
+    return id
+
+
+def size(site, id):
+    return site.client.read("request", id=id)["resources"]
+
+
+def drift(site):
+    return [each for node in site.hosts for each in site.client.read("node", id=node)["drift"]]
+
+
+def test_a_guest_outlives_a_shutdown_a_crash_and_a_save(site):
+    domain, before = start(site, "web"), site.now()
+    site.oak.signal_guest(domain.name(), signal.SIGTERM)
+    assert site.event(before, "exited", id="web").kept
+    edited = domain.XMLDesc().replace("<devices>", "<devices><watchdog model='i6300esb'/>")
+    site.oak.virt.defineXML(edited)
+    site.send("cordon", node="elm")
+    site.send("start", id="web")
+    assert "i6300esb" in site.runs("web", site.oak).XMLDesc()
+
+    before = site.event(before, "placed", id="web")
+    site.event(before, "observed", id="web")
+    site.oak.signal_guest(domain.name(), signal.SIGKILL)
+    assert site.event(before, "exited", id="web").restarts
+    site.runs("web", site.oak)
+
+    booted, before = until("its boot", lambda: pulse(domain)[1] and pulse(domain)[0]), site.now()
+    domain.managedSave()
+    assert site.event(before, "exited", id="web").kept
+    domain.create()
+    assert site.event(before, "placed", id="web").adopted
+    assert pulse(site.runs("web", site.oak))[0] == booted
+
+    site.send("uncordon", node="elm")
+    site.send("cordon", node="oak")
+    site.send("stop", id="web")
+    site.send("start", id="web")
+    moved = site.runs("web", site.elm)
+    assert moved.UUIDString() == domain.UUIDString() and "i6300esb" in moved.XMLDesc()
+    until("the old definition to go", lambda: not site.oak.guests("web"))
+
+    before = site.now()
+    moved.managedSave()
+    site.event(before, "exited", id="web")
+    site.send("release", id="web")
+    until("its definition to go", lambda: not site.elm.guests("web"))
+    assert (site.nas / "web").exists()
+
+
+def test_a_host_that_reboots_runs_its_guests_again(site):
+    plain = start(site, "plain")
+    site.send("cordon", node="elm")
+    suspended = start(site, "suspended")
+    site.send("cordon", node="elm")
+    start(site, "stopped")
+    site.send("stop", id="stopped")
+    until("its stop", lambda: not site.running("stopped"))
+    booted = until("its boot", lambda: pulse(suspended)[1] and pulse(suspended)[0])
+    unique = plain.UUIDString()
+    end(site.oak.agent)
+    suspended.managedSave()  # as libvirt-guests may
+    site.oak.power_off()
+    site.oak.boot()
+    assert site.runs("plain", site.oak).UUIDString() == unique
+    assert pulse(site.runs("suspended", site.oak))[0] == booted
+    assert site.oak.guests("stopped") and not site.running("stopped")
+
+
+def test_a_guest_that_is_started_by_hand_is_booked_and_drained_with_its_autostart(site):
+    domain = define(site, "old")
+    domain.setAutostart(1)
+    id, before = start_by_hand(site, domain), site.now()
+    domain.destroy()
+    assert site.event(before, "exited", id=id).kept
+    domain.create()
+    assert site.event(before, "placed", id=id).adopted
+    booted = until("its boot", lambda: pulse(domain)[1] and pulse(domain)[0])
+    site.event(site.send("drain", node="oak"), "drained")
+    moved = site.runs(id, site.elm)
+    assert pulse(moved)[0] == booted and not site.oak.guests(id) and not moved.autostart()
+
+    forgotten = site.send("forget", id=id)
+    until("its autostart", moved.autostart)
+    assert site.event(forgotten, "drift", id=id).kind == "unbooked"
+    moved.destroy()
+    moved.undefine()
+
+
+def test_a_restore_starts_nothing_twice_and_revives_nothing(site):
+    start(site, "moved")
+    site.send("cordon", node="elm")
+    start(site, "released")
+    site.back_up()
+    site.event(site.send("move", id="moved", to="elm"), "moved")
+    site.send("release", id="released")
+    site.send("cordon", node="elm")
+    late = start(site, "late")
+    until("its definition to go", lambda: not site.oak.guests("released"))
+    copies = late.ID(), site.runs("moved", site.elm).ID()
+    site.restore()
+    assert (site.runs("late", site.oak).ID(), site.runs("moved", site.elm).ID()) == copies
+    until("the pool to open", lambda: site.client.read("status")["open_nodes"] == 2)
+    assert not site.client.read("request", id="released")["members"]
+    assert not site.oak.guests("released") and not site.elm.guests("released")
+
+    end(site.elm.agent)
+    site.elm.ledger.unlink()
+    before = site.send("configure", agent_timeout=0.5)
+    site.event(before, "unreachable", node="elm")
+    site.elm.start_agent()
+    site.event(before, "reconciling")
+    site.send("configure", agent_timeout=30)
+    site.event(before, "reconciled")
+    assert site.runs("moved", site.elm).ID() == copies[1]
+
+
+def test_after_node_down_only_guests_on_shared_storage_restart_and_the_host_starts_none(site):
+    for host in site.hosts.values():
+        site.volume("db.qcow2", host)
+    disk = {"pool": "vms", "volume": "db.qcow2", "format": "raw"}
+    site.event(site.send("place", id="db", resources=SMALL, meta={"disks": [disk]}), "observed")
+    domain = define(
+        site, "roaming", devices="<graphics type='vnc'><listen type='none'/></graphics>"
+    )
+    domain.setAutostart(1)
+    id, unique = start_by_hand(site, domain), domain.UUIDString()
+    tied = define(site, "tied", devices="<serial type='file'><source path='/dev/null'/></serial>")
+    tied_id = start_by_hand(site, tied)
+    check = site.event(site.send("check_failover"), "failover_checked")
+    assert {each.id for failure in check.failures for each in failure.stuck} == {"db", tied_id}
+
+    site.oak.power_off()
+    site.send("node_down", node="oak")
+    assert site.runs(id, site.elm).UUIDString() == unique
+    site.oak.power_on()
+    site.oak.connect()
+    assert not site.oak.virt.listDomainsID()
+    site.oak.start_agent()
+    until("the old definition to go", lambda: not site.oak.guests(id))
+    assert not site.running("db") and not site.running(tied_id)
+    site.send("node", id="oak")
+    site.send("uncordon", node="oak")
+    site.runs("db", site.oak)
+    site.runs(tied_id, site.oak)
+
+
+def test_a_volume_has_one_writer(site):
+    start(site, "first")
+    assert place(site, "second", volume="first").type == "pending"
+    site.send("release", id="second")
+    end(site.oak.agent)
+    released = site.send("release", id="first")
+    assert place(site, "second", volume="first").type == "pending"
+    assert site.running("first")
+    site.oak.start_agent()
+    node = site.event(released, "placed", id="second").node
+    assert not site.running("first")
+    site.runs("second", site.hosts[node])
+    site.send("scale", id="second", count=2)
+    assert site.client.read("request", id="second")["running"] == 1
+
+
+def test_a_guest_is_booked_at_what_it_holds(site):
+    start(site, "small")
+    status, said = site.run("resize", "small", "cpu=4")
+    assert status and "can grow only to 1 virtual" in said
+    assert size(site, "small") == {"cpu": 1, "memory": 32 * MIB}
+    site.send("stop", id="small")
+    site.send("resize", id="small", resources={"cpu": 2, "memory": "48Mi"})
+    started = site.send("start", id="small")
+    host = site.hosts[site.event(started, "placed").node]
+    assert site.runs("small", host).info()[2:4] == [48 * 1024, 2]
+
+    no_driver = start_by_hand(site, define(site, "no-driver", memory=16))
+    none = start_by_hand(site, define(site, "none", 16, devices="<memballoon model='none'/>"))
+    assert size(site, no_driver)["memory"] == size(site, none)["memory"] == 64 * MIB
+
+
+@pytest.mark.parametrize("first", ["agent", "inventory"])
+def test_an_inventory_and_the_agent_book_a_guest_once(site, first):
+    domain, name = define(site, f"{first}-first"), f"{first}-first"
+    if first == "agent":
+        start_by_hand(site, domain)
+    else:
+        end(site.oak.agent)
+        domain.create()
+    adopted = site.send("adopt", id=name, node="oak", resources={"cpu": 1, "memory": "1Gi"})
+    if first == "inventory":
+        site.oak.start_agent()
+    site.event(adopted, "observed", id=name)
+    assert [each["id"] for each in site.client.items("requests")] == [name]
+    assert size(site, name)["memory"] == 64 * MIB
+    site.send("stop", id=name)
+    until("its stop", lambda: not domain.isActive())
+    assert not drift(site)
+
+
+def test_guests_and_the_ledger_of_the_first_release_are_taken_over(site):
+    end(site.oak.agent)
+    work = place(site, "released").model_dump(exclude_none=True)
+    stamp = f'pool="default" id="released" index="0" generation="{work["generation"]}" adopted="no"'
+    unique, disk = uuid.uuid4(), site.nas / "released"
+    more = f'<uuid>{unique}</uuid><metadata><m:guest xmlns:m="{NAMESPACE}" {stamp}/></metadata>'
+    fields = {"memory": 64, "system": "", "devices": "", "layout": "raw", "disk": disk}
+    written = FOREIGN.format(name=f"moorage-{unique}", **fields)
+    (domain := site.oak.virt.defineXML(written.replace("</name>", f"</name>{more}"))).create()
+    ledger = json.loads(Path(__file__).with_name("ledger_1.json").read_text())
+    state = ledger["duties"][0][2] | {"work": work, "phase": "running", "departure": None}
+    agent = json.loads(site.oak.ledger.read_text())["agent"]
+    ledger |= {"pool": "default", "node": "oak", "agent": agent, "seq": work["seq"]}
+    site.oak.ledger.write_text(json.dumps(ledger | {"duties": [["released", 0, state]]}))
+    before, copy = site.now(), domain.ID()
+    site.oak.start_agent()
+    site.event(before, "observed", id="released")
+    assert site.oak.virt.lookupByUUIDString(str(unique)).ID() == copy
+    site.send("release", id="released")
+    until("its definition to go", lambda: not site.oak.guests(f"moorage-{unique}"))
+
+
+def test_paused_guests_move_and_uefi_and_snapshots_are_cleaned_up(site):
+    loader = f"<loader readonly='yes' type='pflash'>{FIRMWARE}</loader>"
+    variables = f"<nvram template='{str(FIRMWARE).replace('CODE', 'VARS')}'/>"
+    domain = define(site, "uefi", system=loader + variables)
+    id = start_by_hand(site, domain)
+    domain.suspend()
+    check = site.event(site.send("check_failover"), "failover_checked")
+    assert not check.survives
+    blocker = site.elm.virt.defineXML(
+        "<domain type='qemu'><name>uefi</name><memory>9</memory><os><type>hvm</type></os></domain>"
+    )
+    site.event(site.send("move", id=id, to="elm"), "move_aborted")
+    blocker.undefine()
+    site.event(site.send("move", id=id, to="elm"), "moved")
+    assert site.elm.guests(id)[0].state()[0] == libvirt.VIR_DOMAIN_PAUSED
+
+    site.send("cordon", node="elm")
+    domain = start(site, "snapped")
+    site.send("stop", id="snapped")
+    until("its stop", lambda: not domain.isActive())
+    site.oak.virt.defineXML(domain.XMLDesc().replace("</os>", f"{loader}{variables}</os>"))
+    file = Path(fromstring(domain.XMLDesc()).findtext("os/nvram"))
+    file.write_bytes(b"variables")
+    record = f"<name>s</name><state>shutoff</state><creationTime>1</creationTime>{domain.XMLDesc()}"
+    record = f"<domainsnapshot>{record}</domainsnapshot>"
+    domain.snapshotCreateXML(record, libvirt.VIR_DOMAIN_SNAPSHOT_CREATE_REDEFINE)
+    site.send("release", id="snapped")
+    until("its definition to go", lambda: not site.oak.guests("snapped"))
+    assert not file.exists()
