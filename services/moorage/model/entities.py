@@ -242,6 +242,11 @@ class Member:
         return self.target.node if self.target else self.node
 
     @property
+    def key(self) -> str:
+        """Its key in a table by member."""
+        return f"{self.request.id}/{self.index}"
+
+    @property
     def name(self) -> str:
         request = self.request
         return f"{request.id}[{self.index}]" if request.spec.count > 1 else request.id

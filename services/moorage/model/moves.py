@@ -7,6 +7,9 @@ from msgspec import Struct, field
 MoveState = Literal["moving", "stalled"]
 MoveEvent = Literal["done", "failed", "released", "timeout", "node_down"]
 
+MOST_FAILURES = 3
+"""After so many failed moves in a row, no plan moves a member."""
+
 
 class Move(Struct, frozen=True, gc=False):
     """A move that has started and not ended."""

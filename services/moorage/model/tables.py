@@ -78,6 +78,13 @@ class PlanStep(_Row, frozen=True, array_like=True):
     takes: Room
 
 
+class FailedMoves(_Row, frozen=True):
+    count: int
+    """How many of a member's moves have failed in a row."""
+    avoids: dict[str, float]
+    """By destination, the time until which no plan sends it there."""
+
+
 class Drain(_Row, frozen=True):
     stuck: list[int | str] | None
     """As last announced: how many members could not leave, then the first of their names."""
@@ -195,6 +202,8 @@ class Tables:
         self.resizes: Table[PendingResize] = table("resizes", PendingResize)
         self.avoided: Table[float] = table("avoided", float)
         """By node, the time until which no plan sends work there."""
+        self.failed_moves: Table[FailedMoves] = table("failed_moves", FailedMoves)
+        """By `ID/INDEX`."""
         self.balanced: Table[float] = table("balanced", float)
         """By `ID/INDEX`, when automatic balancing moved that member."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from moorage.model import checker
 from moorage.model.changes import Shift
 from moorage.model.entities import Member, Node, Request
 from moorage.model.minimums import Stake, broken, stakes
+from moorage.model.moves import MOST_FAILURES
 from moorage.model.nodes import NODE
 from moorage.search import loads
 from moorage.search.kernels.compiled import Floats, Mask
@@ -61,6 +62,7 @@ class Sandbox:
         for node_id in state.tables.avoided:
             if node_id in state.nodes:
                 self.targets[state.nodes[node_id].slot] = False
+        self._failed = state.tables.failed_moves
         self._pinned = {(step.id, step.index) for step in state.tables.steps.values()}
         self._pinned.update(pinned)
         self._generation = state.generation
@@ -109,7 +111,19 @@ class Sandbox:
         del self.steps[mark.steps :], self._soft_costs[mark.steps :], self._stakes[mark.stakes :]
 
     def movable(self, member: Member) -> bool:
+        if self._failed and self.failures(member) >= MOST_FAILURES:
+            return False
         return member.request.spec.movable and self.settled(member)
+
+    def failures(self, member: Member) -> int:
+        """How many of its moves have failed in a row."""
+        row = self._failed.get(member.key) if self._failed else None
+        return row.count if row else 0
+
+    def avoids(self, member: Member) -> Collection[str]:
+        """The nodes to which a move of it has just failed."""
+        row = self._failed.get(member.key) if self._failed else None
+        return row.avoids if row else ()
 
     def settled(self, member: Member) -> bool:
         """Whether it runs outside this trial, and is in no move or plan."""
@@ -153,7 +167,7 @@ class Sandbox:
     def allows(self, member: Member, node: Node) -> bool:
         """Whether it could move there now, minimums aside."""
         self.work += 1
-        if not self.targets[node.slot]:
+        if not self.targets[node.slot] or (self._failed and node.id in self.avoids(member)):
             return False
         if checker.move_objection(member, node, self.selector.grant(member.request.spec, node)):
             return False
@@ -175,6 +189,9 @@ class Sandbox:
         self.work += 2 + (len(spec.rules) + len(spec.counted_in)) // 4
         allowed = self.targets & allowed if len(allowed) else self.targets.copy()
         allowed[member.node.slot] = False
+        for node_id in self.avoids(member):
+            if avoided := self.state.nodes.get(node_id):
+                allowed[avoided.slot] = False
         simple = all(
             t.scope == NODE and not t.watchers and not t.soft_bounds for t in spec.counted_in
         )

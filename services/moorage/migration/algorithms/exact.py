@@ -65,7 +65,13 @@ class Goal(Protocol):
 
 def _kind(box: Sandbox, member: Member) -> Kind:
     request = member.request
-    return member if member.grant else request if request is box.singled_out else request.spec
+    return (
+        member
+        if member.grant or box.failures(member)
+        else request
+        if request is box.singled_out
+        else request.spec
+    )
 
 
 def alike(box: Sandbox, node: Node, kind: Kind) -> list[Member]:

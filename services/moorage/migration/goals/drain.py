@@ -31,7 +31,9 @@ class Emptied:
 def way_to_drain(box: Sandbox, node: Node) -> tuple[int, list[TrialMove]]:
     """How many are left by a plan of short chains, and that plan. The sandbox is left as it was."""
     start, chains, stop_at = box.mark(), ChainSearch(box), box.work + DRAIN_WORK
-    for member in sorted(node.members, key=lambda m: (-node.share(m.charge), m.generation)):
+    for member in sorted(
+        node.members, key=lambda m: (box.failures(m), -node.share(m.charge), m.generation)
+    ):
         chains.work = MEMBER_WORK if box.work < stop_at else 0
         if member.node is node and box.movable(member):
             chains.relocate(member, box.targets)

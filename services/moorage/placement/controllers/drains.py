@@ -13,6 +13,7 @@ from operator import attrgetter
 
 from moorage.model.effects import MemberStopped, MoveAdvanced, NodeChanged
 from moorage.model.entities import Member, Node
+from moorage.model.moves import MOST_FAILURES
 from moorage.model.plan_requests import ForDrain, PlanAnswer
 from moorage.model.tables import Drain
 from moorage.model.watch import Watch
@@ -108,7 +109,11 @@ class Drains(Controller):
         stuck, causes = what_is_stuck(self.selector, node)
         if error:
             causes = [f"the search for moves failed, and will be made again: {error}"]
-        row = Drain([len(stuck), *([error] if error else [each.name for each in stuck[:NAMED]])])
+        # One that is given up on is news, although it was stuck before.
+        failed = self.state.tables.failed_moves
+        given_up = {key for key, row in failed.items() if row.count >= MOST_FAILURES}
+        names = [each.name + "!" * (each.key in given_up) for each in stuck[:NAMED]]
+        row = Drain([len(stuck), *([error] if error else names)])
         if stuck and self._table[node.id] != row:
             self.state.put(self._table, node.id, row)
             self.state.emit("drain_blocked", node=node.id, detail="; ".join(causes))
@@ -128,9 +133,12 @@ def _why_stuck(box: Sandbox, member: Member) -> str:
     spec = member.request.spec
     if not spec.movable:
         return "is not movable"
+    if (failures := box.failures(member)) >= MOST_FAILURES:
+        return f"has failed to move {failures} times; send `drain` or `move` to try again"
     survey = box.selector.survey(spec)
     fitting, allowed = survey.copies > 0, survey.verdicts >= 0
-    if (fitting & allowed & ~box.targets).any():
+    able = {node.id for node in box.selector.nodes_at(fitting & allowed)}
+    if (fitting & allowed & ~box.targets).any() or not able.isdisjoint(box.avoids(member)):
         return "waits, because a move to the node that could take it has just failed"
     fitting &= box.targets
     if not fitting.any():

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
 from moorage.model import checker, commands, minimums, room
 from moorage.model.changes import AdvanceMove, StartMove
 from moorage.model.cluster_state import ClusterState
-from moorage.model.effects import MoveAdvanced, MoveStarted
+from moorage.model.effects import MemberStopped, MoveAdvanced, MoveStarted, NodeChanged, SpecChanged
+from moorage.model.entities import Member
 from moorage.model.moves import MoveEvent
+from moorage.model.tables import FailedMoves
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.rejection import Rejection, known_node, known_request
@@ -14,7 +20,9 @@ from moorage.scheduling.violations import report_broken_rules, stop_members
 from moorage.search.selector import NodeSelector
 
 AVOID_SECONDS = 120
-"""How long no plan sends work to a node after a move to it has failed."""
+"""How long no plan sends a member to a node after its move there has failed."""
+MEMBERS_TO_BLAME_A_NODE = 3
+"""If so many, which had not failed before, avoid one node, all work does."""
 
 
 def too_busy(state: ClusterState, *node_ids: str) -> str | None:
@@ -26,7 +34,7 @@ def too_busy(state: ClusterState, *node_ids: str) -> str | None:
 
 
 class Moves(Controller):
-    """Owns `moves` and `avoided`."""
+    """Owns `moves`, `failed_moves` and `avoided`."""
 
     def __init__(self, selector: NodeSelector, watch: Watch) -> None:
         super().__init__(selector, watch)
@@ -36,6 +44,10 @@ class Moves(Controller):
         """When each move that has not stalled began, the oldest first."""
         watch.on(MoveStarted, self._on_start)
         watch.on(MoveAdvanced, self._on_advance)
+        failed = self._failed = self.state.tables.failed_moves
+        watch.on(MemberStopped, lambda effect: self._forgive([effect.member]), when=failed)
+        watch.on(SpecChanged, lambda e: self._forgive(e.request.members.values()), when=failed)
+        watch.on(NodeChanged, lambda effect: self._forgive(effect.node.members), when=failed)
 
     def move(self, request_id: str, body: commands.Move) -> None:
         state = self.state
@@ -54,6 +66,7 @@ class Moves(Controller):
         if detail := objection or too_busy(state, member.node.id, to.id):
             raise Rejection("refused", detail)
         at_stake = minimums.stakes(member, to)
+        self._forgive([member])
         state.apply(StartMove(request_id, body.index, state.moves + 1, to.id, grant, "move"))
         if short := minimums.broken(at_stake):
             raise Rejection("refused", minimums.left_short(short[0]))
@@ -74,17 +87,22 @@ class Moves(Controller):
         if not state.tables.counters.get("executor"):
             state.put(state.tables.counters, "executor", True)
         if failed:
-            state.put(self._avoided, move.to, state.clock + AVOID_SECONDS)
+            self._note_failure(member, move.to)
+        else:
+            self._forgive([member])
         if member.node.down:
             relying.pop(member, None)
             stop_members(state, [member], "lost")
         report_broken_rules(state, relying)
 
     def due(self) -> float | None:
-        if not self._since:
-            return min(self._avoided.values()) if self._avoided else None
-        stall = next(iter(self._since.values())) + self.state.settings.move_timeout
-        return min([stall, *self._avoided.values()])
+        if not (self._since or self._avoided or self._failed):
+            return None
+        times = [*self._avoided.values()]
+        times += (until for row in self._failed.values() for until in row.avoids.values())
+        if self._since:
+            times.append(next(iter(self._since.values())) + self.state.settings.move_timeout)
+        return min(times, default=None)
 
     def on_timer(self) -> None:
         state, timeout = self.state, self.state.settings.move_timeout
@@ -95,6 +113,24 @@ class Moves(Controller):
             state.apply(AdvanceMove(move.id, move.index, number, "timeout", why))
         for node_id in sorted(n for n, until in self._avoided.items() if until <= state.clock):
             state.put(self._avoided, node_id, None)
+        for key, row in sorted(self._failed.items()):
+            avoids = {node: until for node, until in row.avoids.items() if until > state.clock}
+            if avoids != row.avoids:
+                state.put(self._failed, key, replace(row, avoids=avoids))
+
+    def _note_failure(self, member: Member, to: str) -> None:
+        state, until = self.state, self.state.clock + AVOID_SECONDS
+        row = self._failed.get(member.key, FailedMoves(0, {}))
+        state.put(self._failed, member.key, FailedMoves(row.count + 1, row.avoids | {to: until}))
+        first_failures = sum(
+            each.count == 1 and to in each.avoids for each in self._failed.values()
+        )
+        if not row.count and first_failures >= MEMBERS_TO_BLAME_A_NODE:
+            state.put(self._avoided, to, until)
+
+    def _forgive(self, members: Iterable[Member]) -> None:
+        for key in sorted(member.key for member in members) if self._failed else ():
+            self.state.put(self._failed, key, None)
 
     def _on_start(self, effect: MoveStarted) -> None:
         self._since[effect.number] = effect.move.since

@@ -66,6 +66,7 @@ class Searches(Controller):
         watch.on_row(tables.settings, self.note_change)
         watch.on_row(tables.tenants, self.note_change)
         watch.on_row(tables.avoided, self.note_change)
+        watch.on_row(tables.failed_moves, self.note_change)
         watch.on_row(tables.plans, self._on_holder)
         watch.on_row(tables.reservations, self._on_holder)
         watch.on_row(tables.resizes, self._on_holder)
