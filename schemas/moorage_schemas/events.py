@@ -340,6 +340,19 @@ class Reachable(NodeEvent):
     type: Literal["reachable"] = Field(description=_TYPE)
 
 
+class FenceRequested(NodeEvent):
+    """The node should be powered off. Ask with `check_fences` whether that still stands."""
+
+    type: Literal["fence_requested"] = Field(description=_TYPE)
+
+
+class FenceFailed(NodeEvent):
+    """The node could not be powered off, so its work has not been restarted."""
+
+    type: Literal["fence_failed"] = Field(description=_TYPE)
+    detail: Detail
+
+
 class Contested(NodeEvent):
     """A second agent claims the node, and has been refused."""
 
@@ -428,6 +441,8 @@ AnyEvent = (
     | Scheduled
     | Unreachable
     | Reachable
+    | FenceRequested
+    | FenceFailed
     | Contested
     | StartFailed
     | Exited

@@ -6,7 +6,16 @@ from pydantic import Field
 
 from moorage_schemas.commands.base import BaseCommand
 from moorage_schemas.commands.moves import CheckFailover, Move, MoveDone, MoveFailed, Rebalance
-from moorage_schemas.commands.nodes import Cordon, Drain, Node, NodeDown, RemoveNode, Uncordon
+from moorage_schemas.commands.nodes import (
+    CheckFences,
+    Cordon,
+    Drain,
+    Node,
+    NodeDown,
+    RemoveNode,
+    ReportFailedFence,
+    Uncordon,
+)
 from moorage_schemas.commands.reports import (
     AboutMember,
     Heartbeat,
@@ -43,6 +52,7 @@ __all__ = [
     "AnyCommand",
     "BaseCommand",
     "CheckFailover",
+    "CheckFences",
     "Command",
     "Configure",
     "Cordon",
@@ -63,6 +73,7 @@ __all__ = [
     "RemovePool",
     "ReportExit",
     "ReportFailedAction",
+    "ReportFailedFence",
     "ReportFailedStart",
     "ReportFound",
     "ReportObservation",
@@ -98,6 +109,8 @@ AnyCommand = (
     | RemoveNode
     | Drain
     | NodeDown
+    | CheckFences
+    | ReportFailedFence
     | Move
     | MoveDone
     | MoveFailed

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from moorage_schemas.commands.base import TYPE, BaseCommand
+from moorage_schemas.commands.base import TYPE, BaseCommand, Report
 from moorage_schemas.devices import Devices
 from moorage_schemas.facts import NodeFacts
 from moorage_schemas.fields import (
@@ -14,6 +14,7 @@ from moorage_schemas.fields import (
     Name,
     OneOrMoreNames,
     Overcommit,
+    Seconds,
     Taints,
 )
 
@@ -50,6 +51,9 @@ class Cordon(BaseCommand):
 
     type: Literal["cordon"] = Field(description=TYPE)
     node: Name = Field(description="The node's id.")
+    away_for: Seconds | None = Field(
+        default=None, description="Seconds for which it may be silent and is not fenced."
+    )
 
 
 class Uncordon(BaseCommand):
@@ -78,3 +82,20 @@ class NodeDown(BaseCommand):
 
     type: Literal["node_down"] = Field(description=TYPE)
     node: OneOrMoreNames = Field(description="The node's id, or a list of those that fail as one.")
+    unheard_since: Seconds | None = Field(
+        default=None, description="A pool's time. It is refused if an agent was heard since then."
+    )
+
+
+class CheckFences(BaseCommand):
+    """Ask which requests to fence stand now. The answer lists their `nodes`."""
+
+    type: Literal["check_fences"] = Field(description=TYPE)
+
+
+class ReportFailedFence(BaseCommand):
+    """Say that a node could not be powered off. It is announced, and nothing restarts."""
+
+    type: Literal["fence_failed"] = Field(description=TYPE)
+    node: Name = Field(description="The node's id.")
+    detail: Report = Field(description="Why.")

@@ -115,3 +115,6 @@ class Configure(BaseCommand):
     agent_timeout: Annotated[Seconds, Field(gt=0)] | None = Field(
         default=None, description="Seconds of silence that make a node unreachable. At first, 30."
     )
+    fence_after: Seconds | None = Field(
+        default=None, description="Seconds more until it is to be powered off. At first, 30."
+    )

@@ -89,14 +89,14 @@ def agent(**arguments: Any) -> None:
 
     set_up_logging()
     try:
-        asyncio.run(_until_signalled(_run(**arguments)))
+        asyncio.run(until_signalled(_run(**arguments)))
     except Contested as error:
         give_up(f"Cannot go on: {error}", REFUSED)
     except (Failure, MoorageError, OSError) as error:
         give_up(f"Cannot go on: {error}")
 
 
-async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:
+async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
     import asyncio
     import signal
     from contextlib import suppress

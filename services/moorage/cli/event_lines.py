@@ -20,6 +20,8 @@ STYLES = {
     "violation": "red",
     "accepted": "dim",
     "lost": "red",
+    "fence_requested": "red",
+    "fence_failed": "red",
     "start_failed": "red",
     "action_failed": "red",
     "drift": "yellow",

@@ -5,6 +5,7 @@ import click
 from moorage.cli import apply, changes, nodes, pool, power, recovery, requests
 from moorage.cli.agent import agent
 from moorage.cli.drain import drain
+from moorage.cli.fence import fence
 from moorage.cli.history import history
 from moorage.cli.platforms import require_platform
 from moorage.cli.run import run
@@ -53,3 +54,4 @@ main.add_command(generate)
 main.add_command(serve)
 main.add_command(service)
 main.add_command(agent)
+main.add_command(fence)

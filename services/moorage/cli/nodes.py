@@ -123,14 +123,20 @@ def _require_silent(remote: Remote, nodes: list[Json]) -> None:
 
 @remote_command
 @node_id
-def cordon(remote: Remote, name: str) -> None:
+@click.option(
+    "--away-for",
+    type=click.FloatRange(min=0),
+    metavar="SECONDS",
+    help="Do not fence it if it falls silent within this time.",
+)
+def cordon(remote: Remote, name: str, away_for: float | None) -> None:
     """Close a node to new work. What runs there stays.
 
     \b
     Example:
       moorage cordon oak
     """
-    remote.tell(f"{name} is closed to new work.", type="cordon", node=name)
+    remote.tell(f"{name} is closed to new work.", type="cordon", node=name, away_for=away_for)
 
 
 @remote_command

@@ -84,6 +84,7 @@ class DescribeNode(_Patch, tag="node"):
 
 class Cordon(_Body, tag="cordon"):
     node: str
+    away_for: float | None = None
 
 
 class Uncordon(_Body, tag="uncordon"):
@@ -100,6 +101,16 @@ class Drain(_Body, tag="drain"):
 
 class NodeDown(_Body, tag="node_down"):
     node: str | list[str]
+    unheard_since: float | None = None
+
+
+class CheckFences(_Body, tag="check_fences"):
+    pass
+
+
+class FenceFailed(_Body, tag="fence_failed"):
+    node: str
+    detail: str
 
 
 class Move(_Body, tag="move"):
@@ -221,7 +232,7 @@ class Solved(_Body, tag="solved"):
 Body = (
     Place | Release | Invalid | PlaceSpec | Adopt | Update | Resize | Forget
     | Stop | Start | Scale
-    | DescribeNode | Cordon | Uncordon | RemoveNode | Drain | NodeDown
+    | DescribeNode | Cordon | Uncordon | RemoveNode | Drain | NodeDown | CheckFences | FenceFailed
     | Move | MoveDone | MoveFailed | Rebalance | CheckFailover | Configure | Tenant | RemovePool
     | Heartbeat | StartFailed | Exited | Stopped | ActionFailed | Report | Found | Observed
     | Schedule | Planned | Solved

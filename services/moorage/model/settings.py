@@ -24,6 +24,7 @@ class Settings(Struct, frozen=True, dict=True):
     sharing: dict[str, str] = field(default_factory=dict)
     patience: int | float = 300
     agent_timeout: int | float = 30
+    fence_after: int | float = 30
     expected_sizes: list[dict[str, Any]] = field(default_factory=list)
 
     @cached_property

@@ -108,6 +108,14 @@ class Agent(_Row, frozen=True):
     """It has put the records of its node right, and the node waits only for the others."""
 
 
+class Fence(_Row, frozen=True):
+    """A request to power a node off."""
+
+    since: float
+    failure: str | None = None
+    """Why the last try failed."""
+
+
 class Home(_Row, frozen=True):
     """Where a member last ran, from its stop or exit until it runs again or is released."""
 
@@ -208,6 +216,9 @@ class Tables:
         """By `ID/INDEX`, when automatic balancing moved that member."""
 
         self.agents: Table[Agent] = table("agents", Agent)
+        self.fences: Table[Fence] = table("fences", Fence)
+        self.absences: Table[float] = table("absences", float)
+        """By node, the time until which its silence is planned."""
         self.back_offs: Table[BackOff] = table("failures", BackOff)
         self.homes: Table[Home] = table("homes", Home)
         """By `member_key`, as are the next two."""

@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 from moorage.model import indexes
 from moorage.model.changes import Emit
 from moorage.model.cluster_state import ClusterState
+from moorage.model.entities import Node
 from moorage.model.wire import Decision
 
 REASONS = (
@@ -93,6 +94,30 @@ class WatchedPools(Collector):
         for kind in DRIFT_KINDS:
             drift.add_metric([kind], kinds[kind])
         yield drift
+        yield from _of_nodes(states)
+
+
+def _of_nodes(states: list[ClusterState]) -> Iterator[GaugeMetricFamily]:
+    nodes = GaugeMetricFamily("moorage_nodes", "Nodes, by their state.", labels=["state"])
+    counts = Counter(_state_of(node) for state in states for node in list(state.nodes.values()))
+    for name in "open", "closed", "unreachable", "down":
+        nodes.add_metric([name], counts[name])
+    yield nodes
+    fences = GaugeMetricFamily("moorage_fences", "Open requests to fence.", labels=["state"])
+    rows = [row for state in states for row in list(state.tables.fences.values())]
+    failed = sum(row.failure is not None for row in rows)
+    fences.add_metric(["requested"], len(rows) - failed)
+    fences.add_metric(["failed"], failed)
+    yield fences
+
+
+def _state_of(node: Node) -> str:
+    """One that was cordoned with nothing on it is expected to fall silent."""
+    if node.down:
+        return "down"
+    if node.fields.get("silent") and (node.members or not node.fields.get("cordoned")):
+        return "unreachable"
+    return "open" if node.open else "closed"
 
 
 WATCHED = WatchedPools()

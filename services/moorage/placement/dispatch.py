@@ -47,12 +47,21 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
             lifecycle.scale(state, subject, body.count)
         case c.Resize():
             manager.resizes.resize(subject, body)
-        case c.Cordon() | c.Uncordon():
-            nodes.set_cordoned(state, body.node, isinstance(body, c.Cordon))
+        case c.Cordon():
+            nodes.set_cordoned(state, body.node, True)
+            if body.away_for is not None:
+                manager.fences.expect_absence(body.node, body.away_for)
+        case c.Uncordon():
+            nodes.set_cordoned(state, body.node, False)
         case c.RemoveNode():
             nodes.remove(state, body.node)
         case c.NodeDown():
+            manager.fences.require_unheard(body)
             nodes.fail(state, body.node)
+        case c.CheckFences():
+            manager.fences.check()
+        case c.FenceFailed():
+            manager.fences.note_failure(body)
         case c.Drain():
             manager.drains.drain(body.node)
         case c.Move():

@@ -22,6 +22,7 @@ from moorage.placement.controllers.deadlines import Deadlines
 from moorage.placement.controllers.drains import Drains
 from moorage.placement.controllers.facts import Facts
 from moorage.placement.controllers.failover_checks import FailoverChecks
+from moorage.placement.controllers.fences import Fences
 from moorage.placement.controllers.heartbeats import Heartbeats
 from moorage.placement.controllers.making_room import MakingRoom
 from moorage.placement.controllers.moves import Moves
@@ -56,6 +57,7 @@ class ControllerManager:
         self.failover_checks = FailoverChecks(selector, watch, searches)
         self.reconciling = Reconciling(selector, watch)
         self.heartbeats = Heartbeats(selector, watch, self.reconciling)
+        self.fences = Fences(selector, watch, self.heartbeats)
         self.stops = Stops(selector, watch)
         self.facts = Facts(selector, watch)
         self.restarts = Restarts(selector, watch, scheduler)
@@ -63,7 +65,7 @@ class ControllerManager:
         self.batches = Batches(selector, watch)
         searches.seekers = [self.drains, self.making_room]
         self._controllers: list[Controller] = [
-            self.moves, plans, self.heartbeats, self.deadlines,
+            self.moves, plans, self.heartbeats, self.fences, self.deadlines,
             *([] if is_rehearsal else [Waits(selector, watch, scheduler)]),
             self.restarts, self.batches, self.resizes, self.drains, self.making_room, searches,
             self.rebalancing, self.failover_checks, self.policy,

@@ -59,6 +59,9 @@ class Notices:
                 return event["node"] in state.tables.drains
             case "unreachable" | "reachable" | "contested":
                 return event["node"] in state.tables.agents
+            case "fence_requested" | "fence_failed":
+                node = state.nodes.get(event["node"])
+                return bool(node and node.fields.get("silent") and node.id in state.tables.fences)
             case "observed":
                 return subject in state.requests
             case "reconciling" | "reconciled":

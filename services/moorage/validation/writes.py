@@ -27,9 +27,10 @@ class Writes:
     def __init__(self, state: ClusterState) -> None:
         self._state, tables = state, state.tables
         about_nodes = tables.drains, tables.agents, tables.drift, tables.avoided
+        about_silence = tables.fences, tables.absences
         about_requests = tables.resizes, tables.back_offs, tables.overdue
         self._allowed: dict[str, Container[str]] = {
-            **{table.name: state.nodes for table in about_nodes},
+            **{table.name: state.nodes for table in (*about_nodes, *about_silence)},
             **{table.name: state.requests for table in about_requests},
             tables.settings.name: state.settings.__struct_fields__,
             tables.arrivals.name: (),

@@ -6,6 +6,8 @@ fresh allowance once the pool hears again after a gap. So an outage of the broke
 
 from __future__ import annotations
 
+from itertools import takewhile
+
 from msgspec.structs import replace
 
 from moorage.model import commands
@@ -30,7 +32,8 @@ class Heartbeats(Controller):
         heard = [(row.heard, n) for n, row in agents.items() if not nodes[n].fields.get("silent")]
         self._heard = {node_id: at for at, node_id in sorted(heard)}
         """The longest silent first."""
-        self._last_command = self._resumed = float("-inf")
+        self._last_command = self.resumed = float("-inf")
+        """When the pool last began to hear again."""
         watch.on(NodeChanged, self._on_node)
 
     def beat(self, body: commands.Heartbeat, origin: Origin) -> None:
@@ -62,9 +65,16 @@ class Heartbeats(Controller):
 
     def note_command(self) -> None:
         now, timeout = self.state.clock, self.state.settings.agent_timeout
-        if now - self._last_command > timeout / 2 and now > self._resumed + timeout:
-            self._resumed = now
+        if now - self._last_command > timeout / 2 and now > self.resumed + timeout:
+            self.resumed = now
         self._last_command = now
+
+    def is_hearing_at(self, time: float) -> bool:
+        return self._last_command >= time - self.state.settings.agent_timeout / 2
+
+    def unheard_since(self, time: float) -> int:
+        """How many have been silent since then, and are not unreachable yet."""
+        return sum(1 for _ in takewhile(lambda heard: heard <= time, self._heard.values()))
 
     def due(self) -> float | None:
         if not self._heard:
@@ -72,7 +82,7 @@ class Heartbeats(Controller):
         heard, timeout = next(iter(self._heard.values())), self.state.settings.agent_timeout
         if self._last_command <= heard + timeout / 2:
             return None
-        return max(heard, self._resumed) + timeout
+        return max(heard, self.resumed) + timeout
 
     def on_timer(self) -> None:
         state = self.state

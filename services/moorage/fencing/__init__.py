@@ -1,0 +1,1 @@
+"""The fencer, which powers silent nodes off. Only it holds their power credentials."""

@@ -1,0 +1,90 @@
+"""The fencer's file: for each node, the fence agents that cut its power, and their options."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+SYSTEM_PROGRAMS = "/usr/sbin"
+"""Debian puts the agents here, which is not on an ordinary user's PATH."""
+_NAME = re.compile(r"[a-z][a-z0-9_-]*")
+_NOT_OPTIONS = ("action", "option", "help", "version")
+"""These would make an agent do something other than what it is asked."""
+_SECRET = re.compile(r"pass|secret|token|key|community|user|login")
+
+
+@dataclass(frozen=True)
+class Device:
+    """One power switch of a node."""
+
+    program: str
+    options: dict[str, str] = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.program)
+
+    def asking(self, action: str) -> bytes:
+        """What the agent reads on its standard input, where no other user can see it."""
+        lines = (self.options | {"action": action}).items()
+        return "".join(f"{name}={value}\n" for name, value in lines).encode()
+
+    def redacted(self, text: str) -> str:
+        secrets = (value for name, value in self.options.items() if value and _SECRET.search(name))
+        for secret in sorted(secrets, key=len, reverse=True):
+            text = text.replace(secret, "***")
+        return text
+
+
+def read_devices(path: Path) -> dict[str, list[Device]]:
+    """By node. Raises OSError, or ValueError with a message that shows no value."""
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_mode & 0o077:
+            raise ValueError("other users may read or change it; use chmod 600")
+        try:
+            content = tomllib.load(file)
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+            place = re.search(r"\(at [^()]*\)$", str(error))
+            raise ValueError(f"it is not TOML {place[0] if place else 'in UTF-8'}") from None
+    if unknown := content.keys() - {"defaults", "nodes"}:
+        raise ValueError(f"{min(unknown)!r} is unknown; it has [defaults] and [nodes.NAME]")
+    defaults = _table(content.get("defaults", {}), "defaults")
+    if not (nodes := _table(content.get("nodes", {}), "nodes")):
+        raise ValueError("it names no node; add a table [nodes.NAME] for each")
+    found: dict[str, list[Device]] = {}
+    owners: dict[tuple[str, bytes], str] = {}
+    for node, given in nodes.items():
+        where, tables = f"nodes.{node}", given if isinstance(given, list) and given else [given]
+        found[node] = [_device(defaults | _table(each, where), where) for each in tables]
+        for device in found[node]:
+            if (owner := owners.setdefault((device.program, device.asking("")), node)) != node:
+                raise ValueError(f"{where} is the same as nodes.{owner}; give each its own address")
+    return found
+
+
+def _table(value: object, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError(f"{where} must be a table")
+    return value
+
+
+def _device(fields: dict[str, Any], where: str) -> Device:
+    if not isinstance(agent := fields.pop("agent", None), str):
+        raise ValueError(f'{where} needs an agent, such as agent = "fence_ipmilan"')
+    search = os.pathsep.join([os.environ.get("PATH", os.defpath), SYSTEM_PROGRAMS])
+    if (program := shutil.which(agent, path=search)) is None:
+        raise ValueError(f"{where}: the program {agent!r} is not installed (Debian: fence-agents)")
+    options = {}
+    for name, value in sorted(fields.items()):
+        if not _NAME.fullmatch(name) or name in _NOT_OPTIONS:
+            raise ValueError(f"{where}: {name!r} cannot be given to a fence agent")
+        text = str(int(value) if isinstance(value, bool) else value)
+        if not isinstance(value, str | int | float) or not text.isprintable():
+            raise ValueError(f"{where}: {name} must be a number, true, false or one line of text")
+        options[name] = text
+    return Device(program, options)
