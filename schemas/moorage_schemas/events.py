@@ -47,6 +47,9 @@ class BaseEvent(Open):
         description="The pool's clock, in seconds: Unix time on a server. Only events that were"
         " stored with no time lack it.",
     )
+    by: str | None = Field(default=None, description="Who sent the command, if that is known.")
+    by_tenant: str | None = Field(default=None, description="The sender's tenant, if it has one.")
+    tenant: str | None = Field(default=None, description="The owner of the request it is about.")
 
 
 class MemberEvent(BaseEvent):
@@ -77,6 +80,7 @@ class Placed(MemberEvent):
     adopted: bool = Field(default=False, description="If true, it already runs: start nothing.")
     cores: list[int] | None = Field(default=None, description="The cores that it has to itself.")
     devices: list[HeldDevice] | None = Field(default=None, description="The devices that it uses.")
+    was_on: str | None = Field(default=None, description="Another node that may still define it.")
     definition: str | None = Field(default=None, description="As its driver last reported it.")
 
 
@@ -110,7 +114,7 @@ class Rejected(BaseEvent):
 
     type: Literal["rejected"] = Field(description=_TYPE)
     reason: Literal[
-        "invalid", "conflict", "unknown", "no_room", "refused", "expired", "internal"
+        "invalid", "conflict", "unknown", "no_room", "refused", "forbidden", "expired", "internal"
     ] = Field(description="The class of cause, for programs.")
     detail: Detail
     id: str | None = Field(default=None, description="The command's `id`, if it has one.")

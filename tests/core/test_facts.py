@@ -63,7 +63,7 @@ def test_a_pool_that_turns_out_to_be_shared_unties_its_guests():
 def test_a_volume_is_held_until_its_writer_has_stopped_or_is_fenced(ending, proof):
     harness = shared(guest("one", "db"))
     (pending,) = harness.send(guest("two", "db", tenant="other", priority=9))
-    assert pending["detail"] == "one has volume vms/db open on a"
+    assert pending["detail"] == "work of another tenant has volume vms/db open on a"
     assert len(told(harness.send(do(ending, "one")))) == 1
     harness = harness.checked_restart()
     assert harness.send(guest("three", "db", read_only=True))[0]["reason"] == "stopping"

@@ -11,6 +11,7 @@ from aiokafka import AIOKafkaProducer
 
 from moorage.adapters.settings import read_settings
 from moorage.client import BlockingClient, EventsGone, Unreachable
+from moorage.model.principals import OWNER
 from moorage.web import views
 from moorage.web.stack import open_stack
 from tests.client.scenarios import SCENARIOS, node
@@ -73,7 +74,9 @@ def test_views_follow_each_answer_from_one_load_and_match_redis(shared_stack, ca
         async with open_stack(settings) as web, aclosing(web.events("views", None)) as stream:
             assert await anext(stream) == []
             for command in commands:
-                [answer] = await web.submit([json.dumps(command | {"pool": "views"}).encode()])
+                [answer] = await web.submit(
+                    [json.dumps(command | {"pool": "views"}).encode()], OWNER
+                )
                 followed = await web.view("views", read)
                 assert followed[0]["seq"] >= json.loads(answer)["seq"]
             assert json.loads(answer)["type"] == "moved"

@@ -60,6 +60,13 @@ class Harness:
     def send(self, *commands):
         return [event for command in commands for event in self._send(command)]
 
+    def send_as(self, by, *commands):
+        """As the holder of a token."""
+        read = (read_command(orjson.dumps(command), (), by=by) for command in commands)
+        events = [orjson.loads(text) for command in read for text in self.engine.handle(command)]
+        self._seqs |= {event["pool"]: event["seq"] for event in events}
+        return events
+
     def send_together(self, *commands):
         """As in one HTTP request: no search ends and no move is confirmed between them."""
         placer, validator = self.pool.placer, self.pool.validator

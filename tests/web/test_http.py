@@ -134,11 +134,14 @@ def test_pages_load_nothing_from_elsewhere(http):
 
 
 class Unreachable:
-    async def submit(self, records):
+    async def submit(self, records, by=None):
         raise Down("Kafka does not answer.")
 
     async def events(self, pool, after):
         yield await self.submit([])
+
+    async def tokens(self):
+        return {}
 
     async def pools(self):
         return []

@@ -43,6 +43,7 @@ from moorage_schemas.commands.requests import (
 )
 from moorage_schemas.commands.schedule import Schedule
 from moorage_schemas.commands.settings import Configure, ExpectedSize, RemovePool, Tenant
+from moorage_schemas.commands.tokens import CreateToken, RevokeToken
 from moorage_schemas.fields import by_tag
 
 __all__ = [
@@ -56,6 +57,7 @@ __all__ = [
     "Command",
     "Configure",
     "Cordon",
+    "CreateToken",
     "Drain",
     "ExpectedSize",
     "Forget",
@@ -79,6 +81,7 @@ __all__ = [
     "ReportObservation",
     "ReportRunning",
     "Resize",
+    "RevokeToken",
     "Scale",
     "Schedule",
     "Sighting",
@@ -118,6 +121,8 @@ AnyCommand = (
     | CheckFailover
     | Configure
     | RemovePool
+    | CreateToken
+    | RevokeToken
     | Schedule
     | Heartbeat
     | ReportFailedStart

@@ -9,14 +9,17 @@ from moorage_schemas.devices import Sharing
 from moorage_schemas.fields import (
     Budget,
     Name,
+    Priority,
     ResourceNames,
     Resources,
     Seconds,
     Strict,
+    Tags,
+    Taints,
     TenantWeight,
     Weight,
 )
-from moorage_schemas.limits import MAX_EXPECTED_SIZES
+from moorage_schemas.limits import MAX_EXPECTED_SIZES, MAX_MEMBERS_OF_A_TENANT
 
 
 class Tenant(BaseCommand):
@@ -35,6 +38,26 @@ class Tenant(BaseCommand):
     )
     parent: Name | Literal[""] | None = Field(
         default=None, description='The tenant that it is part of. At first "", which is none.'
+    )
+    max_priority: Priority | None = Field(
+        default=None, description="The highest priority that its members' tokens give. At first, 0."
+    )
+    max_members: Annotated[int, Field(ge=0, le=MAX_MEMBERS_OF_A_TENANT)] | None = Field(
+        default=None,
+        description="The most members that they may ask for, running or not. At first, 100,000.",
+    )
+    storage: Tags | None = Field(
+        default=None,
+        description="The storage pools that they may use, or POOL/VOLUME patterns. At first, [].",
+    )
+    networks: Tags | None = Field(
+        default=None, description="The networks that they may join. At first, []."
+    )
+    tolerates: Taints | None = Field(
+        default=None, description="The taints that they may tolerate. At first, []."
+    )
+    rules_about_others: bool | None = Field(
+        default=None, description="Whether their rules may count other tenants' work. At first, no."
     )
 
 

@@ -32,7 +32,8 @@ def _read_json(value: bytes | None) -> object:
 class Wait:
     """A command that awaits its answer. If it has no `ref`, one is added, and later removed."""
 
-    def __init__(self, record: bytes) -> None:
+    def __init__(self, record: bytes, sender: str | None = None) -> None:
+        self.sender = sender
         self.answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
         self.record, self.pool, self.ref, self.is_lent = record, "default", "", False
         self.origin: tuple[int, int] | None = None
@@ -56,21 +57,21 @@ class Wait:
 
 
 class Answers:
-    """Matches by `ref`, or by offset where a command was too broken to have its `ref` echoed."""
+    """Matches by sender and `ref`, or by offset if a command was too broken to have a `ref`."""
 
     def __init__(self) -> None:
-        self._by_ref: dict[tuple[str, str], dict[Wait, None]] = {}
+        self._by_ref: dict[tuple[str, str | None, str | None], dict[Wait, None]] = {}
         self._by_origin: dict[tuple[int, int], Wait] = {}
         self._unclaimed: OrderedDict[tuple[int, int], Json] = OrderedDict()
         self._heard: dict[str, int] = {}
 
     @contextmanager
-    def expecting(self) -> Iterator[Callable[[bytes], Wait]]:
+    def expecting(self, sender: str | None = None) -> Iterator[Callable[[bytes], Wait]]:
         waits: list[Wait] = []
 
         def expect(record: bytes) -> Wait:
-            waits.append(wait := Wait(record))
-            self._by_ref.setdefault((wait.pool, wait.ref), {})[wait] = None
+            waits.append(wait := Wait(record, sender))
+            self._by_ref.setdefault((wait.pool, sender, wait.ref), {})[wait] = None
             return wait
 
         try:
@@ -97,7 +98,7 @@ class Answers:
                 self._unclaimed[origin] = event
                 if len(self._unclaimed) > UNCLAIMED:
                     self._unclaimed.popitem(last=False)
-        elif "ref" in event and (waits := self._by_ref.get((event["pool"], event["ref"]))):
+        elif waits := self._by_ref.get((event["pool"], event.get("by"), event.get("ref"))):
             self._settle(next(iter(waits)), event)
 
     def _settle(self, wait: Wait, event: Json) -> None:
@@ -107,7 +108,7 @@ class Answers:
     def _forget(self, wait: Wait) -> None:
         if wait.origin:
             self._by_origin.pop(wait.origin, None)
-        name = wait.pool, wait.ref
+        name = wait.pool, wait.sender, wait.ref
         if (waits := self._by_ref.get(name)) and wait in waits:
             del waits[wait]
             if not waits:

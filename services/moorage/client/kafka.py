@@ -25,6 +25,7 @@ from moorage.client.answers import Answers, read_event
 from moorage.client.errors import EventsGone, MoorageError, Unreachable
 from moorage.client.transport import Json
 from moorage.messaging.protocol import EVENTS, REQUESTS, Halt
+from moorage.model.principals import Principal, header_of
 from moorage_schemas.limits import MAX_RECORD_BYTES
 
 CONNECT_SECONDS = 5.0
@@ -70,15 +71,17 @@ class KafkaTransport:
             listening.cancel()
             await asyncio.gather(listening, take_leave(producer.stop()), return_exceptions=True)
 
-    async def submit(self, records: Sequence[bytes]) -> list[Json]:
-        with self._answers.expecting() as expect, ExitStack() as unanswered:
+    async def submit(self, records: Sequence[bytes], by: Principal | None = None) -> list[Json]:
+        """Whoever may write the requests topic may act for any principal."""
+        headers = [header_of(by)] if by else []
+        with self._answers.expecting(by.name if by else None) as expect, ExitStack() as unanswered:
             async with self._sending(), self._turn:
                 await self._connect()
                 count = len(await self._producer.partitions_for(REQUESTS))
                 waits = [expect(record) for record in records]
                 for pool in {wait.pool for wait in waits}:
                     unanswered.enter_context(self._keeping_partition(pool, count))
-                receipts = [await self._send(wait.record, wait.pool) for wait in waits]
+                receipts = [await self._send(wait.record, wait.pool, headers) for wait in waits]
             async with self._sending():
                 for wait, receipt in zip(waits, await asyncio.gather(*receipts), strict=True):
                     self._answers.note_sent(wait, receipt.partition, receipt.offset)
@@ -103,10 +106,12 @@ class KafkaTransport:
             if not self._unanswered[pool]:
                 del self._unanswered[pool], self._partition_of[pool]
 
-    async def _send(self, record: bytes, pool: str) -> Any:
+    async def _send(self, record: bytes, pool: str, headers: list[tuple[str, bytes]]) -> Any:
         # A broker may refuse one far past the limit. Cut, it is rejected in its turn.
         cut, partition = record[: MAX_RECORD_BYTES + 1], self._partition_of[pool]
-        return await self._producer.send(REQUESTS, cut, pool.encode(), partition, self._timestamp)
+        return await self._producer.send(
+            REQUESTS, cut, pool.encode(), partition, self._timestamp, headers
+        )
 
     @asynccontextmanager
     async def _sending(self) -> AsyncIterator[None]:

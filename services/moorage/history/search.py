@@ -8,6 +8,8 @@ import orjson
 
 from moorage.history.entries import Entry
 from moorage.history.segments import Mark, Segment, digest, events_in
+from moorage.model import audience
+from moorage.model.principals import Principal
 
 READ_TOGETHER = 16
 PAGE_BYTES = 8 * 2**20
@@ -21,6 +23,8 @@ class Query(NamedTuple):
     """The last `seq` of the page before."""
     limit: int = 100
     newest_first: bool = False
+    reader: Principal | None = None
+    """If it may not see everything."""
 
     def admits(self, entry: Entry) -> bool:
         return (self.id is None or self.id == entry.request()) and (
@@ -52,11 +56,12 @@ class Search:
         return wanted
 
     def take(self, segments: Sequence[Segment], blobs: Sequence[bytes | None]) -> None:
-        found, admits = self._found, self._query.admits
+        found, admits, reader = self._found, self._query.admits, self._query.reader
         for segment, blob in zip(segments, blobs, strict=True):
             for entry, event in events_in(segment, blob):
                 if (position := self._sign * entry.seq) > self._after and admits(entry):
-                    found.append((position, event))
+                    shown = audience.visible(reader, [event]) if reader else [event]
+                    found += [(position, each) for each in shown]
         found.sort()
         count = size = 0
         while count < min(len(found), self._query.limit) and size < PAGE_BYTES:

@@ -42,10 +42,10 @@ def objection(spec: Spec, node: Node, source: Node | None = None) -> str | None:
 def _watchers_objections(spec: Spec, node: Node, source: Node | None) -> Iterator[str]:
     is_nested = any(tag_count.nested for tag_count in spec.counted_in)
     if is_nested and (resident := resident_broken_by(spec, node, source)):
-        yield f"on {node.id} it would break a rule of {resident.name}"
+        yield f"on {node.id} it would break a rule of {resident.name_for(spec)}"
     for lone, scope in () if source else lone_carriers(spec):
         if node.domains.get(scope) != lone.node.domains[scope]:
-            yield f"it would leave {lone.name} alone in its {scope}, against its rule"
+            yield f"it would leave {lone.name_for(spec)} alone in its {scope}, against its rule"
 
 
 def crowded(tag_count: TagCount, domain: str, most: int) -> str:

@@ -49,6 +49,7 @@ from moorage.model.entities import Awaiting, Member, Node, Pin, Request, Spec
 from moorage.model.indexed_state import IndexedState
 from moorage.model.indexes import Indexes
 from moorage.model.moves import TRANSITIONS, Move
+from moorage.model.principals import sender_of
 from moorage.model.settings import Settings
 from moorage.model.tables import Home, Room, Row, Table, TenantTerms, member_key
 
@@ -102,6 +103,7 @@ class ClusterState(IndexedState):
         asked = change.asked or spec.text
         request = Request(request_id, spec, asked, change.meta, self.admitted, self.clock)
         self.requests[request_id] = spec.requests[request_id] = request
+        self.members_of[spec.tenant] = self.members_of.get(spec.tenant, 0) + spec.count
         self.count_waiting(request, spec.count)
         arrivals = self.tables.arrivals
         before = arrivals.get(spec.size)
@@ -238,6 +240,9 @@ class ClusterState(IndexedState):
         elif table is self.tables.tenants:
             self.touched_tenants |= dict.fromkeys(self.tenants.lineage(key))  # it may leave them
             self.tenants.set_terms(key, cast("TenantTerms | None", row))
+        elif table is self.tables.once and (sender := sender_of(key)):
+            if count := self.keys_of.pop(sender, 0) + (row is not None) - (before is not None):
+                self.keys_of[sender] = count
         elif table is self.tables.homes:
             self._keep(key, cast("Home | None", before), -1)
             self._keep(key, cast("Home | None", row), 1)
@@ -382,6 +387,7 @@ class ClusterState(IndexedState):
         for member in members:
             self.unseat(member)
         del request.spec.requests[request.id]
+        self._count_members(request.spec, -1)
         self._unused.append(request.spec)
         request.spec, request.meta = spec, meta
         self.count_waiting(request, 0)

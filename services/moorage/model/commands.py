@@ -16,6 +16,7 @@ from moorage.model.nodes import NODE
 from moorage.model.plain_json import Json
 from moorage.model.plan_requests import PlanAnswer
 from moorage.model.wire import Command
+from moorage_schemas.commands.tokens import Role
 
 
 class _Body(Struct, gc=False):
@@ -145,6 +146,19 @@ class Tenant(_Patch, tag="tenant"):
     pass
 
 
+class CreateToken(_Body, tag="token"):
+    digest: str
+    role: Role
+    tenant: str | None = None
+    node: str | None = None
+    for_pool: str | None = None
+    expires_in: float | None = None
+
+
+class RevokeToken(_Body, tag="revoke_token"):
+    pass
+
+
 class RemovePool(_Body, tag="remove_pool"):
     pass
 
@@ -231,7 +245,7 @@ class Solved(_Body, tag="solved"):
 
 Body = (
     Place | Release | Invalid | PlaceSpec | Adopt | Update | Resize | Forget
-    | Stop | Start | Scale
+    | Stop | Start | Scale | CreateToken | RevokeToken
     | DescribeNode | Cordon | Uncordon | RemoveNode | Drain | NodeDown | CheckFences | FenceFailed
     | Move | MoveDone | MoveFailed | Rebalance | CheckFailover | Configure | Tenant | RemovePool
     | Heartbeat | StartFailed | Exited | Stopped | ActionFailed | Report | Found | Observed

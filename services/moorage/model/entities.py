@@ -17,6 +17,7 @@ from moorage.model.plain_json import Json
 from moorage.model.tag_count import DomainCounts, TagCount
 from moorage.model.terms import read_spec, text_of
 
+OTHERS_WORK = "work of another tenant"
 HEAVY_IO = "io-heavy"
 _KEEP_APART = {
     "kind": "anti_affinity",
@@ -240,6 +241,10 @@ class Member:
     @property
     def destination(self) -> Node:
         return self.target.node if self.target else self.node
+
+    def name_for(self, reader: Spec) -> str:
+        """As it may be told to the owner of another request."""
+        return self.name if self.request.spec.tenant == reader.tenant else OTHERS_WORK
 
     @property
     def key(self) -> str:

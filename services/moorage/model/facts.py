@@ -19,6 +19,7 @@ from moorage.model.plain_json import Json
 FACTS = f"{SEPARATOR}facts"
 """To the search, all of a node's facts are one more label."""
 LOCAL = ""
+VOLUME_TAG = "volume "
 
 
 class Volume(Struct, frozen=True, omit_defaults=True):
@@ -30,7 +31,7 @@ class Volume(Struct, frozen=True, omit_defaults=True):
 
     @property
     def name(self) -> str:
-        return f"volume {self.pool}/{self.volume}"
+        return f"{VOLUME_TAG}{self.pool}/{self.volume}"
 
     @property
     def scope(self) -> str:

@@ -88,7 +88,7 @@ def stops_in_the_way(
 
 
 def stop_in_the_way_on(state: ClusterState, spec: Spec, node: Node) -> str | None:
-    for key, stop, volume, domain in stops_in_the_way(state, spec):
+    for _, stop, volume, domain in stops_in_the_way(state, spec):
         if node.domains.get(volume.scope) == domain:
-            return f"{member_of(key)[0]} may still have {volume.name} open on {stop.node}"
+            return f"{volume.name} may still be open on {stop.node}"
     return None

@@ -24,7 +24,8 @@ class IndexedState:
     __slots__ = (
         "_full_below", "_slots", "_unsorted", "_unused", "admitted", "capacity", "clock",
         "deadlines", "described_nodes", "domain_sets", "evictable", "generation", "held_nodes",
-        "homes_on", "hosts", "moves", "nodes", "pending", "pinned", "pool", "requests", "seq",
+        "homes_on", "hosts", "keys_of", "members_of",
+        "moves", "nodes", "pending", "pinned", "pool", "requests", "seq",
         "settings", "specs", "stale_rows", "tables", "tag_counts", "tenants", "touched_nodes",
         "touched_tenants", "usage", "waiting",
     )  # fmt: skip
@@ -48,6 +49,10 @@ class IndexedState:
         self.evictable: dict[Spec, None] = {}
         self.waiting: dict[str, int] = {}
         """Members, by tenant."""
+        self.members_of: dict[str, int] = {}
+        """By tenant, the sum of its requests' counts."""
+        self.keys_of: dict[str, int] = {}
+        """How many `once` keys each named sender has."""
         self.pending: dict[Request, None] = {}
         """The requests of which some member waits."""
         self.specs: dict[str, Spec] = {}
@@ -106,7 +111,13 @@ class IndexedState:
         return self._full_below
 
     def register(self, request: Request) -> None:
+        if request.id not in request.spec.requests:
+            self._count_members(request.spec, 1)
         self.requests[request.id] = request.spec.requests[request.id] = request
+
+    def _count_members(self, spec: Spec, step: int) -> None:
+        if count := self.members_of.pop(spec.tenant, 0) + step * spec.count:
+            self.members_of[spec.tenant] = count
 
     def member(self, request_id: str, index: int) -> Member | None:
         request = self.requests.get(request_id)
@@ -261,5 +272,6 @@ class IndexedState:
         else:
             spec = request.spec
             del self.requests[request.id], spec.requests[request.id]
+            self._count_members(spec, -1)
             if not spec.requests:
                 self._unused.append(spec)

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, convert, field
 from moorage.model.facts import Volume
 from moorage.model.moves import Move
 from moorage.model.plan_requests import PlanRequest
+from moorage.model.principals import Token
 
 Row = TypeVar("Row")
 Room = dict[str, Annotated[int, Meta(ge=0)]]
@@ -46,6 +47,13 @@ class TenantTerms(_Row, frozen=True):
     quota: Room = field(default_factory=dict)
     guarantee: Room = field(default_factory=dict)
     parent: str = ""
+    # The rest bind only the tokens of its members.
+    max_priority: int = 0
+    max_members: int = 100_000
+    storage: list[str] = field(default_factory=list)
+    networks: list[str] = field(default_factory=list)
+    tolerates: list[str] = field(default_factory=list)
+    rules_about_others: bool = False
 
 
 class Overdue(_Row, frozen=True):
@@ -135,6 +143,7 @@ class UnconfirmedStop(_Row, frozen=True):
     volumes: tuple[Volume, ...] = ()
     forgotten: bool = False
     """Nobody has asked it to stop."""
+    tenant: str | None = None
 
 
 class BackOff(_Row, frozen=True):
@@ -194,6 +203,8 @@ class Tables:
         """By size, the members admitted since the policy last learned."""
         self.learned: Table[Any] = table("learned", Any)
         self.tenants: Table[TenantTerms] = table("tenants", TenantTerms)
+        self.tokens: Table[Token] = table("tokens", Token)
+        """By name, in the access pool alone."""
 
         self.overdue: Table[Overdue] = table("overdue", Overdue)
         self.reservations: Table[dict[str, Room]] = table("reserved", dict[str, Room])

@@ -7,7 +7,7 @@ from collections import Counter
 from moorage.model import checker
 from moorage.model.changes import Respec
 from moorage.model.cluster_state import ClusterState
-from moorage.model.entities import Member
+from moorage.model.entities import OTHERS_WORK, Member
 from moorage.model.minimums import Stake, broken, left_short
 
 
@@ -36,6 +36,8 @@ def respec(state: ClusterState, change: Respec) -> str | None:
     ]
     state.apply(change)
     for other in broken(at_stake):
+        if other.request.spec.tenant != spec.tenant:
+            return f"{OTHERS_WORK} would be left without a rule of its own"
         return left_short(other)
     for tag_count in gained:
         own = Counter(seat.node.domains.get(tag_count.scope) for seat in seats)

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from moorage.model.changes import Change, Put
 from moorage.model.plan_requests import PlanAnswer
+from moorage.model.principals import Principal
 
 Origin = tuple[int, ...]
 """Where a command came from: `(line,)` in a file, or `(partition, offset)` on Kafka."""
@@ -34,6 +35,8 @@ class Command(Struct, array_like=True, gc=False):
     once: str | None = None
     at: float | None = None
     origin: Origin = ()
+    by: Principal | None = None
+    """None for a file, or a producer that may write the requests topic: those may do anything."""
 
 
 class Decision(Struct, array_like=True, gc=False):
@@ -45,6 +48,7 @@ class Decision(Struct, array_like=True, gc=False):
     changes: list[Change]
     version: int = 1
     """Of the rules by which it was made. Validation replays it by the same."""
+    by: Principal | None = None
 
     def writes_to(self, tables: Container[str]) -> bool:
         """Whether it writes a row of one of these, other than by deleting it."""

@@ -7,14 +7,26 @@ from typing import assert_never
 from moorage.model import commands as c
 from moorage.model import plan_requests as asked
 from moorage.model.wire import Command
-from moorage.placement.handlers import adoption, agents, lifecycle, nodes, requests, settings
+from moorage.placement.authorisation import TOKEN_COMMANDS, authorise
+from moorage.placement.handlers import (
+    adoption,
+    agents,
+    lifecycle,
+    nodes,
+    requests,
+    settings,
+    tokens,
+)
 from moorage.placement.manager import ControllerManager
 from moorage.placement.rejection import Rejection, name_command
+from moorage_schemas.commands.tokens import ACCESS_POOL
 
 
 def dispatch(manager: ControllerManager, command: Command) -> None:
     """Raises Rejection, after which the caller undoes what was changed."""
     state, selector, subject = manager.state, manager.selector, command.id
+    if command.by or state.pool == ACCESS_POOL or command.kind in TOKEN_COMMANDS:
+        command = authorise(state, command)
     match body := c.read_body(command):  # the commonest first
         case c.Place():
             requests.place(manager.scheduler, command, subject, body.text)
@@ -74,6 +86,10 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
             settings.configure(state, body)
         case c.Tenant():
             settings.set_tenant(state, subject, body)
+        case c.CreateToken():
+            tokens.create(state, subject, body)
+        case c.RevokeToken():
+            tokens.revoke(state, subject)
         case c.RemovePool():
             settings.remove_pool(state)
         case c.StartFailed():

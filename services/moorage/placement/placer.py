@@ -44,11 +44,11 @@ class Placer:
             manager.heartbeats.note_command()
         try:
             if refusals:
-                self._note_refusals(refusals)
+                self._note_refusals(command, refusals)
             if command.once is None or command.kind in UNKEYED:
                 dispatch(manager, command)
             else:
-                self._dispatch_once(command, command.once)
+                self._dispatch_once(command)
             manager.reconcile()
         except Rejection as rejection:
             self._reject(command, rejection)
@@ -57,7 +57,9 @@ class Placer:
             self.take_back()
             cause = f"nothing was changed, after a {type(error).__name__}"
             self._reject(command, Rejection("internal", cause))
-        return Decision(command.pool, command.ref, state.clock, state.changes, DECISION_VERSION)
+        return Decision(
+            command.pool, command.ref, state.clock, state.changes, DECISION_VERSION, command.by
+        )
 
     def due(self) -> float | None:
         """When `tick` next has something to do."""
@@ -117,18 +119,20 @@ class Placer:
         elif command.kind == "solved":
             self.manager.batches.close(command.id)
 
-    def _note_refusals(self, refusals: Sequence[Refusal]) -> None:
+    def _note_refusals(self, command: Command, refusals: Sequence[Refusal]) -> None:
         request_id, detail = refusals[-1]
+        if command.by and not command.by.sees_all:  # the fault may be in another tenant's work
+            request_id, detail = command.id, "a placement would not have held"
         if len(refusals) > 1:
             raise Rejection("internal", f"validation refused it twice: {detail}")
         self.state.emit("retried", id=request_id, detail=detail)
 
-    def _dispatch_once(self, command: Command, key: str) -> None:
+    def _dispatch_once(self, command: Command) -> None:
         content = digest(command)
-        if not self._once.is_repeat(key, content):
+        if not self._once.is_repeat(command, content):
             dispatch(self.manager, command)
             if not self._came_to_nothing():
-                self._once.remember(key, content)
+                self._once.remember(command, content)
         elif command.id:
             self.state.emit("accepted", id=command.id)
         else:

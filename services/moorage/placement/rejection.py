@@ -14,7 +14,9 @@ from moorage_schemas import limits
 MOST_OVERFILLED = 100 * limits.MAX_AMOUNT
 """A fact from a host has no other bound, and what a node has free must fit in 64 bits."""
 
-Reason = Literal["invalid", "conflict", "unknown", "no_room", "refused", "expired", "internal"]
+Reason = Literal[
+    "invalid", "conflict", "unknown", "no_room", "refused", "forbidden", "expired", "internal"
+]
 
 
 class Rejection(Exception):

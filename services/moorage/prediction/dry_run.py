@@ -35,8 +35,10 @@ def dry_run(rehearsal: Rehearsal, place: Command) -> Outcome:
     """The rehearsal is left as the command would leave the pool."""
     state, mark = rehearsal.state, rehearsal.state.mark()
     try:
-        if place.once and OnceKeys(state).is_repeat(place.once, digest(place)):
-            return Outcome(state.requests.get(place.id))
+        if place.once and OnceKeys(state).is_repeat(place, digest(place)):
+            request = state.requests.get(place.id)
+            is_others = request and place.by and place.by.tenant not in (None, request.spec.tenant)
+            return Outcome(None if is_others else request)
         if rejection := _rejection(rehearsal, place):
             body = text_of(orjson.loads(place.body) | {"wait": True})
             rehearsal.send(replace(place, body=body))

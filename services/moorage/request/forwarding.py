@@ -5,13 +5,14 @@ topic too can lose it.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from moorage.messaging.envelopes import Sender, pack_commands
 from moorage.messaging.leader_epochs import LeaderEpochs, Position, is_after
 from moorage.messaging.protocol import Head, Keyed
+from moorage.model.principals import principal_in
 from moorage.model.wire import Command
 from moorage.request.intake import read_command
 
@@ -25,6 +26,8 @@ class Request(Protocol):
     def key(self) -> bytes | None: ...
     @property
     def value(self) -> bytes | None: ...
+    @property
+    def headers(self) -> Sequence[tuple[str, bytes | None]]: ...
 
 
 class _Probe(NamedTuple):
@@ -69,7 +72,8 @@ class Forwarder:
             if (offset := record.offset) >= until:
                 epoch, until = self._epochs.of(offset), self._epochs.next_start(offset)
             if offset >= self.next_offset:
-                command = read_command(record.value, (source, offset), record.key)
+                by = principal_in(record.headers) if record.headers else None
+                command = read_command(record.value, (source, offset), record.key, by)
                 routed[partition_of(command.pool), epoch].append(command)
                 self.next_offset = offset + 1
         envelopes: defaultdict[int, list[Keyed]] = defaultdict(list)

@@ -9,10 +9,12 @@ from contextlib import suppress
 from typing import Any
 
 import orjson
+from msgspec.structs import replace
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from moorage.model.commands import Place, PlaceSpec, read_body
 from moorage.model.plain_json import Json
+from moorage.model.principals import Principal
 from moorage.model.terms import read_terms, text_of, too_much_to_announce
 from moorage.model.wire import Command, Origin
 from moorage.request.canonical import canonical_body
@@ -68,7 +70,9 @@ class BodyCache(dict[bytes, tuple[str, str, bool]]):
 _bodies = BodyCache()
 
 
-def read_command(record: bytes | None, origin: Origin, key: bytes | None = None) -> Command:
+def read_command(
+    record: bytes | None, origin: Origin, key: bytes | None = None, by: Principal | None = None
+) -> Command:
     """The command in a record, or one of kind `invalid` that says what is wrong. Never raises."""
     if record and len(record) <= MAX_RECORD_BYTES:
         try:
@@ -93,11 +97,11 @@ def read_command(record: bytes | None, origin: Origin, key: bytes | None = None)
                 meta = text_of(meta)
             shape = orjson.dumps(fields)
             kind, body, is_large = _bodies.get(shape) or _bodies.learn(shape, fields)
-            command = Command(kind, pool, name or "", body, meta, ref, once, at, origin)
+            command = Command(kind, pool, name or "", body, meta, ref, once, at, origin, by)
             return _check_events(command) if is_large else command
         except (ValueError, TypeError, KeyError, AttributeError):
             pass  # Something is amiss, and reading it in full says what.
-    return read_in_full(record, origin, key)
+    return replace(read_in_full(record, origin, key), by=by)
 
 
 def read_in_full(record: bytes | None, origin: Origin, key: bytes | None = None) -> Command:

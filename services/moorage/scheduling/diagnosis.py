@@ -164,13 +164,17 @@ def _volume_held(selector: NodeSelector, request: Request, only: Node | None) ->
         return None
     held: dict[tuple[str, str], VolumeHeld] = {}
     for key, stop, volume, domain in homes.stops_in_the_way(state, spec):
-        held[volume.scope, domain] = VolumeHeld(volume.name, member_of(key)[0], stop.node, True)
+        held[volume.scope, domain] = VolumeHeld(
+            volume.name, member_of(key)[0], stop.node, True, stop.tenant
+        )
     for volume in spec.terms.facts.volumes:
         for other in state.tag_counts.carriers_of_any([volume.name]):
             if other.terms.facts and any(map(volume.clashes_with, other.terms.facts.volumes)):
                 for each in (m for r in other.requests.values() for m in r.members.values()):
                     domain = each.node.domains.get(volume.scope, "")
-                    found = VolumeHeld(volume.name, each.request.id, each.node.id, False)
+                    found = VolumeHeld(
+                        volume.name, each.request.id, each.node.id, False, other.tenant
+                    )
                     held[volume.scope, domain] = found
     if not held:
         return None

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, assert_never
 
 from msgspec import Struct
 
-from moorage.model.entities import Spec
+from moorage.model.entities import OTHERS_WORK, Spec
 from moorage.model.shares import Overdraft
 from moorage_schemas.quantities import readable
 
@@ -23,6 +23,7 @@ class VolumeHeld(Struct):
     holder: str
     node: str
     is_stopping: bool
+    tenant: str | None
 
 
 class Unreconciled(Struct):
@@ -225,7 +226,8 @@ def describe(obstacle: Obstacle, spec: Spec, need: int) -> str:
             return f"it waits for the agent of {node} to confirm its stop"
         case VolumeHeld(volume, holder, node, is_stopping):
             until = ", whose agent has yet to confirm its stop" * is_stopping
-            return f"{holder} has {volume} open on {node}{until}"
+            who = holder if obstacle.tenant == spec.tenant else OTHERS_WORK
+            return f"{who} has {volume} open on {node}{until}"
         case Unreconciled(nodes):
             return f"the pool has lost records, and waits to hear what runs on {some_of(nodes)}"
         case BackingOff(node, said, has_exited):

@@ -66,7 +66,7 @@ def _leave_behind(
     volumes = facts.volumes if facts else ()
     if event in lifecycle.STILL_RUNS_AFTER and (volumes or then):
         stops = [
-            UnconfirmedStop(each.id, member.generation, volumes, event == "forgotten")
+            UnconfirmedStop(each.id, member.generation, volumes, event == "forgotten", spec.tenant)
             for each in dict.fromkeys((node, member.destination))
             if (each.facts or (then and each.id in tables.agents)) and not each.down
         ]

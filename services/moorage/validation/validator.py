@@ -32,19 +32,22 @@ from moorage.model.wire import DECISION_VERSION, Decision, Refusal
 from moorage.validation import events
 from moorage.validation.notices import Notices
 from moorage.validation.objection import Objection
+from moorage.validation.owners import Owners
 from moorage.validation.writes import Writes
 
 
 class Validator:
     def __init__(self, state: ClusterState) -> None:
-        self.state = state
+        self.state, self._owners = state, Owners(state)
         self._start_afresh()
 
     def replay(self, decision: Decision) -> list[bytes] | Refusal:
         """Apply all of a decision and return its events, or apply none of it and say why."""
-        state, ref, texts = self.state, decision.ref, []
+        state, ref, texts = self.state, decision.ref, list[bytes]()
         seq, clock_before, state.clock = state.seq, state.clock, decision.clock
         self._is_current = decision.version >= DECISION_VERSION
+        if by := decision.by:
+            sender = events.sender(by)
         try:
             for change in decision.changes:
                 if event := self._check_and_apply(change):
@@ -52,7 +55,11 @@ class Validator:
                     event["pool"], event["seq"] = decision.pool, seq
                     if ref is not None:
                         event["ref"], ref = ref, None
-                    event["at"] = decision.clock  # last, as `events.untimed` needs
+                    event["at"] = decision.clock  # `events.untimed` cuts off from here
+                    if by:
+                        event |= sender
+                    if "tenant" not in event:
+                        self._owners.name_tenant(event, by, is_first=not texts)
                     texts.append(encoded(event))
             if self._has_more_to_check:
                 self._check_end(decision)
@@ -62,6 +69,8 @@ class Validator:
             refusal = Refusal("", f"the proposal does not match the pool's state: {error!r}")
         else:
             state.seq = seq
+            if self._owners.is_in_use:
+                self._owners.clear()
             state.settle()
             return texts
         state.rewind()
@@ -72,6 +81,7 @@ class Validator:
 
     def _start_afresh(self) -> None:
         self._notices, self._writes = Notices(self.state), Writes(self.state)
+        self._owners.clear()
         self._has_more_to_check = False
         self._gangs: dict[Request, int] = {}
         """How many members each must have when the decision ends."""
@@ -102,6 +112,7 @@ class Validator:
                 return self._notices.checked(change.event)
             case Put():
                 self._has_more_to_check |= self._writes.check(change)
+                self._owners.note_write(change)
             case SetNode():
                 self._check_node(change)
             case Adopt():
@@ -199,7 +210,10 @@ class Validator:
         if spec.depends_on:
             self._due.append(member)
             self._has_more_to_check = True
-        return events.placed(member, state.tables.definitions)
+        event = events.placed(member, state.tables.definitions)
+        if state.tables.homes or self._owners.is_in_use:
+            self._owners.name_last_node(event, member)
+        return event
 
     def _adopt(self, change: Adopt) -> Json:
         request = self._able_to(change.id, change.index, "placed")
@@ -212,6 +226,7 @@ class Validator:
 
     def _drop(self, change: Drop) -> Json | None:
         event = None
+        self._owners.note_end(self.state.requests[change.id])
         if change.index is not None:
             request = self._able_to(change.id, change.index, "released", "waiting", "stopped")
             if change.event and (home := homes.home_of(self.state, request, change.index)):
@@ -241,6 +256,7 @@ class Validator:
         if member.target:
             self._moves_to_end.append(member.move)
             self._has_more_to_check = True
+        self._owners.note_end(member.request)
         self.state.stop(change)
         return events.stopped(member, change)
 

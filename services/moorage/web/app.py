@@ -1,27 +1,28 @@
 """The HTTP API's routes, over any backend."""
 
 import asyncio
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Literal
 
 import orjson
-from fastapi import APIRouter, FastAPI, Header, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 
 from moorage import observe
 from moorage.history import search
+from moorage.model.principals import Principal
 from moorage.request.intake import read_command
-from moorage.search.selector import NodeSelector
-from moorage.web import openapi, shapes, views
+from moorage.web import openapi, restricted, shapes, tokens, turns, views
 from moorage.web.backend import Backend, Down, Gone
 from moorage.web.bodies import read_records
 from moorage.web.guard import Guard
+from moorage.web.restricted import Forbidden, View
 from moorage.web.streaming import EventStream
+from moorage_schemas.commands.tokens import ACCESS_POOL
 from moorage_schemas.fields import DEFAULT_POOL
 from moorage_schemas.limits import MAX_NAME_CHARACTERS
 
@@ -42,6 +43,14 @@ After = Annotated[str | None, Query(description=_NEXT)]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 
 
+async def _caller(request: Request) -> Principal:
+    by: Principal = request.state.by
+    return by
+
+
+By = Annotated[Principal, Depends(_caller)]
+
+
 def create_app(backend: Backend, token: str | None = None) -> FastAPI:
     """Setting `app.state.closing` ends the event streams."""
     app = FastAPI(
@@ -54,11 +63,13 @@ def create_app(backend: Backend, token: str | None = None) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.closing = asyncio.Event()
-    app.add_middleware(Guard, token=token)
-    for error in Down, Gone, RequestValidationError:
+    keyring, reader = tokens.Keyring(backend, token), _Reader(backend)
+    app.add_middleware(Guard, keyring=keyring, turns=reader.turns, is_open=not token)
+    for error in Down, Gone, Forbidden, RequestValidationError:
         app.add_exception_handler(error, _explain)
-    app.include_router(_commands(backend, app.state.closing), prefix="/v1")
-    app.include_router(_state(backend), prefix="/v1")
+    app.include_router(_commands(reader, keyring, app.state.closing), prefix="/v1")
+    app.include_router(_state(reader), prefix="/v1")
+    app.include_router(_access(reader), prefix="/v1")
     app.include_router(_health(backend))
     app.mount("/static", StaticFiles(directory=STATIC))
     app.add_route("/", lambda _: FileResponse(STATIC / "index.html"), include_in_schema=False)
@@ -72,6 +83,8 @@ async def _explain(request: Request, error: Exception) -> Response:
         fault = error.errors()[0]
         detail = f"The parameter {fault['loc'][1]} is not right: {fault['msg'].lower()}."
         return JSONResponse({"detail": detail}, 422)
+    if isinstance(error, Forbidden):
+        return JSONResponse({"detail": str(error)}, 403)
     if isinstance(error, Gone):
         detail = str(error) or "Those events are no longer kept; start again from /v1/snapshot."
         return JSONResponse({"detail": detail}, 410)
@@ -82,12 +95,33 @@ def _json(text: bytes) -> Response:
     return Response(text, media_type="application/json")
 
 
-async def _show(backend: Backend, pool: str, read: Callable[[NodeSelector], object]) -> Response:
-    # Written out within the view, since an answer shares its parts with the state.
-    return _json(await backend.view(pool, lambda selector: orjson.dumps(read(selector))))
+class _Reader:
+    """Runs a view as a caller may see it, in that caller's turn."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend, self.turns = backend, turns.Turns()
+
+    async def show(
+        self, by: Principal, pool: str, view: View, *subject: object, **query: object
+    ) -> Response:
+        own = restricted.as_seen_by(by, pool, view)
+        cost = turns.REHEARSAL if view in (views.why, views.try_place) else turns.READ
+        async with self.turns.turn(by, cost):
+            # Written out within the view, since an answer shares its parts with the state.
+            return _json(
+                await self.backend.view(pool, lambda s: orjson.dumps(own(s, *subject, **query)))
+            )
+
+    async def show_one(
+        self, by: Principal, pool: str, view: View, noun: str, name: str
+    ) -> Response:
+        try:
+            return await self.show(by, pool, view, name)
+        except KeyError:
+            raise HTTPException(404, f"The pool {pool!r} has no {noun} {name!r}.") from None
 
 
-def _commands(backend: Backend, closing: asyncio.Event) -> APIRouter:
+def _commands(reader: _Reader, keyring: tokens.Keyring, closing: asyncio.Event) -> APIRouter:
     router = APIRouter()
 
     @router.post(
@@ -95,26 +129,29 @@ def _commands(backend: Backend, closing: asyncio.Event) -> APIRouter:
         openapi_extra=openapi.body(openapi.one_or_many("Command")),
         responses={200: openapi.content(openapi.one_or_many("Event"))},
     )
-    async def submit(request: Request, pool: UsualPool = None) -> Response:
+    async def submit(request: Request, by: By, pool: UsualPool = None) -> Response:
         """Send a command, or an array of them in order. Each is answered once it is durable."""
         records, is_array = await read_records(request, pool)
-        answers = await backend.submit(records) if records else []
+        async with reader.turns.turn(by, len(records)):
+            answers = await reader.backend.submit(records, by) if records else []
         return _json(b"[%b]" % b",".join(answers) if is_array else answers[0])
 
     @router.post("/try", openapi_extra=openapi.body(openapi.PLACE), response_model=shapes.Trial)
-    async def try_place(request: Request, pool: UsualPool = None) -> Response:
+    async def try_place(request: Request, by: By, pool: UsualPool = None) -> Response:
         """What a `place` would do, with its moves and evictions. Nothing is changed."""
         records, is_array = await read_records(request, pool)
         if is_array:
             raise HTTPException(422, "Try one command at a time, not an array.")
         command = read_command(records[0], ())
         try:
-            return await _show(backend, command.pool, partial(views.try_place, command=command))
+            return await reader.show(by, command.pool, views.try_place, command)
         except ValueError as error:
             raise HTTPException(422, str(error)) from None
 
     @router.get("/events", response_class=EventStream)
     async def events(
+        request: Request,
+        by: By,
         pool: Name = DEFAULT_POOL,
         after: Annotated[int | None, Query(ge=0, le=MAX_SEQ)] = None,
         last_event_id: Annotated[int | None, Header(ge=0, le=MAX_SEQ)] = None,
@@ -122,34 +159,29 @@ def _commands(backend: Backend, closing: asyncio.Event) -> APIRouter:
         """The events after that `seq`, or from now on. 410 if they are no longer kept."""
         # A browser that reconnects repeats its first URL, so the header is the later word.
         seq = after if last_event_id is None else last_event_id
-        return EventStream(backend.events(pool, seq), closing)
+        restricted.require_pool(by, pool)
+        return EventStream(keyring.events_for(request.state.digest, by, pool, seq), closing)
 
     return router
 
 
-def _state(backend: Backend) -> APIRouter:
-    router, show = APIRouter(), partial(_show, backend)
-
-    async def show_one(
-        pool: str, read: Callable[[NodeSelector, str], object], noun: str, name: str
-    ) -> Response:
-        try:
-            return await show(pool, lambda selector: read(selector, name))
-        except KeyError:
-            raise HTTPException(404, f"The pool {pool!r} has no {noun} {name!r}.") from None
+def _state(reader: _Reader) -> APIRouter:
+    router, backend, show, show_one = APIRouter(), reader.backend, reader.show, reader.show_one
 
     @router.get("/pools")
-    async def pools() -> dict[Literal["pools"], list[str]]:
-        """Every pool that has had a command."""
-        return {"pools": await backend.pools()}
+    async def pools(by: By) -> dict[Literal["pools"], list[str]]:
+        """Every pool that holds anything, and that the caller may use."""
+        names = (name for name in await backend.pools() if name != ACCESS_POOL)
+        return {"pools": [*filter(by.may_use, names)]}
 
     @router.get("/status", response_model=shapes.Status)
-    async def status(pool: Name = DEFAULT_POOL) -> Response:
+    async def status(by: By, pool: Name = DEFAULT_POOL) -> Response:
         """A pool's totals and settings."""
-        return await show(pool, views.status)
+        return await show(by, pool, views.status)
 
     @router.get("/nodes", response_model=shapes.Page[shapes.NodeSummary])
     async def nodes(
+        by: By,
         pool: Name = DEFAULT_POOL,
         after: After = None,
         limit: Limit = views.PAGE,
@@ -159,16 +191,16 @@ def _state(backend: Backend) -> APIRouter:
         ] = False,
     ) -> Response:
         """Nodes, by id."""
-        page = partial(views.nodes, after=after, limit=limit)
-        return await show(pool, partial(page, label=label, drift=drift))
+        return await show(by, pool, views.nodes, after=after, limit=limit, label=label, drift=drift)
 
     @router.get("/node", response_model=shapes.NodeDetail)
-    async def node(id: Name, pool: Name = DEFAULT_POOL) -> Response:
+    async def node(by: By, id: Name, pool: Name = DEFAULT_POOL) -> Response:
         """A node, with its devices and its work."""
-        return await show_one(pool, views.node, "node", id)
+        return await show_one(by, pool, views.node, "node", id)
 
     @router.get("/requests", response_model=shapes.Page[shapes.RequestSummary])
     async def requests(
+        by: By,
         pool: Name = DEFAULT_POOL,
         after: After = None,
         limit: Limit = views.PAGE,
@@ -177,40 +209,41 @@ def _state(backend: Backend) -> APIRouter:
         tenant: str | None = None,
     ) -> Response:
         """Requests, by id."""
-        page = partial(views.requests, after=after, limit=limit)
-        return await show(pool, partial(page, state=state, tag=tag, tenant=tenant))
+        only = {"state": state, "tag": tag, "tenant": tenant}
+        return await show(by, pool, views.requests, after=after, limit=limit, **only)
 
     @router.get("/request", response_model=shapes.RequestDetail)
-    async def request(id: Name, pool: Name = DEFAULT_POOL) -> Response:
+    async def request(by: By, id: Name, pool: Name = DEFAULT_POOL) -> Response:
         """A request, with its rules and its members."""
-        return await show_one(pool, views.request, "request", id)
+        return await show_one(by, pool, views.request, "request", id)
 
     @router.get("/why", response_model=shapes.Why)
-    async def why(id: Name, pool: Name = DEFAULT_POOL) -> Response:
+    async def why(by: By, id: Name, pool: Name = DEFAULT_POOL) -> Response:
         """Why a request waits, and what would let it start."""
-        return await show_one(pool, views.why, "request", id)
+        return await show_one(by, pool, views.why, "request", id)
 
     @router.get("/tenants", response_model=shapes.Page[shapes.Tenant])
     async def tenants(
-        pool: Name = DEFAULT_POOL, after: After = None, limit: Limit = views.PAGE
+        by: By, pool: Name = DEFAULT_POOL, after: After = None, limit: Limit = views.PAGE
     ) -> Response:
         """Tenants and their shares, by id."""
-        return await show(pool, partial(views.tenants, after=after, limit=limit))
+        return await show(by, pool, views.tenants, after=after, limit=limit)
 
     @router.get("/moves", response_model=shapes.Page[shapes.Move])
     async def moves(
-        pool: Name = DEFAULT_POOL, after: After = None, limit: Limit = views.PAGE
+        by: By, pool: Name = DEFAULT_POOL, after: After = None, limit: Limit = views.PAGE
     ) -> Response:
         """The moves under way, oldest first."""
-        return await show(pool, partial(views.moves, after=after, limit=limit))
+        return await show(by, pool, views.moves, after=after, limit=limit)
 
     @router.get("/map", response_model=shapes.NodeMap)
-    async def node_map(pool: Name = DEFAULT_POOL, by: str | None = None) -> Response:
+    async def node_map(caller: By, pool: Name = DEFAULT_POOL, by: str | None = None) -> Response:
         """Every node's utilisation and state, grouped by a label."""
-        return await show(pool, partial(views.node_map, by=by))
+        return await show(caller, pool, views.node_map, by)
 
     @router.get("/history", response_model=shapes.History)
     async def history(
+        by: By,
         pool: Name = DEFAULT_POOL,
         id: Annotated[str | None, _name("Only events about this request.")] = None,
         node: Annotated[str | None, _name("Only events about this node.")] = None,
@@ -219,13 +252,31 @@ def _state(backend: Backend) -> APIRouter:
         order: Literal["oldest", "newest"] = "oldest",
     ) -> Response:
         """The events that changed a request, a node or the pool, also once it is gone."""
-        query = search.Query(id, node, after, limit, order == "newest")
-        return _json(await backend.history(pool, query))
+        restricted.require_pool(by, pool)
+        query = search.Query(id, node, after, limit, order == "newest", None if by.sees_all else by)
+        async with reader.turns.turn(by, turns.READ):
+            return _json(await backend.history(pool, query))
 
     @router.get("/snapshot", response_model=shapes.Snapshot)
-    async def snapshot(pool: Name = DEFAULT_POOL) -> Response:
+    async def snapshot(by: By, pool: Name = DEFAULT_POOL) -> Response:
         """The whole pool at one `seq`. Follow the events after it to miss nothing."""
-        return await show(pool, views.snapshot)
+        return await show(by, pool, views.snapshot)
+
+    return router
+
+
+def _access(reader: _Reader) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/whoami")
+    async def whoami(by: By) -> shapes.Principal:
+        """The name and the role of the caller's token."""
+        return tokens.shown(by)
+
+    @router.get("/tokens", response_model=shapes.Page[shapes.Token])
+    async def list_tokens(by: By) -> Response:
+        """Every token, without its secret. For admins."""
+        return await reader.show(by, ACCESS_POOL, tokens.listed)
 
     return router
 
@@ -246,8 +297,10 @@ def _health(backend: Backend) -> APIRouter:
         return {"status": "ready"}
 
     @router.get("/metrics", response_class=PlainTextResponse)
-    async def metrics() -> Response:
+    async def metrics(by: By) -> Response:
         """For Prometheus."""
+        if not by.sees_all or by.pool is not None:
+            raise Forbidden("The metrics are of every pool and tenant; use a viewer's token.")
         text = await asyncio.to_thread(observe.metrics_text)
         return Response(text, media_type=observe.CONTENT_TYPE)
 

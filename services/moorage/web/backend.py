@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from moorage.history.search import Query
+    from moorage.model.principals import Principal, Token
     from moorage.search.selector import NodeSelector
 
 T = TypeVar("T")
@@ -21,8 +22,11 @@ class Gone(Exception):
 
 
 class Backend(Protocol):
-    async def submit(self, records: Sequence[bytes]) -> list[bytes]:
+    async def submit(self, records: Sequence[bytes], by: Principal) -> list[bytes]:
         """Send commands in order, and return the first event of each once it is durable."""
+
+    async def tokens(self) -> Mapping[str, Token]:
+        """By digest, as of every command that has been answered, here or by another worker."""
 
     async def pools(self) -> list[str]: ...
 

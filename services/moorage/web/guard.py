@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from hmac import compare_digest
+from contextlib import ExitStack
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from moorage.model.principals import digest_of
+from moorage.web.backend import Down
+from moorage.web.tokens import Keyring
+from moorage.web.turns import Busy, Turns
 
 _PRIVATE_PATHS = ("/v1/", "/metrics")
 _SAFETY_HEADERS = [
@@ -32,8 +37,10 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self._app, self._token = app, token
+    """Leaves the caller's principal in the request's state as `by`, and its token's `digest`."""
+
+    def __init__(self, app: ASGIApp, keyring: Keyring, turns: Turns, is_open: bool) -> None:
+        self._app, self._keyring, self._turns, self._is_open = app, keyring, turns, is_open
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_safely(message: Message) -> None:
@@ -41,29 +48,48 @@ class Guard:
                 message["headers"] = [*message.get("headers", ()), *_SAFETY_HEADERS]
             await send(message)
 
-        refusal = self._refusal(scope) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive, send_safely)
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        with ExitStack() as call:
+            refusal = self._foreign(scope)
+            if not refusal and scope["path"].startswith(_PRIVATE_PATHS):
+                refusal = await self._admit(scope, call)
+            return await (refusal or self._app)(scope, receive, send_safely)
 
-    def _refusal(self, scope: Scope) -> JSONResponse | None:
+    def _foreign(self, scope: Scope) -> JSONResponse | None:
         headers = Headers(scope=scope)
         host = headers.get("host", "").lower()
         # A page can point its own name at 127.0.0.1, but it cannot know the token.
-        if not self._token and not is_loopback(_hostname(host)):
+        if self._is_open and not is_loopback(_hostname(host)):
             return _refuse(
                 403, "With no token, this server answers only as localhost or 127.0.0.1."
             )
         if not scope["path"].startswith(_PRIVATE_PATHS):
             return None
+        # Behind a proxy or TLS the scheme may differ, so only the host is compared.
         origin = headers.get("origin", f"http://{host}").lower()
         site = headers.get("sec-fetch-site", "none")
         if origin.partition("://")[2] != host or site not in ("same-origin", "none"):
             return _refuse(403, "Requests from other web pages are refused.")
-        if self._token:
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer":
-                return _refuse(401, "This server needs a token; send it as Authorization: Bearer.")
-            if not compare_digest(given.strip().encode("latin-1"), self._token.encode()):
-                return _refuse(401, "That is not the token that this server was started with.")
+        return None
+
+    async def _admit(self, scope: Scope, call: ExitStack) -> JSONResponse | None:
+        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            digest = digest_of(given.strip().encode("latin-1"))
+        elif self._is_open:
+            digest = self._keyring.owners
+        else:
+            return _refuse(401, "This server needs a token; send it as Authorization: Bearer.")
+        try:
+            if (by := await self._keyring.holder(digest)) is None:
+                return _refuse(401, "That token is wrong, has expired or has been revoked.")
+            call.enter_context(self._turns.call(by))
+        except Down as error:
+            return _refuse(503, str(error))
+        except Busy as error:
+            return _refuse(429, str(error))
+        scope.setdefault("state", {}).update(by=by, digest=digest)
         return None
 
 
@@ -75,5 +101,5 @@ def _hostname(host: str) -> str:
 
 
 def _refuse(status: int, detail: str) -> JSONResponse:
-    headers = {"www-authenticate": "Bearer"} if status == 401 else None
+    headers = {401: {"www-authenticate": "Bearer"}, 403: {}}.get(status, {"retry-after": "1"})
     return JSONResponse({"detail": detail}, status, headers)

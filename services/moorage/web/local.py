@@ -11,7 +11,7 @@ import sqlite3
 import sys
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import chain, islice
@@ -30,11 +30,14 @@ from moorage.history.search import Query
 from moorage.history.segments import Unreadable
 from moorage.messaging.clock import ANCHOR_SECONDS, Clock
 from moorage.model.memory import tune_collector
+from moorage.model.principals import Principal, Token
 from moorage.model.tables import ASKING_TABLES
 from moorage.model.wire import Command
 from moorage.request.intake import read_command
 from moorage.search.selector import NodeSelector
 from moorage.web.backend import Down, Gone
+from moorage.web.tokens import by_digest
+from moorage_schemas.commands.tokens import ACCESS_POOL
 
 T = TypeVar("T")
 COMMANDS_IN_A_COMMIT = 2000
@@ -60,16 +63,21 @@ class LocalBackend:
         self._committed = asyncio.Event()
         """Set at the next commit, and then replaced."""
         self._is_writable = True
+        self._tokens = by_digest(site.selector(ACCESS_POOL).state)
+        """A copy, so that looking one up never waits for the thread that decides."""
 
-    async def submit(self, records: Sequence[bytes]) -> list[bytes]:
+    async def submit(self, records: Sequence[bytes], by: Principal) -> list[bytes]:
         observe.note_commands(len(records))
         arrival = time.monotonic()
-        commands = (read_command(record, ()) for record in records)
+        commands = (read_command(record, (), by=by) for record in records)
         answers = [each for each in await self._decide(commands, len(records)) if each]
         if len(answers) < len(records):
             raise Down("Validation refused every answer to a command; see the server's log.")
         observe.note_latency(time.monotonic() - arrival, len(records))
         return answers
+
+    async def tokens(self) -> Mapping[str, Token]:
+        return self._tokens
 
     async def pools(self) -> list[str]:
         return await off_loop(self._site.names)
@@ -169,7 +177,10 @@ class LocalBackend:
     def _step(self, commands: Iterable[Command]) -> tuple[list[bytes | None], dict[str, Update]]:
         if self._clock.needs_anchor:
             self._site.file.save_anchor(self._clock.anchor(HostClock().read()))
-        return self._site.step(commands, self._clock.now())
+        answers, updates = self._site.step(commands, self._clock.now())
+        if ACCESS_POOL in updates:
+            self._tokens = by_digest(self._site.selector(ACCESS_POOL).state)
+        return answers, updates
 
     def _read_events(self, pool: str, after: int) -> tuple[list[bytes], int]:
         """Some events, and the `seq` from which to go on."""

@@ -237,3 +237,16 @@ class Snapshot(Stamped):
     stopped: list[StoppedMember]
     stopping: list[UnconfirmedStop]
     moves: list[Move]
+
+
+class Principal(TypedDict):
+    id: str
+    role: str
+    tenant: str | None
+    node: str | None
+    pool: str | None
+
+
+class Token(Principal):
+    created: float
+    expires: float | None

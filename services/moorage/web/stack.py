@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from typing import TypeVar
 
@@ -17,10 +17,14 @@ from moorage.history.segments import Unreadable
 from moorage.messaging.protocol import EVENTS, Damaged, Halt, PoolMark
 from moorage.model.cluster_state import ClusterState
 from moorage.model.plain_json import encoded
+from moorage.model.principals import Principal, Token
+from moorage.model.rows import take_state
 from moorage.search.selector import NodeSelector
 from moorage.web.backend import Backend, Down, Gone
 from moorage.web.history import read_history
 from moorage.web.replicas import PoolReplica
+from moorage.web.tokens import by_digest
+from moorage_schemas.commands.tokens import ACCESS_POOL
 
 T = TypeVar("T")
 
@@ -46,6 +50,7 @@ class StackBackend:
         self._redis, self._redis_address = RedisServer(settings), settings.redis_address
         self._kafka = KafkaTransport(settings.kafka, ANSWER_SECONDS)
         self._partitions = 0
+        self._tokens: tuple[PoolMark | None, Mapping[str, Token]] = None, {}
         self._replicas: dict[str, PoolReplica] = {}
         """The least recently read comes first."""
 
@@ -53,9 +58,22 @@ class StackBackend:
         replicas = (replica.close() for replica in self._replicas.values())
         await asyncio.gather(self._kafka.close(), self._redis.close(), *replicas)
 
-    async def submit(self, records: Sequence[bytes]) -> list[bytes]:
+    async def submit(self, records: Sequence[bytes], by: Principal) -> list[bytes]:
         with self._translating():
-            return [*map(encoded, await self._kafka.submit(records))]
+            return [*map(encoded, await self._kafka.submit(records, by))]
+
+    async def tokens(self) -> Mapping[str, Token]:
+        """Redis is asked each time, but they are loaded again only after a change."""
+        with self._translating():
+            mark = await self._mark(ACCESS_POOL)
+            if mark is None or mark == self._tokens[0]:
+                return self._tokens[1] if mark else {}
+            async with asyncio.timeout(REDIS_SECONDS):
+                store = self._redis.store(partition_for(ACCESS_POOL.encode(), self._partitions))
+                state = take_state(ACCESS_POOL, (await store.snapshot(ACCESS_POOL)).tables)
+            tokens = by_digest(state)
+            self._tokens = mark, tokens
+            return tokens
 
     async def pools(self) -> list[str]:
         with self._translating():

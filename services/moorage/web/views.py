@@ -121,11 +121,12 @@ def requests(
     state: str | None = None,
     tag: str | None = None,
     tenant: str | None = None,
+    among: Mapping[str, Request] | None = None,
 ) -> shapes.Page[shapes.RequestSummary]:
-    known = selector.state.requests
+    known = selector.state.requests if among is None else among
     keys: Iterable[str] = known
     if state == "waiting":
-        keys = (each.id for each in selector.state.pending)
+        keys = (each.id for each in selector.state.pending if each.id in known)
     elif state == "running":
         keys = (key for key, each in known.items() if each.members)
     elif state == "stopped":
@@ -165,10 +166,13 @@ def tenants(
 
 
 def moves(
-    selector: NodeSelector, after: str | None = None, limit: int = PAGE
+    selector: NodeSelector,
+    after: str | None = None,
+    limit: int = PAGE,
+    is_shown: Callable[[shapes.Move], bool] = bool,
 ) -> shapes.Page[shapes.Move]:
     state = selector.state
-    keys = [key.zfill(16) for key in state.tables.moves]
+    keys = [key.zfill(16) for key in state.tables.moves if is_shown(_move(state, int(key)))]
     return _page(state, keys, after, limit, lambda key: _move(state, int(key)))
 
 

@@ -1,0 +1,82 @@
+"""Who sends a command or reads a pool, and the tokens by which they are known."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+from hashlib import sha256
+from secrets import token_urlsafe
+
+from msgspec import Struct, json
+
+from moorage.model.equipment import SEPARATOR
+from moorage_schemas.commands.tokens import ACCESS_POOL, Role
+
+PRINCIPAL_HEADER = "moorage-by"
+"""On a record of the requests topic: the principal, as JSON, for whom its writer acts."""
+
+
+class Principal(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
+    name: str
+    role: Role
+    tenant: str | None = None
+    """Of a member."""
+    node: str | None = None
+    """Of an agent."""
+    pool: str | None = None
+    """The only pool that it may use."""
+
+    @property
+    def sees_all(self) -> bool:
+        """Of the pools that it may read."""
+        return self.role in ("admin", "operator", "viewer")
+
+    def may_use(self, pool: str) -> bool:
+        return self.pool in (None, pool) and (pool != ACCESS_POOL or self.role == "admin")
+
+
+OWNER = Principal("owner", "admin")
+"""Whoever has the token that the server was started with."""
+NOBODY = Principal("unknown", "viewer", pool="")
+"""For a header that cannot be read. No pool has that name."""
+
+
+class Token(Struct, frozen=True, omit_defaults=True, gc=False):
+    principal: Principal
+    digest: str
+    created: float
+    expires: float | None = None
+
+
+def new_secret() -> str:
+    return f"moorage_{token_urlsafe(32)}"
+
+
+def digest_of(secret: bytes) -> str:
+    """A secret of 256 random bits needs no salt, and no hash that is slow on purpose."""
+    return sha256(secret).hexdigest()
+
+
+def own_key(by: Principal | None, key: str) -> str:
+    """A `once` key as it is stored. The owner shares its keys with the requests topic's writers."""
+    return key if by is None or by == OWNER else f"{SEPARATOR}{by.name}{SEPARATOR}{key}"
+
+
+def sender_of(key: str) -> str | None:
+    return key.split(SEPARATOR, 2)[1] if key.startswith(SEPARATOR) else None
+
+
+def header_of(principal: Principal) -> tuple[str, bytes]:
+    return PRINCIPAL_HEADER, json.encode(principal)
+
+
+def principal_in(headers: Iterable[tuple[str, bytes | None]]) -> Principal | None:
+    return next((_read(value) for name, value in headers if name == PRINCIPAL_HEADER), None)
+
+
+@lru_cache(maxsize=1024)
+def _read(header: bytes | None) -> Principal:
+    try:
+        return json.decode(header or b"", type=Principal)
+    except ValueError:
+        return NOBODY
