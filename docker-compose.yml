@@ -1,8 +1,9 @@
 # Moorage on one machine. See docs/docker.md.
-# Kafka and Redis ask for no password, so ports are published on 127.0.0.1 only.
+# Kafka and Redis ask for no password, so only the containers can reach them.
 
 x-unprivileged: &unprivileged
   restart: unless-stopped
+  networks: [closed]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   logging:
@@ -64,11 +65,13 @@ services:
   web:
     <<: *service
     command: [service, web]
+    networks: [closed, default]
     ports: ["127.0.0.1:${MOORAGE_HTTP_PORT:-7420}:7420"]
     environment:
       <<: *servers
-      # Docker forwards to the container's own address, and any but loopback needs a token.
+      # Docker forwards to the container's own address.
       MOORAGE_HTTP: 0.0.0.0:7420
+      # One that it made for itself would be lost with the container.
       MOORAGE_TOKEN: "${MOORAGE_TOKEN:?set it to a secret, as docs/docker.md shows}"
     healthcheck:
       <<: *health
@@ -78,7 +81,6 @@ services:
     <<: *unprivileged
     image: apache/kafka:4.1.1
     user: appuser
-    ports: ["127.0.0.1:${MOORAGE_KAFKA_PORT:-9092}:9092"]
     volumes: ["kafka:/var/lib/kafka/data"]
     stop_grace_period: 30s
     environment:
@@ -110,7 +112,6 @@ services:
     <<: *unprivileged
     image: redis:7.2-alpine
     user: redis
-    ports: ["127.0.0.1:${MOORAGE_REDIS_PORT:-6379}:6379"]
     volumes: ["redis:/data"]
     command: [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction]
     healthcheck:
@@ -118,6 +119,13 @@ services:
       interval: 5s
       # Without -e, redis-cli exits 0 while Redis is still loading its data.
       test: [CMD, redis-cli, -e, ping]
+
+networks:
+  closed:
+    internal: true
+    # With an address on the bridge, every user of the host could reach the containers.
+    driver_opts:
+      com.docker.network.bridge.inhibit_ipv4: "true"
 
 volumes:
   kafka:

@@ -15,6 +15,7 @@ import orjson
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from moorage.client import Client
+from moorage.client.owner import OwnerToken
 from tests.stack.services import EVENTS, MOORAGE, REQUESTS
 
 ARRAY = 1000
@@ -107,6 +108,7 @@ class HttpSession(Session):
     @asynccontextmanager
     async def open(cls, url):
         options = {"headers": {"content-type": "application/json"}, "trust_env": False}
+        options["auth"] = OwnerToken()
         async with httpx.AsyncClient(base_url=url, timeout=PATIENCE_SECONDS, **options) as http:
             yield cls(http)
 

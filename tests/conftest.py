@@ -35,6 +35,16 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_configuration(tmp_path_factory):
+    """Where the tests' servers keep their tokens, and their clients find them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("configuration")))
+        for name in ("MOORAGE_TOKEN", "MOORAGE_CA"):
+            patch.delenv(name, raising=False)
+        yield
+
+
 @pytest.fixture(scope="session")
 def kafka_server(tmp_path_factory):
     server = Kafka(tmp_path_factory.mktemp("kafka"))

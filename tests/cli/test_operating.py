@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 from moorage.client import BlockingClient
+from moorage.client.owner import OwnerToken
 
 
 @pytest.fixture
@@ -195,7 +196,7 @@ def test_drift_shows_until_it_is_settled(pool, moorage, shared_server):
     assert "1 missing, 1 unbooked" in moorage("nodes").stdout
     assert "ghost[0]" in moorage("nodes a").stdout
     assert [each["id"] for each in json.loads(moorage("nodes --drift --json").stdout)] == ["a"]
-    metrics = httpx.get(f"{shared_server}/metrics", trust_env=False).text
+    metrics = httpx.get(f"{shared_server}/metrics", trust_env=False, auth=OwnerToken()).text
     assert float(re.search(r'moorage_drift_members{kind="unbooked"} (.+)', metrics)[1]) >= 1
     pool.send({"type": "report", "node": "a", "running": [{"id": "db"}]})
     assert "drift" not in (moorage("status").stdout.partition("\n")[2] + moorage("nodes").stdout)

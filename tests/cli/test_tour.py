@@ -1,6 +1,7 @@
 """The README, the tour and the worked examples, run as they are written."""
 
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -25,7 +26,11 @@ def take_the_tour(url):
     for line, shown in STEPS:
         done = subprocess.run(
             [PROGRAM, *shlex.split(line)],
-            env={"MOORAGE_URL": url, "PYTHONUTF8": "1"},
+            env={
+                "MOORAGE_URL": url,
+                "PYTHONUTF8": "1",
+                "XDG_CONFIG_HOME": os.environ["XDG_CONFIG_HOME"],
+            },
             capture_output=True,
             encoding="utf-8",
             timeout=90,

@@ -11,6 +11,7 @@ from aiokafka import AIOKafkaProducer
 
 from moorage.adapters.settings import read_settings
 from moorage.client import BlockingClient, EventsGone, Unreachable
+from moorage.client.owner import OwnerToken
 from moorage.model.principals import OWNER
 from moorage.web import views
 from moorage.web.stack import open_stack
@@ -48,7 +49,9 @@ def test_late_repeats_are_dropped(address, shared_stack):
 
 def test_commands_without_a_ref_get_their_own_answers(url):
     commands = [node("a"), {}, 5, {"type": "place", "id": "w", "resources": {"cpu": 1}}]
-    answers = httpx.post(f"{url}/v1/commands?pool=bare", json=commands, trust_env=False).json()
+    answers = httpx.post(
+        f"{url}/v1/commands?pool=bare", json=commands, trust_env=False, auth=OwnerToken()
+    ).json()
     assert [each["type"] for each in answers] == ["accepted", "rejected", "rejected", "placed"]
     assert not any("ref" in each for each in answers)
 

@@ -17,18 +17,23 @@ from tests.stack.process import HOST, free_ports
 
 pytestmark = pytest.mark.live
 TOKEN = "a-token-for-this-test"
+OPEN = "docker-compose.open.yml"
 
 
-def containers(**environment):
-    """The file's services, as Compose itself reads them."""
+def containers(*more_files, **environment):
+    return configuration(*more_files, **environment)["services"]
+
+
+def configuration(*more_files, **environment):
+    """As Compose itself reads it."""
     if shutil.which("docker") and succeeds(["docker", "compose", "version"]):
         compose = ["docker", "compose"]
     else:
         compose = [require("docker-compose", "Docker Compose (Debian: docker-compose)")]
-    arguments = ["--file", "docker-compose.yml", "config"]
+    arguments = [*(f"--file={name}" for name in ("docker-compose.yml", *more_files)), "config"]
     environment = {"MOORAGE_TOKEN": TOKEN} | environment
     config = run(*compose, *arguments, cwd=ROOT, env=os.environ | environment)
-    return yaml.safe_load(config)["services"]
+    return yaml.safe_load(config)
 
 
 def succeeds(command, **options):
@@ -67,12 +72,22 @@ def test_every_service_has_a_container_that_is_checked_and_can_be_scaled():
         assert not {"container_name", "ports", "user"} & set(found[name])
 
 
-def test_the_servers_keep_data_in_volumes_and_are_published_on_loopback_only():
-    found = containers()
+def test_the_servers_keep_data_in_volumes_and_are_published_on_loopback_only_if_asked():
+    found = containers(OPEN)
     for name in ("kafka", "redis"):
         assert found[name]["volumes"]
         assert found[name]["user"] not in ("root", "0")
         assert [port.split(":")[0] for port in published(found[name])] == ["127.0.0.1"]
+
+
+def test_only_http_can_be_reached_from_the_host():
+    found = configuration()
+    closed = found["networks"]["closed"]
+    assert closed["internal"]
+    assert closed["driver_opts"] == {"com.docker.network.bridge.inhibit_ipv4": "true"}
+    for name in ("kafka", "redis", *SERVICES):
+        container = found["services"][name]
+        assert (list(container["networks"]), published(container)) == (["closed"], [])
 
 
 def test_http_is_published_on_loopback_only_and_has_the_token():
@@ -91,7 +106,7 @@ def servers(tmp_path):
 
 def test_each_container_run_as_a_process_serves_a_producer_on_the_host(image, servers, tmp_path):
     kafka, redis = servers
-    found = containers(MOORAGE_KAFKA_PORT=str(kafka.port))
+    found = containers(OPEN, MOORAGE_KAFKA_PORT=str(kafka.port))
     _, host_port, container_port = published(found["kafka"])[0].split(":")
     inner, controller, http = free_ports(3)
     names = [*SERVICES, "web"]

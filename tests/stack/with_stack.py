@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -26,6 +27,7 @@ in a temporary folder whose name is printed. COMMAND has the project's environme
 gets
 
   MOORAGE_URL         the URL of the HTTP API and the dashboard
+  MOORAGE_TOKEN       an admin's token for them
   MOORAGE_KAFKA       the broker's address
   MOORAGE_REDIS       the URL of Redis
   MOORAGE_STACK_LOGS  a folder with each process's log
@@ -74,6 +76,7 @@ def _start_stack(cleanup: contextlib.ExitStack) -> Stack:
         server.start()
     stack = cleanup.enter_context(Stack(kafka, redis, folder))
     stack.start()
+    stack.environment["MOORAGE_TOKEN"] = os.environ.get("MOORAGE_TOKEN") or secrets.token_hex(16)
     url = stack.start_web()
     _say(f"ready: {url}, Kafka at {kafka.address}, Redis at {redis.url}, logs in {folder}")
     return stack

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -10,6 +11,9 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from moorage.client import sign_in
+from moorage.client.local_servers import find_server
+from moorage.client.owner import OwnerToken
 from tests.stack.process import require
 
 pytestmark = pytest.mark.live
@@ -39,8 +43,10 @@ def page(browser):
 
 
 def send(url, *commands):
-    answers = httpx.post(f"{url}/v1/commands", json=commands, timeout=60).raise_for_status().json()
-    assert not [answer for answer in answers if answer["type"] == "rejected"]
+    answers = httpx.post(f"{url}/v1/commands", json=commands, timeout=60, auth=OwnerToken())
+    assert not [
+        answer for answer in answers.raise_for_status().json() if answer["type"] == "rejected"
+    ]
 
 
 def node(name, **fields):
@@ -51,8 +57,12 @@ def place(name, cpu, **fields):
     return {"type": "place", "id": name, "resources": {"cpu": cpu}} | fields
 
 
+def link_to(url):
+    return sign_in.link(find_server("127.0.0.1", urlsplit(url).port), time.time())
+
+
 def visit(page, url):
-    page.goto(url)
+    page.goto(f"{url}#{urlsplit(link_to(url)).fragment}")
     expect(page.locator("#connection")).to_have_text("Live")
 
 
@@ -71,12 +81,14 @@ def test_an_empty_pool_says_how_to_add_a_node_and_then_shows_it(page, served):
     visit(page, f"{served}/?pool=Bob's lab")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}"
     advice = page.locator("#empty pre").inner_text()
-    subprocess.run(advice, shell=True, check=True, env={"PATH": path, "MOORAGE_URL": served})
+    environment = os.environ | {"PATH": path, "MOORAGE_URL": served}
+    subprocess.run(advice, shell=True, check=True, env=environment)
     expect(page.locator("#empty")).to_be_hidden()
     expect(page.locator("#status")).to_contain_text("0 B of 32 GiB")
 
     send(served, node("elsewhere"))
-    visit(page, page.url)
+    page.reload()
+    expect(page.locator("#connection")).to_have_text("Live")
     page.locator("#pool").focus()
     page.keyboard.press("ArrowDown")
     expect(page.locator("#status")).not_to_contain_text("32 GiB")
@@ -132,7 +144,7 @@ def test_an_operator_looks_into_nodes_waiting_work_a_plan_and_moves(page, served
 
     page.get_by_role("button", name="Preview").click()
     expect(page.locator("#plan")).to_contain_text("2 moves of 4 cpu")
-    assert httpx.get(f"{served}/v1/moves").json()["items"] == []
+    assert httpx.get(f"{served}/v1/moves", auth=OwnerToken()).json()["items"] == []
 
     send(served, {"type": "move", "id": "web", "index": 1, "to": "b"})
     expect(page.locator("#moves button")).to_have_text(["web[1]", "a", "b"])
@@ -187,10 +199,21 @@ def test_a_lost_connection_is_announced_and_recovered(page, serve):
     expect(page.locator("#status")).to_contain_text("1 open")
 
     serve("--port", str(urlsplit(server.url).port))
-    expect(page.locator("#connection")).to_have_text("Live")
+    expect(page.locator("#connection")).to_have_text("Token needed")
+    visit(page, f"{server.url}/")
     expect(page.locator("#lost")).to_be_hidden()
     send(server.url, node("b"))
     expect(page.locator("#status")).to_contain_text("2 open")
+
+
+def test_the_printed_link_signs_in_once_and_leaves_the_address(page, serve):
+    server = serve()
+    page.goto(link := server.stdout.readline().split()[-1])
+    expect(page.locator("#connection")).to_have_text("Live")
+    assert page.url == f"{server.url}/"
+    page.evaluate("sessionStorage.clear()")
+    page.goto(link)
+    expect(page.get_by_role("alert")).to_contain_text("used or out of date")
 
 
 def test_a_token_is_asked_for_once_and_stays_out_of_addresses(page, serve):
@@ -203,5 +226,6 @@ def test_a_token_is_asked_for_once_and_stays_out_of_addresses(page, serve):
     page.locator("#token").fill(token)
     page.keyboard.press("Enter")
     expect(page.locator("#connection")).to_have_text("Live")
-    visit(page, page.url)
+    page.reload()
+    expect(page.locator("#connection")).to_have_text("Live")
     assert not [url for url in asked if token in url]

@@ -7,6 +7,7 @@ import httpx
 import pytest
 from fastapi.testclient import TestClient
 
+from moorage.client.owner import OwnerToken
 from moorage.web.app import create_app
 from moorage.web.backend import Down
 from moorage.web.bodies import MAX_BODY_BYTES, MAX_COMMANDS
@@ -27,7 +28,9 @@ def read_events(response, count):
 @pytest.fixture
 def http(shared_server, request):
     params = {"pool": request.node.name[:200]}
-    with httpx.Client(base_url=shared_server, params=params, timeout=60, trust_env=False) as client:
+    with httpx.Client(
+        base_url=shared_server, params=params, timeout=60, trust_env=False, auth=OwnerToken()
+    ) as client:
         yield client
 
 
@@ -106,7 +109,6 @@ def test_a_subscriber_that_does_not_read_holds_up_nobody_and_loses_nothing(http)
         (b"{}", JSON | {"origin": "http://127.0.0.1:1"}, 403, "other web pages"),
         (b"{}", JSON | {"origin": "null"}, 403, "other web pages"),
         (b"{}", JSON | {"sec-fetch-site": "cross-site"}, 403, "other web pages"),
-        (b"{}", JSON | {"host": "localhost.example"}, 403, "localhost"),
     ],
     ids=lambda value: str(value) if isinstance(value, int | str) else "",
 )
@@ -151,7 +153,9 @@ class Unreachable:
 
 
 def test_services_that_are_down_give_503():
-    http = TestClient(create_app(Unreachable()), "http://localhost")
+    http = TestClient(
+        create_app(Unreachable(), "secret"), headers={"authorization": "Bearer secret"}
+    )
     for answer in http.post("/v1/commands", json=OAK), http.get("/v1/events"):
         assert (answer.status_code, answer.json()) == (503, {"detail": "Kafka does not answer."})
     assert (http.get("/healthz").status_code, http.get("/readyz").status_code) == (200, 503)

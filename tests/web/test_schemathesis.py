@@ -7,14 +7,16 @@ from pathlib import Path
 import httpx
 
 
-def test_schemathesis_finds_no_fault(served, tmp_path):
+def test_schemathesis_finds_no_fault(serve, tmp_path):
+    served, signed = serve("--token", "sesame").url, {"Authorization": "Bearer sesame"}
     commands = [{"type": "node", "id": "0", "capacity": {"cpu": 4}}]
     commands += [{"type": "place", "id": name, "resources": {"cpu": 3}} for name in "01"]
-    httpx.post(f"{served}/v1/commands", json=commands, timeout=90, trust_env=False)
+    httpx.post(f"{served}/v1/commands", json=commands, headers=signed, timeout=90, trust_env=False)
     done = subprocess.run(
         [
             *(Path(sys.executable).with_name("schemathesis"), "run", f"{served}/openapi.json"),
             "--checks=not_a_server_error,status_code_conformance,response_schema_conformance",
+            "--header=Authorization: Bearer sesame",
             "--exclude-path=/v1/events",  # a stream never ends
             *("--phases=fuzzing", "--max-examples=40", "--seed=1", "--generation-database=none"),
             "--suppress-health-check=all",

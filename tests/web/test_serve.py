@@ -16,6 +16,7 @@ from threading import Timer
 import httpx
 import pytest
 
+from moorage.client.owner import OwnerToken
 from moorage.embedded.data_file import DataFile, Unusable, Update
 from moorage.embedded.site import Site
 from moorage.request.intake import read_command
@@ -37,7 +38,9 @@ def hard_batch(seconds):
 
 
 def connect(url, pool="default"):
-    return httpx.Client(base_url=f"{url}/v1", params={"pool": pool}, timeout=90, trust_env=False)
+    return httpx.Client(
+        base_url=f"{url}/v1", params={"pool": pool}, timeout=90, trust_env=False, auth=OwnerToken()
+    )
 
 
 def send(http, *commands):
@@ -146,7 +149,6 @@ def test_a_trial_confirms_its_own_moves_and_a_long_solve_stops_nothing(serve):
 def test_a_start_that_cannot_work_is_one_sentence(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "is in use" in refusal(tmp_path, "--port", str(taken.getsockname()[1]))
-    assert "MOORAGE_TOKEN" in refusal(tmp_path, "--host", "0.0.0.0")
     assert not list(tmp_path.iterdir())
     with closing(DataFile(tmp_path / "moorage.db")):
         assert "Another moorage serve" in refusal(tmp_path)

@@ -5,18 +5,23 @@ from __future__ import annotations
 import asyncio
 import errno
 import os
+import secrets
 import signal
 import socket
+import time
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
-from typing import Any
+from contextlib import AbstractAsyncContextManager, ExitStack, nullcontext, suppress
+from typing import Any, NamedTuple
 
 import click
 import uvicorn
 
+from moorage.cli.tls import Tls
+from moorage.client import sign_in
+from moorage.client.local_servers import LocalServer, announced, kept_token, nearest
 from moorage.web.app import create_app
 from moorage.web.backend import Backend
-from moorage.web.guard import is_loopback
+from moorage.web.owner import OwnerAccess
 
 MakeBackend = Callable[[], AbstractAsyncContextManager[Backend]]
 GRACE_SECONDS = 3
@@ -29,16 +34,46 @@ class _Server(uvicorn.Server):
         return nullcontext()
 
 
-def run_app(make_backend: MakeBackend, host: str, port: int, token: str | None) -> None:
+class Door(NamedTuple):
+    """Where a server listens, and whom it lets in."""
+
+    host: str
+    port: int
+    token: str | None
+    store: str
+    """Names what it serves. With no token given, servers of one store share the one they make."""
+    tls: Tls | None
+
+
+def run_app(make_backend: MakeBackend, door: Door) -> None:
     """Prints the URL once it answers. Raises ClickException if it may not or cannot listen."""
-    if not token and not is_loopback(host):
+    with _listen(door.host, door.port) as listener, ExitStack() as announcement:
+        token, owner = door.token, None
+        if not token:
+            token, owner = _own_token(door, listener, announcement)
+        if not all("!" <= character <= "~" for character in token):
+            raise click.ClickException("A token is sent in a header; use ASCII with no spaces.")
+        with suppress(asyncio.CancelledError):
+            asyncio.run(_serve(make_backend, listener, door.tls, token, owner, announcement))
+
+
+def _own_token(door: Door, listener: socket.socket, until: ExitStack) -> tuple[str, LocalServer]:
+    host, port = listener.getsockname()[:2]
+    address = nearest(host)
+    try:
+        token, path = kept_token(door.store)
+        url = _url(door.tls, address, port)
+        server = LocalServer(address, url, secrets.token_urlsafe(32), str(path))
+        until.enter_context(announced(server, port))
+    except OSError as error:
         raise click.ClickException(
-            f"Listening on {host!r} would let anyone there send commands; set MOORAGE_TOKEN first."
-        )
-    if token and not all("!" <= character <= "~" for character in token):
-        raise click.ClickException("A token is sent in a header; use ASCII with no spaces.")
-    with _listen(host, port) as listener, suppress(asyncio.CancelledError):
-        asyncio.run(_serve(make_backend, listener, token))
+            f"Cannot keep a token of its own ({error}); or set MOORAGE_TOKEN."
+        ) from None
+    return token, server
+
+
+def _url(tls: Tls | None, host: str, port: int) -> str:
+    return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -59,13 +94,22 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-async def _serve(make_backend: MakeBackend, listener: socket.socket, token: str | None) -> None:
+async def _serve(
+    make_backend: MakeBackend,
+    listener: socket.socket,
+    tls: Tls | None,
+    token: str,
+    owner: LocalServer | None,
+    announcement: ExitStack,
+) -> None:
     if starting := asyncio.current_task():
         _on_stop(starting.cancel)
     async with make_backend() as backend:
         app = create_app(backend, token)
         config = uvicorn.Config(
-            app,
+            OwnerAccess(app, token, owner.secret) if owner else app,
+            ssl_certfile=tls.cert if tls else None,
+            ssl_keyfile=tls.key if tls else None,
             lifespan="off",
             ws="none",
             log_config=None,
@@ -77,12 +121,16 @@ async def _serve(make_backend: MakeBackend, listener: socket.socket, token: str 
         server = _Server(config)
 
         def stop() -> None:
+            announcement.close()  # before the port is free for others
             server.should_exit = True
             app.state.closing.set()
 
         _on_stop(stop)
-        host, port = listener.getsockname()[:2]
-        click.echo(f"Moorage is at http://{f'[{host}]' if ':' in host else host}:{port}")
+        # In one write, since a script may close the pipe once it has the address.
+        lines = [f"Moorage is at {_url(tls, *listener.getsockname()[:2])}"]
+        if owner:
+            lines.append(f"Sign in to its dashboard with {sign_in.link(owner, time.time())}")
+        click.echo("\n".join(lines))
         await server.serve([listener])
 
 

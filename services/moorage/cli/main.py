@@ -13,6 +13,7 @@ from moorage.cli.schedule import generate, schedule
 from moorage.cli.serve import serve
 from moorage.cli.service import service
 from moorage.cli.simulate import simulate
+from moorage.cli.tokens import token
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -45,6 +46,7 @@ for command in (
     apply.apply,
     drain,
     history,
+    token,
 ):
     main.add_command(command)
 main.add_command(run)

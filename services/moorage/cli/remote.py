@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -35,7 +34,7 @@ POLL_SECONDS = 0.25
 COMPLETED_IDS = 1000
 EXIT_STATUS = """\b
 Exit status: 0 done, 1 refused or unknown, 2 could not run, 3 still waiting.
-A token, if the server needs one, is read from MOORAGE_TOKEN."""
+The token is read from MOORAGE_TOKEN. A server that you started needs none."""
 
 timeout_option = click.option(
     "--timeout",
@@ -108,14 +107,16 @@ def remote_command(function: Callable[..., None]) -> click.Command:
     """A command whose function takes a Remote first."""
 
     @functools.wraps(function)
-    def connected(url: str, pool: str, as_json: bool, **arguments: Any) -> None:
-        from moorage.client import MoorageError, NotFound
+    def connected(url: str, pool: str, ca: str | None, as_json: bool, **arguments: Any) -> None:
+        from moorage.client import Forbidden, MoorageError, NotFound
 
         try:
-            with _connect(url, pool) as client:
+            with _connect(url, pool, ca) as client:
                 function(Remote(client, as_json), **arguments)
         except MoorageError as error:
-            give_up(str(error), REFUSED if isinstance(error, NotFound) else COULD_NOT_RUN)
+            give_up(
+                str(error), REFUSED if isinstance(error, NotFound | Forbidden) else COULD_NOT_RUN
+            )
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)
         except BrokenPipeError:
@@ -127,14 +128,24 @@ def remote_command(function: Callable[..., None]) -> click.Command:
             give_up(f"Cannot finish: {error!r}.")
 
     command = click.command(epilog=EXIT_STATUS)(connected)
-    for name, default, what in (("url", DEFAULT_URL, "server"), ("pool", "default", "pool")):
-        variable = f"MOORAGE_{name.upper()}"
-        text = f"The {what}. Left out, {variable} or else {default}."
-        command.params.append(
-            click.Option([f"--{name}"], default=default, envvar=variable, help=text)
-        )
+    command.params += [url_option(), _option("pool", "default", "The pool"), ca_option()]
     command.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."))
     return command
+
+
+def url_option() -> click.Option:
+    return _option("url", DEFAULT_URL, "The server")
+
+
+def ca_option() -> click.Option:
+    text = "For https, a PEM file of the authorities to trust. Left out, MOORAGE_CA."
+    return click.Option(["--ca"], metavar="FILE", envvar="MOORAGE_CA", help=text)
+
+
+def _option(name: str, default: str, what: str) -> click.Option:
+    variable = f"MOORAGE_{name.upper()}"
+    text = f"{what}. Left out, {variable} or else {default}."
+    return click.Option([f"--{name}"], default=default, envvar=variable, help=text)
 
 
 def ids_of(view: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
@@ -142,7 +153,7 @@ def ids_of(view: str) -> Callable[[click.Context, click.Parameter, str], list[st
 
     def complete(context: click.Context, _: click.Parameter, start: str) -> list[str]:
         try:
-            with _connect(context.params["url"], context.params["pool"]) as client:
+            with _connect(*(context.params[name] for name in ("url", "pool", "ca"))) as client:
                 page = client.read(view, limit=COMPLETED_IDS)
         except Exception:  # nothing may be printed into a half-typed line
             return []
@@ -188,10 +199,10 @@ def plain(event: AnyEvent) -> Json:
     return event.model_dump(exclude_unset=True)
 
 
-def _connect(url: str, pool: str) -> BlockingClient:
+def _connect(url: str, pool: str, ca: str | None) -> BlockingClient:
     from moorage.client import BlockingClient
 
-    return BlockingClient(url, pool=pool, token=os.environ.get("MOORAGE_TOKEN") or None)
+    return BlockingClient(url, pool=pool, ca=ca)
 
 
 def _is_one_word(name: str) -> bool:

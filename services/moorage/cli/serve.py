@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from moorage.cli.remote import DEFAULT_HOST, DEFAULT_PORT
+from moorage.cli.tls import checked_tls, tls_options
 
 
 def _size(_: click.Context, __: click.Parameter, text: str | None) -> int:
@@ -32,7 +33,7 @@ def _size(_: click.Context, __: click.Parameter, text: str | None) -> int:
     "--host",
     default=DEFAULT_HOST,
     show_default=True,
-    help="The address to listen on. Any but loopback needs a token.",
+    help="The address to listen on.",
 )
 @click.option(
     "--port",
@@ -41,7 +42,12 @@ def _size(_: click.Context, __: click.Parameter, text: str | None) -> int:
     show_default=True,
     help="0 picks a free one.",
 )
-@click.option("--token", envvar="MOORAGE_TOKEN", show_envvar=True, help="What clients must send.")
+@click.option(
+    "--token",
+    envvar="MOORAGE_TOKEN",
+    show_envvar=True,
+    help="The admin's token. Left out, it makes one and keeps it.",
+)
 @click.option(
     "--confirm-moves",
     is_flag=True,
@@ -55,8 +61,16 @@ def _size(_: click.Context, __: click.Parameter, text: str | None) -> int:
     metavar="SIZE",
     help="The most history that the data file keeps. Left out, 64Mi.",
 )
+@tls_options
 def serve(
-    data: Path, host: str, port: int, token: str | None, confirm_moves: bool, history_size: int
+    data: Path,
+    host: str,
+    port: int,
+    token: str | None,
+    confirm_moves: bool,
+    history_size: int,
+    tls_cert: str | None,
+    tls_key: str | None,
 ) -> None:
     """Run all of Moorage in one process, with no Kafka.
 
@@ -65,17 +79,18 @@ def serve(
     \b
     Examples:
       moorage serve --confirm-moves
-      MOORAGE_TOKEN=$(cat token) moorage serve --host 0.0.0.0 --data site.db
+      moorage serve --host 0.0.0.0 --data site.db --tls-cert cert.pem --tls-key key.pem
     """
-    from moorage.cli.listening import run_app
+    from moorage.cli.listening import Door, run_app
     from moorage.embedded.data_file import Unusable
     from moorage.observe import set_up_logging
     from moorage.search.warming import warm_up
     from moorage.web.local import local_backend
 
+    door = Door(host, port, token, str(data.resolve()), checked_tls(tls_cert, tls_key))
     set_up_logging()
     warm_up()
     try:
-        run_app(partial(local_backend, data, confirm_moves, history_size), host, port, token)
+        run_app(partial(local_backend, data, confirm_moves, history_size), door)
     except Unusable as error:
         raise click.ClickException(str(error)) from None

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import click
+from click.core import ParameterSource
 
 from moorage.cli.remote import DEFAULT_HOST, DEFAULT_PORT
+from moorage.cli.tls import Tls, checked_tls, tls_options
 
 if TYPE_CHECKING:
     from moorage.adapters.settings import Settings
@@ -25,9 +27,17 @@ NAMES = ("request", "placement", "validation", "migration", "batch")
     is_flag=True,
     help="Start nothing. Exit 0 if that service is healthy on this machine, else 1.",
 )
-@click.option("--host", help="For web: the address to listen on. Any but loopback needs a token.")
+@click.option("--host", help="For web: the address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), help="For web: the port to listen on.")
-def service(name: str, check: bool, host: str | None, port: int | None) -> None:
+@tls_options
+def service(
+    name: str,
+    check: bool,
+    host: str | None,
+    port: int | None,
+    tls_cert: str | None,
+    tls_key: str | None,
+) -> None:
     """Run a live service on Kafka and Redis.
 
     NAME is request, placement, validation, migration or batch, or all to run them in one process.
@@ -42,7 +52,7 @@ def service(name: str, check: bool, host: str | None, port: int | None) -> None:
     MOORAGE_REQUEST_PARTITIONS  partitions of moorage.requests, at the first start (1)
     MOORAGE_HISTORY_SIZE        the most history that each partition keeps in Redis (64Mi)
     MOORAGE_HTTP                where web listens (127.0.0.1:7420)
-    MOORAGE_TOKEN               what clients of web must send (none)
+    MOORAGE_TOKEN               the admin's token of web (it makes one, and keeps it)
 
     For TLS, SASL and Redis's users, see docs/security.md.
     """
@@ -57,9 +67,14 @@ def service(name: str, check: bool, host: str | None, port: int | None) -> None:
     if name == "web":
         usual_host, usual_port = _http_address()
         where = host or usual_host, usual_port if port is None else port
-        return _check_web(*where) if check else _serve_web(settings, *where)
+        if check:
+            return _check_web(*where, has_tls=bool(tls_cert))
+        return _serve_web(settings, *where, checked_tls(tls_cert, tls_key))
     if host is not None or port is not None:
         raise click.UsageError("--host and --port are for `moorage service web` alone.")
+    given = map(click.get_current_context().get_parameter_source, ("tls_cert", "tls_key"))
+    if ParameterSource.COMMANDLINE in given:
+        raise click.UsageError("--tls-cert and --tls-key are for `moorage service web` alone.")
     names = NAMES if name == "all" else (name,)
     if check:
         if unwell := [each for each in names if not Pulse(each, settings).is_fresh()]:
@@ -83,20 +98,26 @@ def _http_address() -> tuple[str, int]:
     raise click.UsageError("MOORAGE_HTTP must be HOST:PORT, such as 127.0.0.1:7420.")
 
 
-def _check_web(host: str, port: int) -> None:
-    from http.client import HTTPConnection, HTTPException
+def _check_web(host: str, port: int, has_tls: bool) -> None:
+    import ssl
+    from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
     nearest = {"0.0.0.0": DEFAULT_HOST, "::": "::1"}.get(host, host)
     with suppress(OSError, HTTPException):
         connection = HTTPConnection(nearest, port, timeout=12)
+        if has_tls:
+            # The certificate is for the name that others use, and nothing secret is sent.
+            anyone = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            anyone.check_hostname, anyone.verify_mode = False, ssl.CERT_NONE
+            connection = HTTPSConnection(nearest, port, timeout=12, context=anyone)
         connection.request("GET", "/readyz")
         if connection.getresponse().status == 200:
             return click.echo("healthy")
     raise click.ClickException("Not running, or not ready: web.")
 
 
-def _serve_web(settings: Settings, host: str, port: int) -> None:
-    from moorage.cli.listening import run_app
+def _serve_web(settings: Settings, host: str, port: int, tls: Tls | None) -> None:
+    from moorage.cli.listening import Door, run_app
     from moorage.model.memory import tune_collector
     from moorage.observe import set_up_logging
     from moorage.search.warming import warm_up
@@ -106,4 +127,5 @@ def _serve_web(settings: Settings, host: str, port: int) -> None:
     warm_up()
     tune_collector()
     token = os.environ.get("MOORAGE_TOKEN", "").strip() or None
-    run_app(partial(open_stack, settings), host, port, token)
+    store = f"{settings.kafka_address} {settings.redis_address}"
+    run_app(partial(open_stack, settings), Door(host, port, token, store, tls))

@@ -4,10 +4,12 @@ from moorage.client.blocking import BlockingClient
 from moorage.client.core import DEFAULT_URL, Client
 from moorage.client.errors import (
     EventsGone,
+    Forbidden,
     MoorageError,
     NotFound,
     NotPlaced,
     StillWaiting,
+    Throttled,
     Unreachable,
 )
 
@@ -16,9 +18,11 @@ __all__ = [
     "BlockingClient",
     "Client",
     "EventsGone",
+    "Forbidden",
     "MoorageError",
     "NotFound",
     "NotPlaced",
     "StillWaiting",
+    "Throttled",
     "Unreachable",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
 from collections.abc import AsyncGenerator, Coroutine, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -28,9 +29,10 @@ class BlockingClient:
         pool: str = "default",
         token: str | None = None,
         timeout: float = TIMEOUT_SECONDS,
+        ca: str | os.PathLike[str] | None = None,
     ) -> None:
         self.pool = pool
-        self._client = Client(address, pool=pool, token=token, timeout=timeout)
+        self._client = Client(address, pool=pool, token=token, timeout=timeout, ca=ca)
         self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
         self._thread = threading.Thread(target=self._serve, name="moorage-client", daemon=True)
         self._thread.start()

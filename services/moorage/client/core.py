@@ -39,6 +39,7 @@ class Client:
         pool: str = "default",
         token: str | None = None,
         timeout: float = TIMEOUT_SECONDS,
+        ca: str | os.PathLike[str] | None = None,
     ) -> None:
         self.pool, self.timeout = pool, timeout
         address = (address or os.environ.get("MOORAGE_URL", "")).strip() or DEFAULT_URL
@@ -51,7 +52,8 @@ class Client:
         else:
             token = (token or os.environ.get("MOORAGE_TOKEN", "")).strip()
             url = address if found else f"http://{address}"
-            self._transport = HttpTransport(url, token, timeout)
+            trusted = os.fspath(ca or os.environ.get("MOORAGE_CA", "").strip()) or None
+            self._transport = HttpTransport(url, token, timeout, trusted)
 
     async def __aenter__(self) -> Self:
         return self

@@ -16,6 +16,14 @@ class Unreachable(MoorageError):
     """No answer came. A command may still take effect: send it again with the same `once`."""
 
 
+class Throttled(Unreachable):
+    """The server takes no more from this sender for now. Nothing was done."""
+
+
+class Forbidden(MoorageError):
+    """The token is good, and may not do that."""
+
+
 class NotFound(MoorageError):
     """The pool has no such node or request."""
 

@@ -1,6 +1,7 @@
 """The client's way in over HTTP."""
 
 import asyncio
+import ssl
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager, suppress
 from typing import Any
@@ -10,7 +11,15 @@ import orjson
 from httpx_sse import EventSource
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from moorage.client.errors import EventsGone, MoorageError, NotFound, Unreachable
+from moorage.client.errors import (
+    EventsGone,
+    Forbidden,
+    MoorageError,
+    NotFound,
+    Throttled,
+    Unreachable,
+)
+from moorage.client.owner import OwnerToken, is_this_machine
 from moorage.client.transport import Json
 
 CONNECT_SECONDS = 3.0
@@ -19,7 +28,6 @@ RETRY_SECONDS = 1.0
 RECONNECT_SECONDS = 60.0
 SILENT_SECONDS = 60.0
 PAUSE_SECONDS = 0.25
-LOOPBACK = ("127.0.0.1", "::1", "localhost")
 BAD_ADDRESS = (
     "The address must look like http://HOST:7420 or kafka://HOST:9092, with no user or password; "
     "check MOORAGE_URL."
@@ -36,15 +44,32 @@ def _retrying(seconds: float) -> AsyncRetrying:
     )
 
 
+def read_url(address: str) -> httpx.URL:
+    try:
+        url = httpx.URL(address)
+        is_plain = url.host and "@" not in address and not url.query
+    except (httpx.InvalidURL, UnicodeError):
+        raise MoorageError(BAD_ADDRESS) from None
+    if url.scheme not in ("http", "https") or not is_plain or (url.port or 0) > 65535:
+        raise MoorageError(BAD_ADDRESS)
+    return url.copy_with(fragment=None)
+
+
+def _trusting(ca: str | None, url: httpx.URL) -> ssl.SSLContext | bool:
+    if url.scheme != "https":
+        if ca and not is_this_machine(url.host):
+            raise MoorageError("A CA is set, and the address is not https://; check MOORAGE_URL.")
+        return False  # loading certificates is slow, and http needs none
+    try:
+        return ssl.create_default_context(cafile=ca) if ca else True
+    except OSError as error:
+        cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        raise MoorageError(f"Cannot use the CA {ca}: {cause}; check MOORAGE_CA.") from None
+
+
 class HttpTransport:
-    def __init__(self, address: str, token: str | None, timeout: float) -> None:
-        try:
-            url = httpx.URL(address)
-            is_plain = url.host and "@" not in address and not url.query
-        except (httpx.InvalidURL, UnicodeError):
-            raise MoorageError(BAD_ADDRESS) from None
-        if url.scheme not in ("http", "https") or not is_plain or (url.port or 0) > 65535:
-            raise MoorageError(BAD_ADDRESS)
+    def __init__(self, address: str, token: str | None, timeout: float, ca: str | None) -> None:
+        url = read_url(address)
         headers = {"Content-Type": "application/json"}
         if token:
             if not (token.isascii() and token.isprintable()):
@@ -57,8 +82,9 @@ class HttpTransport:
             headers=headers,
             timeout=httpx.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS)),
             limits=httpx.Limits(max_connections=None),  # each subscription keeps one
-            verify=url.scheme == "https",  # loading certificates is slow, and http needs none
-            trust_env=url.host not in LOOPBACK,
+            verify=_trusting(ca, url),
+            trust_env=not is_this_machine(url.host),
+            auth=None if token else OwnerToken(),
         )
 
     async def close(self) -> None:
@@ -138,11 +164,6 @@ class HttpTransport:
 
     def _read(self, answer: httpx.Response) -> Any:
         status = answer.status_code
-        if status == httpx.codes.UNAUTHORIZED:
-            trouble = "refused the token" if self._has_token else "needs a token"
-            raise MoorageError(
-                f"Moorage at {self._where} {trouble}; set MOORAGE_TOKEN to the server's."
-            )
         try:
             body = orjson.loads(answer.content)
         except orjson.JSONDecodeError:
@@ -152,11 +173,26 @@ class HttpTransport:
         ):
             return body
         detail = body.get("detail") if isinstance(body, dict) else None
+        if status == httpx.codes.UNAUTHORIZED:
+            raise self._unknown_caller(detail)
+        if status == httpx.codes.TOO_MANY_REQUESTS:
+            raise Throttled(detail or f"Moorage at {self._where} asks for a slower pace.")
         if status in (502, 503, 504):
             raise Unreachable(detail or f"Moorage at {self._where} is not ready; see its log.")
         if not isinstance(detail, str) or detail == "Not Found":
             raise self._stranger(answer)
-        raise (NotFound if status == httpx.codes.NOT_FOUND else MoorageError)(detail)
+        raise {403: Forbidden, 404: NotFound}.get(status, MoorageError)(detail)
+
+    def _unknown_caller(self, detail: object) -> MoorageError:
+        if self._has_token:
+            cause = f" {detail}" if isinstance(detail, str) else ""
+            return MoorageError(
+                f"Moorage at {self._where} refused the token; check MOORAGE_TOKEN.{cause}"
+            )
+        return MoorageError(
+            f"Moorage at {self._where} needs a token; set MOORAGE_TOKEN. Whoever started it can "
+            "print one with `moorage token create` or `moorage token show`."
+        )
 
     def _stranger(self, answer: httpx.Response) -> MoorageError:
         return MoorageError(
@@ -174,7 +210,21 @@ class HttpTransport:
                 "see its log, or allow more time."
             ) from None
         except httpx.RequestError as error:
+            if refusal := _tls_refusal(error):
+                raise Unreachable(f"Moorage at {self._where} {refusal}.") from error
             raise Unreachable(
                 f"Cannot reach Moorage at {self._where}; "
                 "start it with `moorage serve`, or set MOORAGE_URL to where it runs."
             ) from error
+
+
+def _tls_refusal(error: BaseException | None) -> str | None:
+    if isinstance(error, httpx.RemoteProtocolError) and error.request.url.scheme == "http":
+        return "hung up; if it serves TLS, begin its address with https://"
+    while error and not isinstance(error, ssl.SSLError):
+        error = error.__cause__ or error.__context__
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"is not trusted ({error.verify_message.rstrip('.')}); check MOORAGE_CA"
+    if isinstance(error, ssl.SSLError) and error.reason == "WRONG_VERSION_NUMBER":
+        return "does not speak TLS; begin its address with http://"
+    return None

@@ -12,7 +12,7 @@ from moorage.placement.controllers.searches import EARNED_BY_SECOND, LEAST_WORK
 from moorage.placement.dispatch import dispatch
 from moorage.placement.manager import ControllerManager
 from moorage.placement.once import OnceKeys, digest
-from moorage.placement.rejection import Rejection, rejected
+from moorage.placement.rejection import Rejection, name_command, rejected
 from moorage.search.queries import Waive
 from moorage.search.selector import NodeSelector
 
@@ -113,6 +113,7 @@ class Placer:
         else:
             state.rewind()
         state.apply(rejected(rejection.reason, rejection.detail, command.id, command.origin))
+        name_command(state, command)
         # An answer that cannot be taken must not be asked for again and again.
         if command.kind == "plan":
             state.put(state.tables.plan_requests, command.id, None)

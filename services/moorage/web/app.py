@@ -51,7 +51,7 @@ async def _caller(request: Request) -> Principal:
 By = Annotated[Principal, Depends(_caller)]
 
 
-def create_app(backend: Backend, token: str | None = None) -> FastAPI:
+def create_app(backend: Backend, token: str) -> FastAPI:
     """Setting `app.state.closing` ends the event streams."""
     app = FastAPI(
         title="Moorage",
@@ -64,7 +64,7 @@ def create_app(backend: Backend, token: str | None = None) -> FastAPI:
     )
     app.state.closing = asyncio.Event()
     keyring, reader = tokens.Keyring(backend, token), _Reader(backend)
-    app.add_middleware(Guard, keyring=keyring, turns=reader.turns, is_open=not token)
+    app.add_middleware(Guard, keyring=keyring, turns=reader.turns)
     for error in Down, Gone, Forbidden, RequestValidationError:
         app.add_exception_handler(error, _explain)
     app.include_router(_commands(reader, keyring, app.state.closing), prefix="/v1")
@@ -74,7 +74,7 @@ def create_app(backend: Backend, token: str | None = None) -> FastAPI:
     app.mount("/static", StaticFiles(directory=STATIC))
     app.add_route("/", lambda _: FileResponse(STATIC / "index.html"), include_in_schema=False)
     routes_alone = app.openapi
-    app.openapi = cache(lambda: openapi.add_messages(routes_alone(), bool(token)))  # type: ignore[method-assign]
+    app.openapi = cache(lambda: openapi.add_messages(routes_alone()))  # type: ignore[method-assign]
     return app
 
 

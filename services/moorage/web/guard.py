@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
-from ipaddress import ip_address
-from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
@@ -29,18 +27,11 @@ _SAFETY_HEADERS = [
 ]
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return host.lower() == "localhost" or ip_address(host).is_loopback
-    except ValueError:
-        return False
-
-
 class Guard:
     """Leaves the caller's principal in the request's state as `by`, and its token's `digest`."""
 
-    def __init__(self, app: ASGIApp, keyring: Keyring, turns: Turns, is_open: bool) -> None:
-        self._app, self._keyring, self._turns, self._is_open = app, keyring, turns, is_open
+    def __init__(self, app: ASGIApp, keyring: Keyring, turns: Turns) -> None:
+        self._app, self._keyring, self._turns = app, keyring, turns
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_safely(message: Message) -> None:
@@ -59,11 +50,6 @@ class Guard:
     def _foreign(self, scope: Scope) -> JSONResponse | None:
         headers = Headers(scope=scope)
         host = headers.get("host", "").lower()
-        # A page can point its own name at 127.0.0.1, but it cannot know the token.
-        if self._is_open and not is_loopback(_hostname(host)):
-            return _refuse(
-                403, "With no token, this server answers only as localhost or 127.0.0.1."
-            )
         if not scope["path"].startswith(_PRIVATE_PATHS):
             return None
         # Behind a proxy or TLS the scheme may differ, so only the host is compared.
@@ -75,12 +61,9 @@ class Guard:
 
     async def _admit(self, scope: Scope, call: ExitStack) -> JSONResponse | None:
         scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
-            digest = digest_of(given.strip().encode("latin-1"))
-        elif self._is_open:
-            digest = self._keyring.owners
-        else:
+        if scheme.lower() != "bearer":
             return _refuse(401, "This server needs a token; send it as Authorization: Bearer.")
+        digest = digest_of(given.strip().encode("latin-1"))
         try:
             if (by := await self._keyring.holder(digest)) is None:
                 return _refuse(401, "That token is wrong, has expired or has been revoked.")
@@ -91,13 +74,6 @@ class Guard:
             return _refuse(429, str(error))
         scope.setdefault("state", {}).update(by=by, digest=digest)
         return None
-
-
-def _hostname(host: str) -> str:
-    try:
-        return urlsplit(f"//{host}").hostname or ""
-    except ValueError:
-        return ""
 
 
 def _refuse(status: int, detail: str) -> JSONResponse:

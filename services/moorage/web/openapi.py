@@ -39,7 +39,7 @@ PROBLEMS: dict[int | str, Json] = {
 }
 
 
-def add_messages(document: Json, needs_token: bool) -> Json:
+def add_messages(document: Json) -> Json:
     schemas = document["components"]["schemas"]
     messages: dict[str, Any] = {"command": Command, "event": Event}
     for name, union in messages.items():
@@ -48,7 +48,6 @@ def add_messages(document: Json, needs_token: bool) -> Json:
         schemas |= {f"{name}.{model}": each for model, each in schema.pop("$defs").items()}
         schemas[name.title()] = schema
     schemas["History"]["properties"]["items"]["items"] = message("Event")
-    if needs_token:
-        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        document["security"] = [{"token": []}]
+    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    document["security"] = [{"token": []}]
     return document

@@ -10,7 +10,7 @@ from hmac import compare_digest
 
 from moorage.model import audience
 from moorage.model.cluster_state import ClusterState
-from moorage.model.principals import OWNER, Principal, Token, digest_of, new_secret
+from moorage.model.principals import OWNER, Principal, Token, digest_of
 from moorage.search.selector import NodeSelector
 from moorage.web import shapes
 from moorage.web.backend import Backend
@@ -20,12 +20,12 @@ RECHECK_SECONDS = 1.0
 
 
 class Keyring:
-    def __init__(self, backend: Backend, owners_token: str | None) -> None:
-        self._backend, self.owners = backend, digest_of((owners_token or new_secret()).encode())
+    def __init__(self, backend: Backend, owners_token: str) -> None:
+        self._backend, self._owners = backend, digest_of(owners_token.encode())
 
     async def holder(self, digest: str) -> Principal | None:
         """None if the token is unknown, revoked or expired."""
-        if compare_digest(digest, self.owners):
+        if compare_digest(digest, self._owners):
             return OWNER
         token = (await self._backend.tokens()).get(digest)
         is_good = token and (token.expires is None or token.expires > time.time())

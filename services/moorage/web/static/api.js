@@ -13,6 +13,19 @@ export class Refusal extends Error {
 export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
 export const keepToken = (token) => sessionStorage.setItem(TOKEN_KEY, token);
 
+/** Trades the code of a printed link for a token. Gives the server's words if it refuses. */
+export async function signIn(code) {
+  try {
+    const headers = { Authorization: `Bearer ${code}` };
+    const response = await fetch("sign-in", { method: "POST", headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
+    const body = await response.json();
+    if (!response.ok) return body.detail;
+    keepToken(body.token);
+  } catch {
+    return "That link could not be used.";
+  }
+}
+
 async function call(path, query, options) {
   const given = Object.entries(query).filter(([, value]) => value != null);
   const headers = new Headers(options.headers);

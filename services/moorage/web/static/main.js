@@ -1,6 +1,6 @@
 // Joins the controls, the server and the panels.
 
-import { Refusal, get, hasToken, keepToken } from "./api.js";
+import { Refusal, get, hasToken, keepToken, signIn } from "./api.js";
 import { byId, el, fill, note, offer } from "./dom.js";
 import { HeatMap } from "./heatmap.js";
 import { follow } from "./live.js";
@@ -13,11 +13,12 @@ const SETTLE_MS = 80;
 
 const main = document.querySelector("main");
 const address = new URL(location);
+address.hash = "";
 const heatMap = new HeatMap(byId("map"), byId("readout"), (id) => select({ kind: "node", id }));
 const preview = new Preview(byId("plan"));
 let pool = address.searchParams.get("pool") || "default";
 let selection = null;
-let following, settling, shownAt;
+let following, settling, shownAt, badLink;
 
 function remember(name, value) {
   if (value === null) address.searchParams.delete(name);
@@ -90,6 +91,7 @@ function showConnection(state, error) {
   byId("connection").textContent = CONNECTION[state];
   byId("lost").hidden = state !== "lost";
   byId("sign-in").hidden = state !== "locked";
+  if (state === "live") badLink = undefined;
   if (state === "lost") {
     const cause = error instanceof Refusal ? error.message : "The connection to Moorage is lost.";
     const age = shownAt ? ` This is the pool as it was at ${shownAt.toLocaleTimeString()}.` : "";
@@ -97,7 +99,9 @@ function showConnection(state, error) {
     preview.fail("the connection was lost.");
   } else if (state === "locked") {
     main.hidden = true;
-    byId("refused").hidden = !hasToken();
+    byId("refused").hidden = !(badLink || hasToken());
+    byId("refused").textContent = badLink ?? "The server refused that token.";
+    badLink = undefined;
     byId("token").focus();
   }
 }
@@ -151,4 +155,16 @@ onSubmit("sign-in", (form) => {
   form.reset();
   connect();
 });
-connect();
+
+async function begin() {
+  const code = new URLSearchParams(location.hash.slice(1)).get("code");
+  if (code !== null) {
+    history.replaceState(null, "", address);
+    badLink = await signIn(code);
+  }
+  connect();
+}
+
+// A link that is pasted into an open tab changes only the part after #.
+addEventListener("hashchange", begin);
+begin();
