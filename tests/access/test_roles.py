@@ -34,7 +34,7 @@ SAMPLES = {
     "resize": (do("resize", "web", resources={"cpu": 2}), OWNERS),
     "scale": (do("scale", "web", count=2), OWNERS),
     **{kind: (do(kind, "web"), OWNERS) for kind in ("release", "stop", "start")},
-    "forget": (do("forget", "web"), STAFF),
+    "forget": (do("forget", "busy"), AGENTS),
     "move": (do("move", "web", to="b"), STAFF),
     **{
         kind: (do(kind, node="a"), STAFF)
@@ -165,6 +165,7 @@ def test_an_agent_cannot_free_or_define_what_is_on_another_node():
     harness = pool(guest("db", "db", rules=[{"kind": "label", "key": "node", "in": ["b"]}]))
     harness.send(do("stop", "db"))
     assert answer(harness, AGENT, do("observed", "db", node="a", definition="x")) == "forbidden"
+    assert answer(harness, AGENT, do("forget", "web")) == "forbidden"
     harness.send_as(AGENT, do("stopped", "db"))
     assert harness.state.tables.stopping
 

@@ -50,6 +50,14 @@ def test_after_a_restore_what_has_moved_is_found_and_what_was_released_stays_off
     assert phases == {"one": "running", "two": "stopped", "late": "stopped", "new": "running"}
 
 
+def test_a_backup_that_was_taken_while_agents_reconciled_begins_it_anew():
+    harness = pool()
+    harness.send(beat("a", heard=500, at=600), reconciled("a", "one"))
+    events = harness.send(beat("b", heard=900, at=1000), reconciled("b", "two"))
+    assert "reconciled" not in told(events)
+    assert told(harness.send(beat("a", heard=900), reconciled("a", "one")))[-1] == "reconciled"
+
+
 def test_the_work_of_a_node_that_never_reported_is_not_restarted():
     harness = pool()
     harness.send(beat("a", rolled_back=True), host("c", vms=NAS), reconciled("a", "one"))

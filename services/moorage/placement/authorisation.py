@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import NamedTuple
 
 import orjson
+from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.model import homes, shares
@@ -20,6 +20,7 @@ from moorage.model.principals import Principal
 from moorage.model.terms import text_of
 from moorage.model.wire import Command
 from moorage.placement import work_facts
+from moorage.placement.handlers.adoption import was_adopted
 from moorage.placement.rejection import Rejection
 from moorage_schemas.commands.tokens import ACCESS_POOL, Role
 
@@ -52,7 +53,7 @@ def _forbidden(by: Principal, what: str) -> Rejection:
     return Rejection("forbidden", f"{by.name}, {article} {by.role}, may not {what}")
 
 
-class _Asked(NamedTuple):
+class _Asked(Struct, frozen=True):
     """What a request, or a change to one, asks of its tenant's terms."""
 
     priority: int
@@ -140,7 +141,7 @@ def _resize(state: ClusterState, command: Command, by: Principal) -> Command:
         before, after = request.spec.terms.resources, orjson.loads(command.body)["resources"]
         if any(amount > before.get(name, 0) for name, amount in after.items()):
             asked = _Asked.read(request.spec.fields)
-            _require_within_terms(state, by, asked._replace(tenants=frozenset()), 0)
+            _require_within_terms(state, by, replace(asked, tenants=frozenset()), 0)
     return command
 
 
@@ -153,8 +154,8 @@ def _own_request(state: ClusterState, command: Command, by: Principal) -> Reques
 
 def _require_within_terms(state: ClusterState, by: Principal, asked: _Asked, more: int) -> None:
     tenant = by.tenant or ""
-    terms = shares.terms_of(state, tenant)
-    if not (state.nodes or tenant in state.tables.tenants):
+    terms = state.tables.tenants.get(tenant) or shares.USUAL_TERMS
+    if not state.nodes and terms is shares.USUAL_TERMS:
         raise _forbidden(by, "use a pool that has no node and no terms for its tenant")
     if asked.priority > terms.max_priority:
         raise _forbidden(by, f"have a priority above its max_priority of {terms.max_priority}")
@@ -224,6 +225,16 @@ def _work_here(state: ClusterState, command: Command, by: Principal) -> Command:
     return command
 
 
+def _forget_here(state: ClusterState, command: Command, by: Principal) -> Command:
+    """Only what it could have adopted itself, as when it finds one guest booked twice."""
+    if request := state.requests.get(command.id):
+        if not was_adopted(request) or request.spec.tenant != "default":
+            raise _forbidden(by, "forget work that an agent did not adopt")
+        member, home = request.members.get(0), homes.home_of(state, request, 0)
+        _require_node(by, member.node.id if member else home.node if home else None)
+    return command
+
+
 def _stopped_here(state: ClusterState, command: Command, by: Principal) -> Command:
     fields: Json = {"node": by.node} | orjson.loads(command.body)
     _require_node(by, fields["node"])
@@ -247,7 +258,7 @@ RULES: dict[str, dict[Role, Check]] = {
     **dict.fromkeys(("cordon", "uncordon", "remove_node", "drain", "node_down"), _OPERATOR),
     **dict.fromkeys(("move", "rebalance", "check_failover", "configure", "schedule"), _OPERATOR),
     **dict.fromkeys(("check_fences", "fence_failed"), _OPERATOR),
-    "forget": _OPERATOR,  # what is forgotten runs on, outside any quota
+    "forget": _OPERATOR | {"agent": _forget_here},  # not a member: it would run on, past any quota
     "place": _OPERATOR | {"member": _place},
     "place_spec": _OPERATOR | {"member": _place_spec},
     "update": _OPERATOR | {"member": _update},

@@ -14,7 +14,6 @@ from moorage.model.entities import Member
 from moorage.model.equipment import read_grant
 from moorage.model.moves import TRANSITIONS, Move
 from moorage.model.plain_json import Json
-from moorage.model.principals import Principal
 from moorage.model.tables import Home, member_key
 
 STOP_DETAILS = {"generation", "status", "detail"}
@@ -76,10 +75,6 @@ def move_advanced(before: Move, change: AdvanceMove) -> Json | None:
         return None
     event = _about_move(kind, change.number, before)
     return event | {"detail": change.detail} if change.detail else event
-
-
-def sender(by: Principal) -> Json:
-    return {"by": by.name, "by_tenant": by.tenant} if by.tenant else {"by": by.name}
 
 
 def untimed(event: bytes) -> bytes:

@@ -46,8 +46,7 @@ class Validator:
         state, ref, texts = self.state, decision.ref, list[bytes]()
         seq, clock_before, state.clock = state.seq, state.clock, decision.clock
         self._is_current = decision.version >= DECISION_VERSION
-        if by := decision.by:
-            sender = events.sender(by)
+        by = decision.by
         try:
             for change in decision.changes:
                 if event := self._check_and_apply(change):
@@ -57,7 +56,9 @@ class Validator:
                         event["ref"], ref = ref, None
                     event["at"] = decision.clock  # `events.untimed` cuts off from here
                     if by:
-                        event |= sender
+                        event["by"] = by.name
+                        if by.tenant:
+                            event["by_tenant"] = by.tenant
                     if "tenant" not in event:
                         self._owners.name_tenant(event, by, is_first=not texts)
                     texts.append(encoded(event))

@@ -54,7 +54,7 @@ class Heartbeats(Controller):
         state.emit("accepted", node=node.id, **({"reconcile": True} if must_reconcile else {}))
         state.put(agents, node.id, Agent(body.agent, state.clock, None, has_reconciled))
         if doubt:
-            reconciling.begin(node.id, doubt)
+            reconciling.begin(node.id, doubt, body.heard or 0)
         elif must_reconcile and body.heard is None:
             reconciling.note_reconciled(node.id)  # such an agent has no way to
         self._heard.pop(node.id, None)

@@ -22,6 +22,8 @@ from moorage.placement.handlers import lifecycle
 from moorage.scheduling.obstacles import some_of
 from moorage.search.selector import NodeSelector
 
+SINCE = "reconciling_since"
+
 
 class Reconciling(Controller):
     """Owns the `unverified` of nodes, and the `has_reconciled` of agents."""
@@ -42,11 +44,15 @@ class Reconciling(Controller):
             return RESTORED
         return int(bool(before and before.agent != body.agent and body.heard is not None))
 
-    def begin(self, node_id: str, doubt: int) -> None:
+    def begin(self, node_id: str, doubt: int, heard: float) -> None:
         state = self.state
         before = int(state.tables.counters.get(RECONCILING, 0))
-        if before == RESTORED:
+        # A forgotten answer that is newer than this round shows a backup that was taken in it.
+        if doubt == RESTORED and heard > state.tables.counters.get(SINCE, heard):
+            self._forget_reports()
+        elif before == RESTORED:
             return
+        state.put(state.tables.counters, SINCE, state.clock)
         cause = min(before + doubt, RESTORED)
         state.put(state.tables.counters, RECONCILING, cause)
         for node in () if before else sorted(state.nodes.values(), key=lambda each: each.slot):
@@ -74,9 +80,14 @@ class Reconciling(Controller):
         state.put(state.tables.counters, RECONCILING, None)
         for node in sorted(state.nodes.values(), key=lambda each: each.slot):
             state.apply(SetNode(node.id, node.fields | {"unverified": False}))
-            if (agent := self._agents.get(node.id)) and agent.has_reconciled:
-                state.put(self._agents, node.id, replace(agent, has_reconciled=False))
+        state.put(state.tables.counters, SINCE, None)
+        self._forget_reports()
         state.emit("reconciled")
+
+    def _forget_reports(self) -> None:
+        for node_id, agent in sorted(self._agents.items()):
+            if agent.has_reconciled:
+                self.state.put(self._agents, node_id, replace(agent, has_reconciled=False))
 
     def _on_node(self, effect: NodeChanged) -> None:
         if not self.is_under_way:

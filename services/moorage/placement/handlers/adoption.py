@@ -116,7 +116,7 @@ def _booked_by_name(state: ClusterState, node: Node, names: tuple[str, ...]) -> 
     """The request that an inventory has made for the workload which its host knows by these."""
     for name in names:
         request = state.requests.get(name)
-        if request and _was_adopted(request):
+        if request and was_adopted(request):
             known = (request.spec.terms.facts or work_facts.NONE).names
             # All its names tell it apart on any node, as when a restore has it on an old one.
             if set(known) == set(names) if known else _is_on(state, request, node):
@@ -129,7 +129,7 @@ def _known_as(state: ClusterState, node: Node, name: str) -> Request | None:
     there = [seat.request for seat in node.members]
     for request in [*there, *(each for each, _ in homes.members_at_home_on(state, node.id))]:
         facts = request.spec.terms.facts
-        if facts and name in facts.names and _was_adopted(request):
+        if facts and name in facts.names and was_adopted(request):
             if request.unplaced() or any(each.move for each in request.members.values()):
                 what = f"{name!r} is booked as {request.id!r}"
                 raise Rejection("conflict", f"{what}, which is starting or moving; try again later")
@@ -144,7 +144,7 @@ def _is_on(state: ClusterState, request: Request, node: Node) -> bool:
     return last is not None and last.node == node.id
 
 
-def _was_adopted(request: Request) -> bool:
+def was_adopted(request: Request) -> bool:
     asked: Json = orjson.loads(request.asked)
     return "node" in asked and request.spec.count == 1
 
