@@ -32,6 +32,6 @@ def test_a_vm_and_a_node_have_a_history_after_they_are_gone(moorage, serve, monk
     assert told("nobody") == []
     said = moorage("history db --last 1")
     assert time.strftime("%Y-") in said.stdout
-    assert (said.stdout.endswith("released  db[0] on db\n"), said.stderr) == (True, "")
+    assert (said.stdout.endswith("released  db[0] on db  by owner\n"), said.stderr) == (True, "")
     assert "heartbeat" not in moorage("watch --after 0 --limit 4").stdout
     assert "forgotten unit" in moorage("serve --history-size 64", 2).stderr

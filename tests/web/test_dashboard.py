@@ -14,6 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 from moorage.client import sign_in
 from moorage.client.local_servers import find_server
 from moorage.client.owner import OwnerToken
+from moorage.model.principals import digest_of
 from tests.stack.process import require
 
 pytestmark = pytest.mark.live
@@ -214,6 +215,23 @@ def test_the_printed_link_signs_in_once_and_leaves_the_address(page, serve):
     page.evaluate("sessionStorage.clear()")
     page.goto(link)
     expect(page.get_by_role("alert")).to_contain_text("used or out of date")
+
+
+@pytest.mark.parametrize(
+    "scope", [{"role": "member", "tenant": "red"}, {"role": "agent", "node": "a"}]
+)
+def test_a_lesser_token_gets_its_own_pool_and_work(page, served, scope):
+    token = {"type": "token", "pool": "moorage.access", "id": "ci", "digest": digest_of(b"sesame")}
+    work = node("a"), place("own", 1, tenant="red"), place("theirs", 64, tenant="blue")
+    send(served, token | scope | {"for_pool": "lab"}, *(each | {"pool": "lab"} for each in work))
+    page.goto(served)
+    page.locator("#token").fill("sesame")
+    page.keyboard.press("Enter")
+    expect(page.locator("#connection")).to_have_text("Live")
+    page.locator("#map").press("Home")
+    expect(page.locator("#detail")).to_contain_text("Work (1)own")
+    expect(page.locator("#preview")).to_be_hidden()
+    expect(page.locator("main")).not_to_contain_text("theirs")
 
 
 def test_a_token_is_asked_for_once_and_stays_out_of_addresses(page, serve):

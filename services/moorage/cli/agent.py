@@ -11,7 +11,7 @@ from urllib.parse import quote
 import click
 
 from moorage.cli.exits import REFUSED, give_up
-from moorage.cli.remote import DEFAULT_URL
+from moorage.cli.remote import DEFAULT_URL, ca_option
 
 if TYPE_CHECKING:
     from collections.abc import Coroutine
@@ -40,7 +40,7 @@ def _amounts(context: click.Context, option: click.Parameter, given: tuple[str, 
     return amounts
 
 
-@click.command()
+@click.command(params=[ca_option()])
 @click.option("--url", default=DEFAULT_URL, envvar="MOORAGE_URL", help="http://… or kafka://….")
 @click.option("--web", metavar="URL", help="With kafka://, where to read snapshots and labels.")
 @click.option("--pool", default="default", envvar="MOORAGE_POOL", help="The pool.")
@@ -111,6 +111,7 @@ async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
 async def _run(
     url: str,
     web: str | None,
+    ca: str | None,
     pool: str,
     node: str,
     driver: str | None,
@@ -148,10 +149,10 @@ async def _run(
             description["labels"] = await on_thread(executor.driver.labels)
             if isinstance(executor.driver, GuestDriver):
                 description["facts"] = await on_thread(executor.driver.facts)
-        client = await stack.enter_async_context(Client(url, pool=pool))
+        client = await stack.enter_async_context(Client(url, pool=pool, ca=ca))
         reader = None if url.strip().lower().startswith("kafka://") else client
         if web:
-            reader = await stack.enter_async_context(Client(web, pool=pool))
+            reader = await stack.enter_async_context(Client(web, pool=pool, ca=ca))
         session = Session(desired, description, heartbeat, has_driver=bool(driver))
         await Agent(client, reader, state_file, session, executor, poll).run()
 

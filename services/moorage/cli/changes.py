@@ -31,6 +31,7 @@ _MOVE_ENDS = {"moved": 0, "move_aborted": REFUSED, "move_stalled": NOT_YET}
 @click.option("--priority", type=int, help="The higher starts first.")
 @click.option("--evictable/--not-evictable", default=None, help="Whether it may be evicted.")
 @click.option("--movable/--not-movable", default=None, help="Whether it may be moved.")
+@click.option("--together/--not-together", default=None, help="Whether members stop together.")
 @on_exit_option
 @guest_flags
 def update(remote: Remote, name: str, **flags: Any) -> None:
@@ -52,7 +53,7 @@ def update(remote: Remote, name: str, **flags: Any) -> None:
         "tags": tags if has_tags or tags != request["tags"] else None,
         "rules": rules if rules or flags["no_rules"] else None,
         "meta": meta_in(flags, request["meta"]),
-        "on_exit": flags["on_exit"],
+        **{field: flags[field] for field in ("on_exit", "together")},
         **{field: flags[field] for field in ("min_count", "priority", "evictable", "movable")},
     }
     if not (changes := {field: value for field, value in fields.items() if value is not None}):

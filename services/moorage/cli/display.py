@@ -5,6 +5,7 @@
 
 import shlex
 import sys
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -60,7 +61,8 @@ def history(events: list[Json]) -> Lines:
         yield Text("History has no such events.")
     for each in events:
         when = moment(each["at"]) if each.get("at") is not None else "(no time)"
-        yield Text.assemble((f"{when:<25}  ", "dim"), event_line(each | {"pool": "default"}))
+        by = _text(f"  by {each['by']}" if each.get("by") else "", "dim")
+        yield Text.assemble((f"{when:<25}  ", "dim"), event_line(each | {"pool": "default"}), by)
 
 
 def lately(events: list[Json]) -> Lines:
@@ -257,11 +259,47 @@ def tenants(items: list[Json]) -> Lines:
             f"{item['waiting']:,}",
             amounts_in_words(item["used"]),
             amounts_in_words(item["quota"]),
+            "; ".join(_other_terms(item)),
         ]
         for item in items
     ]
-    headings = ["tenant", "share", "of", "weight", "waiting", "used", "quota"]
+    headings = ["tenant", "share", "of", "weight", "waiting", "used", "quota", ""]
     return _table(headings, rows, "The pool has no tenants.")
+
+
+def _other_terms(item: Json) -> Iterator[str]:
+    if "parent" in item:
+        yield f"part of {item['parent']}"
+    if "guarantee" in item:
+        yield f"guarantee {amounts_in_words(item['guarantee'])}"
+    for name, value in item["access"].items():
+        words = ", ".join(value) if isinstance(value, list) else "" if value is True else value
+        yield f"{name} {words}".rstrip()
+
+
+def tokens(items: list[Json]) -> Lines:
+    rows = [
+        [
+            item["id"],
+            item["role"],
+            item["tenant"] or item["node"] or "",
+            item["pool"] or "any",
+            moment(item["created"]),
+            _expiry(item["expires"]),
+        ]
+        for item in items
+    ]
+    headings = ["token", "role", "for", "pool", "created", "expires"]
+    return _table(headings, rows, "There are no tokens but the server's own.")
+
+
+def _expiry(at: float | None) -> str:
+    return "never" if at is None else moment(at) + " (expired)" * (at <= time.time())
+
+
+def whoami(item: Json) -> Lines:
+    scope = [f"{name} {item[name]}" for name in ("tenant", "node", "pool") if item[name]]
+    yield _text(", ".join([f"{item['id']}: {item['role']}", *scope]))
 
 
 def plan(answer: Json) -> Lines:

@@ -10,7 +10,7 @@ import click
 
 from moorage.cli.agent import until_signalled
 from moorage.cli.exits import REFUSED, give_up
-from moorage.cli.remote import DEFAULT_URL
+from moorage.cli.remote import DEFAULT_URL, ca_option
 from moorage.formats.words import inert
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 CHECKS_AT_ONCE = 16
 
 
-@click.command()
+@click.command(params=[ca_option()])
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--url", default=DEFAULT_URL, envvar="MOORAGE_URL", help="http://… or kafka://….")
 @click.option("--pool", default="default", envvar="MOORAGE_POOL", help="The pool.")
@@ -31,7 +31,7 @@ CHECKS_AT_ONCE = 16
     metavar="SECONDS",
     help="How long one run of a fence agent may take (60).",
 )
-def fence(file: Path, url: str, pool: str, check: bool, timeout: float) -> None:
+def fence(file: Path, url: str, ca: str | None, pool: str, check: bool, timeout: float) -> None:
     """Power off the nodes that fall silent, so that their work can restart elsewhere.
 
     FILE names each node's fence agent and its options. A token is read from MOORAGE_TOKEN.
@@ -55,12 +55,12 @@ def fence(file: Path, url: str, pool: str, check: bool, timeout: float) -> None:
     if check:
         sys.exit(0 if asyncio.run(_check(devices, timeout)) else REFUSED)
     try:
-        asyncio.run(until_signalled(_run(url, pool, file, timeout)))
+        asyncio.run(until_signalled(_run(url, ca, pool, file, timeout)))
     except MoorageError as error:
         give_up(f"Cannot go on: {error}")
 
 
-async def _run(url: str, pool: str, file: Path, seconds: float) -> None:
+async def _run(url: str, ca: str | None, pool: str, file: Path, seconds: float) -> None:
     from moorage.client import Client
     from moorage.fencing.devices import read_devices
     from moorage.fencing.power import PowerError, power_off
@@ -78,7 +78,7 @@ async def _run(url: str, pool: str, file: Path, seconds: float) -> None:
             raise PowerError("the fencer's file has no entry for this node")
         await power_off(devices[node], seconds)
 
-    async with Client(url, pool=pool) as client:
+    async with Client(url, pool=pool, ca=ca) as client:
         await Fencer(client, cut_power).run()
 
 

@@ -2,7 +2,7 @@
 
 import click
 
-from moorage.cli import apply, changes, nodes, pool, power, recovery, requests
+from moorage.cli import apply, changes, nodes, pool, power, recovery, requests, tenants
 from moorage.cli.agent import agent
 from moorage.cli.drain import drain
 from moorage.cli.fence import fence
@@ -13,7 +13,7 @@ from moorage.cli.schedule import generate, schedule
 from moorage.cli.serve import serve
 from moorage.cli.service import service
 from moorage.cli.simulate import simulate
-from moorage.cli.tokens import token
+from moorage.cli.tokens import token, whoami
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -39,6 +39,7 @@ def main(context: click.Context) -> None:
 for command in (
     *requests.COMMANDS,
     *changes.COMMANDS,
+    *tenants.COMMANDS,
     *power.COMMANDS,
     *nodes.COMMANDS,
     *pool.COMMANDS,
@@ -47,6 +48,7 @@ for command in (
     drain,
     history,
     token,
+    whoami,
 ):
     main.add_command(command)
 main.add_command(run)

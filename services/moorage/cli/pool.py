@@ -1,4 +1,4 @@
-"""`moorage status`, `tenants`, `rebalance`, `check-failover`, `watch` and `remove-pool`."""
+"""`moorage status`, `rebalance`, `check-failover`, `watch` and `remove-pool`."""
 
 import sys
 from collections.abc import Iterator
@@ -21,17 +21,6 @@ def status(remote: Remote) -> None:
       moorage status --pool gpu --json
     """
     remote.show(remote.client.read("status"), "status")
-
-
-@remote_command
-def tenants(remote: Remote) -> None:
-    """List the tenants with their shares and quotas.
-
-    \b
-    Example:
-      moorage tenants
-    """
-    remote.show(list(remote.client.items("tenants")), "tenants")
 
 
 @remote_command
@@ -125,4 +114,4 @@ def remove_pool(remote: Remote) -> None:
     remote.tell("Removed the pool.", type="remove_pool")
 
 
-COMMANDS = status, tenants, rebalance, check_failover, watch, remove_pool
+COMMANDS = status, rebalance, check_failover, watch, remove_pool

@@ -6,6 +6,7 @@ import functools
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from math import inf
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,7 @@ DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 7420
 DEFAULT_URL = f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
 POLL_SECONDS = 0.25
 COMPLETED_IDS = 1000
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 EXIT_STATUS = """\b
 Exit status: 0 done, 1 refused or unknown, 2 could not run, 3 still waiting.
 The token is read from MOORAGE_TOKEN. A server that you started needs none."""
@@ -103,11 +105,13 @@ class Remote:
         return state
 
 
-def remote_command(function: Callable[..., None]) -> click.Command:
+def remote_command(function: Callable[..., None], has_pool: bool = True) -> click.Command:
     """A command whose function takes a Remote first."""
 
     @functools.wraps(function)
-    def connected(url: str, pool: str, ca: str | None, as_json: bool, **arguments: Any) -> None:
+    def connected(
+        url: str, ca: str | None, as_json: bool, pool: str = "default", **arguments: Any
+    ) -> None:
         from moorage.client import Forbidden, MoorageError, NotFound
 
         try:
@@ -128,7 +132,8 @@ def remote_command(function: Callable[..., None]) -> click.Command:
             give_up(f"Cannot finish: {error!r}.")
 
     command = click.command(epilog=EXIT_STATUS)(connected)
-    command.params += [url_option(), _option("pool", "default", "The pool"), ca_option()]
+    pools = [_option("pool", "default", "The pool")] if has_pool else []
+    command.params += [url_option(), *pools, ca_option()]
     command.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."))
     return command
 
@@ -175,6 +180,17 @@ def pairs(words: Iterable[str], example: str) -> dict[str, str]:
             raise click.UsageError(f"{name!r} is given twice.")
         found[name] = value
     return found
+
+
+def seconds_in(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    """A flag's seconds, or its minutes, hours or days."""
+    if text is None:
+        return None
+    number, unit = (text[:-1], text[-1]) if text[-1:] in _SECONDS else (text, "s")
+    with suppress(ValueError):
+        if 0 < (seconds := float(number) * _SECONDS[unit]) < inf:
+            return seconds
+    raise click.BadParameter(f"{text!r} is not a time, such as 90, 15m, 12h or 30d.")
 
 
 def amounts_in(words: Iterable[str]) -> dict[str, str]:

@@ -16,6 +16,7 @@ from moorage.cli.remote import (
     ids_of,
     patience,
     remote_command,
+    seconds_in,
     timeout_option,
 )
 from moorage.cli.rule_flags import repeated, require_effect, rule_flags, rules_in, tags_for
@@ -41,6 +42,13 @@ _TROUBLES = ("start_failed", "action_failed", "move_aborted", "move_stalled", "e
 @click.option("--tenant", help="Its owner.")
 @click.option("--priority", type=int, help="The higher starts first. Left out, 0.")
 @click.option("--evictable", is_flag=True, help="Work of higher priority may stop it.")
+@click.option("--together", is_flag=True, help="Stop the rest if fewer than --min-count are left.")
+@click.option(
+    "--runs-for",
+    metavar="TIME",
+    callback=seconds_in,
+    help="Release each member after this: 90, 2h.",
+)
 @on_exit_option
 @click.option("--dry-run", is_flag=True, help="Say where it would go, and place nothing.")
 @click.option("--wait", is_flag=True, help="Return only when every member has a node.")
@@ -65,10 +73,12 @@ def place(remote: Remote, name: str, resources: tuple[str, ...], **flags: Any) -
         meta=meta_in(flags),
         tolerates=list(flags["tolerate"]),
         on_exit=flags["on_exit"],
+        runs_for=flags["runs_for"],
+        together=flags["together"] or None,
         evictable=flags["evictable"] or None,
         **{field: flags[field] for field in ("count", "min_count", "tenant", "priority")},
     )
-    require_effect(remote, name, flags["tenant"] or "default", tags, flags)
+    require_effect(remote, name, flags["tenant"], tags, flags)
     if flags["dry_run"]:
         from moorage.formats.reading import checked_body
 

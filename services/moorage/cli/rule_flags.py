@@ -53,11 +53,14 @@ def tags_for(name: str, tags: Sequence[str], flags: Mapping[str, Any]) -> list[s
 
 
 def require_effect(
-    remote: Remote, name: str, tenant: str, tags: Sequence[str], flags: Mapping[str, Any]
+    remote: Remote, name: str, tenant: str | None, tags: Sequence[str], flags: Mapping[str, Any]
 ) -> None:
     """A rule that demands something makes the request wait. One that forbids nothing is silent."""
     for tag, _ in map(_tag_and_scope, flags["apart"]):
-        if tag not in tags and not _others_carry(remote, name, tenant, tag):
+        if tag in tags:
+            continue
+        tenant = tenant or remote.client.read("whoami")["tenant"] or "default"
+        if not _others_carry(remote, name, tenant, tag):
             rule = json.dumps({"kind": "anti_affinity", "tag": tag})
             give_up(
                 f"No work of tenant {tenant} has the tag {tag}, so --apart {tag} would do nothing. "

@@ -1,16 +1,72 @@
-"""`moorage token`."""
+"""`moorage token` and `whoami`."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from moorage.cli.exits import give_up
-from moorage.cli.remote import url_option
+from moorage.cli.remote import Remote, remote_command, seconds_in, url_option
 
 if TYPE_CHECKING:
     from moorage.client.local_servers import LocalServer
+
+
+ROLES = ("admin", "operator", "member", "viewer", "agent")
+_of_all_pools = partial(remote_command, has_pool=False)
+
+
+@_of_all_pools
+@click.argument("name")
+@click.option("--role", type=click.Choice(ROLES), required=True, help="What it may do.")
+@click.option("--tenant", help="For a member: whose work it is.")
+@click.option("--node", help="For an agent: its node.")
+@click.option("--pool", "for_pool", help="The only pool that it may use. Left out, any.")
+@click.option(
+    "--expires-in", metavar="TIME", callback=seconds_in, help="Such as 12h or 30d. Left out, never."
+)
+def create(remote: Remote, name: str, **fields: Any) -> None:
+    """Make a token, and print it. It cannot be shown again.
+
+    \b
+    Examples:
+      moorage token create red-ci --role member --tenant red --expires-in 90d
+      moorage token create oak --role agent --node oak
+    """
+    from moorage.model.principals import digest_of, new_secret
+    from moorage_schemas.commands.tokens import ACCESS_POOL
+
+    for flag, role in ("tenant", "member"), ("node", "agent"):
+        if (fields[flag] is None) == (fields["role"] == role):
+            raise click.UsageError(f"--{flag} and --role {role} go together.")
+    secret = new_secret()
+    remote.send(
+        type="token", pool=ACCESS_POOL, id=name, digest=digest_of(secret.encode()), **fields
+    )
+    remote.show({"id": name, "token": secret} if remote.as_json else secret, "sentence")
+
+
+@_of_all_pools
+def list_tokens(remote: Remote) -> None:
+    """List the tokens, without their secrets."""
+    remote.show(list(remote.client.items("tokens")), "tokens")
+
+
+@_of_all_pools
+@click.argument("name")
+def revoke(remote: Remote, name: str) -> None:
+    """End a token at once, and the streams that were opened with it."""
+    from moorage_schemas.commands.tokens import ACCESS_POOL
+
+    remote.tell(f"Revoked {name}.", type="revoke_token", pool=ACCESS_POOL, id=name)
+
+
+@_of_all_pools
+def whoami(remote: Remote) -> None:
+    """Show the name and the role of your token."""
+    remote.show(remote.client.read("whoami"), "whoami")
 
 
 def _own_server(address: str) -> LocalServer:
@@ -57,4 +113,7 @@ def link(url: str) -> None:
     click.echo(sign_in.link(_own_server(url), time.time()))
 
 
-token = click.Group("token", [show, link], help="Make, list and revoke the tokens of a server.")
+token = click.Group(
+    "token", [create, show, link, revoke], help="Make, list and revoke the tokens of a server."
+)
+token.add_command(list_tokens, "list")

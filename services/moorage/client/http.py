@@ -169,7 +169,8 @@ class HttpTransport:
         except orjson.JSONDecodeError:
             body = None
         if answer.is_success and (
-            isinstance(body, list) or (isinstance(body, dict) and body.keys() & {"seq", "pools"})
+            isinstance(body, list)
+            or (isinstance(body, dict) and body.keys() & {"seq", "pools", "role"})
         ):
             return body
         detail = body.get("detail") if isinstance(body, dict) else None

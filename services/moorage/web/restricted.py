@@ -137,7 +137,7 @@ def _request(reader: Principal, selector: NodeSelector, request_id: str) -> Json
 
 def _tenants(reader: Principal, selector: NodeSelector, **_: Any) -> Json:
     standing = shares.standing(selector.state, reader.tenant or "")
-    items = [{"id": reader.tenant} | standing] if standing else []
+    items = [views.tenant(selector.state, reader.tenant or "", standing)] if standing else []
     return {"seq": selector.state.seq, "items": items, "next": None}
 
 

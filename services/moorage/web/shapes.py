@@ -149,6 +149,9 @@ class Tenant(TypedDict):
     quota: Amounts
     used: Amounts
     waiting: int
+    guarantee: NotRequired[Amounts]
+    parent: NotRequired[str]
+    access: dict[str, int | bool | list[str]]
 
 
 Move = TypedDict(

@@ -160,9 +160,14 @@ def tenants(
 ) -> shapes.Page[shapes.Tenant]:
     state = selector.state
     known = shares.standings(state)
-    return _page(
-        state, known, after, limit, lambda key: cast(shapes.Tenant, {"id": key} | known[key])
-    )
+    return _page(state, known, after, limit, lambda key: tenant(state, key, known[key]))
+
+
+def tenant(state: ClusterState, name: str, standing: Mapping[str, object]) -> shapes.Tenant:
+    """Its `access` has the terms for members' tokens that are not as they were at first."""
+    terms = to_builtins(shares.terms_of(state, name))
+    access = {field: value for field, value in terms.items() if field not in standing}
+    return cast(shapes.Tenant, {"id": name, **standing, "access": access})
 
 
 def moves(

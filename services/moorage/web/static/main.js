@@ -18,7 +18,7 @@ const heatMap = new HeatMap(byId("map"), byId("readout"), (id) => select({ kind:
 const preview = new Preview(byId("plan"));
 let pool = address.searchParams.get("pool") || "default";
 let selection = null;
-let following, settling, shownAt, badLink;
+let following, settling, shownAt, badLink, caller;
 
 function remember(name, value) {
   if (value === null) address.searchParams.delete(name);
@@ -27,13 +27,17 @@ function remember(name, value) {
 }
 
 async function refresh(signal) {
+  caller ??= await get("whoami");
+  // A token for one pool would be refused any other.
+  if (caller.pool && caller.pool !== pool) choosePool(caller.pool);
+  signal.throwIfAborted();
   // Status goes first: following on from its seq then misses nothing in the other panels.
   const status = await get("status", { pool });
   const page = { pool, limit: panels.ROWS };
   const [{ pools }, waiting, tenants, moves, stopped, drift] = await Promise.all([
     get("pools"),
     get("requests", { ...page, state: "waiting" }),
-    get("tenants", page),
+    caller.role === "agent" ? { items: [] } : get("tenants", page),
     get("moves", page),
     status.stopped ? get("requests", { ...page, state: "stopped" }) : { items: [] },
     status.drift ? get("nodes", { ...page, drift: true }) : { items: [] },
@@ -48,6 +52,8 @@ async function refresh(signal) {
   fill(byId("moves"), panels.moves(moves));
   fill(byId("stopped"), panels.stopped(stopped));
   fill(byId("drift"), panels.drift(drift, status.reconciling));
+  byId("caller").textContent = `${caller.id}, ${caller.tenant ?? caller.role}`;
+  byId("preview").hidden = !["admin", "operator"].includes(caller.role);
   main.hidden = false;
   shownAt = new Date();
   return status.seq;
@@ -99,6 +105,7 @@ function showConnection(state, error) {
     preview.fail("the connection was lost.");
   } else if (state === "locked") {
     main.hidden = true;
+    byId("caller").textContent = "";
     byId("refused").hidden = !(badLink || hasToken());
     byId("refused").textContent = badLink ?? "The server refused that token.";
     badLink = undefined;
@@ -107,6 +114,7 @@ function showConnection(state, error) {
 }
 
 function connect() {
+  caller = null;
   following?.abort();
   following = new AbortController();
   document.title = `${pool} · Moorage`;
@@ -122,8 +130,8 @@ function onSubmit(id, handle) {
   });
 }
 
-byId("pool").addEventListener("change", ({ target }) => {
-  pool = target.value;
+function choosePool(name) {
+  pool = name;
   remember("pool", pool);
   remember("by", null);
   select(null);
@@ -131,7 +139,9 @@ byId("pool").addEventListener("change", ({ target }) => {
   main.hidden = true;
   shownAt = null;
   connect();
-});
+}
+
+byId("pool").addEventListener("change", ({ target }) => choosePool(target.value));
 byId("by").addEventListener("change", ({ target }) => {
   remember("by", target.value);
   showMap().catch(connect);
