@@ -1,7 +1,7 @@
 """Utilisation counts what runs or is moving, never room that is only held, wherever it shows."""
 
 from random import Random
-from statistics import fmean, pstdev
+from statistics import fmean, pvariance
 
 import pytest
 
@@ -27,7 +27,7 @@ def test_held_room_is_not_utilisation():
     assert shown(selector) == views.node_map(selector)["groups"][0]["utilisation"] == [0.6, 0.6]
     assert views.status(selector)["unevenness"] == 0
     levels = Levels(Sandbox(selector))
-    assert (levels.mean, levels.unevenness(), levels.usual_share()) == pytest.approx((0.6, 0, 0.6))
+    assert (levels.unevenness(), levels.usual_share()) == pytest.approx((0, 0.6))
     assert levels.gain(*levels.nodes) == 0
 
 
@@ -56,11 +56,12 @@ def test_unevenness_follows_nodes_and_members_that_come_and_go(seed):
         harness.send(random.choices(commands, [2, 2, 3, 1])[0] | {"at": now})
         weighed = loads.weighed(selector.columns)
         shares = [
-            fmean(
+            [
                 sum(dict(member.charge).get(kind, 0) for member in each.members) / each.limits[kind]
-                for kind in present
-            )
-            for each in harness.state.nodes.values()
-            if each.open and (present := each.limits.keys() & weighed)
+                for each in harness.state.nodes.values()
+                if each.open and kind in each.limits
+            ]
+            for kind in weighed
         ]
-        assert loads.unevenness(selector.columns) == pytest.approx(pstdev(shares or [0]), abs=1e-6)
+        variance = fmean([pvariance(row) for row in shares if row] or [0])
+        assert loads.unevenness(selector.columns) == pytest.approx(variance**0.5, abs=1e-6)

@@ -2,6 +2,7 @@ from random import Random
 
 import pytest
 
+from moorage.migration.algorithms.levels import fullest
 from moorage.migration.goals.balance import balance
 from moorage.model import checker
 from moorage.search.sandbox import Sandbox
@@ -76,6 +77,29 @@ def test_under_size_it_prefers_gain_for_memory_moved(cost, mover):
     assert moves(box) == [(mover, "b")]
 
 
+def test_nodes_that_are_full_of_different_resources_are_uneven():
+    box = sandbox(
+        *(node(name, cpu=32, memory="64Gi") for name in "abc"),
+        *(adopt(f"m{i}", "a", {"cpu": 1, "memory": "15Gi"}) for i in range(4)),
+        *(adopt(f"c{i}", "b", {"cpu": 7.5, "memory": "2Gi"}) for i in range(4)),
+        adopt("x", "c", {"cpu": 16, "memory": "32Gi"}, movable=False),
+    )
+    assert box.unevenness() > 0.3
+    balance(box, 1000)
+    assert fullest(box.state.nodes.values()) < 0.8
+
+
+@pytest.mark.parametrize("scarce", ["memory", "licences"])
+def test_no_move_fills_a_resource_fuller_than_any_was(scarce):
+    box = balanced(
+        *(node(name, cpu=16, **{scarce: 16}) for name in "ab"),
+        adopt("mover", "a", {"cpu": 7, scarce: 3}),
+        adopt("busy", "a", {"cpu": 7, scarce: 10}, movable=False),
+        adopt("large", "b", {"cpu": 0.1, scarce: 13}, movable=False),
+    )
+    assert moves(box) == []
+
+
 def test_crumbs_are_not_worth_moving():
     crumbs = [adopt(f"crumb{number}", "a", {"cpu": 0.001}) for number in range(5)]
     assert moves(balanced(*pair(), *pile(1, 8, movable=False), *crumbs)) == []
@@ -124,10 +148,12 @@ def test_each_move_is_legal_and_gains_and_a_second_run_finds_nothing(seed):
 
     box.rewind(start)
     for member, _, to in steps:
-        before = box.unevenness()
+        before, pair = box.unevenness(), (member.node, to)
+        hottest = fullest(pair)
         assert box.movable(member) and box.allows(member, to)
         box.shift(member, to)
         assert box.unevenness() < before
+        assert fullest(pair) <= hottest + 1e-9
         assert not any(map(checker.unmet, content))
 
     again = Sandbox(box.selector)

@@ -4,7 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import combinations_with_replacement
-from statistics import fmean, pstdev
+from math import sqrt
+from operator import attrgetter
+from statistics import fmean, pvariance
 
 
 class TooLarge(Exception):
@@ -89,10 +91,10 @@ def _arrives_in_turn(seats, chosen, job):
 
 
 def unevenness(seats, hosts):
-    return pstdev(
-        sum(fmean((job.cpu / host.cpu, job.gib / host.gib)) for job, at in seats if at is host)
-        for host in hosts
-    )
+    def shares(size):
+        return [sum(size(job) for job, at in seats if at is host) / size(host) for host in hosts]
+
+    return sqrt(fmean(pvariance(shares(attrgetter(name))) for name in ("cpu", "gib")))
 
 
 def cost(jobs, move_cost):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import sqrt
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,13 +20,24 @@ def weighed(columns: Columns) -> list[str]:
     return [name for name in ALWAYS_WEIGHED if name in present] or present[:MOST_WEIGHED]
 
 
-def utilisations(columns: Columns) -> NDArray[np.float64]:
-    """For each slot, its node's utilisation; NaN unless that is open and has such a resource."""
+def shares(columns: Columns) -> NDArray[np.float64]:
+    """By weighed resource and slot, the share in use; NaN unless the node is open and has it."""
     return columns.utilisation.read(columns.nodes, weighed(columns))
 
 
+def utilisations(columns: Columns) -> NDArray[np.float64]:
+    """For each slot, the mean of its shares; NaN if it has none."""
+    rows = shares(columns)
+    counts = np.count_nonzero(~np.isnan(rows), axis=0)
+    means: NDArray[np.float64] = np.nansum(rows, axis=0) / np.where(counts, counts, np.nan)
+    return means
+
+
 def unevenness(columns: Columns) -> float:
-    """The standard deviation of the open nodes' utilisation."""
-    shares = utilisations(columns)
-    shares = shares[~np.isnan(shares)]
-    return round(float(shares.std()), 6) if len(shares) else 0.0
+    """The root mean square of each resource's standard deviation over the open nodes."""
+    variances = []
+    for row in shares(columns):
+        if count := len(known := row[row == row]):
+            known -= known.sum() / count
+            variances.append(float(np.square(known, out=known).sum()) / count)
+    return round(sqrt(sum(variances) / len(variances)), 6) if variances else 0.0

@@ -57,5 +57,5 @@ class Gauges:
 def _reading(columns: Columns, waiting: int) -> tuple[float, ...]:
     shares = loads.utilisations(columns)
     shares = shares[~np.isnan(shares)]
-    load = (float(shares.std()), float(shares.mean())) if len(shares) else (0.0, 0.0)
+    load = (loads.unevenness(columns), float(shares.mean())) if len(shares) else (0.0, 0.0)
     return *load, nodes_in_use(columns), waiting

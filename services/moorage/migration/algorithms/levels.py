@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from math import sqrt
 
 import numpy as np
@@ -13,78 +14,117 @@ from moorage.search import loads
 from moorage.search.kernels.compiled import Mask
 from moorage.search.sandbox import Sandbox
 
+Reals = NDArray[np.float64]
+Shares = tuple[float, ...]
+"""For each resource that is weighed, a part of one node."""
+ROUNDING = 1e-9
+
+
+class _Level:
+    """One resource's share in use, on the open nodes that have it."""
+
+    def __init__(self, name: str, shares: Reals, nodes: list[Node], resources: int) -> None:
+        self.name = name
+        has_it = ~np.isnan(shares)
+        self.count = int(has_it.sum())
+        self.at: Reals = np.nan_to_num(shares)
+        self.per_unit: Reals = np.zeros(len(shares))
+        for node in nodes:
+            self.per_unit[node.slot] = 1 / limit if (limit := node.limits.get(name)) else 0
+        self.mean = float(self.at.sum()) / self.count
+        self.weight = len(nodes) / self.count / resources
+        self.squares = float(((self.at[has_it] - self.mean) ** 2).sum()) * self.weight
+
+    def read(self, node: Node) -> float:
+        return node.utilisation((self.name,)) or 0.0
+
 
 class Levels:
-    """The open nodes' utilisation, kept up to date move by move."""
+    """The open nodes' use of each resource, kept up to date move by move."""
 
     def __init__(self, box: Sandbox) -> None:
         columns = box.selector.columns
-        names = self._resources = loads.weighed(columns)
-        shares = loads.utilisations(columns)
-        self.counted: Mask = ~np.isnan(shares)
+        shares = loads.shares(columns)
+        self.counted: Mask = ~np.isnan(loads.utilisations(columns))
         self.nodes = box.selector.nodes_at(self.counted)
-        self.count = len(self.nodes)
-        self.weights = {name: np.zeros(len(shares)) for name in names}
-        """By slot, what one unit of each resource adds to utilisation."""
-        self._terms: dict[Node, dict[str, float]] = {}
-        self.at = np.nan_to_num(shares)
-        for node in self.nodes:
-            limits = {name: limit for name in names if (limit := node.limits.get(name))}
-            self._terms[node] = {name: 1 / (limit * len(limits)) for name, limit in limits.items()}
-            for name, weight in self._terms[node].items():
-                self.weights[name][node.slot] = weight
-        self.mean = float(self.at.sum()) / self.count
-        self.squares = float(((self.at[self.counted] - self.mean) ** 2).sum())
+        rows = dict(zip(loads.weighed(columns), shares, strict=True))
+        rows = {name: row for name, row in rows.items() if not np.isnan(row).all()}
+        self._levels = [_Level(name, row, self.nodes, len(rows)) for name, row in rows.items()]
+        self._squares = sum(level.squares for level in self._levels)
+        self._fullest: Reals = np.max([level.at for level in self._levels], axis=0)
 
     def unevenness(self, after_gain: float = 0.0) -> float:
-        return sqrt(max(self.squares - after_gain, 0) / self.count)
+        return sqrt(max(self._squares - after_gain, 0) / len(self.nodes))
 
     def usual_share(self) -> float:
         """What the average member takes of the average node. Moves do not change it."""
         used = [
-            1 - sum(node.unused(name) for node in self.nodes) / total
-            for name in self.weights
-            if (total := sum(node.limits.get(name, 0) for node in self.nodes))
+            1
+            - sum(node.unused(level.name) for node in self.nodes)
+            / sum(node.limits.get(level.name, 0) for node in self.nodes)
+            for level in self._levels
         ]
         members = sum(len(node.members) for node in self.nodes)
-        return sum(used) / len(used) * self.count / max(members, 1)
+        return sum(used) / len(used) * len(self.nodes) / max(members, 1)
 
-    def share(self, charge: Amounts, node: Node) -> float:
-        terms = self._terms[node]
-        return sum([amount * terms[name] for name, amount in charge if name in terms])
+    def shares(self, charge: Amounts, node: Node) -> Shares:
+        amounts, slot = dict(charge), node.slot
+        return tuple([amounts.get(e.name, 0) * e.per_unit.item(slot) for e in self._levels])
 
-    def relief(self, node: Node, share: float) -> float:
+    def relief(self, node: Node, shares: Shares) -> float:
         """The part of a move's gain that does not depend on where it goes."""
-        deviation: float = self.at.item(node.slot) - self.mean
-        return share * (2 * deviation - share + share / self.count)
+        relief = 0.0
+        for level, share in zip(self._levels, shares, strict=True):
+            deviation = level.at.item(node.slot) - level.mean
+            relief += level.weight * share * (2 * deviation - share + share / level.count)
+        return relief
 
-    def burdens(self, charge: Amounts, left: float) -> NDArray[np.float64]:
-        """For each slot, the part that is lost by arriving there, having freed the share `left`."""
-        added = np.zeros(len(self.at))
-        for name, amount in charge:
-            if name in self.weights:
-                added += self.weights[name] * amount
-        halves = added * (0.5 - 0.5 / self.count)
-        halves += self.at
-        halves += left / self.count - self.mean
-        halves *= added
-        return halves + halves
+    def burdens(self, charge: Amounts, left: Shares, source: Node) -> tuple[Reals, Mask]:
+        """For each slot, the part that is lost by arriving there, and whether it gets too full."""
+        amounts = dict(charge)
+        burdens, is_too_full = np.zeros(len(self.counted)), np.zeros(len(self.counted), np.bool_)
+        ceilings = np.maximum(self._fullest, self._fullest.item(source.slot)) + ROUNDING
+        for level, share in zip(self._levels, left, strict=True):
+            added = level.per_unit * amounts.get(level.name, 0)
+            is_too_full |= level.at + added > ceilings
+            halves = added * (0.5 - 0.5 / level.count)
+            halves += level.at
+            halves += share / level.count - level.mean
+            halves *= added
+            halves *= 2 * level.weight
+            burdens += halves
+        return burdens, is_too_full
+
+    def spares(self, source: Node, to: Node) -> bool:
+        """Whether a move just made has left the fullest weighed resource of the two no fuller."""
+        ceiling = max(self._fullest.item(source.slot), self._fullest.item(to.slot)) + ROUNDING
+        return all(level.read(to) <= ceiling for level in self._levels)
 
     def gain(self, *changed: Node) -> float:
         """What has been gained on these nodes since they were last noted."""
-        squares = drift = 0.0
-        for node in changed:
-            before, after = self.at.item(node.slot) - self.mean, self._read(node) - self.mean
-            squares += before * before - after * after
-            drift += after - before
-        return squares + drift * drift / self.count
+        gain = 0.0
+        for level in self._levels:
+            squares = drift = 0.0
+            for node in changed:
+                before, after = level.at.item(node.slot) - level.mean, level.read(node) - level.mean
+                squares += before * before - after * after
+                drift += after - before
+            gain += level.weight * (squares + drift * drift / level.count)
+        return gain
 
     def note(self, *changed: Node) -> None:
-        self.squares -= self.gain(*changed)
+        self._squares -= self.gain(*changed)
         for node in changed:
-            level = self._read(node)
-            self.mean += (level - self.at.item(node.slot)) / self.count
-            self.at[node.slot] = level
+            for level in self._levels:
+                share = level.read(node)
+                level.mean += (share - level.at.item(node.slot)) / level.count
+                level.at[node.slot] = share
+            self._fullest[node.slot] = max(level.at.item(node.slot) for level in self._levels)
 
-    def _read(self, node: Node) -> float:
-        return node.utilisation(self._resources) or 0.0
+
+def fullest(nodes: Iterable[Node]) -> float:
+    """The highest share in use of any resource of theirs, weighed or not."""
+    return max(
+        (1 - node.unused(name) / n for node in nodes for name, n in node.limits.items() if n),
+        default=0,
+    )

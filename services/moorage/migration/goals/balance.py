@@ -1,7 +1,7 @@
-"""Evens out the nodes' utilisation, by always making the move that gains most for its cost.
+"""Evens out the use of each resource, by always making the move that gains most for its cost.
 
-A gain is the fall in the sum of the squared deviations from the mean utilisation. Arithmetic on
-the columns proposes a move; a trial in the sandbox judges it.
+A gain is the fall in the squared deviations from each resource's mean. Arithmetic on the columns
+proposes a move; a trial in the sandbox judges it.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.migration.algorithms.levels import Levels
+from moorage.migration.algorithms.levels import ROUNDING, Levels, Shares, fullest
 from moorage.migration.algorithms.trials import replay
 from moorage.model.entities import Member, Node
 from moorage.model.equipment import Amounts
@@ -82,7 +82,7 @@ class _Balancer:
         self._least_gain = max(2 * NEGLIGIBLE_GAP * self.levels.usual_share(), 1e-12)
         self._frozen = frozen
         self._moved = set(frozen)
-        self._least_burden: dict[tuple[Amounts, float], float] = {}
+        self._least_burden: dict[tuple[Amounts, Shares], float] = {}
         """By size, as last seen. The cold nodes warm up, so within a sweep these seldom fall."""
 
     def run(self, again: bool = False) -> bool:
@@ -135,7 +135,7 @@ class _Balancer:
             sizes.setdefault(member.charge, []).append(member)
         hopes = []
         for charge, members in sizes.items():
-            share = levels.share(charge, source)
+            share = levels.shares(charge, source)
             if (burden := self._least_burden.get((charge, share))) is None:
                 self._gains(charge, source)
                 burden = self._least_burden[charge, share]
@@ -153,15 +153,17 @@ class _Balancer:
     def _gains(self, charge: Amounts, source: Node) -> NDArray[np.float64]:
         """For each slot that seems to have room, what a move there would gain."""
         levels, columns = self.levels, self._box.selector.columns
-        self._box.work += 2 + len(levels.at) // 2000
+        self._box.work += 2 + len(self._targets) // 2000
         columns.sync()
         roomy = self._targets.copy()
         for name, amount in charge:
             row = columns.resource_row(name)
             roomy &= columns.values[row] >= amount
-        share = levels.share(charge, source)
-        burdens = np.where(roomy, levels.burdens(charge, share), inf)
+        share = levels.shares(charge, source)
+        burdens, is_too_full = levels.burdens(charge, share, source)
+        burdens[~roomy] = inf
         self._least_burden[charge, share] = float(burdens.min())
+        burdens[is_too_full] = inf
         return levels.relief(source, share) - burdens
 
     def _best_of(self, alike: list[Member], source: Node) -> Move | None:
@@ -224,9 +226,10 @@ class _Balancer:
         box, source = self._box, member.node
         if node is source or not box.allows(member, node):
             return 0.0
-        mark = box.mark()
+        mark, ceiling = box.mark(), fullest((source, node)) + ROUNDING
         box.shift(member, node)
-        gain = self.levels.gain(source, node) if box.sound(mark) else 0.0
+        is_fine = box.sound(mark) and fullest([node]) <= ceiling
+        gain = self.levels.gain(source, node) if is_fine and self.levels.spares(source, node) else 0
         box.rewind(mark)
         return gain if self._enough(gain, member) else 0.0
 
