@@ -249,22 +249,49 @@ class PlannedMove(Open):
 class Figures(Open):
     """How a pool stands."""
 
-    unevenness: float = Field(description="The standard deviation of the nodes' utilisation.")
+    unevenness: float = Field(description="How unevenly the nodes' resources are used.")
     nodes_in_use: int = Field(description="How many nodes have work.")
     violations: int = Field(description="How many violations there are.")
+    soft_violations: int = Field(default=0, description="How far soft rules are from holding.")
+
+
+class Victim(Open):
+    """A member that would be evicted."""
+
+    id: RequestId
+    index: Index
+
+
+class BlockedNode(Open):
+    """A node that would not be emptied."""
+
+    node: str = Field(description="The node's id.")
+    detail: Detail
 
 
 class Planned(BaseEvent):
-    """The plan for a `rebalance`. A long one takes several events."""
+    """The plan for a `rebalance`, or a `drain`'s dry run. A long one takes several events."""
 
     type: Literal["planned"] = Field(description=_TYPE)
-    goal: Goal = Field(description="What the moves are for.")
+    goal: Literal[Goal, "drain"] = Field(description="What the moves are for.")
+    for_: str | None = Field(default=None, alias="for", description="The command's `ref`.")
     dry_run: bool = Field(description="If true, nothing will move.")
     moves: list[PlannedMove] = Field(description="This part's moves, in order.")
     count: int = Field(ge=0, description="How many moves there are in all parts.")
     cost: dict[str, int | float] = Field(
         description="`moves`, and the amount moved of each resource."
     )
+    optimal: bool = Field(default=False, description="If true, no plan is better.")
+    lower_bound: int | float | None = Field(
+        default=None, description="No plan that does as much has less of `measure` in its `cost`."
+    )
+    measure: str | None = Field(default=None, description="`moves`, or a resource.")
+    fewest_nodes: int | None = Field(
+        default=None, description="For `consolidate`: no plan leaves fewer nodes in use."
+    )
+    seconds: int | float | None = Field(default=None, description="About how long the moves take.")
+    evictions: list[Victim] = Field(default=[], description="For a drain: who would be evicted.")
+    blocked: list[BlockedNode] = Field(default=[], description="For a drain: what would be stuck.")
     before: Figures = Field(description="The pool without the plan.")
     after: Figures = Field(description="The pool once the plan has ended.")
     part: Part

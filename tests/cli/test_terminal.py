@@ -25,7 +25,8 @@ def test_a_move_names_both_nodes_its_number_and_its_cause():
 
 def test_a_dry_run_gives_its_figures_and_moves():
     assert said({"type": "rebalance", "dry_run": True})[-1] == (
-        "planned balance (dry run): 1 move; unevenness 0.375 to 0.000, nodes in use 1 to 2, "
+        "planned balance (dry run): 1 move, about 1 s; "
+        "unevenness 0.375 to 0.000, nodes in use 1 to 2, "
         "violations 0 to 0; web[0] to ash"
     )
 

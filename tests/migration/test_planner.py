@@ -97,3 +97,39 @@ def test_repair_keeps_to_max_moves_and_a_dry_run_moves_nothing(pool):
     assert {where(pool, f"db{i}") for i in range(3)} == {"n0"}
     made, before, after = repair(pool, max_moves=1)
     assert (len(made), before, after) == (1, 3, 2)
+
+
+@pytest.mark.parametrize(
+    "soft", [rule("anti_affinity", "web", soft=True), rule("spread", "web", soft=True)]
+)
+def test_repair_parts_replicas_that_prefer_to_be_apart(pool, soft):
+    pool.send(*(adopt(f"web{i}", "n0", tags=["web"], rules=[soft]) for i in range(3)))
+    assert len(repair(pool, max_moves=1)[0]) == len(repair(pool)[0]) == 1
+    assert len({where(pool, f"web{i}") for i in range(3)}) == 3
+    assert repair(pool) == ([], 0, 0)
+
+
+def test_repair_moves_what_a_preference_objects_to_and_brings_what_it_wants(pool):
+    wishes = [rule("anti_affinity", "noisy", soft=True), rule("affinity", "cache", soft=True)]
+    pool.send(
+        adopt("db", "n0", rules=wishes, movable=False),
+        adopt("noisy", "n0", tags=["noisy"]),
+        adopt("cache", "n1", tags=["cache"]),
+    )
+    assert len(repair(pool)[0]) == 2
+    assert where(pool, "cache") == "n0" != where(pool, "noisy")
+
+
+def test_repair_mends_hard_rules_before_soft_ones(pool):
+    for name, soft in ("web", True), ("db", False):
+        apart = {"tags": [name], "rules": [rule("anti_affinity", name, soft=soft)]}
+        pool.send(*(adopt(f"{name}{i}", "n0", **apart) for i in range(2)))
+    made, before, after = repair(pool, max_moves=1)
+    assert (made[0][0][:2], before, after) == ("db", 2, 0)
+
+
+def test_planned_names_its_command_and_says_how_good_it_is(pool):
+    pool.send(*(adopt(f"w{i}", f"n{i}", {"cpu": 3}) for i in range(3)))
+    planned = pool.send({"type": "rebalance", "goal": "consolidate", "ref": "mine"})[1]
+    said = [planned[name] for name in ("for", "count", "lower_bound", "fewest_nodes", "optimal")]
+    assert said == ["mine", 1, 1, 2, True]

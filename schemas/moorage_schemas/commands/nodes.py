@@ -71,10 +71,14 @@ class RemoveNode(BaseCommand):
 
 
 class Drain(BaseCommand):
-    """Close a node to new work, and move its work away."""
+    """Close nodes to new work, and move their work away."""
 
     type: Literal["drain"] = Field(description=TYPE)
-    node: Name = Field(description="The node's id.")
+    node: OneOrMoreNames = Field(description="The node's id, or a list of those to plan as one.")
+    evict: bool = Field(
+        default=False, description="Work with nowhere to go may evict, as a `place` would."
+    )
+    dry_run: bool = Field(default=False, description="Answer with the plan, and change nothing.")
 
 
 class NodeDown(BaseCommand):

@@ -19,6 +19,7 @@ from moorage.cli.event_lines import (
     event_line,
     member_name,
     moment,
+    plan_quality,
     plan_summary,
     some,
 )
@@ -141,8 +142,15 @@ def drain(item: Json) -> Lines:
         yield _text(f"{item['id']} is drained.")
         return
     yield _text(f"{item['id']} is {item['state']}, with {left} still on it.")
+    if progress and progress["plan"]:
+        yield _text(f"Plan: {plan_quality(progress['plan'])}.")
     yield from _section(["work", ""], [[member_name(m), _motion(m)] for m in item["work"]])
     yield from _stuck(item)
+
+
+def drains(items: list[Json]) -> Lines:
+    for item in items:
+        yield from drain(item)
 
 
 def down(answer: Json) -> Lines:
@@ -306,6 +314,11 @@ def plan(answer: Json) -> Lines:
     yield _text(plan_summary(answer | {"moves": []}), "bold")
     rows = [[member_name(move), move["from"], move["to"]] for move in answer["moves"]]
     yield from _section(["member", "from", "to"], rows)
+    yield from _section(["evicted"], [[member_name(each)] for each in answer.get("evictions", ())])
+    blocked = [
+        [each["node"], _text(each["detail"], "yellow")] for each in answer.get("blocked", ())
+    ]
+    yield from _section(["blocked", ""], blocked)
 
 
 def _also_stopped(item: Json) -> str:
@@ -323,7 +336,9 @@ def _drift(item: Json) -> str:
 
 def _stuck(item: Json) -> Lines:
     causes = item["drain"]["stuck"] if item["drain"] else []
-    return _section(["stuck"], [[_text(cause, "yellow")] for cause in causes])
+    yield from _section(["stuck"], [[_text(cause, "yellow")] for cause in causes])
+    if causes and item["drain"]["outlook"]:
+        yield _text(f"{item['drain']['outlook']}.")
 
 
 def _standing(item: Json, where: str = "") -> Text:

@@ -76,11 +76,13 @@ def plan_summary(event: Json) -> str:
     before, after = event["before"], event["after"]
     said = (
         f"{event['goal']}{' (dry run)' if event['dry_run'] else ''}: "
-        f"{counted(event['count'], 'move')}; "
+        f"{plan_quality(event)}; "
         f"unevenness {before['unevenness']:.3f} to {after['unevenness']:.3f}, "
         f"nodes in use {before['nodes_in_use']:,} to {after['nodes_in_use']:,}, "
         f"violations {before['violations']:,} to {after['violations']:,}"
     )
+    if before.get("soft_violations") or after.get("soft_violations"):
+        said += f", soft violations {before['soft_violations']:,} to {after['soft_violations']:,}"
     if event["dry_run"] and event["moves"]:  # otherwise each move gets its own line
         said += "; " + some(
             [f"{member_name(move)} to {move['to']}" for move in event["moves"]], ", "
@@ -103,6 +105,24 @@ def amount_in_words(name: str, amount: float) -> str:
 def amounts_in_words(amounts: Json) -> str:
     names = resource_order(amounts)
     return ", ".join(f"{amount_in_words(name, amounts[name])} {name}" for name in names)
+
+
+def plan_quality(plan: Json) -> str:
+    """Such as `14 moves (optimal), about 2 min`."""
+    said, bounds = counted(plan["count"], "move"), []
+    if not plan["count"]:
+        return said
+    if "lower_bound" in plan:
+        least, measure = plan["lower_bound"], plan["measure"]
+        amount = least if measure == "moves" else amount_in_words(measure, least)
+        bounds.append(f"{amount} {measure}")
+    if plan.get("fewest_nodes"):
+        bounds.append(counted(plan["fewest_nodes"], "node"))
+    if plan.get("optimal") or bounds:
+        said += " (optimal)" if plan.get("optimal") else f" (lower bound: {', '.join(bounds)})"
+    if (seconds := plan.get("seconds")) is not None:
+        said += f", about {seconds:.0f} s" if seconds < 120 else f", about {seconds / 60:,.0f} min"
+    return said
 
 
 def member_name(member: Json) -> str:

@@ -28,7 +28,7 @@ def status(remote: Remote) -> None:
     "--goal",
     type=click.Choice(["balance", "consolidate", "repair"]),
     default="balance",
-    help="Even out load (the default), empty nodes, or mend broken rules.",
+    help="Even out load (the default), empty nodes, or mend broken rules, hard and soft.",
 )
 @click.option("--max-moves", type=int, help="The most moves. Left out, any number.")
 @click.option("--dry-run", is_flag=True, help="Show the plan, and move nothing.")
@@ -41,7 +41,7 @@ def rebalance(remote: Remote, goal: str, max_moves: int | None, dry_run: bool) -
       moorage rebalance --goal consolidate --max-moves 10
     """
     answer = remote.send(type="rebalance", goal=goal, max_moves=max_moves, dry_run=dry_run)
-    plan = _whole(remote, answer, "moves", type="planned", goal=goal, dry_run=dry_run)
+    plan = whole_result(remote, answer, "moves", type="planned")
     remote.show(plan, "plan")
 
 
@@ -58,13 +58,15 @@ def check_failover(remote: Remote, scope: str) -> None:
       moorage check-failover --scope rack --json
     """
     answer = remote.send(type="check_failover", scope=scope)
-    checked = _whole(remote, answer, "failures", type="failover_checked", scope=scope)
+    checked = whole_result(remote, answer, "failures", type="failover_checked", scope=scope)
     remote.show(checked, "failover")
     sys.exit(0 if checked["survives"] else REFUSED)
 
 
-def _whole(remote: Remote, answer: Json, items: str, **fields: object) -> Json:
+def whole_result(remote: Remote, answer: Json, items: str, **fields: object) -> Json:
     """A search's result follows the answer, in parts, and perhaps behind the rest of another's."""
+    if fields["type"] == "planned":
+        fields["for"] = answer["ref"]
     parts = _results(remote.events(answer["seq"] - 1), fields)
     whole = next(part for part in parts if part["part"] == 1)
     for part in islice(parts, whole["parts"] - 1):

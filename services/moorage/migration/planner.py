@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from math import inf
 from sys import maxsize
 from typing import assert_never
 
-from moorage.migration.algorithms import exact
+from moorage.migration.algorithms.ties import hasten, refine
+from moorage.migration.algorithms.timing import duration
 from moorage.migration.algorithms.trials import replay
 from moorage.migration.goals.balance import balance
-from moorage.migration.goals.drain import Emptied, way_to_drain
+from moorage.migration.goals.base import Goal, Plan
+from moorage.migration.goals.drain import Emptied, evict_for_one, move_what_can_go
 from moorage.migration.goals.make_room import RoomFor, waiting_for_room, ways_to_make_room
 from moorage.migration.goals.preemption import Evictions, victims
-from moorage.migration.goals.repair import Mended, repair
+from moorage.migration.goals.preferences import restore_soft_rules
+from moorage.migration.goals.repair import MOST_FAULTY_NODES, Mended, faulty_nodes, repair
 from moorage.migration.goals.resize import Grown
-from moorage.model import audit
-from moorage.model.entities import Node, Request
+from moorage.migration.solver.search import TINY, Outcome, improve
+from moorage.model.entities import Member, Node, Request
 from moorage.model.plan_requests import (
+    Blockage,
     ForBalance,
     ForConsolidation,
     ForDrain,
@@ -26,36 +31,44 @@ from moorage.model.plan_requests import (
     ForResize,
     ForRoom,
     PlanAnswer,
+    Quality,
 )
 from moorage.model.reservations import lift_for
+from moorage.model.tables import member_of
 from moorage.search import policy
 from moorage.search.sandbox import Sandbox, TrialMove
 from moorage.search.selector import NodeSelector
 
-HANDFUL = 8
-"""Up to this many nodes, the search is exact unless it runs out of work."""
-EXACT_WORK = 150_000
-SMALL_POOL = 24
-"""Up to this many, the exact search has a shorter try where chains have failed."""
-SMALL_POOL_WORK = 5_000
+SOLVER_WORK = 500_000
+"""For one search, in the sandbox's units: about five seconds."""
 
 
 class Planner:
+    """Quick chains give a first plan. The solver runs only if a lower bound leaves a gap."""
+
     def __init__(self, selector: NodeSelector) -> None:
         self.selector = selector
-        self._exact_work = EXACT_WORK
+        self.least = 0.0
+        """The latest search's lower bound on the cost."""
 
     def search(self, asked: ForMoves) -> PlanAnswer:
         state = self.selector.state
-        is_brief = isinstance(asked, ForRoom | ForDrain) and asked.brief
-        self._exact_work = EXACT_WORK // 10 if is_brief else EXACT_WORK
+        answer = self._answer = PlanAnswer(asked.number)
+        self._work, self.least, self._is_whole = self._solver_work(asked), 0.0, True
+        self._fewest_nodes: int | None = None
         is_automatic = isinstance(asked, ForBalance) and asked.automatic
-        resting = (key.rpartition("/") for key in state.tables.balanced if is_automatic)
-        with Sandbox(self.selector, [(name, int(index)) for name, _, index in resting]) as box:
+        resting = map(member_of, state.tables.balanced if is_automatic else ())
+        with Sandbox(self.selector, resting) as box:
+            start = box.mark()
             self._use_policy("adaptive" if state.settings.policy == "adaptive" else "spread")
             self._find_moves(box, asked)
-            steps = [(each.member.request.id, each.member.index, each.to.id) for each in box.steps]
-        answer = PlanAnswer(asked.number, work=box.work, steps=steps)
+            steps = list(box.steps)
+            answer.steps = [(m.request.id, m.index, to.id) for m, _, to in steps]
+            if not isinstance(asked, ForRoom | ForResize):
+                cost = box.spent()
+                box.rewind(start)
+                answer.quality = self._quality(box, steps, cost)
+        answer.work += box.work
         if isinstance(asked, ForRoom) and not steps and state.evictable:
             with state.trial():
                 if (request := state.requests.get(asked.subject)) and request.unplaced():
@@ -63,18 +76,25 @@ class Planner:
                     with Evictions(self.selector, request) as evictions:
                         self._use_policy(state.settings.policy)
                         found = victims(evictions)
-                    answer.victims = [(m.request.id, m.index, m.generation) for m in found]
+                    answer.victims = _named(found)
                     answer.work += evictions.work
         return answer
+
+    def _solver_work(self, asked: ForMoves) -> int:
+        if not isinstance(asked, ForRoom | ForDrain):
+            return SOLVER_WORK
+        if len(self.selector.state.nodes) <= TINY:
+            return SOLVER_WORK // 30 if asked.brief or asked.quick else SOLVER_WORK
+        return 0 if asked.quick else SOLVER_WORK
 
     def _find_moves(self, box: Sandbox, asked: ForMoves) -> None:
         match asked:
             case ForRoom():
                 if asked.moves:
-                    self._make_room(box, asked.subject)
+                    self._make_room(box, asked)
             case ForDrain():
-                if node := box.state.nodes.get(asked.subject):
-                    self._drain(box, node)
+                named = (box.state.nodes.get(each) for each in asked.nodes or [asked.subject])
+                self._drain(box, [node for node in named if node and not node.open], asked.evict)
             case ForResize():
                 if request := box.state.requests.get(asked.subject):
                     self._resize(box, request, asked.resources)
@@ -82,12 +102,7 @@ class Planner:
                 box.keeps_soft_rules = True
                 balance(box, _most_moves(asked), until=asked.until)
             case ForConsolidation():
-                from moorage.migration.goals.consolidate import (
-                    consolidate,  # its kernels load slowly
-                )
-
-                box.keeps_soft_rules = True
-                consolidate(box, _most_moves(asked))
+                self._consolidate(box, _most_moves(asked))
             case ForRepair():
                 self._repair(box, _most_moves(asked))
             case _:
@@ -98,77 +113,123 @@ class Planner:
             policy.terms(self.selector.columns, policy=name, perfect_fit=False)
         )
 
-    def _make_room(self, box: Sandbox, request_id: str) -> None:
-        if (request := waiting_for_room(box.state, request_id)) is None:
+    def _make_room(self, box: Sandbox, asked: ForRoom) -> None:
+        if (request := waiting_for_room(box.state, asked.subject)) is None:
             return
         goal = RoomFor(box, request)
         ways = ways_to_make_room(box, request)
-        if not ways and self._exact_work == EXACT_WORK:
+        if not ways and not asked.brief:
             self._use_policy("pack")  # best fit leaves larger holes for the rest of a chain
             ways = ways_to_make_room(box, request)
             self._use_policy("spread")
-        if _take_best(box, goal, ways, self._exact_work) and box.state.settings.unevenness_cost:
-            self._buy_evenness(box, goal)
+        if self._take_best(goal, ways):
+            self._buy_evenness(goal)
 
     def _resize(self, box: Sandbox, request: Request, resources: dict[str, int]) -> None:
-        box.singled_out = request
         goal = Grown(box, request, box.state.spec(request.spec.resized(resources)))
-        _take_best(box, goal, goal.ways(), EXACT_WORK)
+        self._take_best(goal, goal.ways())
 
-    def _buy_evenness(self, box: Sandbox, goal: exact.Goal) -> None:
-        """In a pool too large for the exact search, add the moves that are worth their price."""
-        if len(box.state.nodes) <= HANDFUL:
-            return
-        mark = box.mark()
-        if isinstance(goal, RoomFor):
-            goal.seat()
-        balance(box, maxsize, priced=True)
-        extra = box.steps[mark.steps :]
-        box.rewind(mark)
-        replay(box, extra)
-
-    def _drain(self, box: Sandbox, node: Node) -> None:
-        ways = []
+    def _drain(self, box: Sandbox, nodes: list[Node], may_evict: bool) -> None:
+        goal, ways = Emptied(box, nodes), []
         for name in "spread", "pack":
             self._use_policy(name)
-            ways.append(way_to_drain(box, node))
-            if not ways[-1][0]:
+            ways.append(goal.way())
+            if goal.judge(ways[-1]):
                 break
-        goal = Emptied(box, node)
-        if not _take_best(box, goal, [steps for _, steps in ways], self._exact_work):
-            replay(box, min(ways, key=lambda way: way[0])[1])  # as much as can go
-        elif box.state.settings.unevenness_cost:
-            self._buy_evenness(box, goal)
+        if self._take_best(goal, ways):
+            if box.steps:
+                return self._buy_evenness(goal)
+            self._answer.blockage = Blockage(is_certain=True)
+            return None
+        is_certain, self.least = self.least == inf, 0
+        move_what_can_go(box, nodes, may_evict)
+        if not box.steps and may_evict:
+            self._answer.victims = _named(evict_for_one(box, nodes))
+        if not box.steps:
+            self._answer.blockage = self._blockage(Emptied(box, nodes, in_part=True), is_certain)
+        return None
+
+    def _blockage(self, goal: Emptied, is_certain: bool) -> Blockage:
+        """The fewest members whose end would let the rest go."""
+        box, start = goal.box, goal.box.mark()
+        known = goal.best_of([goal.way()])
+        outcome = Outcome(known, 0)
+        if known and known.left > 1:
+            outcome = self._improve(goal, known, self._work // 8)
+        replay(box, outcome.plan.steps if outcome.plan else [])
+        left = goal.leavers()
+        box.rewind(start)
+        is_fewest = len(left) <= max(outcome.least_left, is_certain)
+        return Blockage(is_certain, [(m.request.id, m.index) for m in left], is_fewest)
+
+    def _consolidate(self, box: Sandbox, most: int) -> None:
+        from moorage.migration.goals.consolidate import consolidate  # its kernels load slowly
+
+        box.keeps_soft_rules, start = True, box.mark()
+        self._fewest_nodes, self.least = consolidate(box, most)
+        self._is_whole = (
+            sum(bool(n.members) for n in box.state.nodes.values()) <= self._fewest_nodes
+        )
+        steps = box.steps[start.steps :]
+        box.rewind(start)
+        replay(box, hasten(box, steps))
 
     def _repair(self, box: Sandbox, most: int) -> None:
-        start, before = box.mark(), audit.faults(box.state)
-        repair(box, most)
-        steps, left = box.steps[start.steps :], audit.faults(box.state)
-        box.rewind(start)
-        if before:
-            _take_best(box, Mended(box, min(left, before - 1)), [steps], EXACT_WORK)
-        if len(box.steps) > most:
-            box.rewind(start)
-            replay(box, steps)
+        if faulty := faulty_nodes(box.state):
+            start, goal = box.mark(), Mended(box, most)
+            repair(box, most)
+            if len(faulty) <= MOST_FAULTY_NODES:
+                steps = box.steps[start.steps :]
+                box.rewind(start)
+                self._take_best(goal, [steps])
+            else:  # the solver gets only what the chains have left, some nodes at a time
+                while self._work > 0 and faulty_nodes(box.state):
+                    if not self._take_best(Mended(box, most - len(box.steps)), []):
+                        break
+            if len(faulty) > MOST_FAULTY_NODES or faulty_nodes(box.state):
+                self.least = 0
+        restore_soft_rules(box, most)
+
+    def _take_best(self, goal: Goal, ways: Iterable[list[TrialMove]]) -> Plan | None:
+        """Make the best of these plans, or a better one, in the sandbox."""
+        plan, self.least, _ = self._improve(goal, goal.best_of(ways), self._work)
+        if plan:
+            replay(goal.box, refine(goal, plan).steps)
+        return plan
+
+    def _improve(self, goal: Goal, known: Plan | None, work: int) -> Outcome:
+        before = goal.box.work
+        outcome = improve(goal, known, work)
+        self._work -= goal.box.work - before
+        if len(goal.box.state.nodes) > TINY:
+            self._answer.solver_work += goal.box.work - before
+        return outcome
+
+    def _buy_evenness(self, goal: Goal) -> None:
+        """Add the moves that are worth their price."""
+        box, mark = goal.box, goal.box.mark()
+        if box.state.settings.unevenness_cost:
+            if isinstance(goal, RoomFor):
+                goal.seat()
+            balance(box, maxsize, priced=True)
+            extra = box.steps[mark.steps :]
+            box.rewind(mark)
+            replay(box, extra)
+
+    def _quality(self, box: Sandbox, steps: list[TrialMove], cost: int) -> Quality:
+        least = int(self.least) if 0 < self.least <= cost else None
+        measure, amount = box.leading_term(least or 0)
+        return Quality(
+            bulk=duration(box, steps),
+            optimal=self._is_whole and (least == cost or (not cost and bool(self._fewest_nodes))),
+            lower_bound=None if least is None else (measure, amount),
+            fewest_nodes=self._fewest_nodes,
+        )
 
 
 def _most_moves(asked: ForRebalance) -> int:
     return maxsize if asked.max_moves is None else asked.max_moves
 
 
-def _take_best(box: Sandbox, goal: exact.Goal, ways: Iterable[list[TrialMove]], work: int) -> bool:
-    """Make the best of these plans, or a better one, in the sandbox."""
-    start, best = box.mark(), None
-    for steps in ways:
-        replay(box, steps)
-        if box.sound(start) and (unevenness := goal.reached()) is not None:
-            plan = exact.RankedPlan(exact.rank(box, start, unevenness), steps)
-            best = plan if best is None or plan.rank < best.rank else best
-        box.rewind(start)
-    if (nodes := len(box.state.nodes)) <= HANDFUL:
-        best = exact.cheapest(box, goal, best, work)
-    elif nodes <= SMALL_POOL and (best is None or len(best.steps) > 1):
-        best = exact.cheapest(box, goal, best, min(work, SMALL_POOL_WORK))
-    if best:
-        replay(box, best.steps)
-    return best is not None
+def _named(members: list[Member]) -> list[tuple[str, int, int]]:
+    return [(member.request.id, member.index, member.generation) for member in members]

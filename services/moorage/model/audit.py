@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 
 from moorage.model import checker
 from moorage.model.cluster_state import ClusterState
+from moorage.model.constraints import Rule, Spread
+from moorage.model.constraints.group import distance
 from moorage.model.entities import Member, Node, Spec
 from moorage.model.tables import member_of
 
@@ -82,3 +84,18 @@ def unbooked_work(state: ClusterState, node: Node) -> list[str]:
 
 def faults(state: ClusterState) -> int:
     return len(rule_breakers(state)) + len(overfilled(state)) + len(skewed(state))
+
+
+def soft_distances(state: ClusterState) -> dict[Member, int]:
+    """For each member with a soft rule that does not hold, how far they are from holding."""
+    found = {}
+    for spec in state.specs.values():
+        for request in spec.requests.values() if spec.soft_rules else ():
+            for member in request.members.values():
+                if far := sum(_soft_distance(rule, member.destination) for rule in spec.soft_rules):
+                    found[member] = far
+    return found
+
+
+def _soft_distance(rule: Rule, node: Node) -> int:
+    return distance(rule, node) + (isinstance(rule, Spread) and rule.is_skewed(node))

@@ -97,7 +97,9 @@ class RemoveNode(_Body, tag="remove_node"):
 
 
 class Drain(_Body, tag="drain"):
-    node: str
+    node: str | list[str]
+    evict: bool = False
+    dry_run: bool = False
 
 
 class NodeDown(_Body, tag="node_down"):

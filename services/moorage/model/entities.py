@@ -247,11 +247,6 @@ class Member:
         return self.name if self.request.spec.tenant == reader.tenant else OTHERS_WORK
 
     @property
-    def key(self) -> str:
-        """Its key in a table by member."""
-        return f"{self.request.id}/{self.index}"
-
-    @property
     def name(self) -> str:
         request = self.request
         return f"{request.id}[{self.index}]" if request.spec.count > 1 else request.id

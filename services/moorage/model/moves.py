@@ -1,5 +1,6 @@
 """The life of a move, in one table."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
@@ -7,6 +8,8 @@ from msgspec import Struct, field
 MoveState = Literal["moving", "stalled"]
 MoveEvent = Literal["done", "failed", "released", "timeout", "node_down"]
 
+PACE, USUAL_PACE = "move_pace", 1.0
+"""The counter of the seconds that moves take for a unit of `bulk`, and its value until one ends."""
 MOST_FAILURES = 3
 """After so many failed moves in a row, no plan moves a member."""
 
@@ -45,3 +48,8 @@ TRANSITIONS: dict[tuple[MoveState, MoveEvent], Transition] = {
     ("stalled", "node_down"): Transition("stalled", None),
 }
 """Until a move ends, it keeps its room on both nodes."""
+
+
+def bulk(usage: Iterable[tuple[str, int]]) -> float:
+    """What a move's time is taken to grow with: its GiB of memory, and one for setting it up."""
+    return 1 + dict(usage).get("memory", 0) / (1 << 30)

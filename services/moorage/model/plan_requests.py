@@ -1,5 +1,7 @@
 """What placement asks the migration service to search for, and the answer."""
 
+from typing import Any
+
 from msgspec import Struct, field
 
 from moorage.model.changes import Destination
@@ -8,7 +10,7 @@ from moorage.model.changes import Destination
 class _Request(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="cause"):
     number: int = 0
     since: float = 0
-    """When it was last jobed."""
+    """When it was last asked."""
     subject: str = ""
     """The request or node that it is for."""
 
@@ -24,10 +26,22 @@ class ForRoom(_Request, frozen=True, kw_only=True, tag="make_room"):
     """If false, only evictions could help."""
     brief: bool = False
     """Many searches have failed of late, so this one gets less time."""
+    quick: bool = False
+    """The solver has had its share of time, so chains must do."""
 
 
 class ForDrain(_Request, frozen=True, kw_only=True, tag="drain"):
+    nodes: list[str] = field(default_factory=list)
+    """Those that are drained as one. If there are none, the subject is the one node."""
+    evict: bool = False
     brief: bool = False
+    quick: bool = False
+
+
+class ForDrainPreview(_Request, frozen=True, kw_only=True, tag="drain_preview"):
+    nodes: list[str]
+    evict: bool = False
+    ref: str | None = None
 
 
 class ForResize(_Request, frozen=True, kw_only=True, tag="resize"):
@@ -41,6 +55,7 @@ class _ForRebalance(_Request, frozen=True, kw_only=True):
     until: float = 0
     """An unevenness that is low enough."""
     tries: int = 1
+    ref: str | None = None
 
 
 class ForBalance(_ForRebalance, frozen=True, tag="balance"):
@@ -61,7 +76,7 @@ class ForFailover(_Request, frozen=True, kw_only=True, tag="failover"):
 
 ForRebalance = ForBalance | ForConsolidation | ForRepair
 ForMoves = ForRoom | ForDrain | ForResize | ForRebalance
-PlanRequest = ForMoves | ForFailover
+PlanRequest = ForMoves | ForFailover | ForDrainPreview
 
 
 class StuckMember(Struct):
@@ -76,6 +91,25 @@ class FailedDomain(Struct):
     stuck: list[StuckMember]
 
 
+class Quality(Struct, omit_defaults=True):
+    bulk: float
+    """How long it takes, before the pool's pace: see `moves.py`."""
+    optimal: bool = False
+    lower_bound: tuple[str, int] | None = None
+    """`moves` or a resource, and how much of it any plan that does as much must move."""
+    fewest_nodes: int | None = None
+
+
+class Blockage(Struct):
+    """Why a drain has no plan."""
+
+    is_certain: bool
+    """There is none, and not only none that was found."""
+    left: list[tuple[str, int]] = field(default_factory=list)
+    """Members without which there would be one."""
+    is_fewest: bool = True
+
+
 class PlanAnswer(Struct, omit_defaults=True):
     """The body of the internal command `plan`, whose id is the request's key."""
 
@@ -83,9 +117,15 @@ class PlanAnswer(Struct, omit_defaults=True):
     error: str | None = None
     """The search crashed."""
     work: int = 0
+    solver_work: int = 0
+    """The part of `work` that has an allowance of its own."""
     steps: list[Destination] = field(default_factory=list)
     victims: list[tuple[str, int, int]] = field(default_factory=list)
     """Each one's id, index and generation."""
+    quality: Quality | None = None
+    blockage: Blockage | None = None
+    report: dict[str, Any] = field(default_factory=dict)
+    """For the dry run of a drain, the fields of `planned`."""
     domains: int = 0
     failures: list[FailedDomain] = field(default_factory=list)
     exact: bool = True

@@ -96,6 +96,15 @@ class FailedMoves(_Row, frozen=True):
 class Drain(_Row, frozen=True):
     stuck: list[int | str] | None
     """As last announced: how many members could not leave, then the first of their names."""
+    unbooked: list[str] = field(default_factory=list)
+    """As last announced: what may run there apart from members."""
+    outlook: str | None = None
+    """In words, what would unblock it."""
+    evict: bool = False
+    group: str | None = None
+    """The first of the nodes with which it is drained as one, if that is another."""
+    plan: dict[str, Any] | None = None
+    """How long and how good its latest plan is, until it is next found to be blocked."""
 
 
 class PendingResize(_Row, frozen=True):

@@ -75,11 +75,11 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
         case c.FenceFailed():
             manager.fences.note_failure(body)
         case c.Drain():
-            manager.drains.drain(body.node)
+            manager.drains.drain(body, command.ref)
         case c.Move():
             manager.moves.move(subject, body)
         case c.Rebalance():
-            manager.rebalancing.rebalance(body)
+            manager.rebalancing.rebalance(body, command.ref)
         case c.CheckFailover():
             manager.failover_checks.check(body.scope)
         case c.Configure():
@@ -125,6 +125,8 @@ def _take_plan(manager: ControllerManager, key: str, answer: asked.PlanAnswer) -
             manager.making_room.take_answer(request, answer)
         case asked.ForDrain():
             manager.drains.take_answer(request, answer)
+        case asked.ForDrainPreview():
+            manager.drains.take_preview(request, answer)
         case asked.ForResize():
             manager.resizes.take_answer(request, answer)
         case asked.ForBalance() | asked.ForConsolidation() | asked.ForRepair():

@@ -1,4 +1,4 @@
-"""Answers placement's plan requests: with a search for moves, or with a failover check."""
+"""Answers placement's plan requests: with a search for moves, or with a rehearsal."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from functools import partial
 
 from moorage.migration.planner import Planner
 from moorage.model.cluster_state import ClusterState
-from moorage.model.plan_requests import ForFailover, PlanAnswer
+from moorage.model.plan_requests import ForDrainPreview, ForFailover, PlanAnswer
 from moorage.model.wire import Command, answer_to
+from moorage.prediction.drain_preview import preview_drain
 from moorage.prediction.failover import check_failover
 from moorage.search.selector import NodeSelector
 
@@ -28,6 +29,8 @@ def answer(selector: NodeSelector, key: str) -> Command:
         with state.trial():
             if isinstance(asked, ForFailover):
                 found = check_failover(selector, asked)
+            elif isinstance(asked, ForDrainPreview):
+                found = preview_drain(selector, asked)
             else:
                 found = Planner(selector).search(asked)
     except Exception as error:  # a search must never stop its pool

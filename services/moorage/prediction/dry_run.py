@@ -47,7 +47,7 @@ def dry_run(rehearsal: Rehearsal, place: Command) -> Outcome:
     except Rejection as refusal:
         return Outcome(None, refusal)
     request = state.requests[place.id]
-    is_exact = rehearsal.play_out(lambda: not request.waiting, MOST_WORK)
+    is_exact = rehearsal.play_out(lambda: not request.waiting, MOST_WORK, solves=True)
     effects = state.journal[mark:]
     moves = tuple(each.move for each in effects if isinstance(each, MoveStarted))
     evicted = tuple(each.member for each in effects if isinstance(each, MemberStopped))

@@ -30,14 +30,28 @@ def check_failover(selector: NodeSelector, asked: ForFailover) -> PlanAnswer:
         for domain, node_ids in sorted(domains.items()):
             if not any(state.nodes[node_id].members for node_id in node_ids):
                 continue
-            with rehearsal.attempt():
-                loss = _Loss(selector)
-                is_over = _never if may_evict else loss.is_made_good
-                rehearsal.send(Command("node_down", state.pool, body=text_of({"node": node_ids})))
-                answer.exact &= rehearsal.play_out(is_over, MOST_WORK - rehearsal.work)
-                if stuck := loss.stuck():
-                    answer.failures.append(FailedDomain(domain, len(stuck), stuck))
+            misses = rehearsal.misses
+            stuck, is_exact = _lose(rehearsal, node_ids, bool(may_evict), solves=False)
+            if rehearsal.misses > misses and rehearsal.work < MOST_WORK // 2:
+                stuck, is_exact = _lose(rehearsal, node_ids, bool(may_evict), solves=True)
+            elif rehearsal.misses > misses and stuck:
+                is_exact = False
+            answer.exact &= is_exact
+            if stuck:
+                answer.failures.append(FailedDomain(domain, len(stuck), stuck))
     return answer
+
+
+def _lose(
+    rehearsal: Rehearsal, node_ids: list[str], may_evict: bool, solves: bool
+) -> tuple[list[StuckMember], bool]:
+    """Who is left waiting, and whether the work sufficed. The solver is slow, so it goes second."""
+    with rehearsal.attempt():
+        loss = _Loss(rehearsal.selector)
+        is_over = _never if may_evict else loss.is_made_good
+        rehearsal.send(Command("node_down", rehearsal.state.pool, body=text_of({"node": node_ids})))
+        is_exact = rehearsal.play_out(is_over, MOST_WORK - rehearsal.work, solves)
+        return loss.stuck(), is_exact
 
 
 class _Loss:

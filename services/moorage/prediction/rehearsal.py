@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
+from msgspec.structs import replace
+
 from moorage.migration.planner import Planner
 from moorage.model.entities import Awaiting, Request
 from moorage.model.plan_requests import ForDrain, ForResize, ForRoom
@@ -28,6 +30,8 @@ class Rehearsal:
         self.selector, self.state = selector, selector.state
         self.work = 0
         """What searches have cost, in the sandbox's units."""
+        self.misses = 0
+        """How many searches without the solver have found no moves."""
 
     def __enter__(self) -> Self:
         self._policy, self._chooser = self.selector.policy, self.selector.chooser
@@ -56,8 +60,11 @@ class Rehearsal:
         dispatch(self._manager, command)
         self._manager.reconcile()
 
-    def play_out(self, is_done: Callable[[], bool], most_work: int) -> bool:
-        """Go on until `is_done`, or until nothing more happens. False if the work ran out first."""
+    def play_out(self, is_done: Callable[[], bool], most_work: int, solves: bool = False) -> bool:
+        """Go on until `is_done`, or until nothing more happens. False if the work ran out first.
+
+        Unless it `solves`, its plans are those of the chains: enough to show that one exists.
+        """
         stop_at = self.work + most_work
         while not is_done():
             if commands := self._moves_done():
@@ -66,7 +73,10 @@ class Rehearsal:
             elif asked := self._next_search():
                 if self.work >= stop_at:
                     return False
+                if is_quick := not solves and isinstance(asked, ForRoom | ForDrain):
+                    asked = replace(asked, quick=True)
                 answer = Planner(self.selector).search(asked)
+                self.misses += is_quick and not answer.steps and getattr(asked, "moves", True)
                 self.work += answer.work + LEAST_WORK
                 self.send(answer_to(self.state.pool, asked.number, answer))
             elif commands := self._stops_done():  # last, since a stop takes longer than a search

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from moorage.model import checker
 from moorage.model.changes import Shift
-from moorage.model.entities import Member, Node, Request
+from moorage.model.entities import Member, Node, Request, Spec
 from moorage.model.minimums import Stake, broken, stakes
 from moorage.model.moves import MOST_FAILURES
 from moorage.model.nodes import NODE
+from moorage.model.tables import member_key
 from moorage.search import loads
 from moorage.search.kernels.compiled import Floats, Mask
 from moorage.search.kernels.layout import OPEN
@@ -22,6 +24,7 @@ _DIGIT_BITS = 80
 """Each term of a `size` cost outweighs any sum of the terms after it."""
 _GIB = 1 << 30
 _REFUSAL_WORK = 5
+_AGE = attrgetter("generation")
 
 
 class TrialMove(NamedTuple):
@@ -115,14 +118,22 @@ class Sandbox:
             return False
         return member.request.spec.movable and self.settled(member)
 
+    def movable_on(self, *nodes: Node) -> list[Member]:
+        """Node by node, the oldest first: trials change the order in which a node lists them."""
+        return [m for node in nodes for m in sorted(node.members, key=_AGE) if self.movable(m)]
+
     def failures(self, member: Member) -> int:
         """How many of its moves have failed in a row."""
-        row = self._failed.get(member.key) if self._failed else None
+        row = (
+            self._failed.get(member_key(member.request.id, member.index)) if self._failed else None
+        )
         return row.count if row else 0
 
     def avoids(self, member: Member) -> Collection[str]:
         """The nodes to which a move of it has just failed."""
-        row = self._failed.get(member.key) if self._failed else None
+        row = (
+            self._failed.get(member_key(member.request.id, member.index)) if self._failed else None
+        )
         return row.avoids if row else ()
 
     def settled(self, member: Member) -> bool:
@@ -135,11 +146,26 @@ class Sandbox:
 
     def cost(self, member: Member) -> int:
         """What moving it costs. Sums of these compare as `move_cost` says that plans do."""
-        if not self._by_size:
-            return 1
-        return 1 + sum(
-            amount << _DIGIT_BITS * self._rank(name) for name, amount in member.request.spec.usage
-        )
+        return self._cost(member.request.spec) if self._by_size else 1
+
+    def _cost(self, spec: Spec) -> int:
+        return 1 + sum(amount << _DIGIT_BITS * self._rank(name) for name, amount in spec.usage)
+
+    def cost_terms(self, specs: list[Spec], other: int) -> Iterator[tuple[int, list[int], int]]:
+        """The terms of a cost, weightiest first: its unit, each spec's part and another cost's."""
+        costs = [self._cost(spec) if self._by_size else 1 for spec in specs]
+        for rank in reversed(range(len(self._ranks) + 1 if self._by_size else 1)):
+            unit = 1 << _DIGIT_BITS * rank
+            *parts, others = (cost // unit % (1 << _DIGIT_BITS) for cost in (*costs, other))
+            if any(parts) or others or not rank:
+                yield unit, parts, others
+
+    def leading_term(self, cost: int) -> tuple[str, int]:
+        """What a cost is first of all made of, `moves` or a resource, and how much of that."""
+        for name in reversed(self._ranks) if self._by_size else ():
+            if amount := cost >> _DIGIT_BITS * self._rank(name):
+                return name, amount
+        return "moves", cost
 
     def price(self, cost: int) -> float:
         """A cost in the unit of `unevenness_cost`: moves, or GiB of memory."""

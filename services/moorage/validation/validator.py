@@ -27,7 +27,7 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.effects import RequestAdmitted
 from moorage.model.entities import Awaiting, Member, Node, Pin, Request, Spec
 from moorage.model.plain_json import Json, encoded
-from moorage.model.tables import member_key
+from moorage.model.tables import PlanStep, member_key
 from moorage.model.wire import DECISION_VERSION, Decision, Refusal
 from moorage.validation import events
 from moorage.validation.notices import Notices
@@ -114,6 +114,8 @@ class Validator:
             case Put():
                 self._has_more_to_check |= self._writes.check(change)
                 self._owners.note_write(change)
+                if self._evicted and change.table == state.tables.steps.name and change.row:
+                    self._note_step(state.tables.steps.typed(change.row))
             case SetNode():
                 self._check_node(change)
             case Adopt():
@@ -260,6 +262,15 @@ class Validator:
         self._owners.note_end(member.request)
         self.state.stop(change)
         return events.stopped(member, change)
+
+    def _note_step(self, step: PlanStep) -> None:
+        """A member that must leave a node may evict as a start would, if its drain says so."""
+        state = self.state
+        member, drain = state.member(step.id, step.index), state.tables.drains.get(step.source)
+        is_leaving = drain and drain.evict and member and member.node.id == step.source
+        spec = state.requests[step.id].spec
+        if is_leaving and evictions.justifies(state, spec, 1, self._evicted):
+            self._evicted = []
 
     def _note_loss(self, member: Member, is_evicted: bool) -> None:
         request, spec = member.request, member.request.spec

@@ -98,10 +98,22 @@ class Allocation(TypedDict):
     names: NotRequired[list[str]]
 
 
+class DrainPlan(TypedDict):
+    """As in `planned`."""
+
+    count: int
+    seconds: NotRequired[float]
+    optimal: NotRequired[bool]
+    lower_bound: NotRequired[int | float]
+    measure: NotRequired[str]
+
+
 class DrainProgress(TypedDict):
     planned: bool
     blocked: bool
     stuck: list[str]
+    outlook: str | None
+    plan: DrainPlan | None
 
 
 class NodeDetail(NodeSummary, Stamped):

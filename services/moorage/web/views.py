@@ -14,7 +14,7 @@ from moorage.model import audit, indexes, shares
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node, Request
 from moorage.model.equipment import device_key, read_grant
-from moorage.placement.controllers.drains import what_is_stuck
+from moorage.placement.stuck import what_is_stuck
 from moorage.scheduling.diagnosis import diagnose
 from moorage.search import loads
 from moorage.search.selector import NodeSelector
@@ -261,14 +261,23 @@ def _drain(selector: NodeSelector, each: Node) -> shapes.DrainProgress | None:
     tables = selector.state.tables
     if (row := tables.drains.get(each.id)) is None:
         return None
-    has_plan = any((p.cause, p.subject) == ("drain", each.id) for p in tables.plans.values())
+    group = row.group or each.id
+    has_plan = any((p.cause, p.subject) == ("drain", group) for p in tables.plans.values())
     stuck = what_is_stuck(selector, each)[1]
-    if stuck and row.stuck is None and not has_plan:
-        return {"planned": False, "blocked": False, "stuck": []}
+    # After a plan that leaves work behind, the next search may find more moves or evictions.
+    is_sought = row.stuck is None or row.plan is not None
+    if stuck and is_sought and (row.evict or not has_plan):
+        return {"planned": False, "blocked": False, "stuck": [], "outlook": None, "plan": None}
     stops = (stop for own in tables.stopping.values() for stop in own if stop.node == each.id)
     is_stopping = not each.fields.get("silent") and any(not stop.forgotten for stop in stops)
     is_busy = has_plan or is_stopping or any(seat.allocation.move for seat in each.members)
-    return {"planned": True, "blocked": bool(stuck) and not is_busy, "stuck": stuck}
+    return {
+        "planned": True,
+        "blocked": bool(stuck) and not is_busy,
+        "stuck": stuck,
+        "outlook": row.outlook,
+        "plan": cast("shapes.DrainPlan | None", row.plan if has_plan else None),
+    }
 
 
 def _utilisation(each: Node, weighed: list[str]) -> float:

@@ -125,7 +125,7 @@ class ChainSearch:
     ) -> list[tuple[Node, list[Ejection]]]:
         """Nodes that could be cleared for a member, and who must leave each, cheapest first."""
         found = []
-        for node in self._shortlist(spec, allowed, waived, most):
+        for node in self.shortlist(spec, allowed, waived, most):
             self.box.work += 4 + len(spec.rules) // 4
             leaving = ejections(self.box, spec, node, self._weight, mover)
             if leaving:
@@ -141,7 +141,9 @@ class ChainSearch:
             has_home = self._has_home[spec] = self.box.best_home(member) is not None
         return self.box.effort(member) * (1 if has_home else NO_DIRECT_HOME)
 
-    def _shortlist(self, spec: Spec, allowed: Mask, waived: int, most: int) -> Iterator[Node]:
+    def shortlist(
+        self, spec: Spec, allowed: Mask, waived: int, most: int = SHORTLIST
+    ) -> Iterator[Node]:
         """The nodes that are least short of room, and those where the fewest might have to go."""
         selector = self.box.selector
         columns = selector.columns

@@ -2,185 +2,200 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from math import ceil, inf
+from typing import NamedTuple
 
-from moorage.migration.algorithms.ejection_chains import ChainSearch
-from moorage.migration.algorithms.sweep import Design, Sweep, in_order
-from moorage.migration.algorithms.trials import mask_of, replay
-from moorage.model.entities import Member, Node
-from moorage.search import policy
-from moorage.search.kernels.compiled import Mask
-from moorage.search.sandbox import Mark, Sandbox
+from moorage.migration.algorithms.emptying import drop_needless_moves, empty_nodes, in_use
+from moorage.migration.algorithms.trials import replay
+from moorage.migration.goals.base import Goal, Plan
+from moorage.migration.solver import neighbourhoods
+from moorage.migration.solver.flows import Flows
+from moorage.migration.solver.programme import Programme, Sum, total
+from moorage.migration.solver.search import cheapest_among
+from moorage.model.entities import Node
+from moorage.model.equipment import SEPARATOR
+from moorage.search.sandbox import Sandbox, TrialMove
 
-ROUNDS = 6
-REORDERINGS = 8
-CHAIN_WORK = 20_000
-"""What one pass may spend on chains of moves. Each node that it empties earns it more."""
-WORK_EARNED = 100
-"""For each member of a node that was emptied."""
-CHAIN_WORK_PER_MEMBER = 2_000
-
-
-def consolidate(box: Sandbox, max_moves: int) -> None:
-    """Make the moves in the sandbox, and leave them there."""
-    box.selector.set_policy(policy.terms(box.selector.columns, policy="pack"))
-    start = box.mark()
-    plans = []
-    # Among unlike nodes, emptying the cheapest first may close the one that could hold the rest.
-    unlike = len({frozenset(node.limits.items()) for node in box.state.nodes.values()}) > 1
-    for small_first in (False, True) if unlike else (False,):
-        box.rewind(start)
-        _Consolidation(box, start.steps + max_moves, small_first).run()
-        plans.append((_in_use(box), box.spent(start), box.steps[start.steps :]))
-    best = min(plans, key=lambda plan: plan[:2])
-    if best is not plans[-1]:
-        box.rewind(start)
-        replay(box, best[2])
+WORK = 600_000
+"""For the solver in a pool that it takes whole. A larger one gets `LARGE_POOL_WORK`."""
+LARGE_POOL_WORK = 1_500_000
+MOST_NODES = 128
+MOST_NODES_IN_GROUPS = 600
+GROUP = 48
+GROUP_WORK = 100_000
+CHOICE_WORK = 10_000
 
 
-class _Consolidation:
-    def __init__(self, box: Sandbox, last_step: int, small_first: bool) -> None:
-        self.box = box
-        self.last_step = last_step
-        self.small_first = small_first
-        self.nodes = sorted(box.state.nodes.values(), key=lambda node: node.slot)
-        self.chains = ChainSearch(box, CHAIN_WORK_PER_MEMBER)
+class Packing(NamedTuple):
+    fewest_nodes: int
+    """No plan leaves fewer in use."""
+    least: float
+    """No plan that leaves as few as this one costs less."""
 
-    @property
-    def moves_left(self) -> int:
-        return self.last_step - len(self.box.steps)
 
-    def run(self) -> None:
-        box, start = self.box, self.box.mark()
-        for _ in range(ROUNDS):
-            before = _in_use(box)
-            self._empty_each(chains=False)
-            self._empty_each(chains=True)
-            self._repack()
-            if _in_use(box) == before:
-                break
-        _drop_needless_moves(box, start)
+class Packed(Goal):
+    """At most so many of some nodes are in use. `doomed` says which are not, if that is settled."""
 
-    def _empty_each(self, chains: bool) -> None:
-        """Empty nodes one at a time, each wholly or not at all."""
-        box = self.box
-        homes = mask_of(box, (node for node in self.nodes if node.members))
-        stop_at = box.work + CHAIN_WORK
-        filled: set[Node] = set()
-        for node in self._candidates():
-            if chains and box.work > stop_at:
-                return
-            members = sorted(in_order(node), key=lambda m: -_bulk(box, m.charge))
-            if node in filled or not 0 < len(members) <= self.moves_left:
-                continue
-            mark = box.mark()
-            homes[node.slot] = False
-            if (
-                all(m.node is not node or self._move_off(m, homes, chains) for m in members)
-                and self.moves_left >= 0
-                and not node.members
-                and all(homes[to.slot] or not to.members for *_, to in box.steps[mark.steps :])
-                and box.sound(mark)
-            ):
-                filled.update(step.to for step in box.steps[mark.steps :])
-                stop_at += WORK_EARNED * len(members)
-                for step in box.steps[mark.steps :]:
-                    homes[step.source.slot] = bool(step.source.members)
+    def __init__(self, box: Sandbox, nodes: list[Node], most: int, last_step: int) -> None:
+        super().__init__(box)
+        self.nodes, self.most, self.last_step = nodes, most, last_step
+        self.doomed: set[Node] | None = None
+        self._in_use_elsewhere = in_use(box) - _in_use(nodes)
+
+    def left(self) -> int | None:
+        is_met = in_use(self.box) - self._in_use_elsewhere <= self.most
+        return 0 if is_met and len(self.box.steps) <= self.last_step else None
+
+    def constrain(self, flows: Flows, faults: Sum) -> None:
+        programme, emptied = flows.programme, Sum()
+        for node in flows.nodes:
+            if self.doomed is not None:
+                is_empty = Sum(int(node in self.doomed))
             else:
-                box.rewind(mark)
-                homes[node.slot] = True
-
-    def _candidates(self) -> list[Node]:
-        box = self.box
-
-        def rank(node: Node) -> tuple[float, int, float]:
-            size = _bulk(box, node.limits.items()) if self.small_first else 0
-            return size, sum(map(box.cost, node.members)), _bulk(box, node.used().items())
-
-        return sorted(
-            (node for node in self.nodes if node.members and all(map(box.movable, node.members))),
-            key=rank,
-        )
-
-    def _move_off(self, member: Member, homes: Mask, chains: bool) -> bool:
-        if chains:
-            return self.chains.relocate(member, homes)
-        if home := self.box.best_home(member, homes):
-            self.box.shift(member, home)
-        return home is not None
-
-    def _repack(self) -> None:
-        """Trade members among many nodes at once, and keep that if it empties some."""
-        box, mark, before = self.box, self.box.mark(), _in_use(self.box)
-        if not any(member.request.spec.amounts for n in self.nodes for member in n.members):
-            return
-        nodes = [n for n in self.nodes if n.members or (self.small_first and box.targets[n.slot])]
-        self._carry_out(Sweep(box, nodes, self.small_first).design(self.moves_left))
-        if _in_use(box) >= before or self.moves_left < 0 or not box.sound(mark):
-            box.rewind(mark)
-        else:
-            _drop_needless_moves(box, mark)
-
-    def _carry_out(self, design: Design) -> None:
-        """Make a design's moves, last trade first. One that is refused goes elsewhere, or stays."""
-        box = self.box
-        arriving = {member for _, arrivals in design.trades for member in arrivals}
-        # Leave a node alone if no trade took any of its members.
-        dissolved = {node for node in design.dissolved if not arriving.isdisjoint(node.members)}
-        untouched = set(design.dissolved) - dissolved
-        busy = dissolved | {node for node, _ in design.trades}
-        homes = mask_of(box, (node for node in self.nodes if node.members and node not in busy))
-        spares = mask_of(
-            box, (node for node in self.nodes if not node.members and node not in busy)
-        )
-
-        def move_anywhere(member: Member) -> None:
-            if home := box.best_home(member, homes) or box.best_home(member, spares):
-                box.shift(member, home)
-                homes[home.slot] = True
-
-        for member in design.left_over:
-            if member.node not in untouched:
-                move_anywhere(member)
-        for node, arrivals in reversed(design.trades):
-            for member in arrivals:
-                if box.allows(member, node):
-                    box.shift(member, node)
-                else:
-                    move_anywhere(member)
-            homes[node.slot] = True
+                is_empty = programme.variable(int(all(map(self.box.movable, node.members))))
+            emptied.add(is_empty)
+            for each in flows.classes:
+                programme.at_most(flows.present(each, node), 0, [is_empty])
+                if here := flows.present(each, node, 0).constant:
+                    left = total(moves.left(each, node) for moves in flows.rounds)
+                    programme.at_least(left - is_empty * here, 0)
+            for name, used in sorted(node.used().items()):
+                if (free := node.free[name]) >= 0:
+                    programme.at_most(flows.loads[node][name] + is_empty * (used + free), free)
+        elsewhere = set(self.nodes).difference(flows.nodes)
+        programme.at_least(emptied, len(flows.nodes) + _in_use(list(elsewhere)) - self.most)
+        moves_left = self.last_step - len(self.box.steps)
+        programme.at_most(total(map(flows.moved, flows.classes)), moves_left)
 
 
-def _drop_needless_moves(box: Sandbox, since: Mark) -> None:
-    """Leave alone the members that could go back, and send the others straight to their ends."""
-    steps, used = box.steps[since.steps :], _in_use(box)
-    origins = {step.member: step.source for step in reversed(steps)}
-    for member, origin in origins.items():
-        if origin.members and box.allows(member, origin):
-            mark = box.mark()
-            box.shift(member, origin)
-            if not box.sound(mark):
-                box.rewind(mark)
-    if len(box.steps) - since.steps == len(origins):
-        return
-    ends = {member: member.node for member in origins}
-    box.rewind(since)
-    waiting = [step.member for step in steps]
-    for _ in range(REORDERINGS):
-        for member in waiting:
-            if member.node is not ends[member] and box.allows(member, ends[member]):
-                box.shift(member, ends[member])
-        waiting = [member for member in waiting if member.node is not ends[member]]
-    if _in_use(box) > used or waiting or not box.sound(since):
-        box.rewind(since)
+def consolidate(box: Sandbox, max_moves: int) -> Packing:
+    """Make the moves in the sandbox, and leave them there."""
+    start, last_step = box.mark(), len(box.steps) + max_moves
+    nodes = [node for node in box.state.nodes.values() if node.members or box.targets[node.slot]]
+    nodes.sort(key=lambda node: node.slot)
+    empty_nodes(box, max_moves)
+    quick, reached = box.steps[start.steps :], in_use(box)
+    box.rewind(start)
+    if len(nodes) <= MOST_NODES and neighbourhoods.cells(nodes) <= 2 * neighbourhoods.MOST_CELLS:
+        return _pack(box, nodes, last_step, WORK, reached, quick)
+    stop_at, volume = box.work + LARGE_POOL_WORK, _Volume(box, nodes, max_moves)
+    ways = [quick]
+    if len(nodes) <= MOST_NODES_IN_GROUPS:
+        _pack_in_groups(box, nodes, last_step, stop_at)
+        ways.append(box.steps[start.steps :])
+        box.rewind(start)
+    plans: list[tuple[int, int, list[TrialMove]]] = []
+    for steps in reversed(ways):
         replay(box, steps)
+        if not plans or in_use(box) <= plans[0][0] + 1:
+            _pack_the_roomiest(box, nodes, last_step, stop_at, volume.fewest)
+            drop_needless_moves(box, start)
+        plans.append((in_use(box), box.spent(start), box.steps[start.steps :]))
+        box.rewind(start)
+    reached, _, steps = min(plans, key=lambda plan: plan[:2])
+    least = volume.least_cost(reached)
+    replay(box, steps)
+    return Packing(volume.fewest, least)
 
 
-def _in_use(box: Sandbox) -> int:
-    return sum(bool(node.members) for node in box.state.nodes.values())
+def _pack(
+    box: Sandbox, nodes: list[Node], last_step: int, work: int, reached: int, known: list[TrialMove]
+) -> Packing:
+    """Make the best plan found among some nodes. `known` leaves `reached` of them in use."""
+    stop_at, volume = box.work + work, _Volume(box, nodes, last_step - len(box.steps))
+    fewest, least = volume.fewest, 0.0
+    best: Plan | None = None
+    for most in range(fewest, reached + 1):
+        goal = Packed(box, nodes, most, last_step)
+        best, least = goal.judge(known) if most == reached else None, volume.least_cost(most)
+        # To empty the cheapest nodes is far easier to solve than to choose which.
+        for goal.doomed in volume.cheapest(most), None:
+            share = (stop_at - box.work) // (3 if not best else 2 if goal.doomed else 1)
+            if not (best and best.cost <= least):
+                best, bound, _ = cheapest_among(goal, nodes, best, share)
+                least = max(least, bound) if goal.doomed is None else least
+        if best:
+            break
+        fewest += most == fewest and least == inf
+    replay(box, best.steps if best else known)
+    return Packing(fewest, least)
 
 
-def _bulk(box: Sandbox, amounts: Iterable[tuple[str, int]]) -> float:
-    """Amounts of unlike resources as one number: their shares of the pool, added."""
-    capacity = box.selector.columns.capacity
-    return sum(amount / capacity[name] for name, amount in amounts if capacity[name])
+def _pack_in_groups(box: Sandbox, nodes: list[Node], last_step: int, stop_at: int) -> None:
+    """Deal the nodes out by their load, so that each group is like the whole pool."""
+    by_load = sorted(nodes, key=lambda node: node.share(node.used().items()))
+    count = ceil(len(nodes) / GROUP)
+    for number in range(count):
+        group, work = by_load[number::count], (stop_at - box.work) // (count - number + 2)
+        if neighbourhoods.cells(group) <= 2 * neighbourhoods.MOST_CELLS:
+            _pack(box, group, last_step, min(work, GROUP_WORK), _in_use(group), [])
+
+
+def _pack_the_roomiest(
+    box: Sandbox, nodes: list[Node], last_step: int, stop_at: int, fewest: int
+) -> None:
+    """Again and again, while that empties one more."""
+    while box.work < stop_at and (before := in_use(box)) > fewest:
+        used = [node for node in nodes if node.members and box.targets[node.slot]]
+        group = sorted(used, key=lambda node: node.share(node.used().items()))[:GROUP]
+        while neighbourhoods.cells(group) > 2 * neighbourhoods.MOST_CELLS:
+            group.pop()
+        _pack(box, group, last_step, min(stop_at - box.work, 2 * GROUP_WORK), len(group), [])
+        if in_use(box) == before:
+            return
+
+
+class _Volume:
+    """Which nodes could be emptied if work could be poured, rules aside."""
+
+    def __init__(self, box: Sandbox, nodes: list[Node], max_moves: int) -> None:
+        self._box, self._nodes, self._max_moves = box, nodes, max_moves
+        self._free = [node for node in nodes if all(map(box.movable, node.members))]
+        programme, emptied = self._programme()
+        kept = Sum(len(nodes)) - total(emptied.values())
+        self.fewest = programme.minimise(kept, CHOICE_WORK).least(0)
+        self._choices: dict[int, tuple[set[Node] | None, int]] = {}
+
+    def cheapest(self, most: int) -> set[Node] | None:
+        return self._choose(most)[0]
+
+    def least_cost(self, most: int) -> int:
+        return self._choose(most)[1]
+
+    def _choose(self, most: int) -> tuple[set[Node] | None, int]:
+        if most not in self._choices:
+            programme, emptied = self._programme()
+            programme.at_least(total(emptied.values()), len(self._nodes) - most)
+            members = self._box.movable_on(*emptied)
+            specs = [member.request.spec for member in members]
+            unit, parts, _ = next(self._box.cost_terms(specs, 0))
+            cost = total(emptied[m.node] * n for m, n in zip(members, parts, strict=True))
+            found = programme.minimise(cost, CHOICE_WORK)
+            self._box.work += found.work
+            doomed = None
+            if found.values is not None:
+                doomed = {node for node, flag in emptied.items() if found.of(flag)}
+            self._choices[most] = doomed, found.least(0) * unit
+        return self._choices[most]
+
+    def _programme(self) -> tuple[Programme, dict[Node, Sum]]:
+        programme, targets = Programme(), self._box.targets
+        emptied = {node: programme.variable() for node in self._free}
+        names = {name for node in self._nodes for name in node.free if SEPARATOR not in name}
+        if any(m.request.spec.ecu or m.request.spec.cores for n in self._free for m in n.members):
+            names.discard("cpu")  # what they take of it differs from node to node
+        for name in sorted(names):
+            lost, slack = Sum(), 0
+            for node in self._nodes:
+                free = max(node.free.get(name, 0), 0) if targets[node.slot] else 0
+                slack += free
+                if node in emptied:
+                    lost.add(emptied[node], node.limits.get(name, 0) - node.unused(name) + free)
+            programme.at_most(lost, slack)
+        moves = total(flag * len(node.members) for node, flag in emptied.items())
+        programme.at_most(moves, self._max_moves)
+        return programme, emptied
+
+
+def _in_use(nodes: list[Node]) -> int:
+    return sum(bool(node.members) for node in nodes)

@@ -1,42 +1,138 @@
-"""Empties a node of all that can move."""
+"""Empties closed nodes of all that can move."""
 
 from __future__ import annotations
 
-from operator import mul
+from collections import Counter
 
-from moorage.migration.algorithms.ejection_chains import ChainSearch
-from moorage.migration.algorithms.exact import Bounder, Layout
-from moorage.model.entities import Node
+from moorage.migration.algorithms.bounds import DirectRoom
+from moorage.migration.algorithms.ejection_chains import DEEPEST, ChainSearch
+from moorage.migration.algorithms.trials import replay
+from moorage.migration.goals.base import Goal
+from moorage.migration.goals.make_room import BY_MOVING, stand_in
+from moorage.migration.goals.preemption import Evictions, victims
+from moorage.migration.solver.flows import Flows
+from moorage.migration.solver.programme import Sum, total
+from moorage.model import evictions
+from moorage.model.changes import Stop
+from moorage.model.entities import Member, Node, Spec
+from moorage.scheduling import capacity
 from moorage.search.sandbox import Sandbox, TrialMove
 
 MEMBER_WORK = 3_000
 DRAIN_WORK = 500_000
 
 
-class Emptied:
-    """A goal for the exact search: nothing that can move is left on a node."""
+class Emptied(Goal):
+    """Nothing that can move is left on some closed nodes. Or, `in_part`, as little as can be."""
 
-    def __init__(self, box: Sandbox, node: Node) -> None:
-        self.box = box
-        self.node = node
+    def __init__(self, box: Sandbox, nodes: list[Node], in_part: bool = False) -> None:
+        super().__init__(box)
+        self.nodes, self._in_part = nodes, in_part
 
-    def reached(self) -> float | None:
-        return None if any(map(self.box.movable, self.node.members)) else self.box.unevenness()
+    def leavers(self) -> list[Member]:
+        return self.box.movable_on(*self.nodes)
 
-    def bounder(self, layout: Layout) -> Bounder:
-        position = layout.nodes.index(self.node)
-        return lambda state: sum(map(mul, state[position], layout.costs))
+    def left(self) -> int | None:
+        left = len(self.leavers())
+        return left if self._in_part or not left else None
+
+    def least_cost(self, below: int | None) -> int | None:
+        box, leavers = self.box, self.leavers()
+        if self._in_part:
+            return 0
+        if below is None and self._is_hopeless(leavers):
+            return None
+        least = sum(map(box.cost, leavers))
+        return least if least == below else least + (not all(map(DirectRoom(box), leavers)))
+
+    def focus(self, turn: int) -> list[Node]:
+        return self.nodes
+
+    def constrain(self, flows: Flows, faults: Sum) -> Sum | None:
+        left = total(flows.present(each, node) for each in flows.classes for node in self.nodes)
+        if self._in_part:
+            return left
+        flows.programme.at_most(left, 0)
+        return None
+
+    def way(self, deepest: int = DEEPEST, lowest_first: bool = False) -> list[TrialMove]:
+        """As many as short chains can take away. The sandbox is left as it was."""
+        box = self.box
+        start, chains, stop_at = box.mark(), ChainSearch(box), box.work + DRAIN_WORK
+
+        def turn(member: Member) -> tuple[int, int, float, int]:
+            priority, size = member.request.spec.priority, member.node.share(member.charge)
+            return box.failures(member), priority * lowest_first, -size, member.generation
+
+        for member in sorted(self.leavers(), key=turn):
+            chains.work = MEMBER_WORK if box.work < stop_at else 0
+            if member.node in self.nodes:
+                chains.relocate(member, box.targets, deepest)
+        steps = box.steps[start.steps :]
+        box.rewind(start)
+        return steps
+
+    def _is_hopeless(self, leavers: list[Member]) -> bool:
+        """There is too little room in total, or one of them may use no node, whatever moves."""
+        selector, needs = self.box.selector, Counter[str]()
+        for member in leavers:
+            needs.update(dict(member.request.spec.amounts))
+        specs = dict.fromkeys(member.request.spec for member in leavers)
+        self.box.work += 5 * len(specs)
+        is_by_pace = any(spec.ecu for spec in selector.state.specs.values())
+        return any(
+            amount > selector.columns.free(name).total and not (is_by_pace and name == "cpu")
+            for name, amount in needs.items()
+        ) or any(
+            capacity.is_too_large(selector, spec)
+            or not (self.box.targets & (selector.survey(spec, BY_MOVING).verdicts >= 0)).any()
+            for spec in specs
+        )
 
 
-def way_to_drain(box: Sandbox, node: Node) -> tuple[int, list[TrialMove]]:
-    """How many are left by a plan of short chains, and that plan. The sandbox is left as it was."""
-    start, chains, stop_at = box.mark(), ChainSearch(box), box.work + DRAIN_WORK
-    for member in sorted(
-        node.members, key=lambda m: (box.failures(m), -node.share(m.charge), m.generation)
-    ):
-        chains.work = MEMBER_WORK if box.work < stop_at else 0
-        if member.node is node and box.movable(member):
-            chains.relocate(member, box.targets)
-    left, steps = sum(map(box.movable, node.members)), box.steps[start.steps :]
-    box.rewind(start)
-    return left, steps
+def move_what_can_go(box: Sandbox, nodes: list[Node], lowest_first: bool) -> None:
+    """Where not all can go, other work moves only for a node that it lets be emptied.
+
+    With `lowest_first`, the free room goes to those who could evict least.
+    """
+    for node in nodes if len(nodes) > 1 else ():
+        goal = Emptied(box, [node])
+        if goal.judge(steps := goal.way()):
+            replay(box, steps)
+    replay(box, Emptied(box, nodes).way(deepest=1, lowest_first=lowest_first))
+
+
+def evict_for_one(box: Sandbox, nodes: list[Node]) -> list[Member]:
+    """Move the highest member for which evictions would make room, and return its victims.
+
+    As for a `place`, moves of other work are tried first, and then there are none.
+    """
+    tried: set[Spec] = set()
+    for member in sorted(Emptied(box, nodes).leavers(), key=lambda m: -m.request.spec.priority):
+        spec, mark = member.request.spec, box.mark()
+        if spec in tried or not (found := _victims_for(box, member)):
+            tried.add(spec)
+            continue
+        chains = ChainSearch(box, MEMBER_WORK)
+        if chains.relocate(member, box.targets):
+            return []
+        for victim in (*found, *evictions.taken_along(found)):
+            box.state.stop(Stop(victim.request.id, victim.index, "released"))
+        if chains.relocate(member, box.targets, deepest=1):
+            return found
+        box.rewind(mark)
+    return []
+
+
+def _victims_for(box: Sandbox, member: Member) -> list[Member]:
+    state = box.state
+    with state.trial():
+        state.stop(Stop(member.request.id, member.index, "released"))
+        avoided = [*box.avoids(member), *state.tables.avoided]
+        rules = [{"kind": "label", "key": "node", "not_in": avoided}] if avoided else []
+        request = stand_in(state, member.request.spec, *rules)
+        work = box.work
+        with Evictions(box.selector, request, minds_quota=False) as trial:
+            found = victims(trial) if trial.specs else []
+        box.work = work + trial.work
+    return found

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from functools import cache
-from operator import mul
+from bisect import bisect_left
+from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
+from moorage.migration.algorithms.bounds import DirectRoom, least_to_free
 from moorage.migration.algorithms.ejection_chains import ChainSearch
-from moorage.migration.algorithms.exact import Bounder, Contents, Layout
+from moorage.migration.goals.base import Goal
+from moorage.migration.solver.flows import Flows
+from moorage.migration.solver.programme import Sum
 from moorage.model import homes
 from moorage.model.changes import Admit
 from moorage.model.cluster_state import ClusterState
-from moorage.model.constraints import Bound
-from moorage.model.entities import Request
+from moorage.model.entities import Node, Request, Spec
 from moorage.model.nodes import NODE
+from moorage.model.plain_json import Json
 from moorage.model.reservations import lift_for
 from moorage.model.terms import text_of
 from moorage.scheduling.pins import first_pin
@@ -28,21 +32,32 @@ MEMBER_WORK = 2_500
 """What clearing a node for one member may spend."""
 PLAN_WORK = 200_000
 DOMAINS_TRIED = 6
-LOOKAHEAD = 3
-"""The bound reckons with up to this many missing members of a gang."""
-BY_MOVING = Waive.RESIDENTS | Waive.MAXIMUMS | Waive.MINIMUMS
+HOSTS_TRIED = 5
+"""The nodes of a neighbourhood that are there to take newcomers."""
+MOST_HOSTS_WEIGHED = 1_000
+BY_MOVING = Waive.RESIDENTS | Waive.MAXIMUMS | Waive.MINIMUMS | Waive.SKEW
 
 
-class RoomFor:
-    """A goal for the exact search: the request can start."""
+class RoomFor(Goal):
+    """The request can start."""
 
     def __init__(self, box: Sandbox, request: Request) -> None:
-        self.box = box
+        super().__init__(box)
         self.request = request
+        self.newcomers = request.spec, request.need()
+        self._has_direct_room = DirectRoom(box)
+        self._costs: dict[Node, int | None] = {}
 
-    def reached(self) -> float | None:
+    def left(self) -> int | None:
         mark = self.box.mark()
-        unevenness = self.box.unevenness() if self.seat() else None
+        is_seated = self.seat()
+        self.box.rewind(mark)
+        return 0 if is_seated else None
+
+    def unevenness(self) -> float:
+        mark = self.box.mark()
+        self.seat()
+        unevenness = self.box.unevenness()
         self.box.rewind(mark)
         return unevenness
 
@@ -52,57 +67,100 @@ class RoomFor:
         self.box.work += 3 * need
         return gangs.start_members(self.box.selector, self.request, need, need, 0) > 0
 
-    def bounder(self, layout: Layout) -> Bounder:
-        spec, need = self.request.spec, self.request.need()
-        if layout.equipped:
-            return lambda state: 0  # what they take differs from node to node
-        verdicts = self.box.selector.survey(spec, BY_MOVING).verdicts
-        maximums = [r.high for r in spec.rules if isinstance(r, Bound) and _alone_on_node(r)]
-        most = [
-            min([need, *maximums]) if node.open and verdicts[node.slot] >= 0 else 0
-            for node in layout.nodes
-        ]
-        sizes = [[amounts.get(name, 0) for amounts in layout.amounts] for name, _ in spec.amounts]
-        vacant = [
-            [
-                node.free.get(name, 0) + sum(map(mul, size, contents))
-                for (name, _), size in zip(spec.amounts, sizes, strict=True)
-            ]
-            for node, contents in zip(layout.nodes, layout.start, strict=True)
-        ]
-
-        @cache
-        def offers(node: int, contents: Contents) -> tuple[int, tuple[int, ...]]:
-            """The copies that fit now, and the least that one, two... more would cost."""
-            free = [
-                room - sum(map(mul, size, contents))
-                for room, size in zip(vacant[node], sizes, strict=True)
-            ]
-            each = [amount for _, amount in spec.amounts]
-            fit = max(min([most[node], *map(int.__floordiv__, free, each)]), 0)
-            costs = []
-            for copies in range(fit + 1, min(most[node], fit + LOOKAHEAD) + 1):
-                least = [
-                    _least_to_free(copies * amount - room, size, contents, layout.costs)
-                    for amount, room, size in zip(each, free, sizes, strict=True)
-                ]
-                if None in least:
+    def least_cost(self, below: int | None) -> int | None:
+        """In a very large pool it holds only for the nodes that the solver would be given."""
+        if below == 1:
+            return 1
+        box, spec, need = self.box, self.request.spec, self.request.need()
+        if need == 1:
+            return min((self._least_at(node, below) for node in self._hosts), default=None)
+        missing = need - int(gangs.room_for(box.selector, spec, BY_MOVING).sum())
+        if missing <= 0:
+            return 1
+        # Each missing member costs at least the best rate at which any node can be cleared.
+        rates = []
+        for node in self._hosts:
+            for more in range(1, missing + 1):
+                if (cost := self._to_clear(node, self._fitting(node) + more)) is None:
                     break
-                costs.append(max(cost or 0 for cost in least))
-            return fit, tuple(costs)
+                rates.append(-(-cost * missing // more))
+        return max(min(rates, default=1), 1)
 
-        @cache
-        def combined(offered: tuple[tuple[int, tuple[int, ...]], ...]) -> int | None:
-            missing = min(need - sum(fit for fit, _ in offered), LOOKAHEAD)
-            least = {0: 0}
-            for _, costs in offered:
-                for gained, cost in list(least.items()):
-                    for more, price in enumerate(costs[: missing - gained], gained + 1):
-                        least[more] = min(least.get(more, cost + price), cost + price)
-            return least.get(max(missing, 0))
+    def focus(self, turn: int) -> list[Node]:
+        """The nodes that the fewest must leave, and for a gang those with room too."""
+        box, need = self.box, self.request.need()
+        domains = regions(box, self.request)
+        region = domains[turn % len(domains)] if domains else box.targets
+        hosts = [node for node in self._hosts if region[node.slot]]
+        hosts.sort(key=lambda node: (self._least_at(node, None), self._shortage(node)))
+        skipped = turn // 2 * HOSTS_TRIED if len(domains) == need == 1 else 0
+        return hosts[skipped : skipped + HOSTS_TRIED + need - 1] or hosts[:HOSTS_TRIED]
 
-        positions = range(len(layout.nodes))
-        return lambda state: combined(tuple(map(offers, positions, state)))
+    def constrain(self, flows: Flows, faults: Sum) -> None:
+        """The room rows imply these, but with them far fewer fractional solutions are left."""
+        programme = flows.programme
+        for node, count in flows.starts.items():
+            if not count.terms or not (short := self._short(node, 1)):
+                continue
+            is_host = programme.any(count)
+            leavers = [
+                (dict(charge), leaving)
+                for moves in flows.rounds
+                for each in flows.classes
+                for charge, leaving in moves.departures.get((each, node), {}).items()
+            ]
+            for name, amount in short.items():
+                freed, members = Sum(), Sum()
+                for charge, leaving in leavers:
+                    freed.add(leaving, min(charge.get(name, 0), amount))
+                    members.add(leaving, int(name in charge))
+                programme.at_least(freed - is_host * amount, 0)
+                sizes = sorted(dict(m.charge).get(name, 0) for m in node.members)
+                fewest = bisect_left(list(accumulate(reversed(sizes))), amount) + 1
+                programme.at_least(members - is_host * fewest, 0)
+
+    @cached_property
+    def _hosts(self) -> list[Node]:
+        """The nodes that could take a member, if others left."""
+        box, spec = self.box, self.request.spec
+        allowed = box.selector.columns.values[OPEN] > 0
+        if len(box.state.nodes) > MOST_HOSTS_WEIGHED:
+            nodes = list(ChainSearch(box).shortlist(spec, allowed, Waive.OWN_MINIMUMS))
+        else:
+            allowed &= box.selector.survey(spec, BY_MOVING).verdicts >= 0
+            nodes = box.selector.nodes_at(allowed)
+        return [node for node in nodes if self._first_cost(node) is not None]
+
+    def _first_cost(self, node: Node) -> int | None:
+        if node not in self._costs:
+            self._costs[node] = self._to_clear(node, 1)
+        return self._costs[node]
+
+    def _least_at(self, node: Node, below: int | None) -> int:
+        """A member that has no room elsewhere takes at least one more move."""
+        least = max(self._first_cost(node) or 0, 1)
+        if below is not None and least >= below:
+            return least
+        direct = filter(self._has_direct_room, filter(self.box.movable, node.members))
+        cost = least_to_free(self.box, self._short(node, 1), direct)
+        return least + (cost is None or cost > least)
+
+    def _to_clear(self, node: Node, copies: int) -> int | None:
+        self.box.work += 2
+        movable = filter(self.box.movable, node.members)
+        return least_to_free(self.box, self._short(node, copies), movable)
+
+    def _short(self, node: Node, copies: int) -> dict[str, int]:
+        charge = self.request.spec.charge(node)
+        lacks = ((name, n * copies - node.free.get(name, 0)) for name, n in charge if n)
+        return {name: amount for name, amount in lacks if amount > 0}
+
+    def _shortage(self, node: Node) -> float:
+        return sum(n / (node.limits.get(name) or 1) for name, n in self._short(node, 1).items())
+
+    def _fitting(self, node: Node) -> int:
+        charge = self.request.spec.charge(node)
+        return max(min((node.free.get(name, 0) // n for name, n in charge if n), default=0), 0)
 
 
 def waiting_for_room(state: ClusterState, request_id: str) -> Request | None:
@@ -118,9 +176,14 @@ def waiting_for_room(state: ClusterState, request_id: str) -> Request | None:
     if (pin := first_pin(state, request)) is None:
         return None
     homes.give_back_storage(state, request, pin[0])
-    fields = request.spec.fields
-    rules = [*fields.get("rules", ()), {"kind": "label", "key": NODE, "in": [pin[1].id]}]
-    return state.admit(Admit("", text_of(fields | {"count": 1, "min_count": 1, "rules": rules})))
+    return stand_in(state, request.spec, {"kind": "label", "key": NODE, "in": [pin[1].id]})
+
+
+def stand_in(state: ClusterState, spec: Spec, *rules: Json) -> Request:
+    """For a trial: a waiting request for one member, with these rules too."""
+    fields = spec.fields
+    fields |= {"count": 1, "min_count": 1, "rules": [*fields.get("rules", ()), *rules]}
+    return state.admit(Admit("", text_of(fields)))
 
 
 def ways_to_make_room(box: Sandbox, request: Request) -> list[list[TrialMove]]:
@@ -175,22 +238,3 @@ def _seat_members(box: Sandbox, request: Request, allowed: Mask) -> bool:
             return False
         box.selector.start(request, node)
     return True
-
-
-def _alone_on_node(rule: Bound) -> bool:
-    return bool(rule.own) and rule.tag_count.scope == NODE
-
-
-def _least_to_free(short: int, sizes: list[int], present: Contents, costs: list[int]) -> int | None:
-    """No more than it costs to free that much of one resource; None if all would not do."""
-    if short <= 0:
-        return 0
-    items = [item for item in zip(sizes, costs, present, strict=True) if item[0] and item[2]]
-    if sum(size * number for size, _, number in items) < short:
-        return None
-    fewest, left = 0, short
-    for size, _, number in sorted(items, reverse=True):
-        taken = min(number, max(-(-left // size), 0))
-        fewest, left = fewest + taken, left - taken * size
-    at_best_rate = min(cost * short // size for size, cost, _ in items)
-    return max(fewest * min(cost for _, cost, _ in items), at_best_rate)

@@ -4,30 +4,60 @@ from __future__ import annotations
 
 from moorage.migration.algorithms.ejection_chains import ChainSearch
 from moorage.migration.algorithms.ejections import cover, in_domain
-from moorage.migration.algorithms.exact import Bounder, Layout
 from moorage.migration.algorithms.trials import replay
+from moorage.migration.goals.base import Goal
+from moorage.migration.solver.flows import Flows, free_of
+from moorage.migration.solver.programme import Sum, total
 from moorage.model import audit, checker
+from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Bound
-from moorage.model.entities import Member
+from moorage.model.entities import Member, Node
 from moorage.search.kernels.compiled import Mask
 from moorage.search.sandbox import Sandbox
 
 REPAIR_WORK = 3_000_000
+MOST_FAULTY_NODES = 20
 
 
-class Mended:
-    """A goal for the exact search: no more than so many faults are left."""
+class Mended(Goal):
+    """As few faults are left as can be, within a number of moves."""
 
-    def __init__(self, box: Sandbox, left: int) -> None:
-        self.box = box
-        self.left = left
+    mends = True
 
-    def reached(self) -> float | None:
+    def __init__(self, box: Sandbox, max_moves: int) -> None:
+        super().__init__(box)
+        self._last_step = len(box.steps) + max_moves
+        self._before = audit.faults(box.state)
+
+    def left(self) -> int | None:
         self.box.work += len(self.box.state.nodes)
-        return self.box.unevenness() if audit.faults(self.box.state) <= self.left else None
+        left = audit.faults(self.box.state)
+        return left if left < self._before and len(self.box.steps) <= self._last_step else None
 
-    def bounder(self, layout: Layout) -> Bounder:
-        return lambda state: 0
+    def focus(self, turn: int) -> list[Node]:
+        return faulty_nodes(self.box.state)[:MOST_FAULTY_NODES]
+
+    def constrain(self, flows: Flows, faults: Sum) -> Sum:
+        programme = flows.programme
+        programme.at_most(
+            total(map(flows.moved, flows.classes)), self._last_step - len(self.box.steps)
+        )
+        for node in flows.nodes:
+            if overfill := audit.overfill(node):
+                is_overfilled = programme.variable()
+                faults.add(is_overfilled)
+                for name in overfill:
+                    room = free_of(node, name) + node.held.get(name, 0)
+                    programme.at_most(flows.loads[node][name], room, [Sum(1) - is_overfilled])
+        for each in flows.classes:
+            for node in {node for node, _ in each.members} if each.is_misplaced else ():
+                faults.add(flows.present(each, node))
+        return faults
+
+
+def faulty_nodes(state: ClusterState) -> list[Node]:
+    faulty = [member.node for member in audit.rule_breakers(state) + audit.skewed(state)]
+    return list(dict.fromkeys(faulty + audit.overfilled(state)))
 
 
 def repair(box: Sandbox, max_moves: int) -> None:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
+from moorage.migration.algorithms.bounds import least_to_free
 from moorage.migration.algorithms.ejection_chains import DEEPEST, ChainSearch
 from moorage.migration.algorithms.ejections import Ejection, cover
-from moorage.migration.algorithms.exact import Bounder, Layout
 from moorage.migration.algorithms.trials import replay
+from moorage.migration.goals.base import Goal
+from moorage.migration.solver.flows import Flows, Load
+from moorage.migration.solver.programme import Sum
 from moorage.model import holds, room
 from moorage.model.entities import Node, Request, Spec
 from moorage.search.sandbox import Sandbox, TrialMove
@@ -13,18 +18,51 @@ from moorage.search.sandbox import Sandbox, TrialMove
 HOLDER = "trial"
 
 
-class Grown:
-    """A goal for the exact search: every member has room for its new size where it is."""
+class Grown(Goal):
+    """Every member has room for its new size where it is."""
 
     def __init__(self, box: Sandbox, request: Request, spec: Spec) -> None:
-        self.box, self.request, self.spec = box, request, spec
+        super().__init__(box)
+        self.request, self.spec = request, spec
+        box.singled_out = request
 
-    def reached(self) -> float | None:
+    def left(self) -> int | None:
         self.box.work += len(self.request.members)
-        return None if room.lack_to_resize(self.request, self.spec) else self.box.unevenness()
+        return None if room.lack_to_resize(self.request, self.spec) else 0
 
-    def bounder(self, layout: Layout) -> Bounder:
-        return lambda state: 0
+    def least_cost(self, below: int | None) -> int | None:
+        """On each node that is short, one of its own members leaves, or enough of the others."""
+        box, least = self.box, 0
+        for node, short in self._shortages().items():
+            movable = list(filter(box.movable, node.members))
+            costs = [box.cost(member) for member in movable if member.request is self.request]
+            if (cost := least_to_free(box, short, movable)) is not None:
+                costs.append(cost)
+            if not costs:
+                return None
+            least += min(costs)
+        return least
+
+    def focus(self, turn: int) -> list[Node]:
+        return sorted(self._shortages(), key=lambda node: node.slot)
+
+    def constrain(self, flows: Flows, faults: Sum) -> None:
+        own = [each for each in flows.classes if each.is_singled_out]
+        for node in flows.nodes:
+            count = Sum(sum(member.request is self.request for member in node.members))
+            for each in own:
+                count.add(flows.present(each, node) - flows.present(each, node, 0))
+            before = dict(self.request.spec.charge(node))
+            more = {name: n - before.get(name, 0) for name, n in self.spec.charge(node)}
+            growth: Load = defaultdict(Sum, {name: count * n for name, n in more.items() if n > 0})
+            flows.take(node, growth, count)
+
+    def _shortages(self) -> dict[Node, dict[str, int]]:
+        return {
+            node: {name: amount - node.free.get(name, 0) for name, amount in more.items()}
+            for node, more in room.growth(self.request, self.spec).items()
+            if room.lack_of_room(tuple(more.items()), node)
+        }
 
     def ways(self) -> list[list[TrialMove]]:
         """A plan by short chains, if one is found. The sandbox is left as it was."""

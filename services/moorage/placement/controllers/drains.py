@@ -1,32 +1,38 @@
 """A drain, from its command to `drained`.
 
-1. `drain` cordons the node and writes its row.
+1. `drain` cordons the nodes and writes a row for each. Those named together are planned as one.
 2. `next_search` asks for moves, and again whenever something changes that might help.
 3. `take_answer` hands the moves to `Plans`, or announces `drain_blocked`.
-4. `reconcile` announces `drained` once the node is empty. An `uncordon` calls the drain off.
+4. `reconcile` announces `drained` once a node is empty. An `uncordon` calls its drain off.
 """
 
 from __future__ import annotations
 
 from collections.abc import Container
-from operator import attrgetter
 
+from msgspec.structs import replace
+
+from moorage.model import audit, commands, evictions
+from moorage.model.changes import SetNode
 from moorage.model.effects import MemberStopped, MoveAdvanced, NodeChanged
-from moorage.model.entities import Member, Node
+from moorage.model.entities import Node
 from moorage.model.moves import MOST_FAILURES
-from moorage.model.plan_requests import ForDrain, PlanAnswer
-from moorage.model.tables import Drain
+from moorage.model.plain_json import Json
+from moorage.model.plan_requests import ForDrain, ForDrainPreview, PlanAnswer
+from moorage.model.tables import Drain, PlanStep, member_key
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.controllers.plans import Plans, rehearse
 from moorage.placement.controllers.searches import Searches
-from moorage.placement.handlers.nodes import set_cordoned
-from moorage.scheduling.diagnosis import forbidden
-from moorage.scheduling.obstacles import describe_rules, needs, some_of
+from moorage.placement.paging import emit_in_parts
+from moorage.placement.plan_reports import quality_of
+from moorage.placement.rejection import known_node, rejected
+from moorage.placement.stuck import NAMED, outlook, what_is_stuck
+from moorage.scheduling.violations import stop_members
 from moorage.search.sandbox import Sandbox
 from moorage.search.selector import NodeSelector
 
-NAMED = 10
+CAUSE = "drain"
 
 
 class Drains(Controller):
@@ -37,116 +43,183 @@ class Drains(Controller):
     ) -> None:
         super().__init__(selector, watch)
         self._searches, self._plans = searches, plans
-        self._table = table = self.state.tables.drains
+        tables = self.state.tables
+        self._table = table = tables.drains
         self._tried: dict[str, int] = {}
-        """By node, the revision at which moves were last sought."""
+        """By group, the revision at which moves were last sought."""
         self._to_check: dict[str, None] = {}
         watch.on(MemberStopped, lambda effect: self._check(effect.member.node.id), when=table)
         watch.on(MoveAdvanced, lambda e: self._check(e.move.source, e.move.to), when=table)
         watch.on(NodeChanged, self._on_node, when=table)
+        watch.on_row(tables.drift, lambda node_id, _: self._check(node_id))
+        watch.on_row(tables.agents, lambda node_id, _: self._check(node_id))
+        watch.on_row(tables.stopping, lambda *_: self._check(*table))
 
-    def drain(self, node_id: str) -> None:
-        set_cordoned(self.state, node_id, True)
-        self.state.put(self._table, node_id, Drain(stuck=None))
-        self._tried.pop(node_id, None)
-        self._check(node_id)
+    def drain(self, body: commands.Drain, ref: str | None) -> None:
+        state = self.state
+        names = [body.node] if isinstance(body.node, str) else body.node
+        nodes = [known_node(state, name) for name in names]
+        if body.dry_run:
+            self._searches.accept(ForDrainPreview(nodes=names, evict=body.evict, ref=ref))
+            return
+        state.emit("accepted", **({"node": body.node} if isinstance(body.node, str) else {}))
+        group = names[0]
+        for node in nodes:
+            state.apply(SetNode(node.id, node.fields | {"cordoned": True}))
+            if node.id in self._table and (before := self._group_of(node.id)) != group:
+                self._plans.cancel(CAUSE, before)
+            row = Drain(stuck=None, evict=body.evict, group=None if node.id == group else group)
+            state.put(self._table, node.id, row)
+        self._tried.pop(group, None)
+        self._check(*names)
 
     def next_search(self) -> ForDrain | None:
-        searches = self._searches
-        for node_id in sorted(self._table, key=lambda each: (self._tried.get(each, -1), each)):
-            tried = self._tried.get(node_id)
+        searches, groups = self._searches, dict[str, list[str]]()
+        for node_id in sorted(self._table):
+            if self.state.nodes[node_id].members:
+                groups.setdefault(self._group_of(node_id), []).append(node_id)
+        for group in sorted(groups, key=lambda each: self._tried.get(each, -1)):
+            tried = self._tried.get(group)
             is_due = tried is None or (tried < searches.revision and searches.may_search_again)
-            if is_due and not self._plans.is_serving("drain", node_id):
-                self._tried[node_id] = searches.revision
-                return ForDrain(subject=node_id, brief=searches.is_brief)
+            if is_due and not self._plans.is_serving(CAUSE, group):
+                self._tried[group] = searches.revision
+                return ForDrain(
+                    subject=group,
+                    nodes=groups[group],
+                    evict=self._may_evict(groups[group]),
+                    brief=searches.is_brief,
+                    quick=tried is not None and not searches.may_solve,
+                )
         return None
 
     def is_held_back(self) -> bool:
         return bool(self._table) and not self._searches.may_search_again
 
-    def take_answer(self, request: ForDrain, answer: PlanAnswer) -> None:
-        if request.subject not in self._table:
+    def take_answer(self, asked: ForDrain, answer: PlanAnswer) -> None:
+        state = self.state
+        names = [
+            each
+            for each in asked.nodes or [asked.subject]
+            if each in self._table and self._group_of(each) == asked.subject
+        ]
+        nodes = [state.nodes[each] for each in names]
+        if not nodes:
             return
-        node = self.state.nodes[request.subject]
-        present = len(node.members)
-        with Sandbox(self.selector) as box:
-            steps = rehearse(box, answer.steps)
-            helps = len(node.members) < present
-        if helps:
-            self._plans.begin(request, steps)
+        if steps := self._rehearse(nodes, answer):
+            self._plans.begin(asked, steps)
+            is_whole = len(steps) == len(answer.steps)
+            plan = {"count": len(steps), **quality_of(state, answer.quality, is_whole)}
+            for name in names:
+                state.put(self._table, name, replace(self._table[name], plan=plan, outlook=None))
             return
         self._searches.pay_for(answer)
         if answer.steps:
             self._searches.note_change()  # they are stale; the allowance bounds how often
+            return
+        for node in nodes:
+            self._report_blocked(node, answer)
+
+    def take_preview(self, asked: ForDrainPreview, answer: PlanAnswer) -> None:
+        if answer.error:
+            self.state.apply(rejected("internal", f"the dry run of a drain failed: {answer.error}"))
         else:
-            self._report_blocked(node, answer.error)
+            fields: Json = answer.report | ({"for": asked.ref} if asked.ref else {})
+            emit_in_parts(self.state, "planned", fields, "moves", fields.pop("moves"))
 
     def reconcile(self) -> None:
         to_check, self._to_check, self.has_work = self._to_check, {}, False
-        for node_id in to_check:
-            if node_id in self._table and not self.state.nodes[node_id].members:
+        for node_id in (each for each in to_check if each in self._table):
+            node, row = self.state.nodes[node_id], self._table[node_id]
+            unbooked = audit.unbooked_work(self.state, node)
+            if not (node.members or unbooked):
                 self._end(node_id)
                 self.state.emit("drained", node=node_id)
+            elif unbooked != row.unbooked and (row.stuck or not node.members):
+                self._report_blocked(node)
 
     def roll_back(self, tables: Container[str]) -> None:
-        self._tried, self._to_check = dict.fromkeys(self._table, 0), {}
+        self._tried, self._to_check = dict.fromkeys(map(self._group_of, self._table), 0), {}
+
+    def _rehearse(self, nodes: list[Node], answer: PlanAnswer) -> list[PlanStep]:
+        """The steps, if they still help. Then their victims have been evicted."""
+        state = self.state
+        with Sandbox(self.selector) as box:
+            victims = [
+                member
+                for request_id, index, generation in answer.victims
+                if (member := state.member(request_id, index)) and member.generation == generation
+                if box.settled(member)
+            ]
+        may_evict = self._may_evict([node.id for node in nodes])
+        if answer.victims and not (may_evict and len(victims) == len(answer.victims)):
+            return []
+        gone = [each.request.spec for each in (*victims, *evictions.taken_along(victims))]
+        with state.trial() as trial:
+            stop_members(state, victims, "evicted")
+            present = sum(len(node.members) for node in nodes)
+            with Sandbox(self.selector) as box:
+                steps = rehearse(box, answer.steps)
+                helps = sum(len(node.members) for node in nodes) < present
+            movers = (state.requests[step.id].spec for step in steps)
+            if not helps or (
+                gone and not any(evictions.justifies(state, m, 1, gone) for m in movers)
+            ):
+                return []
+            trial.keep()
+        return steps
+
+    def _may_evict(self, node_ids: list[str]) -> bool:
+        """Not while the pool is paused, since the move could not follow."""
+        return not self.state.settings.paused and all(self._table[n].evict for n in node_ids)
+
+    def _group_of(self, node_id: str) -> str:
+        return self._table[node_id].group or node_id
 
     def _check(self, *node_ids: str) -> None:
-        self._to_check |= dict.fromkeys(node_ids)
-        self.has_work = True
+        if self._table:
+            self._to_check |= dict.fromkeys(node_ids)
+            self.has_work = True
 
     def _on_node(self, effect: NodeChanged) -> None:
-        if effect.node.id in self._table and not (effect.after and effect.after.get("cordoned")):
-            self._end(effect.node.id)
-            self._plans.cancel("drain", effect.node.id)
+        if (node_id := effect.node.id) not in self._table:
+            return
+        if effect.after and effect.after.get("cordoned"):
+            self._check(node_id)
+        else:
+            group = self._group_of(node_id)
+            self._end(node_id)
+            self._plans.cancel(CAUSE, group)
 
     def _end(self, node_id: str) -> None:
+        group = self._group_of(node_id)
         self.state.put(self._table, node_id, None)
-        self._tried.pop(node_id, None)
+        if group not in map(self._group_of, self._table):
+            self._tried.pop(group, None)
 
-    def _report_blocked(self, node: Node, error: str | None) -> None:
+    def _report_blocked(self, node: Node, answer: PlanAnswer | None = None) -> None:
         """Announce what cannot leave, unless that is as it was last announced."""
+        state, before = self.state, self._table[node.id]
         stuck, causes = what_is_stuck(self.selector, node)
-        if error:
-            causes = [f"the search for moves failed, and will be made again: {error}"]
         # One that is given up on is news, although it was stuck before.
-        failed = self.state.tables.failed_moves
+        failed = state.tables.failed_moves
         given_up = {key for key, row in failed.items() if row.count >= MOST_FAILURES}
-        names = [each.name + "!" * (each.key in given_up) for each in stuck[:NAMED]]
-        row = Drain([len(stuck), *([error] if error else names)])
-        if stuck and self._table[node.id] != row:
-            self.state.put(self._table, node.id, row)
-            self.state.emit("drain_blocked", node=node.id, detail="; ".join(causes))
-
-
-def what_is_stuck(selector: NodeSelector, node: Node) -> tuple[list[Member], list[str]]:
-    """The members that no move takes off a node, and a sentence on each of the first."""
-    with Sandbox(selector) as box:
-        members = sorted(node.members, key=attrgetter("generation"))
-        # What is on its way out, or in another plan, is not stuck.
-        stuck = [m for m in members if box.settled(m) or not (m.move or m.request.spec.movable)]
-        causes = [f"{member.name} {_why_stuck(box, member)}" for member in stuck[:NAMED]]
-    return stuck, causes + [f"and {len(stuck) - NAMED} more"] * (len(stuck) > NAMED)
-
-
-def _why_stuck(box: Sandbox, member: Member) -> str:
-    spec = member.request.spec
-    if not spec.movable:
-        return "is not movable"
-    if (failures := box.failures(member)) >= MOST_FAILURES:
-        return f"has failed to move {failures} times; send `drain` or `move` to try again"
-    survey = box.selector.survey(spec)
-    fitting, allowed = survey.copies > 0, survey.verdicts >= 0
-    able = {node.id for node in box.selector.nodes_at(fitting & allowed)}
-    if (fitting & allowed & ~box.targets).any() or not able.isdisjoint(box.avoids(member)):
-        return "waits, because a move to the node that could take it has just failed"
-    fitting &= box.targets
-    if not fitting.any():
-        holders = sorted(box.selector.state.tables.reservations)
-        reserved = f" (some is reserved for {some_of(holders)})" if holders else ""
-        return f"needs {needs(spec)}, and no open node has room, even after moves{reserved}"
-    if not (fitting & allowed).any():
-        return f"cannot go: {describe_rules(forbidden(box.selector, spec, survey, fitting))}"
-    if spec.minimums or any(tag_count.watchers for tag_count in spec.counted_in):
-        return "cannot leave without partners that need it, and they cannot all follow"
-    return "could go now, but could not when moves were last sought"
+        names = [
+            each.name + "!" * (member_key(each.request.id, each.index) in given_up)
+            for each in stuck[:NAMED]
+        ]
+        words = before.outlook if stuck else None
+        if answer and answer.error:
+            names = causes = [
+                f"the search for moves failed, and will be made again: {answer.error}"
+            ]
+        elif answer and answer.blockage and stuck:
+            words = outlook(state, answer.blockage)
+        unbooked = audit.unbooked_work(state, node)
+        row = replace(
+            before, stuck=[len(stuck), *names], unbooked=unbooked, outlook=words, plan=None
+        )
+        if row != before and (stuck or unbooked or before.unbooked):
+            state.put(self._table, node.id, row)
+        if (stuck or unbooked) and (row.stuck, unbooked) != (before.stuck, before.unbooked):
+            detail = "; ".join(causes) + (f". {words}" if words else "")
+            state.emit("drain_blocked", node=node.id, detail=detail)

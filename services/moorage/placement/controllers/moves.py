@@ -11,8 +11,8 @@ from moorage.model.changes import AdvanceMove, StartMove
 from moorage.model.cluster_state import ClusterState
 from moorage.model.effects import MemberStopped, MoveAdvanced, MoveStarted, NodeChanged, SpecChanged
 from moorage.model.entities import Member
-from moorage.model.moves import MoveEvent
-from moorage.model.tables import FailedMoves
+from moorage.model.moves import PACE, MoveEvent, bulk
+from moorage.model.tables import FailedMoves, member_key
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.rejection import Rejection, known_node, known_request
@@ -21,6 +21,7 @@ from moorage.search.selector import NodeSelector
 
 AVOID_SECONDS = 120
 """How long no plan sends a member to a node after its move there has failed."""
+WEIGHT_OF_THE_LATEST = 0.2
 MEMBERS_TO_BLAME_A_NODE = 3
 """If so many, which had not failed before, avoid one node, all work does."""
 
@@ -90,6 +91,8 @@ class Moves(Controller):
             self._note_failure(member, move.to)
         else:
             self._forgive([member])
+            if move.state == "moving" and state.clock > move.since:
+                self._learn_pace((state.clock - move.since) / bulk(member.request.spec.usage))
         if member.node.down:
             relying.pop(member, None)
             stop_members(state, [member], "lost")
@@ -118,10 +121,16 @@ class Moves(Controller):
             if avoids != row.avoids:
                 state.put(self._failed, key, replace(row, avoids=avoids))
 
+    def _learn_pace(self, pace: float) -> None:
+        counters = self.state.tables.counters
+        before = counters.get(PACE, pace)
+        self.state.put(counters, PACE, before + (pace - before) * WEIGHT_OF_THE_LATEST)
+
     def _note_failure(self, member: Member, to: str) -> None:
         state, until = self.state, self.state.clock + AVOID_SECONDS
-        row = self._failed.get(member.key, FailedMoves(0, {}))
-        state.put(self._failed, member.key, FailedMoves(row.count + 1, row.avoids | {to: until}))
+        key = member_key(member.request.id, member.index)
+        row = self._failed.get(key, FailedMoves(0, {}))
+        state.put(self._failed, key, FailedMoves(row.count + 1, row.avoids | {to: until}))
         first_failures = sum(
             each.count == 1 and to in each.avoids for each in self._failed.values()
         )
@@ -129,7 +138,9 @@ class Moves(Controller):
             state.put(self._avoided, to, until)
 
     def _forgive(self, members: Iterable[Member]) -> None:
-        for key in sorted(member.key for member in members) if self._failed else ():
+        for key in (
+            sorted(member_key(m.request.id, m.index) for m in members) if self._failed else ()
+        ):
             self.state.put(self._failed, key, None)
 
     def _on_start(self, effect: MoveStarted) -> None:

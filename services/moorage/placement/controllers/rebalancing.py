@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from msgspec.structs import replace
 
-from moorage.model import audit, commands
-from moorage.model.plain_json import Json
+from moorage.model import commands
 from moorage.model.plan_requests import (
     ForBalance,
     ForConsolidation,
@@ -15,17 +12,17 @@ from moorage.model.plan_requests import (
     ForRepair,
     PlanAnswer,
 )
-from moorage.model.tables import PlanStep
+from moorage.model.tables import member_key
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.controllers.plans import Plans, rehearse
 from moorage.placement.controllers.searches import Searches
 from moorage.placement.paging import emit_in_parts
+from moorage.placement.plan_reports import figures_of, moves_of, quality_of
 from moorage.placement.rejection import rejected
 from moorage.search import loads
 from moorage.search.sandbox import Sandbox
 from moorage.search.selector import NodeSelector
-from moorage_schemas.quantities import published
 
 SEARCHES_FOR_ONE_REBALANCE = 3
 BALANCE_EVERY_SECONDS = 60
@@ -51,30 +48,37 @@ class Rebalancing(Controller):
         self._even_at = -1, -1
         watch.on_row(self.state.tables.settings, self._on_setting)
 
-    def rebalance(self, body: commands.Rebalance) -> None:
+    def rebalance(self, body: commands.Rebalance, ref: str | None) -> None:
         kind, _ = _GOALS[body.goal]
-        self._searches.accept(kind(max_moves=body.max_moves, dry_run=body.dry_run))
+        self._searches.accept(kind(max_moves=body.max_moves, dry_run=body.dry_run, ref=ref))
 
     def take_answer(self, asked: ForRebalance, answer: PlanAnswer) -> None:
         state = self.state
         if answer.error and not asked.automatic:
             state.apply(rejected("internal", f"the {asked.cause} search failed: {answer.error}"))
             return
-        before = self._figures()
+        before = figures_of(self.selector)
         with Sandbox(self.selector) as box:
+            start = box.mark()
             steps = rehearse(box, answer.steps)
-            after = self._figures() if steps else before
+            softens = isinstance(asked, ForRepair) and box.soft_cost(start) < 0
+            after = figures_of(self.selector) if steps else before
         if 2 * len(steps) < len(answer.steps) and asked.tries < SEARCHES_FOR_ONE_REBALANCE:
             self._searches.ask(replace(asked, tries=asked.tries + 1))
             return
         _, figure = _GOALS[asked.cause]
-        if after[figure] >= before[figure]:
+        if after[figure] - softens >= before[figure]:
             steps, after = [], before
         if asked.automatic:
             for step in steps:
-                state.put(self._moved, f"{step.id}/{step.index}", state.clock)
+                state.put(self._moved, member_key(step.id, step.index), state.clock)
         if steps or not asked.automatic:
-            self._announce(asked, steps, {"before": before, "after": after})
+            fields = {"goal": asked.cause, "dry_run": asked.dry_run, **moves_of(state, steps)}
+            fields |= quality_of(state, answer.quality, len(steps) == len(answer.steps))
+            fields |= {"before": before, "after": after} | ({"for": asked.ref} if asked.ref else {})
+            if not steps:
+                fields["seconds"] = 0
+            emit_in_parts(state, "planned", fields, "moves", fields.pop("moves"))
         if steps and not asked.dry_run:
             self._plans.begin(asked, steps)
 
@@ -109,19 +113,3 @@ class Rebalancing(Controller):
         if not self.state.settings.auto_balance:
             for key in sorted(self._moved):
                 self.state.put(self._moved, key, None)
-
-    def _figures(self) -> Json:
-        return {
-            "unevenness": loads.unevenness(self.selector.columns),
-            "nodes_in_use": sum(bool(node.members) for node in self.state.nodes.values()),
-            "violations": audit.faults(self.state),
-        }
-
-    def _announce(self, asked: ForRebalance, steps: list[PlanStep], figures: Json) -> None:
-        moved: Counter[str] = Counter()
-        for step in steps:
-            moved.update(dict(self.state.requests[step.id].spec.usage))
-        cost = {name: published(name, n) for name, n in moved.items()} | {"moves": len(steps)}
-        summary = {"goal": asked.cause, "dry_run": asked.dry_run, "count": len(steps), "cost": cost}
-        moves = [{"id": s.id, "index": s.index, "from": s.source, "to": s.to} for s in steps]
-        emit_in_parts(self.state, "planned", summary | figures, "moves", moves)

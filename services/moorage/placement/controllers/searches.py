@@ -19,7 +19,7 @@ from moorage.model.effects import (
     SpecChanged,
     WaitingDropped,
 )
-from moorage.model.plan_requests import PlanAnswer, PlanRequest
+from moorage.model.plan_requests import ForDrain, ForRoom, PlanAnswer, PlanRequest
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.rejection import Rejection
@@ -27,6 +27,8 @@ from moorage.search.selector import NodeSelector
 
 ALLOWANCE = 300_000
 """In the sandbox's units of work: a few seconds."""
+SOLVER_ALLOWANCE = 1_000_000
+"""The same for the solver, which pays whether it finds a plan or not."""
 LEAST_WORK = 100
 EARNED_BY_COMMAND = 4
 EARNED_BY_PLAN = 3_000
@@ -56,7 +58,7 @@ class Searches(Controller):
         self._table = tables.plan_requests
         self.seekers: list[Seeker] = []
         """The first has the first call."""
-        self.allowance = ALLOWANCE
+        self.allowance, self._solver_allowance = ALLOWANCE, SOLVER_ALLOWANCE
         self.revision = 0
         """Rises with each change that could make a failed search succeed."""
         for wanting in self.state.pending, tables.drains:
@@ -85,16 +87,22 @@ class Searches(Controller):
         """A first search may overdraw the allowance; one that has failed before may not."""
         return self.allowance > -ALLOWANCE
 
+    @property
+    def may_solve(self) -> bool:
+        return self._solver_allowance > 0
+
     def note_change(self, *_: object) -> None:
         self.revision += 1
         self.has_work = True
 
     def earn(self, work: float) -> None:
         self.allowance = min(self.allowance + int(work), ALLOWANCE)
+        if self._solver_allowance < SOLVER_ALLOWANCE:
+            self._solver_allowance = min(self._solver_allowance + int(work), SOLVER_ALLOWANCE)
 
     def pay_for(self, failed: PlanAnswer) -> None:
         """No one search uses up the allowance, or it would stall every drain and eviction."""
-        self.allowance -= min(failed.work, ALLOWANCE // 8) + LEAST_WORK
+        self.allowance -= min(failed.work - failed.solver_work, ALLOWANCE // 8) + LEAST_WORK
 
     def pay_for_stale_plan(self) -> None:
         """Or a plan that cannot be carried out could be found for ever."""
@@ -119,6 +127,8 @@ class Searches(Controller):
         if request is None or request.number != answer.number:
             return None
         self.state.put(self._table, key, None)
+        if isinstance(request, ForRoom | ForDrain):
+            self._solver_allowance -= answer.solver_work
         self.has_work = True
         return request
 
@@ -129,6 +139,8 @@ class Searches(Controller):
             return
         for seeker in self.seekers:
             if request := seeker.next_search():
+                if isinstance(request, ForRoom) and not self.may_solve:
+                    request = replace(request, quick=True)
                 self.ask(request)
                 return
         self.has_work = any(seeker.is_held_back() for seeker in self.seekers)
@@ -146,6 +158,7 @@ class Searches(Controller):
 
     def roll_back(self, tables: Container[str]) -> None:
         self.allowance, self.revision, self.has_work = ALLOWANCE, 0, False
+        self._solver_allowance = SOLVER_ALLOWANCE
 
     def _on_start(self, effect: MemberStarted) -> None:
         """An arrival takes room, but may be the partner that a rule has been waiting for."""

@@ -1,0 +1,1 @@
+"""The cheapest moves among some nodes, by integer programming."""

@@ -1,0 +1,175 @@
+"""Drains of several nodes, with evictions, blocked, and as dry runs."""
+
+import pytest
+
+from tests.support.harness import Harness, adopt, configure, node, place
+from tests.support.state import picture
+
+
+def drain(*nodes, **fields):
+    return {"type": "drain", "node": list(nodes) if len(nodes) > 1 else nodes[0], **fields}
+
+
+def of(events, kind):
+    return [event for event in events if event["type"] == kind]
+
+
+def moves(events):
+    return [(event["id"], event["to"]) for event in of(events, "move_started")]
+
+
+def hosts(**cpus):
+    return [node(name, cpu=cpu) for name, cpu in cpus.items()]
+
+
+def vm(name, on, cpu, **fields):
+    return adopt(name, on, {"cpu": cpu}, **fields)
+
+
+def test_nodes_drained_as_one_send_nothing_to_each_other():
+    pool = Harness(*hosts(a=8, b=8, c=4), vm("x", "a", 2), vm("y", "b", 2))
+    events = pool.send(drain("a", "b"))
+    assert sorted(moves(events)) == [("x", "c"), ("y", "c")]
+    assert len(of(events, "drained")) == 2
+
+
+def test_nodes_drained_as_one_share_the_room_wisely():
+    pool = Harness(*hosts(a=4, b=4, c=3, d=2), vm("x", "a", 2), vm("y", "b", 3))
+    assert sorted(moves(pool.send(drain("a", "b")))) == [("x", "d"), ("y", "c")]
+
+
+def test_an_unknown_node_drains_none():
+    pool = Harness(*hosts(a=4))
+    assert pool.send(drain("a", "typo"))[0]["reason"] == "unknown"
+    assert pool.state.nodes["a"].open
+
+
+@pytest.mark.parametrize("called_off", "ab")
+def test_an_uncordon_of_one_leaves_the_other_draining(called_off):
+    work = [vm(f"{on}{i}", on, 1) for on in "ab" for i in range(4)]
+    pool = Harness(*hosts(a=4, b=4, c=8), *work, configure(paused=True), drain("a", "b"))
+    events = pool.send({"type": "uncordon", "node": called_off}, configure(paused=False))
+    assert [event["node"] for event in of(events, "drained")] == list(set("ab") - {called_off})
+    assert len(moves(events)) == 4
+
+
+def blocked_pool():
+    """`small` could go if `bystander` made way, but `huge` never can."""
+    return Harness(
+        *hosts(a=12, b=4, c=4), vm("huge", "a", 8), vm("small", "a", 3), vm("tiny", "a", 0.5),
+        vm("bystander", "b", 2), vm("other", "c", 2),
+    )  # fmt: skip
+
+
+def test_a_blocked_drain_moves_no_bystander_and_says_what_would_unblock_it():
+    pool = blocked_pool()
+    events = pool.send(drain("a"))
+    assert [name for name, _ in moves(events)] == ["tiny"]
+    (blocked,) = of(events, "drain_blocked")
+    assert "No plan exists. The least that would unblock it: stop huge," in blocked["detail"]
+    assert of(pool.send({"type": "stop", "id": "huge"}), "drained")
+
+
+def test_a_search_that_gives_up_claims_no_proof():
+    odd = [
+        command for i in range(60) for command in (node(f"n{i}", cpu=4), vm(f"v{i}", f"n{i}", 3))
+    ]
+    events = Harness(*hosts(a=4), *odd, vm("x", "a", 2)).send(drain("a"))
+    assert "No plan was found, but one may exist" in of(events, "drain_blocked")[0]["detail"]
+
+
+def test_only_the_reservations_in_the_way_are_named():
+    def waiting_for(name, on):
+        return place(name, {"cpu": 4}, rules=[{"kind": "label", "key": "node", "in": [on]}])
+
+    pool = Harness(
+        configure(make_room=False), *hosts(a=4, b=4, c=4), vm("x", "a", 3), vm("y", "b", 1),
+        vm("z", "c", 2), waiting_for("near", "b"), waiting_for("far", "c"), configure(at=1000),
+    )  # fmt: skip
+    assert set(pool.state.tables.reservations) == {"near", "far"}
+    assert "reserved for near)" in of(pool.send(drain("a")), "drain_blocked")[0]["detail"]
+
+
+def crowded_pool():
+    return Harness(
+        *hosts(a=8, b=4, c=4, d=2), vm("high", "a", 4, priority=10), vm("mid", "a", 2, priority=5),
+        vm("low", "a", 2), vm("f1", "b", 4, evictable=True), vm("f2", "c", 2, evictable=True),
+        vm("f3", "c", 2, evictable=True, priority=20),
+    )  # fmt: skip
+
+
+def test_those_who_cannot_evict_get_the_free_room():
+    events = crowded_pool().send(drain("a", evict=True))
+    assert moves(events) == [("low", "d"), ("high", "b"), ("mid", "c")]
+    assert [event["id"] for event in of(events, "evicted")] == ["f1", "f2"]
+    assert of(events, "drained") and not of(events, "retried")
+
+
+def test_nothing_is_evicted_unasked_or_where_moves_will_do():
+    assert not of(crowded_pool().send(drain("a")), "evicted")
+    spare = [vm("x", "b", 2, evictable=True), vm("y", "c", 2, evictable=True)]
+    pool = Harness(*hosts(a=4, b=4, c=4), vm("high", "a", 4, priority=1), *spare)
+    events = pool.send(drain("a", evict=True))
+    assert of(events, "drained") and not of(events, "evicted")
+
+
+def test_a_paused_pool_evicts_only_once_it_can_move():
+    pool = Harness(
+        *hosts(a=4, b=4), vm("high", "a", 4, priority=1), vm("x", "b", 4, evictable=True)
+    )
+    events = pool.send(configure(paused=True), drain("a", evict=True))
+    assert not of(events, "evicted")
+    events = pool.send(configure(paused=False))
+    assert [e["type"] for e in events if e["type"] in ("evicted", "placed", "drained")] == [
+        "evicted",
+        "drained",
+    ]
+
+
+@pytest.mark.parametrize("evict", [False, True])
+@pytest.mark.parametrize("make_pool", [blocked_pool, crowded_pool])
+def test_a_dry_run_changes_nothing_and_says_what_the_drain_then_does(make_pool, evict):
+    pool = make_pool()
+    before = picture(pool.state)["nodes"]
+    _, planned = pool.send(drain("a", evict=evict, dry_run=True, ref="mine"))
+    assert picture(pool.state)["nodes"] == before and planned["for"] == "mine"
+    events = pool.send(drain("a", evict=evict))
+    assert [(move["id"], move["to"]) for move in planned["moves"]] == moves(events)
+    assert [e["id"] for e in planned["evictions"]] == [e["id"] for e in of(events, "evicted")]
+    last = [] if of(events, "drained") else of(events, "drain_blocked")[-1:]
+    assert [each["detail"] for each in planned["blocked"]] == [each["detail"] for each in last]
+
+
+@pytest.mark.parametrize(
+    ("move_cost", "measure", "bound"), [("count", "moves", 3), ("size", "memory", 9 << 30)]
+)
+def test_a_dry_run_gives_the_bound_and_the_time(move_cost, measure, bound):
+    pool = Harness(
+        configure(move_cost=move_cost), *(node(name, memory="16Gi") for name in "ab"),
+        *(adopt(f"x{i}", "a", {"memory": f"{gib}Gi"}) for i, gib in enumerate([1, 1, 7])),
+    )  # fmt: skip
+    _, planned = pool.send(drain("a", dry_run=True))
+    assert (planned["optimal"], planned["measure"], planned["lower_bound"]) == (
+        True,
+        measure,
+        bound,
+    )
+    assert planned["seconds"] == 8
+
+
+def test_the_estimate_follows_the_moves_that_were_seen():
+    work = [adopt(name, "a", {"memory": "4Gi"}) for name in "xy"]
+    pool = Harness(*(node(name, memory="16Gi") for name in "ab"), *work, manual_moves=True)
+    pool.send({"type": "move", "id": "x", "to": "b"}, {"type": "move_done", "move": 1, "at": 50})
+    assert pool.send(drain("a", dry_run=True))[1]["seconds"] == 50
+
+
+@pytest.mark.parametrize("others", [0, 20])
+def test_moves_that_can_run_side_by_side_do(others):
+    """Evenness alone would send both to the empty node."""
+    full = [c for i in range(others) for c in (node(f"n{i}", cpu=1), vm(f"v{i}", f"n{i}", 1))]
+    pool = Harness(
+        configure(max_moving=1), *hosts(a=4, b=4, c=64, d=4), *full, vm("x", "a", 1),
+        vm("y", "b", 1), vm("z", "d", 2), manual_moves=True,
+    )  # fmt: skip
+    assert sorted(to for _, to in moves(pool.send(drain("a", "b")))) == ["c", "d"]
