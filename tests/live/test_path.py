@@ -46,8 +46,8 @@ def workload(seed, enforce):
     return [command | {"ref": str(i)} for i, command in enumerate(commands)]
 
 
-def without_origin(event):
-    return {k: v for k, v in event.items() if k not in ("line", "partition", "offset")}
+def without_origin_or_time(event):
+    return {k: v for k, v in event.items() if k not in ("line", "partition", "offset", "at")}
 
 
 @pytest.mark.parametrize("enforce", ["placement", "validator"])
@@ -60,7 +60,7 @@ def test_kafka_gives_the_same_events_as_moorage_run(shared_stack, enforce):
         [MOORAGE, "run", "-"], input=lines, capture_output=True, text=True, check=True
     )
     embedded = [json.loads(line) for line in run.stdout.splitlines()]
-    assert list(map(without_origin, live)) == list(map(without_origin, embedded))
+    assert list(map(without_origin_or_time, live)) == list(map(without_origin_or_time, embedded))
     assert {"placed", "pending", "released"} <= set(kinds(live))
     assert ("retried" in kinds(live)) == (enforce == "validator")
 
