@@ -90,6 +90,7 @@ class Resized(MemberEvent):
     type: Literal["resized"] = Field(description=_TYPE)
     node: str = Field(description="Where it runs.")
     resources: dict[str, int | float] = Field(description="What it now holds, as in `placed`.")
+    held_by: int | None = Field(default=None, description="The member that was found to hold this.")
     confirms: bool = Field(default=False, description="If true, its agent will send `observed`.")
 
 

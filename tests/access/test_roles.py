@@ -130,6 +130,30 @@ def test_work_of_a_higher_priority_may_shrink_but_not_grow():
     assert [answer(harness, RED, each) for each in sizes] == ["forbidden", "resized"]
 
 
+def test_work_with_a_privilege_is_not_the_tenants_to_make_into_something_else():
+    harness = pool(place("vip", tenant="red", tolerates=["secure"], evictable=True))
+    changes = {"evictable": False}, {"meta": {"command": "x"}}, {"rules": []}, {"movable": True}
+    answers = [answer(harness, RED, do("update", "vip", **each)) for each in changes]
+    assert answers == [*["forbidden"] * 3, "accepted"]
+
+
+def test_a_pattern_of_volumes_cannot_be_climbed_out_of():
+    harness = pool(do("tenant", "red", storage=["vms/red-*"]))
+    assert answer(harness, RED, guest("x", "red-/../blue")) == "forbidden"
+
+
+@pytest.mark.parametrize("fields", [{"tolerates": ["secure"]}, {"meta": {"command": "x"}}])
+def test_an_agent_cannot_adopt_its_way_onto_other_nodes(fields):
+    assert answer(pool(), AGENT, adopt("x", "a", **fields)) == "forbidden"
+
+
+def test_a_name_that_passes_to_another_tenant_inherits_no_keys():
+    harness = pool()
+    for tenant in "red", "blue":
+        assert answer(harness, Principal("ci", "member", tenant), place("x", once="1")) == "placed"
+        harness.send(release("x"))
+
+
 def test_the_volume_of_another_tenant_is_closed_even_while_that_is_stopped():
     terms = (do("tenant", name, storage=["vms"]) for name in ("red", "blue"))
     harness = pool(*terms, guest("db", "db", tenant="red"), do("stop", "db"), do("stopped", "db"))
@@ -165,6 +189,8 @@ def test_an_agent_cannot_free_or_define_what_is_on_another_node():
     harness = pool(guest("db", "db", rules=[{"kind": "label", "key": "node", "in": ["b"]}]))
     harness.send(do("stop", "db"))
     assert answer(harness, AGENT, do("observed", "db", node="a", definition="x")) == "forbidden"
+    failure = do("action_failed", "db", node="a", action="stop", detail="")
+    assert answer(harness, AGENT, failure) == "forbidden"
     assert answer(harness, AGENT, do("forget", "web")) == "forbidden"
     harness.send_as(AGENT, do("stopped", "db"))
     assert harness.state.tables.stopping

@@ -75,6 +75,55 @@ def test_the_same_id_placed_again_waits_for_its_old_copy():
     assert told(harness.send(guest("db", "db"))) == ["pending db stopping"]
 
 
+@pytest.mark.parametrize("storage", [{}, {"vms": {"shared": "10.0.0.5:/vms"}}, {"vms": ["db"]}])
+@pytest.mark.parametrize("ending", [[], [release("one")]])
+def test_a_volume_stays_held_whatever_its_node_comes_to_report(storage, ending):
+    harness = shared(guest("one", "db"))
+    harness.send(guest("two", "db"), *ending)
+    events = harness.send(host("a", **storage), host("a", networks=["lan"], **storage))
+    assert not told(events + harness.checked_restart().send(host("b", vms=NAS)))
+
+
+def test_a_volume_is_held_by_a_guest_whose_node_has_yet_to_report():
+    harness = Harness(node("a", cpu=1), guest("one", "db"), host("b", vms=NAS))
+    assert told(harness.send(guest("two", "db"))) == ["pending two rules"]
+    assert told(harness.send(host("a", 1, vms=["db"]))) == ["placed two b"]
+
+
+@pytest.mark.parametrize("confirmed", [[], [do("stopped", "db")]])
+def test_a_node_is_not_removed_under_an_unconfirmed_stop_or_a_stopped_guests_volume(confirmed):
+    own = ["db"] if confirmed else NAS
+    harness = Harness(host("a", vms=own), guest("db", "db"), do("stop", "db"), *confirmed)
+    assert told(harness.send(do("remove_node", node="a"))) == ["rejected refused"]
+
+
+def test_an_update_never_loosens_a_guest_from_its_own_files():
+    hosts = [host(name, cpu, vms=["db", "data"]) for name, cpu in (("a", 1), ("b", 9))]
+    harness = Harness(hosts[0], guest("db", "db"), hosts[1], do("stop", "db"), do("stopped", "db"))
+    harness.send(do("update", "db", meta={}), do("update", "db", meta=guest("", "data")["meta"]))
+    assert told(harness.send(do("start", "db"))) == ["placed db a"]
+    harness = Harness(
+        hosts[0], guest("db"), hosts[1], do("update", "db", meta=guest("", "db")["meta"])
+    )
+    assert "db" in stuck(harness)
+
+
+def test_an_update_cannot_take_a_volume_that_is_held():
+    harness = shared(guest("reader", "iso", read_only=True), guest("old", "db"), release("old"))
+    harness.send(guest("one", "own"), guest("pair", "doc", read_only=True, count=2))
+    wanted = ("one", "iso"), ("one", "db"), ("pair", "doc")
+    events = harness.send(*(do("update", name, meta=guest("", v)["meta"]) for name, v in wanted))
+    assert [event["reason"] for event in events] == ["refused"] * 3
+
+
+@pytest.mark.parametrize("first", [host("a", vms=["db"]), node("a", cpu=8)])
+def test_a_guest_that_is_off_is_not_bound_to_storage_that_turns_up_later(first):
+    harness = Harness(first, guest("db", "db"), do("node_down", node="a"))
+    assert not told(harness.send(host("b", vms=NAS)))[1:]
+    harness.send(host("a", vms=NAS) | {"keep": True})
+    assert not harness.state.member("db", 0)
+
+
 def test_nothing_is_evicted_for_its_volume():
     harness = shared(guest("low", "db", evictable=True))
     assert told(harness.send(guest("top", "db", priority=9))) == ["pending top rules"]
@@ -120,6 +169,11 @@ def test_a_mistyped_volume_is_put_right_by_an_update():
     assert told(harness.send(do("update", "db", meta=guest("", "db")["meta"]))) == ["placed db a"]
 
 
+def test_members_that_cannot_all_have_their_volume_can_be_scaled_down():
+    harness = shared(guest("db", "db", count=2, min_count=1))
+    assert views.why(harness.pool.placer.selector, "db")["remedies"] == ["Scale it down to 1."]
+
+
 def test_a_refused_resize_is_booked_as_it_is_even_if_the_room_has_gone():
     harness = Harness(host("a", 4, vms=NAS), guest("db", "db", cpu=4))
     assert harness.send(do("resize", "db", resources={"cpu": 2}))[0]["confirms"]
@@ -161,6 +215,10 @@ WAITS = {
     "Stop one, and make sure that one has stopped and confirm that.": [guest("one", "db")],
     "Make sure that one has stopped and confirm that.": [guest("one", "db"), release("one")],
     "Give a the volume vms/db, which its agent will then report.": [host("a", vms=[])],
+    "Update its meta, so that each pool means what its last node now has.": [
+        *(guest("x", "db"), do("stop", "x"), do("stopped", "x")),
+        *(host("a", vms={"shared": "renamed"}), do("start", "x")),
+    ],
     "Add 1 node like a.": [guest("full", "other", cpu=8)],
     "If no agent will report from b, power that off and say so.": [
         *(node("b", cpu=1), beat("b"), beat("a", rolled_back=True)),

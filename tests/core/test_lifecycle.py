@@ -82,6 +82,28 @@ def test_a_member_gets_the_disk_back_that_has_its_data_and_frees_its_gpu():
     assert [each["id"] for each in placed["devices"]] == ["d1", "g"]
 
 
+@pytest.mark.parametrize(
+    "mishap", [do("start_failed", "db", generation=1, detail=""), do("node_down", node="a")]
+)
+def test_work_that_must_come_back_keeps_its_storage(mishap):
+    harness = with_disks(adopt("db", "a", DB), do("cordon", node="b"), mishap, do("stop", "db"))
+    events = harness.send(do("node", "a"), do("uncordon", node="a"), place("x", DB))
+    assert told(events) == ["pending x capacity"]
+
+
+def test_a_disk_grows_where_it_is_while_its_member_is_stopped():
+    harness = with_disks(adopt("db", "a", DB, stopped=True))
+    sizes = (do("resize", "db", resources={"disk": size}) for size in ("2Ti", "900Gi"))
+    assert told(harness.send(*sizes)) == ["rejected db no_room"]
+    assert harness.checked_restart().state.nodes["a"].kept == {"disk": 900 << 30}
+
+
+def test_min_count_outlasts_scaling_down_and_up():
+    harness = Harness(node("a", cpu=4), place("job", count=4, min_count=3))
+    harness.send(do("scale", "job", count=1), do("scale", "job", count=4))
+    assert harness.state.requests["job"].spec.min_count == 3
+
+
 def test_kept_storage_counts_against_the_quota_once():
     harness = with_disks(do("tenant", "default", quota={"disk": "1Ti"}), place("db", DB))
     assert told(harness.send(do("stop", "db"), place("x", DB)))[1] == "pending x quota"

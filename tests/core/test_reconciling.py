@@ -83,6 +83,18 @@ def test_one_lost_ledger_waits_for_no_silent_node_and_stops_nothing():
     assert harness.state.requests["late"].waiting
 
 
+def test_one_lost_ledger_does_not_switch_off_failover():
+    harness = pool()
+    harness.send(beat("a", agent="anew", at=50))
+    assert told(harness.send(do("node_down", node="b")))[0] == "lost two b"
+
+
+def test_a_node_that_is_removed_and_added_again_is_no_restore():
+    harness = pool()
+    harness.send(host("c", 0), beat("c"), do("remove_node", node="c"), host("c", 0))
+    assert not told(harness.send(beat("c", heard=10, at=20)))
+
+
 def test_two_lost_ledgers_are_taken_for_a_restore():
     harness = pool()
     harness.send(beat("a", agent="a2", at=200), beat("b", agent="b2"))

@@ -122,7 +122,6 @@ class DesiredState:
     """By generation, work that is not to be stopped, but whose end the pool may wait for."""
     outbox: list[Json] = field(default_factory=list)
     """The outcomes of actions, which cannot be read off the host again."""
-    last_observed: Json | None = field(default=None, compare=False)
 
     def concerns(self, event: Json) -> bool:
         """Whether the event changes what this node has to do."""
@@ -134,8 +133,6 @@ class DesiredState:
     def follow(self, event: Json) -> None:
         """Take in the next event."""
         self.seq = event["seq"]
-        if event["type"] == "observed":
-            self.last_observed = event
         if not self.concerns(event):
             return
         member = member_of(event)
@@ -154,9 +151,7 @@ class DesiredState:
                 if is_here and state.is_idle:
                     state.take(event, "doubted")
             case "resized":
-                cause = self.last_observed or {}
-                is_rebooked = all(cause.get(name) == event[name] for name in ("id", "resources"))
-                state.shares_size = is_rebooked and cause["index"] != event["index"]
+                state.shares_size = event.get("held_by", event["index"]) != event["index"]
                 state.resize(event["resources"])
             case "forgotten":
                 if is_here:

@@ -73,7 +73,7 @@ class StateFile:
 
 
 def encode(desired: DesiredState) -> bytes:
-    rest = {k: v for k, v in vars(desired).items() if k not in ("members", "last_observed")}
+    rest = {k: v for k, v in vars(desired).items() if k != "members"}
     fields = {
         "version": VERSION,
         "duties": [(*member, vars(state)) for member, state in desired.members.items()],

@@ -55,22 +55,23 @@ class Entry(Struct, gc=False):
     to: str | None = None
     adopted: bool = False
     kept: bool = False
+    by_tenant: str | None = None
 
     def series(self) -> Series | None:
         """None if it is not kept."""
         kind = self.type
         if kind in _ROUTINE:
-            return _NOTABLE if self.adopted or self.kept else _ORDINARY
+            return _NOTABLE if (self.adopted or self.kept) and not self.by_tenant else _ORDINARY
         command = self.command
         if kind in _NOT_KEPT or command in CHATTER:
             return None
         if kind == "accepted":
             if command in _CHANGE_NOTHING or (command == "adopt" and not self.node):
                 return None
-            return _ORDINARY if command == "release" else _NOTABLE
+            return _ORDINARY if command == "release" or self.by_tenant else _NOTABLE
         if kind == "rejected":
             return _ORDINARY if self.id else None
-        return _NOTABLE
+        return _ORDINARY if self.by_tenant else _NOTABLE  # or one team could push out the rest
 
     def request(self) -> str | None:
         return None if self.command in ("node", "tenant", "schedule") else self.id

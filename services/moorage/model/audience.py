@@ -45,7 +45,8 @@ def _answers(reader: Principal, event: Json) -> bool:
 
 def _concerns(node: str | None, event: Json) -> bool:
     nodes = event.get("node"), event.get("from"), event.get("to"), event.get("was_on")
-    return node in nodes and ("index" in event or event["type"] in _NEWS_OF_A_NODE)
+    is_about_work = "index" in event or event.get("stopped") is True  # as `adopt` is answered
+    return node in nodes and (is_about_work or event["type"] in _NEWS_OF_A_NODE)
 
 
 def _anonymous(reader: Principal, event: Json) -> Json:

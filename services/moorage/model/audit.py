@@ -46,8 +46,8 @@ def overfilled(state: ClusterState) -> list[Node]:
 
 
 RECONCILING = "reconciling"
-"""A counter while agents reconcile: 1 after one lost ledger, and `RESTORED` after a restore."""
-RESTORED = 2
+"""While agents reconcile, this counter says why: `LOST_LEDGER` or `RESTORED`."""
+LOST_LEDGER, RESTORED = 1, 2
 
 
 def awaited_agents(state: ClusterState) -> list[str]:

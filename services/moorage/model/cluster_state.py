@@ -51,7 +51,7 @@ from moorage.model.indexes import Indexes
 from moorage.model.moves import TRANSITIONS, Move
 from moorage.model.principals import sender_of
 from moorage.model.settings import Settings
-from moorage.model.tables import Home, Room, Row, Table, TenantTerms, member_key
+from moorage.model.tables import Home, Room, Row, Table, TenantTerms, UnconfirmedStop, member_key
 
 
 class ClusterState(IndexedState):
@@ -243,6 +243,9 @@ class ClusterState(IndexedState):
         elif table is self.tables.once and (sender := sender_of(key)):
             if count := self.keys_of.pop(sender, 0) + (row is not None) - (before is not None):
                 self.keys_of[sender] = count
+        elif table is self.tables.stopping:
+            self._index_stops(key, cast("list[UnconfirmedStop] | None", before), -1)
+            self._index_stops(key, cast("list[UnconfirmedStop] | None", row), 1)
         elif table is self.tables.homes:
             self._keep(key, cast("Home | None", before), -1)
             self._keep(key, cast("Home | None", row), 1)

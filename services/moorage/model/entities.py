@@ -92,7 +92,7 @@ class Spec:
             self.tags = sorted({*self.tags, *terms.facts.tags()})
             self.sources = [*terms.facts.rules(), *self.sources]
         self.tenant, self.priority, self.evictable = terms.tenant, terms.priority, terms.evictable
-        self.count, self.min_count = terms.count, terms.min_count or terms.count
+        self.count, self.min_count = terms.count, min(terms.min_count or terms.count, terms.count)
         self.movable, self.tolerates = terms.is_movable, terms.tolerates
         self.runs_for = terms.runs_for
         self.ecu, self.cores, self.claims = terms.ecu, terms.cores, terms.claims

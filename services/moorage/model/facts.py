@@ -1,17 +1,18 @@
 """What hosts have and what work needs of them, as agents report it.
 
 Facts bind through the rules that they stand for. Storage, networks and features become one rule
-about the node. A volume becomes a tag, which its writer shuns on all nodes that share its storage.
+about the node. A volume becomes a tag, which its writer shuns on all nodes that may reach it.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 
 import orjson
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage.model.equipment import SEPARATOR
 from moorage.model.plain_json import Json
@@ -19,6 +20,7 @@ from moorage.model.plain_json import Json
 FACTS = f"{SEPARATOR}facts"
 """To the search, all of a node's facts are one more label."""
 LOCAL = ""
+SHARED = f"{SEPARATOR}shared"
 VOLUME_TAG = "volume "
 
 
@@ -86,11 +88,6 @@ class HostFacts:
         text = orjson.dumps(fields, option=orjson.OPT_SORT_KEYS)
         self.digest = blake2b(text, digest_size=12).hexdigest()
 
-    def domains(self, node_id: str) -> dict[str, str]:
-        """Nodes are in one domain of a pool's scope if they reach the same volumes through it."""
-        storage = dict.fromkeys(self.local, local_storage_of(node_id)) | self.shared
-        return {FACTS: self.digest} | {_scope_of(pool): text for pool, text in storage.items()}
-
     def lacks(self, work: WorkFacts) -> Iterator[str]:
         for each in work.volumes:
             shared = self.shared.get(each.pool)
@@ -121,8 +118,43 @@ class Hosts(dict[str, HostFacts]):
             del self[facts.digest], self.nodes[facts.digest]
 
 
-def local_storage_of(node_id: str) -> str:
-    return f"{SEPARATOR}local to {node_id}"
+def in_meta(meta: str | None) -> WorkFacts:
+    """The volumes and networks of a guest. Keys of other shapes belong to other readers."""
+    fields: Json = orjson.loads(meta or "{}")
+    volumes = [
+        Volume(disk["pool"], disk["volume"], disk.get("read_only") is True)
+        for disk in _entries(fields.get("disks"), "pool", "volume")
+    ]
+    for name in "volume", "initrd":
+        files = _entries([fields.get("kernel")], "pool", name)
+        volumes += [Volume(each["pool"], each[name], read_only=True) for each in files]
+    networks = {each["network"] for each in _entries(fields.get("networks"), "network")}
+    return WorkFacts(distinct(volumes), tuple(sorted(networks)))
+
+
+def distinct(volumes: Iterable[Volume]) -> tuple[Volume, ...]:
+    """A volume that is named twice is written if either says so."""
+    found: dict[str, Volume] = {}
+    for each in volumes:
+        first = found.setdefault(each.name, each)
+        found[each.name] = replace(first, read_only=first.read_only and each.read_only)
+    return tuple(found[name] for name in sorted(found))
+
+
+def _entries(listed: object, *names: str) -> Iterator[Json]:
+    for entry in listed if isinstance(listed, list) else ():
+        if isinstance(entry, dict) and all(isinstance(entry.get(name), str) for name in names):
+            yield entry
+
+
+def storage_domains(node_id: str, facts: HostFacts, may_share: Iterable[str]) -> dict[str, str]:
+    """By each pool's scope, where a volume of it counts as open.
+
+    All shared pools of one name count as one, since two texts may describe the same storage.
+    """
+    storage = dict.fromkeys(facts.local, f"{SEPARATOR}local to {node_id}")
+    storage |= dict.fromkeys((*facts.shared, *may_share), SHARED)
+    return {_scope_of(pool): domain for pool, domain in storage.items()}
 
 
 def _scope_of(pool: str) -> str:

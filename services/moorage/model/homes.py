@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Node, Request, Spec
 from moorage.model.equipment import STORAGE, read_grant, write_grant
-from moorage.model.facts import Volume, local_storage_of
-from moorage.model.tables import Home, Room, UnconfirmedStop, member_key, member_of
+from moorage.model.facts import SHARED, Volume
+from moorage.model.tables import Home, Room, UnconfirmedStop, member_key
 
 
 def home_at(node: Node, spec: Spec, grant: str | None) -> Home:
@@ -29,25 +29,43 @@ def home_of(state: ClusterState, request: Request, index: int) -> Home | None:
     return homes.get(member_key(request.id, index)) if homes else None
 
 
+def last_node(state: ClusterState, request: Request, index: int) -> str | None:
+    """Where a member runs, or last ran if that is known."""
+    if member := request.members.get(index):
+        return member.node.id
+    last = home_of(state, request, index) or request.pins.get(index)
+    return last.node if last else None
+
+
+def nodes_of(state: ClusterState, request: Request) -> list[Node]:
+    """The last node of each member. Of one that has been removed, nothing is known."""
+    last = {last_node(state, request, index) for index in range(request.spec.count)}
+    return [state.nodes.get(each) or Node(each, {"slot": 0}) for each in sorted(filter(None, last))]
+
+
 def members_at_home_on(state: ClusterState, node_id: str) -> Iterator[tuple[Request, int]]:
-    for request_id, index in sorted(map(member_of, state.homes_on.get(node_id, ()))):
-        yield state.requests[request_id], index
+    for request_id, own in sorted(state.homes_on.get(node_id, {}).items()):
+        yield from ((state.requests[request_id], index) for index in sorted(own))
 
 
 def kept_for(state: ClusterState, request: Request, node_id: str) -> Room:
     """The storage that its pinned members keep on a node."""
     kept: Counter[str] = Counter()
-    for key in state.homes_on.get(node_id, ()):
-        request_id, index = member_of(key)
-        if request_id == request.id and index in request.pins:
-            kept.update(state.tables.homes[key].room)
+    for room in _kept_by_pinned(state, request, node_id):
+        kept.update(room)
     return kept
 
 
 def has_room(state: ClusterState, request: Request, node: Node) -> bool:
     """Whether a member would fit now if no room were held, devices aside."""
-    kept = kept_for(state, request, node.id) if request.pins else {}
+    kept = next(_kept_by_pinned(state, request, node.id), {}) if request.pins else {}
     return all(n <= node.unused(name) + kept.get(name, 0) for name, n in request.spec.charge(node))
+
+
+def _kept_by_pinned(state: ClusterState, request: Request, node_id: str) -> Iterator[Room]:
+    own = state.homes_on.get(node_id, {}).get(request.id, {})
+    few, many = (own, request.pins) if len(own) < len(request.pins) else (request.pins, own)
+    return (own[index].room for index in few if index in many)
 
 
 def give_back_storage(state: ClusterState, request: Request, index: int) -> Home | None:
@@ -78,13 +96,12 @@ def stops_in_the_way(
 ) -> Iterator[tuple[str, UnconfirmedStop, Volume, str]]:
     """For each copy that may still have one of these volumes open: its `member_key`, its stop,
     the volume, and the domain of the volume's scope in which that counts."""
-    wanted = spec.terms.facts.volumes if spec.terms.facts else ()
-    for key, stops in state.tables.stopping.items() if wanted else ():
-        for stop in stops:
-            for volume in stop.volumes:
-                if any(map(volume.clashes_with, wanted)):
-                    there = state.nodes[stop.node].domains.get(volume.scope)
-                    yield key, stop, volume, volume.storage or there or local_storage_of(stop.node)
+    for wanted in spec.terms.facts.volumes if spec.terms.facts else ():
+        for key in sorted(state.stopping_with.get(wanted.name, ())):
+            for stop in state.tables.stopping[key]:
+                for volume in filter(wanted.clashes_with, stop.volumes):
+                    there = state.nodes[stop.node].domains.get(volume.scope, SHARED)
+                    yield key, stop, volume, there
 
 
 def stop_in_the_way_on(state: ClusterState, spec: Spec, node: Node) -> str | None:

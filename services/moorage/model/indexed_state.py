@@ -14,7 +14,7 @@ from moorage.model.facts import Hosts
 from moorage.model.indexes import Indexes
 from moorage.model.nodes import NodeFields
 from moorage.model.settings import Settings
-from moorage.model.tables import Home, Tables
+from moorage.model.tables import Home, Tables, UnconfirmedStop, member_of
 from moorage.model.tag_counts import TagCounts
 from moorage.model.tenants import TenantTree
 
@@ -26,7 +26,8 @@ class IndexedState:
         "deadlines", "described_nodes", "domain_sets", "evictable", "generation", "held_nodes",
         "homes_on", "hosts", "keys_of", "members_of",
         "moves", "nodes", "pending", "pinned", "pool", "requests", "seq",
-        "settings", "specs", "stale_rows", "tables", "tag_counts", "tenants", "touched_nodes",
+        "settings", "specs", "stale_rows", "stopping_with",
+        "tables", "tag_counts", "tenants", "touched_nodes",
         "touched_tenants", "usage", "waiting",
     )  # fmt: skip
 
@@ -63,8 +64,10 @@ class IndexedState:
         self.tenants = TenantTree(self.usage)
         self.deadlines: list[tuple[float, str, int]] = []
         """Of each member with a `runs_for`, its end, its request and its index. Soonest first."""
-        self.homes_on: dict[str, dict[str, None]] = {}
-        """By node, the keys of the rows of `homes` that name it."""
+        self.homes_on: dict[str, dict[str, dict[int, Home]]] = {}
+        """The rows of `homes`, by node, request and index."""
+        self.stopping_with: dict[str, dict[str, None]] = {}
+        """By volume, the keys of the rows of `stopping` that hold it."""
         self.pinned: dict[Pin, dict[tuple[Request, int], None]] = {}
 
         # What has changed, until the search or the store takes note.
@@ -220,17 +223,32 @@ class IndexedState:
     def _keep(self, key: str, home: Home | None, step: int) -> None:
         if home is None:
             return
+        request_id, index = member_of(key)
+        on_node = self.homes_on.setdefault(home.node, {})
+        own = on_node.setdefault(request_id, {})
         if step > 0:
-            self.homes_on.setdefault(home.node, {})[key] = None
+            own[index] = home
         else:
-            del self.homes_on[home.node][key]
-            if not self.homes_on[home.node]:
+            del own[index]
+            if not own:
+                del on_node[request_id]
+            if not on_node:
                 del self.homes_on[home.node]
         if home.room:
             node = self.nodes[home.node]
             node.keep(home.room, step)
             self._charge_tenant(home.tenant, ((STORAGE, storage_in(home.room)),), step)
             self.touched_nodes[node] = self.touched_tenants[home.tenant] = None
+
+    def _index_stops(self, key: str, stops: list[UnconfirmedStop] | None, step: int) -> None:
+        for name in {volume.name for stop in stops or () for volume in stop.volumes}:
+            keys = self.stopping_with.setdefault(name, {})
+            if step > 0:
+                keys[key] = None
+            else:
+                del keys[key]
+            if not keys:
+                del self.stopping_with[name]
 
     def _describe(self, node: Node, fields: NodeFields | None) -> None:
         self.described_nodes[node] = self.touched_nodes[node] = None

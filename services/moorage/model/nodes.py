@@ -12,7 +12,7 @@ from sys import intern
 from typing import NamedTuple, NotRequired, TypedDict
 
 from moorage.model.equipment import SEAT, SEATS, SEPARATOR, device_key
-from moorage.model.facts import HostFacts
+from moorage.model.facts import FACTS, NO_FACTS, HostFacts, storage_domains
 from moorage.model.plain_json import Json
 
 NODE = "node"
@@ -45,6 +45,8 @@ class NodeFields(TypedDict):
     devices: NotRequired[list[Device]]
     taints: NotRequired[list[str]]
     facts: NotRequired[Json]
+    may_share: NotRequired[list[str]]
+    """Storage pools that are open here, and that its facts no longer show to be shared or local."""
     cordoned: NotRequired[bool]
     down: NotRequired[bool]
     silent: NotRequired[bool]
@@ -80,7 +82,10 @@ class Machine:
         self.domains: dict[str, str] = {**fields.get("labels", {}), NODE: self.id}
         self.facts = HostFacts(fields["facts"]) if "facts" in fields else None
         if self.facts:
-            self.domains |= self.facts.domains(self.id)
+            self.domains[FACTS] = self.facts.digest
+        if self.facts or "may_share" in fields:
+            may_share = fields.get("may_share", ())
+            self.domains |= storage_domains(self.id, self.facts or NO_FACTS, may_share)
         self.taints = NO_TAINTS
         if fields.get("taints"):
             self.taints = frozenset(fields["taints"])

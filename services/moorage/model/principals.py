@@ -59,7 +59,9 @@ def digest_of(secret: bytes) -> str:
 
 def own_key(by: Principal | None, key: str) -> str:
     """A `once` key as it is stored. The owner shares its keys with the requests topic's writers."""
-    return key if by is None or by == OWNER else f"{SEPARATOR}{by.name}{SEPARATOR}{key}"
+    if by is None or by == OWNER:
+        return key
+    return SEPARATOR.join(("", by.name, repr(by.tenant), key))  # a name may pass to another tenant
 
 
 def sender_of(key: str) -> str | None:

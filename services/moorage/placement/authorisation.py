@@ -14,9 +14,10 @@ from moorage.model import homes, shares
 from moorage.model.audit import RECONCILING
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Request
-from moorage.model.facts import VOLUME_TAG, WorkFacts
+from moorage.model.facts import VOLUME_TAG, Volume, WorkFacts, in_meta
 from moorage.model.plain_json import Json
 from moorage.model.principals import Principal
+from moorage.model.tables import member_key
 from moorage.model.terms import text_of
 from moorage.model.wire import Command
 from moorage.placement import work_facts
@@ -59,7 +60,7 @@ class _Asked(Struct, frozen=True):
     priority: int
     tolerates: frozenset[str]
     tenants: frozenset[str | None]
-    """Those whose work its rules count. None stands for all but some."""
+    """Those whose work its rules count. None stands for `all` or `others`."""
     has_volume_tag: bool
     members: int
 
@@ -96,7 +97,7 @@ def _place(state: ClusterState, command: Command, by: Principal) -> Command:
         raise _forbidden(by, f"place work for the tenant {named!r}")
     _require_within_terms(state, by, asked, 0 if command.id in state.requests else asked.members)
     if command.meta:
-        _require_access(state, by, work_facts.in_meta(command.meta))
+        _require_access(state, by, in_meta(command.meta))
     return command if body == command.body else replace(command, body=body)
 
 
@@ -120,9 +121,13 @@ def _own_work(state: ClusterState, command: Command, by: Principal) -> Command:
 def _update(state: ClusterState, command: Command, by: Principal) -> Command:
     if request := _own_request(state, command, by):
         fields = {"priority": shares.terms_of(state, request.spec.tenant).max_priority}
-        _require_within_terms(state, by, _Asked.read(fields | orjson.loads(command.body)), 0)
-        had = work_facts.in_meta(request.meta)
-        _require_access(state, by, work_facts.in_meta(command.meta), had)
+        changed: Json = orjson.loads(command.body)
+        _require_within_terms(state, by, _Asked.read(fields | changed), 0)
+        gives_up = {name for name in ("evictable", "movable") if changed.get(name)}
+        if command.meta or changed.keys() - gives_up - {"priority", "tags", "on_exit"}:
+            _require_no_privilege(state, by, request)
+        had = in_meta(request.meta)
+        _require_access(state, by, in_meta(command.meta), had)
     return command
 
 
@@ -132,7 +137,7 @@ def _scale(state: ClusterState, command: Command, by: Principal) -> Command:
         more = orjson.loads(command.body)["count"] - request.spec.count
         if more > 0:
             _require_within_terms(state, by, _Asked.read(request.spec.fields), more)
-            _require_access(state, by, request.spec.terms.facts or work_facts.in_meta(request.meta))
+            _require_access(state, by, request.spec.terms.facts or in_meta(request.meta))
     return command
 
 
@@ -140,9 +145,14 @@ def _resize(state: ClusterState, command: Command, by: Principal) -> Command:
     if request := _own_request(state, command, by):
         before, after = request.spec.terms.resources, orjson.loads(command.body)["resources"]
         if any(amount > before.get(name, 0) for name, amount in after.items()):
-            asked = _Asked.read(request.spec.fields)
-            _require_within_terms(state, by, replace(asked, tenants=frozenset()), 0)
+            _require_no_privilege(state, by, request)
     return command
+
+
+def _require_no_privilege(state: ClusterState, by: Principal, request: Request) -> None:
+    """An operator gave its priority or its tolerations to the request as it then was."""
+    asked = replace(_Asked.read(request.spec.fields), tenants=frozenset())
+    _require_within_terms(state, by, asked, 0)
 
 
 def _own_request(state: ClusterState, command: Command, by: Principal) -> Request | None:
@@ -177,16 +187,19 @@ def _require_access(
     for volume in (each for each in wanted.volumes if each not in had.volumes):
         path = f"{volume.pool}/{volume.volume}"
         is_listed = any(each == volume.pool or fnmatchcase(path, each) for each in terms.storage)
-        others = (
-            each
-            for spec in state.tag_counts.carriers_of_any([volume.name])
-            if spec.tenant != by.tenant and spec.requests and spec.terms.facts
-            for each in spec.terms.facts.volumes
-        )
-        if not is_listed or any(map(volume.clashes_with, others)):
+        if not is_listed or ".." in path.split("/") or _is_anothers(state, by.tenant, volume):
             raise _forbidden(by, f"use the {volume.name}")
     if networks := set(wanted.networks) - {*terms.networks, *had.networks}:
         raise _forbidden(by, f"join the network {min(networks)}, which its terms do not list")
+
+
+def _is_anothers(state: ClusterState, tenant: str | None, volume: Volume) -> bool:
+    return any(
+        volume.clashes_with(each)
+        for spec in state.tag_counts.carriers_of_any([volume.name])
+        if spec.tenant != tenant and spec.requests and spec.terms.facts
+        for each in spec.terms.facts.volumes
+    )
 
 
 def _register(state: ClusterState, command: Command, by: Principal) -> Command:
@@ -206,22 +219,44 @@ def _adopt_here(state: ClusterState, command: Command, by: Principal) -> Command
     asked = _Asked.read(fields)
     if asked.priority > 0 or asked.tenants or asked.has_volume_tag or "tenant" in fields:
         raise _forbidden(by, "adopt work with a tenant, a priority or a rule about other tenants")
+    # Adopted work may restart on another node, so these would reach beyond its own.
+    node = state.nodes.get(fields["node"])
+    if command.meta or not asked.tolerates <= (node.taints if node else set()):
+        raise _forbidden(by, "adopt work with a meta, or that tolerates other nodes' taints")
     return command
 
 
-def _work_here(state: ClusterState, command: Command, by: Principal) -> Command:
-    """A report about a copy that is past is left for its handler to refuse."""
+def _copy_here(state: ClusterState, command: Command, by: Principal) -> Command:
+    """A report about a generation that is past is left for its handler to refuse."""
     fields: Json = orjson.loads(command.body)
-    _require_node(by, fields.get("node", by.node))
     member = state.member(command.id, fields.get("index", 0))
     if member and member.generation == fields.get("generation"):
         _require_node(by, member.node.id, member.destination.id)
-    elif not member and "node" in fields and RECONCILING not in state.tables.counters:
-        # What it says of a member that does not run becomes that member's definition.
-        request, index = state.requests.get(command.id), fields.get("index", 0)
-        if request and request.phase(index) != "gone" and "generation" not in fields:
-            last = homes.home_of(state, request, index) or request.pins.get(index)
-            _require_node(by, last.node if last else "")
+    return command
+
+
+def _observed_here(state: ClusterState, command: Command, by: Principal) -> Command:
+    """What it says of a member that does not run becomes that member's definition."""
+    fields: Json = orjson.loads(command.body)
+    if "generation" in fields:
+        return _copy_here(state, command, by)
+    _require_node(by, fields.get("node", by.node))
+    request, index = state.requests.get(command.id), fields.get("index", 0)
+    is_at_rest = request and request.phase(index) in ("stopped", "waiting")
+    if request and is_at_rest and RECONCILING not in state.tables.counters:
+        _require_node(by, homes.last_node(state, request, index))
+    return command
+
+
+def _failure_here(state: ClusterState, command: Command, by: Principal) -> Command:
+    """Its words reach the request's tenant."""
+    fields: Json = orjson.loads(command.body)
+    _require_node(by, fields["node"])
+    if request := state.requests.get(command.id):
+        index = fields.get("index", 0)
+        stops = state.tables.stopping.get(member_key(command.id, index), ())
+        seats = [member.destination.id] if (member := request.members.get(index)) else []
+        _require_node(by, homes.last_node(state, request, index), *seats, *(s.node for s in stops))
     return command
 
 
@@ -230,8 +265,7 @@ def _forget_here(state: ClusterState, command: Command, by: Principal) -> Comman
     if request := state.requests.get(command.id):
         if not was_adopted(request) or request.spec.tenant != "default":
             raise _forbidden(by, "forget work that an agent did not adopt")
-        member, home = request.members.get(0), homes.home_of(state, request, 0)
-        _require_node(by, member.node.id if member else home.node if home else None)
+        _require_node(by, homes.last_node(state, request, 0))
     return command
 
 
@@ -268,11 +302,10 @@ RULES: dict[str, dict[Role, Check]] = {
     "node": _OPERATOR | {"agent": _register},
     "adopt": _OPERATOR | {"agent": _adopt_here},
     "stopped": _OPERATOR | {"agent": _stopped_here},
-    **{
-        kind: _OPERATOR | {"agent": _own_node}
-        for kind in ("heartbeat", "report", "found", "action_failed")
-    },
-    **{kind: _OPERATOR | {"agent": _work_here} for kind in ("start_failed", "exited", "observed")},
+    **{kind: _OPERATOR | {"agent": _own_node} for kind in ("heartbeat", "report", "found")},
+    **{kind: _OPERATOR | {"agent": _copy_here} for kind in ("start_failed", "exited")},
+    "observed": _OPERATOR | {"agent": _observed_here},
+    "action_failed": _OPERATOR | {"agent": _failure_here},
     **{kind: _OPERATOR | {"agent": _move_here} for kind in ("move_done", "move_failed")},
 }
 """By command, the roles besides `admin` that may send it."""

@@ -1,16 +1,15 @@
-"""Works out a request's facts: from its `meta`, from its agent, and from the node it runs on."""
+"""Works out a request's facts: from what its agent says, and from the node it runs on."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 from functools import reduce
 
-import orjson
 from msgspec import to_builtins
 from msgspec.structs import replace
 
 from moorage.model.entities import Node
-from moorage.model.facts import LOCAL, NO_FACTS, Volume, WorkFacts
+from moorage.model.facts import LOCAL, NO_FACTS, WorkFacts, distinct
 from moorage.model.plain_json import Json
 from moorage.model.terms import text_of
 
@@ -23,24 +22,10 @@ def with_facts(fields: Json, facts: WorkFacts) -> str:
     return text_of(others if facts == NONE else others | {"facts": to_builtins(facts)})
 
 
-def in_meta(meta: str | None) -> WorkFacts:
-    """The volumes and networks of a guest. Keys of other shapes belong to other readers."""
-    fields: Json = orjson.loads(meta or "{}")
-    volumes = [
-        Volume(disk["pool"], disk["volume"], disk.get("read_only") is True)
-        for disk in _entries(fields.get("disks"), "pool", "volume")
-    ]
-    for name in "volume", "initrd":
-        files = _entries([fields.get("kernel")], "pool", name)
-        volumes += [Volume(each["pool"], each[name], read_only=True) for each in files]
-    networks = {each["network"] for each in _entries(fields.get("networks"), "network")}
-    return WorkFacts(_distinct(volumes), tuple(sorted(networks)))
-
-
 def joined(facts: WorkFacts, more: WorkFacts) -> WorkFacts:
     """With the volumes and networks of both."""
     networks = tuple(sorted({*facts.networks, *more.networks}))
-    return replace(facts, volumes=_distinct([*facts.volumes, *more.volumes]), networks=networks)
+    return replace(facts, volumes=distinct([*facts.volumes, *more.volumes]), networks=networks)
 
 
 def without(facts: WorkFacts, less: WorkFacts) -> WorkFacts:
@@ -67,30 +52,19 @@ def bound_to(facts: WorkFacts, node: Node) -> WorkFacts:
     return replace(facts, volumes=tuple(volumes))
 
 
-def rebound(facts: WorkFacts, nodes: Collection[Node]) -> WorkFacts:
-    """Each pool means what it now is on the nodes of the members. One that is out stays."""
+def rebound(facts: WorkFacts, nodes: Collection[Node], if_there: bool = False) -> WorkFacts:
+    """Each pool means what it now is on the nodes of the members. One that is out stays.
+
+    With `if_there`, so does a volume that those nodes lack, though it is not yet bound.
+    """
     hosts = [node.facts or NO_FACTS for node in nodes]
     known, fresh = [], []
     for each in facts.volumes:
         is_out = not hosts or any(each.pool not in h.shared.keys() | h.local.keys() for h in hosts)
-        if is_out and each.storage is not None:
+        is_lacked = any(any(h.lacks(WorkFacts((replace(each, storage=None),)))) for h in hosts)
+        if (is_out and each.storage is not None) or (if_there and is_lacked):
             known.append(each)
         else:
             fresh.append(replace(each, storage=None))
     bound = reduce(bound_to, nodes, WorkFacts(tuple(fresh))).volumes
-    return replace(facts, volumes=_distinct([*known, *bound]))
-
-
-def _entries(listed: object, *names: str) -> Iterator[Json]:
-    for entry in listed if isinstance(listed, list) else ():
-        if isinstance(entry, dict) and all(isinstance(entry.get(name), str) for name in names):
-            yield entry
-
-
-def _distinct(volumes: Iterable[Volume]) -> tuple[Volume, ...]:
-    """A volume that is named twice is written if either says so."""
-    found: dict[str, Volume] = {}
-    for each in volumes:
-        first = found.setdefault(each.name, each)
-        found[each.name] = replace(first, read_only=first.read_only and each.read_only)
-    return tuple(found[name] for name in sorted(found))
+    return replace(facts, volumes=distinct([*known, *bound]))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import orjson
+
 from moorage.model import audit, homes
 from moorage.model.entities import Node
 from moorage.model.facts import NO_FACTS, WorkFacts
@@ -37,6 +39,21 @@ def free_volumes(draft: Draft) -> None:
             if holder == held.holder:
                 draft.send("stopped", id=holder, index=index)
         draft.say("make sure that ", held.holder, " has stopped and confirm that")
+
+
+def rebind(draft: Draft) -> None:
+    """Its storage may go by another text now."""
+    if draft.request.meta and draft.request.spec.terms.facts and not draft.request.members:
+        draft.send("update", id=draft.request.id, meta=orjson.loads(draft.request.meta))
+        draft.say("update its meta, so that each pool means what its last node now has")
+
+
+def scale_down(draft: Draft) -> None:
+    """For members that cannot all have one volume."""
+    request = draft.request
+    if request.spec.terms.facts and (count := max(len(request.members), 1)) < request.spec.count:
+        draft.send("scale", id=request.id, count=count)
+        draft.say(f"scale it down to {count}")
 
 
 def provide(draft: Draft) -> None:

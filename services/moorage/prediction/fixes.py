@@ -36,14 +36,14 @@ _UNPIN: Route = (
     requests.end_back_off,
 )
 _FIRST: Route = *_UNPIN, requests.raise_quota, requests.raise_quota_for_partners
-_HOMES: Route = nodes.reopen_homes, facts.provide_at_home, nodes.enlarge_homes
+_HOMES: Route = nodes.reopen_homes, facts.provide_at_home, facts.free_volumes, nodes.enlarge_homes
 _ALL_IT_HAS: Route = *_HOMES, nodes.open_any, nodes.open_too_small, nodes.enlarge_nearest
 # Each list of routes gives at most one fix: that of its first route that works.
 _AS_IT_IS: list[list[Route]] = [
     [(*_FIRST, requests.confirm_moves)],
     [(*_FIRST, nodes.uncordon), (*_FIRST, nodes.open_any)],
     [(*_FIRST, nodes.remove_taints)],
-    [(*_FIRST, facts.provide)],
+    [(*_FIRST, facts.rebind), (*_FIRST, facts.provide)],
     [(*_FIRST, requests.use_reserved_room)],
 ]
 _LESS: list[Route] = [
@@ -112,6 +112,8 @@ class _Search:
         if not found:
             elsewhere: Route = requests.make_movable, *_NEW_NODES
             yield self._follow((*_FIRST, *elsewhere)) or self._with_fewer_rules(elsewhere)
+        if not found:
+            yield self._follow((*_FIRST, facts.scale_down))
         if not found:
             no_rules = partial(requests.keep_rules, kept=[])
             bare: Route = *_FIRST, no_rules, requests.drop_tags, requests.make_movable

@@ -5,7 +5,7 @@ from __future__ import annotations
 from moorage.model import evictions
 from moorage.model.entities import Member, Request
 from moorage.scheduling.cycle import Scheduler
-from moorage.scheduling.violations import stop_members
+from moorage.scheduling.stopping import stop_members
 
 
 def preempt(scheduler: Scheduler, request: Request, victims: list[Member]) -> bool:

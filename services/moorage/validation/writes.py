@@ -115,7 +115,8 @@ class Writes:
             if request and request.phase(index) == "stopped" and not (home and home.room):
                 raise Objection(request_id, "it would lose its storage while stopped")
         for node_id in self._removed_nodes:
-            kept = (tables.homes[key].room for key in self._state.homes_on.get(node_id, ()))
+            there = self._state.homes_on.get(node_id, {}).values()
+            kept = (home.room for own in there for home in own.values())
             if node_id in tables.agents or node_id in self._state.held_nodes or any(kept):
                 raise Objection(node_id, "the node would go, and leave its rows behind")
         self._lifted, self._opened, self._tenants = set(), set(), set()

@@ -35,6 +35,7 @@ def unconfirmed_stops(state: ClusterState) -> Iterator[shapes.UnconfirmedStop]:
                 "node": stop.node,
                 "generation": stop.generation,
                 "forgotten": stop.forgotten,
+                "tenant": stop.tenant,
             }
 
 

@@ -67,6 +67,8 @@ def _is_own(reader: Principal, state: ClusterState, entry: Mapping[str, Any]) ->
     """Of a member, a move or a difference, as a view shows it."""
     if reader.role == "agent":
         return reader.node in map(entry.get, ("node", "moving_to", "from", "to"))
+    if entry.get("tenant"):  # its id may have passed to another since
+        return bool(entry["tenant"] == reader.tenant)
     request = state.requests.get(entry["id"])
     return request is not None and request.spec.tenant == reader.tenant
 

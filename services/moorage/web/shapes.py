@@ -57,6 +57,7 @@ class UnconfirmedStop(TypedDict):
     node: str
     generation: int
     forgotten: bool
+    tenant: str | None
 
 
 class Failure(TypedDict):

@@ -14,6 +14,7 @@ from moorage.model import audit, indexes, shares
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node, Request
 from moorage.model.equipment import device_key, read_grant
+from moorage.model.nodes import NODE
 from moorage.placement.stuck import what_is_stuck
 from moorage.scheduling.diagnosis import diagnose
 from moorage.search import loads
@@ -80,8 +81,8 @@ def nodes(
     keys: Iterable[str] = state.tables.drift if drift else state.nodes
     if label is not None:
         name, equals, value = label.partition("=")
-        labelled = (key for key in keys if name in state.nodes[key].domains)
-        keys = (key for key in labelled if not equals or state.nodes[key].domains[name] == value)
+        labelled = ((key, _label(state.nodes[key], name)) for key in keys)
+        keys = (key for key, own in labelled if own is not None and (not equals or own == value))
     return _page(state, keys, after, limit, lambda key: _node(state, state.nodes[key], weighed))
 
 
@@ -189,7 +190,7 @@ def node_map(selector: NodeSelector, by: str | None = None) -> shapes.NodeMap:
         by = next((key for key in USUAL_GROUPINGS if key in labels), None)
     groups: dict[str, shapes.MapGroup] = {}
     for each in sorted(state.nodes.values(), key=lambda each: each.slot):
-        name = each.domains.get(by, "") if by else ""
+        name = (_label(each, by) or "") if by else ""
         if (group := groups.get(name)) is None:
             group = groups[name] = {"name": name, "ids": [], "utilisation": [], "states": []}
         group["ids"].append(each.id)
@@ -222,6 +223,11 @@ def snapshot(selector: NodeSelector) -> shapes.Snapshot:
         "stopping": list(lifecycle.unconfirmed_stops(state)),
         "moves": [_move(state, int(key)) for key in state.tables.moves],
     }
+
+
+def _label(each: Node, name: str) -> str | None:
+    """Not from its `domains`, which also hold its facts."""
+    return each.id if name == NODE else each.fields.get("labels", {}).get(name)
 
 
 def _page(

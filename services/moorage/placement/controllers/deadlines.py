@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import takewhile
 
 from moorage.placement.controllers.base import Controller
-from moorage.scheduling.violations import stop_members
+from moorage.scheduling.stopping import stop_members
 
 
 class Deadlines(Controller):

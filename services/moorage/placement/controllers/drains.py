@@ -28,7 +28,7 @@ from moorage.placement.paging import emit_in_parts
 from moorage.placement.plan_reports import quality_of
 from moorage.placement.rejection import known_node, rejected
 from moorage.placement.stuck import NAMED, outlook, what_is_stuck
-from moorage.scheduling.violations import stop_members
+from moorage.scheduling.stopping import stop_members
 from moorage.search.sandbox import Sandbox
 from moorage.search.selector import NodeSelector
 

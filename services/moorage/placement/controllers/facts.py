@@ -6,15 +6,14 @@ first start, each storage pool that it names means the storage that it was on th
 
 from __future__ import annotations
 
-from itertools import chain
-
 from msgspec.structs import replace
 
 from moorage.model import audit, checker, commands, homes, indexes, room
-from moorage.model.changes import Halt, Recall, Respec, Resume
+from moorage.model.changes import Halt, Recall, Respec, Resume, SetNode
 from moorage.model.effects import MemberStarted, MemberStopped, NodeChanged
-from moorage.model.entities import Awaiting, Node, Pin, Request
-from moorage.model.facts import WorkFacts
+from moorage.model.entities import Awaiting, Node, Request
+from moorage.model.facts import NO_FACTS, HostFacts, WorkFacts, in_meta
+from moorage.model.nodes import NodeFields
 from moorage.model.tables import Home, member_key
 from moorage.model.watch import Watch
 from moorage.placement import work_facts
@@ -45,7 +44,7 @@ class Facts(Controller):
             about["outdated"] = True
         state.emit("observed", **about, resources=spec.published)
         if spec.published != request.spec.published:
-            self._rebook(request, spec.text)
+            self._rebook(request, spec.text, body.index)
         self.learn(request, body.index, node, body.facts, body.definition)
 
     def learn(
@@ -58,7 +57,7 @@ class Facts(Controller):
         if facts is None:
             return
         before = _facts_of(request)
-        facts = work_facts.joined(facts, work_facts.in_meta(request.meta))
+        facts = work_facts.joined(facts, in_meta(request.meta))
         if request.spec.count > 1:  # it speaks for one member of several
             facts = work_facts.joined(facts, before)
             here = facts.starts_only_here or before.starts_only_here
@@ -67,9 +66,13 @@ class Facts(Controller):
         if index not in request.members:
             facts = replace(facts, needs_to_move=())
         facts = work_facts.bound_as(facts, before)
-        facts = work_facts.rebound(facts, self._nodes_of(request) or [node])
+        if facts == before and work_facts.rebound(facts, [node]) == facts:
+            return
+        facts = work_facts.rebound(facts, homes.nodes_of(state, request) or [node])
         sound = [member for member in request.members.values() if not checker.unmet(member)]
         self._set(request, facts)
+        if any(each.scope not in node.domains for each in facts.volumes):
+            self._note_open_pools(node, node.fields)
         report_broken_rules(state, sound)
 
     def _whereabouts(self, request: Request, body: commands.Observed) -> Node:
@@ -81,15 +84,15 @@ class Facts(Controller):
             raise Rejection("unknown", f"{request.id!r} has no member {index}")
         if body.generation is not None or body.node is None or member:
             raise Rejection("conflict", f"member {index} of {request.id!r} has moved on since")
-        node, home = known_node(state, body.node), homes.home_of(state, request, index)
-        if (last := home or request.pins.get(index)) and last.node != node.id:
-            raise Rejection("conflict", f"{request.id!r} last ran on {last.node}")
+        node, last = known_node(state, body.node), homes.last_node(state, request, index)
+        if last and last != node.id:
+            raise Rejection("conflict", f"{request.id!r} last ran on {last}")
         if not last and phase == "stopped":
             key = member_key(request.id, index)
             state.put(state.tables.homes, key, Home(node.id, request.spec.tenant))
         return node
 
-    def _rebook(self, request: Request, text: str) -> None:
+    def _rebook(self, request: Request, text: str, held_by: int) -> None:
         """What a member really holds is booked, even if the room has been given to others."""
         state = self.state
         growth = room.growth(request, state.spec(text))
@@ -97,7 +100,7 @@ class Facts(Controller):
             require_in_range(node, tuple(more.items()))
         state.apply(Respec(request.id, text, request.meta, is_fact=True))
         for index in sorted(request.members):
-            state.emit("resized", id=request.id, index=index)
+            state.emit("resized", id=request.id, index=index, held_by=held_by)
         for _, member in sorted(request.members.items()):
             if over := sorted(audit.overfill(member.node).keys() & growth.get(member.node, {})):
                 report_violation(state, member, f"what it really holds overfills the {over[0]}")
@@ -122,7 +125,10 @@ class Facts(Controller):
     def _on_start(self, effect: MemberStarted) -> None:
         request = effect.member.request
         if request.spec.terms.facts and self.state.requests.get(request.id) is request:
-            self._set(request, work_facts.bound_to(_facts_of(request), effect.member.node))
+            node = effect.member.node
+            self._set(request, work_facts.bound_to(_facts_of(request), node))
+            if any(each.scope not in node.domains for each in _facts_of(request).volumes):
+                self._note_open_pools(node, node.fields)
 
     def _on_stop(self, effect: MemberStopped) -> None:
         """A guest that boots again takes the CPU of its new host."""
@@ -138,29 +144,33 @@ class Facts(Controller):
             for request in sorted(state.requests.values(), key=lambda each: each.order):
                 if request.meta:
                     self._read_meta(request)
-        there = [seat.request for seat in node.members if not seat.move]
-        there += [request for request, _ in homes.members_at_home_on(state, node.id)]
-        there += [request for request, _ in state.pinned.get(Pin(node.id, Awaiting.ROOM), ())]
-        for request in sorted(set(there), key=lambda each: each.order):
-            # Storage that is renamed under a guest is still the same. Under none, who knows.
-            if _facts_of(request).volumes and (request.members or _facts_of(request).tie):
-                self._set(request, work_facts.rebound(_facts_of(request), self._nodes_of(request)))
+            for each in sorted(state.nodes.values(), key=lambda each: each.slot):
+                if each is not node and each.members:
+                    self._note_open_pools(each, each.fields)
+        self._note_open_pools(node, effect.before or node.fields)
+        # Storage that is renamed under a guest is still the same. Under none, who knows.
+        there = {seat.request for seat in node.members if not seat.move}
+        for request in sorted(there, key=lambda each: each.order):
+            if (facts := _facts_of(request)).volumes:
+                self._set(request, work_facts.rebound(facts, homes.nodes_of(state, request)))
 
     def _read_meta(self, request: Request) -> None:
         """For a request that came before the pool had any facts."""
-        facts = work_facts.joined(_facts_of(request), work_facts.in_meta(request.meta))
-        self._set(request, work_facts.rebound(facts, self._nodes_of(request)))
+        facts = work_facts.joined(_facts_of(request), in_meta(request.meta))
+        self._set(request, work_facts.rebound(facts, homes.nodes_of(self.state, request)))
 
-    def _nodes_of(self, request: Request) -> list[Node]:
-        """Those on which its members run, or last ran."""
-        state = self.state
-        last = {member.node.id for member in request.members.values()}
-        last |= {pin.node for pin in request.pins.values()}
-        for index in chain(indexes.each(request.stopped), indexes.each(request.waiting)):
-            if home := homes.home_of(state, request, index):
-                last.add(home.node)
-        # One that has been removed counts as a node of which nothing is known.
-        return [state.nodes.get(each) or Node(each, {"slot": 0}) for each in sorted(last)]
+    def _note_open_pools(self, node: Node, before: NodeFields) -> None:
+        """A volume that is open here counts as shared until the node is known to keep it local."""
+        state, facts = self.state, node.facts or NO_FACTS
+        stops = (s for own in state.tables.stopping.values() for s in own if s.node == node.id)
+        volumes = [volume for stop in stops for volume in stop.volumes]
+        volumes += [volume for seat in node.members for volume in _facts_of(seat.request).volumes]
+        was = HostFacts(before["facts"]) if "facts" in before else NO_FACTS
+        was_shared = {*was.shared, *(before.get("may_share", ()) if "facts" in before else ())}
+        local = (facts.local.keys() | was.local.keys()) - was_shared
+        may_share = sorted({volume.pool for volume in volumes} - facts.shared.keys() - local)
+        if may_share != node.fields.get("may_share", []):
+            state.apply(SetNode(node.id, node.fields | {"may_share": may_share}))
 
 
 def _facts_of(request: Request) -> WorkFacts:

@@ -16,7 +16,8 @@ from moorage.model.tables import FailedMoves, member_key
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.rejection import Rejection, known_node, known_request
-from moorage.scheduling.violations import report_broken_rules, stop_members
+from moorage.scheduling.stopping import stop_members
+from moorage.scheduling.violations import report_broken_rules
 from moorage.search.selector import NodeSelector
 
 AVOID_SECONDS = 120

@@ -12,7 +12,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from moorage.model import audit, commands
-from moorage.model.audit import RECONCILING, RESTORED
+from moorage.model.audit import LOST_LEDGER, RECONCILING, RESTORED
 from moorage.model.changes import SetNode
 from moorage.model.effects import NodeChanged
 from moorage.model.tables import Agent
@@ -23,6 +23,8 @@ from moorage.scheduling.obstacles import some_of
 from moorage.search.selector import NodeSelector
 
 SINCE = "reconciling_since"
+REMOVED_HEARD = "removed_heard"
+"""The last answer to an agent whose node has been removed."""
 
 
 class Reconciling(Controller):
@@ -32,17 +34,20 @@ class Reconciling(Controller):
         super().__init__(selector, watch)
         self._agents = self.state.tables.agents
         watch.on(NodeChanged, self._on_node)
+        watch.on_row(self._agents, self._on_agent)
 
     @property
     def is_under_way(self) -> bool:
         return RECONCILING in self.state.tables.counters
 
     def doubt(self, body: commands.Heartbeat, before: Agent | None) -> int:
-        """How far a heartbeat shows the records to be in doubt: 0, 1 or `RESTORED`."""
+        """How far a heartbeat shows the records to be in doubt, as for `RECONCILING`, or 0."""
         # The agent has had an answer that the pool does not remember giving.
-        if body.rolled_back or (body.heard or 0) > (before.heard if before else 0):
+        last_answer = before.heard if before else self.state.tables.counters.get(REMOVED_HEARD, 0)
+        if body.rolled_back or (body.heard or 0) > last_answer:
             return RESTORED
-        return int(bool(before and before.agent != body.agent and body.heard is not None))
+        is_stranger = before and before.agent != body.agent and body.heard is not None
+        return LOST_LEDGER if is_stranger else 0
 
     def begin(self, node_id: str, doubt: int, heard: float) -> None:
         state = self.state
@@ -53,7 +58,7 @@ class Reconciling(Controller):
         elif before == RESTORED:
             return
         state.put(state.tables.counters, SINCE, state.clock)
-        cause = min(before + doubt, RESTORED)
+        cause = RESTORED if before else doubt
         state.put(state.tables.counters, RECONCILING, cause)
         for node in () if before else sorted(state.nodes.values(), key=lambda each: each.slot):
             state.apply(SetNode(node.id, node.fields | {"unverified": True}))
@@ -88,6 +93,11 @@ class Reconciling(Controller):
         for node_id, agent in sorted(self._agents.items()):
             if agent.has_reconciled:
                 self.state.put(self._agents, node_id, replace(agent, has_reconciled=False))
+
+    def _on_agent(self, node_id: str, before: Agent | None) -> None:
+        counters = self.state.tables.counters
+        if before and node_id not in self._agents and before.heard > counters.get(REMOVED_HEARD, 0):
+            self.state.put(counters, REMOVED_HEARD, before.heard)
 
     def _on_node(self, effect: NodeChanged) -> None:
         if not self.is_under_way:

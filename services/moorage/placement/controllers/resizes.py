@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from moorage.model import commands, room, shares
+from moorage.model import commands, homes, room, shares
 from moorage.model.changes import Respec
 from moorage.model.effects import MemberStopped, WaitingDropped
 from moorage.model.entities import Request, Spec
+from moorage.model.equipment import STORAGE
 from moorage.model.plan_requests import ForResize, PlanAnswer
 from moorage.model.reservations import lifted_for
-from moorage.model.tables import PendingResize, Plan
+from moorage.model.tables import PendingResize, Plan, member_key
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.controllers.plans import Plans, rehearse
@@ -50,6 +51,8 @@ class Resizes(Controller):
         require_bounded_events(request, spec, request.meta)
         if over := self._over_quota(request, spec):
             raise Rejection("no_room", over)
+        if state.homes_on:
+            self._grow_kept_storage(request, spec)
         with lifted_for(state, request):
             if (lack := room.lack_to_resize(request, spec)) is None:
                 if not request.members:
@@ -65,6 +68,21 @@ class Resizes(Controller):
             self._search(request_id, PendingResize(body.resources, growth=growth))
         else:
             raise Rejection("no_room", lack)
+
+    def _grow_kept_storage(self, request: Request, spec: Spec) -> None:
+        """A disk grows where it is, though its member does not run."""
+        state, size = self.state, dict(spec.amounts).get(STORAGE, 0)
+        for index in range(spec.count):
+            home = homes.home_of(state, request, index)
+            if home and STORAGE in home.room and (more := size - home.room[STORAGE]):
+                if lack := room.lack_of_room(((STORAGE, more),), state.nodes[home.node]):
+                    raise Rejection("no_room", f"to grow, it {lack}")
+                if more > 0 and shares.is_past_a_quota(state, spec.tenant, {STORAGE: more}):
+                    raise Rejection("no_room", "its disk would grow past its tenant's quota")
+                kept = {name: n for name, n in (home.room | {STORAGE: size}).items() if n}
+                state.put(
+                    state.tables.homes, member_key(request.id, index), replace(home, room=kept)
+                )
 
     def take_answer(self, asked: ForResize, answer: PlanAnswer) -> None:
         wanted = self._table.get(asked.subject)

@@ -15,7 +15,7 @@ from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.handlers.agents import running_member
 from moorage.scheduling.cycle import Scheduler
-from moorage.scheduling.violations import stop_members
+from moorage.scheduling.stopping import stop_members
 from moorage.search.selector import EVERYWHERE, NodeSelector
 
 FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS = 1, 300

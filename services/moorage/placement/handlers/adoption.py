@@ -10,7 +10,7 @@ from moorage.model.changes import Admit, Adopt, Halt, Resume
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Awaiting, Node, Request
 from moorage.model.equipment import read_grant
-from moorage.model.facts import WorkFacts
+from moorage.model.facts import WorkFacts, in_meta
 from moorage.model.plain_json import Json
 from moorage.model.tables import member_key
 from moorage.model.wire import Command
@@ -50,7 +50,7 @@ def adopt(facts: Facts, command: Command, body: commands.Adopt) -> None:
         lifecycle.end(state, same.id, None, "forgotten")
         _confirm_stop_on(state, same.id, node)
     if state.hosts:
-        known = work_facts.joined(known, work_facts.in_meta(meta))
+        known = work_facts.joined(known, in_meta(meta))
     fields = orjson.loads(terms.with_settings(fields, state.settings, adopted=True))
     text = work_facts.with_facts(fields, work_facts.bound_to(known, node))
     _confirm_stop_on(state, request_id, node)  # of the copy that was forgotten
@@ -140,8 +140,7 @@ def _known_as(state: ClusterState, node: Node, name: str) -> Request | None:
 def _is_on(state: ClusterState, request: Request, node: Node) -> bool:
     if member := request.members.get(0):
         return node in (member.node, member.destination)
-    last = homes.home_of(state, request, 0) or request.pins.get(0)
-    return last is not None and last.node == node.id
+    return homes.last_node(state, request, 0) == node.id
 
 
 def was_adopted(request: Request) -> bool:

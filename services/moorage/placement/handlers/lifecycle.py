@@ -13,7 +13,7 @@ from moorage.model.entities import Awaiting, Member, Request
 from moorage.model.tables import Home, UnconfirmedStop, member_key
 from moorage.model.terms import text_of
 from moorage.placement.rejection import Rejection, known_request, require_bounded_events
-from moorage.scheduling.violations import stop_members
+from moorage.scheduling.stopping import stop_members
 
 Ending = Literal["released", "forgotten"]
 
@@ -41,8 +41,6 @@ def scale(state: ClusterState, request_id: str, count: int) -> None:
     """Afterwards it has members 0 to `count` - 1, so one that was released comes back."""
     request = known_request(state, request_id)
     before, fields = request.spec.count, request.spec.fields | {"count": count}
-    if fields.get("min_count", 0) > count:
-        fields["min_count"] = count
     spec = state.spec(text_of(fields))
     require_bounded_events(request, spec, request.meta)
     state.emit("accepted", id=request_id, count=count)
@@ -97,7 +95,9 @@ def halt(state: ClusterState, request: Request, which: Iterable[int]) -> None:
             if key not in tables.homes:
                 state.put(tables.homes, key, Home(pin.node, request.spec.tenant))
             if pin.awaiting is Awaiting.STOP and key not in tables.stopping:
-                state.put(tables.stopping, key, [UnconfirmedStop(pin.node, 0)])
+                state.put(
+                    tables.stopping, key, [UnconfirmedStop(pin.node, 0, tenant=request.spec.tenant)]
+                )
         state.apply(Halt(request.id, index))
 
 

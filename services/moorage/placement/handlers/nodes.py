@@ -8,18 +8,14 @@ from typing import cast
 from moorage.model import audit, checker, commands, homes
 from moorage.model.changes import AdvanceMove, SetNode
 from moorage.model.cluster_state import ClusterState
-from moorage.model.entities import Member, Node
+from moorage.model.entities import Member, Node, Request
 from moorage.model.equipment import SEAT, SEPARATOR, read_grant
 from moorage.model.nodes import NodeFields
 from moorage.model.plain_json import Json
 from moorage.placement.rejection import Rejection, known_node
 from moorage.scheduling.obstacles import some_of
-from moorage.scheduling.violations import (
-    at_risk_from,
-    report_broken_rules,
-    report_violation,
-    stop_members,
-)
+from moorage.scheduling.stopping import stop_members
+from moorage.scheduling.violations import at_risk_from, report_broken_rules, report_violation
 from moorage.search.kernels.layout import SLOTS
 from moorage.search.selector import NodeSelector
 from moorage_schemas.quantities import readable
@@ -56,17 +52,24 @@ def remove(state: ClusterState, node_id: str) -> None:
     if members := known_node(state, node_id).members:
         names = some_of(sorted(member.name for member in members))
         raise Rejection("refused", f"{node_id} is not empty: it runs {names}")
-    if tied := sorted(
-        {
-            request.id
-            for request, index in homes.members_at_home_on(state, node_id)
-            if (home := homes.home_of(state, request, index)) and home.room
-        }
-    ):
+    if unbooked := audit.unbooked_work(state, state.nodes[node_id]):
+        raise Rejection(
+            "refused", f"{some_of(unbooked)}; if {node_id} is off, send node_down first"
+        )
+    at_home = list(homes.members_at_home_on(state, node_id))
+    if tied := sorted({each.id for each, index in at_home if _is_kept_there(state, each, index)}):
         what = f"{node_id} keeps the storage of {some_of(tied)}"
         raise Rejection("refused", f"{what}; release or forget that first")
+    for request, index in at_home:
+        homes.abandon_storage(state, request, index)
     state.emit("accepted", node=node_id)
     state.apply(SetNode(node_id, None))
+
+
+def _is_kept_there(state: ClusterState, request: Request, index: int) -> bool:
+    home, facts = homes.home_of(state, request, index), request.spec.terms.facts
+    is_tied = (home and home.room) or (facts and (facts.tie or facts.starts_only_here))
+    return bool(is_tied) and request.phase(index) == "stopped"
 
 
 def fail(state: ClusterState, named: str | list[str]) -> None:
@@ -74,7 +77,8 @@ def fail(state: ClusterState, named: str | list[str]) -> None:
     names = [named] if isinstance(named, str) else dict.fromkeys(named)
     nodes = [known_node(state, name) for name in names]
     state.emit("accepted", **({"node": named} if isinstance(named, str) else {"nodes": [*names]}))
-    unverified = set(audit.awaited_agents(state))
+    is_restored = state.tables.counters.get(audit.RECONCILING) == audit.RESTORED
+    unverified = set(audit.awaited_agents(state) if is_restored else ())
     for node in nodes:
         state.apply(SetNode(node.id, node.fields | {"down": True}))
         state.put(state.tables.drift, node.id, None)
@@ -106,7 +110,7 @@ def _filled_in(known: Json, offered: Json) -> Json:
 def _describe_anew(selector: NodeSelector, node: Node, fields: NodeFields) -> None:
     """New labels or less capacity may break what held: that is reported, and nothing stops."""
     state, at_risk = selector.state, {}
-    if any(fields.get(name) != node.fields.get(name) for name in ("labels", "facts")):
+    if fields.get("labels") != node.fields.get("labels"):
         specs = dict.fromkeys(member.request.spec for member in node.members)
         at_risk = dict.fromkeys(seat.allocation for seat in node.members)
         at_risk |= checker.dependants(node.members)

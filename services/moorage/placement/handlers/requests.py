@@ -7,8 +7,9 @@ import orjson
 from moorage.model import checker, commands, homes, updates
 from moorage.model.changes import Admit, Drop, Recall, Respec
 from moorage.model.cluster_state import ClusterState
+from moorage.model.constraints import Bound, stands_for_facts
 from moorage.model.entities import Awaiting, Request
-from moorage.model.facts import WorkFacts
+from moorage.model.facts import WorkFacts, in_meta
 from moorage.model.wire import Command
 from moorage.placement import terms, work_facts
 from moorage.placement.rejection import (
@@ -31,7 +32,7 @@ def place(scheduler: Scheduler, command: Command, request_id: str, body: str) ->
     if state.settings.adds_terms or (meta and state.hosts):
         text = terms.with_settings(orjson.loads(body), state.settings)
         if state.hosts:
-            text = work_facts.with_facts(orjson.loads(text), work_facts.in_meta(meta))
+            text = work_facts.with_facts(orjson.loads(text), in_meta(meta))
         request = state.admit(Admit(request_id, text, meta, body))
         # Intake has checked this without the settings, which it cannot know.
         require_bounded(request.spec.terms.announced_bytes(request_id, meta))
@@ -69,18 +70,21 @@ def place_spec(scheduler: Scheduler, command: Command, body: commands.PlaceSpec)
 def update(state: ClusterState, command: Command, body: commands.Update) -> None:
     request = known_request(state, command.id)
     meta = request.meta if command.meta is None else command.meta
-    facts, was_movable = _updated_facts(state, request, meta), request.spec.movable
+    facts, was_movable = _updated_facts(state, request, command.meta), request.spec.movable
     spec = state.spec(work_facts.with_facts(request.spec.fields | body.fields, facts))
     if body.fields.get("movable") and facts.tie:
         raise Rejection("refused", f"it has {facts.tie}, which no other node has")
-    if spec.min_count > spec.count:
+    if body.fields.get("min_count", 0) > spec.count:
         raise Rejection("refused", f"min_count is above the request's count of {spec.count}")
     require_bounded_events(request, spec, meta)
     members = list(request.members.values())
     before = [(rule := checker.unmet(member)) and rule.source for member in members]
+    had = request.spec.terms.facts or work_facts.NONE
     state.emit("accepted", id=request.id)
     if objection := updates.respec(state, Respec(request.id, spec.text, meta)):
         raise Rejection("refused", objection)
+    if not set(facts.volumes) <= set(had.volumes):
+        _require_volumes_free(state, request)
     after = [(rule := checker.unmet(member)) and rule.source for member in members]
     changed = (each for each, was, now in zip(members, before, after, strict=True) if was != now)
     report_broken_rules(state, changed)
@@ -94,13 +98,27 @@ def update(state: ClusterState, command: Command, body: commands.Update) -> None
 
 
 def _updated_facts(state: ClusterState, request: Request, meta: str | None) -> WorkFacts:
-    """A member that runs still has the volumes that its old `meta` named."""
+    """A member that runs still has the volumes that its old `meta` named. Each volume means the
+    one on the node where the request last ran, if that node has it."""
     facts = before = request.spec.terms.facts or work_facts.NONE
-    if not state.hosts or meta == request.meta:
+    if not state.hosts or meta is None:
         return facts
     if not request.members:
-        facts = work_facts.without(facts, work_facts.in_meta(request.meta))
-    return work_facts.bound_as(work_facts.joined(facts, work_facts.in_meta(meta)), before)
+        facts = work_facts.without(facts, in_meta(request.meta))
+    facts = work_facts.bound_as(work_facts.joined(facts, in_meta(meta)), before)
+    return work_facts.rebound(facts, homes.nodes_of(state, request), if_there=not request.members)
+
+
+def _require_volumes_free(state: ClusterState, request: Request) -> None:
+    spec = request.spec
+    for member in request.members.values():
+        if open_still := homes.stop_in_the_way_on(state, spec, member.node):
+            raise Rejection("refused", open_still)
+        for rule in (
+            each for each in spec.rules if isinstance(each, Bound) and stands_for_facts(each)
+        ):
+            if rule.scope in member.node.domains and rule.overrun(member.node):
+                raise Rejection("refused", f"it would break its rule {rule.describe()}")
 
 
 def repeat(state: ClusterState, request: Request, body: str, meta: str | None) -> None:
