@@ -64,6 +64,7 @@ class Accepted(BaseEvent):
 
     type: Literal["accepted"] = Field(description=_TYPE)
     command: Answered = None
+    team: str | None = Field(default=None, description="For a token with topics, the id in them.")
 
 
 class Placed(MemberEvent):
@@ -122,7 +123,9 @@ class Rejected(BaseEvent):
     command: Answered = None
     count: int | None = Field(default=None, description="If `expired`, how many members waited.")
     line: int | None = Field(default=None, description="The command's line in a file, from 1.")
-    partition: int | None = Field(default=None, description="The command's Kafka partition.")
+    partition: int | None = Field(
+        default=None, description="The command's Kafka partition, or -1 for a team's topic."
+    )
     offset: int | None = Field(default=None, description="The command's Kafka offset.")
 
 

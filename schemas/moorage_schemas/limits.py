@@ -101,6 +101,8 @@ MAX_EXPECTED_SIZES = 4096
 MAX_DETAIL_CHARACTERS = 16_384
 
 MAX_TOKENS = 100_000
+MAX_TEAMS = 100
+"""Tokens that have Kafka topics."""
 MAX_MEMBERS_OF_A_TENANT = 10**9
 """The highest `max_members`."""
 

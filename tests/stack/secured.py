@@ -26,7 +26,7 @@ ssl.principal.mapping.rules=RULE:^CN=(.*)$/$1/
 listener.name.ssl.ssl.client.auth=required
 sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
 listener.name.sasl_ssl.plain.sasl.jaas.config={modules}.plain.PlainLoginModule required \
-user_client="{password}";
+user_client="{password}" user_red="{password}" user_blue="{password}" user_oak="{password}";
 listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config={modules}.scram.ScramLoginModule required;
 listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={modules}.scram.ScramLoginModule required;
 """
@@ -51,10 +51,10 @@ def make_certificates(folder: Path) -> Path:
     return folder
 
 
-def login(mechanism="PLAIN", password=PASSWORD):
+def login(mechanism="PLAIN", password=PASSWORD, user="client"):
     return {
         "MOORAGE_KAFKA_SASL": mechanism,
-        "MOORAGE_KAFKA_USER": "client",
+        "MOORAGE_KAFKA_USER": user,
         "MOORAGE_KAFKA_PASSWORD": password,
     }
 
@@ -83,8 +83,11 @@ class SecuredKafka(Kafka):
             scram = f"SCRAM-SHA-{bits}=[name={user},password={PASSWORD}]"
             self.format_options += ["--add-scram", scram]
 
-    async def grant(self) -> None:
-        rows = re.findall(r"^\| `(\w+)` \| (topic|group) \| `(.+)` \| (.+) \|$", MANUAL, re.M)
+    async def grant(self, rows=()) -> None:
+        """Those ACLs, or else the manual's."""
+        rows = rows or re.findall(
+            r"^\| `(\w+)` \| (topic|group) \| `(.+)` \| (.+) \|$", MANUAL, re.M
+        )
         async with self.admin() as admin:
             for user, resource, name, operations in rows:
                 pattern = PREFIXED if name.endswith("*") else LITERAL

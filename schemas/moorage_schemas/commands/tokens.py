@@ -26,6 +26,7 @@ class CreateToken(BaseCommand):
     expires_in: Lifetime | None = Field(
         default=None, description="Seconds for which it is good. Left out, until it is revoked."
     )
+    topics: bool = Field(default=False, description="Whether it gets Kafka topics of its own.")
 
     @model_validator(mode="after")
     def _check_scope(self) -> Self:

@@ -34,7 +34,7 @@ from moorage.adapters.kafka_internals import (
 from moorage.adapters.ports import SINCE_HEADER, Record, Stuck, Unavailable
 from moorage.adapters.settings import Settings
 from moorage.messaging.leader_epochs import LeaderEpochs, Position
-from moorage.messaging.protocol import EVENTS, PART_BYTES, STATE
+from moorage.messaging.protocol import PART_BYTES, STATE
 
 USUAL_RECORD_LIMIT = 1_000_000
 """Just under Kafka's default."""
@@ -165,7 +165,7 @@ class KafkaBus:
         """Events stay plain, so that any consumer can read them, unless the topic would refuse."""
         if topic == STATE:
             return ZSTD
-        plain = self._most_bytes(topic) if topic == EVENTS else COMPRESSED_ABOVE
+        plain = self._most_bytes(topic) if topic.endswith(".events") else COMPRESSED_ABOVE
         return ZSTD if any(value and len(value) > plain for _, value in records) else NO_CODEC
 
 

@@ -61,7 +61,7 @@ async def _serve_with_one_consumer(settings: Settings, worker: Worker, work: Wor
         await take_leave(consumer.stop())
 
 
-class _Feed:
+class KafkaFeed:
     """The consumer holds one fetch of a partition that is not read, and goes on with the others."""
 
     def __init__(self, settings: Settings, consumer: Any, where: Any) -> None:
@@ -69,6 +69,7 @@ class _Feed:
         self.leader_epoch = -1
         self.uncommitted: int | None = None
         self._settings, self._consumer, self._where = settings, consumer, where
+        self._most_records = RECORDS_A_READ.get(where.topic)
 
     async def seek(self, offset: int) -> None:
         self._consumer.seek(self._where, offset)
@@ -83,7 +84,7 @@ class _Feed:
             fetched = await self._consumer.getmany(
                 self._where,
                 timeout_ms=wait_seconds * 1000,
-                max_records=RECORDS_A_READ.get(self._where.topic),
+                max_records=self._most_records,
             )
         records: Sequence[Record] = fetched.get(self._where, ())
         return records
@@ -91,16 +92,19 @@ class _Feed:
     def done(self, offset: int) -> None:
         self.uncommitted = offset
 
+    def note_leader_epoch(self, epoch: int) -> None:
+        self.leader_epoch = max(self.leader_epoch, epoch)
+
 
 class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, settings: Settings, consumer: Any, worker: Worker, work: Work) -> None:
         self.is_leaving = False
         self._settings, self._consumer, self._worker, self._work = settings, consumer, worker, work
-        self._feeds: dict[Any, _Feed] = {}
+        self._feeds: dict[Any, KafkaFeed] = {}
 
     async def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
         if not self.is_leaving:
-            self._feeds = {each: _Feed(self._settings, self._consumer, each) for each in assigned}
+            self._feeds = {at: KafkaFeed(self._settings, self._consumer, at) for at in assigned}
             feeds = self._feeds.values()
             self._worker.assign({feed.partition: partial(self._work, feed) for feed in feeds})
 
@@ -112,7 +116,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def note_leader_epoch(self, where: Any, epoch: int) -> None:
         if feed := self._feeds.get(where):
-            feed.leader_epoch = max(feed.leader_epoch, epoch)
+            feed.note_leader_epoch(epoch)
 
     async def commit(self) -> None:
         offsets = {}

@@ -10,6 +10,7 @@ from aiokafka import AIOKafkaConsumer
 from aiokafka.errors import KafkaError, LeaderNotAvailableError, for_code
 from aiokafka.producer.message_accumulator import BatchBuilder as BatchBuilder
 from aiokafka.protocol.api import Request, RequestStruct, Response
+from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.group import LeaveGroupRequest
 from aiokafka.protocol.offset import OffsetResponse_v4
@@ -34,7 +35,10 @@ from moorage.messaging.leader_epochs import Position
 NO_CODEC: int = DefaultRecordBatch.CODEC_NONE
 ZSTD: int = DefaultRecordBatch.CODEC_ZSTD
 
-_CONSUMER = _ANY_EPOCH = _LATEST = -1
+Offsets = dict[tuple[str, int], tuple[int, str]]
+"""By topic and partition, an offset and its metadata."""
+
+_CONSUMER = _ANY_EPOCH = _LATEST = _NO_GENERATION = _USUAL_RETENTION = -1
 _LEADER_IS_CHANGING = {74, 75, 78}
 """FENCED_LEADER_EPOCH, UNKNOWN_LEADER_EPOCH and OFFSET_NOT_AVAILABLE, which aiokafka lacks."""
 _BATCH_HEAD = struct.Struct(">qiib")
@@ -89,10 +93,42 @@ async def remove_member(admin: Any, coordinator: int, group: str, member_id: str
     await admin._send_request(LeaveGroupRequest(group, member_id), coordinator)
 
 
-async def check_consumer(consumer: Any) -> None:
-    """Raise what the tasks of a group's consumer have met. Without them it is only silent."""
+async def commit_offsets(admin: Any, group: str, offsets: Offsets) -> None:
+    """For a group that has no members."""
+    topics = [(topic, [(partition, *each)]) for (topic, partition), each in offsets.items()]
+    request = OffsetCommitRequest(group, _NO_GENERATION, "", _USUAL_RETENTION, _by_topic(topics))
+    answer = await admin._send_request(request, await admin.find_coordinator(group))
+    for topic, partitions in answer.topics:
+        for _, code in partitions:
+            if code:
+                raise for_code(code)(f"cannot commit the offsets of {group} in {topic}")
+
+
+async def fetch_offsets(admin: Any, group: str, wanted: Iterable[tuple[str, int]]) -> Offsets:
+    """aiokafka's own call takes a coordinator that is still loading for a group with none."""
+    request = OffsetFetchRequest(group, _by_topic((topic, [at]) for topic, at in wanted))
+    answer = await admin._send_request(request, await admin.find_coordinator(group))
+    rows = [(topic, *each) for topic, partitions in answer.topics for each in partitions]
+    if code := answer.error_code or next((row[-1] for row in rows if row[-1]), 0):
+        raise for_code(code)(f"cannot read the offsets of {group}")
+    return {(topic, at): (offset, text or "") for topic, at, offset, text, _ in rows if offset >= 0}
+
+
+def _by_topic(rows: Iterable[tuple[str, list[Any]]]) -> list[tuple[str, list[Any]]]:
+    grouped: dict[str, list[Any]] = {}
+    for topic, partitions in rows:
+        grouped.setdefault(topic, []).extend(partitions)
+    return list(grouped.items())
+
+
+def check_fetching(consumer: Any) -> None:
     if any(each.done() for each in (consumer._fetcher.error_future, consumer._client._sync_task)):
         raise KafkaError("the consumer has stopped fetching")
+
+
+async def check_consumer(consumer: Any) -> None:
+    """Raise what the tasks of a group's consumer have met. Without them it is only silent."""
+    check_fetching(consumer)
     if consumer._coordinator._coordination_task.cancelled():
         raise KafkaError("the consumer has stopped following its group")
     consumer._coordinator.check_errors()

@@ -17,7 +17,14 @@ from aiokafka.errors import (
 )
 
 from moorage.adapters.kafka_connection import client_options, connect, reaching, take_leave
-from moorage.adapters.kafka_internals import TopicMetadata, describe_topics, remove_member
+from moorage.adapters.kafka_internals import (
+    Offsets,
+    TopicMetadata,
+    commit_offsets,
+    describe_topics,
+    fetch_offsets,
+    remove_member,
+)
 from moorage.adapters.membership import group_of, has_died, member_name
 from moorage.adapters.ports import Unavailable
 from moorage.adapters.settings import Settings
@@ -30,6 +37,7 @@ from moorage.messaging.protocol import (
     Halt,
 )
 from moorage.model.plain_json import Json
+from moorage.model.teams import Team
 
 T = TypeVar("T")
 
@@ -65,6 +73,12 @@ _STATE_CONFIG = _BROKERS_TIME | {
     "delete.retention.ms": str(COMPACTION_LAG_MS),
 }
 _CONFIGS = TOPICS | {STATE: _STATE_CONFIG}
+_TEAM_REQUESTS = _KEPT | {"compression.type": "uncompressed", "max.message.bytes": str(2 * _MIB)}
+"""The broker unpacks what a team sends, so no small batch can fill a service's memory."""
+
+
+def _configs_of(team: Team) -> dict[str, dict[str, str]]:
+    return {team.requests: _TEAM_REQUESTS, team.events: TOPICS[EVENTS]}
 
 
 class KafkaTopics:
@@ -84,11 +98,13 @@ class KafkaTopics:
         found = await self._ask(lambda: self._existing(names))
         return {each.name: {"id": each.id, "partitions": len(each.replicas)} for each in found}
 
-    async def configs(self) -> dict[str, tuple[dict[str, str], int]]:
+    async def configs(
+        self, names: Collection[str] = _CONFIGS
+    ) -> dict[str, tuple[dict[str, str], int]]:
         """Return the settings of each of our topics that exists, and its fewest replicas."""
 
         async def read() -> dict[str, tuple[dict[str, str], int]]:
-            replicas = {each.name: min(each.replicas) for each in await self._existing(_CONFIGS)}
+            replicas = {each.name: min(each.replicas) for each in await self._existing(names)}
             wanted = [ConfigResource(ConfigResourceType.TOPIC, name) for name in replicas]
             found = {}
             for answer in await self._admin.describe_configs(wanted):
@@ -100,9 +116,9 @@ class KafkaTopics:
 
         return await self._ask(read)
 
-    async def record_limits(self) -> dict[str, int]:
+    async def record_limits(self, team: Team | None = None) -> dict[str, int]:
         """Return the most bytes that each topic takes in one batch of records, as compressed."""
-        configs = await self.configs()
+        configs = await self.configs([*_CONFIGS, *(_configs_of(team) if team else ())])
         return {name: int(config["max.message.bytes"]) for name, (config, _) in configs.items()}
 
     async def group_offsets(self, group: str, topic: str) -> dict[int, int]:
@@ -113,6 +129,12 @@ class KafkaTopics:
             lambda: self._admin.list_consumer_group_offsets(group, partitions=wanted)
         )
         return {each.partition: found[each].offset if each in found else -1 for each in wanted}
+
+    async def committed(self, group: str, wanted: Collection[tuple[str, int]]) -> Offsets:
+        return await self._ask(lambda: fetch_offsets(self._admin, group, wanted))
+
+    async def commit(self, group: str, offsets: Offsets) -> None:
+        await self._ask(lambda: commit_offsets(self._admin, group, offsets))
 
     async def is_member(self, group: str) -> bool:
         """Whether the broker counts this process in that group."""
@@ -160,13 +182,24 @@ class KafkaTopics:
                 f"needs. Delete it, and start again or make it with {command}."
             )
 
-    async def _create(self, partitions: Mapping[str, int]) -> dict[str, Json]:
+    async def create_for(self, team: Team) -> dict[str, str]:
+        """Create those of its topics that are missing. Return the id of each."""
+        configs = _configs_of(team)
+        found = await self._create(dict.fromkeys(configs, 1), configs)
+        for name, each in found.items():
+            if each["partitions"] > 1:
+                raise Halt(f"{name} has {each['partitions']} partitions, and needs 1. Delete it.")
+        return {name: each["id"] for name, each in found.items()}
+
+    async def _create(
+        self, partitions: Mapping[str, int], configs: Mapping[str, dict[str, str]] = _CONFIGS
+    ) -> dict[str, Json]:
         found = await self.describe(partitions)
         missing = [name for name in partitions if name not in found]
         if not missing:
             return found
         replicas = await self._choose_replicas(missing[0])
-        wanted = [_new_topic(name, partitions[name], replicas) for name in missing]
+        wanted = [_new_topic(name, partitions[name], replicas, configs[name]) for name in missing]
         answer = await self._ask(lambda: self._admin.create_topics(wanted))
         with reaching(self._settings):
             for name, code, *why in answer.topic_errors:
@@ -245,7 +278,7 @@ class KafkaTopics:
             await asyncio.sleep(PAUSE_SECONDS)
 
 
-def _new_topic(name: str, partitions: int, replicas: int) -> NewTopic:
+def _new_topic(name: str, partitions: int, replicas: int, config: dict[str, str]) -> NewTopic:
     """No write is acknowledged while it is on one broker alone, unless there is no other."""
     in_sync = {"min.insync.replicas": str(min(2, replicas))}
-    return NewTopic(name, partitions, replicas, topic_configs=_CONFIGS[name] | in_sync)
+    return NewTopic(name, partitions, replicas, topic_configs=config | in_sync)

@@ -29,8 +29,9 @@ def stop(remote: Remote, name: str, index: int | None, wait: bool, timeout: floa
     def is_off(request: Json) -> bool:
         return not any(index in (None, each["index"]) for each in request["stopping"])
 
-    remote.send(type="stop", id=name, index=index)
-    request = remote.poll("request", name, is_off, patience(wait, timeout))
+    seconds = patience(wait, timeout)
+    remote.send_before_poll(seconds, type="stop", id=name, index=index)
+    request = remote.poll("request", name, is_off, seconds)
     remote.show(request, "request")
     sys.exit(0 if is_off(request) or not (wait or timeout is not None) else NOT_YET)
 
@@ -53,8 +54,8 @@ def start(remote: Remote, name: str, index: int | None, wait: bool, timeout: flo
             return not (request["waiting"] or request["stopped"])
         return any(member["index"] == index for member in request["members"])
 
-    remote.send(type="start", id=name, index=index)
     seconds = patience(wait, timeout)
+    remote.send_before_poll(seconds, type="start", id=name, index=index)
     request = remote.poll("request", name, lambda each: runs(each) or not each["waiting"], seconds)
     remote.show(request, "request")
     sys.exit(0 if runs(request) else NOT_YET)
@@ -74,8 +75,8 @@ def scale(remote: Remote, name: str, count: int, wait: bool, timeout: float | No
     """
     if count == 0:
         raise click.UsageError("A request has at least 1 member. To run none, use `moorage stop`.")
-    remote.send(type="scale", id=name, count=count)
     seconds = patience(wait, timeout)
+    remote.send_before_poll(seconds, type="scale", id=name, count=count)
     request = remote.poll("request", name, lambda each: not each["waiting"], seconds)
     remote.show(request, "request")
     sys.exit(NOT_YET if request["waiting"] else 0)

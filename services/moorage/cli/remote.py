@@ -16,6 +16,7 @@ from moorage.cli.exits import (
     CLOSED_PIPE,
     COULD_NOT_RUN,
     INTERRUPTED,
+    NOT_YET,
     REFUSED,
     discard_output,
     give_up,
@@ -72,6 +73,15 @@ class Remote:
                 self.show(answer, "event")
             give_up(f"Rejected ({answer['reason']}): {answer['detail']}", REFUSED)
         return answer
+
+    def send_before_poll(self, seconds: float, **fields: Any) -> None:
+        """Kafka has no state to poll, so there the answer is shown, and ends the program."""
+        if seconds and not self.client.reads_state:
+            give_up("To wait for this, use the http:// address of `moorage service web`.")
+        answer = self.send(**fields)
+        if not self.client.reads_state:
+            self.show(answer, "event")
+            sys.exit(NOT_YET if answer["type"] == "pending" else 0)
 
     def tell(self, done: str, **fields: Any) -> None:
         answer = self.send(**fields)

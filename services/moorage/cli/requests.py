@@ -15,6 +15,7 @@ from moorage.cli.remote import (
     given,
     ids_of,
     patience,
+    plain,
     remote_command,
     seconds_in,
     timeout_option,
@@ -28,6 +29,8 @@ on_exit_option = click.option(
     help="What follows when a member ends by itself. Without one, a VM is kept.",
 )
 RECENT_EVENTS = 3
+DECISION_SECONDS = 2.0
+"""In which the events that came with an answer are read from Kafka."""
 _TROUBLES = ("start_failed", "action_failed", "move_aborted", "move_stalled", "exited", "lost")
 
 
@@ -90,12 +93,33 @@ def place(remote: Remote, name: str, resources: tuple[str, ...], **flags: Any) -
         remote.show(state, "trial")
         if state["rejected"] and not state["waiting"]:
             sys.exit(REFUSED)
+    elif not remote.client.reads_state:
+        sys.exit(_place_by_events(remote, command, patience(flags["wait"], flags["timeout"])))
     else:
         remote.send(**command)
         seconds = patience(flags["wait"], flags["timeout"])
         state = remote.poll("request", name, lambda request: not request["waiting"], seconds)
         remote.show(state, "request")
     sys.exit(NOT_YET if state["waiting"] or state.get("stopped") else 0)
+
+
+def _place_by_events(remote: Remote, command: dict[str, Any], seconds: float) -> int:
+    """Over Kafka, which has no state to read. Returns the exit status."""
+    from moorage.client import NotPlaced, StillWaiting
+
+    fields = {name: value for name, value in command.items() if name != "type"}
+    try:
+        placed = remote.client.place(timeout=max(seconds, DECISION_SECONDS), **fields)
+        events, status = [*map(plain, placed)], 0
+    except StillWaiting as waiting:
+        events, status = [plain(each) for each in (*waiting.placed, waiting.event) if each], NOT_YET
+    except NotPlaced as refusal:
+        if remote.as_json and refusal.event:
+            remote.show(plain(refusal.event), "event")
+        give_up(str(refusal), REFUSED)
+    for event in events:
+        remote.show(event, "event")
+    return status
 
 
 @remote_command

@@ -9,6 +9,7 @@ import click
 
 from moorage.cli.exits import give_up
 from moorage.cli.remote import Remote, remote_command, seconds_in, url_option
+from moorage.cli.team_acls import acls
 
 if TYPE_CHECKING:
     from moorage.client.local_servers import LocalServer
@@ -27,7 +28,8 @@ _of_all_pools = partial(remote_command, has_pool=False)
 @click.option(
     "--expires-in", metavar="TIME", callback=seconds_in, help="Such as 12h or 30d. Left out, never."
 )
-def create(remote: Remote, name: str, **fields: Any) -> None:
+@click.option("--topics", is_flag=True, help="Give it Kafka topics of its own. See `token acls`.")
+def create(remote: Remote, name: str, topics: bool, **fields: Any) -> None:
     """Make a token, and print it. It cannot be shown again.
 
     \b
@@ -42,10 +44,12 @@ def create(remote: Remote, name: str, **fields: Any) -> None:
         if (fields[flag] is None) == (fields["role"] == role):
             raise click.UsageError(f"--{flag} and --role {role} go together.")
     secret = new_secret()
-    remote.send(
-        type="token", pool=ACCESS_POOL, id=name, digest=digest_of(secret.encode()), **fields
-    )
-    remote.show({"id": name, "token": secret} if remote.as_json else secret, "sentence")
+    fields |= {"digest": digest_of(secret.encode()), "topics": topics or None}
+    answer = remote.send(type="token", pool=ACCESS_POOL, id=name, **fields)
+    team = {"team": answer["team"]} if topics else {}
+    if topics and not remote.as_json:
+        click.echo(f"Next: moorage token acls {answer['team']} --user KAFKA_USER", err=True)
+    remote.show({"id": name, "token": secret, **team} if remote.as_json else secret, "sentence")
 
 
 @_of_all_pools
@@ -114,6 +118,8 @@ def link(url: str) -> None:
 
 
 token = click.Group(
-    "token", [create, show, link, revoke], help="Make, list and revoke the tokens of a server."
+    "token",
+    [create, acls, show, link, revoke],
+    help="Make, list and revoke the tokens of a server.",
 )
 token.add_command(list_tokens, "list")

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import sys
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 from moorage.adapters import kafka_group
@@ -20,10 +21,15 @@ log = logging.getLogger(__name__)
 
 
 def _request() -> Service:
-    from moorage.request.service import forward
+    from moorage.adapters.team_gateway import serving_teams
+    from moorage.request.service import forward, forward_team
 
     async def run(servers: Servers, worker: Worker) -> None:
-        work = partial(forward, servers.bus, servers.redis.store)
+        async def work(feed: Feed) -> None:
+            teams = serving_teams(servers, partial(forward_team, servers.redis.store))
+            async with teams if feed.partition == 0 else nullcontext():
+                await forward(servers.bus, servers.redis.store, feed)
+
         await kafka_group.serve(servers.settings, worker, work)
 
     return run

@@ -5,7 +5,6 @@ import os
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import cast
 
 import orjson
 
@@ -13,13 +12,6 @@ from moorage.client.transport import Json
 
 UNCLAIMED = 20_000
 """How many rejections are kept in case they came before the broker's receipt."""
-
-
-def read_event(value: bytes | None) -> Json | None:
-    match _read_json(value):
-        case {"type": str(), "pool": str(), "seq": int()} as event:
-            return cast(Json, event)
-    return None
 
 
 def _read_json(value: bytes | None) -> object:
@@ -59,7 +51,9 @@ class Wait:
 class Answers:
     """Matches by sender and `ref`, or by offset if a command was too broken to have a `ref`."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_of_team: bool = False) -> None:
+        """On a team's topic, every `ref` is that team's own."""
+        self._is_of_team = is_of_team
         self._by_ref: dict[tuple[str, str | None, str | None], dict[Wait, None]] = {}
         self._by_origin: dict[tuple[int, int], Wait] = {}
         self._unclaimed: OrderedDict[tuple[int, int], Json] = OrderedDict()
@@ -90,7 +84,8 @@ class Answers:
         if event["seq"] <= self._heard.get(event["pool"], 0):
             return
         self._heard[event["pool"]] = event["seq"]
-        if event.get("reason") == "invalid" and "offset" in event:
+        sender = None if self._is_of_team else event.get("by")
+        if event.get("reason") in ("invalid", "forbidden") and "offset" in event:
             origin = event["partition"], event["offset"]
             if wait := self._by_origin.get(origin):
                 self._settle(wait, event)
@@ -98,7 +93,7 @@ class Answers:
                 self._unclaimed[origin] = event
                 if len(self._unclaimed) > UNCLAIMED:
                     self._unclaimed.popitem(last=False)
-        elif waits := self._by_ref.get((event["pool"], event.get("by"), event.get("ref"))):
+        elif waits := self._by_ref.get((event["pool"], sender, event.get("ref"))):
             self._settle(next(iter(waits)), event)
 
     def _settle(self, wait: Wait, event: Json) -> None:

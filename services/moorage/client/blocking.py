@@ -33,6 +33,7 @@ class BlockingClient:
     ) -> None:
         self.pool = pool
         self._client = Client(address, pool=pool, token=token, timeout=timeout, ca=ca)
+        self.reads_state = self._client.reads_state
         self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
         self._thread = threading.Thread(target=self._serve, name="moorage-client", daemon=True)
         self._thread.start()

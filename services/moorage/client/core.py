@@ -30,7 +30,7 @@ PAGE = 1000
 
 
 class Client:
-    """Talks to one pool, at an http(s) URL or at `kafka://SERVERS`. It connects at first use."""
+    """Talks to one pool, at an http(s) URL or at `kafka://SERVERS[/TEAM]`, from its first use."""
 
     def __init__(
         self,
@@ -46,9 +46,10 @@ class Client:
         scheme, found, rest = address.partition("://")
         self._transport: Transport
         if found and scheme.lower() == "kafka":
-            from moorage.client.kafka import KafkaTransport, read_servers
+            from moorage.client.kafka import KafkaTransport, read_address
 
-            self._transport = KafkaTransport(read_servers(rest), timeout)
+            access, team = read_address(rest)
+            self._transport = KafkaTransport(access, timeout, team)
         else:
             token = (token or os.environ.get("MOORAGE_TOKEN", "")).strip()
             url = address if found else f"http://{address}"
@@ -60,6 +61,11 @@ class Client:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    @property
+    def reads_state(self) -> bool:
+        """Kafka carries only commands and events."""
+        return isinstance(self._transport, HttpTransport)
 
     async def close(self) -> None:
         await self._transport.close()

@@ -21,14 +21,16 @@ from moorage.adapters.kafka_connection import NO_TIMESTAMP, client_options, conn
 from moorage.adapters.kafka_internals import Consumer, all_metadata
 from moorage.adapters.security import BadSetting, KafkaAccess, read_kafka_access
 from moorage.adapters.settings import split_servers
-from moorage.client.answers import Answers, read_event
+from moorage.client.answers import Answers
 from moorage.client.errors import EventsGone, MoorageError, Unreachable
 from moorage.client.transport import Json
-from moorage.messaging.protocol import EVENTS, REQUESTS, Halt
+from moorage.messaging.protocol import EVENTS, REQUESTS, Halt, read_event
 from moorage.model.principals import Principal, header_of
+from moorage.model.teams import Team, is_team_id
 from moorage_schemas.limits import MAX_RECORD_BYTES
 
 CONNECT_SECONDS = 5.0
+NEW_TEAM_LOOKS, LOOK_SECONDS = 15, 0.2
 BATCH_BYTES = 256 * 1024
 LOOK_BACK = 512
 """How many records before the end the search for a `seq` starts."""
@@ -37,10 +39,21 @@ LOOK_BACK = 512
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
 
-def read_servers(text: str) -> KafkaAccess:
+def read_address(text: str) -> tuple[KafkaAccess, Team | None]:
+    """What follows `kafka://`: the servers, and perhaps a team's id."""
+    servers, _, team = text.strip().rstrip("/").partition("/")
+    if team and not is_team_id(team):
+        raise MoorageError(
+            "After its servers, a Kafka address may have only a team's id, "
+            "which `moorage token acls` prints."
+        )
+    return _read_servers(servers), Team(team) if team else None
+
+
+def _read_servers(text: str) -> KafkaAccess:
     """Those servers, with the TLS and SASL settings of the environment."""
     try:
-        servers = split_servers(text.rstrip("/").strip() or "localhost:9092")
+        servers = split_servers(text.strip() or "localhost:9092")
     except BadSetting:
         raise MoorageError("A Kafka address must look like kafka://HOST:9092,HOST:9092.") from None
     try:
@@ -50,11 +63,12 @@ def read_servers(text: str) -> KafkaAccess:
 
 
 class KafkaTransport:
-    def __init__(self, access: KafkaAccess, timeout: float) -> None:
-        self._access = access
+    def __init__(self, access: KafkaAccess, timeout: float, team: Team | None = None) -> None:
+        self._access, self._team = access, team
+        self._requests, self._events = (team.requests, team.events) if team else (REQUESTS, EVENTS)
         self._options = client_options(access, "moorage-client")
         self._where, self._timeout = f"Kafka at {access.address}", timeout
-        self._answers = Answers()
+        self._answers = Answers(is_of_team=bool(team))
         self._turn = asyncio.Lock()
         self._producer: Any = None
         self._is_producer_spoilt = False
@@ -77,7 +91,7 @@ class KafkaTransport:
         with self._answers.expecting(by.name if by else None) as expect, ExitStack() as unanswered:
             async with self._sending(), self._turn:
                 await self._connect()
-                count = len(await self._producer.partitions_for(REQUESTS))
+                count = len(await self._producer.partitions_for(self._requests))
                 waits = [expect(record) for record in records]
                 for pool in {wait.pool for wait in waits}:
                     unanswered.enter_context(self._keeping_partition(pool, count))
@@ -91,7 +105,8 @@ class KafkaTransport:
             except TimeoutError:
                 raise Unreachable(
                     f"{self._where} took the command, but no answer came in {self._timeout:g} s; "
-                    "check that the services run, with `moorage service all --check`."
+                    "check that the services run, with `moorage service all --check`"
+                    + (", and that the team's token has not ended." if self._team else ".")
                 ) from None
 
     @contextmanager
@@ -110,7 +125,7 @@ class KafkaTransport:
         # A broker may refuse one far past the limit. Cut, it is rejected in its turn.
         cut, partition = record[: MAX_RECORD_BYTES + 1], self._partition_of[pool]
         return await self._producer.send(
-            REQUESTS, cut, pool.encode(), partition, self._timestamp, headers
+            self._requests, cut, pool.encode(), partition, self._timestamp, headers
         )
 
     @asynccontextmanager
@@ -172,7 +187,9 @@ class KafkaTransport:
                     position = record.offset + 1
                     if record.key != key or (event := read_event(record.value)) is None:
                         continue
-                    if has_gap := after is not None and event["seq"] > after + 1:
+                    # A team's `seq` has gaps, so only its first event here can show a loss.
+                    may_skip = self._team and (has_met_pool or (end <= back and not first))
+                    if has_gap := after is not None and event["seq"] > after + 1 and not may_skip:
                         break
                     has_met_pool = True
                     if after is None or event["seq"] > after:
@@ -203,13 +220,24 @@ class KafkaTransport:
             await take_leave(consumer.stop())
 
     async def _partitions(self, consumer: Any) -> list[Any]:
-        cluster = await all_metadata(consumer)
-        if not cluster.topics() >= {REQUESTS, EVENTS}:
+        cluster, wanted = await all_metadata(consumer), {self._requests, self._events}
+        for _ in range(NEW_TEAM_LOOKS if self._team else 0):  # they follow its token by a moment
+            if cluster.topics() >= wanted:
+                break
+            await asyncio.sleep(LOOK_SECONDS)
+            cluster = await all_metadata(consumer)
+        if self._team and not cluster.topics() >= wanted:
+            raise Unreachable(
+                f"{self._where} shows no topics of the team {self._team.id}; check that id, "
+                "this user's ACLs, and that the services run."
+            )
+        if not cluster.topics() >= wanted:
             raise Unreachable(
                 f"{self._where} has no Moorage topics; start `moorage service all` on it"
                 + (", or check this user's ACLs." if self._access.user else ".")
             )
-        return [TopicPartition(EVENTS, n) for n in sorted(cluster.partitions_for_topic(EVENTS))]
+        numbers = sorted(cluster.partitions_for_topic(self._events))
+        return [TopicPartition(self._events, n) for n in numbers]
 
     def _new_producer(self) -> Any:
         self._is_producer_spoilt = False
@@ -271,7 +299,8 @@ class KafkaTransport:
             raise Unreachable(str(refusal)) from None
         except (ClusterAuthorizationFailedError, TopicAuthorizationFailedError):
             raise Unreachable(
-                f"{self._where} denied access; this user must write {REQUESTS} and read {EVENTS}."
+                f"{self._where} denied access; this user must write {self._requests} "
+                f"and read {self._events}."
             ) from None
         except (KafkaError, TimeoutError) as error:
             raise Unreachable(

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from moorage.messaging.protocol import COMMANDS, EVENTS, PROPOSALS, REQUESTS, STATE
+from moorage.model.teams import TEAM_PREFIX
 
 _OUTCOMES = {
     REQUESTS: "Any command among them that has no answer must be sent again.",
@@ -24,9 +25,13 @@ class Loss(NamedTuple):
     """They are events, and some were too old to be published again."""
 
     @property
+    def _kind(self) -> str:
+        return REQUESTS if self.topic.startswith(TEAM_PREFIX) else self.topic
+
+    @property
     def is_mended(self) -> bool:
         """Whether users are sure to have missed nothing."""
-        return self.topic != REQUESTS and not self.leaves_gap
+        return self._kind != REQUESTS and not self.leaves_gap
 
     def __str__(self) -> str:
         what = f"offsets {self.start} to {self.end - 1} of {self.topic}, partition {self.partition}"
@@ -39,4 +44,4 @@ class Loss(NamedTuple):
                 f"{cause} Only the latest are published again: a consumer that meets a gap in "
                 "seq must start again from a snapshot."
             )
-        return f"{cause} {_OUTCOMES[self.topic]}"
+        return f"{cause} {_OUTCOMES[self._kind]}"

@@ -5,8 +5,9 @@ record without parsing its value.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import orjson
 from msgspec import DecodeError, Struct, convert, to_builtins
@@ -256,6 +257,15 @@ def read_key(key: bytes | None, topic: str, newest: int = RECORD_FORMAT) -> list
             require_known_format(found, f"A record of {topic}", newest)
             return rest
     raise Unreadable("its key names no format")
+
+
+def read_event(value: bytes | None) -> Json | None:
+    """None for a stray record."""
+    with suppress(Unreadable):
+        match read_json(value):
+            case {"type": str(), "pool": str(), "seq": int()} as event:
+                return cast(Json, event)
+    return None
 
 
 def read_json(data: bytes | None) -> object:

@@ -27,12 +27,16 @@ def as_seen_by(reader: Principal, event: Json) -> Json | None:
 
 def visible(reader: Principal, events: list[bytes]) -> list[bytes]:
     """The same for events as JSON."""
-    # Most events of a shared pool are others', and this tells so without parsing them.
-    marks = [encoded(each) for each in (reader.name, reader.tenant, reader.node) if each]
-    marks += [b'"reconciling"'] * (reader.role == "agent")
+    marks = marks_of(reader)
     likely = (event for event in events if any(mark in event for mark in marks))
     seen = (as_seen_by(reader, orjson.loads(event)) for event in likely)
     return [encoded(event) for event in seen if event]
+
+
+def marks_of(reader: Principal) -> list[bytes]:
+    """Most events of a shared pool are others', and one with none of these needs no parsing."""
+    marks = [encoded(each) for each in (reader.name, reader.tenant, reader.node) if each]
+    return marks + [b'"reconciling"'] * (reader.role == "agent")
 
 
 def _answers(reader: Principal, event: Json) -> bool:

@@ -155,6 +155,7 @@ class CreateToken(_Body, tag="token"):
     node: str | None = None
     for_pool: str | None = None
     expires_in: float | None = None
+    topics: bool = False
 
 
 class RevokeToken(_Body, tag="revoke_token"):

@@ -46,6 +46,11 @@ class Token(Struct, frozen=True, omit_defaults=True, gc=False):
     digest: str
     created: float
     expires: float | None = None
+    team: str | None = None
+    """The id in the names of its Kafka topics, if it has any."""
+
+    def stands_at(self, now: float) -> bool:
+        return self.expires is None or self.expires > now
 
 
 def new_secret() -> str:

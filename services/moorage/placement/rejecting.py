@@ -20,8 +20,10 @@ class RejectingPlacer:
 
     def decide(self, command: Command, now: float, refusals: Sequence[Refusal] = ()) -> Decision:
         event = rejected(self._reason, self._detail, command.id, command.origin)
+        if command.kind != "invalid":
+            event.event["command"] = command.kind
         changes: list[Change] = [] if command.kind in FROM_SERVICES else [event]
-        return Decision(command.pool, command.ref, now, changes)
+        return Decision(command.pool, command.ref, now, changes, by=command.by)
 
     def due(self) -> None:
         return None

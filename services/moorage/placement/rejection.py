@@ -7,6 +7,7 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Node, Request, Spec
 from moorage.model.equipment import Amounts, amount_in_words
 from moorage.model.plain_json import Json
+from moorage.model.teams import TEAM_PARTITION
 from moorage.model.terms import too_much_to_announce
 from moorage.model.wire import Command, Origin
 from moorage_schemas import limits
@@ -32,6 +33,8 @@ def rejected(
 ) -> Emit:
     """The event that tells of it."""
     event: Json = {"type": "rejected", "reason": reason, "detail": detail, **more}
+    if origin and origin[0] < 0:
+        origin = TEAM_PARTITION, origin[1]
     event |= zip(("line",) if len(origin) == 1 else ("partition", "offset"), origin, strict=False)
     if subject:
         event["id"] = subject

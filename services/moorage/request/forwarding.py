@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 from moorage.messaging.envelopes import Sender, pack_commands
 from moorage.messaging.leader_epochs import LeaderEpochs, Position, is_after
 from moorage.messaging.protocol import Head, Keyed
-from moorage.model.principals import principal_in
+from moorage.model.principals import Principal, principal_in
 from moorage.model.wire import Command
 from moorage.request.intake import read_command
 
@@ -56,8 +56,10 @@ class Forwarder:
         epochs: LeaderEpochs,
         partition_of: Callable[[str], int],
         part_bytes: int,
+        team: Principal | None = None,
     ) -> None:
-        self._source, self._epochs = source, epochs
+        """The records of a team's topic are that team's commands, whatever their headers say."""
+        self._source, self._epochs, self._team = source, epochs, team
         self._partition_of, self._part_bytes = partition_of, part_bytes
         self._sent: dict[int, Position] = {}
         self.unanswered: dict[int, _Unanswered] = {}
@@ -72,7 +74,7 @@ class Forwarder:
             if (offset := record.offset) >= until:
                 epoch, until = self._epochs.of(offset), self._epochs.next_start(offset)
             if offset >= self.next_offset:
-                by = principal_in(record.headers) if record.headers else None
+                by = self._team or (principal_in(record.headers) if record.headers else None)
                 command = read_command(record.value, (source, offset), record.key, by)
                 routed[partition_of(command.pool), epoch].append(command)
                 self.next_offset = offset + 1

@@ -11,6 +11,7 @@ from moorage.adapters.log_watch import LogWatch
 from moorage.adapters.ports import Bus, Feed, Record, Store, Stuck, Unavailable, persist
 from moorage.messaging.leader_epochs import UNKNOWN, Position
 from moorage.messaging.protocol import COMMANDS, REQUESTS, Halt, Head
+from moorage.model.principals import Principal
 from moorage.request.forwarding import Forwarder
 
 LOOK_SECONDS = 1.0
@@ -18,29 +19,52 @@ LOOK_SECONDS = 1.0
 HEAD_SECONDS = 0.5
 SEND_SECONDS = 3.0
 """How long one partition of the commands topic may hold up the others."""
+TEAM_COMMANDS = 1000
+TEAM_BYTES = 2**20
+TURN_SECONDS = 0.02
 
 log = logging.getLogger(__name__)
 
 
 async def forward(bus: Bus, store_of: Callable[[int], Store], feed: Feed) -> None:
     """Serve one partition of the requests topic."""
-    worker = _RequestWorker(bus, store_of, feed)
-    while True:
-        why = await persist(worker.serve)
-        log.info("Partition %d of %s is read again: %s.", feed.partition, REQUESTS, why)
+    await _RequestWorker(bus, store_of, feed, REQUESTS, feed.partition).run()
+
+
+async def forward_team(
+    store_of: Callable[[int], Store], bus: Bus, feed: Feed, topic: str, source: int, team: Principal
+) -> None:
+    """Serve a team's requests topic."""
+    await _TeamWorker(bus, store_of, feed, topic, source, team).run()
 
 
 class _RequestWorker:
-    def __init__(self, bus: Bus, store_of: Callable[[int], Store], feed: Feed) -> None:
+    def __init__(
+        self,
+        bus: Bus,
+        store_of: Callable[[int], Store],
+        feed: Feed,
+        topic: str,
+        source: int,
+        team: Principal | None = None,
+    ) -> None:
+        self._topic, self._source, self._team = topic, source, team
         self._bus, self._feed, self._store = bus, feed, store_of(feed.partition)
         self._targets = [*map(store_of, range(bus.partitions))]
-        self._watch = LogWatch(bus, self._store, REQUESTS, feed.partition)
+        self._watch = LogWatch(bus, self._store, topic, feed.partition)
         self._answered: Position | None = None
         self._saved: Position | None = None
         self._late: dict[int, asyncio.Task[int]] = {}
         """The sends that have yet to end, by partition."""
         self._left_out: set[int] = set()
         """Those of their partitions for which more has come. It is read again afterwards."""
+
+    async def run(self) -> None:
+        while True:
+            why = await persist(self.serve)
+            log.info(
+                "Partition %d of %s is read again: %s.", self._feed.partition, self._topic, why
+            )
 
     async def serve(self) -> str:
         """Forward from the first command that has no answer. Return why that must be done anew."""
@@ -56,7 +80,7 @@ class _RequestWorker:
         feed, loop = self._feed, asyncio.get_running_loop()
         looked = loop.time()
         while True:
-            records = await feed.read(LOOK_SECONDS)
+            records = await self._read(forwarder)
             # A transaction's marker takes an offset too, and is never delivered.
             reached = records[0].offset if records else await feed.position()
             if await self._watch.has_changed(feed.leader_epoch):
@@ -75,12 +99,21 @@ class _RequestWorker:
                     return f"{COMMANDS} has lost some of its commands"
                 looked = loop.time()
 
+    async def _read(self, forwarder: Forwarder) -> Sequence[Record]:
+        return await self._feed.read(LOOK_SECONDS)
+
+    async def _last_saved(self) -> Position | None:
+        return await self._store.forwarded()
+
+    async def _save(self, answered: Position) -> None:
+        await self._store.save_forwarded(answered)
+
     async def _resume(self) -> Forwarder:
-        bus, watch, source = self._bus, self._watch, self._feed.partition
+        bus, watch, source = self._bus, self._watch, self._source
         # Read before the log, so that none of these can lie beyond it unless it has lost records.
         seen = self._answered
         with suppress(Stuck):  # the next save replaces it
-            seen = seen or await self._store.forwarded()
+            seen = seen or await self._last_saved()
         heads = await self._heads(range(bus.partitions))
         watermarks = [head.watermark(source) for head in heads.values()]
         start = await self._feed.position() if seen is None else seen.offset
@@ -100,7 +133,8 @@ class _RequestWorker:
         start = await watch.kept_from(min(start, watch.epochs.end))
         self._answered = Position(watch.epochs.current, start)
         await self._feed.seek(start)
-        return Forwarder(source, start, watch.epochs, bus.partition_of, bus.part_bytes(COMMANDS))
+        part_bytes = bus.part_bytes(COMMANDS)
+        return Forwarder(source, start, watch.epochs, bus.partition_of, part_bytes, self._team)
 
     async def _send(self, forwarder: Forwarder, records: Sequence[Record]) -> None:
         """A batch is on the broker before the next is sent, or that one would be turned away."""
@@ -131,7 +165,7 @@ class _RequestWorker:
                     is_lost |= forwarder.was_lost(target, head, end)
         answered = self._answered = forwarder.answered
         if answered != self._saved:
-            await self._store.save_forwarded(answered)
+            await self._save(answered)
             self._saved = answered
             self._feed.done(answered.offset)
         return is_lost
@@ -147,3 +181,28 @@ class _RequestWorker:
 
         await asyncio.gather(*map(read, targets))
         return heads
+
+
+class _TeamWorker(_RequestWorker):
+    """A team has only so much under way, so its backlog stays in its own topic."""
+
+    _commands = _size_bytes = 0
+
+    async def _read(self, forwarder: Forwarder) -> Sequence[Record]:
+        if self._commands >= TEAM_COMMANDS or self._size_bytes >= TEAM_BYTES:
+            await asyncio.sleep(TURN_SECONDS)
+            for target, head in (await self._heads(forwarder.unanswered, HEAD_SECONDS)).items():
+                forwarder.note_head(target, head)
+            if forwarder.unanswered:
+                return ()
+            self._commands = self._size_bytes = 0
+        records = await super()._read(forwarder)
+        self._commands += len(records)
+        self._size_bytes += sum(len(each.value or b"") for each in records)
+        return records
+
+    async def _last_saved(self) -> None:
+        """Its feed starts at what is answered, and the watermarks tell of any loss."""
+
+    async def _save(self, answered: Position) -> None:
+        pass

@@ -266,3 +266,4 @@ class Principal(TypedDict):
 class Token(Principal):
     created: float
     expires: float | None
+    team: str | None

@@ -28,8 +28,7 @@ class Keyring:
         if compare_digest(digest, self._owners):
             return OWNER
         token = (await self._backend.tokens()).get(digest)
-        is_good = token and (token.expires is None or token.expires > time.time())
-        return token.principal if token and is_good else None
+        return token.principal if token and token.stands_at(time.time()) else None
 
     async def events_for(
         self, digest: str, reader: Principal, pool: str, after: int | None
@@ -60,7 +59,12 @@ def by_digest(state: ClusterState) -> dict[str, Token]:
 def listed(selector: NodeSelector) -> shapes.Page[shapes.Token]:
     tokens = sorted(selector.state.tables.tokens.items())
     items: list[shapes.Token] = [
-        {**shown(each.principal), "created": each.created, "expires": each.expires}
+        {
+            **shown(each.principal),
+            "created": each.created,
+            "expires": each.expires,
+            "team": each.team,
+        }
         for _, each in tokens
     ]
     return {"seq": selector.state.seq, "items": items, "next": None}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from moorage.model import commands
 from moorage.model.cluster_state import ClusterState
 from moorage.model.principals import NOBODY, OWNER, Principal, Token
+from moorage.model.teams import new_team_id
 from moorage.placement.rejection import Rejection
 from moorage_schemas import limits
 
@@ -12,18 +13,26 @@ from moorage_schemas import limits
 def create(state: ClusterState, name: str, body: commands.CreateToken) -> None:
     table, before = state.tables.tokens, state.tables.tokens.get(name)
     principal = Principal(name, body.role, body.tenant, body.node, body.for_pool)
-    if before and (before.principal, before.digest) == (principal, body.digest):
-        return state.emit("accepted", id=name)
-    is_live = before and (before.expires is None or before.expires > state.clock)
-    if is_live or name in (OWNER.name, NOBODY.name):
+    asked = principal, body.digest, body.topics
+    if before and (before.principal, before.digest, bool(before.team)) == asked:
+        return _accept(state, before)
+    if (before and before.stands_at(state.clock)) or name in (OWNER.name, NOBODY.name):
         raise Rejection("conflict", f"the name {name!r} is in use; revoke it, or choose another")
     if any(token.digest == body.digest for token in table.values()):
         raise Rejection("conflict", "another token has that secret")
     if len(table) >= limits.MAX_TOKENS and not before:
         raise Rejection("refused", f"there are {len(table):,} tokens already")
+    teams = (each for each in table.values() if each.team and each.stands_at(state.clock))
+    if body.topics and sum(1 for _ in teams) >= limits.MAX_TEAMS:
+        raise Rejection("refused", f"{limits.MAX_TEAMS} tokens have topics already")
     expires = None if body.expires_in is None else state.clock + body.expires_in
-    state.emit("accepted", id=name)
-    return state.put(table, name, Token(principal, body.digest, state.clock, expires))
+    team = new_team_id(principal, body.digest, state.clock) if body.topics else None
+    _accept(state, token := Token(principal, body.digest, state.clock, expires, team))
+    return state.put(table, name, token)
+
+
+def _accept(state: ClusterState, token: Token) -> None:
+    state.emit("accepted", id=token.principal.name, **({"team": token.team} if token.team else {}))
 
 
 def revoke(state: ClusterState, name: str) -> None:
