@@ -56,19 +56,24 @@ def cover(short: dict[str, int], members: list[Member], weight: Weight) -> list[
     short = {name: amount for name, amount in short.items() if amount > 0}
     kinds: dict[object, list[Member]] = {}
     for member in sorted(members, key=lambda member: member.generation):
-        kinds.setdefault(member.charge if member.grant else member.request.spec, []).append(member)
+        kinds.setdefault((member.request.spec, member.grant), []).append(member)
     whole, chosen = dict(short), []
-    while any(amount > 0 for amount in short.values()):
+    if not whole:
+        return []
+    offers = []
+    for alike in kinds.values():
+        if frees := [(name, n, whole[name]) for name, n in alike[-1].charge if name in whole]:
+            size = sum([amount / needed for _, amount, needed in frees])
+            offers.append((alike, frees, weight(alike[-1]), -size))
+    while max(short.values()) > 0:
         best, best_worth = None, (0.0, 0.0)
-        for alike in kinds.values():
-            if alike:
-                covered = size = 0.0
-                for name, amount in alike[-1].charge:
-                    if name in whole:
-                        covered += max(min(amount, short[name]), 0) / whole[name]
-                        size += amount / whole[name]
-                if covered and (worth := (covered / weight(alike[-1]), -size)) > best_worth:
-                    best, best_worth = alike, worth
+        for alike, frees, cost, smallness in offers:
+            covered = 0.0
+            for name, amount, needed in frees:
+                if (left := short[name]) > 0:
+                    covered += (amount if amount < left else left) / needed
+            if covered and alike and (worth := (covered / cost, smallness)) > best_worth:
+                best, best_worth = alike, worth
         if best is None:
             return None
         chosen.append(best.pop())

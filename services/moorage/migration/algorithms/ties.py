@@ -71,7 +71,9 @@ def _variants(
 
 def _hastened(goal: Goal, plan: Plan) -> Plan:
     steps = hasten(goal.box, plan.steps)
-    other = goal.judge(steps) if steps is not plan.steps else plan
+    # In another order they may be granted other devices.
+    has_claims = any(step.member.request.spec.claims for step in steps)
+    other = goal.judge(steps) if has_claims and steps is not plan.steps else plan
     return plan._replace(steps=steps) if other and other[:2] == plan[:2] else plan
 
 
@@ -79,8 +81,12 @@ def hasten(box: Sandbox, steps: list[TrialMove]) -> list[TrialMove]:
     """Start first what the most work waits for, and last what has failed before."""
     if len(steps) <= box.state.settings.max_moving:
         return steps
-    if len({(step.source, bulk(step.member.request.spec.usage)) for step in steps}) == 1:
-        return steps
+    specs = [step.member.request.spec for step in steps]
+    is_plain = not any(spec.counted_in or spec.reads or spec.claims for spec in specs)
+    if is_plain and len({step.source for step in steps}) == 1:
+        return sorted(
+            steps, key=lambda s: (box.failures(s.member), -bulk(s.member.request.spec.usage))
+        )
     needs = prerequisites(steps)
     followers: list[list[int]] = [[] for _ in steps]
     tails = [0.0] * len(steps)

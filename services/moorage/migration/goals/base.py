@@ -36,6 +36,10 @@ class Goal:
     def unevenness(self) -> float:
         return self.box.unevenness()
 
+    def is_good_enough(self, plan: Plan) -> bool:
+        """Whether to take it without even a bound."""
+        return False
+
     def least_cost(self, below: int | None) -> int | None:
         """A quick lower bound, or None if no plan exists. It need be no higher than `below`."""
         return 1

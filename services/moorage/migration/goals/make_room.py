@@ -10,7 +10,7 @@ import numpy as np
 
 from moorage.migration.algorithms.bounds import DirectRoom, least_to_free
 from moorage.migration.algorithms.ejection_chains import ChainSearch
-from moorage.migration.goals.base import Goal
+from moorage.migration.goals.base import Goal, Plan
 from moorage.migration.solver.flows import Flows
 from moorage.migration.solver.programme import Sum
 from moorage.model import homes
@@ -35,6 +35,7 @@ DOMAINS_TRIED = 6
 HOSTS_TRIED = 5
 """The nodes of a neighbourhood that are there to take newcomers."""
 MOST_HOSTS_WEIGHED = 1_000
+SHORT_PLAN = 4
 BY_MOVING = Waive.RESIDENTS | Waive.MAXIMUMS | Waive.MINIMUMS | Waive.SKEW
 
 
@@ -66,6 +67,10 @@ class RoomFor(Goal):
         need = self.request.need()
         self.box.work += 3 * need
         return gangs.start_members(self.box.selector, self.request, need, need, 0) > 0
+
+    def is_good_enough(self, plan: Plan) -> bool:
+        """Chains that chose among thousands of nodes seldom miss a shorter plan than that."""
+        return len(self.box.state.nodes) > MOST_HOSTS_WEIGHED and len(plan.steps) <= SHORT_PLAN
 
     def least_cost(self, below: int | None) -> int | None:
         """In a very large pool it holds only for the nodes that the solver would be given."""

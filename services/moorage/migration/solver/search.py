@@ -47,8 +47,8 @@ class Outcome(NamedTuple):
 def improve(goal: Goal, known: Plan | None, work: int) -> Outcome:
     """The sandbox is left as it was."""
     box = goal.box
-    if not (work or known):
-        return Outcome(None, 0)
+    if goal.is_good_enough(known) if known else not work:
+        return Outcome(known, 0)
     least = goal.least_cost(known.cost if known and not known.left else None)
     if known and not known.left and least is not None:
         moves = len(known.steps)
