@@ -18,7 +18,7 @@ CLAIM = {"kind": "hdd", "resources": {"vdisks": 1}}
 
 def read(command, key=None):
     record = json.dumps(command).encode() if isinstance(command, dict) else command
-    return astuple(read_command(record, ORIGIN, key))
+    return astuple(read_command(record, ORIGIN, key))[:-1]  # none has a sender
 
 
 def place(**fields):
@@ -355,6 +355,9 @@ GOOD = {
     "quota": [{}, {"cpu": 1}],
     "patience": [0, 30],
     "agent": ["a"],
+    "digest": ["0" * 64],
+    "role": ["viewer", "operator"],
+    "topics": [True, False],
     "generation": [1, 7],
     "detail": ["why"],
     "action": ["stop"],
@@ -377,14 +380,14 @@ def spoilt(value, chance):
 def test_the_short_cut_always_agrees_with_the_full_model():
     chance, kinds = random.Random(2), Counter()
     for _ in range(20_000):
-        kind = chance.choice(["place", "adopt", "schedule", "schedule", *COMMANDS])
+        kind = chance.choice(["place", "adopt", "schedule", "schedule", "token", *COMMANDS])
         command = {"type": kind} | {
             name: chance.choice(GOOD[name])
             for name, field in COMMANDS[kind].model_fields.items()
             if name in GOOD and chance.random() < (0.95 if field.is_required() else 0.4)
         }
         record = json.dumps(spoilt(command, chance) if chance.random() < 0.6 else command).encode()
-        in_full = astuple(read_in_full(record, ORIGIN, b"key"))
+        in_full = astuple(read_in_full(record, ORIGIN, b"key"))[:-1]
         assert read(record, b"key") == read(record, b"key") == in_full, record
         assert "is not valid (" not in in_full[3], "a fault has no sentence of its own"
         kinds[in_full[0]] += 1

@@ -17,6 +17,7 @@ from moorage_schemas.rules import RULES
 _MOST_FAULTS = 3
 _MOST_QUOTED_CHARACTERS = 60
 _CAUSES = {
+    "string_pattern_mismatch": "must match the pattern {pattern}",  # the value may be a secret
     "missing": "is required",
     "string_type": "must be text, not {value}",
     "int_type": "must be a whole number, not {value}",
