@@ -117,6 +117,20 @@ def test_a_drain_says_what_is_stuck_while_the_rest_still_moves(pool, moorage):
     assert "stuck" not in moorage("drain a").stdout
 
 
+def test_a_drain_of_two_nodes_can_be_tried_first_and_may_evict(pool, moorage):
+    for name in "ab":
+        pool.send({"type": "adopt", "id": f"on-{name}", "node": name, "resources": {"cpu": 2}})
+    pool.send({"type": "node", "id": "c", "capacity": {"cpu": 4}})
+    spare = {"id": "spare", "node": "c", "resources": {"cpu": 2}, "evictable": True, "priority": -1}
+    pool.send({"type": "adopt", **spare})
+    assert "1 move (optimal), about 1 s" in moorage("drain a --dry-run").stdout
+    assert "No plan exists" in moorage("drain a b --dry-run", 3).stdout
+    plan = json.loads(moorage("drain a b --dry-run --evict --json").stdout)
+    assert (plan["count"], plan["evictions"]) == (2, [{"id": "spare", "index": 0}])
+    assert pool.read("node", id="a")["state"] == "open"
+    assert "Plan: 1 move (optimal)" in moorage("drain a").stdout
+
+
 def test_a_failover_check_foretells_node_down(pool, moorage):
     moorage("place big cpu=3")
     assert "All work could restart" in moorage("check-failover").stdout

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.harness import Harness, adopt, configure, node, place
-from tests.support.state import picture
+from tests.support.state import StoredHarness, picture
 
 
 def drain(*nodes, **fields):
@@ -76,6 +76,30 @@ def test_a_search_that_gives_up_claims_no_proof():
     ]
     events = Harness(*hosts(a=4), *odd, vm("x", "a", 2)).send(drain("a"))
     assert "No plan was found, but one may exist" in of(events, "drain_blocked")[0]["detail"]
+
+
+def test_unbooked_work_blocks_a_drain_until_it_is_gone():
+    pool = Harness(*hosts(a=4, b=4), vm("x", "a", 1))
+    report = {"type": "report", "node": "a", "running": [{"id": "x"}, {"id": "stray"}]}
+    pool.send({"type": "heartbeat", "node": "a", "agent": "one"}, report)
+    events = pool.send(drain("a"))
+    assert moves(events) == [("x", "b")] and not of(events, "drained")
+    assert [e["detail"] for e in of(events, "drain_blocked")] == [
+        "stray runs there, but is not booked there"
+    ]
+    assert of(pool.send(report | {"running": []}), "drained")
+
+
+def test_stopped_work_does_not_hold_a_drain_up():
+    pool = Harness(*hosts(a=4, b=4), vm("x", "a", 1), {"type": "stop", "id": "x"})
+    assert of(pool.send(drain("a")), "drained")
+    assert pool.send({"type": "start", "id": "x"})[-1]["node"] == "b"
+
+
+def test_a_drain_of_several_goes_on_after_a_restart():
+    work = [vm(f"{on}{i}", on, 1) for on in "ab" for i in range(2)]
+    pool = StoredHarness(*hosts(a=4, b=4, c=4), *work, configure(paused=True), drain("a", "b"))
+    assert len(of(pool.checked_restart().send(configure(paused=False)), "drained")) == 2
 
 
 def test_only_the_reservations_in_the_way_are_named():

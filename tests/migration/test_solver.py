@@ -16,9 +16,11 @@ from moorage.migration.goals.make_room import RoomFor
 from moorage.migration.goals.repair import Mended
 from moorage.migration.goals.resize import Grown
 from moorage.migration.solver import search
+from moorage.migration.solver.flows import Flows
 from moorage.search.sandbox import Sandbox
 from tests.migration.test_exact import pool_of, random_job, random_pool, sized, terms
 from tests.support import brute
+from tests.support import hosts as facts
 from tests.support.harness import Harness, adopt, configure, node, place, rule
 
 SEEDS = range(int(os.environ.get("MOORAGE_SOLVER_SEEDS", 40)))
@@ -150,7 +152,7 @@ def test_an_exchange_takes_a_detour(others):
         adopt("x", "b", {"cpu": 3}, **only("b", "c")), adopt("y", "c", {"cpu": 2}, **only(*"bcd")),
         adopt("p", "a", {"cpu": 2}, **only("b")), adopt("q", "a", {"cpu": 3}, **only("d")),
     )  # fmt: skip
-    assert moves[:3] == [("y", "d"), ("x", "c"), ("y", "b")] or len(moves) == 5
+    assert len(moves) == 5
     assert [name for name, _ in moves].count("y") == 2
 
 
@@ -174,6 +176,20 @@ def test_room_is_made_on_a_device(others, exclusive):
         *claiming("x", "b", 0.4), *claiming("y", "c", 0.2), *claiming("z", "c", 0.2),
     )  # fmt: skip
     assert moves == [("x", "c"), ("whole", "b")]
+
+
+def test_guests_with_volumes_of_their_own_are_of_one_class_and_obey_their_hosts(monkeypatch):
+    pool = Harness(
+        *(facts.host(name, 8, ["lan"], vms=facts.NAS) for name in "ab"),
+        facts.host("c", 8, vms=facts.NAS),
+        *(facts.guest(f"vm{i}", f"disk{i}", networks=["lan"]) for i in range(6)),
+        {"type": "cordon", "node": "a"},
+    )
+    box, made = sandbox(pool), []
+    monkeypatch.setattr(search, "Flows", lambda *given: made.append(given[1]) or Flows(*given))
+    plan, _, _ = search.improve(Emptied(box, [box.state.nodes["a"]]), None, WORK)
+    assert {step.to.id for step in plan.steps} == {"b"}
+    assert [each.size for each in made[0]] == [6]
 
 
 def test_a_spread_is_kept():

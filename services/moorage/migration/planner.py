@@ -145,7 +145,8 @@ class Planner:
         move_what_can_go(box, nodes, may_evict)
         if not box.steps and may_evict:
             self._answer.victims = _named(evict_for_one(box, nodes))
-        if not box.steps:
+        is_passing = box.state.tables.avoided or any(map(box.avoids, goal.leavers()))
+        if not (box.steps or is_passing):
             self._answer.blockage = self._blockage(Emptied(box, nodes, in_part=True), is_certain)
         return None
 

@@ -10,6 +10,7 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node, Spec
 from moorage.model.moves import MOST_FAILURES
 from moorage.model.plan_requests import Blockage
+from moorage.model.tables import member_key
 from moorage.scheduling.diagnosis import forbidden
 from moorage.scheduling.obstacles import describe_rules, needs, some_of
 from moorage.search.kernels.compiled import Mask
@@ -32,7 +33,7 @@ def what_is_stuck(selector: NodeSelector, node: Node) -> tuple[list[Member], lis
     return stuck, causes + unbooked[:NAMED] + [f"and {more} more"] * (more > 0)
 
 
-def outlook(state: ClusterState, blockage: Blockage) -> str | None:
+def outlook(state: ClusterState, blockage: Blockage, stuck: list[Member]) -> str | None:
     """For work that could move: whether a plan might exist, and the least that would give one."""
     members = [member for key in blockage.left if (member := state.member(*key))]
     if not members:
@@ -43,9 +44,15 @@ def outlook(state: ClusterState, blockage: Blockage) -> str | None:
     size = " and ".join(f"{readable(name, n)} {name}" for name, n in sorted(amounts.items()) if n)
     verdict = "No plan exists" if blockage.is_certain else "No plan was found, but one may exist"
     least = "least" if blockage.is_fewest else "least found"
+    failed = state.tables.failed_moves
+    is_fixed = any(
+        not m.request.spec.movable or member_key(m.request.id, m.index) in failed for m in stuck
+    )
+    what = "what can move" if is_fixed else "it"
     them = "it" if len(members) == 1 else "them"
+    names = some_of([member.name for member in members])
     return (
-        f"{verdict}. The {least} that would unblock it: stop {some_of([m.name for m in members])}, "
+        f"{verdict}. The {least} that would unblock {what}: stop {names}, "
         f"or add room for {them}{f' ({size})' if size else ''} where rules allow"
     )
 

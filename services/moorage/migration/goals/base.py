@@ -23,6 +23,8 @@ class Plan(NamedTuple):
 class Goal:
     newcomers: tuple[Spec, int] | None = None
     """What must be able to start once the moves are made, and how many."""
+    reach = 8
+    """A neighbourhood may have so many nodes for each of its focus."""
     mends = False
     """Rules that are broken now should hold at the end."""
 

@@ -25,6 +25,8 @@ DRAIN_WORK = 500_000
 class Emptied(Goal):
     """Nothing that can move is left on some closed nodes. Or, `in_part`, as little as can be."""
 
+    reach = 20
+
     def __init__(self, box: Sandbox, nodes: list[Node], in_part: bool = False) -> None:
         super().__init__(box)
         self.nodes, self._in_part = nodes, in_part

@@ -29,12 +29,12 @@ def around(goal: Goal, best: Plan | None, turn: int) -> tuple[list[Node], bool]:
     if len(everything) <= MOST_NODES and cells(list(everything)) <= MOST_CELLS:
         return sorted(everything, key=lambda node: node.slot), True
     chosen = dict.fromkeys(goal.focus(turn))
-    least = len(chosen) + FEWEST_HELPERS
+    least, most = len(chosen) + FEWEST_HELPERS, max(MOST_NODES, goal.reach * len(chosen))
     used = [node for step in best.steps for node in step[1:]] if best and turn else []
     sizes = {member.request.spec.usage for node in chosen for member in node.members}
-    for node in chain(used, _roomiest(box, list(chosen), turn)):
+    for node in chain(used, _roomiest(box, list(chosen), turn, most)):
         sizes.update(member.request.spec.usage for member in node.members)
-        is_full = len(chosen) >= MOST_NODES or len(sizes) * len(chosen) > MOST_CELLS
+        is_full = len(chosen) >= most or len(sizes) * len(chosen) > MOST_CELLS
         if is_full and len(chosen) >= least:
             break
         chosen[node] = None
@@ -45,7 +45,7 @@ def cells(nodes: list[Node]) -> int:
     return len(nodes) * len({m.request.spec.usage for node in nodes for m in node.members})
 
 
-def _roomiest(box: Sandbox, focus: list[Node], turn: int) -> Iterator[Node]:
+def _roomiest(box: Sandbox, focus: list[Node], turn: int, most: int) -> Iterator[Node]:
     """By turns from the nodes that each kind of member on the focus may use."""
     columns = box.selector.columns
     columns.sync()
@@ -67,7 +67,7 @@ def _roomiest(box: Sandbox, focus: list[Node], turn: int) -> Iterator[Node]:
         room *= [random.uniform(1, 1 + turn / 2) for _ in room]
     order = np.argsort(-room, kind="stable")
     masks = {mask.tobytes(): mask for mask in (_usable(box, s) for s in specs[:SPECS_ASKED])}
-    queues = [order[mask[order]][:MOST_NODES].tolist() for mask in (*masks.values(), box.targets)]
+    queues = [order[mask[order]][:most].tolist() for mask in (*masks.values(), box.targets)]
     for slot in chain.from_iterable(zip_longest(*queues)):
         if slot is not None and (node := columns.nodes[slot]):
             yield node

@@ -27,6 +27,8 @@ TINY = 8
 SMALL_GROUP = 4
 """Otherwise a tag that so few carry, and that only keeps them apart, is left to the ordering."""
 ORDERINGS = 24
+LARGEST_PROGRAMME = 12_000
+"""In classes times nodes. HiGHS could not be stopped in time on a larger one."""
 BANS = 3
 WALK_WORK = 30_000
 FRUITLESS_TURNS = 2
@@ -174,7 +176,13 @@ class _Search:
     ) -> tuple[Ordering | None, float]:
         """A solution that beats the best plan, and what any plan must cost by this programme."""
         goal, box = self._goal, self._box
-        flows = Flows(nodes, self._classifier.classify(nodes, self._heeded), passes)
+        if neighbourhoods.cells(nodes) > LARGEST_PROGRAMME or len(nodes) > LARGEST_PROGRAMME // 20:
+            return None, 0
+        classes = self._classifier.classify(nodes, self._heeded)
+        if (cells := len(classes) * len(nodes) * max(passes, 1)) > LARGEST_PROGRAMME:
+            return None, 0
+        box.work += cells
+        flows = Flows(nodes, classes, passes)
         if goal.newcomers:
             flows.start(self._classifier.newcomers(*goal.newcomers, nodes, self._heeded))
         left = goal.constrain(flows, Rules(box, flows, strict, goal.mends).faults)

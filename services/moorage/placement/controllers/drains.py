@@ -23,7 +23,7 @@ from moorage.model.tables import Drain, PlanStep, member_key
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.controllers.plans import Plans, rehearse
-from moorage.placement.controllers.searches import Searches
+from moorage.placement.controllers.searches import Searches, victims_of
 from moorage.placement.paging import emit_in_parts
 from moorage.placement.plan_reports import quality_of
 from moorage.placement.rejection import known_node, rejected
@@ -142,16 +142,8 @@ class Drains(Controller):
 
     def _rehearse(self, nodes: list[Node], answer: PlanAnswer) -> list[PlanStep]:
         """The steps, if they still help. Then their victims have been evicted."""
-        state = self.state
-        with Sandbox(self.selector) as box:
-            victims = [
-                member
-                for request_id, index, generation in answer.victims
-                if (member := state.member(request_id, index)) and member.generation == generation
-                if box.settled(member)
-            ]
-        may_evict = self._may_evict([node.id for node in nodes])
-        if answer.victims and not (may_evict and len(victims) == len(answer.victims)):
+        state, victims = self.state, victims_of(self.selector, answer)
+        if answer.victims and not (victims and self._may_evict([node.id for node in nodes])):
             return []
         gone = [each.request.spec for each in (*victims, *evictions.taken_along(victims))]
         with state.trial() as trial:
@@ -212,8 +204,8 @@ class Drains(Controller):
             names = causes = [
                 f"the search for moves failed, and will be made again: {answer.error}"
             ]
-        elif answer and answer.blockage and stuck:
-            words = outlook(state, answer.blockage)
+        elif answer and stuck:
+            words = outlook(state, answer.blockage, stuck) if answer.blockage else None
         unbooked = audit.unbooked_work(state, node)
         row = replace(
             before, stuck=[len(stuck), *names], unbooked=unbooked, outlook=words, plan=None

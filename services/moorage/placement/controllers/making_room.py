@@ -16,7 +16,7 @@ from moorage.model.tables import Plan
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.controllers.plans import Plans, rehearse
-from moorage.placement.controllers.searches import EARNED_BY_PLAN, Searches
+from moorage.placement.controllers.searches import EARNED_BY_PLAN, Searches, victims_of
 from moorage.scheduling import capacity
 from moorage.scheduling.cycle import Scheduler
 from moorage.scheduling.holding import room_of
@@ -110,16 +110,8 @@ class MakingRoom(Controller):
         return True
 
     def _evict(self, request: Request, answer: PlanAnswer) -> None:
-        """Only if they still are as the planner saw them."""
-        state = self.state
-        with Sandbox(self.selector) as box:
-            victims = [
-                member
-                for request_id, index, generation in answer.victims
-                if (member := state.member(request_id, index)) and member.generation == generation
-                if box.settled(member)
-            ]
-        if len(victims) == len(answer.victims) and preempt(self._scheduler, request, victims):
+        victims = victims_of(self.selector, answer)
+        if victims and preempt(self._scheduler, request, victims):
             if request in self._queue:
                 self._note_new(self._queue.line_of(request))
         else:

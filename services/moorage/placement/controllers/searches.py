@@ -19,10 +19,12 @@ from moorage.model.effects import (
     SpecChanged,
     WaitingDropped,
 )
+from moorage.model.entities import Member
 from moorage.model.plan_requests import ForDrain, ForRoom, PlanAnswer, PlanRequest
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.rejection import Rejection
+from moorage.search.sandbox import Sandbox
 from moorage.search.selector import NodeSelector
 
 ALLOWANCE = 300_000
@@ -45,6 +47,20 @@ class Seeker(Protocol):
 
     def is_held_back(self) -> bool:
         """Whether it may want a search later, although nothing changes."""
+
+
+def victims_of(selector: NodeSelector, answer: PlanAnswer) -> list[Member]:
+    """All of them, if they still are as the planner saw them, and otherwise none."""
+    if not answer.victims:
+        return []
+    with Sandbox(selector) as box:
+        found = [
+            member
+            for request_id, index, generation in answer.victims
+            if (member := box.state.member(request_id, index)) and member.generation == generation
+            if box.settled(member)
+        ]
+    return found if len(found) == len(answer.victims) else []
 
 
 class Searches(Controller):
