@@ -1,19 +1,17 @@
 """What makes one node better than another, as the terms that the scan weighs.
 
-`adaptive` spreads until room for a size that really arrives grows scarce: until, node by node,
-far fewer copies of it fit than would fit in the pooled free space. It then also counts against
-each node the copies of those sizes that the newcomer would destroy. If copies run out nonetheless,
-it leaves alone the nodes nearest to holding one more, so that departures open them up.
+`adaptive` spreads, and spends a fixed allowance of unevenness on room for the sizes that arrive.
 
-Once it has seen a mix of sizes, it also weighs how lopsided a node would be left. That cannot
-wait for scarcity: by then, every node has stranded one resource or another.
+Room for one more copy of a size, on a node that is a share `d` emptier than the rest, adds `d`
+squared to the variance of their load. Each size has a price for such a copy, which rises as its
+copies run out. A copy is kept while its price is above that cost. And while it is, the nodes
+nearest to holding one more are left alone, so that departures open them up.
 """
 
 from __future__ import annotations
 
 from functools import lru_cache
-from math import ceil, log2
-from operator import itemgetter
+from math import ceil, log2, sqrt
 from typing import Any
 
 import numpy as np
@@ -30,24 +28,22 @@ from moorage.search.kernels.compiled import Floats
 from moorage.search.kernels.layout import NUDGE
 
 REMEMBERED_SIZES = 128
-WATCHED_SIZES = 24
-SCARCE_SIZES = 6
-STAPLE_SIZES = 1
-"""What takes the most room in all. Its copies always count: crumbs are made early."""
+PRICED_SIZES = 12
 HALF_LIFE = 20_000
 """In arrivals."""
 FORGOTTEN = 0.05
 EXPECTED_WEIGHT = 1000
 """The sizes that a pool is told to expect count as this many arrivals, and never fade."""
-YOUNG = 16
-SCARCE_BELOW = 0.5
-RECOVER_BELOW = 0.35
-"""Both are the copies that fit node by node, over those that would fit in the pooled space."""
-GAP_WEIGHT = 4.0
+ALLOWANCE = 0.003
+"""The price of a copy of a whole node, if those copies were all the pool. It is the one dial."""
+LEAST_PRICE, MOST_PRICE = 0.01, 4.0
 CLAIMING_SIZES = 32
 DEVICE_WEIGHT = 12.0
 """For a device's worth of room that the sizes which claim devices could no longer use."""
-SPARE_WEIGHT = 8.0
+BY_FULLEST = 0.99
+"""`adaptive` judges a node by its fullest resource, and ties by the mean."""
+LAST, ON_A_TIE = 4.0, 4e-6
+"""When a node is taken that has a resource, such as a GPU, which the request does not ask for."""
 NO_RECOVERY = 2.0
 CACHED_SIZES, SAMPLED_ABOVE = 80, 16_384
 """With more sizes on more nodes, most requests would cost a scan of the pool. They get a sample."""
@@ -64,7 +60,7 @@ def lesson_interval(state: ClusterState) -> int:
 
 
 def learn(columns: Columns) -> Json:
-    """Fold the latest arrivals into the sizes remembered, and judge which are scarce."""
+    """Fold the latest arrivals into the sizes remembered, and price the room for them."""
     columns.sync()
     tables = columns.state.tables
     arrivals = tables.arrivals
@@ -86,16 +82,10 @@ def learn(columns: Columns) -> Json:
     if len(known) > REMEMBERED_SIZES:
         weights = _condensed(known, weights, bulk, REMEMBERED_SIZES // 2)
         known = list(weights)
-    watched = known
-    if len(known) > WATCHED_SIZES:
-        watched = list(_condensed(known, weights, bulk, WATCHED_SIZES))
-    mixed = len(known) > 1 and columns.state.admitted > YOUNG
-    plain = [size for size in watched if _amounts(size) and not _device(size)]
-    staples = sorted(plain, key=lambda size: -weights[size] * bulk[size])[: STAPLE_SIZES * mixed]
+    plain = {size: bulk[size] for size in known if _amounts(size) and not _device(size)}
     return {
         "sizes": {size: weights[size] for size in known},
-        "scarce": dict.fromkeys(sorted(staples), NO_RECOVERY) | _scarce(columns, plain),
-        "mixed": mixed,
+        "prices": _prices(columns, plain, weights),
         "sampling": sampling,
         "claiming": _claiming({size: weights[size] for size in known if _device(size)}),
     }
@@ -107,24 +97,24 @@ def terms(columns: Columns, **instead: object) -> Floats:
     settings = replace(columns.state.settings, **instead)
     adaptive = settings.policy == "adaptive"
     learned = columns.state.tables.learned if adaptive else {}
-    scarce = learned.get("scarce", {})
+    prices = learned.get("prices", {})
     claiming = {
         size: share for size, share in learned.get("claiming", {}).items() if _bulk(columns, size)
     }
-    names = sorted({name for size in (*scarce, *claiming) for name in _amounts(size)})
+    names = sorted({name for size in (*prices, *claiming) for name in _amounts(size)})
     values = [
         -1 if settings.policy == "pack" else 1,
         settings.perfect_fit,
-        GAP_WEIGHT if not claiming and (scarce or learned.get("mixed")) else 0,
-        SPARE_WEIGHT if adaptive else 0,
+        BY_FULLEST if adaptive else 0,
+        LAST if adaptive else ON_A_TIE,
         learned.get("sampling", False),
-        len(scarce),
+        len(prices),
         len(claiming),
         len(names),
         *map(columns.resource_row, names),
     ]
-    for size, nearly in scarce.items():
-        values += nearly, *_inverses(size, names)
+    for size, (price, nearly) in prices.items():
+        values += price, nearly, *_inverses(size, names)
     device_table = columns.device_table
     for size, share in claiming.items():
         kind, resource, amount, spans = _device(size)
@@ -158,10 +148,15 @@ def _inverses(size: str, names: list[str]) -> list[float]:
 
 
 def _claiming(weights: dict[str, float]) -> dict[str, float]:
-    """The commonest sizes that claim devices, and their shares, rounded so as to change seldom."""
+    """The commonest sizes that claim devices, and their shares."""
     common = sorted(sorted(weights, key=lambda size: (-weights[size], size))[:CLAIMING_SIZES])
     total = sum(weights[size] for size in common)
-    return {size: 2 ** (round(2 * log2(weights[size] / total)) / 2) for size in common}
+    return {size: _rounded(weights[size] / total) for size in common}
+
+
+def _rounded(number: float) -> float:
+    """So as to change seldom: with each change, every node is scored again."""
+    return float(2 ** (round(2 * log2(number)) / 2))
 
 
 def _bulk(columns: Columns, size: str) -> float:
@@ -190,23 +185,37 @@ def _condensed(
     return {size: float(band / bulk[size]) for size, band in zip(sizes, bands, strict=True)}
 
 
-def _scarce(columns: Columns, sizes: list[str]) -> dict[str, float]:
-    """The scarcest sizes, each with the part of a further copy from which a node is left alone."""
-    parts, ranked = np.empty(len(columns.nodes), np.float32), []
-    for position, size in enumerate(sizes):
-        copies = _copies(columns, size, parts)
+def _prices(
+    columns: Columns, bulk: dict[str, float], weights: dict[str, float]
+) -> dict[str, list[float]]:
+    """For the dearest sizes: a copy's price, and the part of one that has a node left alone."""
+    parts, nodes = np.empty(len(columns.nodes), np.float32), len(columns.state.nodes)
+    copies = {size: _copies(columns, size, parts) for size in bulk}
+    # The allowance is shared by what each asks of the pool, over the copies that it has left.
+    claims = {
+        size: weights[size] * bulk[size] / (copies[size] + 1)
+        for size in bulk
+        if copies[size] or could_fit(columns, _amounts(size))
+    }
+    total, prices = sum(claims.values()), {}
+    for size, claim in claims.items():
+        # Judged as if one were lost already: the next lesson may come too late for the last.
+        left = max(copies[size] - 1, NUDGE) * bulk[size]
+        prices[size] = ALLOWANCE * claim / total * sqrt(min(bulk[size] * nodes, 1)) / left**2
+    found = {}
+    for size in sorted(sorted(prices, key=prices.__getitem__, reverse=True)[:PRICED_SIZES]):
+        if (price := prices[size]) < LEAST_PRICE:
+            continue
         pooled = min([columns.free(name).total / n for name, n in _amounts(size).items()])
-        # Judged as if one more were lost already: the next lesson may come too late for the last.
-        if (ratio := max(copies - 1, 0) / max(pooled, NUDGE)) <= SCARCE_BELOW:
-            ranked.append((ratio, position, size, pooled))
-    scarce = {}
-    for _, _, size, pooled in sorted(sorted(ranked)[:SCARCE_SIZES], key=itemgetter(1)):
-        if could_fit(columns, _amounts(size)):
-            wanted = min(ceil(RECOVER_BELOW * pooled), SCARCE_BELOW * pooled)
-            short = min(int(wanted - _copies(columns, size, parts)), len(parts))
-            nearly = np.partition(parts, -short)[-short] - NUDGE / 2 if short > 0 else NO_RECOVERY
-            scarce[size] = float(nearly)
-    return scarce
+        gap = max(min(bulk[size] * nodes, 1) - pooled * bulk[size], NUDGE)
+        # With so many copies, the price would have fallen to what one costs.
+        wanted = min(max(copies[size] - 1, NUDGE) * sqrt(price) / gap, pooled)
+        nearly = NO_RECOVERY
+        if (short := min(ceil(wanted) - copies[size], len(parts))) > 0:
+            _copies(columns, size, parts)
+            nearly = float(np.partition(parts, -short)[-short]) - NUDGE / 2
+        found[size] = [_rounded(min(price, MOST_PRICE)), nearly]
+    return found
 
 
 def _copies(columns: Columns, size: str, parts: Floats) -> int:

@@ -19,7 +19,10 @@ from moorage.search.index.domains import Domains
 from moorage.search.index.totals import Free, Totals
 from moorage.search.index.utilisation import UtilisationCache
 from moorage.search.kernels.compiled import Floats, Ints, grown
-from moorage.search.kernels.layout import BLOCK, FIXED_ROWS, MEMBERS, NOTHING, OPEN, PACE
+from moorage.search.kernels.layout import BLOCK, EXTRAS, FIXED_ROWS, MEMBERS, NOTHING, OPEN, PACE
+
+ORDINARY = frozenset({"cpu", "memory", "disk", "vdisks", "iops", "bandwidth", "slots"})
+"""Any other resource, such as `gpu`, is one of a node's `EXTRAS`."""
 
 
 class Columns:
@@ -209,6 +212,9 @@ class Columns:
         self.domains.enter(slot, node.domains)
         self._cells[OPEN][slot] = node.open
         self._cells[PACE][slot] = self.paces.setdefault(node.pace, len(self.paces))
+        names = [name for name, limit in node.limits.items() if limit]
+        names += (name for device in node.fields.get("devices", ()) for name in device["capacity"])
+        self._cells[EXTRAS][slot] = len(set(names) - ORDINARY)
         if node.taints:
             self.taints[node.domains[TAINTS]] = node.taints
         if node.physical:

@@ -17,7 +17,7 @@ NOWHERE = (1 << 62) - 1
 UNSETTLED = -1
 
 # Rows of the columns that are always there. The rest are free amounts and codes of domains.
-OPEN, NOTHING, MEMBERS, PACE, FIXED_ROWS = range(5)
+OPEN, NOTHING, MEMBERS, PACE, EXTRAS, FIXED_ROWS = range(6)
 
 # A query: where its parts begin, pairs of a row and an amount, claims, amounts by pace, and two
 # programs. What comes before the second program is its shape. An amount below zero stands for
@@ -32,10 +32,11 @@ REQUIRE = 3  # the number of the rule
 PREFER = 4
 EITHER, BOTH = 5, 6
 
-# A policy: its terms, the rows that the scarce sizes name, then for each size the part of a copy
-# from which a node is left alone, and its inverse amounts.
-SIGN, PERFECT_FIT, GAP_WEIGHT, SPARE_WEIGHT, SAMPLING = range(5)
+# A policy: its terms, and the rows that its sizes name.
+SIGN, PERFECT_FIT, BY_FULLEST, EXTRA_WEIGHT, SAMPLING = range(5)
 SIZES, DEVICE_SIZES, ROWS, POLICY_TERMS = range(5, 9)
+# Then each size that has a price: these, and its inverse amounts.
+PRICE, NEARLY, PRICED_TERMS = range(3)
 # Then each size that claims a device: these, and its inverse amounts.
 WORTH, SIZE_KIND, SIZE_FIELD, SIZE_AMOUNT, SIZE_UNIT, SIZE_TERMS = range(6)
 NUDGE = 1e-3

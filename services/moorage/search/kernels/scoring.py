@@ -8,20 +8,24 @@ import numpy as np
 from moorage.search.kernels.compiled import Floats, Ints, inner, integer
 from moorage.search.kernels.devices import FREE_SEATS, KIND, fit, load
 from moorage.search.kernels.layout import (
+    BY_FULLEST,
     BY_PACE,
     CLAIMS,
     DEMANDS,
     DEVICE_SIZES,
     DYNAMIC,
-    GAP_WEIGHT,
+    EXTRA_WEIGHT,
+    EXTRAS,
     IMPERFECT,
-    MEMBERS,
+    NEARLY,
     NOWHERE,
     NUDGE,
     OPEN,
     PACE,
     PERFECT_FIT,
     POLICY_TERMS,
+    PRICE,
+    PRICED_TERMS,
     ROWS,
     SCORE_BITS,
     SCORE_SCALE,
@@ -33,17 +37,18 @@ from moorage.search.kernels.layout import (
     SIZE_UNIT,
     SIZES,
     SLOT_BITS,
-    SPARE_WEIGHT,
     STATIC,
     STRIDE,
     WORTH,
 )
 from moorage.search.kernels.programs import judge, penalised
 
-SPARE_EVERY = 128
-"""`adaptive` fills one node in this many last: nothing warns of the first very large request."""
-LOST_COPY, NEARLY_A_COPY = 2.0, 1.0
-SCRATCH_ROWS = 6
+NEARLY_A_COPY = 0.5
+"""What it costs, in copies, to fill a node that is left to open up."""
+DEAREST = 2.0
+"""Above any difference in utilisation, and below the weight of an extra resource."""
+MOST_EXTRAS = 16
+SCRATCH_ROWS = 5
 
 
 def new_scratch() -> Floats:
@@ -51,18 +56,23 @@ def new_scratch() -> Floats:
 
 
 @inner
-def _count_lost_copies(
+def _price_lost_copies(
     columns: Ints, query: Ints, policy: Floats, scratch: Floats, first: int, width: int
 ) -> None:
-    """Add to each score the copies of the scarce sizes that would no longer fit."""
-    score, before, after = scratch[0], scratch[4], scratch[5]
+    """Add to each score the root of the price of the copies that would no longer fit.
+
+    Prices are variances, and scores are utilisations.
+    """
+    score, cost, before, after = scratch[0], scratch[2], scratch[3], scratch[4]
     rows, nudge = int(policy[ROWS]), np.float32(NUDGE)
+    for i in range(width):
+        cost[i] = 0
     for size in range(int(policy[SIZES])):
-        at = POLICY_TERMS + rows + size * (rows + 1)
+        at = POLICY_TERMS + rows + size * (rows + PRICED_TERMS)
         for i in range(width):
             before[i] = after[i] = 1e6
         for term in range(rows):
-            inverse = policy[at + 1 + term]
+            inverse = policy[at + PRICED_TERMS + term]
             if inverse == 0:
                 continue
             row, taken = int(policy[POLICY_TERMS + term]), np.float32(0)
@@ -73,12 +83,14 @@ def _count_lost_copies(
             for i in range(width):
                 before[i] = min(before[i], np.float32(free[i]) * inverse)
                 after[i] = min(after[i], (np.float32(free[i]) - taken) * inverse)
-        nearly, zero = policy[at], np.float32(0)
+        price, nearly, zero = policy[at + PRICE], policy[at + NEARLY], np.float32(0)
         for i in range(width):
             room = max(before[i], zero) + nudge
             lost = np.floor(room) - np.floor(max(after[i], zero) + nudge)
             recovering = np.float32(NEARLY_A_COPY) if room - np.floor(room) >= nearly else zero
-            score[i] += np.float32(LOST_COPY) * lost + recovering
+            cost[i] += price * (lost + recovering)
+    for i in range(width):
+        score[i] += min(np.sqrt(cost[i]), np.float32(DEAREST))
 
 
 @inner
@@ -95,7 +107,7 @@ def _usable(
     The query's demands up to `end` count as taken.
     """
     rows, worth = int(policy[ROWS]), 0.0
-    at = POLICY_TERMS + rows + int(policy[SIZES]) * (rows + 1)
+    at = POLICY_TERMS + rows + int(policy[SIZES]) * (rows + PRICED_TERMS)
     for _ in range(int(policy[DEVICE_SIZES])):
         kind, field, pieces = int(policy[at + SIZE_KIND]), int(policy[at + SIZE_FIELD]), 0.0
         per_unit = 1 / policy[at + SIZE_UNIT]
@@ -150,14 +162,13 @@ def score_run(
     policy: Floats, scratch: Floats, keys: Ints, first: int, width: int,
 ) -> None:  # fmt: skip
     """Write the keys of a run of nodes, one column at a time so that each loop is vectorised."""
-    score, emptiest, fullest, scored = scratch[0], scratch[1], scratch[2], scratch[3]
-    lefts = scratch[4]
+    score, scored, lefts, fullest = scratch[0], scratch[1], scratch[2], scratch[3]
     out, is_open = keys[first:], columns[OPEN, first:]
     zero, one = np.float32(0), np.float32(1)
     imperfect = IMPERFECT if policy[PERFECT_FIT] else 0
     for i in range(width):
         out[i] = 0 if is_open[i] else NOWHERE
-        score[i] = emptiest[i] = scored[i] = zero
+        score[i] = scored[i] = zero
         fullest[i] = one
     for pair in range(DEMANDS, query[CLAIMS], 2):
         free, weight = columns[query[pair], first:], weights[query[pair], first:]
@@ -177,15 +188,16 @@ def score_run(
             share, present = max(lefts[i] * weight[i], zero), weight[i] > 0
             score[i] += share
             scored[i] += one if present else zero
-            emptiest[i] = max(emptiest[i], share)
             fullest[i] = min(fullest[i], share if present else one)
-    sign, members = policy[SIGN], columns[MEMBERS, first:]
-    gap_weight, spare_weight = policy[GAP_WEIGHT], policy[SPARE_WEIGHT]
+    sign, by_fullest = policy[SIGN], policy[BY_FULLEST]
+    # Every node that fits has the extras that are asked for, so only the others tell nodes apart.
+    extra_weight, extras = policy[EXTRA_WEIGHT], columns[EXTRAS, first:]
     for i in range(width):
-        spare = ((first + i + 1) & (SPARE_EVERY - 1) | members[i]) == 0
-        aside = gap_weight * max(emptiest[i] - fullest[i], zero) + spare_weight * np.float32(spare)
-        score[i] = one - sign * score[i] / max(scored[i], one) + aside
-    _count_lost_copies(columns, query, policy, scratch, first, width)
+        aside = extra_weight * np.float32(min(extras[i], MOST_EXTRAS))
+        mean = score[i] / max(scored[i], one)
+        score[i] = one - sign * (mean + by_fullest * (min(fullest[i], mean) - mean)) + aside
+    if policy[SIZES]:
+        _price_lost_copies(columns, query, policy, scratch, first, width)
     if devices is not None:
         _weigh_devices(columns, devices, workspace, query, policy, score, out, first, width)
     most = np.float32((1 << SCORE_BITS) - 64)
