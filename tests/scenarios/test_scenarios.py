@@ -38,7 +38,7 @@ def command(line, rules):
             fields[name] = [rules[each] for each in text.split(",")]
         elif "." in name:
             table, key = name.split(".")
-            fields.setdefault(table, {})[key] = text
+            fields.setdefault(table, {})[key] = int(text) if table == "overcommit" else text
         elif name in known:
             fields[name] = orjson.loads(text) if text[0].isdigit() else WORDS.get(text, text)
         else:

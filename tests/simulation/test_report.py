@@ -8,7 +8,7 @@ import pytest
 from rich.console import Console
 
 from moorage.simulation import plots, report
-from moorage.simulation.result import Result
+from moorage.simulation.result import Result, Waits
 
 ODD_NAME = '=<b>&"[red]\x1b'
 
@@ -17,7 +17,10 @@ def result(blocked=0, times=(0, 43200, 432000)):
     rising = [index / 4 for index in range(len(times))]
     series = dict.fromkeys(("unevenness", "utilisation", "nodes_in_use", "waiting"), rising)
     series["time"] = list(times)
-    return Result(1000, blocked, 0, 1.5, 9, 4, 3 * 2**40, 0.125, 0.5, 7.5, 9, series)
+    sizes = {"cpu=1": Waits(900, 0, 0, 0, 0), "<cpu=8>": Waits(100, blocked, 15, 40, 60)}
+    return Result(
+        1000, blocked, 0, 1.5, 9, 4, 3 * 2**40, 0.125, 0.5, 7.5, 9, series, 60, 0, sizes, {}
+    )
 
 
 @pytest.fixture

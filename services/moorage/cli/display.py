@@ -350,6 +350,8 @@ def _standing(item: Json, where: str = "") -> Text:
 
 
 def _obstacles(answer: Json) -> Lines:
+    if (start := answer.get("expected_start")) is not None:
+        yield _text(f"It is expected to start at {moment(start)}.")
     causes = [[f"{r['nodes']:,} of {answer['nodes']:,}", r["cause"]] for r in answer["ruled_out"]]
     yield from _section(["nodes", "ruled out by"], causes)
     yield from _section(["nearest", ""], [[m["node"], m["detail"]] for m in answer["nearest"]])

@@ -24,10 +24,20 @@ def standing(state: ClusterState, request: Request) -> Standing:
 
     Of equals, one that can only return to its own nodes is first, and one that runs is last.
     """
-    spec = request.spec
-    owed = len(guarantors(state, spec, request.need())) if state.tenants.guarantees else 0
+    seniority = _seniority(request)
+    owed = guarantors(state, request.spec, request.need()) if state.tenants.guarantees else []
+    # Or a tenant's small requests would overtake its large one for ever.
+    for holder in map(state.requests.get, state.tables.overdue if owed else ()):
+        if holder and _seniority(holder) < seniority:
+            lineage = state.tenants.lineage(holder.spec.tenant)
+            within = guarantors(state, holder.spec, holder.need())
+            owed = [each for each in owed if each not in lineage or each in within]
+    return -len(owed), *seniority
+
+
+def _seniority(request: Request) -> tuple[int, float, int]:
     since = request.served if request.waiting else -inf if request.pins else inf
-    return -owed, -spec.priority, since, request.order
+    return -request.spec.priority, since, request.order
 
 
 def earliest_start(state: ClusterState, holder: Request, untimed: float = 0) -> float:
@@ -73,7 +83,10 @@ def own_holds(state: ClusterState, holder: Request) -> list[str]:
 
 
 def others_holds(
-    state: ClusterState, request: Request, nodes: Container[str] | None = None
+    state: ClusterState,
+    request: Request,
+    nodes: Container[str] | None = None,
+    backfills: bool = True,
 ) -> tuple[list[str], list[str]]:
     """The holds, on these nodes or all, of those behind it, and those that it may backfill."""
     own, behind, backfilled = standing(state, request), list[str](), list[str]()
@@ -84,7 +97,7 @@ def others_holds(
         keys = [holds.reservation_key(holder, n) for n in room if nodes is None or n in nodes]
         if keys and own < standing(state, holder):
             behind += keys
-        elif keys and may_backfill(state, request, holder):
+        elif keys and backfills and may_backfill(state, request, holder):
             backfilled += keys
     return sorted(behind), sorted(backfilled)
 
@@ -96,7 +109,7 @@ def held_nodes_with_room(state: ClusterState, request: Request) -> set[str]:
 
 def lift_for(state: ClusterState, request: Request) -> bool:
     """For a trial of moves or evictions, which may not backfill. Returns whether any were held."""
-    keys = own_holds(state, request) + others_holds(state, request)[0]
+    keys = own_holds(state, request) + others_holds(state, request, backfills=False)[0]
     for key in keys:
         state.put(state.tables.holds, key, None)
     return bool(keys)

@@ -72,7 +72,8 @@ def weighted_shares(state: ClusterState, tenant: str) -> tuple[float, ...]:
     if not state.tenants.parents:
         return (weighted_share(state, tenant),)
     above = (weighted_share(state, each) for each in reversed(state.tenants.lineage(tenant)))
-    return *above, _dominant(state, state.usage.get(tenant, {}))[0]
+    own = _dominant(state, state.usage.get(tenant, {}))[0]
+    return tuple(filter(None, (*above, own)))  # so that all who use nothing are level
 
 
 def quota_room(state: ClusterState, request: Request) -> int:

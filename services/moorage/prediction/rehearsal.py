@@ -20,7 +20,7 @@ from moorage.search.selector import NodeSelector
 
 
 class Rehearsal:
-    """Use it as a context manager. No time passes in it.
+    """Use it as a context manager. No time passes in it but by `pass_time`.
 
     `play_out` stands in for the other parties: the migration service, and an executor whose moves
     and stops succeed. Those that were under way before stay so: nobody knows their end.
@@ -59,6 +59,20 @@ class Rehearsal:
         """Raises Rejection, after which the attempt or the rehearsal must be left."""
         dispatch(self._manager, command)
         self._manager.reconcile()
+
+    def pass_time(self) -> bool:
+        """Go on to the next end of a `runs_for` or of someone's patience, while work has an end.
+
+        The caller puts the clock back.
+        """
+        state, manager = self.state, self._manager
+        if not state.deadlines:
+            return False
+        dues = manager.deadlines.due(), manager.scheduler.reservations.patience.due()
+        state.clock = max(state.clock, min(due for due in dues if due is not None))
+        manager.deadlines.on_timer()
+        manager.reconcile()
+        return True
 
     def play_out(self, is_done: Callable[[], bool], most_work: int, solves: bool = False) -> bool:
         """Go on until `is_done`, or until nothing more happens. False if the work ran out first.

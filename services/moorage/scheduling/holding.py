@@ -56,7 +56,7 @@ def room_to_hold(selector: NodeSelector, request: Request) -> Rooms:
 
         def after_emptying(more: int) -> Rooms:
             nodes = filter(None, (selector.columns.nodes[slot] for slot in slots[: least + more]))
-            return room_without(selector, request, _members_of([*own, *nodes]))
+            return _room_after(selector, request, _members_of([*own, *nodes]))
 
         return _first_found(after_emptying, min(len(slots) - least, SPARE_NODES))
 
@@ -66,16 +66,25 @@ def soonest_known(selector: NodeSelector, request: Request, before: float) -> Ro
     state = selector.state
     count = min(bisect_left(state.deadlines, (before,)), DEADLINES_LOOKED_AT)
     ending = [state.requests[name].members[index] for _, name, index in state.deadlines[:count]]
-    if before < inf and not room_without(selector, request, ending):
-        return {}
-    return _first_found(lambda count: room_without(selector, request, ending[:count]), len(ending))
+
+    def after(count: int) -> Rooms:
+        return _room_after(selector, request, ending[:count])
+
+    with state.trial():
+        lift_for(state, request)
+        return _first_found(after, count) if before == inf or after(count) else {}
 
 
 def room_without(selector: NodeSelector, request: Request, leaving: Iterable[Member]) -> Rooms:
     """Where it would start if these had ended. Its own members and its partners stay."""
+    with selector.state.trial():
+        lift_for(selector.state, request)
+        return _room_after(selector, request, leaving)
+
+
+def _room_after(selector: NodeSelector, request: Request, leaving: Iterable[Member]) -> Rooms:
     state, running = selector.state, len(request.members)
     with state.trial():
-        lift_for(state, request)
         _end(state, request, leaving)
         start_fewest(selector, request)
         started = list(islice(request.members.values(), running, None))

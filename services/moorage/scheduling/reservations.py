@@ -38,8 +38,8 @@ from moorage.scheduling.pins import overdrafts
 from moorage.scheduling.queue import Queue
 from moorage.search.selector import NodeSelector
 
-MOST_HOLDERS = 64
-"""Of the overdue, and as many again of the others."""
+FEWEST_HOLDERS, MOST_HOLDERS = 8, 64
+"""Of the overdue, one for each node, within these. There may be as many again of the others."""
 TRIED_AT_ONCE = 8
 
 
@@ -172,13 +172,16 @@ class Reservations:
         """Hold its quota, and its room too once the quota would let it start."""
         if not (room := room_to_hold(self._selector, request)):
             return False
-        if len(self._overdue) >= MOST_HOLDERS:
+        if self._is_full():
             self.release(max(self.holders(), key=partial(standing, self._state)))
         self._hold(request, room if self._may_hold_room(request) else {})
         return True
 
+    def _is_full(self) -> bool:
+        return len(self._overdue) >= min(max(len(self._state.nodes), FEWEST_HOLDERS), MOST_HOLDERS)
+
     def _has_place_for(self, request: Request) -> bool:
-        if len(self._overdue) < MOST_HOLDERS:
+        if not self._is_full():
             return True
         own = standing(self._state, request)
         return any(own < standing(self._state, each) for each in self.holders())

@@ -4,18 +4,20 @@ import math
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from io import BufferedIOBase
-from itertools import accumulate
+from itertools import accumulate, chain
 from random import Random
 from typing import Annotated, Any, Literal, Self
 
+import orjson
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from moorage.formats.reading import checked_body
+from moorage.embedded.engine import Pool
+from moorage.formats.reading import checked_body, checked_command
 from moorage.formats.sheets import TIME_UNITS, split_unit
 from moorage.formats.text import decode
 from moorage.model.wire import Command
 from moorage.simulation.workload import Life, Workload, in_time_order
-from moorage_schemas.fields import Lifetime, Strict
+from moorage_schemas.fields import DEFAULT_POOL, Lifetime, Strict
 from moorage_schemas.limits import MAX_AT_SECONDS
 
 MAX_REQUESTS = 100_000_000
@@ -52,6 +54,11 @@ class Size(Strict):
     tags: list[str] = Field(default_factory=list)
     rules: list[dict[str, Any]] = Field(default_factory=list)
     tenant: str = "default"
+    priority: int = 0
+    evictable: bool = False
+    min_count: int | None = None
+    together: bool = False
+    runs_for: Span | None = None
 
 
 class Recipe(Strict):
@@ -62,6 +69,7 @@ class Recipe(Strict):
     lifetime: Span | None = None
     lifetime_shape: Literal["exponential", "lognormal", "fixed"] = "exponential"
     sizes: Annotated[list[Size], Field(min_length=1)]
+    tenants: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check_length(self) -> Self:
@@ -88,9 +96,19 @@ class Distribution(Workload):
                 self.bodies += [checked_body({"type": "place", "id": "-", "wait": wait} | fields)]
             except (ValueError, TypeError) as error:
                 raise ValueError(f"sizes.{n + 1}: {error}") from None
+        self.terms: list[Command] = []
+        pool = Pool(DEFAULT_POOL)
+        for name, fields in recipe.tenants.items():
+            try:
+                self.terms += [checked_command(fields | {"type": "tenant", "id": name, "at": 0})]
+                answer = orjson.loads(pool.handle(self.terms[-1])[0])
+                if answer["type"] == "rejected":
+                    raise ValueError(answer["detail"])
+            except (ValueError, TypeError) as error:
+                raise ValueError(f"tenants.{name}: {error}") from None
 
     def commands(self, seed: int) -> Iterable[Command]:
-        return in_time_order(self._lives(Random(seed)))
+        return chain(self.terms, in_time_order(self._lives(Random(seed))))
 
     def weights(self) -> Mapping[str, float]:
         weights = dict.fromkeys(self.bodies, 0.0)

@@ -1,11 +1,13 @@
 """The figures that a comparison reports, and their spread over seeds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from moorage.simulation.result import Outcomes, Result
+from moorage.simulation.result import Outcomes, Result, Waits
+
+MOST_ROWS = 20
 
 
 class Spread(NamedTuple):
@@ -18,11 +20,11 @@ class Figure(NamedTuple):
     title: str
     show: Callable[[float], str]
 
-    def over(self, results: Sequence[Result]) -> Spread:
+    def over(self, results: Sequence[Result | Waits]) -> Spread:
         values = np.array([getattr(result, self.field) for result in results], dtype=float)
         return Spread(*np.percentile(values, [50, 95]).tolist())
 
-    def worded(self, results: Sequence[Result]) -> str:
+    def worded(self, results: Sequence[Result | Waits]) -> str:
         """The median, and in brackets the 95th percentile if it differs."""
         median, p95 = map(self.show, self.over(results))
         return f"{median} ({p95})" if p95 != median else median
@@ -57,8 +59,37 @@ FIGURES = {
         Figure("utilisation", "Utilisation", "{:.1%}".format),
         Figure("nodes_in_use", "Nodes in use", number),
         Figure("peak_nodes_in_use", "Peak nodes in use", number),
+        Figure("longest_wait_seconds", "Longest wait", _seconds),
+        Figure("evictions", "Evictions", number),
     )
 }
+WAIT_FIGURES = [FIGURES[field] for field in Waits._fields]
+BREAKDOWNS = {"by_size": "Size", "by_tenant": "Tenant"}
+
+
+def breakdown(results: Sequence[Result], field: str) -> dict[str, list[Waits]]:
+    """For each size or tenant, its waits under each seed that has it."""
+    groups: dict[str, list[Waits]] = {}
+    for result in sorted(results, key=lambda each: -len(getattr(each, field))):
+        for name, waits in getattr(result, field).items():
+            groups.setdefault(name, []).append(waits)
+    return groups
+
+
+def wait_tables(outcomes: Outcomes) -> Iterator[tuple[str, str, dict[str, list[Waits]]]]:
+    """Each variant, heading and breakdown worth showing: one in which unlike requests waited.
+
+    Of many tenants it has those with the longest mean wait.
+    """
+    mean = FIGURES["mean_wait_seconds"]
+    for field, heading in BREAKDOWNS.items():
+        for variant, results in outcomes.items():
+            groups = breakdown(results, field)
+            if len(groups) > MOST_ROWS:
+                worst = sorted(groups, key=lambda name: -mean.over(groups[name]).median)
+                groups = {name: groups[name] for name in worst[:MOST_ROWS]}
+            if len(groups) > 1 and any(result.blocked for result in results):
+                yield variant, heading, groups
 
 
 def most_seeds(outcomes: Outcomes) -> int:

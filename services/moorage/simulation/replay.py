@@ -5,11 +5,11 @@ from __future__ import annotations
 import heapq
 import math
 import random
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain, count
 
-import numpy as np
 import orjson
 from msgspec.structs import replace
 
@@ -18,10 +18,13 @@ from moorage.formats.reading import InputError
 from moorage.model.plain_json import Json
 from moorage.model.terms import text_of
 from moorage.model.wire import Command, confirmation_of, event_heads
+from moorage.simulation import waits
 from moorage.simulation.gauges import Gauges, nodes_in_use
 from moorage.simulation.result import Result
 from moorage.simulation.scenario import Scenario, command
 from moorage.simulation.workload import Workload
+
+_NOTHING = '{"resources":{}}'
 
 
 class OverLimitError(Exception):
@@ -30,6 +33,7 @@ class OverLimitError(Exception):
 
 @dataclass(slots=True)
 class _Blocked:
+    body: str
     arrived: float
     since: float
     """When its present wait began."""
@@ -56,17 +60,19 @@ def replay(
         raise InputError("the workload has no requests")
     run = _Replay(scenario, first, workload.lifetimes, watch)
     if scenario.limits and (share := scenario.limits.blocked_share) is not None:
-        run.most_blocked = share * sum(map(_arrivals, workload.commands(seed))) + 1e-9
+        run.most_blocked = (
+            share * sum(len(_arrivals(each)) for each in workload.commands(seed)) + 1e-9
+        )
     run.set_up(nodes)
-    return run.play(chain([first], commands))
+    run.play(chain([first], commands))
+    return run.result(workload.weights())
 
 
-def _arrivals(given: Command) -> int:
-    return (
-        len(orjson.loads(given.body)["items"])
-        if given.kind == "place_spec"
-        else given.kind == "place"
-    )
+def _arrivals(given: Command) -> dict[str, str]:
+    """The body of each request that a command makes, by its id."""
+    if given.kind == "place_spec":
+        return {given.id + suffix: body for suffix, body in orjson.loads(given.body)["items"]}
+    return {given.id: given.body} if given.kind == "place" else {}
 
 
 class _Replay:
@@ -89,7 +95,9 @@ class _Replay:
         self.present: dict[str, _Blocked] = {}
         self.waiting: dict[str, _Blocked] = {}
         self.most_blocked = math.inf
-        self.adopted = self.moves = self.memory_moved_bytes = 0
+        self.arrivals: Counter[str] = Counter()
+        """By body."""
+        self.evictions = self.moves = self.memory_moved_bytes = 0
         self.peak = self.in_use_at_most = 0
 
     def set_up(self, nodes: list[Json]) -> None:
@@ -99,11 +107,11 @@ class _Replay:
         for failed, at in self.scenario.failures:
             self._plan(at, command("node_down", {"node": failed}))
 
-    def play(self, commands: Iterable[Command]) -> Result:
+    def play(self, commands: Iterable[Command]) -> None:
         state, agenda, waiting, present = self.state, self.agenda, self.waiting, self.present
         for given in commands:
             kind, at = given.kind, given.at or 0.0
-            if agenda or waiting or state.settings.auto_balance:
+            if agenda or waiting or state.deadlines or state.settings.auto_balance:
                 self._catch_up(at)
             if kind == "release":
                 if self.has_lifetimes and given.id in present and self._leaves_later(given):
@@ -114,11 +122,10 @@ class _Replay:
             self._send(given, at)
         self.gauges.close(self.pool.placer.selector.columns, len(waiting))
         self.measuring = False
-        while agenda:
-            self._catch_up(agenda[0][0])
+        while agenda or (waiting and state.deadlines):
+            self._catch_up(agenda[0][0] if agenda else state.deadlines[0][0])
         for request_id in list(waiting):
             self._end_wait(request_id)
-        return self._result()
 
     def _amended(self, given: Command) -> Command:
         """The settings that are being compared win over the workload's own."""
@@ -162,7 +169,10 @@ class _Replay:
     def _send(self, given: Command, at: float) -> None:
         if at > self.now:
             self._advance(at)
+        admitted = self.state.admitted
         self._note(self.pool.handle(given), given)
+        if self.state.admitted > admitted:
+            self.arrivals.update(_arrivals(given).values())
         if given.id in self.present and given.id not in self.state.requests:
             self._forget(given.id)
 
@@ -178,8 +188,6 @@ class _Replay:
         if self.in_use_at_most > self.peak and self.peak < len(self.state.nodes):
             self.in_use_at_most = nodes_in_use(self.pool.placer.selector.columns)
             self.peak = max(self.peak, self.in_use_at_most)
-        if cause and cause.kind == "adopt":
-            self.adopted += any(event_heads.decode(event).type == "placed" for event in events)
 
     def _read(self, event: Json, cause: Command | None) -> None:
         kind, request_id = event["type"], event.get("id", "")
@@ -190,21 +198,30 @@ class _Replay:
                 self._start(request_id)
         elif kind == "move_started":
             self._move(event)
+        elif kind == "evicted":
+            self.evictions += 1
         elif kind == "pending" and not resizing:
             arriving = cause is not None and cause.id == request_id
-            self._block(request_id, arriving, event["reason"] == "capacity")
+            request = self.state.requests.get(request_id)
+            body = request.asked if request else _NOTHING
+            self._block(request_id, body, arriving, event["reason"] == "capacity")
         elif kind == "rejected" and event["reason"] == "expired":
             self._forget(request_id)
         elif kind == "rejected" and event["reason"] == "no_room" and cause and _arrivals(cause):
-            self._block(request_id, arriving=True, for_capacity=True)
+            self._block(
+                request_id,
+                _arrivals(cause).get(request_id, _NOTHING),
+                arriving=True,
+                for_capacity=True,
+            )
             self._forget(request_id)
 
-    def _block(self, request_id: str, arriving: bool, for_capacity: bool) -> None:
+    def _block(self, request_id: str, body: str, arriving: bool, for_capacity: bool) -> None:
         if request_id in self.waiting:
             return
         if (blocked := self.present.get(request_id)) is None:
             # Work that was lost or evicted had started on time.
-            blocked = _Blocked(self.now, self.now, delay=None if arriving else 0.0)
+            blocked = _Blocked(body, self.now, self.now, delay=None if arriving else 0.0)
             self.present[request_id] = blocked
             self.blocked.append(blocked)
         blocked.since, blocked.placed = self.now, False
@@ -243,20 +260,18 @@ class _Replay:
         if rate:
             self._plan(self.now + memory / rate, confirmation_of(self.state.pool, event["move"]))
 
-    def _result(self) -> Result:
-        arrivals = self.state.admitted - self.adopted
-        waits = np.zeros(max(arrivals, len(self.blocked), 1))
-        waits[: len(self.blocked)] = [blocked.seconds for blocked in self.blocked]
+    def result(self, bodies: Iterable[str]) -> Result:
+        seconds: dict[str, list[float]] = {}
+        for blocked in self.blocked:
+            seconds.setdefault(blocked.body, []).append(blocked.seconds)
+        whole = waits.summary(self.arrivals.total(), [each.seconds for each in self.blocked])
         never_placed = sum(not blocked.placed for blocked in self.blocked)
         limits, means = self.scenario.limits, self.gauges.means()
         if limits and limits.blocked_share is None and never_placed:
             raise OverLimitError
         return Result(
-            arrivals=arrivals,
-            blocked=len(self.blocked),
+            **whole._asdict(),
             never_placed=never_placed,
-            mean_wait_seconds=float(waits.mean()),
-            p95_wait_seconds=float(np.percentile(waits, 95)),
             moves=self.moves,
             memory_moved_bytes=self.memory_moved_bytes,
             unevenness=means["unevenness"],
@@ -264,4 +279,7 @@ class _Replay:
             nodes_in_use=means["nodes_in_use"],
             peak_nodes_in_use=self.peak,
             series=self.gauges.series(),
+            evictions=self.evictions,
+            by_size=waits.by_size(self.arrivals, seconds, bodies, self.scenario.nodes),
+            by_tenant=waits.by_tenant(self.arrivals, seconds),
         )

@@ -13,8 +13,17 @@ from rich.text import Text
 from moorage.formats.tables import as_text
 from moorage.formats.words import inert
 from moorage.simulation import plots
-from moorage.simulation.figures import FIGURES, Spread, caption, most_seeds
-from moorage.simulation.result import Outcomes
+from moorage.simulation.figures import (
+    BREAKDOWNS,
+    FIGURES,
+    WAIT_FIGURES,
+    Spread,
+    breakdown,
+    caption,
+    most_seeds,
+    wait_tables,
+)
+from moorage.simulation.result import Outcomes, Result
 
 _FORMAT_VERSION = 1
 _COLUMN_WIDTH = 19
@@ -34,6 +43,15 @@ def print_table(console: Console, outcomes: Outcomes) -> None:
             table.add_row(figure.title, *(figure.worded(outcomes[name]) for name in shown))
         console.print(table)
         console.print()
+    for variant, heading, groups in wait_tables(outcomes):
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+        table.add_column(Text(f"{heading}, under {inert(variant)}"), overflow="fold")
+        for figure in WAIT_FIGURES:
+            table.add_column(figure.title, justify="right")
+        for name, waits in groups.items():
+            table.add_row(Text(inert(name)), *(figure.worded(waits) for figure in WAIT_FIGURES))
+        console.print(table)
+        console.print()
     console.print(Text(caption(outcomes), style="dim"))
 
 
@@ -45,10 +63,18 @@ def as_json(outcomes: Outcomes) -> dict[str, Any]:
                 "name": name,
                 "seeds": len(results),
                 **{field: figure.over(results)._asdict() for field, figure in FIGURES.items()},
+                **{field: _breakdown_as_json(results, field) for field in BREAKDOWNS},
             }
             for name, results in outcomes.items()
         ],
     }
+
+
+def _breakdown_as_json(results: list[Result], field: str) -> list[dict[str, Any]]:
+    return [
+        {"name": name} | {figure.field: figure.over(waits)._asdict() for figure in WAIT_FIGURES}
+        for name, waits in breakdown(results, field).items()
+    ]
 
 
 def write_csv(file: TextIO, outcomes: Outcomes) -> None:
@@ -62,7 +88,10 @@ def write_csv(file: TextIO, outcomes: Outcomes) -> None:
 
 def write_html(path: Path, title: str, outcomes: Outcomes) -> None:
     timelines = plots.timelines(outcomes)
-    _render("report.html", path, outcomes, title=title, figures=FIGURES, timelines=timelines)
+    waits = {"wait_tables": list(wait_tables(outcomes)), "wait_figures": WAIT_FIGURES}
+    _render(
+        "report.html", path, outcomes, title=title, figures=FIGURES, timelines=timelines, **waits
+    )
 
 
 def write_picture(path: Path, outcomes: Outcomes) -> None:

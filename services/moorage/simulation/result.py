@@ -3,6 +3,16 @@
 from typing import NamedTuple
 
 
+class Waits(NamedTuple):
+    """Of some of the requests."""
+
+    arrivals: int
+    blocked: int
+    mean_wait_seconds: float
+    p95_wait_seconds: float
+    longest_wait_seconds: float
+
+
 class Result(NamedTuple):
     """`unevenness`, `utilisation` and `nodes_in_use` are means over time."""
 
@@ -20,6 +30,10 @@ class Result(NamedTuple):
     peak_nodes_in_use: int
     series: dict[str, list[float]]
     """About 200 points each of time, unevenness, utilisation, nodes_in_use and waiting."""
+    longest_wait_seconds: float
+    evictions: int
+    by_size: dict[str, Waits]
+    by_tenant: dict[str, Waits]
 
 
 Outcomes = dict[str, list[Result]]

@@ -18,6 +18,7 @@ _TIMES = {
     "lifetime": "lifetime life_time lt duration dur runtime run_time",
     "end": "end end_time endtime ended finish finish_time departure deleted deleted_at"
     " deletion_time stop stop_time",
+    "runs_for": "runs_for time_limit",
     "lifetime_low": "lifetime_low lifetime_lo duration_lo dur_lo",
     "lifetime_high": "lifetime_high lifetime_hi duration_hi dur_hi",
 }
@@ -130,6 +131,8 @@ def _bodies(sheet: Sheet, wait: bool) -> list[str]:
     resources = sheet.resources()
     parsers: dict[str, Any] = {"tags": names_in, "tenant": from_text, "count": sheet.count}
     others = {name: sheet.read(name, p) for name, p in parsers.items() if name in sheet.columns}
+    if "runs_for" in sheet.columns:
+        others["runs_for"] = spans(sheet, "runs_for")
     shapes = list(zip(*resources.values(), *others.values(), strict=True))
     bodies = {}
     for shape in dict.fromkeys(shapes):

@@ -199,6 +199,7 @@ class Why(Stamped):
     failure: Failure | None
     reason: str | None
     detail: str
+    expected_start: float | None
     nodes: int
     ruled_out: list[RuledOut]
     nearest: list[Miss]

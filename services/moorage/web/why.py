@@ -10,6 +10,7 @@ from moorage.model.reservations import lifted_for
 from moorage.model.wire import Command, invalid_because
 from moorage.prediction.draft import Fix
 from moorage.prediction.dry_run import dry_run
+from moorage.prediction.expected_start import expected_start
 from moorage.prediction.fixes import find_fixes, find_hints
 from moorage.prediction.rehearsal import Rehearsal
 from moorage.scheduling.capacity import free_on_open_nodes
@@ -68,6 +69,7 @@ def _nothing_waits(selector: NodeSelector, request_id: str, request: Request | N
         "failure": lifecycle.last_failure(selector.state, request_id),
         "reason": None,
         "detail": "what is stopped runs again on `start`" if stopped else "nothing of it waits",
+        "expected_start": None,
         "nodes": len(selector.state.nodes),
         "ruled_out": [],
         "nearest": [],
@@ -93,6 +95,7 @@ def _why(rehearsal: Rehearsal, request: Request) -> shapes.Why:
     answer["fixes"] = list(map(_shown, find_fixes(rehearsal, request)))
     answer["hints"] = list(map(_shown, find_hints(rehearsal, request)))
     answer["remedies"] = [fix["detail"] for fix in answer["fixes"]]
+    answer["expected_start"] = expected_start(rehearsal, request)
     return answer
 
 

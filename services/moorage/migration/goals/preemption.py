@@ -81,6 +81,10 @@ class Evictions(Sandbox):
         spec = member.request.spec
         return spec.priority <= self.priority and spec in self.specs and self.settled(member)
 
+    def is_offered(self, member: Member) -> bool:
+        """Whether it could go if no other did, within the limit."""
+        return self.is_eligible(member) and not self._is_spared(member.request, 1)
+
     def movable(self, member: Member) -> bool:
         if (offered := self._offered.get(node := member.node)) is None:
             offered = self._offered[node] = set(self.spare(node.members))
@@ -91,8 +95,7 @@ class Evictions(Sandbox):
         found, taken = list[Member](), Counter[Request]()
         for member in sorted(filter(self.is_eligible, members), key=_preference):
             request = member.request
-            is_kept = self._breakable is not None and request not in self._breakable
-            if is_kept and _breaks(request, taken[request] + 1):
+            if self._is_spared(request, taken[request] + 1):
                 continue
             if not (self.state.tenants.guarantees and self.wrongs([*found, member])):
                 found.append(member)
@@ -145,6 +148,10 @@ class Evictions(Sandbox):
         self.rewind(mark)
         self._offered = {}
         return started
+
+    def _is_spared(self, request: Request, lost: int) -> bool:
+        is_kept = self._breakable is not None and request not in self._breakable
+        return is_kept and _breaks(request, lost)
 
     def _could_restart(self, member: Member) -> bool:
         spec, selector = member.request.spec, self.selector
@@ -217,7 +224,7 @@ def _sparing_gangs(box: Evictions, everyone: list[Member], found: list[Member]) 
 
 
 def _greedy(box: Evictions, everyone: list[Member]) -> list[Member] | None:
-    eligible = list(filter(box.is_eligible, everyone))
+    eligible = list(filter(box.is_offered, everyone))
     hosts = mask_of(box, (member.node for member in eligible))
     ways = (_one_seat_at_a_time(box, each, hosts, eligible) for each in regions(box, box.request))
     return min((_pruned(box, way) for way in ways if way), key=box.harm, default=None)

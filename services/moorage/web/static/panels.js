@@ -151,6 +151,7 @@ export function why(answer) {
     note(`${number(answer.running)} running, ${number(answer.waiting)} waiting${stoppedToo}`),
     el("p", answer.detail),
     part("Its last failure", answer.failure ? [el("p", answer.failure.detail)] : []),
+    part("Expected start", answer.expected_start ? [el("p", new Date(1000 * answer.expected_start).toLocaleString())] : []),
     part("Ruled out by", answer.ruled_out.map(ruledOut)),
     part("Nearest misses", answer.nearest.map((miss) => el("div.row", link("node", miss.node), note(miss.detail)))),
     part("What would let it start", answer.remedies.map((remedy) => el("p", remedy))),
