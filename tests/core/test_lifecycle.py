@@ -207,3 +207,16 @@ def test_an_agent_with_no_snapshot_learns_what_is_booked_on_its_node():
     assert (booked["generation"], booked["resources"], booked["cores"]) == (1, {"cpu": 1}, [0])
     drift = harness.send(do("report", node="a", running=[]))[1]
     assert (drift["kind"], drift["generation"]) == ("missing", 1)
+
+
+def test_what_an_agent_reports_as_running_is_not_started():
+    harness = Harness(node("a", cpu=4), node("b", cpu=4), place("db"), do("stop", "db"))
+    harness.send(do("report", node="b", running=[{"id": "db"}]))
+    assert "runs on b" in harness.send(do("start", "db"))[0]["detail"]
+    harness.send(do("report", node="b", running=[]))
+    assert harness.send(do("start", "db"))[-1]["type"] == "placed"
+
+
+def test_its_last_node_hears_that_it_was_found_elsewhere():
+    harness = Harness(node("a", cpu=4), place("db"), node("b", cpu=4), do("stop", "db"))
+    assert harness.send(do("found", "db", node="b"))[0]["was_on"] == "a"

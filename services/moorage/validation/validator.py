@@ -225,7 +225,10 @@ class Validator:
         is_known_to_run = change.was_found or (is_new and request.spec.count == 1)
         if not is_known_to_run or self.state.nodes[change.node].down:
             raise Objection(change.id, "only a new request can be adopted, on a node that is up")
-        return events.placed(self.state.start(change), {}) | {"adopted": True}
+        member = self.state.start(change)
+        event = events.placed(member, {}) | {"adopted": True}
+        self._owners.name_last_node(event, member)
+        return event
 
     def _drop(self, change: Drop) -> Json | None:
         event = None

@@ -31,6 +31,15 @@ def stop(state: ClusterState, request_id: str, index: int | None) -> None:
 def start(state: ClusterState, request_id: str, index: int | None) -> None:
     request = known_request(state, request_id)
     _running(request, index)
+    for node, found in sorted(state.tables.drift.items()):
+        for each in (
+            each for name, each, kind in found if name == request_id and kind != "missing"
+        ):
+            if index in (None, each) and request.phase(each) == "stopped":
+                what = f"{request_id}[{each}] runs on {node}, by its agent's last report"
+                raise Rejection(
+                    "refused", f"{what}; wait until it is booked there, or shut it down"
+                )
     state.emit("accepted", id=request_id)
     for each in list(indexes.each(request.stopped)) if index is None else [index]:
         if request.phase(each) == "stopped":
