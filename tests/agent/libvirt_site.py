@@ -5,6 +5,7 @@ The daemons run guests in software emulation, and touch no cgroup and no network
 
 import os
 import pwd
+import re
 import shutil
 import signal
 import socket
@@ -43,11 +44,13 @@ QEMU_CONF = 'stdio_handler = "file"\ncgroup_controllers = []\n'
 SYSTEM_CONF = 'user = "root"\ngroup = "root"\nnamespaces = []\nsecurity_driver = "none"\n'
 SYSTEM_DAEMON = """set -e
 for each in etc var/lib var/log var/cache; do
-    mkdir -p "$HOME/$each/libvirt" "$HOME/work/$each"
-    layers="lowerdir=/$each,upperdir=$HOME/$each,workdir=$HOME/work/$each"
-    mount -t overlay overlay -o "$layers" "/$each"
+    mkdir -p "upper/$each/libvirt" "work/$each" "own/$each"
+    mount -t overlay overlay -o "lowerdir=/$each,upperdir=upper/$each,workdir=work/$each" "/$each"
+    mount --bind "own/$each" "/$each/libvirt"  # so it sees none of this machine's guests
 done
-mount --bind "$HOME/run" /run
+mount --bind run /run
+id libvirt-qemu || echo libvirt-qemu:x:64055:64055::/:/bin/false >> /etc/passwd
+getent group libvirt-qemu || echo libvirt-qemu:x:64055: >> /etc/group
 exec "$0"
 """
 
@@ -86,11 +89,12 @@ class Host:
     def __init__(self, site, name, is_system):
         self.site, self.name, self.home = site, name, site.root / name
         self.daemon = self.agent = self.virt = None
+        self.token = {}
         self.is_system, self.options = is_system, {"stop_seconds": 0, "boot_seconds": 0}
         address = self.home / "run/libvirt/libvirt-sock"
         self.uri = f"qemu+unix:///{'system' if is_system else 'session'}?socket={address}"
         self.ledger = site.root / f"agent-{name}/ledger.json"
-        settings = self.home / ("etc/libvirt" if is_system else "libvirt")
+        settings = self.home / ("own/etc" if is_system else "libvirt")
         for folder in (settings, self.home / "vms"):
             folder.mkdir(parents=True)
         # libvirt refuses to migrate between hosts with one UUID.
@@ -131,7 +135,7 @@ class Host:
         command += ["--poll", "0.3", "--heartbeat", "1", "--driver", "libvirt"]
         command += [f"--option={name}={value}" for name, value in (options | self.options).items()]
         log = self.site.root / f"agent-{self.name}.log"
-        self.agent = spawn(log, command, env=self.site.environment)
+        self.agent = spawn(log, command, env=self.site.environment | self.token)
 
     def signal_guest(self, name, number):
         """QEMU takes SIGTERM as its guest's own shutdown, and SIGKILL is a crash."""
@@ -176,8 +180,8 @@ class Site:
             self.port = probe.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith("MOORAGE")}
-        self.environment["MOORAGE_URL"] = self.url
-        self.client = BlockingClient(self.url)
+        self.environment |= {"MOORAGE_URL": self.url, "MOORAGE_TOKEN": (token := uuid.uuid4().hex)}
+        self.client = BlockingClient(self.url, token=token)
         self.hosts = {name: Host(self, name, are_system) for name in ("oak", "elm")}
         self.oak, self.elm = self.hosts.values()
 
@@ -189,6 +193,9 @@ class Site:
     def start_agents(self, program=MOORAGE):
         for host in self.hosts.values():
             self.send("node", id=host.name, capacity={"cpu": 16, "memory": "4Gi"})
+            if host is self.elm and program == MOORAGE:  # it sees only what concerns its node
+                create = "token", "create", host.name, "--role", "agent", "--node", host.name
+                host.token = {"MOORAGE_TOKEN": re.search(r"moorage_\S+", self.run(*create)[1])[0]}
             host.start_agent(program)
         for name in self.hosts:
             until(f"the agent of {name}", lambda n=name: self.client.read("node", id=n)["labels"])
@@ -274,6 +281,10 @@ def libvirt_site(are_system=False):
         for host in site.hosts.values():
             stack.callback(host.power_off)
             host.power_on()
-        for host in site.hosts.values():
-            host.connect()
-        yield site
+        try:
+            for host in site.hosts.values():
+                host.connect()
+            yield site
+        except BaseException:
+            print(site.logs(), file=sys.stderr)
+            raise

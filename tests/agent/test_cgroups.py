@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from moorage.agent.cgroups import Cgroups
+from moorage.agent.cgroups import Cgroups, _require_way_in
 from moorage.agent.ports import ISOLATIONS, Failure, Setup
 from moorage.model.plugins import load_plugin
 
@@ -194,3 +194,13 @@ def test_a_root_outside_cgroup_v2_is_refused_and_not_made(host):
     with pytest.raises(Failure, match="not a cgroup v2 directory"):
         host.cgroups(cgroup_root=str(host.folder / "plain"))
     assert not (host.folder / "plain").exists()
+
+
+def test_an_agent_outside_the_delegated_group_is_refused(host, monkeypatch):
+    top = host.root.parent
+    for group in "", "delegated":
+        host.put(f"cgroup/{group}/cgroup.procs", "")
+    monkeypatch.setattr("os.access", lambda path, _: path.is_relative_to(top / "delegated"))
+    _require_way_in(top / "delegated/work", "0::/delegated/agent\n")
+    with pytest.raises(Failure, match="may not move work"):
+        _require_way_in(top / "delegated/work", "0::/system.slice/agent.service\n")

@@ -8,6 +8,8 @@ from xml.etree.ElementTree import fromstring
 
 import pytest
 
+from moorage.agent.ports import DRIVERS, Setup
+from moorage.model.plugins import load_plugin
 from tests.agent.libvirt_site import end, libvirt, libvirt_site, pulse, until
 
 pytestmark = pytest.mark.live
@@ -77,6 +79,12 @@ def start_by_hand(site, domain):
     return id
 
 
+def libvirt_driver(host):
+    return load_plugin(DRIVERS, "libvirt")(
+        Setup("default", "", host.home, {"uri": host.uri, "type": "qemu"})
+    )
+
+
 def size(site, id):
     return site.client.read("request", id=id)["resources"]
 
@@ -87,6 +95,8 @@ def drift(site):
 
 def test_a_guest_outlives_a_shutdown_a_crash_and_a_save(site):
     domain, before = start(site, "web"), site.now()
+    facts = libvirt_driver(site.oak).list()[0].guest.facts
+    assert "the CPU feature sse2" in facts["needs_to_move"]
     site.oak.signal_guest(domain.name(), signal.SIGTERM)
     assert site.event(before, "exited", id="web").kept
     edited = domain.XMLDesc().replace("<devices>", "<devices><watchdog model='i6300esb'/>")
@@ -159,8 +169,22 @@ def test_a_guest_that_is_started_by_hand_is_booked_and_drained_with_its_autostar
     forgotten = site.send("forget", id=id)
     until("its autostart", moved.autostart)
     assert site.event(forgotten, "drift", id=id).kind == "unbooked"
+    site.event(site.send("drain", node="elm"), "drain_blocked")
     moved.destroy()
+    site.event(forgotten, "drained", node="elm")
     moved.undefine()
+
+
+def test_a_guest_that_is_stopped_as_it_moves_ends_up_off_on_one_host(site):
+    domain = start(site, "caught")
+    domain.migrateSetMaxSpeed(1)
+    site.send("move", id="caught", to="elm")
+    until("its migration", lambda: site.elm.guests("caught"))
+    site.send("stop", id="caught")
+    until("its stop", lambda: not site.client.read("request", id="caught")["stopping"])
+    assert (
+        not site.running("caught") and site.oak.guests("caught") and not site.elm.guests("caught")
+    )
 
 
 def test_a_restore_starts_nothing_twice_and_revives_nothing(site):
@@ -281,14 +305,24 @@ def test_guests_and_the_ledger_of_the_first_release_are_taken_over(site):
     fields = {"memory": 64, "system": "", "devices": "", "layout": "raw", "disk": disk}
     written = FOREIGN.format(name=f"moorage-{unique}", **fields)
     (domain := site.oak.virt.defineXML(written.replace("</name>", f"</name>{more}"))).create()
+    # It also booked a guest twice, if an inventory named that.
+    (twice := define(site, "twice")).create()
+    ids = "twice", f"twice-{twice.UUIDString()[:8]}"
+    adopted = [
+        site.send("adopt", id=id, node="oak", resources=SMALL).model_dump(exclude_none=True)
+        for id in ids
+    ]
     ledger = json.loads(Path(__file__).with_name("ledger_1.json").read_text())
-    state = ledger["duties"][0][2] | {"work": work, "phase": "running", "departure": None}
+    state = ledger["duties"][0][2] | {"phase": "running", "departure": None}
+    duties = [[w["id"], 0, state | {"work": w, "adopted": w["adopted"]}] for w in [work, *adopted]]
     agent = json.loads(site.oak.ledger.read_text())["agent"]
-    ledger |= {"pool": "default", "node": "oak", "agent": agent, "seq": work["seq"]}
-    site.oak.ledger.write_text(json.dumps(ledger | {"duties": [["released", 0, state]]}))
+    ledger |= {"pool": "default", "node": "oak", "agent": agent, "seq": adopted[1]["seq"]}
+    site.oak.ledger.write_text(json.dumps(ledger | {"duties": duties}))
     before, copy = site.now(), domain.ID()
     site.oak.start_agent()
     site.event(before, "observed", id="released")
+    assert site.event(before, "forgotten").id == ids[1]
+    site.runs("twice", site.oak)
     assert site.oak.virt.lookupByUUIDString(str(unique)).ID() == copy
     site.send("release", id="released")
     until("its definition to go", lambda: not site.oak.guests(f"moorage-{unique}"))

@@ -150,6 +150,7 @@ class DesiredState:
             case "drift":
                 if is_here and state.is_idle:
                     state.take(event, "doubted")
+                    state.by_name = True
             case "resized":
                 state.shares_size = event.get("held_by", event["index"]) != event["index"]
                 state.resize(event["resources"])

@@ -42,7 +42,9 @@ def match(desired: DesiredState, seen: Iterable[Seen]) -> dict[Member, Seen]:
     # Should two be marked alike, the one that runs counts.
     for each, guest in sorted(guests, key=lambda pair: pair[0].running):
         names = [*guest.names, *(guest.forgotten or ())[:1]]
-        named = (naming[n] for n in names if n in naming and naming[n] not in marked)
+        state = desired.members.get(each.key[:2]) if each.unbooked is None else None
+        free = [] if state and state.work else names
+        named = (naming[n] for n in free if n in naming and naming[n] not in marked)
         # A restore may have brought back the id under which it was adopted.
         first = guest.names[-1], 0
         is_wanted = first not in marked and _is_to_start(desired.members.get(first))

@@ -169,10 +169,15 @@ class LibvirtDriver:
             migration.migrate(host, self._pool, work, uri, self._shared)
 
     def recall(self, work: Json, labels: Mapping[str, str]) -> None:
-        if migration.URI_LABEL in labels:  # or else it never left
-            with connect(migration.destination(labels)) as host, unless_gone():
-                if (domain := find(host, self._pool, work)) and domain.running:
-                    power.shut_down(domain, self._stop_seconds)
+        if migration.URI_LABEL not in labels:  # so it never left
+            return
+        with connect(migration.destination(labels)) as there, unless_gone():
+            if (domain := find(there, self._pool, work)) and domain.is_booked:
+                definition = text(domain.definition)
+                power.shut_down(domain, self._stop_seconds)
+                with connect(self._uri) as host:
+                    host.defineXML(definition)
+                power.undefine(domain, keeps_files=True)
 
     def receive(self, work: Json, move: Json) -> None:
         with self._guest(work) as (_, found):

@@ -107,6 +107,8 @@ class Link:
             return []
         upto = self._received_before_beat
         events = [each for each in self._inbox if each["seq"] <= upto]
+        if events and (events[-1]["type"], events[-1]["seq"]) == ("forgotten", upto):
+            upto = events.pop()["seq"] - 1  # the next event may book the same guest anew
         self._inbox = self._inbox[len(events) :]
         for event in events:
             desired.follow(event)

@@ -16,7 +16,8 @@ class Answer(NamedTuple):
 
     command: str
     event: Json
-    at: float
+    until: float
+    """When the command may be tried again."""
 
     @property
     def refusal(self) -> str | None:

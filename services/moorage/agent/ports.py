@@ -125,7 +125,7 @@ class GuestDriver(Driver, Protocol):
         """It is off, and has been started elsewhere: see that it cannot start here too."""
 
     def recall(self, work: Json, labels: Mapping[str, str]) -> None:
-        """Stop it at the destination of a move that went on after it was called off."""
+        """A move went on after it was called off: stop it there, and keep it here again."""
 
 
 class Isolation(Protocol):

@@ -142,9 +142,11 @@ def finish(
         case "resize" if is_current:
             return _finish_resize(state, work, [failed] if failure else [], keeps)
         case "start" if failure and is_current and not isinstance(failure, Unsettled):
+            moves = [state.departure] if state.departure else []  # the pool settles that first
             state.retire("ended")
             state.may_run = False
-            return [{"type": "start_failed", "generation": work["generation"]} | said]
+            aborted = [{"type": "move_failed", "move": each["move"]} | detail for each in moves]
+            return [*aborted, {"type": "start_failed", "generation": work["generation"]} | said]
         case _ if failure:
             return [failed]
         case "start" | "receive" if state.work and is_current:

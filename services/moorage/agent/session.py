@@ -35,6 +35,7 @@ class Session:
         self._notes: deque[tuple[Member | None, Json]] = deque()
         """Commands that were read off the host. If they cannot be sent now, they are read again."""
         self._answers: dict[Member, Answer] = {}
+        self._offer_pauses: dict[Member, float] = {}
         self._sending: tuple[Member | None, Json] | None = None
         self._busy: set[Member] = set()
         self._changed: set[Member] | None = None
@@ -76,6 +77,7 @@ class Session:
     def _start_over(self) -> None:
         self._notes.clear()
         self._answers.clear()
+        self._offer_pauses.clear()
         self._changed = self._last_round = self._sending = None
         self._reported, self._is_described, self.beat_due = (None, 0.0), False, 0.0
 
@@ -120,10 +122,21 @@ class Session:
         elif sent and self._notes:
             member, _ = self._notes.popleft()
             if member:
-                self._note_answer(member, command, Answer(kind, answer, now))
+                self._note_answer(
+                    member, command, Answer(kind, answer, now + self._pause(member, kind))
+                )
             elif command.get("reconciled") and answer["type"] == "accepted":
                 desired.owes_report = False
         return kind != "report" and not self._notes
+
+    def _pause(self, member: Member, kind: str) -> float:
+        """What an offer waits for happens on other nodes, whose events the agent may not see."""
+        if kind not in ("found", "adopt"):
+            return REPEAT_SECONDS
+        self._offer_pauses[member] = min(
+            2 * self._offer_pauses.get(member, RETRY_SECONDS), REPEAT_SECONDS
+        )
+        return self._offer_pauses[member]
 
     def _hear(self, answer: Json) -> bool:
         link, desired = self.link, self.desired
@@ -163,13 +176,16 @@ class Session:
                 state.settle_leaving()
             return
         if answer.command == "observed" and answer.refusal != "unknown":
-            state.told = guests.digest(command)
+            state.told, booked = guests.digest(command), answer.event.get("resources")
+            # A resize during a move is announced to its source.
+            if state.work and booked not in (None, state.work.get("resources")):
+                state.resize(answer.event["resources"])
             return
-        booked = answer.event.get("id", member[0]), 0
-        if answer.command == "adopt" and not answer.refusal and booked != member:
+        alias = answer.event.get("id", member[0]), 0
+        if answer.command == "adopt" and not answer.refusal and alias != member:
             # The pool has it under another of its names.
-            self.desired.members.setdefault(booked, MemberState()).by_name = True
-            self.desired.to_confirm.setdefault(booked, 0)
+            self.desired.members.setdefault(alias, MemberState()).by_name = True
+            self.desired.to_confirm.setdefault(alias, 0)
         self._answers[member] = answer
 
     def _awaited(self) -> dict[Member, Answer]:
@@ -191,7 +207,7 @@ class Session:
         self._answers = {
             member: last
             for member, last in self._answers.items()
-            if now < last.at + REPEAT_SECONDS or last.refusal == "unknown"
+            if now < last.until or last.refusal == "unknown"
         }
         copies = self._copies(seen)
         skipped = changed | self.link.held | self._awaited().keys()
@@ -264,9 +280,15 @@ class Session:
             is_kept = self._keeps and member in copies
             if state.is_idle and not is_kept and member not in skipped | self._busy:
                 del desired.members[member]
+        self._offer_pauses = {
+            m: each for m, each in self._offer_pauses.items() if m in there - self._booked()
+        }
         known = desired.members.keys() | copies | skipped
         self._retries = {m: each for m, each in self._retries.items() if m in known}
         self._answers = {m: each for m, each in self._answers.items() if m in known}
+
+    def _booked(self) -> set[Member]:
+        return {member for member, state in self.desired.members.items() if state.work}
 
     def _report(self, copies: dict[Member, list[Seen]], now: float, is_settled: bool) -> None:
         """Report once two rounds agree, so that work on its way is not called drift."""
@@ -278,8 +300,9 @@ class Session:
             return
         states = desired.members.values()
         is_moving = any(each.departure or each.arrival for each in states)
-        booked = {member for member, state in desired.members.items() if state.work}
-        this_round = (report, booked) if is_settled and not (is_moving or self._busy) else None
+        this_round = (
+            (report, self._booked()) if is_settled and not (is_moving or self._busy) else None
+        )
         before, self._last_round = self._last_round, this_round
         last, when = self._reported
         if before == this_round is not None and (before != last or now > when + REPEAT_SECONDS):
@@ -289,7 +312,8 @@ class Session:
     def finished(self, action: Action, failure: Failure | None, now: float) -> None:
         commands = reconciler.finish(self.desired, action, failure, self._keeps)
         failed, pause, _ = self._retries.pop(action.member, (None, 0, 0))
-        if failure and action.kind != "resize":
+        # A claim that does not take would otherwise be repeated at once.
+        if (failure and action.kind != "resize") or action.kind == "claim":
             pause = min(2 * pause, LONGEST_RETRY_SECONDS) if action == failed else RETRY_SECONDS
             self._retries[action.member] = action, pause, now + pause
             if action == failed:

@@ -15,7 +15,10 @@ from moorage.agent.state_file import StateFile
 from moorage.client import Client, EventsGone, MoorageError, NotFound, Unreachable
 
 POLLS_BETWEEN_FACTS = 3
-ROUTINE_REFUSALS = {("found", "unknown"), ("observed", "unknown"), ("observed", "conflict")}
+ROUTINE_REFUSALS = {
+    ("found", "unknown"),
+    *(("observed", why) for why in ("unknown", "conflict", "forbidden")),
+}
 
 log = logging.getLogger(__name__)
 

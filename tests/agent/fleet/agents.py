@@ -10,6 +10,7 @@ from moorage.agent.isolation import NoIsolation
 from moorage.agent.link import Contested
 from moorage.agent.ports import Failure
 from moorage.agent.session import Session
+from moorage.model.audience import as_seen_by
 
 HEARTBEAT_SECONDS = 5
 
@@ -70,7 +71,8 @@ class Agent:
             return self.session.lose_events()
         events = world.events[seq : seq + world.random.choice([1, 3, 1000, 1000])]
         for event in events:
-            link.receive(event)
+            if seen := as_seen_by(world.principal(self.host.name), event):
+                link.receive(seen)
         self.stream = link.epoch, seq + len(events)
 
     def look(self):
@@ -81,7 +83,7 @@ class Agent:
             finish()
             self.save()
         elif session.wants_snapshot and not world.is_cut_off(self):
-            snapshot = world.snapshot() if self.has_reader else None
+            snapshot = world.snapshot(self.host.name) if self.has_reader else None
             self.listing = partial(self._resume, session.link.epoch, snapshot, self.host.list())
         elif session.link.is_in_step:
             session.begin_round()

@@ -147,6 +147,8 @@ class Host:
 
     def remove(self, work):
         if (domain := self.find(work)) and domain.key and not domain.running:
+            if domain.forgotten:
+                return
             assert domain.vm in self.world.may_remove, f"nobody released {domain.vm}"
             if domain.adopted:
                 domain.key = None
@@ -162,6 +164,8 @@ class Host:
         if not (there := self.world.hosts[labels["host"]]).is_up:
             raise Failure("its destination cannot be reached")
         there.stop(work)
+        if (domain := there.find(work)) and domain.key:
+            self.domains[domain.vm] = there.domains.pop(domain.vm)
 
 
 def _hand_back(domain):

@@ -7,8 +7,9 @@ faults end, the pool must book exactly what runs, and be able to start every VM 
 import random
 from collections import Counter
 
+from moorage.model.principals import OWNER, Principal
 from moorage.model.rows import copy_of
-from moorage.web import views
+from moorage.web import restricted, views
 from tests.agent.fleet.agents import Agent
 from tests.agent.fleet.hosts import LOCAL, Domain, Host
 from tests.support.state import StoredHarness
@@ -28,8 +29,10 @@ class World:
         has_readers = self.random.random() < 0.8
         self.agents = {name: Agent(host, self, has_readers) for name, host in self.hosts.items()}
         self.vms, self.local_volumes, self.boots, self.migrations = [], {}, Counter(), []
+        self.forgotten = set()
         self.may_stop, self.may_remove, self.released = set(), set(), set()
-        self.cut_off, self.is_calm = set(), True
+        self.cut_off, self.by_hand, self.is_calm, self.sent = set(), set(), True, 0
+        self.has_tokens = has_readers and self.random.random() < 0.5
 
     def run(self):
         for name, host in self.hosts.items():
@@ -37,7 +40,9 @@ class World:
             size, autostart = {"cpu": 1, "memory": GIB}, self.random.random() < 0.7
             host.domains[vm] = Domain(vm, pool, size, running=True, autostart=autostart)
             self.agents[name].start()
-        self.note(f"snapshots can be read: {self.agents[NODES[0]].has_reader}")
+        self.note(
+            f"snapshots can be read: {self.agents[NODES[0]].has_reader}; tokens: {self.has_tokens}"
+        )
         self._settle(400)
         self.is_calm = False
         for _ in range(self.steps):
@@ -67,17 +72,24 @@ class World:
         return self.is_cut_off(agent) or self.chance(0.01)
 
     def send(self, command, who="operator"):
-        self.sent = getattr(self, "sent", 0) + 1
-        events = self.pool.send(command | {"at": self.now, "ref": str(self.sent)})
+        self.sent += 1
+        self.pool.state.forget_changes = lambda: None  # a backup takes them
+        stamped = command | {"at": self.now, "ref": str(self.sent)}
+        events = self.pool.send_as(self.principal(who), stamped)
         self.events += events
         if command["type"] != "heartbeat" or len(events) > 1:
             said = {k: v for k, v in command.items() if k not in ("facts", "once", "definition")}
             self.note(f"{who} sends {said}: {[_brief(each) for each in events]}")
         return next(each for each in events if "ref" in each)
 
-    def snapshot(self):
+    def principal(self, node):
+        is_agent = self.has_tokens and node in NODES
+        return Principal(node, "agent", node=node) if is_agent else OWNER
+
+    def snapshot(self, node):
         self.pool.pool.placer.state.seq = self.pool.state.seq
-        return views.snapshot(self.pool.pool.placer.selector)
+        view = restricted.as_seen_by(self.principal(node), "default", views.snapshot)
+        return view(self.pool.pool.placer.selector)
 
     def _step(self):
         self.now += STEP_SECONDS
@@ -131,15 +143,18 @@ class World:
             id = key.partition("/")[0]
             shut_down_by_hand(self, None, id.removesuffix("-uuid"))
             for stop in stops:
-                if not self.hosts[stop.node].find({"id": id, "index": 0}):
+                if stop.node not in self.running(id.removesuffix("-uuid")):
                     self.send({"type": "stopped", "id": id, "node": stop.node})
 
     def _check_records(self):
+        for vm in self.forgotten:  # while it runs it is drift, and holds its volume
+            shut_down_by_hand(self, None, vm)
+        self._settle(400)
         state = self.pool.state
         assert not any(node.fields.get("unverified") for node in state.nodes.values()), (
             "the pool is closed"
         )
-        for vm in self.vms:
+        for vm in sorted({*self.vms} - self.forgotten):
             request, running = self.request_of(vm), self.running(vm)
             assert not (vm in state.requests and f"{vm}-uuid" in state.requests), (
                 f"{vm} is booked twice"
@@ -156,7 +171,11 @@ class World:
         ), unsettled
 
     def _check_that_all_can_start(self):
-        left = [vm for vm in self.vms if self.request_of(vm) and vm not in self.may_remove]
+        left = [
+            vm
+            for vm in self.vms
+            if self.request_of(vm) and vm not in self.may_remove | self.forgotten
+        ]
         for vm in left:
             self.order("start", vm)
         self._settle(800)
@@ -186,7 +205,7 @@ def stop(world, _, vm):
 
 def start(world, _, vm):
     """One who has just started it by hand does not also ask the pool to."""
-    if vm in world.may_remove or (vm in getattr(world, "by_hand", ()) and world.running(vm)):
+    if vm in world.may_remove | world.forgotten or (vm in world.by_hand and world.running(vm)):
         return False
     return world.order("start", vm)
 
@@ -196,6 +215,13 @@ def release(world, _, vm):
         return False
     world.may_stop.add(vm), world.may_remove.add(vm)
     return world.order("release", vm)
+
+
+def forget(world, _, vm):
+    if world.random.random() < 0.7 or not world.running(vm):
+        return False
+    world.forgotten.add(vm)
+    return world.order("forget", vm)
 
 
 def move(world, host, vm):
@@ -263,7 +289,7 @@ def start_by_hand(world, _, vm):
     if not hosts or not is_at_rest or world.running(vm) or any(starting):
         return False
     host = world.random.choice(hosts)
-    world.by_hand = {*getattr(world, "by_hand", ()), vm}
+    world.by_hand.add(vm)
     world.released.discard(vm)
     return host.boot(host.domains[vm])
 
@@ -322,7 +348,7 @@ def restore(world, *_):
 
 
 ORDERS = [place, stop, start, start, release, move, move, resize, drain, take_inventory, back_up]
-ORDERS += [bring_back] * 6
+ORDERS += [forget, move, move, *[bring_back] * 7]
 FAULTS = [
     shut_down_by_hand,
     crash,

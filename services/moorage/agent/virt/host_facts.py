@@ -33,6 +33,7 @@ class Hypervisor:
 
     def __init__(self, host: Any, kind: str) -> None:
         capabilities = fromstring(host.getCapabilities())
+        self._kind = kind
         self._expanded: dict[str, frozenset[str]] = {}
         self.kinds = {each.get("type", "") for each in capabilities.findall("guest/arch/domain")}
         cpu = next(capabilities.iterfind("host/cpu"), Element("cpu"))
@@ -75,17 +76,13 @@ class Hypervisor:
         guest = Element("cpu", mode="custom", match="exact")
         guest.extend(each for each in cpu if each.tag in ("model", "vendor", "feature"))
         if (written := text(guest)) not in self._expanded:
+            expand = libvirt.VIR_CONNECT_BASELINE_CPU_EXPAND_FEATURES
             try:
-                whole = host.baselineCPU(
-                    [written], libvirt.VIR_CONNECT_BASELINE_CPU_EXPAND_FEATURES
-                )
-                on = [
-                    f for f in fromstring(whole).findall("feature") if f.get("policy") != "disable"
-                ]
-                features = frozenset(f"the CPU feature {each.get('name')}" for each in on)
-            except libvirt.libvirtError:
+                whole = host.baselineHypervisorCPU(None, None, None, self._kind, [written], expand)
+            except libvirt.libvirtError:  # it knows no features on some architectures
                 return frozenset([self._same_cpu])
-            self._expanded[written] = features
+            on = fromstring(whole).findall("feature[@policy='require']")
+            self._expanded[written] = frozenset(f"the CPU feature {f.get('name')}" for f in on)
         return self._expanded[written]
 
 
