@@ -102,7 +102,14 @@ class Pending(BaseEvent):
     id: RequestId
     count: int = Field(ge=1, description="How many members still wait.")
     reason: Literal[
-        "capacity", "fragmentation", "rules", "quota", "reserved", "stopping", "back_off"
+        "capacity",
+        "fragmentation",
+        "rules",
+        "quota",
+        "reserved",
+        "stopping",
+        "back_off",
+        "headroom",
     ] = Field(
         description="Too little room, room in the wrong places, a rule, a quota, or held room."
     )
@@ -257,6 +264,7 @@ class Figures(Open):
     nodes_in_use: int = Field(description="How many nodes have work.")
     violations: int = Field(description="How many violations there are.")
     soft_violations: int = Field(default=0, description="How far soft rules are from holding.")
+    keeps_headroom: bool | None = Field(default=None, description="Left out if none is set.")
 
 
 class Victim(Open):

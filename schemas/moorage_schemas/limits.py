@@ -97,6 +97,7 @@ MAX_OPEN_BATCHES = 64
 MAX_OPEN_BATCH_CHARACTERS = 128 * 2**20
 """In one pool, of the batches that are arriving or being solved."""
 
+MAX_FAILURES = 8
 MAX_EXPECTED_SIZES = 4096
 MAX_DETAIL_CHARACTERS = 16_384
 

@@ -25,6 +25,7 @@ ROUTES = {
         for name in "events status nodes node requests request moves map history snapshot".split()  # noqa: SIM905
     },
     **dict.fromkeys(("/v1/try", "/v1/why", "/v1/tenants"), OF_A_POOL - {"agent"}),
+    "/v1/maintenance": {"admin", "operator", "viewer"},
     "/v1/tokens": {"admin"},
     "/metrics": {"admin", "operator", "viewer"},
 }
@@ -66,6 +67,9 @@ def call(http, path, subject="own"):
     params = {"after": 0} if path == "/v1/events" else {"id": subject}
     if path in ("/v1/commands", "/v1/try"):
         answer = http.post(path, json=place("tried", {"cpu": 9}, wait=False))
+        return answer.status_code, answer.text
+    if path == "/v1/maintenance":
+        answer = http.post(path, json={"nodes": ["a", "b"]})
         return answer.status_code, answer.text
     with http.stream("GET", path, params={} if path == "/v1/history" else params) as answer:
         return answer.status_code, next(answer.iter_text())

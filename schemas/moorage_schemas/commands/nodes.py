@@ -17,6 +17,7 @@ from moorage_schemas.fields import (
     Seconds,
     Taints,
 )
+from moorage_schemas.limits import MAX_NODES_DOWN
 
 
 class Node(BaseCommand):
@@ -77,6 +78,11 @@ class Drain(BaseCommand):
     node: OneOrMoreNames = Field(description="The node's id, or a list of those to plan as one.")
     evict: bool = Field(
         default=False, description="Work with nowhere to go may evict, as a `place` would."
+    )
+    avoid: list[Name] | None = Field(
+        default=None,
+        max_length=MAX_NODES_DOWN,
+        description="Nodes that get its work only if the others have no room.",
     )
     dry_run: bool = Field(default=False, description="Answer with the plan, and change nothing.")
 

@@ -55,6 +55,9 @@ class Work(BaseCommand):
         default=None,
         description="What follows when a member ends by itself. Left out, its driver's choice.",
     )
+    max_moving: Count | None = Field(
+        default=None, description="The most of its members that move at once. Left out, any."
+    )
 
     @model_validator(mode="after")
     def _check_asks_for_something(self) -> Self:
@@ -137,6 +140,7 @@ class Update(BaseCommand):
     together: bool | None = Field(default=None, description="Whether its members stop together.")
     meta: Meta | None = Field(default=None, description="What later `placed` events echo.")
     on_exit: OnExit | None = Field(default=None, description="What follows when a member ends.")
+    max_moving: Count | None = Field(default=None, description="The most that move at once.")
 
 
 class Resize(BaseCommand):

@@ -7,6 +7,7 @@ from pydantic import Field
 from moorage_schemas.commands.base import TYPE, BaseCommand
 from moorage_schemas.devices import Sharing
 from moorage_schemas.fields import (
+    NODE_SCOPE,
     Budget,
     Name,
     Priority,
@@ -19,7 +20,7 @@ from moorage_schemas.fields import (
     TenantWeight,
     Weight,
 )
-from moorage_schemas.limits import MAX_EXPECTED_SIZES, MAX_MEMBERS_OF_A_TENANT
+from moorage_schemas.limits import MAX_EXPECTED_SIZES, MAX_FAILURES, MAX_MEMBERS_OF_A_TENANT
 
 
 class Tenant(BaseCommand):
@@ -75,6 +76,15 @@ class ExpectedSize(Strict):
 
 
 ExpectedSizes = Annotated[list[ExpectedSize], Field(max_length=MAX_EXPECTED_SIZES)]
+
+
+class Headroom(Strict):
+    """What the pool must be able to lose, and still restart its work."""
+
+    scope: Name = Field(default=NODE_SCOPE, description='What fails as one: "node", or a label.')
+    failures: int = Field(
+        default=1, ge=0, le=MAX_FAILURES, description="How many fail at once. 0 keeps no headroom."
+    )
 
 
 class Configure(BaseCommand):
@@ -137,6 +147,9 @@ class Configure(BaseCommand):
     )
     agent_timeout: Annotated[Seconds, Field(gt=0)] | None = Field(
         default=None, description="Seconds of silence that make a node unreachable. At first, 30."
+    )
+    headroom: Headroom | None = Field(
+        default=None, description="Room to keep for the work of failed nodes. At first, none."
     )
     fence_after: Seconds | None = Field(
         default=None, description="Seconds more until it is to be powered off. At first, 30."

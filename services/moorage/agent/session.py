@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
+from math import inf
 
 from moorage.agent import guests, offers, reconciler, resuming
 from moorage.agent.desired import ORDERS, DesiredState, MemberState, member_of
@@ -21,11 +22,19 @@ RETRY_SECONDS, LONGEST_RETRY_SECONDS = 1.0, 60.0
 REPEAT_SECONDS = 300.0
 """After this, a report is sent again, and so is a command that the pool refused."""
 MOST_AT_ONCE = 64
+MOST_STARTING = 4
+BOOT_SECONDS = 2.0
+"""A guest's start returns at once, so it counts as starting for this much longer."""
 
 
 class Session:
     def __init__(
-        self, desired: DesiredState, description: Json, heartbeat: float, has_driver: bool = True
+        self,
+        desired: DesiredState,
+        description: Json,
+        heartbeat: float,
+        has_driver: bool = True,
+        most_starting: int = MOST_STARTING,
     ) -> None:
         """`description` has the fields of the `node` command, with `facts` if guests are kept."""
         self.desired, self.link = desired, Link(desired, reconciles=has_driver)
@@ -38,6 +47,9 @@ class Session:
         self._offer_pauses: dict[Member, float] = {}
         self._sending: tuple[Member | None, Json] | None = None
         self._busy: set[Member] = set()
+        self._most_starting = most_starting
+        self._starting: dict[Member, float] = {}
+        """Until when each counts as starting."""
         self._changed: set[Member] | None = None
         """Members that this round's listing may be too old for. None voids the round."""
         self._retries: dict[Member, tuple[Action, float, float]] = {}
@@ -211,18 +223,31 @@ class Session:
         }
         copies = self._copies(seen)
         skipped = changed | self.link.held | self._awaited().keys()
-        actions = []
+        due = []
         for member, step in self._steps(copies, seen is not None, skipped):
             if not isinstance(step, Action):
                 self._notes += [(member, command) for command in step]
-            elif self._is_due(step, now) and len(self._busy) < MOST_AT_ONCE:
-                reconciler.begin(desired, step)
-                self._busy.add(member)
-                actions.append(step)
+            elif self._is_due(step, now):
+                due.append(step)
+        actions = self._first_few(due, now)
+        for action in actions:
+            reconciler.begin(desired, action)
+            self._busy.add(action.member)
+        skipped |= {each.member for each in due if each.member not in self._busy}
         if seen is not None:
             self._prune(copies, skipped)
             is_moving = any(each.guest and each.guest.in_transit for each in seen)
             self._report(copies, now, is_settled=not (skipped or is_moving))
+        return actions
+
+    def _first_few(self, due: list[Action], now: float) -> list[Action]:
+        """Starts go a few at a time, in the order in which the pool placed them: by priority."""
+        self._starting = {member: end for member, end in self._starting.items() if end > now}
+        starts = sorted((a for a in due if a.kind == "start"), key=lambda a: a.work["generation"])
+        starts = starts[: max(self._most_starting - len(self._starting), 0)]
+        others = [each for each in due if each.kind != "start"]
+        actions = (others + starts)[: max(MOST_AT_ONCE - len(self._busy), 0)]
+        self._starting |= {each.member: inf for each in actions if each.kind == "start"}
         return actions
 
     def _copies(self, seen: Sequence[Seen] | None) -> dict[Member, list[Seen]]:
@@ -320,3 +345,5 @@ class Session:
                 commands = [each for each in commands if each["type"] != "action_failed"]
         self.desired.outbox += [{"once": os.urandom(12).hex()} | each for each in commands]
         self._busy.remove(action.member)
+        if action.kind == "start":
+            self._starting[action.member] = now + BOOT_SECONDS * (self._keeps and not failure)

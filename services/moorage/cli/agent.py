@@ -71,6 +71,9 @@ def _amounts(context: click.Context, option: click.Parameter, given: tuple[str, 
 )
 @click.option("--heartbeat", type=SECONDS, default=5, help="Seconds between heartbeats (5).")
 @click.option("--poll", type=SECONDS, default=2, help="Seconds between looks at what runs (2).")
+@click.option(
+    "--max-starting", type=click.IntRange(1, 64), default=4, help="The most starts at once (4)."
+)
 def agent(**arguments: Any) -> None:
     """Register this host as a node, and run what is placed on it.
 
@@ -121,6 +124,7 @@ async def _run(
     state: Path | None,
     heartbeat: float,
     poll: float,
+    max_starting: int,
 ) -> None:
     from contextlib import AsyncExitStack, closing
 
@@ -153,7 +157,7 @@ async def _run(
         reader = None if url.strip().lower().startswith("kafka://") else client
         if web:
             reader = await stack.enter_async_context(Client(web, pool=pool, ca=ca))
-        session = Session(desired, description, heartbeat, has_driver=bool(driver))
+        session = Session(desired, description, heartbeat, bool(driver), max_starting)
         await Agent(client, reader, state_file, session, executor, poll).run()
 
 

@@ -15,7 +15,7 @@ from moorage.cli.remote import (
     remote_command,
     timeout_option,
 )
-from moorage.cli.requests import on_exit_option, request_id
+from moorage.cli.requests import max_moving_option, on_exit_option, request_id
 from moorage.cli.rule_flags import require_effect, require_tags_kept, rule_flags, rules_in, tags_for
 from moorage.model.plain_json import Json
 
@@ -33,6 +33,7 @@ _MOVE_ENDS = {"moved": 0, "move_aborted": REFUSED, "move_stalled": NOT_YET}
 @click.option("--movable/--not-movable", default=None, help="Whether it may be moved.")
 @click.option("--together/--not-together", default=None, help="Whether members stop together.")
 @on_exit_option
+@max_moving_option
 @guest_flags
 def update(remote: Remote, name: str, **flags: Any) -> None:
     """Change a request's terms. What runs goes on running.
@@ -53,7 +54,7 @@ def update(remote: Remote, name: str, **flags: Any) -> None:
         "tags": tags if has_tags or tags != request["tags"] else None,
         "rules": rules if rules or flags["no_rules"] else None,
         "meta": meta_in(flags, request["meta"]),
-        **{field: flags[field] for field in ("on_exit", "together")},
+        **{field: flags[field] for field in ("on_exit", "together", "max_moving")},
         **{field: flags[field] for field in ("min_count", "priority", "evictable", "movable")},
     }
     if not (changes := {field: value for field, value in fields.items() if value is not None}):

@@ -83,6 +83,7 @@ def status(pool: Json) -> Lines:
     if pool["waiting"]:
         yield Text()
         yield _text("See what waits with: moorage requests --state waiting")
+    yield from _survival(pool)
     if pool["drift"]:
         yield Text()
         found = counted(pool["drift"], "difference")
@@ -91,6 +92,22 @@ def status(pool: Json) -> Lines:
         yield Text()
         names = some(awaited, ", ")
         yield _text(f"No node takes work until these have reported what they run: {names}", "red")
+
+
+def _survival(pool: Json) -> Lines:
+    if not ((found := pool.get("failover")) and pool["running"]):
+        return
+    loss = f"any {counted(found['failures'], found['scope'])}"
+    kept = "" if pool["settings"]["headroom"] else " It keeps no headroom."
+    yield Text()
+    if found["survives"]:
+        yield _text(f"Its movable work could restart after the loss of {loss}.{kept}")
+    elif found["survives"] is None:
+        yield _text(f"Whether it would survive the loss of {loss} is still being worked out.")
+    else:
+        losses = some([" and ".join(each) for each in found["at_risk"]], ", or ")
+        yield _text(f"Some work could not restart without {losses}.{kept}", "yellow")
+        yield from (_text(f"  {each}") for each in found["remedies"])
 
 
 def nodes(items: list[Json]) -> Lines:

@@ -7,6 +7,7 @@ from moorage.cli.agent import agent
 from moorage.cli.drain import drain
 from moorage.cli.fence import fence
 from moorage.cli.history import history
+from moorage.cli.maintain import maintain
 from moorage.cli.platforms import require_platform
 from moorage.cli.run import run
 from moorage.cli.schedule import generate, schedule
@@ -59,3 +60,4 @@ main.add_command(serve)
 main.add_command(service)
 main.add_command(agent)
 main.add_command(fence)
+main.add_command(maintain)

@@ -6,7 +6,16 @@ import click
 
 _LINUX_ONLY = {"agent"}
 # They lock files with fcntl, or take signals on an event loop.
-_NOT_ON_WINDOWS = {"serve", "service", "export", "restore", "recover", "doctor", "fence"}
+_NOT_ON_WINDOWS = {
+    "serve",
+    "service",
+    "export",
+    "restore",
+    "recover",
+    "doctor",
+    "fence",
+    "maintain",
+}
 
 
 def require_platform(command: str | None) -> None:

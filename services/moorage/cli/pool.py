@@ -106,6 +106,22 @@ def watch(remote: Remote, after: int | None, limit: int | None) -> None:
 
 
 @remote_command
+@click.argument("failures", type=click.IntRange(0))
+@click.option("--scope", default="node", help="What fails as one: node (the default), or a label.")
+def headroom(remote: Remote, failures: int, scope: str) -> None:
+    """Keep room to restart all work after the loss of so many nodes, racks or zones.
+
+    \b
+    Examples:
+      moorage headroom 1
+      moorage headroom 1 --scope rack
+      moorage headroom 0
+    """
+    remote.send(type="configure", headroom={"scope": scope, "failures": failures})
+    remote.show(remote.client.read("status"), "status")
+
+
+@remote_command
 def remove_pool(remote: Remote) -> None:
     """Forget a pool that has no node and no request, with its settings and tenants.
 
@@ -116,4 +132,4 @@ def remove_pool(remote: Remote) -> None:
     remote.tell("Removed the pool.", type="remove_pool")
 
 
-COMMANDS = status, rebalance, check_failover, watch, remove_pool
+COMMANDS = status, rebalance, check_failover, headroom, watch, remove_pool

@@ -28,6 +28,9 @@ on_exit_option = click.option(
     type=click.Choice(["release", "stop", "restart"]),
     help="What follows when a member ends by itself. Without one, a VM is kept.",
 )
+max_moving_option = click.option(
+    "--max-moving", type=int, help="The most of its members that move at once."
+)
 RECENT_EVENTS = 3
 DECISION_SECONDS = 2.0
 """In which the events that came with an answer are read from Kafka."""
@@ -53,6 +56,7 @@ _TROUBLES = ("start_failed", "action_failed", "move_aborted", "move_stalled", "e
     help="Release each member after this: 90, 2h.",
 )
 @on_exit_option
+@max_moving_option
 @click.option("--dry-run", is_flag=True, help="Say where it would go, and place nothing.")
 @click.option("--wait", is_flag=True, help="Return only when every member has a node.")
 @timeout_option
@@ -76,6 +80,7 @@ def place(remote: Remote, name: str, resources: tuple[str, ...], **flags: Any) -
         meta=meta_in(flags),
         tolerates=list(flags["tolerate"]),
         on_exit=flags["on_exit"],
+        max_moving=flags["max_moving"],
         runs_for=flags["runs_for"],
         together=flags["together"] or None,
         evictable=flags["evictable"] or None,

@@ -77,6 +77,11 @@ class BlockingClient:
     def try_place(self, command: Command) -> Json:
         return self._wait(self._client.try_place(command))
 
+    def plan_maintenance(
+        self, nodes: Iterable[str], at_once: int | None = None, waves: int = 1
+    ) -> Json:
+        return self._wait(self._client.plan_maintenance(list(nodes), at_once, waves))
+
     def _serve(self) -> None:
         # On its way out, a runner cancels the calls and closes the generators that are left.
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:

@@ -156,6 +156,13 @@ class Client:
         fields = {"type": "place", "pool": self.pool} | _fields(command)
         return cast(Json, await self._http().call("try", {"pool": fields["pool"]}, _dump(fields)))
 
+    async def plan_maintenance(
+        self, nodes: Iterable[str], at_once: int | None = None, waves: int = 1
+    ) -> Json:
+        """Say in which waves these nodes could be drained. Nothing changes."""
+        asked = _dump({"nodes": list(nodes), "at_once": at_once, "waves": waves})
+        return cast(Json, await self._http().call("maintenance", {"pool": self.pool}, asked))
+
     async def _settle(self, progress: Progress, pool: str, after: int) -> None:
         async with aclosing(self._transport.events(pool, after)) as stream:
             async for events in stream:

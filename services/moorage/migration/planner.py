@@ -13,6 +13,7 @@ from moorage.migration.algorithms.trials import replay
 from moorage.migration.goals.balance import balance
 from moorage.migration.goals.base import Goal, Plan
 from moorage.migration.goals.drain import Emptied, evict_for_one, move_what_can_go
+from moorage.migration.goals.headroom import keeping_headroom, restore_headroom
 from moorage.migration.goals.make_room import RoomFor, waiting_for_room, ways_to_make_room
 from moorage.migration.goals.preemption import Evictions, victims
 from moorage.migration.goals.preferences import restore_soft_rules
@@ -94,15 +95,20 @@ class Planner:
                     self._make_room(box, asked)
             case ForDrain():
                 named = (box.state.nodes.get(each) for each in asked.nodes or [asked.subject])
-                self._drain(box, [node for node in named if node and not node.open], asked.evict)
+                nodes = [node for node in named if node and not node.open]
+                if not (asked.avoid and self._drain_avoiding(box, nodes, asked.avoid)):
+                    self._drain(box, nodes, asked.evict)
             case ForResize():
                 if request := box.state.requests.get(asked.subject):
                     self._resize(box, request, asked.resources)
             case ForBalance():
                 box.keeps_soft_rules = True
-                balance(box, _most_moves(asked), until=asked.until)
+                with keeping_headroom(box):
+                    balance(box, _most_moves(asked), until=asked.until)
             case ForConsolidation():
-                self._consolidate(box, _most_moves(asked))
+                with keeping_headroom(box):
+                    self._consolidate(box, _most_moves(asked))
+                self._is_whole &= _nodes_in_use(box) <= (self._fewest_nodes or 0)
             case ForRepair():
                 self._repair(box, _most_moves(asked))
             case _:
@@ -150,6 +156,20 @@ class Planner:
             self._answer.blockage = self._blockage(Emptied(box, nodes, in_part=True), is_certain)
         return None
 
+    def _drain_avoiding(self, box: Sandbox, nodes: list[Node], avoid: list[str]) -> bool:
+        """Move what the other nodes have room for, the largest first. The rest waits."""
+        preferred = box.targets.copy()
+        preferred[[box.state.nodes[each].slot for each in avoid if each in box.state.nodes]] = False
+        members = [each for node in nodes for each in node.members if box.movable(each)]
+        for member in sorted(members, key=lambda each: -each.node.share(each.charge)):
+            mark = box.mark()
+            if to := box.best_home(member, preferred):
+                box.shift(member, to)
+                if not box.sound(mark):
+                    box.rewind(mark)
+        self._is_whole = not any(node.members for node in nodes)
+        return bool(box.steps)
+
     def _blockage(self, goal: Emptied, is_certain: bool) -> Blockage:
         """The fewest members whose end would let the rest go."""
         box, start = goal.box, goal.box.mark()
@@ -168,9 +188,6 @@ class Planner:
 
         box.keeps_soft_rules, start = True, box.mark()
         self._fewest_nodes, self.least = consolidate(box, most)
-        self._is_whole = (
-            sum(bool(n.members) for n in box.state.nodes.values()) <= self._fewest_nodes
-        )
         steps = box.steps[start.steps :]
         box.rewind(start)
         replay(box, hasten(box, steps))
@@ -189,7 +206,12 @@ class Planner:
                         break
             if len(faulty) > MOST_FAULTY_NODES or faulty_nodes(box.state):
                 self.least = 0
-        restore_soft_rules(box, most)
+        mended = len(box.steps)
+        restore_headroom(box, most)
+        if len(box.steps) > mended:
+            self.least = 0
+        with keeping_headroom(box):
+            restore_soft_rules(box, most)
 
     def _take_best(self, goal: Goal, ways: Iterable[list[TrialMove]]) -> Plan | None:
         """Make the best of these plans, or a better one, in the sandbox."""
@@ -226,6 +248,10 @@ class Planner:
             lower_bound=None if least is None else (measure, amount),
             fewest_nodes=self._fewest_nodes,
         )
+
+
+def _nodes_in_use(box: Sandbox) -> int:
+    return sum(bool(node.members) for node in box.state.nodes.values())
 
 
 def _most_moves(asked: ForRebalance) -> int:

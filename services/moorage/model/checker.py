@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from moorage.model.constraints import Bound, Group, Rule, Spread
 from moorage.model.constraints.group import distance
-from moorage.model.entities import Member, Node, Spec
+from moorage.model.entities import Member, Node, Request, Spec
 from moorage.model.room import misfit, oversize
 from moorage.model.tag_count import TagCount
 
@@ -156,6 +156,16 @@ def move_ban(member: Member, node: Node) -> str | None:
     if node is member.node:
         return f"{member.name} already runs on {node.id}"
     return None if node.open else f"{node.id} takes no new work"
+
+
+def too_many_moving(request: Request) -> str | None:
+    """Why no more of its members may start to move now."""
+    most = request.spec.terms.max_moving
+    if most and sum(bool(each.move) for each in request.members.values()) >= most:
+        return (
+            f"{most} of its members {'is' if most == 1 else 'are'} moving, which is its max_moving"
+        )
+    return None
 
 
 def unmet(member: Member) -> Rule | None:

@@ -99,6 +99,7 @@ class RemoveNode(_Body, tag="remove_node"):
 class Drain(_Body, tag="drain"):
     node: str | list[str]
     evict: bool = False
+    avoid: list[str] | None = None
     dry_run: bool = False
 
 

@@ -34,6 +34,7 @@ class ForDrain(_Request, frozen=True, kw_only=True, tag="drain"):
     nodes: list[str] = field(default_factory=list)
     """Those that are drained as one. If there are none, the subject is the one node."""
     evict: bool = False
+    avoid: list[str] = field(default_factory=list)
     brief: bool = False
     quick: bool = False
 
@@ -41,6 +42,7 @@ class ForDrain(_Request, frozen=True, kw_only=True, tag="drain"):
 class ForDrainPreview(_Request, frozen=True, kw_only=True, tag="drain_preview"):
     nodes: list[str]
     evict: bool = False
+    avoid: list[str] = field(default_factory=list)
     ref: str | None = None
 
 

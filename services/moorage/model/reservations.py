@@ -16,12 +16,13 @@ from moorage.model.evictions import guarantors
 from moorage.model.homes import has_room
 from moorage.model.tables import Room
 
-Standing = tuple[int, int, float, int]
+Standing = tuple[bool, int, int, float, int]
 
 
 def standing(state: ClusterState, request: Request) -> Standing:
     """The lower is before: within guarantees, then by priority, then by the length of its wait.
 
+    Under headroom a restart is before them all: its room was promised.
     Of equals, one that can only return to its own nodes is first, and one that runs is last.
     """
     seniority = _seniority(request)
@@ -32,7 +33,8 @@ def standing(state: ClusterState, request: Request) -> Standing:
             lineage = state.tenants.lineage(holder.spec.tenant)
             within = guarantors(state, holder.spec, holder.need())
             owed = [each for each in owed if each not in lineage or each in within]
-    return -len(owed), *seniority
+    is_promised = request.id in state.tables.restarts and not request.spec.evictable
+    return not (is_promised and request.spec.movable), -len(owed), *seniority
 
 
 def _seniority(request: Request) -> tuple[int, float, int]:

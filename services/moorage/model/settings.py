@@ -6,6 +6,13 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 
+class Headroom(Struct, frozen=True):
+    """The pool must be able to restart its work after losing any so many domains."""
+
+    scope: str = "node"
+    failures: int = 1
+
+
 class Settings(Struct, frozen=True, dict=True):
     policy: str = "adaptive"
     perfect_fit: bool = False
@@ -25,6 +32,7 @@ class Settings(Struct, frozen=True, dict=True):
     patience: int | float = 300
     agent_timeout: int | float = 30
     fence_after: int | float = 30
+    headroom: Headroom | None = None
     expected_sizes: list[dict[str, Any]] = field(default_factory=list)
 
     @cached_property

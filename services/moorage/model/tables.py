@@ -101,6 +101,7 @@ class Drain(_Row, frozen=True):
     outlook: str | None = None
     """In words, what would unblock it."""
     evict: bool = False
+    avoid: list[str] = field(default_factory=list)
     group: str | None = None
     """The first of the nodes with which it is drained as one, if that is another."""
     plan: dict[str, Any] | None = None
@@ -114,6 +115,8 @@ class PendingResize(_Row, frozen=True):
     tries: int = 0
     growth: Room = field(default_factory=dict)
     """What each running member holds of its tenant's quota meanwhile, beyond what it uses."""
+    lacks_headroom: bool = False
+    """It waits for that instead."""
 
 
 class Agent(_Row, frozen=True):
@@ -239,6 +242,8 @@ class Tables:
         self.fences: Table[Fence] = table("fences", Fence)
         self.absences: Table[float] = table("absences", float)
         """By node, the time until which its silence is planned."""
+        self.restarts: Table[int] = table("restarts", int)
+        """By request, how many of its waiting members ran before, and so may use the headroom."""
         self.back_offs: Table[BackOff] = table("failures", BackOff)
         self.homes: Table[Home] = table("homes", Home)
         """By `member_key`, as are the next two."""

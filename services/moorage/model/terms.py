@@ -39,6 +39,7 @@ class Terms(Struct, dict=True):
     unscheduled: tuple[str, ...] = ()
     """The resources that the pool did not charge for when the request came."""
     on_exit: Literal["release", "stop", "restart"] | None = None
+    max_moving: int | None = None
     facts: WorkFacts | None = None
     together: bool = False
     runs_for: float | None = None

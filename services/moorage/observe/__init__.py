@@ -9,6 +9,7 @@ from moorage.observe.metrics import (
     note_lag,
     note_latency,
     note_refusal,
+    note_survival,
     timing_search,
 )
 from moorage.observe.pools import WATCHED
@@ -22,6 +23,7 @@ __all__ = [
     "note_lag",
     "note_latency",
     "note_refusal",
+    "note_survival",
     "set_up_logging",
     "timing_search",
 ]

@@ -71,6 +71,12 @@ _reasons = Counter(
 )
 _refusals = Counter("moorage_validator_refusals", "Decisions refused.", registry=_registry)
 _lag = Gauge("moorage_lag_records", "Records not yet handled.", ["service"], registry=_registry)
+_pools = Gauge(
+    "moorage_pools",
+    "Pools, by whether they would survive a failure.",
+    ["survives"],
+    registry=_registry,
+)
 _searches = Histogram(
     "moorage_search_seconds", "Searches, by length.", ["kind"], buckets=SECONDS, registry=_registry
 )
@@ -105,6 +111,11 @@ def note_refusal() -> None:
 
 def note_lag(service: str, records: float) -> None:
     _lag.labels(service).set(records)
+
+
+def note_survival(answers: list[bool | None]) -> None:
+    for label, answer in ("yes", True), ("no", False), ("unknown", None):
+        _pools.labels(label).set(answers.count(answer))
 
 
 def timing_search(kind: str) -> AbstractContextManager[object]:

@@ -20,6 +20,7 @@ REASONS = (
     "reserved",
     "stopping",
     "back_off",
+    "headroom",
     "unknown",
 )
 DRIFT_KINDS = ("missing", "unbooked", "elsewhere", "stale")

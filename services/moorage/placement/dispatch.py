@@ -69,7 +69,7 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
             nodes.remove(state, body.node)
         case c.NodeDown():
             manager.fences.require_unheard(body)
-            nodes.fail(state, body.node)
+            manager.failovers.node_down(body)
         case c.CheckFences():
             manager.fences.check()
         case c.FenceFailed():

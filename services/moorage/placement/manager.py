@@ -22,6 +22,7 @@ from moorage.placement.controllers.deadlines import Deadlines
 from moorage.placement.controllers.drains import Drains
 from moorage.placement.controllers.facts import Facts
 from moorage.placement.controllers.failover_checks import FailoverChecks
+from moorage.placement.controllers.failovers import Failovers
 from moorage.placement.controllers.fences import Fences
 from moorage.placement.controllers.heartbeats import Heartbeats
 from moorage.placement.controllers.making_room import MakingRoom
@@ -46,6 +47,7 @@ class ControllerManager:
         self._is_rehearsal = is_rehearsal
         watch = self.watch = Watch(self.state)
         self.policy = Policy(selector, watch)
+        self.failovers = Failovers(selector, watch)  # before all that may start a lost member
         scheduler = self.scheduler = Scheduler(selector, watch, at_rest=is_rehearsal)
         searches = self.searches = Searches(selector, watch)
         self.moves = Moves(selector, watch)

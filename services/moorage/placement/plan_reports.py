@@ -11,6 +11,7 @@ from moorage.model.moves import PACE, USUAL_PACE, Move
 from moorage.model.plain_json import Json
 from moorage.model.plan_requests import Quality
 from moorage.model.tables import PlanStep
+from moorage.scheduling.headroom.guard import guard_of
 from moorage.search import loads
 from moorage.search.selector import NodeSelector
 from moorage_schemas.quantities import published
@@ -23,7 +24,7 @@ def figures_of(selector: NodeSelector) -> Json:
         "nodes_in_use": sum(bool(node.members) for node in state.nodes.values()),
         "violations": audit.faults(state),
         "soft_violations": sum(audit.soft_distances(state).values()),
-    }
+    } | ({"keeps_headroom": guard_of(selector).holds()} if state.settings.headroom else {})
 
 
 def moves_of(state: ClusterState, steps: Sequence[PlanStep | Move]) -> Json:

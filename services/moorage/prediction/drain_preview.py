@@ -25,7 +25,7 @@ def preview_drain(selector: NodeSelector, asked: ForDrainPreview) -> PlanAnswer:
         state.put(state.tables.settings, "paused", None)
         mark, first = state.mark(), len(state.changes)
         if names:
-            body = text_of({"node": names, "evict": asked.evict})
+            body = text_of({"node": names, "evict": asked.evict, "avoid": asked.avoid})
             rehearsal.send(Command("drain", state.pool, body=body))
         is_exact = rehearsal.play_out(
             lambda: drains.keys().isdisjoint(names), MOST_WORK, solves=True

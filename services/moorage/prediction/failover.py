@@ -16,8 +16,10 @@ MOST_WORK = 3_000_000
 """For all the searches of one check, in the sandbox's units: about half a minute."""
 
 
-def check_failover(selector: NodeSelector, asked: ForFailover) -> PlanAnswer:
-    state = selector.state
+def check_failover(
+    selector: NodeSelector, asked: ForFailover, most_work: int | None = None
+) -> PlanAnswer:
+    state, most_work = selector.state, MOST_WORK if most_work is None else most_work
     domains: dict[str, list[str]] = {}
     for node in sorted(state.nodes.values(), key=lambda node: node.id):
         if asked.scope in node.domains and not node.down:
@@ -31,9 +33,11 @@ def check_failover(selector: NodeSelector, asked: ForFailover) -> PlanAnswer:
             if not any(state.nodes[node_id].members for node_id in node_ids):
                 continue
             misses = rehearsal.misses
-            stuck, is_exact = _lose(rehearsal, node_ids, bool(may_evict), solves=False)
-            if rehearsal.misses > misses and rehearsal.work < MOST_WORK // 2:
-                stuck, is_exact = _lose(rehearsal, node_ids, bool(may_evict), solves=True)
+            stuck, is_exact = _lose(rehearsal, node_ids, bool(may_evict), most_work, solves=False)
+            if rehearsal.misses > misses and rehearsal.work + MOST_WORK // 2 < most_work:
+                stuck, is_exact = _lose(
+                    rehearsal, node_ids, bool(may_evict), most_work, solves=True
+                )
             elif rehearsal.misses > misses and stuck:
                 is_exact = False
             answer.exact &= is_exact
@@ -43,14 +47,14 @@ def check_failover(selector: NodeSelector, asked: ForFailover) -> PlanAnswer:
 
 
 def _lose(
-    rehearsal: Rehearsal, node_ids: list[str], may_evict: bool, solves: bool
+    rehearsal: Rehearsal, node_ids: list[str], may_evict: bool, most_work: int, solves: bool
 ) -> tuple[list[StuckMember], bool]:
     """Who is left waiting, and whether the work sufficed. The solver is slow, so it goes second."""
     with rehearsal.attempt():
         loss = _Loss(rehearsal.selector)
         is_over = _never if may_evict else loss.is_made_good
         rehearsal.send(Command("node_down", rehearsal.state.pool, body=text_of({"node": node_ids})))
-        is_exact = rehearsal.play_out(is_over, MOST_WORK - rehearsal.work, solves)
+        is_exact = rehearsal.play_out(is_over, most_work - rehearsal.work, solves)
         return loss.stuck(), is_exact
 
 

@@ -14,6 +14,7 @@ from moorage.model.entities import Request
 from moorage.model.plain_json import Json
 from moorage.placement.rejection import Rejection
 from moorage.prediction import fact_remedies as facts
+from moorage.prediction import headroom_remedies as headroom
 from moorage.prediction import new_nodes
 from moorage.prediction import node_remedies as nodes
 from moorage.prediction import request_remedies as requests
@@ -103,6 +104,8 @@ class _Search:
         last = (_MORE_ROOM, _LESS) if self._is_costly else (_LESS, _MORE_ROOM)
         for routes in (*_AS_IT_IS, *last):
             yield next(filter(None, map(self._follow, routes)), None)
+        if self._rehearsal.state.settings.headroom:
+            yield self._follow((*_FIRST, headroom.give_up_headroom))
         yield self._with_fewer_rules(())
         if not found:
             yield self._with_fewer_rules((*_HOMES, *_NEW_NODES, *_ALL_IT_HAS))
@@ -123,6 +126,8 @@ class _Search:
         """The first way to take that route which is sound, or else the one that comes nearest."""
         best: list[Step] | None = None
         best_strength = Strength.FAILS
+        if self._rehearsal.state.settings.headroom:  # whatever else it lacks, it may then lack that
+            route = (*route, headroom.add_spares, headroom.give_up_headroom)
         for lead in _LEADS:
             steps, is_contested = self._draft((*lead, *route), search_work=0)
             if steps and self._is_costly:

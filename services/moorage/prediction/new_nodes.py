@@ -33,8 +33,8 @@ def add_copies(draft: Draft) -> None:
         if not more or added.total() + more[0] > MOST_NEW_NODES:
             break
         copies, model = more
-        fields, taken = _description(draft.state.nodes[model]), _taken(draft.state)
-        for node_id in islice(_new_names(draft.state), copies):
+        fields, taken = description(draft.state.nodes[model]), _taken(draft.state)
+        for node_id in islice(new_names(draft.state), copies):
             draft.send("node", id=node_id, **fields)
         added[model] += copies
         if _taken(draft.state) == taken:
@@ -50,7 +50,7 @@ def add_made_to_measure(draft: Draft) -> None:
     wanted = ceil(indexes.size(request.waiting) / max(each, 1))
     if wanted > MOST_NEW_NODES or _lacks_company(draft):
         return
-    names = _new_names(draft.state)
+    names = new_names(draft.state)
     for _ in range(min(draft.rounds, MOST_NEW_NODES // max(wanted, 1))):
         taken = _taken(draft.state)
         for node_id in islice(names, wanted):
@@ -136,7 +136,7 @@ def members_a_node(spec: Spec, waiting: int) -> int:
     return min(most)
 
 
-def _description(node: Node) -> Json:
+def description(node: Node) -> Json:
     """The fields of a `node` command that makes another like it."""
     names = "labels", "overcommit", "core_speed", "taints", "facts"
     fields: Json = {name: value for name, value in node.fields.items() if name in names and value}
@@ -163,7 +163,7 @@ def _taken(state: ClusterState) -> int:
     return state.generation + state.moves + len(state.tables.holds)
 
 
-def _new_names(state: ClusterState) -> Iterator[str]:
+def new_names(state: ClusterState) -> Iterator[str]:
     return (name for number in count(1) if (name := f"new-{number}") not in state.nodes)
 
 

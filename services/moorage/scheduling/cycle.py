@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from itertools import islice
 from math import inf
 
 import numpy as np
@@ -34,6 +35,7 @@ from moorage.model.tables import Home, Overdue, Room, UnconfirmedStop
 from moorage.model.tag_count import TagCount
 from moorage.model.watch import Watch
 from moorage.scheduling import capacity
+from moorage.scheduling.headroom.admission import Admission
 from moorage.scheduling.holding import Rooms, barred_by_holders
 from moorage.scheduling.line import Line, WakeOn
 from moorage.scheduling.pins import Pinned, Pins, first_pin, overdrafts, start_fewest, start_member
@@ -58,6 +60,7 @@ class Scheduler:
         self.queue = Queue(selector.columns, state.pending, self._guess if at_rest else None)
         self.reservations = Reservations(selector, watch, self.queue)
         self._pins = Pins(state, at_rest)
+        self.admission = Admission(selector, at_rest)
         self.on_pin_blocked: list[Callable[[Request], None]] = []
         """Told when a pinned member has been tried on its node, and did not start."""
         self.on_wait: list[Callable[[Request], None]] = [self.reservations.patience.note_waiting]
@@ -88,12 +91,18 @@ class Scheduler:
         watch.on_row(state.tables.overdue, self._on_overdue)
         watch.on_row(state.tables.reservations, self._on_reservation)
         watch.on_row(state.tables.resizes, self._on_resize)
+        watch.on_row(state.tables.settings, self._on_setting)
 
     def try_start(self, request: Request, most: int) -> int:
         """Start as many waiting members as can be, up to `most`. Returns how many did.
 
         Where none does, nothing is changed, and `diagnosis.diagnose` says why.
         """
+        if self._state.settings.headroom:
+            return self.admission.admit(request, most, partial(self._try_start, request))
+        return self._try_start(request, most)
+
+    def _try_start(self, request: Request, most: int) -> int:
         state = self._state
         if request.pins and (need := request.need()) > 1:
             if overdrafts(state, request):
@@ -122,7 +131,10 @@ class Scheduler:
             if request.need() > 1 or not shares.quota_room(state, request):
                 return False
         start = partial(start_member, self.selector, request, index, allowed)
-        return self._let_in(request, 1, lambda *_: start()) > 0
+        let_in = partial(self._let_in, request, start=lambda *_: start())
+        return (
+            self.admission.admit(request, 1, let_in) if state.settings.headroom else let_in(1)
+        ) > 0
 
     def enqueue(self, request: Request) -> None:
         """Let a request wait that has just had its turn."""
@@ -138,6 +150,8 @@ class Scheduler:
         self._catch_up()
         self.has_work = False
         freed, self._freed = self._freed, {}
+        if freed:
+            self._retry_for_headroom()
         pinned = self._pins.take_due() if self._pins.due else []
         # What can run on one node only has the first call on it, unless it could be evicted again.
         evictable = [each for each in pinned if each[0].spec.evictable]
@@ -152,6 +166,7 @@ class Scheduler:
                 continue
             # The one for which room is held may not be the oldest that asks alike.
             holders = [holder for holder in hopeful if holder.order in line.requests]
+            holders += self._restarts_in(line)
             if any(map(self.give_turn, tried := dict.fromkeys([line.first(), *holders]))):
                 self._catch_up()
                 freed |= self._freed
@@ -184,6 +199,17 @@ class Scheduler:
             self._pins.park(request, request.pins.values())
         self.reservations.roll_back(requests)
         self.queue.park_touched(self._guess)
+
+    def _retry_for_headroom(self) -> None:
+        for spec in self.admission.take_short():
+            self.queue.activate(list(self.queue.lines_of(spec)))
+            pins = (pin for each in spec.requests.values() for pin in each.pins.values())
+            self._pins.due |= dict.fromkeys(pin.node for pin in pins)
+
+    def _restarts_in(self, line: Line) -> list[Request]:
+        """The first that may use the headroom, which older ones that ask alike may not."""
+        owed = map(self._state.requests.__getitem__, self._state.tables.restarts)
+        return [*islice((each for each in owed if each.order in line.requests), 1)]
 
     def _hopeful_holders(self, freed: Collection[Node]) -> list[Request]:
         """The holders in the queue for which room or quota may have come free, held or not."""
@@ -430,6 +456,10 @@ class Scheduler:
         has_shrunk = before and any(amount > now.get(name, 0) for name, amount in before.items())
         if has_shrunk and state.pending and (node := state.nodes.get(node_of(key))):
             self._note_room(node)
+
+    def _on_setting(self, name: str, _: object) -> None:
+        if name == "headroom":
+            self._note_room(*self._state.nodes.values())
 
     def _on_resize(self, request_id: str, _: object) -> None:
         if request := self._state.requests.get(request_id):

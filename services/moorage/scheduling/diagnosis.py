@@ -10,10 +10,11 @@ from moorage.model import audit, checker, homes, indexes, shares
 from moorage.model.constraints import Bound
 from moorage.model.entities import Awaiting, Node, Pin, Request, Spec
 from moorage.model.equipment import SEPARATOR
-from moorage.model.reservations import lifted_for
+from moorage.model.reservations import lift_for, lifted_for
 from moorage.model.room import could_hold, misfit
 from moorage.model.tables import member_of
 from moorage.scheduling import capacity
+from moorage.scheduling.headroom.guard import guard_of
 from moorage.scheduling.holding import barred_by_holders
 from moorage.scheduling.obstacles import (
     AwaitingStop,
@@ -37,7 +38,7 @@ from moorage.scheduling.obstacles import (
     VolumeHeld,
     needs,
 )
-from moorage.scheduling.pins import overdrafts
+from moorage.scheduling.pins import overdrafts, start_fewest
 from moorage.scheduling.reservations import has_plan
 from moorage.search.gangs import one_by_one
 from moorage.search.kernels.compiled import Mask
@@ -68,6 +69,7 @@ def diagnose(selector: NodeSelector, request: Request) -> Diagnosis:
         obstacles = [volume, *(each for each in obstacles if not isinstance(each, Forbidden))]
     if state.tables.agents and isinstance(room, NoOpenNode):
         obstacles = _unreconciled(selector) or obstacles
+    obstacles = obstacles or _headroom(selector, request)
     return Diagnosis(spec, need, obstacles or [Forbidden(0, [], [])])
 
 
@@ -86,6 +88,8 @@ def diagnose_pinned(selector: NodeSelector, request: Request, pins: set[Pin]) ->
     if quota:
         has_room = isinstance(obstacles[0], PinnedTo) and obstacles[0].objection is None
         obstacles.insert(0 if has_room else len(obstacles), quota)
+    elif isinstance(obstacles[0], PinnedTo) and obstacles[0].objection is None:
+        obstacles = _headroom(selector, request) or obstacles
     return Diagnosis(request.spec, 1, obstacles + _paused(selector, request))
 
 
@@ -182,6 +186,16 @@ def _volume_held(selector: NodeSelector, request: Request, only: Node | None) ->
     able = [node for node in able if node.facts and not any(node.facts.lacks(spec.terms.facts))]
     causes = [[c for (s, d), c in held.items() if node.domains.get(s) == d] for node in able]
     return min(causes[0], key=str) if causes and all(causes) else None
+
+
+def _headroom(selector: NodeSelector, request: Request) -> list[Obstacle]:
+    state = selector.state
+    if not state.settings.headroom or request.id in state.tables.restarts:
+        return []
+    with state.trial():
+        lift_for(state, request)
+        objection = start_fewest(selector, request) and guard_of(selector).objection([request.spec])
+    return [objection] if objection else []
 
 
 def _unreconciled(selector: NodeSelector) -> list[Obstacle]:

@@ -8,10 +8,13 @@ from typing import Literal, NamedTuple, assert_never
 from msgspec import Struct
 
 from moorage.model.entities import OTHERS_WORK, Spec
+from moorage.model.settings import Headroom
 from moorage.model.shares import Overdraft
 from moorage_schemas.quantities import readable
 
-Reason = Literal["capacity", "fragmentation", "rules", "quota", "reserved", "stopping", "back_off"]
+Reason = Literal[
+    "capacity", "fragmentation", "rules", "quota", "reserved", "stopping", "back_off", "headroom"
+]
 
 
 class AwaitingStop(Struct):
@@ -54,6 +57,13 @@ class OverQuota(Struct):
 
 class RoomHeld(Struct):
     nodes: list[str]
+
+
+class NoHeadroom(Struct):
+    headroom: Headroom
+    lost: list[str]
+    """Domains whose work could then not all restart. Empty if too few could ever hold it."""
+    is_by_rules: bool = False
 
 
 class NoOpenNode(Struct):
@@ -118,7 +128,7 @@ class Forbidden(Struct):
 Obstacle = (
     AwaitingStop | BackingOff | PinnedTo | OverQuota | RoomHeld | NoOpenNode | TooLarge
     | NoSuchDevice | ShortInTotal | ShortOfCores | ShortOfDevices | ShortOnEachNode | Scattered
-    | TooFewDomains | Forbidden | MovesPaused | VolumeHeld | Unreconciled
+    | TooFewDomains | Forbidden | MovesPaused | VolumeHeld | Unreconciled | NoHeadroom
 )  # fmt: skip
 
 
@@ -164,6 +174,8 @@ def reason_for(obstacle: Obstacle) -> Reason:
             return "capacity"
         case BackingOff():
             return "back_off"
+        case NoHeadroom():
+            return "headroom"
         case _:
             assert_never(obstacle)
 
@@ -220,6 +232,8 @@ def describe(obstacle: Obstacle, spec: Spec, need: int) -> str:
             tied = f"it has {obstacle.tie}" if obstacle.tie else "it is not movable"
             waits = f"{tied}, and waits for {', '.join(homes[:5])}"
             return f"{waits}: {objection}" if objection else waits
+        case NoHeadroom():
+            return describe_headroom(obstacle)
         case MovesPaused():
             return "a plan of moves would make room for it, but the pool is paused"
         case AwaitingStop(node):
@@ -235,6 +249,16 @@ def describe(obstacle: Obstacle, spec: Spec, need: int) -> str:
             return f"it {what} on {node}, and is soon tried again" + (f": {said}" if said else "")
         case _:
             assert_never(obstacle)
+
+
+def describe_headroom(obstacle: NoHeadroom) -> str:
+    scope, failures = obstacle.headroom.scope, obstacle.headroom.failures
+    kept = f"the pool keeps headroom for the loss of {failures} {scope}{'s' * (failures > 1)}"
+    if not obstacle.lost:
+        return f'{kept}, and no {scope} would be left that could hold it; set "movable": false'
+    lacking = "its rules would let some work restart nowhere" if obstacle.is_by_rules else None
+    lacking = lacking or "some work would have no room to restart"
+    return f"{kept}, and then without {some_of(obstacle.lost)} {lacking}"
 
 
 def describe_rules(obstacle: Forbidden) -> str:

@@ -74,6 +74,8 @@ class NodeSelector:
         self._layout = -1
         self._bounds: Mask | None = None
         self.refusals = Refusals(self.columns)
+        self.guard: object = None
+        """Kept here by `scheduling/headroom`, since it too follows the columns."""
 
     def set_policy(self, policy: Floats) -> None:
         if not np.array_equal(policy, self.policy):

@@ -296,6 +296,7 @@ class Validator:
         if change.number != state.moves + 1:
             raise Objection(change.id, f"move {state.moves + 1} is next, not {change.number}")
         self._object(member.request, node, checker.move_objection(member, node, change.grant))
+        self._object(member.request, node, checker.too_many_moving(member.request))
         self._writes.check_reserved_room_is_held(member.request)
         at_stake = minimums.stakes(member, node)
         state.apply(change)

@@ -28,7 +28,7 @@ class Writes:
         self._state, tables = state, state.tables
         about_nodes = tables.drains, tables.agents, tables.drift, tables.avoided
         about_silence = tables.fences, tables.absences
-        about_requests = tables.resizes, tables.back_offs, tables.overdue
+        about_requests = tables.resizes, tables.back_offs, tables.restarts, tables.overdue
         self._allowed: dict[str, Container[str]] = {
             **{table.name: state.nodes for table in (*about_nodes, *about_silence)},
             **{table.name: state.requests for table in about_requests},

@@ -11,12 +11,13 @@ from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Query, R
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
+from pydantic import BaseModel, Field
 
 from moorage import observe
 from moorage.history import search
 from moorage.model.principals import Principal
 from moorage.request.intake import read_command
-from moorage.web import openapi, restricted, shapes, tokens, turns, views
+from moorage.web import failover, openapi, restricted, shapes, tokens, turns, views
 from moorage.web.backend import Backend, Down, Gone
 from moorage.web.bodies import read_records
 from moorage.web.guard import Guard
@@ -24,7 +25,7 @@ from moorage.web.restricted import Forbidden, View
 from moorage.web.streaming import EventStream
 from moorage_schemas.commands.tokens import ACCESS_POOL
 from moorage_schemas.fields import DEFAULT_POOL
-from moorage_schemas.limits import MAX_NAME_CHARACTERS
+from moorage_schemas.limits import MAX_NAME_CHARACTERS, MAX_NODES_DOWN
 
 STATIC = Path(__file__).with_name("static")
 MAX_PAGE = 10_000
@@ -49,6 +50,12 @@ async def _caller(request: Request) -> Principal:
 
 
 By = Annotated[Principal, Depends(_caller)]
+
+
+class _Maintained(BaseModel):
+    nodes: list[str] = Field(max_length=MAX_NODES_DOWN)
+    at_once: int | None = Field(default=None, ge=1)
+    waves: int = Field(default=1, ge=1, le=100)
 
 
 def create_app(backend: Backend, token: str) -> FastAPI:
@@ -81,7 +88,7 @@ def create_app(backend: Backend, token: str) -> FastAPI:
 async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         fault = error.errors()[0]
-        detail = f"The parameter {fault['loc'][1]} is not right: {fault['msg'].lower()}."
+        detail = f"The parameter {fault['loc'][-1]} is not right: {fault['msg'].lower()}."
         return JSONResponse({"detail": detail}, 422)
     if isinstance(error, Forbidden):
         return JSONResponse({"detail": str(error)}, 403)
@@ -105,7 +112,11 @@ class _Reader:
         self, by: Principal, pool: str, view: View, *subject: object, **query: object
     ) -> Response:
         own = restricted.as_seen_by(by, pool, view)
-        cost = turns.REHEARSAL if view in (views.why, views.try_place) else turns.READ
+        cost = (
+            turns.REHEARSAL
+            if view in (views.why, views.try_place, failover.maintenance)
+            else turns.READ
+        )
         async with self.turns.turn(by, cost):
             # Written out within the view, since an answer shares its parts with the state.
             return _json(
@@ -147,6 +158,17 @@ def _commands(reader: _Reader, keyring: tokens.Keyring, closing: asyncio.Event) 
             return await reader.show(by, command.pool, views.try_place, command)
         except ValueError as error:
             raise HTTPException(422, str(error)) from None
+
+    @router.post("/maintenance", response_model=shapes.Maintenance)
+    async def maintenance(asked: _Maintained, by: By, pool: Name = DEFAULT_POOL) -> Response:
+        """In which waves these nodes could be drained. Nothing is changed."""
+        nodes = [*dict.fromkeys(asked.nodes)]
+        try:
+            return await reader.show(
+                by, pool, failover.maintenance, nodes, asked.at_once, asked.waves
+            )
+        except KeyError as error:
+            raise HTTPException(404, f"The pool {pool!r} has no node {error}.") from None
 
     @router.get("/events", response_class=EventStream)
     async def events(
@@ -282,7 +304,7 @@ def _access(reader: _Reader) -> APIRouter:
 
 
 def _health(backend: Backend) -> APIRouter:
-    router = APIRouter()
+    router, survivals = APIRouter(), failover.Survivals(backend)
 
     @router.get("/healthz")
     async def healthz() -> dict[str, str]:
@@ -301,6 +323,7 @@ def _health(backend: Backend) -> APIRouter:
         """For Prometheus."""
         if not by.sees_all or by.pool is not None:
             raise Forbidden("The metrics are of every pool and tenant; use a viewer's token.")
+        await survivals.refresh()
         text = await asyncio.to_thread(observe.metrics_text)
         return Response(text, media_type=observe.CONTENT_TYPE)
 

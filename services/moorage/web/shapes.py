@@ -23,6 +23,26 @@ class History(Page[dict[str, Any]]):
     whole_since: float | None
 
 
+class Survival(Stamped):
+    scope: str
+    failures: int
+    survives: bool | None
+    at_risk: list[list[str]]
+    remedies: list[str]
+
+
+class Wave(TypedDict):
+    nodes: list[str]
+    moves: int
+    is_sure: bool
+    keeps_headroom: bool
+
+
+class Maintenance(Stamped):
+    waves: list[Wave]
+    obstacles: dict[str, str]
+
+
 class Status(Stamped):
     pool: str
     nodes: int
@@ -33,6 +53,7 @@ class Status(Stamped):
     moving: int
     drift: int
     reconciling: list[str]
+    failover: NotRequired[Survival]
     unevenness: float
     capacity: Amounts
     used: Amounts

@@ -20,6 +20,7 @@ from moorage.scheduling.diagnosis import diagnose
 from moorage.search import loads
 from moorage.search.selector import NodeSelector
 from moorage.web import lifecycle, shapes
+from moorage.web.failover import survives
 from moorage.web.why import try_place, why
 from moorage_schemas.quantities import published
 
@@ -45,6 +46,7 @@ def status(selector: NodeSelector) -> shapes.Status:
     }
     moving = len(state.tables.moves)
     settings = asdict(state.settings) | {
+        "headroom": to_builtins(state.settings.headroom),
         "default_resources": _shown(state.settings.default_resources),
         "expected_sizes": [
             size | {"resources": _shown(size["resources"])}
@@ -62,6 +64,7 @@ def status(selector: NodeSelector) -> shapes.Status:
         "moving": moving,
         "drift": sum(map(len, state.tables.drift.values())),
         "reconciling": audit.awaited_agents(state),
+        "failover": survives(selector),
         "unevenness": loads.unevenness(selector.columns),
         "capacity": _shown(capacity),
         "used": _shown({name: used.get(name, 0) for name in capacity}),

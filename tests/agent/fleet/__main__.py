@@ -4,16 +4,18 @@ import argparse
 import time
 from collections import Counter
 
+from tests.agent.fleet.fenced import FencedWorld
 from tests.agent.fleet.world import World
 
 parser = argparse.ArgumentParser("python -m tests.agent.fleet", description=__doc__)
 parser.add_argument("seeds", type=int)
 parser.add_argument("--first", type=int, default=0)
+parser.add_argument("--fenced", action="store_true", help="with a fencer, and silent hosts")
 options = parser.parse_args()
 
 happened, failed = Counter(), []
 for seed in range(options.first, options.first + options.seeds):
-    world = World(seed)
+    world = (FencedWorld if options.fenced else World)(seed)
     try:
         world.run()
     except AssertionError as error:

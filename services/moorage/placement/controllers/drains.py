@@ -59,8 +59,10 @@ class Drains(Controller):
         state = self.state
         names = [body.node] if isinstance(body.node, str) else body.node
         nodes = [known_node(state, name) for name in names]
+        avoid = body.avoid or []
         if body.dry_run:
-            self._searches.accept(ForDrainPreview(nodes=names, evict=body.evict, ref=ref))
+            asked = ForDrainPreview(nodes=names, evict=body.evict, avoid=avoid, ref=ref)
+            self._searches.accept(asked)
             return
         state.emit("accepted", **({"node": body.node} if isinstance(body.node, str) else {}))
         group = names[0]
@@ -69,7 +71,7 @@ class Drains(Controller):
             if node.id in self._table and (before := self._group_of(node.id)) != group:
                 self._plans.cancel(CAUSE, before)
             row = Drain(stuck=None, evict=body.evict, group=None if node.id == group else group)
-            state.put(self._table, node.id, row)
+            state.put(self._table, node.id, replace(row, avoid=avoid))
         self._tried.pop(group, None)
         self._check(*names)
 
@@ -87,6 +89,7 @@ class Drains(Controller):
                     subject=group,
                     nodes=groups[group],
                     evict=self._may_evict(groups[group]),
+                    avoid=self._table[groups[group][0]].avoid,
                     brief=searches.is_brief,
                     quick=tried is not None and not searches.may_solve,
                 )

@@ -217,6 +217,11 @@ class MakingRoom(Controller):
             waiting = [turn.first(), *islice(turn.requests.values(), len(state.tables.plans) + 1)]
         elif isinstance(turn, Request) and turn.pins and not turn.waiting:
             waiting = [turn]
+        if waiting and self._scheduler.admission.is_short(waiting[0]):
+            return None  # it has room
+        if waiting and (owed := state.tables.restarts):
+            alike = [each for each in map(state.requests.get, owed) if each and each.waiting]
+            waiting[:0] = [each for each in alike if each.spec is waiting[0].spec]
         if not waiting:
             return None
         self._searches.allowance -= COST_OF_A_LOOK

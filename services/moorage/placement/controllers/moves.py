@@ -7,15 +7,17 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from moorage.model import checker, commands, minimums, room
-from moorage.model.changes import AdvanceMove, StartMove
+from moorage.model.changes import AdvanceMove, Shift, StartMove
 from moorage.model.cluster_state import ClusterState
 from moorage.model.effects import MemberStopped, MoveAdvanced, MoveStarted, NodeChanged, SpecChanged
-from moorage.model.entities import Member
+from moorage.model.entities import Member, Node
 from moorage.model.moves import PACE, MoveEvent, bulk
 from moorage.model.tables import FailedMoves, member_key
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.rejection import Rejection, known_node, known_request
+from moorage.scheduling.headroom.guard import guard_of
+from moorage.scheduling.obstacles import describe_headroom
 from moorage.scheduling.stopping import stop_members
 from moorage.scheduling.violations import report_broken_rules
 from moorage.search.selector import NodeSelector
@@ -65,8 +67,11 @@ class Moves(Controller):
         if detail := room.misfit(request.spec, to, grant):
             raise Rejection("no_room", f"{member.name}: {detail}")
         objection = checker.move_objection(member, to, grant)
+        objection = objection or checker.too_many_moving(request)
         if detail := objection or too_busy(state, member.node.id, to.id):
             raise Rejection("refused", detail)
+        if detail := self._spends_headroom(member, to, grant):
+            raise Rejection("no_room", detail)
         at_stake = minimums.stakes(member, to)
         self._forgive([member])
         state.apply(StartMove(request_id, body.index, state.moves + 1, to.id, grant, "move"))
@@ -126,6 +131,17 @@ class Moves(Controller):
         counters = self.state.tables.counters
         before = counters.get(PACE, pace)
         self.state.put(counters, PACE, before + (pace - before) * WEIGHT_OF_THE_LATEST)
+
+    def _spends_headroom(self, member: Member, to: Node, grant: str | None) -> str | None:
+        """A move off a closed node is part of a drain, which may."""
+        state, guard = self.state, guard_of(self.selector)
+        if not (state.settings.headroom and member.node.open):
+            return None
+        before = guard.shortfall()
+        with state.trial():
+            state.apply(Shift(member.request.id, member.index, to.id, grant))
+            objection = guard.objection(()) if guard.shortfall() > before else None
+        return describe_headroom(objection) if objection else None
 
     def _note_failure(self, member: Member, to: str) -> None:
         state, until = self.state, self.state.clock + AVOID_SECONDS

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from moorage.model import checker, holds, minimums
 from moorage.model.changes import Destination, Shift, StartMove
 from moorage.model.effects import MemberStopped, MoveAdvanced, NodeChanged, SpecChanged
-from moorage.model.entities import Member, Node
+from moorage.model.entities import Member, Node, Request
 from moorage.model.plan_requests import ForMoves
 from moorage.model.tables import Plan, PlanStep, Room
 from moorage.model.watch import Watch
@@ -170,6 +170,9 @@ class Plans(Controller):
     def _on_move(self, effect: MoveAdvanced) -> None:
         if not effect.has_ended:
             return
+        request = self.state.requests.get(effect.move.id)
+        if request and request.spec.terms.max_moving:
+            self._wake_steps_of(request)
         for node_id in effect.move.source, effect.move.to:
             self._look_again([node_id], self._plans_at.get(node_id, ()))
         if step := self._steps.get(effect.move.step or ""):
@@ -183,6 +186,8 @@ class Plans(Controller):
 
     def _on_spec(self, effect: SpecChanged) -> None:
         """The room held for a resized member's steps was reckoned at its old size."""
+        if effect.before.terms.max_moving != effect.request.spec.terms.max_moving:
+            self._wake_steps_of(effect.request)
         if effect.before.published != effect.request.spec.published:
             for member in effect.request.members.values():
                 for step in self._steps_of(member):
@@ -208,6 +213,10 @@ class Plans(Controller):
         self._to_review |= dict.fromkeys(plans)
         self.can_advance = True
 
+    def _wake_steps_of(self, request: Request) -> None:
+        steps = [step for step in self._steps.values() if step.row.id == request.id]
+        self._look_again((step.row.to for step in steps), (step.plan for step in steps))
+
     def _steps_of(self, member: Member) -> list[_Step]:
         key = member.request.id, member.index
         return [step for plan in self._plans.values() for step in plan.of.get(key, ())]
@@ -229,6 +238,8 @@ class Plans(Controller):
         member, is_first = state.member(row.id, row.index), step is next(iter(plan.steps))
         if member and member.target:
             return  # someone has moved it by hand; its step is judged when that ends
+        if member and checker.too_many_moving(member.request):
+            return
         to = state.nodes[row.to]
         if member and not is_first and step not in plan.bound and self._needs_partners(member, to):
             return

@@ -20,6 +20,7 @@ from moorage.placement.controllers.searches import Searches
 from moorage.placement.paging import emit_in_parts
 from moorage.placement.plan_reports import figures_of, moves_of, quality_of
 from moorage.placement.rejection import rejected
+from moorage.scheduling.headroom.guard import guard_of
 from moorage.search import loads
 from moorage.search.sandbox import Sandbox
 from moorage.search.selector import NodeSelector
@@ -58,16 +59,20 @@ class Rebalancing(Controller):
             state.apply(rejected("internal", f"the {asked.cause} search failed: {answer.error}"))
             return
         before = figures_of(self.selector)
+        guard = guard_of(self.selector)
+        shortfall = guard.shortfall()
         with Sandbox(self.selector) as box:
             start = box.mark()
             steps = rehearse(box, answer.steps)
-            softens = isinstance(asked, ForRepair) and box.soft_cost(start) < 0
+            gained = shortfall - guard.shortfall()
+            softens = isinstance(asked, ForRepair) and (box.soft_cost(start) < 0 or gained > 0)
             after = figures_of(self.selector) if steps else before
         if 2 * len(steps) < len(answer.steps) and asked.tries < SEARCHES_FOR_ONE_REBALANCE:
             self._searches.ask(replace(asked, tries=asked.tries + 1))
             return
         _, figure = _GOALS[asked.cause]
-        if after[figure] - softens >= before[figure]:
+        is_optional = after["violations"] >= before["violations"]
+        if after[figure] - softens >= before[figure] or (is_optional and gained < 0):
             steps, after = [], before
         if asked.automatic:
             for step in steps:

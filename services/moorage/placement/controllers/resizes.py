@@ -9,7 +9,13 @@ from msgspec.structs import replace
 
 from moorage.model import commands, homes, room, shares
 from moorage.model.changes import Respec
-from moorage.model.effects import MemberStopped, WaitingDropped
+from moorage.model.effects import (
+    MemberStopped,
+    MoveAdvanced,
+    NodeChanged,
+    SpecChanged,
+    WaitingDropped,
+)
 from moorage.model.entities import Request, Spec
 from moorage.model.equipment import STORAGE
 from moorage.model.plan_requests import ForResize, PlanAnswer
@@ -21,6 +27,8 @@ from moorage.placement.controllers.plans import Plans, rehearse
 from moorage.placement.controllers.searches import Searches
 from moorage.placement.rejection import Reason, Rejection, known_request, require_bounded_events
 from moorage.scheduling import capacity
+from moorage.scheduling.headroom.guard import guard_of
+from moorage.scheduling.obstacles import describe_headroom
 from moorage.search.sandbox import Sandbox
 from moorage.search.selector import NodeSelector
 
@@ -44,6 +52,9 @@ class Resizes(Controller):
         watch.on(MemberStopped, lambda effect: self._on_end(effect.member.request), when=table)
         watch.on(WaitingDropped, lambda effect: self._on_end(effect.request), when=table)
         watch.on_row(self.state.tables.plans, self._on_plan)
+        for kind in MemberStopped, NodeChanged, MoveAdvanced, SpecChanged:
+            watch.on(kind, self._note_room, when=table)
+        watch.on_row(self.state.tables.settings, self._note_room)
 
     def resize(self, request_id: str, body: commands.Resize) -> None:
         state, request = self.state, known_request(self.state, request_id)
@@ -54,12 +65,17 @@ class Resizes(Controller):
         if state.homes_on:
             self._grow_kept_storage(request, spec)
         with lifted_for(state, request):
-            if (lack := room.lack_to_resize(request, spec)) is None:
+            lack = room.lack_to_resize(request, spec)
+            if not (short := None if lack else self._lack_of_headroom(request, spec)) and not lack:
                 if not request.members:
                     state.emit("accepted", id=request_id)
                 self._apply(request, spec)
+        if short and not body.wait:
+            raise Rejection("no_room", short)
         if lack is None:
             self._withdraw(request_id)
+            if short:
+                self._await_headroom(request, body.resources, short)
         elif body.wait and capacity.could_grow(self.selector, request, spec):
             count, detail = len(request.members), f"{lack}; moves are being sought"
             state.emit("pending", id=request_id, count=count, reason="fragmentation", detail=detail)
@@ -86,7 +102,7 @@ class Resizes(Controller):
 
     def take_answer(self, asked: ForResize, answer: PlanAnswer) -> None:
         wanted = self._table.get(asked.subject)
-        if not wanted or wanted.resources != asked.resources:
+        if not wanted or wanted.resources != asked.resources or wanted.lacks_headroom:
             return
         if self._plans.is_serving(CAUSE, asked.subject):
             return
@@ -111,12 +127,47 @@ class Resizes(Controller):
         if over := self._over_quota(request, spec):  # the quota has been lowered meanwhile
             self._give_up(request, "no_room", over)
         elif (lack := room.lack_to_resize(request, spec)) is None:
+            if short := self._lack_of_headroom(request, spec):
+                self._await_headroom(request, wanted.resources, short)
+                return
             self.state.put(self._table, request.id, None)
             self._apply(request, spec)
         elif retry and wanted.tries < SEARCHES_FOR_ONE_RESIZE:
             self._search(request.id, wanted)
         else:
             self._give_up(request, "no_room", f"{lack}, and {cause_if_short}")
+
+    def reconcile(self) -> None:
+        """Try again those that wait for headroom."""
+        self.has_work = False
+        for request_id, wanted in sorted(self._table.items()):
+            request = self.state.requests[request_id]
+            if wanted.lacks_headroom and not self._lacks(request, wanted):
+                self._conclude(request, "its room was taken", retry=True)
+
+    def _lacks(self, request: Request, wanted: PendingResize) -> bool:
+        spec = self._resized(request, wanted.resources)
+        return bool(room.lack_to_resize(request, spec) or self._lack_of_headroom(request, spec))
+
+    def _lack_of_headroom(self, request: Request, spec: Spec) -> str | None:
+        guard = guard_of(self.selector)
+        if not (self.state.settings.headroom and room.growth(request, spec)):
+            return None
+        with self.state.trial():
+            self.state.apply(Respec(request.id, spec.text, request.meta))
+            objection = guard.objection([spec])
+        if not objection or (guard.is_harmless(spec) and not guard.holds()):
+            return None
+        return describe_headroom(objection)
+
+    def _await_headroom(self, request: Request, resources: dict[str, int], detail: str) -> None:
+        growth = shares.growth(request.spec, self._resized(request, resources))
+        self.state.put(self._table, request.id, PendingResize(resources, 0, growth, True))
+        count = len(request.members)
+        self.state.emit("pending", id=request.id, count=count, reason="headroom", detail=detail)
+
+    def _note_room(self, *_: object) -> None:
+        self.has_work = bool(self._table)
 
     def _apply(self, request: Request, spec: Spec) -> None:
         self.state.apply(Respec(request.id, spec.text, request.meta))

@@ -52,7 +52,7 @@ class Waits(Controller):
         for as long as no node changes."""
         tables, columns = self.state.tables, self.selector.columns
         is_alone = request.waiting == (0, 1) and not request.pins
-        if not is_alone or tables.holds or tables.tenants or tables.stopping:
+        if not is_alone or tables.holds or tables.tenants or tables.stopping or tables.restarts:
             return self._explain(request)
         columns.sync()
         if columns.now != self._explained_at or len(self._explanations) > KEPT_EXPLANATIONS:
@@ -70,6 +70,8 @@ class Waits(Controller):
             isinstance(obstacle, OverQuota | RoomHeld | VolumeHeld)
             for obstacle in diagnosis.obstacles
         ):
+            return why
+        if self.state.settings.headroom:  # the nodes that would hold it may not be enough
             return why
         with lifted_for(self.state, request):
             more = more_nodes(self.selector, request, request.need())

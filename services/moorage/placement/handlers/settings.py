@@ -26,6 +26,8 @@ def configure(state: ClusterState, body: commands.Configure) -> None:
             raise Rejection("unknown", f"no sharing plug-in {plugin!r} (known: {', '.join(known)})")
     if (policy := settings.get("policy")) and policy not in BUILT_IN:
         _require_policy(policy)
+    if "headroom" in settings and not settings["headroom"].get("failures", 1):
+        settings["headroom"] = None
     state.emit("accepted")
     for name, value in settings.items():
         state.put(state.tables.settings, name, value)

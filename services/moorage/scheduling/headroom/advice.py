@@ -1,0 +1,40 @@
+"""Which nodes to add to a pool that lacks headroom."""
+
+from __future__ import annotations
+
+from moorage.model.changes import SetNode
+from moorage.model.cluster_state import ClusterState
+from moorage.model.entities import Node, Spec
+from moorage.model.equipment import SEPARATOR
+from moorage.model.nodes import NODE, NodeFields
+from moorage.model.settings import Headroom
+from moorage.scheduling.pins import could_return
+
+MOST_NEW_NODES = 32
+
+
+def model_node(state: ClusterState, spec: Spec | None = None) -> Node | None:
+    """The largest, of those that could hold that work."""
+    able = (each for each in state.nodes.values() if not spec or could_return(spec, each))
+    return max(able, key=_size, default=None)
+
+
+def spare_labels(model: Node, headroom: Headroom, name: str) -> dict[str, str]:
+    """A copy is in a domain of its own, or it would fail with its model."""
+    own = {} if headroom.scope == NODE else {headroom.scope: name}
+    return model.fields.get("labels", {}) | own
+
+
+def add_spare(state: ClusterState, model: Node, headroom: Headroom) -> None:
+    """On a trial."""
+    name = f"{SEPARATOR}spare {len(state.nodes)}"
+    labels, slot = spare_labels(model, headroom, name), state.spare_slot()
+    state.apply(SetNode(name, opened(model.fields) | {"labels": labels, "slot": slot}))
+
+
+def opened(fields: NodeFields) -> NodeFields:
+    return fields | {"cordoned": False, "down": False, "silent": False, "unverified": False}
+
+
+def _size(node: Node) -> tuple[bool, int, int, int]:
+    return not node.taints, node.limits.get("memory", 0), node.limits.get("cpu", 0), -node.slot
