@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.harness import Harness, adopt, configure, node, place
+from tests.support.harness import Harness, adopt, configure, node, place, rule
 from tests.support.state import StoredHarness, picture
 
 
@@ -66,7 +66,10 @@ def test_a_blocked_drain_moves_no_bystander_and_says_what_would_unblock_it():
     events = pool.send(drain("a"))
     assert [name for name, _ in moves(events)] == ["tiny"]
     (blocked,) = of(events, "drain_blocked")
-    assert "No plan exists. The least that would unblock it: stop huge," in blocked["detail"]
+    assert (
+        "No plan exists. The least that would unblock it, of the work there: stop huge,"
+        in blocked["detail"]
+    )
     assert of(pool.send({"type": "stop", "id": "huge"}), "drained")
 
 
@@ -124,7 +127,7 @@ def crowded_pool():
 
 def test_those_who_cannot_evict_get_the_free_room():
     events = crowded_pool().send(drain("a", evict=True))
-    assert moves(events) == [("low", "d"), ("high", "b"), ("mid", "c")]
+    assert sorted(moves(events)) == [("high", "b"), ("low", "d"), ("mid", "c")]
     assert [event["id"] for event in of(events, "evicted")] == ["f1", "f2"]
     assert of(events, "drained") and not of(events, "retried")
 
@@ -135,6 +138,59 @@ def test_nothing_is_evicted_unasked_or_where_moves_will_do():
     pool = Harness(*hosts(a=4, b=4, c=4), vm("high", "a", 4, priority=1), *spare)
     events = pool.send(drain("a", evict=True))
     assert of(events, "drained") and not of(events, "evicted")
+
+
+def evicting(*commands):
+    events = Harness(*commands).send(drain("a", evict=True))
+    assert not of(events, "retried")
+    return (
+        sorted(e["id"] for e in of(events, "evicted")),
+        bool(of(events, "drained")),
+        moves(events),
+    )
+
+
+def test_nothing_is_evicted_for_a_node_that_would_stay_blocked():
+    work = vm("p", "a", 4, priority=9), vm("big", "a", 8, priority=9)
+    assert evicting(*hosts(a=12, b=4), *work, vm("f", "b", 4, evictable=True)) == ([], False, [])
+
+
+def test_all_the_room_that_an_eviction_makes_is_held_for_the_drain():
+    work = vm("p", "a", 4, priority=9), vm("q", "a", 4, priority=9), vm("f", "b", 8, evictable=True)
+    assert evicting(*hosts(a=8, b=8), *work, place("w", {"cpu": 4}))[:2] == (["f"], True)
+
+
+def test_a_victim_is_not_moved_first():
+    work = vm("p", "a", 4, priority=9), vm("low", "a", 2, evictable=True)
+    assert evicting(*hosts(a=8, b=4), *work) == (["low"], True, [("p", "b")])
+
+
+def test_partners_evict_together():
+    db = vm("db", "a", 2, priority=9, tags=["db"])
+    app = vm("app", "a", 2, priority=9, rules=[rule("affinity", "db")])
+    spare = [vm(name, "b", 2, evictable=True) for name in ("f1", "f2")]
+    assert evicting(*hosts(a=4, b=4), db, app, *spare)[:2] == (["f1", "f2"], True)
+
+
+@pytest.mark.parametrize("name", "ab")
+def test_one_node_of_a_blocked_group_can_be_told_to_evict(name):
+    work = [vm(f"on-{each}", each, 4, priority=1) for each in "ab"]
+    pool = Harness(*hosts(a=4, b=4, c=4), *work, vm("f", "c", 4, evictable=True), drain("a", "b"))
+    assert [e["node"] for e in of(pool.send(drain(name, evict=True)), "drained")] == [name]
+    assert len(of(pool.send(node("d", cpu=64)), "drained")) == 1
+
+
+def test_where_not_all_can_go_the_most_do():
+    small = [vm(f"s{i}", "a", 1) for i in range(4)]
+    events = Harness(*hosts(a=8, b=4), vm("big", "a", 4), *small).send(drain("a"))
+    assert "stop big," in of(events, "drain_blocked")[-1]["detail"]
+
+
+def test_a_rule_is_not_blamed_for_the_member_itself():
+    rules = [rule("anti_affinity", "db", "zone"), {"kind": "label", "key": "node", "in": ["a"]}]
+    zone = [node(name, {"zone": "z"}, cpu=4) for name in "ab"]
+    events = Harness(*zone, vm("db", "a", 1, tags=["db"], rules=rules)).send(drain("a"))
+    assert "anti_affinity" not in of(events, "drain_blocked")[0]["detail"]
 
 
 def test_a_paused_pool_evicts_only_once_it_can_move():

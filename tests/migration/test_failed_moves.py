@@ -87,6 +87,23 @@ def test_a_destination_that_fails_many_is_avoided_by_all():
     assert tries(events).total() <= 20 + 8
 
 
+def test_one_failure_is_no_proof_that_no_plan_exists():
+    events = execute(pool_with(bad=1), DRAIN, is_bad)
+    assert not [event for event in events if "No plan" in event.get("detail", "")]
+
+
+def test_a_bystander_that_is_given_up_on_is_named():
+    pool = Harness(
+        node("a", cpu=4), node("b", cpu=4), node("c", cpu=1),
+        adopt("ok", "a", {"cpu": 4}), adopt("bad", "b"), manual_moves=True,
+    )  # fmt: skip
+    events = execute(pool, DRAIN, is_bad, rests=4)
+    last = [event for event in events if event["type"] == "drain_blocked"][-1]
+    assert "would have to move bad on b" in last["detail"]
+    execute(pool, {"type": "update", "id": "bad", "priority": 1}, lambda move: False)
+    assert not on(pool, "a")
+
+
 def test_a_release_leaves_no_record():
     pool = pool_with(bad=1)
     execute(pool, DRAIN, is_bad)

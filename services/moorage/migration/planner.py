@@ -12,7 +12,9 @@ from moorage.migration.algorithms.timing import duration
 from moorage.migration.algorithms.trials import replay
 from moorage.migration.goals.balance import balance
 from moorage.migration.goals.base import Goal, Plan
-from moorage.migration.goals.drain import Emptied, evict_for_one, move_what_can_go
+from moorage.migration.goals.blockage import blockage
+from moorage.migration.goals.drain import Emptied, move_what_can_go
+from moorage.migration.goals.drain_evictions import drain_by_evictions
 from moorage.migration.goals.headroom import keeping_headroom, restore_headroom
 from moorage.migration.goals.make_room import RoomFor, waiting_for_room, ways_to_make_room
 from moorage.migration.goals.preemption import Evictions, victims
@@ -22,7 +24,6 @@ from moorage.migration.goals.resize import Grown
 from moorage.migration.solver.search import TINY, Outcome, improve
 from moorage.model.entities import Member, Node, Request
 from moorage.model.plan_requests import (
-    Blockage,
     ForBalance,
     ForConsolidation,
     ForDrain,
@@ -144,17 +145,17 @@ class Planner:
                 break
         if self._take_best(goal, ways):
             if box.steps:
-                return self._buy_evenness(goal)
-            self._answer.blockage = Blockage(is_certain=True)
-            return None
+                self._buy_evenness(goal)
+            return
         is_certain, self.least = self.least == inf, 0
-        move_what_can_go(box, nodes, may_evict)
-        if not box.steps and may_evict:
-            self._answer.victims = _named(evict_for_one(box, nodes))
-        is_passing = box.state.tables.avoided or any(map(box.avoids, goal.leavers()))
-        if not (box.steps or is_passing):
-            self._answer.blockage = self._blockage(Emptied(box, nodes, in_part=True), is_certain)
-        return None
+        if may_evict:
+            self._answer.victims = _named(drain_by_evictions(box, nodes))
+        if not box.steps:
+            move_what_can_go(box, nodes)
+        if not box.steps:
+            before = box.work
+            self._answer.blockage = blockage(box, nodes, is_certain, max(self._work, 0) // 8)
+            self._answer.solver_work += (box.work - before) * (len(box.state.nodes) > TINY)
 
     def _drain_avoiding(self, box: Sandbox, nodes: list[Node], avoid: list[str]) -> bool:
         """Move what the other nodes have room for, the largest first. The rest waits."""
@@ -169,19 +170,6 @@ class Planner:
                     box.rewind(mark)
         self._is_whole = not any(node.members for node in nodes)
         return bool(box.steps)
-
-    def _blockage(self, goal: Emptied, is_certain: bool) -> Blockage:
-        """The fewest members whose end would let the rest go."""
-        box, start = goal.box, goal.box.mark()
-        known = goal.best_of([goal.way()])
-        outcome = Outcome(known, 0)
-        if known and known.left > 1:
-            outcome = self._improve(goal, known, self._work // 8)
-        replay(box, outcome.plan.steps if outcome.plan else [])
-        left = goal.leavers()
-        box.rewind(start)
-        is_fewest = len(left) <= max(outcome.least_left, is_certain)
-        return Blockage(is_certain, [(m.request.id, m.index) for m in left], is_fewest)
 
     def _consolidate(self, box: Sandbox, most: int) -> None:
         from moorage.migration.goals.consolidate import consolidate  # its kernels load slowly

@@ -110,6 +110,8 @@ class Blockage(Struct):
     left: list[tuple[str, int]] = field(default_factory=list)
     """Members without which there would be one."""
     is_fewest: bool = True
+    in_the_way: list[tuple[str, int]] = field(default_factory=list)
+    """Members on other nodes that have been given up on, and that a plan would move."""
 
 
 class PlanAnswer(Struct, omit_defaults=True):

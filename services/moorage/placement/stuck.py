@@ -35,6 +35,12 @@ def what_is_stuck(selector: NodeSelector, node: Node) -> tuple[list[Member], lis
 
 def outlook(state: ClusterState, blockage: Blockage, stuck: list[Member]) -> str | None:
     """For work that could move: whether a plan might exist, and the least that would give one."""
+    if others := [member for key in blockage.in_the_way if (member := state.member(*key))]:
+        names = some_of([f"{member.name} on {member.node.id}" for member in others])
+        return (
+            f"A plan would have to move {names}, which failed to move {MOST_FAILURES} times. "
+            "To try again, name it or its node in a command, such as `update`"
+        )
     members = [member for key in blockage.left if (member := state.member(*key))]
     if not members:
         return None
@@ -52,7 +58,7 @@ def outlook(state: ClusterState, blockage: Blockage, stuck: list[Member]) -> str
     them = "it" if len(members) == 1 else "them"
     names = some_of([member.name for member in members])
     return (
-        f"{verdict}. The {least} that would unblock {what}: stop {names}, "
+        f"{verdict}. The {least} that would unblock {what}, of the work there: stop {names}, "
         f"or add room for {them}{f' ({size})' if size else ''} where rules allow"
     )
 
@@ -65,8 +71,15 @@ def _why_stuck(box: Sandbox, member: Member) -> str:
     if (failures := box.failures(member)) >= MOST_FAILURES:
         return f"has failed to move {failures} times; send `drain` or `move` to try again"
     box.state.unseat(member)  # or it would count against itself
+    try:
+        return _why_no_node(box, member)
+    finally:
+        box.state.seat(member)
+
+
+def _why_no_node(box: Sandbox, member: Member) -> str:
+    spec = member.request.spec
     survey = box.selector.survey(spec)
-    box.state.seat(member)
     fitting, allowed = survey.copies > 0, survey.verdicts >= 0
     fitting[member.node.slot] = False
     able = {node.id for node in box.selector.nodes_at(fitting & allowed)}

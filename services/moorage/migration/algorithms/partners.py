@@ -36,6 +36,11 @@ def move_with_partners(box: Sandbox, member: Member, allowed: Mask, usable: Mask
     return False
 
 
+def partners_of(box: Sandbox, member: Member) -> list[Member]:
+    """The member first, and then those on its node that minimums tie to it there."""
+    return _group(box, member, NODE) or [member]
+
+
 def _group(box: Sandbox, member: Member, scope: str) -> list[Member]:
     """The member, and all in its domain that are tied to it by minimums."""
     near = in_domain(box, scope, member.node.domains[scope])

@@ -8,13 +8,10 @@ from moorage.migration.algorithms.bounds import DirectRoom
 from moorage.migration.algorithms.ejection_chains import DEEPEST, ChainSearch
 from moorage.migration.algorithms.trials import replay
 from moorage.migration.goals.base import Goal
-from moorage.migration.goals.make_room import BY_MOVING, stand_in
-from moorage.migration.goals.preemption import Evictions, victims
+from moorage.migration.goals.make_room import BY_MOVING
 from moorage.migration.solver.flows import Flows
 from moorage.migration.solver.programme import Sum, total
-from moorage.model import evictions
-from moorage.model.changes import Stop
-from moorage.model.entities import Member, Node, Spec
+from moorage.model.entities import Member, Node
 from moorage.scheduling import capacity
 from moorage.search.sandbox import Sandbox, TrialMove
 
@@ -57,14 +54,17 @@ class Emptied(Goal):
         flows.programme.at_most(left, 0)
         return None
 
-    def way(self, deepest: int = DEEPEST, lowest_first: bool = False) -> list[TrialMove]:
+    def way(
+        self, deepest: int = DEEPEST, lowest_first: bool = False, smallest_first: bool = False
+    ) -> list[TrialMove]:
         """As many as short chains can take away. The sandbox is left as it was."""
         box = self.box
         start, chains, stop_at = box.mark(), ChainSearch(box), box.work + DRAIN_WORK
 
         def turn(member: Member) -> tuple[int, int, float, int]:
             priority, size = member.request.spec.priority, member.node.share(member.charge)
-            return box.failures(member), priority * lowest_first, -size, member.generation
+            size *= 1 if smallest_first else -1
+            return box.failures(member), priority * lowest_first, size, member.generation
 
         for member in sorted(self.leavers(), key=turn):
             chains.work = MEMBER_WORK if box.work < stop_at else 0
@@ -92,49 +92,11 @@ class Emptied(Goal):
         )
 
 
-def move_what_can_go(box: Sandbox, nodes: list[Node], lowest_first: bool) -> None:
-    """Where not all can go, other work moves only for a node that it lets be emptied.
-
-    With `lowest_first`, the free room goes to those who could evict least.
-    """
+def move_what_can_go(box: Sandbox, nodes: list[Node]) -> None:
+    """Where not all can go, other work moves only for a node that it lets be emptied."""
     for node in nodes if len(nodes) > 1 else ():
         goal = Emptied(box, [node])
         if goal.judge(steps := goal.way()):
             replay(box, steps)
-    replay(box, Emptied(box, nodes).way(deepest=1, lowest_first=lowest_first))
-
-
-def evict_for_one(box: Sandbox, nodes: list[Node]) -> list[Member]:
-    """Move the highest member for which evictions would make room, and return its victims.
-
-    As for a `place`, moves of other work are tried first, and then there are none.
-    """
-    tried: set[Spec] = set()
-    for member in sorted(Emptied(box, nodes).leavers(), key=lambda m: -m.request.spec.priority):
-        spec, mark = member.request.spec, box.mark()
-        if spec in tried or not (found := _victims_for(box, member)):
-            tried.add(spec)
-            continue
-        chains = ChainSearch(box, MEMBER_WORK)
-        if chains.relocate(member, box.targets):
-            return []
-        for victim in (*found, *evictions.taken_along(found)):
-            box.state.stop(Stop(victim.request.id, victim.index, "released"))
-        if chains.relocate(member, box.targets, deepest=1):
-            return found
-        box.rewind(mark)
-    return []
-
-
-def _victims_for(box: Sandbox, member: Member) -> list[Member]:
-    state = box.state
-    with state.trial():
-        state.stop(Stop(member.request.id, member.index, "released"))
-        avoided = [*box.avoids(member), *state.tables.avoided]
-        rules = [{"kind": "label", "key": "node", "not_in": avoided}] if avoided else []
-        request = stand_in(state, member.request.spec, *rules)
-        work = box.work
-        with Evictions(box.selector, request, minds_quota=False) as trial:
-            found = victims(trial) if trial.specs else []
-        box.work = work + trial.work
-    return found
+    goal = Emptied(box, nodes)
+    replay(box, max(goal.way(deepest=1), goal.way(deepest=1, smallest_first=True), key=len))

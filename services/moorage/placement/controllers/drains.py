@@ -66,6 +66,7 @@ class Drains(Controller):
             return
         state.emit("accepted", **({"node": body.node} if isinstance(body.node, str) else {}))
         group = names[0]
+        self._regroup(group, names)
         for node in nodes:
             state.apply(SetNode(node.id, node.fields | {"cordoned": True}))
             if node.id in self._table and (before := self._group_of(node.id)) != group:
@@ -163,6 +164,15 @@ class Drains(Controller):
             trial.keep()
         return steps
 
+    def _regroup(self, group: str, names: list[str]) -> None:
+        """Those of a group that a new drain leaves out go on under the first of their names."""
+        others = [n for n in sorted(self._table) if self._group_of(n) == group and n not in names]
+        if others:
+            self._plans.cancel(CAUSE, group)
+        for node_id in others:
+            first = None if node_id == others[0] else others[0]
+            self.state.put(self._table, node_id, replace(self._table[node_id], group=first))
+
     def _may_evict(self, node_ids: list[str]) -> bool:
         """Not while the pool is paused, since the move could not follow."""
         return not self.state.settings.paused and all(self._table[n].evict for n in node_ids)
@@ -215,6 +225,6 @@ class Drains(Controller):
         )
         if row != before and (stuck or unbooked or before.unbooked):
             state.put(self._table, node.id, row)
-        if (stuck or unbooked) and (row.stuck, unbooked) != (before.stuck, before.unbooked):
+        if (stuck or unbooked) and replace(row, plan=before.plan) != before:
             detail = "; ".join(causes) + (f". {words}" if words else "")
             state.emit("drain_blocked", node=node.id, detail=detail)
