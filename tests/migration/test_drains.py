@@ -73,6 +73,21 @@ def test_a_blocked_drain_moves_no_bystander_and_says_what_would_unblock_it():
     assert of(pool.send({"type": "stop", "id": "huge"}), "drained")
 
 
+def test_no_bystander_moves_until_what_is_not_movable_has_gone():
+    work = vm("p", "a", 4), vm("q", "a", 1, movable=False), vm("bystander", "b", 2)
+    pool = Harness(*hosts(a=8, b=4, c=2), *work)
+    events = pool.send(drain("a"))
+    assert not moves(events) and of(events, "drain_blocked")[0]["detail"].endswith("stop q")
+    assert of(pool.send({"type": "release", "id": "q"}), "drained")
+
+
+def test_a_dry_run_during_the_drain_lists_what_is_still_to_start():
+    work = [vm(f"v{i}", "a", 1) for i in range(5)]
+    pool = Harness(*hosts(a=8, b=8), *work, drain("a"), manual_moves=True)
+    _, planned = pool.send(drain("a", dry_run=True))
+    assert (planned["count"], planned["blocked"]) == (3, [])
+
+
 def test_a_search_that_gives_up_claims_no_proof():
     odd = [
         command for i in range(60) for command in (node(f"n{i}", cpu=4), vm(f"v{i}", f"n{i}", 3))

@@ -104,6 +104,12 @@ def test_a_bystander_that_is_given_up_on_is_named():
     assert not on(pool, "a")
 
 
+def test_an_agent_that_registers_again_forgives_nothing():
+    pool = pool_with(bad=1)
+    execute(pool, DRAIN, is_bad, rests=4)
+    assert not tries(pool.send(node("a", cpu=64) | {"keep": True}))
+
+
 def test_a_release_leaves_no_record():
     pool = pool_with(bad=1)
     execute(pool, DRAIN, is_bad)

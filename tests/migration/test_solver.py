@@ -1,6 +1,8 @@
 """The solver alone, with no plan from chains to start from."""
 
 import os
+import subprocess
+import sys
 from collections import Counter
 from dataclasses import replace
 from math import inf
@@ -9,6 +11,7 @@ from random import Random
 import pytest
 
 from benchmarks.fewest import JOBS, UNLIKE, tight
+from moorage.migration import planner
 from moorage.migration.algorithms.trials import follow
 from moorage.migration.goals.consolidate import consolidate
 from moorage.migration.goals.drain import Emptied
@@ -17,6 +20,7 @@ from moorage.migration.goals.repair import Mended
 from moorage.migration.goals.resize import Grown
 from moorage.migration.solver import search
 from moorage.migration.solver.flows import Flows
+from moorage.placement.controllers.searches import SOLVER_ALLOWANCE
 from moorage.search.sandbox import Sandbox
 from tests.migration.test_exact import pool_of, random_job, random_pool, sized, terms
 from tests.support import brute
@@ -230,3 +234,30 @@ def test_a_tight_pool_of_unlike_nodes_gets_the_same_plan_twice(job, move_cost):
     events = Harness(*commands).send(JOBS[job])
     assert events[-1]["type"] in ("drained", "placed")
     assert Harness(*commands).send(JOBS[job]) == events
+
+
+def test_a_search_that_lacked_the_solver_is_made_again_with_it(monkeypatch):
+    monkeypatch.setattr(planner, "ways_to_make_room", lambda *_: [])
+    pool = Harness(configure(paused=True), *tight(0, 12, 0.75))
+    searches = pool.pool.placer.manager.searches
+    searches._solver_allowance = -3 * SOLVER_ALLOWANCE
+    pool.send(JOBS["make room"])
+    assert not pool.state.tables.plans and searches.has_work
+    searches.earn(4 * SOLVER_ALLOWANCE)
+    pool.send({"type": "heartbeat", "node": "n0", "agent": "x"})
+    assert pool.state.tables.plans
+
+
+def test_a_process_can_end_while_a_thread_solves():
+    program = """if True:
+        import threading, time
+        from benchmarks.fewest import JOBS, Job, tight
+        from moorage.migration.solver import programme
+        job = Job(tight(0, 30, 0.96), JOBS["make room"])
+        threading.Thread(target=job.plan, daemon=True).start()
+        while not programme._RUNS._count:
+            time.sleep(0.01)
+        time.sleep(0.1)
+    """
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, b"")

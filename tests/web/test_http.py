@@ -7,10 +7,14 @@ import httpx
 import pytest
 from fastapi.testclient import TestClient
 
+from benchmarks.fewest import JOBS, tight
 from moorage.client.owner import OwnerToken
+from moorage.request.intake import read_command
 from moorage.web.app import create_app
 from moorage.web.backend import Down
 from moorage.web.bodies import MAX_BODY_BYTES, MAX_COMMANDS
+from moorage.web.why import NeedsSolver, try_place
+from tests.support.harness import Harness
 
 JSON = {"content-type": "application/json"}
 OAK = {"type": "node", "id": "oak", "capacity": {"cpu": 4}}
@@ -168,3 +172,14 @@ def test_a_token_guards_all_but_the_dashboards_files_and_health():
             assert http.get(path, headers={"authorization": given}).status_code == status
     for path in "/", "/static/main.js", "/healthz", "/openapi.json":
         assert http.get(path).status_code == 200
+
+
+def test_a_try_that_needs_the_solver_gives_the_plan_that_place_would(http):
+    commands, large = tight(1, 12, 0.85), JOBS["make room"]
+    pool = Harness(*commands)
+    with pytest.raises(NeedsSolver):
+        try_place(pool.pool.placer.selector, read_command(json.dumps(large).encode(), ()), False)
+    http.post("/v1/commands", json=commands)
+    tried = http.post("/v1/try", json=large).json()
+    made = [event for event in pool.send(large) if event["type"] == "move_started"]
+    assert tried["exact"] and len(tried["moves"]) == len(made) > 1

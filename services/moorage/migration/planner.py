@@ -13,7 +13,7 @@ from moorage.migration.algorithms.trials import replay
 from moorage.migration.goals.balance import balance
 from moorage.migration.goals.base import Goal, Plan
 from moorage.migration.goals.blockage import blockage
-from moorage.migration.goals.drain import Emptied, move_what_can_go
+from moorage.migration.goals.drain import Emptied, could_be_emptied, move_what_can_go
 from moorage.migration.goals.drain_evictions import drain_by_evictions
 from moorage.migration.goals.headroom import keeping_headroom, restore_headroom
 from moorage.migration.goals.make_room import RoomFor, waiting_for_room, ways_to_make_room
@@ -42,22 +42,28 @@ from moorage.search.sandbox import Sandbox, TrialMove
 from moorage.search.selector import NodeSelector
 
 SOLVER_WORK = 500_000
-"""For one search, in the sandbox's units: about five seconds."""
+"""For one search, in the sandbox's units: five to ten seconds."""
 
 
 class Planner:
-    """Quick chains give a first plan. The solver runs only if a lower bound leaves a gap."""
+    """For one search. Chains give a first plan; the solver runs only if a bound leaves a gap."""
 
     def __init__(self, selector: NodeSelector) -> None:
         self.selector = selector
         self.least = 0.0
-        """The latest search's lower bound on the cost."""
+        """The lower bound on the cost."""
+        self.has_gap = False
+        """The solver was held back, and might have done better."""
+        self._is_whole = True
+        """The plan does all that any could, so that it is optimal if it meets the bound."""
+        self._fewest_nodes: int | None = None
 
     def search(self, asked: ForMoves) -> PlanAnswer:
         state = self.selector.state
         answer = self._answer = PlanAnswer(asked.number)
-        self._work, self.least, self._is_whole = self._solver_work(asked), 0.0, True
-        self._fewest_nodes: int | None = None
+        self._work = self._solver_work(asked)
+        self._is_quick = isinstance(asked, ForRoom | ForDrain) and asked.quick
+        self._any_will_do = isinstance(asked, ForRoom) and asked.any_will_do
         is_automatic = isinstance(asked, ForBalance) and asked.automatic
         resting = map(member_of, state.tables.balanced if is_automatic else ())
         with Sandbox(self.selector, resting) as box:
@@ -109,6 +115,8 @@ class Planner:
             case ForConsolidation():
                 with keeping_headroom(box):
                     self._consolidate(box, _most_moves(asked))
+                if box.state.tables.moves or box.state.tables.steps:  # the bounds leave those out
+                    self._fewest_nodes, self.least = None, 0
                 self._is_whole &= _nodes_in_use(box) <= (self._fewest_nodes or 0)
             case ForRepair():
                 self._repair(box, _most_moves(asked))
@@ -137,19 +145,20 @@ class Planner:
         self._take_best(goal, goal.ways())
 
     def _drain(self, box: Sandbox, nodes: list[Node], may_evict: bool) -> None:
-        goal, ways = Emptied(box, nodes), []
+        hopeful = [node for node in nodes if could_be_emptied(box, node)]
+        goal, ways = Emptied(box, hopeful), []
         for name in "spread", "pack":
             self._use_policy(name)
             ways.append(goal.way())
             if goal.judge(ways[-1]):
                 break
-        if self._take_best(goal, ways):
-            if box.steps:
-                self._buy_evenness(goal)
-            return
+        is_solved = self._take_best(goal, ways) is not None
+        if is_solved and (box.steps or hopeful == nodes):
+            self._is_whole = hopeful == nodes
+            return self._buy_evenness(goal) if box.steps else None
         is_certain, self.least = self.least == inf, 0
-        if may_evict:
-            self._answer.victims = _named(drain_by_evictions(box, nodes))
+        if may_evict and not is_solved:
+            self._answer.victims = _named(drain_by_evictions(box, hopeful))
         if not box.steps:
             move_what_can_go(box, nodes)
         if not box.steps:
@@ -210,10 +219,13 @@ class Planner:
 
     def _improve(self, goal: Goal, known: Plan | None, work: int) -> Outcome:
         before = goal.box.work
-        outcome = improve(goal, known, work)
-        self._work -= goal.box.work - before
-        if len(goal.box.state.nodes) > TINY:
-            self._answer.solver_work += goal.box.work - before
+        outcome = improve(goal, known, work, self._any_will_do)
+        spent, plan = goal.box.work - before, outcome.plan
+        self._work -= spent
+        if len(goal.box.state.nodes) > TINY and (known or not plan):
+            self._answer.solver_work += spent
+        if self._is_quick and not (plan and goal.is_good_enough(plan)):
+            self.has_gap |= outcome.least < (plan.cost if plan else inf)
         return outcome
 
     def _buy_evenness(self, goal: Goal) -> None:

@@ -28,6 +28,8 @@ class ForRoom(_Request, frozen=True, kw_only=True, tag="make_room"):
     """Many searches have failed of late, so this one gets less time."""
     quick: bool = False
     """The solver has had its share of time, so chains must do."""
+    any_will_do: bool = False
+    """The solver may look for a plan, but not for a shorter one."""
 
 
 class ForDrain(_Request, frozen=True, kw_only=True, tag="drain"):

@@ -33,6 +33,8 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
         case c.Release():
             lifecycle.end(state, subject, body.index, "released")
         case c.DescribeNode():
+            if not body.fields.get("keep"):  # as an agent's is
+                manager.moves.try_again(node=subject)
             nodes.describe(selector, subject, body)
         case c.Heartbeat():
             manager.heartbeats.beat(body, command.origin)
@@ -50,6 +52,7 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
             lifecycle.end(state, subject, None, "forgotten")
         case c.Update():
             requests.update(state, command, body)
+            manager.moves.try_again(subject)
         case c.Stop():
             lifecycle.stop(state, subject, body.index)
         case c.Start():
@@ -59,12 +62,15 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
             lifecycle.scale(state, subject, body.count)
         case c.Resize():
             manager.resizes.resize(subject, body)
+            manager.moves.try_again(subject)
         case c.Cordon():
             nodes.set_cordoned(state, body.node, True)
+            manager.moves.try_again(node=body.node)
             if body.away_for is not None:
                 manager.fences.expect_absence(body.node, body.away_for)
         case c.Uncordon():
             nodes.set_cordoned(state, body.node, False)
+            manager.moves.try_again(node=body.node)
         case c.RemoveNode():
             nodes.remove(state, body.node)
         case c.NodeDown():
@@ -76,6 +82,7 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
             manager.fences.note_failure(body)
         case c.Drain():
             manager.drains.drain(body, command.ref)
+            manager.moves.try_again(node=() if body.dry_run else body.node)
         case c.Move():
             manager.moves.move(subject, body)
         case c.Rebalance():

@@ -33,8 +33,8 @@ def what_is_stuck(selector: NodeSelector, node: Node) -> tuple[list[Member], lis
     return stuck, causes + unbooked[:NAMED] + [f"and {more} more"] * (more > 0)
 
 
-def outlook(state: ClusterState, blockage: Blockage, stuck: list[Member]) -> str | None:
-    """For work that could move: whether a plan might exist, and the least that would give one."""
+def outlook(state: ClusterState, blockage: Blockage) -> str | None:
+    """Whether a plan might exist, and the least that would give one."""
     if others := [member for key in blockage.in_the_way if (member := state.member(*key))]:
         names = some_of([f"{member.name} on {member.node.id}" for member in others])
         return (
@@ -50,17 +50,15 @@ def outlook(state: ClusterState, blockage: Blockage, stuck: list[Member]) -> str
     size = " and ".join(f"{readable(name, n)} {name}" for name, n in sorted(amounts.items()) if n)
     verdict = "No plan exists" if blockage.is_certain else "No plan was found, but one may exist"
     least = "least" if blockage.is_fewest else "least found"
-    failed = state.tables.failed_moves
-    is_fixed = any(
-        not m.request.spec.movable or member_key(m.request.id, m.index) in failed for m in stuck
-    )
-    what = "what can move" if is_fixed else "it"
     them = "it" if len(members) == 1 else "them"
     names = some_of([member.name for member in members])
-    return (
-        f"{verdict}. The {least} that would unblock {what}, of the work there: stop {names}, "
-        f"or add room for {them}{f' ({size})' if size else ''} where rules allow"
-    )
+    words = f"{verdict}. The {least} that would unblock it, of the work there: stop {names}"
+    failed = state.tables.failed_moves
+    if any(
+        not m.request.spec.movable or member_key(m.request.id, m.index) in failed for m in members
+    ):
+        return words
+    return f"{words}, or add room for {them}{f' ({size})' if size else ''} where rules allow"
 
 
 def _why_stuck(box: Sandbox, member: Member) -> str:

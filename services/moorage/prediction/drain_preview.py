@@ -8,7 +8,7 @@ from moorage.model.plain_json import Json
 from moorage.model.plan_requests import ForDrainPreview, PlanAnswer
 from moorage.model.tables import Drain
 from moorage.model.terms import text_of
-from moorage.model.wire import Command
+from moorage.model.wire import Command, confirmation_of
 from moorage.placement.plan_reports import figures_of, moves_of
 from moorage.prediction.rehearsal import Rehearsal
 from moorage.search.selector import NodeSelector
@@ -24,11 +24,14 @@ def preview_drain(selector: NodeSelector, asked: ForDrainPreview) -> PlanAnswer:
     with Rehearsal(selector) as rehearsal:
         state.put(state.tables.settings, "paused", None)
         mark, first = state.mark(), len(state.changes)
+        for number, move in list(state.tables.moves.items()):
+            if move.cause == "drain" and move.state == "moving":  # or its plan could not go on
+                rehearsal.send(confirmation_of(state.pool, int(number)))
         if names:
             body = text_of({"node": names, "evict": asked.evict, "avoid": asked.avoid})
             rehearsal.send(Command("drain", state.pool, body=body))
         is_exact = rehearsal.play_out(
-            lambda: drains.keys().isdisjoint(names), MOST_WORK, solves=True
+            lambda: drains.keys().isdisjoint(names), MOST_WORK, "as placement"
         )
         after, changes = figures_of(selector), state.changes[first:]
         started = [each.move for each in state.journal[mark:] if isinstance(each, MoveStarted)]
@@ -46,7 +49,7 @@ def preview_drain(selector: NodeSelector, asked: ForDrainPreview) -> PlanAnswer:
     report = {
         "goal": "drain",
         "dry_run": True,
-        **_quality(list(plans.values()), is_whole=not stuck),
+        **_quality(list(plans.values()), is_whole=not stuck, count=len(moves)),
         **moves_of(state, moves),
         "before": before,
         "after": after,
@@ -56,8 +59,10 @@ def preview_drain(selector: NodeSelector, asked: ForDrainPreview) -> PlanAnswer:
     return PlanAnswer(asked.number, work=rehearsal.work, report=report)
 
 
-def _quality(plans: list[Json], is_whole: bool) -> Json:
-    """A drain that evicts, or that is blocked, takes several plans, and no bound is known."""
+def _quality(plans: list[Json], is_whole: bool, count: int) -> Json:
+    """No bound is known for a drain that takes several plans, or that is under way."""
+    if sum(plan["count"] for plan in plans) != count:
+        return {}
     if len(plans) == 1 and is_whole:
         return plans[0]
     seconds = round(sum(plan["seconds"] for plan in plans), 1)

@@ -15,7 +15,7 @@ from moorage.model.terms import text_of
 from moorage.model.wire import Command
 from moorage.placement.once import OnceKeys, digest
 from moorage.placement.rejection import Reason, Rejection
-from moorage.prediction.rehearsal import Rehearsal
+from moorage.prediction.rehearsal import Effort, Rehearsal
 
 MOST_WORK = 600_000
 """As much as placement itself lets a new request spend."""
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
     """If false, the searches were cut short, and more might start."""
 
 
-def dry_run(rehearsal: Rehearsal, place: Command) -> Outcome:
+def dry_run(rehearsal: Rehearsal, place: Command, effort: Effort = "as placement") -> Outcome:
     """The rehearsal is left as the command would leave the pool."""
     state, mark = rehearsal.state, rehearsal.state.mark()
     try:
@@ -47,7 +47,7 @@ def dry_run(rehearsal: Rehearsal, place: Command) -> Outcome:
     except Rejection as refusal:
         return Outcome(None, refusal)
     request = state.requests[place.id]
-    is_exact = rehearsal.play_out(lambda: not request.waiting, MOST_WORK, solves=True)
+    is_exact = rehearsal.play_out(lambda: not request.waiting, MOST_WORK, effort)
     effects = state.journal[mark:]
     moves = tuple(each.move for each in effects if isinstance(each, MoveStarted))
     evicted = tuple(each.member for each in effects if isinstance(each, MemberStopped))

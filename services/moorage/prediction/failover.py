@@ -8,7 +8,7 @@ from moorage.model.evictions import may_evict_any
 from moorage.model.plan_requests import FailedDomain, ForFailover, PlanAnswer, StuckMember
 from moorage.model.terms import text_of
 from moorage.model.wire import Command
-from moorage.prediction.rehearsal import Rehearsal
+from moorage.prediction.rehearsal import Effort, Rehearsal
 from moorage.scheduling.diagnosis import diagnose, diagnose_pinned
 from moorage.search.selector import NodeSelector
 
@@ -33,11 +33,9 @@ def check_failover(
             if not any(state.nodes[node_id].members for node_id in node_ids):
                 continue
             misses = rehearsal.misses
-            stuck, is_exact = _lose(rehearsal, node_ids, bool(may_evict), most_work, solves=False)
+            stuck, is_exact = _lose(rehearsal, node_ids, bool(may_evict), most_work, "chains")
             if rehearsal.misses > misses and rehearsal.work + MOST_WORK // 2 < most_work:
-                stuck, is_exact = _lose(
-                    rehearsal, node_ids, bool(may_evict), most_work, solves=True
-                )
+                stuck, is_exact = _lose(rehearsal, node_ids, bool(may_evict), most_work, "any plan")
             elif rehearsal.misses > misses and stuck:
                 is_exact = False
             answer.exact &= is_exact
@@ -47,14 +45,14 @@ def check_failover(
 
 
 def _lose(
-    rehearsal: Rehearsal, node_ids: list[str], may_evict: bool, most_work: int, solves: bool
+    rehearsal: Rehearsal, node_ids: list[str], may_evict: bool, most_work: int, effort: Effort
 ) -> tuple[list[StuckMember], bool]:
     """Who is left waiting, and whether the work sufficed. The solver is slow, so it goes second."""
     with rehearsal.attempt():
         loss = _Loss(rehearsal.selector)
         is_over = _never if may_evict else loss.is_made_good
         rehearsal.send(Command("node_down", rehearsal.state.pool, body=text_of({"node": node_ids})))
-        is_exact = rehearsal.play_out(is_over, most_work - rehearsal.work, solves)
+        is_exact = rehearsal.play_out(is_over, most_work - rehearsal.work, effort)
         return loss.stuck(), is_exact
 
 

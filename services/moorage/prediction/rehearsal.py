@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Self
+from typing import Literal, Self
 
 from msgspec.structs import replace
 
@@ -18,6 +18,9 @@ from moorage.placement.dispatch import dispatch
 from moorage.placement.manager import ControllerManager
 from moorage.search.selector import NodeSelector
 
+Effort = Literal["chains", "any plan", "as placement"]
+"""How far the solver is used. It can take seconds, and chains mostly show that a plan exists."""
+
 
 class Rehearsal:
     """Use it as a context manager. No time passes in it but by `pass_time`.
@@ -30,8 +33,8 @@ class Rehearsal:
         self.selector, self.state = selector, selector.state
         self.work = 0
         """What searches have cost, in the sandbox's units."""
-        self.misses = 0
-        """How many searches without the solver have found no moves."""
+        self.misses = self.gaps = 0
+        """The searches in which the solver might have found a plan, and any better one."""
 
     def __enter__(self) -> Self:
         self._policy, self._chooser = self.selector.policy, self.selector.chooser
@@ -74,11 +77,10 @@ class Rehearsal:
         manager.reconcile()
         return True
 
-    def play_out(self, is_done: Callable[[], bool], most_work: int, solves: bool = False) -> bool:
-        """Go on until `is_done`, or until nothing more happens. False if the work ran out first.
-
-        Unless it `solves`, its plans are those of the chains: enough to show that one exists.
-        """
+    def play_out(
+        self, is_done: Callable[[], bool], most_work: int, effort: Effort = "chains"
+    ) -> bool:
+        """Go on until `is_done`, or until nothing more happens. False if the work ran out first."""
         stop_at = self.work + most_work
         while not is_done():
             if commands := self._moves_done():
@@ -87,10 +89,14 @@ class Rehearsal:
             elif asked := self._next_search():
                 if self.work >= stop_at:
                     return False
-                if is_quick := not solves and isinstance(asked, ForRoom | ForDrain):
+                if effort == "chains" and isinstance(asked, ForRoom | ForDrain):
                     asked = replace(asked, quick=True)
-                answer = Planner(self.selector).search(asked)
-                self.misses += is_quick and not answer.steps and getattr(asked, "moves", True)
+                elif effort == "any plan" and isinstance(asked, ForRoom):
+                    asked = replace(asked, any_will_do=True)
+                planner = Planner(self.selector)
+                answer = planner.search(asked)
+                self.gaps += planner.has_gap
+                self.misses += planner.has_gap and not answer.steps
                 self.work += answer.work + LEAST_WORK
                 self.send(answer_to(self.state.pool, asked.number, answer))
             elif commands := self._stops_done():  # last, since a stop takes longer than a search

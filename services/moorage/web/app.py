@@ -1,6 +1,7 @@
 """The HTTP API's routes, over any backend."""
 
 import asyncio
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -14,15 +15,20 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field
 
 from moorage import observe
+from moorage.adapters.ports import aside
 from moorage.history import search
 from moorage.model.principals import Principal
+from moorage.model.rows import take_state
+from moorage.model.wire import Command
 from moorage.request.intake import read_command
+from moorage.search.selector import NodeSelector
 from moorage.web import failover, openapi, restricted, shapes, tokens, turns, views
 from moorage.web.backend import Backend, Down, Gone
 from moorage.web.bodies import read_records
 from moorage.web.guard import Guard
 from moorage.web.restricted import Forbidden, View
 from moorage.web.streaming import EventStream
+from moorage.web.why import NeedsSolver
 from moorage_schemas.commands.tokens import ACCESS_POOL
 from moorage_schemas.fields import DEFAULT_POOL
 from moorage_schemas.limits import MAX_NAME_CHARACTERS, MAX_NODES_DOWN
@@ -107,6 +113,7 @@ class _Reader:
 
     def __init__(self, backend: Backend) -> None:
         self.backend, self.turns = backend, turns.Turns()
+        self._solving = asyncio.Lock()
 
     async def show(
         self, by: Principal, pool: str, view: View, *subject: object, **query: object
@@ -121,6 +128,20 @@ class _Reader:
             # Written out within the view, since an answer shares its parts with the state.
             return _json(
                 await self.backend.view(pool, lambda s: orjson.dumps(own(s, *subject, **query)))
+            )
+
+    async def try_place(self, by: Principal, command: Command) -> Response:
+        """The solver can take seconds, so where it is needed it gets a copy and a thread."""
+        pool = command.pool
+        with suppress(NeedsSolver):
+            return await self.show(by, pool, views.try_place, command, solves=False)
+        own = restricted.as_seen_by(by, pool, views.try_place)
+        async with self._solving:
+            rows = await self.backend.rows(pool)
+            return _json(
+                await aside(
+                    lambda: orjson.dumps(own(NodeSelector(take_state(pool, rows)), command))
+                )
             )
 
     async def show_one(
@@ -155,7 +176,7 @@ def _commands(reader: _Reader, keyring: tokens.Keyring, closing: asyncio.Event) 
             raise HTTPException(422, "Try one command at a time, not an array.")
         command = read_command(records[0], ())
         try:
-            return await reader.show(by, command.pool, views.try_place, command)
+            return await reader.try_place(by, command)
         except ValueError as error:
             raise HTTPException(422, str(error)) from None
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 if TYPE_CHECKING:
     from moorage.history.search import Query
     from moorage.model.principals import Principal, Token
-    from moorage.search.selector import NodeSelector
+    from moorage.model.rows import StoredRows
+from moorage.search.selector import NodeSelector
 
 T = TypeVar("T")
 
@@ -29,6 +30,9 @@ class Backend(Protocol):
         """By digest, as of every command that has been answered, here or by another worker."""
 
     async def pools(self) -> list[str]: ...
+
+    async def rows(self, pool: str) -> StoredRows:
+        """The same state as `view` reads, as stored: for a copy of one's own."""
 
     async def view(self, pool: str, read: Callable[[NodeSelector], T]) -> T:
         """Run `read` on a committed state that includes all that `submit` has answered.

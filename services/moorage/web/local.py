@@ -31,6 +31,7 @@ from moorage.history.segments import Unreadable
 from moorage.messaging.clock import ANCHOR_SECONDS, Clock
 from moorage.model.memory import tune_collector
 from moorage.model.principals import Principal, Token
+from moorage.model.rows import StoredRows
 from moorage.model.tables import ASKING_TABLES
 from moorage.model.wire import Command
 from moorage.request.intake import read_command
@@ -81,6 +82,9 @@ class LocalBackend:
 
     async def pools(self) -> list[str]:
         return await off_loop(self._site.names)
+
+    async def rows(self, pool: str) -> StoredRows:
+        return await off_loop(partial(self._site.file.tables, pool))
 
     async def view(self, pool: str, read: Callable[[NodeSelector], T]) -> T:
         return await off_loop(lambda: read(self._site.selector(pool)))

@@ -162,9 +162,11 @@ def _why(reader: Principal, selector: NodeSelector, request_id: str) -> Json:
     return _with_own_advice(reader, selector.state, request_id, views.why(selector, request_id))
 
 
-def _try_place(reader: Principal, selector: NodeSelector, command: Command) -> Json:
+def _try_place(
+    reader: Principal, selector: NodeSelector, command: Command, solves: bool = True
+) -> Json:
     state = selector.state
-    whole: Mapping[str, Any] = views.try_place(selector, replace(command, by=reader))
+    whole: Mapping[str, Any] = views.try_place(selector, replace(command, by=reader), solves)
     others = {name: _only_own(reader, state, whole[name]) for name in ("moves", "evictions")}
     return _with_own_advice(reader, state, command.id, whole) | others
 

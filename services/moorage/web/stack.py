@@ -18,7 +18,7 @@ from moorage.messaging.protocol import EVENTS, Damaged, Halt, PoolMark
 from moorage.model.cluster_state import ClusterState
 from moorage.model.plain_json import encoded
 from moorage.model.principals import Principal, Token
-from moorage.model.rows import take_state
+from moorage.model.rows import StoredRows, take_state
 from moorage.search.selector import NodeSelector
 from moorage.web.backend import Backend, Down, Gone
 from moorage.web.history import read_history
@@ -81,6 +81,11 @@ class StackBackend:
                 stores = map(self._redis.store, range(await self._count_partitions()))
                 marks = [each for store in stores for each in (await store.pools()).items()]
                 return sorted(pool for pool, mark in marks if not mark.is_vacant)
+
+    async def rows(self, pool: str) -> StoredRows:
+        with self._translating():
+            store = self._redis.store(partition_for(pool.encode(), await self._count_partitions()))
+            return (await store.snapshot(pool)).tables
 
     async def view(self, pool: str, read: Callable[[NodeSelector], T]) -> T:
         with self._translating():

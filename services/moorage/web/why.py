@@ -31,12 +31,20 @@ def why(selector: NodeSelector, request_id: str) -> shapes.Why:
         return _why(rehearsal, request)
 
 
-def try_place(selector: NodeSelector, command: Command) -> shapes.Trial:
+class NeedsSolver(Exception):
+    """A view must be read again with `solves`, on a copy that nothing else waits for."""
+
+
+def try_place(selector: NodeSelector, command: Command, solves: bool = True) -> shapes.Trial:
     """What a `place` would do. Raises ValueError if the command is none, or would be refused."""
     if command.kind != "place":
         raise ValueError(invalid_because(command) or 'only a "place" can be tried')
     with Rehearsal(selector) as rehearsal:
-        request, rejection, moves, evicted, is_exact = dry_run(rehearsal, command)
+        request, rejection, moves, evicted, is_exact = dry_run(
+            rehearsal, command, "as placement" if solves else "chains"
+        )
+        if rehearsal.gaps and not solves:
+            raise NeedsSolver
         if rejection and rejection.reason == "refused":
             raise ValueError(rejection.detail)
         if request and request.unplaced():

@@ -25,11 +25,14 @@ def blockage(box: Sandbox, nodes: list[Node], is_certain: bool, work: int) -> Bl
             return Blockage(is_certain=False, in_the_way=_keys(in_the_way))
         is_certain &= least == inf
     start, known = box.mark(), goal.best_of([goal.way()])
-    outcome = improve(goal, known, work) if known and known.left > 1 else Outcome(known, 0)
+    outcome = improve(goal, known, work) if known and known.left > is_certain else Outcome(known, 0)
     replay(box, outcome.plan.steps if outcome.plan else [])
     left = goal.leavers()
     box.rewind(start)
-    return Blockage(is_certain, _keys(left), len(left) <= max(outcome.least_left, is_certain))
+    fixed = [m for node in nodes for m in node.members if box.settled(m) and not box.movable(m)]
+    fixed.sort(key=lambda member: member.generation)
+    is_fewest = len(left) <= max(outcome.least_left, is_certain)
+    return Blockage(is_certain or bool(fixed), _keys(fixed + left), is_fewest)
 
 
 def _with_all_forgiven(box: Sandbox, nodes: list[Node], work: int) -> Outcome:

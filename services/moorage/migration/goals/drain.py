@@ -12,6 +12,7 @@ from moorage.migration.goals.make_room import BY_MOVING
 from moorage.migration.solver.flows import Flows
 from moorage.migration.solver.programme import Sum, total
 from moorage.model.entities import Member, Node
+from moorage.model.moves import MOST_FAILURES
 from moorage.scheduling import capacity
 from moorage.search.sandbox import Sandbox, TrialMove
 
@@ -92,11 +93,21 @@ class Emptied(Goal):
         )
 
 
+def could_be_emptied(box: Sandbox, node: Node) -> bool:
+    """False if it holds work that no plan may move, or of which a move has just failed."""
+    return not any(
+        not member.request.spec.movable
+        or box.failures(member) >= MOST_FAILURES
+        or box.avoids(member)
+        for member in node.members
+    )
+
+
 def move_what_can_go(box: Sandbox, nodes: list[Node]) -> None:
     """Where not all can go, other work moves only for a node that it lets be emptied."""
     for node in nodes if len(nodes) > 1 else ():
         goal = Emptied(box, [node])
-        if goal.judge(steps := goal.way()):
+        if could_be_emptied(box, node) and goal.judge(steps := goal.way()):
             replay(box, steps)
     goal = Emptied(box, nodes)
     replay(box, max(goal.way(deepest=1), goal.way(deepest=1, smallest_first=True), key=len))

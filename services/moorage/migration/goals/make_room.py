@@ -79,14 +79,15 @@ class RoomFor(Goal):
         box, spec, need = self.box, self.request.spec, self.request.need()
         if need == 1:
             return min((self._least_at(node, below) for node in self._hosts), default=None)
-        missing = need - int(gangs.room_for(box.selector, spec, BY_MOVING).sum())
+        copies = gangs.room_for(box.selector, spec, BY_MOVING)
+        missing = need - int(copies.sum())
         if missing <= 0:
             return 1
         # Each missing member costs at least the best rate at which any node can be cleared.
         rates = []
         for node in self._hosts:
             for more in range(1, missing + 1):
-                if (cost := self._to_clear(node, self._fitting(node) + more)) is None:
+                if (cost := self._to_clear(node, copies.item(node.slot) + more)) is None:
                     break
                 rates.append(-(-cost * missing // more))
         return max(min(rates, default=1), 1)
@@ -162,10 +163,6 @@ class RoomFor(Goal):
 
     def _shortage(self, node: Node) -> float:
         return sum(n / (node.limits.get(name) or 1) for name, n in self._short(node, 1).items())
-
-    def _fitting(self, node: Node) -> int:
-        charge = self.request.spec.charge(node)
-        return max(min((node.free.get(name, 0) // n for name, n in charge if n), default=0), 0)
 
 
 def waiting_for_room(state: ClusterState, request_id: str) -> Request | None:

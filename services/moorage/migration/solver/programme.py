@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 from collections.abc import Iterable, Sequence
 from math import ceil, gcd, inf, isfinite
+from threading import Condition
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +17,32 @@ ENTRIES_AT_ROOT, ENTRIES_IN_TREE = 6, 50
 """HiGHS asks whether to go on at fixed points. Between two, so many entries cost a unit of work."""
 TOLERANCE = 1e-4
 OPTIONS = {"output_flag": False, "threads": 1, "mip_rel_gap": 0.0}
+
+
+class _Runs:
+    """Stops the solver at exit. HiGHS aborts the process if Python ends under a search's thread."""
+
+    def __init__(self) -> None:
+        self.are_over = False
+        self._count, self._changed = 0, Condition()
+        atexit.register(self._end)
+
+    def __enter__(self) -> None:
+        with self._changed:
+            self._count += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._count -= 1
+            self._changed.notify_all()
+
+    def _end(self) -> None:
+        with self._changed:
+            self.are_over = True
+            self._changed.wait_for(lambda: not self._count)
+
+
+_RUNS = _Runs()
 
 
 class Sum:
@@ -128,6 +156,12 @@ class Programme:
             return Solution(None, inf, 0)
         if not self._highest:
             return Solution(np.zeros(0), objective.constant, 0)
+        with _RUNS:
+            if _RUNS.are_over:
+                return Solution(None, -self.highest(objective * -1), max(work, 0))
+            return self._run(objective, work, start)
+
+    def _run(self, objective: Sum, work: int, start: Solution | None) -> Solution:
         import highspy  # late, since most searches never need it
 
         size, scale = len(self._highest), _scale(objective.terms.values())
@@ -153,7 +187,7 @@ class Programme:
             nonlocal spent
             is_root = event.data_out.mip_node_count <= 1
             spent += 1 + len(self._columns) // (ENTRIES_AT_ROOT if is_root else ENTRIES_IN_TREE)
-            if spent > work:
+            if spent > work or _RUNS.are_over:
                 event.interrupt()
 
         highs.cbMipInterrupt += check

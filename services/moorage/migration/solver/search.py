@@ -24,6 +24,8 @@ from moorage.model.tag_count import TagCount
 
 TINY = 8
 """Among so few nodes, every rule is heeded from the start."""
+FEW_MEMBERS = 4
+"""The walk also serves more nodes, if they hold no more than this many times `TINY`."""
 SMALL_GROUP = 4
 """Otherwise a tag that so few carry, and that only keeps them apart, is left to the ordering."""
 ORDERINGS = 24
@@ -34,6 +36,8 @@ WALK_WORK = 30_000
 FRUITLESS_TURNS = 2
 WORK_FOR_A_MOVE = 25_000
 """Times the moves of the known plan, and those that might be saved: little for a short plan."""
+WORK_FOR_A_CELL = 1_200
+"""A small pool that has no plan should not take as long to search as a large one."""
 SOLVE_WORK = 300
 HASTE_WORK = 20_000
 
@@ -46,7 +50,7 @@ class Outcome(NamedTuple):
     """No plan falls less short."""
 
 
-def improve(goal: Goal, known: Plan | None, work: int) -> Outcome:
+def improve(goal: Goal, known: Plan | None, work: int, any_will_do: bool = False) -> Outcome:
     """The sandbox is left as it was."""
     box = goal.box
     if goal.is_good_enough(known) if known else not work:
@@ -57,10 +61,13 @@ def improve(goal: Goal, known: Plan | None, work: int) -> Outcome:
         to_save = -(-moves * (known.cost - least) // max(known.cost, 1))
         work = min(work, WORK_FOR_A_MOVE * moves * to_save)
     search = _Search(goal, known, inf if least is None else least, box.work + work)
+    search.any_will_do = any_will_do
     turn = fruitless = 0
     while not search.is_over() and fruitless < FRUITLESS_TURNS * (1 if search.best else 2):
         before = search.best and search.best[:2]
         nodes, is_whole = neighbourhoods.around(goal, search.best, turn)
+        if is_whole:
+            search.limit(WORK_FOR_A_CELL * neighbourhoods.cells(nodes))
         search.among(nodes, is_whole)
         if is_whole:
             break
@@ -68,7 +75,8 @@ def improve(goal: Goal, known: Plan | None, work: int) -> Outcome:
             turn + 1,
             fruitless + 1 if (search.best and search.best[:2]) == before else 0,
         )
-    search.hasten()
+    if not any_will_do:
+        search.hasten()
     return Outcome(search.best, search.least, search.least_left)
 
 
@@ -85,12 +93,18 @@ class _Search:
         self.best, self.least = best, least
         self._solved: Ordering | None = None
         self.least_left = 0
+        self.any_will_do = False
         self._is_whole = False
         self._classifier = Classifier(goal.box)
         self._random = Random(0)
         self._heeded: set[TagCount] = set()
 
+    def limit(self, work: int) -> None:
+        self._stop_at = min(self._stop_at, self._box.work + max(work, 2 * WALK_WORK))
+
     def is_over(self, least: float = 0) -> bool:
+        if self.any_will_do and self.best:
+            return True
         return self._cost() <= max(least, self.least) or self._box.work >= self._stop_at
 
     def among(self, nodes: list[Node], is_whole: bool) -> None:
@@ -99,7 +113,8 @@ class _Search:
         floor, deadlocked = self._unordered(nodes)
         if deadlocked is None:
             return
-        if len(self._box.state.nodes) <= TINY:
+        members = sum(len(node.members) for node in nodes)
+        if is_whole and (len(nodes) <= TINY or members <= FEW_MEMBERS * TINY):
             self._walk()
         self._in_passes(nodes, 1, floor)
         self._without_deadlocks(nodes, deadlocked, floor)

@@ -218,7 +218,7 @@ class Drains(Controller):
                 f"the search for moves failed, and will be made again: {answer.error}"
             ]
         elif answer and stuck:
-            words = outlook(state, answer.blockage, stuck) if answer.blockage else None
+            words = outlook(state, answer.blockage) if answer.blockage else None
         unbooked = audit.unbooked_work(state, node)
         row = replace(
             before, stuck=[len(stuck), *names], unbooked=unbooked, outlook=words, plan=None

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from moorage.model import checker, commands, minimums, room
 from moorage.model.changes import AdvanceMove, Shift, StartMove
 from moorage.model.cluster_state import ClusterState
-from moorage.model.effects import MemberStopped, MoveAdvanced, MoveStarted, NodeChanged, SpecChanged
+from moorage.model.effects import MemberStopped, MoveAdvanced, MoveStarted
 from moorage.model.entities import Member, Node
 from moorage.model.moves import PACE, MoveEvent, bulk
-from moorage.model.tables import FailedMoves, member_key
+from moorage.model.tables import FailedMoves, member_key, member_of
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.rejection import Rejection, known_node, known_request
@@ -50,8 +50,6 @@ class Moves(Controller):
         watch.on(MoveAdvanced, self._on_advance)
         failed = self._failed = self.state.tables.failed_moves
         watch.on(MemberStopped, lambda effect: self._forgive([effect.member]), when=failed)
-        watch.on(SpecChanged, lambda e: self._forgive(e.request.members.values()), when=failed)
-        watch.on(NodeChanged, lambda effect: self._forgive(effect.node.members), when=failed)
 
     def move(self, request_id: str, body: commands.Move) -> None:
         state = self.state
@@ -153,6 +151,14 @@ class Moves(Controller):
         )
         if not row.count and first_failures >= MEMBERS_TO_BLAME_A_NODE:
             state.put(self._avoided, to, until)
+
+    def try_again(self, request_id: str = "", node: str | Sequence[str] = ()) -> None:
+        """A person's command has named these, so their members' failures are forgotten."""
+        for key in sorted(self._failed):
+            member = self.state.member(*member_of(key))
+            nodes = [node] if isinstance(node, str) else node
+            if member and (member.request.id == request_id or member.node.id in nodes):
+                self.state.put(self._failed, key, None)
 
     def _forgive(self, members: Iterable[Member]) -> None:
         for key in (

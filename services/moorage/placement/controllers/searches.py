@@ -30,7 +30,7 @@ from moorage.search.selector import NodeSelector
 ALLOWANCE = 300_000
 """In the sandbox's units of work: a few seconds."""
 SOLVER_ALLOWANCE = 1_000_000
-"""The same for the solver, which pays whether it finds a plan or not."""
+"""The same for the solver, which pays unless it finds a plan where chains found none."""
 LEAST_WORK = 100
 EARNED_BY_COMMAND = 4
 EARNED_BY_PLAN = 3_000
@@ -75,6 +75,8 @@ class Searches(Controller):
         self.seekers: list[Seeker] = []
         """The first has the first call."""
         self.allowance, self._solver_allowance = ALLOWANCE, SOLVER_ALLOWANCE
+        self._owed: dict[str, ForRoom | ForDrain] = {}
+        """By subject, the searches that failed without the solver."""
         self.revision = 0
         """Rises with each change that could make a failed search succeed."""
         for wanting in self.state.pending, tables.drains:
@@ -104,8 +106,13 @@ class Searches(Controller):
         return self.allowance > -ALLOWANCE
 
     @property
-    def may_solve(self) -> bool:
+    def may_shorten(self) -> bool:
+        """Whether the solver may be spent on a shorter plan than one that chains have found."""
         return self._solver_allowance > 0
+
+    @property
+    def may_solve(self) -> bool:
+        return self._solver_allowance > -SOLVER_ALLOWANCE
 
     def note_change(self, *_: object) -> None:
         self.revision += 1
@@ -145,6 +152,9 @@ class Searches(Controller):
         self.state.put(self._table, key, None)
         if isinstance(request, ForRoom | ForDrain):
             self._solver_allowance -= answer.solver_work
+            self._owed.pop(request.subject, None)
+            if request.quick and not answer.steps and len(self._owed) < MOST_OPEN_SEARCHES:
+                self._owed[request.subject] = request
         self.has_work = True
         return request
 
@@ -155,11 +165,13 @@ class Searches(Controller):
             return
         for seeker in self.seekers:
             if request := seeker.next_search():
-                if isinstance(request, ForRoom) and not self.may_solve:
-                    request = replace(request, quick=True)
+                if isinstance(request, ForRoom) and not self.may_shorten:
+                    request = replace(request, any_will_do=True, quick=not self.may_solve)
                 self.ask(request)
                 return
-        self.has_work = any(seeker.is_held_back() for seeker in self.seekers)
+        if self._owed and self.may_shorten and not self.state.tables.plans:
+            self.ask(replace(self._owed.pop(next(iter(self._owed))), quick=False, brief=False))
+        self.has_work = bool(self._owed) or any(seeker.is_held_back() for seeker in self.seekers)
 
     def due(self) -> float | None:
         if not self._table:
@@ -174,7 +186,7 @@ class Searches(Controller):
 
     def roll_back(self, tables: Container[str]) -> None:
         self.allowance, self.revision, self.has_work = ALLOWANCE, 0, False
-        self._solver_allowance = SOLVER_ALLOWANCE
+        self._solver_allowance, self._owed = SOLVER_ALLOWANCE, {}
 
     def _on_start(self, effect: MemberStarted) -> None:
         """An arrival takes room, but may be the partner that a rule has been waiting for."""
