@@ -56,12 +56,13 @@ def rates():
     cases = [
         ("plain", workloads.plain(MEMBERS), [keeping(), keeping("rack"), keeping("zone")]),
         ("a fifth in anti-affine pairs", vms(MEMBERS, 0.2), [keeping()]),
+        ("all in anti-affine tens", workloads.anti_affine(MEMBERS), [keeping()]),
     ]
     for name, work, settings in cases:
         records, plain = [*map(orjson.dumps, work)], None
         for setting in {"type": "configure"}, *settings:
             engine = pool_of([setting, *nodes, workloads.place("warm", workloads.size(1))])
-            rate = len(records) / timed(run, engine, records)[1]
+            rate = MEMBERS / timed(run, engine, records)[1]
             plain, placer = plain or rate, engine.pools["default"].placer
             assert not placer.state.pending
             seconds = timed(survival, placer.selector)[1]

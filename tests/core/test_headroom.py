@@ -53,7 +53,7 @@ def test_what_waits_for_headroom_starts_once_it_may(change):
     pool = pool_of(4, 4)
     pool.send(adopt("prod", "a", cpu(4)), place("dev", cpu(4)))
     fixes = views.why(pool.pool.placer.selector, "dev")["remedies"]
-    assert {"Add 1 node like a as headroom.", "Keep no headroom."} <= set(fixes)
+    assert {"Add 1 node like a.", "Keep no headroom."} <= set(fixes)
     assert any(each.startswith("placed dev") for each in told(pool.send(change)))
 
 

@@ -5,7 +5,12 @@ from __future__ import annotations
 from moorage.prediction.draft import Draft
 from moorage.prediction.new_nodes import description, new_names
 from moorage.scheduling.diagnosis import diagnose
-from moorage.scheduling.headroom.advice import MOST_NEW_NODES, model_node, spare_labels
+from moorage.scheduling.headroom.advice import (
+    MOST_NEW_NODES,
+    model_node,
+    spare_labels,
+    spares_in_words,
+)
 from moorage.scheduling.obstacles import NoHeadroom
 
 
@@ -21,7 +26,9 @@ def add_spares(draft: Draft) -> None:
         draft.send("node", id=name, **fields)
         added += 1
     if added:
-        draft.say(f"add {added} node{'s' * (added > 1)} like {model.id} as headroom")
+        draft.say(
+            f"add {spares_in_words(added, model, headroom)}{' as headroom' * bool(draft.steps)}"
+        )
 
 
 def give_up_headroom(draft: Draft) -> None:

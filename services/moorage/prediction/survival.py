@@ -13,7 +13,13 @@ from moorage.model.nodes import NODE
 from moorage.model.plan_requests import ForFailover
 from moorage.model.settings import Headroom
 from moorage.prediction.failover import check_failover
-from moorage.scheduling.headroom.advice import MOST_NEW_NODES, add_spare, model_node, opened
+from moorage.scheduling.headroom.advice import (
+    MOST_NEW_NODES,
+    add_spare,
+    model_node,
+    opened,
+    spares_in_words,
+)
 from moorage.scheduling.headroom.exposure import is_protected
 from moorage.scheduling.headroom.guard import Guard, guard_of
 from moorage.scheduling.headroom.reserve import Reserve, Unfinished
@@ -108,7 +114,7 @@ def _remedies(selector: NodeSelector, headroom: Headroom, is_small: bool) -> Ite
                 count += more
             helps = is_mended()
         if helps:
-            yield f"Add {count} node{'s' * (count > 1)} like {model.id}."
+            yield f"Add {spares_in_words(count, model, headroom)}."
             return
     yield f"See what is stuck with: moorage check-failover --scope {headroom.scope}"
 

@@ -193,6 +193,7 @@ class Scheduler:
         self._freed, self._left_waiting, self.has_work = {}, {}, False
         self._started.clear()
         self._eased.clear()
+        self.admission.forget_refusals()
         self._pins.due.clear()
         for request in requests:
             self.queue.update(request)

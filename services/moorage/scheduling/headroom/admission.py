@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from operator import le
 
 import numpy as np
 
@@ -27,22 +28,30 @@ class Admission:
         self._suspected = [each.spec for each in state.pending] if at_rest else []
         self._short: dict[Spec, None] = {}
         """Those that had room at their last turn, and were refused it."""
-        self._refused: list[Spec] = []
-        self._refused_at = -1
+        self._refused: list[tuple[Spec, list[int]]] = []
+        """In this decision: each spec, and what was then free of its resources."""
+        self._decision: object = None
 
     def is_short(self, request: Request) -> bool:
         return request.spec in self._short and request.id not in self._state.tables.restarts
 
     def take_short(self) -> list[Spec]:
         """Room has come free somewhere, which may be all that these were waiting for."""
-        short, self._short, self._refused_at = self._short, {}, -1
+        short, self._short = self._short, {}
+        self.forget_refusals()
         return [*short, *self._suspected] if short or self._state.settings.headroom else []
+
+    def forget_refusals(self) -> None:
+        self._refused.clear()
 
     def admit(self, request: Request, most: int, start: Callable[[int], int]) -> int:
         """`start` starts up to so many members, or none if too few could."""
         spec, owed = request.spec, self._state.tables.restarts.get(request.id)
         if owed:
             return start(min(most, max(owed, request.need())))
+        if self._refused and self._is_like_refused(spec):
+            self._short[spec] = None
+            return 0
         started, clear = 0, None if spec.soft_rules else self._guard.clear_nodes()
         if clear is not None and (started := self._try(start, most, clear)[0]) == most:
             return started
@@ -52,11 +61,11 @@ class Admission:
         if not self._guard.holds():
             if self._guard.is_harmless(spec):
                 return started + start(most - started)
-        elif not self._is_like_refused(spec):
+        else:
             while started < most and (more := self._try_elsewhere(request, start)):
                 started += more
-            if not started and request.need() == 1 and not request.pins:
-                self._note_refusal(spec)
+        if not started and request.need() == 1 and not request.pins:
+            self._note_refusal(spec)
         if started < most:
             self._short[spec] = None
         return started
@@ -104,13 +113,21 @@ class Admission:
 
     def _is_like_refused(self, spec: Spec) -> bool:
         """A full pool with a long queue would otherwise try every node for every line."""
-        if self._refused_at != self._state.generation:
+        if self._decision is not self._state.changes:
             self._refused.clear()
-        return any(_asks_no_less(spec, each) for each in self._refused)
+        return any(
+            _asks_no_less(spec, other) and all(map(le, self._free(other), free))
+            for other, free in self._refused
+        )
 
     def _note_refusal(self, spec: Spec) -> None:
-        self._refused_at = self._state.generation
-        self._refused = [*self._refused[-MOST_REFUSALS_KEPT:], spec]
+        if self._decision is not self._state.changes:
+            self._decision, self._refused = self._state.changes, []
+        if not (spec.rules or spec.counted_in or spec.equipped):
+            self._refused = [*self._refused[-MOST_REFUSALS_KEPT:], (spec, self._free(spec))]
+
+    def _free(self, spec: Spec) -> list[int]:
+        return [self._selector.columns.free(name).total for name, _ in spec.amounts]
 
 
 def _asks_no_less(spec: Spec, other: Spec) -> bool:
@@ -118,9 +135,5 @@ def _asks_no_less(spec: Spec, other: Spec) -> bool:
         yield from (each.priority, each.evictable, each.movable, each.tolerates, each.tenant)
 
     amounts = dict(spec.amounts)
-    is_plain = not (other.rules or other.counted_in or other.equipped)
-    return (
-        is_plain
-        and [*traits(spec)] == [*traits(other)]
-        and all(amounts.get(name, 0) >= amount for name, amount in other.amounts)
-    )
+    is_no_smaller = all(amounts.get(name, 0) >= amount for name, amount in other.amounts)
+    return is_no_smaller and [*traits(spec)] == [*traits(other)]

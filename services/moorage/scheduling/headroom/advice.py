@@ -25,6 +25,11 @@ def spare_labels(model: Node, headroom: Headroom, name: str) -> dict[str, str]:
     return model.fields.get("labels", {}) | own
 
 
+def spares_in_words(count: int, model: Node, headroom: Headroom) -> str:
+    own = f"{', each' * (count > 1)} in a new {headroom.scope}" * (headroom.scope != NODE)
+    return f"{count} node{'s' * (count > 1)} like {model.id}{own}"
+
+
 def add_spare(state: ClusterState, model: Node, headroom: Headroom) -> None:
     """On a trial."""
     name = f"{SEPARATOR}spare {len(state.nodes)}"

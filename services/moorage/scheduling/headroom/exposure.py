@@ -11,7 +11,10 @@ each *level* of priority, and a shape takes from its own level and all above.
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable
+from math import ceil
+from operator import attrgetter
 from typing import NamedTuple
 from zlib import crc32
 
@@ -30,6 +33,8 @@ from moorage.search.selector import NodeSelector
 
 MOST_LEVELS, MOST_MASKS = 16, 1024
 """Past these, evictable work counts as staying, and labelled work as ruled."""
+LAST_NODES = 32
+_SPEC = attrgetter("request.spec")
 
 
 class Outgrown(Exception):
@@ -86,6 +91,7 @@ class Exposure:
         self._shapes: dict[tuple[int, ...], tuple[int, bool]] = {}
         self._mask_ids: dict[object, int] = {}
         self._kinds: dict[Spec, Kind] = {}
+        self._shape_of: dict[Spec, int] = {}
         self._binding = {each for spec in specs for each in _binding(spec)}
         self._held: list[list[int]] = [[]] * count
         self.watched: list[list[tuple[Member, Spec, int]]] = [[]] * count
@@ -99,14 +105,18 @@ class Exposure:
             return False, set()
         if node.fields is not self._fields[slot] and node.fields != self._fields[slot]:
             raise Outgrown
-        kinds, shapes, watched = self._kinds, [], []
-        for seat in node.members:
-            spec = seat.request.spec
-            kind = kinds.get(spec) or self.kind(spec)
-            if kind.shape >= 0:
-                shapes.append(kind.shape)
-            elif kind.is_watched:
-                watched.append((seat, spec, seat.move))
+        watched = []
+        try:  # the quick way, for a node with only plain work
+            shapes = [*map(self._shape_of.__getitem__, map(_SPEC, node.members))]
+        except KeyError:
+            shapes = []
+            for seat in node.members:
+                spec = seat.request.spec
+                kind = self._kinds.get(spec) or self.kind(spec)
+                if kind.shape >= 0:
+                    shapes.append(kind.shape)
+                elif kind.is_watched:
+                    watched.append((seat, spec, seat.move))
         if len(node.members) > self.members.shape[1]:
             raise Outgrown
         self.room[slot] = self.room_on(node)
@@ -151,12 +161,26 @@ class Exposure:
                 raise Outgrown
             self._note_binding(_binding(spec))
             kind = self._kinds[spec] = self._classify(spec)
+            if kind.shape >= 0:
+                self._shape_of[spec] = kind.shape
         return kind
 
     def size(self, spec: Spec) -> int:
         """Its shares of the largest node, added up, in 1,024ths."""
         shares = (amount / self._scale.get(name, amount) for name, amount in spec.usage if amount)
         return min(int(1024 * sum(shares)), ONE)
+
+    def lack_in_total(self, failed: list[Node]) -> int:
+        """The size of what their protected work needs beyond all the room of the other nodes."""
+        others = self.is_open.copy()
+        others[[node.slot for node in failed]] = False
+        room = np.maximum(self.room[others, -len(self._names) :], 0).sum(axis=0, dtype=np.float64)
+        lack = dict(zip(self._names, (-room).tolist(), strict=True))
+        for spec, count in Counter(m.request.spec for n in failed for m in n.members).items():
+            if (kind := self.kind(spec)).is_ruled or kind.shape >= 0:
+                for name, amount in spec.amounts:
+                    lack[name] += amount * count
+        return ceil(sum(1024 * n / self._scale.get(name, n) for name, n in lack.items() if n > 0))
 
     def homes_of_hopeless(self) -> list[list[str]]:
         """The domains in which work runs that too few could ever hold."""
@@ -242,6 +266,7 @@ class Exposure:
             if tag_count not in self._binding:
                 self._binding.add(tag_count)
                 for spec in self._state.tag_counts.carriers_of(tag_count):
+                    self._shape_of.pop(spec, None)
                     if self._kinds.pop(spec, None):
                         running = (m for r in spec.requests.values() for m in r.members.values())
                         for each in running:
@@ -266,6 +291,7 @@ class Exposure:
                 self.domain_of[node.slot] = number
                 self.places[node.slot, DOMAIN] = number if node.open else -1
         self.is_open: Mask = self.places[:, DOMAIN] >= 0
+        self.last_nodes = [node for node in reversed(self.nodes) if node and node.open][:LAST_NODES]
         self._open_nodes = int(self.is_open.sum())
         self.open_domains = len(np.unique(self.places[self.is_open, DOMAIN]))
 

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations
 from math import comb, inf
+from operator import sub
 
 import numpy as np
 
@@ -31,6 +32,7 @@ FEW_LOSSES = 64
 """So few are all packed afresh each time, which makes the answer follow from the state alone."""
 TRIES, THOROUGH_TRIES, THOROUGH_WAYS = 4, 32, 8
 WORK_OF_A_REHEARSAL = 40
+MOST_TO_TOTAL = 256
 NO_PICKS: Ints = np.zeros((0, 3), np.int64)
 
 
@@ -51,10 +53,14 @@ class Reserve:
         for loss, (_, *domains) in enumerate(rows):
             for domain in domains:
                 self._losses_of[domain].append(loss)
+        stripe_of = exposure.places[:, DOMAIN] % self._stripes
+        self._open_in = [exposure.is_open & (stripe_of == each) for each in range(self._stripes)]
         sizes = [len(nodes) for nodes in exposure.domains]
         self._starts: Ints = np.cumsum([0, *sizes], dtype=np.int64)
         self._slots = np.array([n.slot for each in exposure.domains for n in each], np.int64)
         slots, width = exposure.room.shape
+        self._room = exposure.room[: self._slots.max(initial=0) + 1]
+        """Without the spare slots at its end, where each packing would begin its scan."""
         most = min(slots, sum(sorted(sizes)[-headroom.failures :]) * exposure.members.shape[1])
         self._fixed, self._loads = np.zeros((2, len(rows), most, 1 + width), np.int64)
         self._tallies: Ints = np.zeros((len(rows), 4), np.int64)
@@ -162,7 +168,8 @@ class Reserve:
     def _mend(self, loss: int) -> bool:
         self._spend()
         holds_up = loss not in self._unrehearsed and self._pack(loss)
-        if not holds_up and (loss in self._unrehearsed or loss in self._ruled):
+        is_ruled = loss in self._unrehearsed or loss in self._ruled
+        if not holds_up and is_ruled and not self._lacks_in_total(loss):
             ways = range(THOROUGH_WAYS if self._is_thorough else BEST_FIT + 1)
             for way in dict.fromkeys([FIRST_FIT, self._ways.get(loss, BEST_FIT), *ways]):
                 if holds_up := self._rehearse(loss, way) and self._pack(loss):
@@ -178,11 +185,19 @@ class Reserve:
             self._unpacked[loss] = None
         return holds_up
 
+    def _lacks_in_total(self, loss: int) -> bool:
+        """Then no rehearsal could succeed. With many losses, this would cost more than it saves."""
+        if len(self.losses) > MOST_TO_TOTAL or loss in self.barred or loss not in self._ruled:
+            return False
+        if short := self.exposure.lack_in_total(self.nodes_of(loss)):
+            self._tallies[loss, [USED, SHORT]] = 0, short
+        return short > 0
+
     def _pack(self, loss: int) -> bool:
         each = self.exposure
         return pack(
             loss, self.losses, self._stripes, self._starts, self._slots,
-            each.members, each.places, each.demands, each.traits, each.masks, each.room,
+            each.members, each.places, each.demands, each.traits, each.masks, self._room,
             each.largest, self._fixed, self._loads, self._tallies, self._peaks, self.is_clear,
             NO_PICKS, THOROUGH_TRIES if self._is_thorough else TRIES,
         )  # fmt: skip
@@ -198,9 +213,9 @@ class Reserve:
         if not any(exposure.kind(each.request.spec).is_ruled for each in members):
             return True
         self._work_left -= WORK_OF_A_REHEARSAL
-        domains, generation = exposure.places[:, DOMAIN], state.generation
-        allowed = exposure.is_open & (domains % self._stripes == self.losses[loss, 0])
-        allowed[[node.slot for node in nodes]] = False
+        allowed, generation = self._open_in[self.losses[loss, 0]].copy(), state.generation
+        for node in nodes:
+            allowed[node.slot] = False
         lost = Counter(each.request for each in members if each.request.spec.terms.starts_anywhere)
         with state.trial(), lifted(state, filter(holds.is_reservation, list(state.tables.holds))):
             for node in nodes if any(each.spec.wakes_on_arrivals for each in lost) else ():
@@ -227,8 +242,9 @@ class Reserve:
         if barred:
             self.barred[loss] = barred
         for row, (slot, room) in enumerate(rooms.items()):
-            self._fixed[loss, row] = slot, *np.maximum(exposure.room[slot] - room, 0)
-        self._tallies[loss, [FIXED, USED]] = len(rooms), 0
+            taken = map(sub, exposure.room[slot].tolist(), room)
+            self._fixed[loss, row] = slot, *(max(each, 0) for each in taken)
+        self._tallies[loss, FIXED] = len(rooms)
         self._tallies[loss, SHORT] = sum(max(exposure.size(each.spec), 1) for each in stuck)
         return not stuck
 

@@ -135,7 +135,7 @@ def _choices(
     """Those with room, and then those that evictions might make room on."""
     state, spec, nodes = selector.state, request.spec, exposure.nodes
     if way == FIRST_FIT:  # in a large pool one of the last will do, which saves a scan
-        last = filter(None, map(nodes.__getitem__, np.flatnonzero(allowed)[::-1][:NODES_TRIED]))
+        last = (node for node in exposure.last_nodes if allowed[node.slot])
         yield from (node for node in last if _plainly_fits(state, spec, node))
     with lifted_for(state, request):
         copies, verdicts, _ = selector.survey(spec, Waive.MINIMUMS)
