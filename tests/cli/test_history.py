@@ -30,6 +30,8 @@ def test_a_vm_and_a_node_have_a_history_after_they_are_gone(moorage, serve, monk
     assert told("--node oak") == ["node", *moved, "node_down", "remove_node"]
     assert told("db --node oak --last 2") == moved[1:]
     assert told("nobody") == []
+    assert "(update priority=1)" in moorage("history db").stdout
+    assert "check --pool" in moorage("history --pool nope", 1).stderr
     said = moorage("history db --last 1")
     assert time.strftime("%Y-") in said.stdout
     assert (said.stdout.endswith("released  db[0] on db  by owner\n"), said.stderr) == (True, "")

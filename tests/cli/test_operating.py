@@ -137,7 +137,7 @@ def test_a_failover_check_foretells_node_down(pool, moorage):
     moorage("place other cpu=3")
     assert "big[0]" in moorage("check-failover --scope z", 1).stdout
     assert len(json.loads(moorage("check-failover --json", 1).stdout)["failures"]) == 2
-    assert "no node has the label" in moorage("check-failover --scope rack", 1).stderr
+    assert "no node has the label" in moorage("check-failover --scope rack", 2).stderr
     moorage("node down a typo", 1)
     assert "big: 0 running, 1 waiting" in moorage("node down a").stdout
 
@@ -176,7 +176,7 @@ def test_stopped_work_shows_everywhere_until_it_starts(pool, moorage):
         assert ", 2 stopped" in moorage(line).stdout
     for line in ("requests --state stopped", "nodes a"):
         assert "stopped" in moorage(line).stdout
-    assert "kept as stopped" in moorage("why db").stdout
+    assert "  stopped   db[0] on a" in moorage("why db").stdout
     moorage("place db cpu=1 -n 2 --on-exit restart", 3)
     assert "1 running, 0 waiting, 1 stopped" in moorage("start db --index 0").stdout
     assert "2 running, 0 waiting, 1 stopped" in moorage("scale db 3").stdout
@@ -232,3 +232,31 @@ def test_only_the_drivers_word_makes_it_resized(pool, moorage):
     with answering(pool, "resized", refusal | {"detail": "no hot-plug"}, observed(1, 3)):
         assert "no hot-plug" in moorage("resize db cpu=1", 1).stderr
     assert pool.read("request", id="db")["resources"] == {"cpu": 3}
+
+
+def test_a_node_that_was_down_comes_back_as_it_was(pool, moorage):
+    moorage("place db cpu=1 --on z=a")
+    moorage("update db --not-movable")
+    assert "moorage node up a" in moorage("node down a").stdout
+    assert "moorage node up a" in moorage("uncordon a", 1).stderr
+    for line in ("nodes a", "why db"):
+        assert "moorage node up a" in moorage(line).stdout
+    assert moorage("node up a").stdout == "a is open.\n"
+    assert (nodes_of(pool, "db"), pool.read("node", id="a")["capacity"]) == (["a"], {"cpu": 4})
+    moorage("drain a b", 3)
+    assert "not down" in moorage("node up a").stdout
+    assert "a, b (drain)" in moorage("history --node b").stdout
+
+
+def test_waiting_for_a_start_takes_the_drivers_word(pool, moorage):
+    pool.send({"type": "node", "id": "a", "facts": {}})
+    pool.send({"type": "heartbeat", "node": "a", "agent": "x"})
+    with answering(pool, "placed", {"type": "observed", "id": "db", "generation": 1}):
+        moorage("place db cpu=1 --on z=a --wait")
+    moorage("start db --wait")
+    assert "yet to start" in moorage("scale db 2 --timeout 0.3", 3).stderr
+    failure = {"type": "start_failed", "id": "bad", "generation": 3, "detail": "no disk"}
+    with answering(pool, "placed", failure):
+        assert "no disk" in moorage("place bad cpu=1 --on z=a --wait", 3).stderr
+    pool.send({"type": "observed", "id": "db", "generation": 99})
+    assert {each["type"] for each in pool.items("history", id="db")} == {"placed", "accepted"}

@@ -62,7 +62,7 @@ def test_each_role_uses_the_command_line(moorage, server, monkeypatch):
     for token in made.values():
         monkeypatch.setenv("MOORAGE_TOKEN", token)
         assert [moorage(line).stderr for line in READS] == [""] * len(READS)
-        assert "is not for" in moorage("token list", 1).stderr
+        assert "Only an admin" in moorage("token list", 1).stderr
         moorage("token revoke wall", 1)
 
     monkeypatch.delenv("MOORAGE_TOKEN")

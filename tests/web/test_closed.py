@@ -135,6 +135,9 @@ def test_https(serve, tmp_path, monkeypatch):
         client.send({"type": "configure"})
         assert next(client.events(0)).seq == 1
     moorage("status", "--url", url, "--ca", folder / "ca.pem")
+    assert moorage("token", "link", "--url", url, "--name", "oak").startswith(
+        f"https://oak:{port}/#"
+    )
     moorage("service", "web", "--check", "--port", port, "--tls-cert", cert)
     for address, ca, words in (
         (url, folder / "stranger.pem", "not trusted"),

@@ -90,7 +90,7 @@ def resize(
     seconds = patience(wait, timeout, 0 if answer["type"] == "pending" else DRIVER_SECONDS)
     remote.follow(resizing, seconds)
     unconfirmed = resizing.unconfirmed_nodes()
-    if unconfirmed and remote.client.read("node", id=min(unconfirmed))["agent"]:
+    if unconfirmed and remote.client.read("node", id=min(unconfirmed))["agent"] is not None:
         remote.follow(resizing, min(seconds, UNCONFIRMED_SECONDS), to_the_end=True)
     if resizing.refusal:
         give_up(f"{name} was not resized: {resizing.refusal}", REFUSED)

@@ -19,6 +19,7 @@ from moorage.cli.event_lines import (
     event_line,
     member_name,
     moment,
+    past_line,
     plan_quality,
     plan_summary,
     some,
@@ -31,6 +32,8 @@ Lines = Iterator[Text]
 LISTED_RESOURCES = 3
 WIDEST_PADDING = 48
 _STATE_STYLES = {"open": "green", "down": "red"}
+_AGENTS_LABELS = ("libvirt.",)
+"""So many that only a single node shows them."""
 _DRIFT = {
     "missing": "is booked here, and does not run",
     "unbooked": "runs here, and is not booked as running",
@@ -63,7 +66,7 @@ def history(events: list[Json]) -> Lines:
     for each in events:
         when = moment(each["at"]) if each.get("at") is not None else "(no time)"
         by = _text(f"  by {each['by']}" if each.get("by") else "", "dim")
-        yield Text.assemble((f"{when:<25}  ", "dim"), event_line(each | {"pool": "default"}), by)
+        yield Text.assemble((f"{when:<25}  ", "dim"), past_line(each), by)
 
 
 def lately(events: list[Json]) -> Lines:
@@ -120,7 +123,7 @@ def nodes(items: list[Json]) -> Lines:
             *(_gauge(item, name) for name in names),
             f"{item['members']:,}",
             *([_text(_drift(item), "yellow")] if has_drift else []),
-            _labels(item),
+            _labels(item, without=_AGENTS_LABELS),
         ]
         for item in items
     ]
@@ -130,6 +133,7 @@ def nodes(items: list[Json]) -> Lines:
 
 def node(item: Json) -> Lines:
     yield _text(f"Node {item['id']}: {item['state']}  {_labels(item)}".rstrip(), "bold")
+    yield from _way_back([item["id"]] if item["state"] == "down" else [])
     yield from _usage(item)
     devices = [
         [
@@ -176,6 +180,7 @@ def down(answer: Json) -> Lines:
     for item in answer["requests"]:
         nodes = ", ".join(dict.fromkeys(member["node"] for member in item["members"]))
         yield _standing(item, f" on {nodes}" if nodes else "")
+    yield from _way_back(names[:1])
 
 
 def resize(item: Json) -> Lines:
@@ -271,6 +276,9 @@ def why(answer: Json) -> Lines:
         yield _text(f"It last failed at {moment(failure['at'])}: {failure['detail']}", "red")
     if answer["stopped"]:
         yield _text(f"Run what is stopped with: moorage start {shlex.quote(answer['id'])}")
+    commands = (each for fix in answer["fixes"] for each in fix["commands"])
+    bare = (c["id"] for c in commands if c["type"] == "node" and c.keys() <= {"type", "id", "pool"})
+    yield from _way_back(dict.fromkeys(bare))
     yield from _obstacles(answer)
 
 
@@ -422,8 +430,13 @@ def _gauge(item: Json, name: str) -> Text:
     return gauge(item["used"].get(name, 0), item["capacity"].get(name, 0), _console)
 
 
-def _labels(item: Json) -> str:
-    labels = [f"{key}={value}" for key, value in item["labels"].items()]
+def _way_back(names: Iterable[str]) -> Lines:
+    for name in names:
+        yield _text(f"Once {name} runs again: moorage node up {shlex.quote(name)}")
+
+
+def _labels(item: Json, without: tuple[str, ...] = ()) -> str:
+    labels = [f"{k}={value}" for k, value in item["labels"].items() if not k.startswith(without)]
     return " ".join(labels + [f"taint:{taint}" for taint in item["taints"]])
 
 

@@ -58,8 +58,7 @@ def event_line(event: Json) -> Text:
         words.append(f"({event['action']})")
     words += [f"({said})" for field, said in _FLAGS.items() if event.get(field)]
     if event["type"] == "accepted" and "command" in event:
-        count = f" to {event['count']:,}" if "count" in event else ""
-        words.append(f"({event['command']}{count})")
+        words.append(f"({event['command']}{_particulars(event)})")
     if "line" in event:
         words.append(f"at line {event['line']}")
     if event["pool"] != "default":
@@ -70,6 +69,27 @@ def event_line(event: Json) -> Text:
         words.append(f"({event['kind']})")
     said = " ".join(filter(None, words)) + (f": {event['detail']}" if "detail" in event else "")
     return Text.assemble((f"{event['type']:<9} ", STYLES.get(event["type"], "cyan")), inert(said))
+
+
+def past_line(event: Json) -> Text:
+    """In the words of the commands that a person gave. Events' own are an executor's orders."""
+    told = event | {"pool": "default"}
+    if event["type"] == "released" and event.get("kept"):
+        told |= {"type": "stopped", "kept": False}
+    elif event["type"] == "removed":
+        told["type"] = "released"
+    elif event.get("adopted"):
+        told |= {"type": "found", "adopted": False, "detail": "it was running already"}
+    return event_line(told)
+
+
+def _particulars(answer: Json) -> str:
+    if "count" in answer:
+        return f" to {answer['count']:,}"
+    if answer["command"] == "resize" and "resources" in answer:
+        return f" to {amounts_in_words(answer['resources'])}"
+    changed = answer.get("changed", {}).items()
+    return "".join(f" {name}" if value is None else f" {name}={value}" for name, value in changed)
 
 
 def plan_summary(event: Json) -> str:

@@ -4,6 +4,7 @@ from itertools import islice
 
 import click
 
+from moorage.cli.exits import REFUSED, give_up
 from moorage.cli.remote import Remote, given, ids_of, remote_command
 
 PAGE = 1000
@@ -22,6 +23,8 @@ def history(remote: Remote, name: str | None, node: str | None, last: int | None
       moorage history --node oak --last 20
     """
     reached = remote.client.read("status")["seq"]
+    if not reached:
+        give_up(f"The pool {remote.client.pool!r} has had no events; check --pool.", REFUSED)
     query = given(id=name, node=node, order="newest" if last else None)
     page = remote.client.read("history", **query, limit=min(last or PAGE, PAGE))
     items = page["items"]

@@ -130,6 +130,8 @@ async def _serve(
         lines = [f"Moorage is at {_url(tls, *listener.getsockname()[:2])}"]
         if owner:
             lines.append(f"Sign in to its dashboard with {sign_in.link(owner, time.time())}")
+            if tls:
+                lines.append("In that link, put the name on its certificate for the address.")
         click.echo("\n".join(lines))
         await server.serve([listener])
 

@@ -1,5 +1,6 @@
-"""`moorage nodes`, `node add`, `node remove`, `node down`, `cordon` and `uncordon`."""
+"""`moorage nodes`, `node add`, `node remove`, `node down`, `node up`, `cordon` and `uncordon`."""
 
+import shlex
 import time
 
 import click
@@ -98,6 +99,30 @@ def down(remote: Remote, names: tuple[str, ...], force: bool) -> None:
     remote.show(answer if remote.as_json else {"nodes": names, "requests": requests}, "down")
 
 
+@remote_command
+@node_id
+@click.option("--cordoned", is_flag=True, help="Leave it closed to new work.")
+def up(remote: Remote, name: str, cordoned: bool) -> None:
+    """Bring back a node that was down, as it was, and open it.
+
+    \b
+    Example:
+      moorage node up oak
+    """
+    if (state := remote.client.read("node", id=name)["state"]) != "down":
+        return remote.show(f"{name} is not down: it is {state}.", "sentence")
+    answer = remote.send(type="node", id=name)
+    return _say_state(remote, name, answer if cordoned else remote.send(type="uncordon", node=name))
+
+
+def _say_state(remote: Remote, name: str, answer: Json) -> None:
+    """A node that is not cordoned may still be closed."""
+    state = remote.client.read("node", id=name)["state"] if remote.client.reads_state else None
+    if state == "down":
+        give_up(f"{name} is down. If it runs again: moorage node up {shlex.quote(name)}", REFUSED)
+    remote.show(answer if remote.as_json else f"{name} is {state or 'uncordoned'}.", "sentence")
+
+
 def _require_silent(remote: Remote, nodes: list[Json]) -> None:
     heard = {
         node["id"]: node["heard"]
@@ -148,10 +173,10 @@ def uncordon(remote: Remote, name: str) -> None:
     Example:
       moorage uncordon oak
     """
-    remote.tell(f"{name} is open.", type="uncordon", node=name)
+    _say_state(remote, name, remote.send(type="uncordon", node=name))
 
 
 node = click.Group(
-    "node", [add, remove, down], help="Add or remove a node, or say that it is down."
+    "node", [add, remove, down, up], help="Add or remove a node, or say that it is down or back."
 )
 COMMANDS = nodes, node, cordon, uncordon

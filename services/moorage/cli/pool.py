@@ -6,7 +6,7 @@ from itertools import islice
 
 import click
 
-from moorage.cli.exits import REFUSED, give_up
+from moorage.cli.exits import COULD_NOT_RUN, REFUSED, give_up
 from moorage.cli.remote import Remote, remote_command
 from moorage.model.plain_json import Json
 
@@ -57,7 +57,7 @@ def check_failover(remote: Remote, scope: str) -> None:
       moorage check-failover
       moorage check-failover --scope rack --json
     """
-    answer = remote.send(type="check_failover", scope=scope)
+    answer = remote.send_whole({"type": "check_failover", "scope": scope}, COULD_NOT_RUN)
     checked = whole_result(remote, answer, "failures", type="failover_checked", scope=scope)
     remote.show(checked, "failover")
     sys.exit(0 if checked["survives"] else REFUSED)

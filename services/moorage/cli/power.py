@@ -7,6 +7,7 @@ import click
 from moorage.cli.exits import NOT_YET
 from moorage.cli.remote import Remote, patience, remote_command, timeout_option
 from moorage.cli.requests import request_id
+from moorage.cli.starts import send_and_await
 from moorage.model.plain_json import Json
 
 _index = click.option("--index", type=int, help="Only this member, from 0.")
@@ -39,7 +40,7 @@ def stop(remote: Remote, name: str, index: int | None, wait: bool, timeout: floa
 @remote_command
 @request_id
 @_index
-@click.option("--wait", is_flag=True, help="Return only when it has a node.")
+@click.option("--wait", is_flag=True, help="Return only when it has started.")
 @timeout_option
 def start(remote: Remote, name: str, index: int | None, wait: bool, timeout: float | None) -> None:
     """Run stopped work again. What cannot start now waits.
@@ -55,8 +56,8 @@ def start(remote: Remote, name: str, index: int | None, wait: bool, timeout: flo
         return any(member["index"] == index for member in request["members"])
 
     seconds = patience(wait, timeout)
-    remote.send_before_poll(seconds, type="start", id=name, index=index)
-    request = remote.poll("request", name, lambda each: runs(each) or not each["waiting"], seconds)
+    command = {"type": "start", "id": name, "index": index}
+    request = send_and_await(remote, command, lambda r: runs(r) or not r["waiting"], seconds)
     remote.show(request, "request")
     sys.exit(0 if runs(request) else NOT_YET)
 
@@ -64,7 +65,7 @@ def start(remote: Remote, name: str, index: int | None, wait: bool, timeout: flo
 @remote_command
 @request_id
 @click.argument("count", type=int)
-@click.option("--wait", is_flag=True, help="Return only when no member waits.")
+@click.option("--wait", is_flag=True, help="Return only when the new members have started.")
 @timeout_option
 def scale(remote: Remote, name: str, count: int, wait: bool, timeout: float | None) -> None:
     """Add members, or release those of the highest indexes.
@@ -76,8 +77,8 @@ def scale(remote: Remote, name: str, count: int, wait: bool, timeout: float | No
     if count == 0:
         raise click.UsageError("A request has at least 1 member. To run none, use `moorage stop`.")
     seconds = patience(wait, timeout)
-    remote.send_before_poll(seconds, type="scale", id=name, count=count)
-    request = remote.poll("request", name, lambda each: not each["waiting"], seconds)
+    command = {"type": "scale", "id": name, "count": count}
+    request = send_and_await(remote, command, lambda each: not each["waiting"], seconds)
     remote.show(request, "request")
     sys.exit(NOT_YET if request["waiting"] else 0)
 

@@ -26,6 +26,7 @@ from moorage.formats.words import inert
 if TYPE_CHECKING:
     from moorage.client import BlockingClient
     from moorage.client.resizing import Resizing
+    from moorage.client.starting import Starting
     from moorage.model.plain_json import Json
     from moorage_schemas.events import AnyEvent
 
@@ -66,15 +67,15 @@ class Remote:
         """The answer to a command, less its fields that are None. A rejection ends the program."""
         return self.send_whole(given(**fields))
 
-    def send_whole(self, command: Json) -> Json:
+    def send_whole(self, command: Json, if_rejected: int = REFUSED) -> Json:
         answer = plain(self.client.send(command))
         if answer["type"] == "rejected":
             if self.as_json:
                 self.show(answer, "event")
-            give_up(f"Rejected ({answer['reason']}): {answer['detail']}", REFUSED)
+            give_up(f"Rejected ({answer['reason']}): {answer['detail']}", if_rejected)
         return answer
 
-    def send_before_poll(self, seconds: float, **fields: Any) -> None:
+    def send_before_poll(self, seconds: float, **fields: Any) -> Json:
         """Kafka has no state to poll, so there the answer is shown, and ends the program."""
         if seconds and not self.client.reads_state:
             give_up("To wait for this, use the http:// address of `moorage service web`.")
@@ -82,6 +83,7 @@ class Remote:
         if not self.client.reads_state:
             self.show(answer, "event")
             sys.exit(NOT_YET if answer["type"] == "pending" else 0)
+        return answer
 
     def tell(self, done: str, **fields: Any) -> None:
         answer = self.send(**fields)
@@ -90,13 +92,13 @@ class Remote:
     def events(self, after: int | None, seconds: float = inf) -> Iterator[Json]:
         return map(plain, self.client.events(after, None if seconds == inf else seconds))
 
-    def follow(self, resizing: Resizing, seconds: float, to_the_end: bool = False) -> None:
+    def follow(self, course: Resizing | Starting, seconds: float, to_the_end: bool = False) -> None:
         """Give it events until it is settled or, with `to_the_end`, refused."""
-        events = self.events(resizing.seq, seconds)
-        while not (resizing.refusal if to_the_end else resizing.is_settled):
+        events = self.events(course.seq, seconds)
+        while not (course.refusal if to_the_end else course.is_settled):
             if (event := next(events, None)) is None:
                 return
-            resizing.follow(event)
+            course.follow(event)
 
     def find(self, name: str) -> Json | None:
         """A request, unless it is gone."""

@@ -21,6 +21,7 @@ from moorage.cli.remote import (
     timeout_option,
 )
 from moorage.cli.rule_flags import repeated, require_effect, rule_flags, rules_in, tags_for
+from moorage.cli.starts import send_and_await
 
 request_id = click.argument("name", metavar="ID", shell_complete=ids_of("requests"))
 on_exit_option = click.option(
@@ -58,7 +59,7 @@ _TROUBLES = ("start_failed", "action_failed", "move_aborted", "move_stalled", "e
 @on_exit_option
 @max_moving_option
 @click.option("--dry-run", is_flag=True, help="Say where it would go, and place nothing.")
-@click.option("--wait", is_flag=True, help="Return only when every member has a node.")
+@click.option("--wait", is_flag=True, help="Return only when every member has started.")
 @timeout_option
 def place(remote: Remote, name: str, resources: tuple[str, ...], **flags: Any) -> None:
     """Find nodes for work. What cannot start now waits.
@@ -101,9 +102,8 @@ def place(remote: Remote, name: str, resources: tuple[str, ...], **flags: Any) -
     elif not remote.client.reads_state:
         sys.exit(_place_by_events(remote, command, patience(flags["wait"], flags["timeout"])))
     else:
-        remote.send(**command)
         seconds = patience(flags["wait"], flags["timeout"])
-        state = remote.poll("request", name, lambda request: not request["waiting"], seconds)
+        state = send_and_await(remote, command, lambda request: not request["waiting"], seconds)
         remote.show(state, "request")
     sys.exit(NOT_YET if state["waiting"] or state.get("stopped") else 0)
 
@@ -177,9 +177,12 @@ def why(remote: Remote, name: str) -> None:
     remote.show(answer := remote.client.read("why", id=name), "why")
     if not remote.as_json:
         with suppress(MoorageError):  # the answer stands without history
-            page = remote.client.read("history", id=name, order="newest", limit=RECENT_EVENTS)
-            if answer["stopped"] or any(each["type"] in _TROUBLES for each in page["items"]):
-                remote.show(page["items"][::-1], "lately")
+            page = remote.client.read("history", id=name, order="newest", limit=10 * RECENT_EVENTS)
+            # A command that was refused changed nothing, and so explains nothing.
+            changes = [e for e in page["items"] if e["type"] != "rejected" or "command" not in e]
+            latest = changes[:RECENT_EVENTS][::-1]
+            if answer["stopped"] or any(each["type"] in _TROUBLES for each in latest):
+                remote.show(latest, "lately")
 
 
 COMMANDS = place, release, requests, why

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 import click
 
@@ -103,7 +104,8 @@ def show(url: str) -> None:
 
 
 @click.command(params=[url_option()])
-def link(url: str) -> None:
+@click.option("--name", metavar="HOST", help="With TLS, the name on the server's certificate.")
+def link(url: str, name: str | None) -> None:
     """Print a link that signs a browser in to your own server's dashboard, once.
 
     \b
@@ -114,7 +116,14 @@ def link(url: str) -> None:
 
     from moorage.client import sign_in
 
-    click.echo(sign_in.link(_own_server(url), time.time()))
+    server = _own_server(url)
+    own = urlsplit(server.url)
+    # Without TLS to prove who answers, `localhost` could lead to another's listener.
+    if name and own.scheme != "https":
+        raise click.UsageError("--name is for a server with TLS.")
+    if own.scheme == "https" and (name or urlsplit(url).hostname == "localhost"):
+        server = server._replace(url=f"https://{name or 'localhost'}:{own.port}")
+    click.echo(sign_in.link(server, time.time()))
 
 
 token = click.Group(

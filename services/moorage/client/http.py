@@ -225,6 +225,8 @@ def _tls_refusal(error: BaseException | None) -> str | None:
     while error and not isinstance(error, ssl.SSLError):
         error = error.__cause__ or error.__context__
     if isinstance(error, ssl.SSLCertVerificationError):
+        if "mismatch" in error.verify_message:
+            return "has a certificate for another name (a mismatch); use that name in the address"
         return f"is not trusted ({error.verify_message.rstrip('.')}); check MOORAGE_CA"
     if isinstance(error, ssl.SSLError) and error.reason == "WRONG_VERSION_NUMBER":
         return "does not speak TLS; begin its address with http://"

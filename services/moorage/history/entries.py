@@ -17,15 +17,17 @@ is_chatter = re.compile(
 ).match
 """Whether an event is only the answer to one of those."""
 
-_NOT_KEPT = frozenset({"retried", "planned", "failover_checked", "scheduled"})
+_NOT_KEPT = frozenset({"retried", "planned", "failover_checked", "scheduled", "observed"})
 _CHANGE_NOTHING = frozenset(
     {None, "place", "place_spec", "found", "stopped", "check_failover", "schedule"}
 )
 """Commands for which `accepted` means a repeat, a question or a receipt."""
+_REPORTS = frozenset({"found", "observed", "stopped", "exited", "start_failed"})
+"""Agents send these as they see things, so that some come too late is no news."""
 _ROUTINE = frozenset(
     {
         "placed", "pending", "released", "removed", "forgotten", "exited", "evicted",
-        "start_failed", "observed",
+        "start_failed",
     }
 )  # fmt: skip
 
@@ -48,6 +50,7 @@ class Entry(Struct, gc=False):
     seq: int
     at: float | None = None
     command: str | None = None
+    reason: str | None = None
     id: str | None = None
     node: str | None = None
     nodes: tuple[str, ...] = ()
@@ -70,7 +73,8 @@ class Entry(Struct, gc=False):
                 return None
             return _ORDINARY if command == "release" or self.by_tenant else _NOTABLE
         if kind == "rejected":
-            return _ORDINARY if self.id else None
+            is_stale = command in _REPORTS and self.reason != "forbidden"
+            return _ORDINARY if self.id and not is_stale else None
         return _ORDINARY if self.by_tenant else _NOTABLE  # or one team could push out the rest
 
     def request(self) -> str | None:

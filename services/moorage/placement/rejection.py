@@ -52,7 +52,7 @@ def name_command(state: ClusterState, command: Command) -> None:
 
 def known_request(state: ClusterState, request_id: str) -> Request:
     if (request := state.requests.get(request_id)) is None:
-        raise Rejection("unknown", f"no request {request_id!r} is running or waiting")
+        raise Rejection("unknown", f"the pool has no request {request_id!r}")
     return request
 
 

@@ -24,6 +24,7 @@ from moorage.placement.rejection import Rejection
 from moorage.request.intake import read_command
 from moorage.search.selector import NodeSelector
 from moorage.web import views
+from moorage_schemas.commands.tokens import ACCESS_POOL
 
 View = Callable[..., Any]
 
@@ -43,12 +44,14 @@ def as_seen_by(reader: Principal, pool: str, view: View) -> View:
     if reader.sees_all:
         return view
     if (own := _OWN_VIEWS[reader.role].get(view)) is None:
-        raise Forbidden(f"The role {reader.role} may not read that.")
+        raise Forbidden(f"That is not open to the role {reader.role}.")
     return partial(own, reader)
 
 
 def require_pool(reader: Principal, pool: str) -> None:
     if not reader.may_use(pool):
+        if pool == ACCESS_POOL:
+            raise Forbidden("Only an admin of every pool may see the tokens.")
         raise Forbidden(f"The token {reader.name!r} is not for the pool {pool!r}.")
 
 
@@ -121,7 +124,9 @@ def _node(reader: Principal, selector: NodeSelector, node_id: str) -> Json:
     return (
         _node_summary(reader, state, whole)
         | own
-        | dict.fromkeys(("agent", "heard", "drain", "facts"))
+        | dict.fromkeys(("heard", "drain"))
+        # Only whether it has them, which says if a driver's word is to be waited for.
+        | {"agent": whole["agent"] and "", "facts": None if whole["facts"] is None else {}}
     )
 
 

@@ -64,7 +64,9 @@ class Drains(Controller):
             asked = ForDrainPreview(nodes=names, evict=body.evict, avoid=avoid, ref=ref)
             self._searches.accept(asked)
             return
-        state.emit("accepted", **({"node": body.node} if isinstance(body.node, str) else {}))
+        state.emit(
+            "accepted", **({"node": body.node} if isinstance(body.node, str) else {"nodes": names})
+        )
         group = names[0]
         self._regroup(group, names)
         for node in nodes:

@@ -68,7 +68,7 @@ class Resizes(Controller):
             lack = room.lack_to_resize(request, spec)
             if not (short := None if lack else self._lack_of_headroom(request, spec)) and not lack:
                 if not request.members:
-                    state.emit("accepted", id=request_id)
+                    state.emit("accepted", id=request_id, resources=spec.published)
                 self._apply(request, spec)
         if short and not body.wait:
             raise Rejection("no_room", short)

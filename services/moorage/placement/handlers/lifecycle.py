@@ -125,7 +125,7 @@ def _running(request: Request, index: int | None) -> list[Member]:
             members.sort(key=attrgetter("index"))
         return members
     if request.phase(index) == "gone":
-        raise Rejection("unknown", f"member {index} of {request.id!r} is not running or waiting")
+        raise Rejection("unknown", f"{request.id!r} has no member {index}")
     return [request.members[index]] if index in request.members else []
 
 

@@ -80,7 +80,9 @@ def update(state: ClusterState, command: Command, body: commands.Update) -> None
     members = list(request.members.values())
     before = [(rule := checker.unmet(member)) and rule.source for member in members]
     had = request.spec.terms.facts or work_facts.NONE
-    state.emit("accepted", id=request.id)
+    # For history. Lists and objects could be large, so they are only named.
+    short = {name: None if isinstance(v, list | dict) else v for name, v in body.fields.items()}
+    state.emit("accepted", id=request.id, changed=short | ({"meta": None} if command.meta else {}))
     if objection := updates.respec(state, Respec(request.id, spec.text, meta)):
         raise Rejection("refused", objection)
     if not set(facts.volumes) <= set(had.volumes):
@@ -130,5 +132,5 @@ def _require_same(request: Request, body: str, meta: str | None) -> None:
     if (request.asked, request.meta) != (body, meta):
         raise Rejection(
             "conflict",
-            f"{request.id!r} is in use by a request with other content; release it first",
+            f"{request.id!r} is in use by a request with other content; release it or rename this",
         )

@@ -16,7 +16,9 @@ def create(state: ClusterState, name: str, body: commands.CreateToken) -> None:
     asked = principal, body.digest, body.topics
     if before and (before.principal, before.digest, bool(before.team)) == asked:
         return _accept(state, before)
-    if (before and before.stands_at(state.clock)) or name in (OWNER.name, NOBODY.name):
+    if name in (OWNER.name, NOBODY.name):
+        raise Rejection("conflict", f"the name {name!r} is the server's own; choose another")
+    if before and before.stands_at(state.clock):
         raise Rejection("conflict", f"the name {name!r} is in use; revoke it, or choose another")
     if any(token.digest == body.digest for token in table.values()):
         raise Rejection("conflict", "another token has that secret")
