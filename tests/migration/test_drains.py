@@ -2,6 +2,7 @@
 
 import pytest
 
+from moorage.web import views
 from tests.support.harness import Harness, adopt, configure, node, place, rule
 from tests.support.state import StoredHarness, picture
 
@@ -106,6 +107,14 @@ def test_unbooked_work_blocks_a_drain_until_it_is_gone():
         "stray runs there, but is not booked there"
     ]
     assert of(pool.send(report | {"running": []}), "drained")
+
+
+def test_the_view_shows_unbooked_work_once_the_last_member_has_left():
+    report = {"type": "report", "node": "a", "running": [{"id": "x"}, {"id": "stray"}]}
+    beat = {"type": "heartbeat", "node": "a", "agent": "one"}
+    pool = Harness(*hosts(a=4), vm("x", "a", 1), beat, report, drain("a"), *hosts(b=4))
+    progress = views.node(pool.pool.placer.selector, "a")["drain"]
+    assert progress["blocked"] and "stray" in progress["stuck"][0]
 
 
 def test_stopped_work_does_not_hold_a_drain_up():

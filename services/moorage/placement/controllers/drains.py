@@ -140,7 +140,7 @@ class Drains(Controller):
             if not (node.members or unbooked):
                 self._end(node_id)
                 self.state.emit("drained", node=node_id)
-            elif unbooked != row.unbooked and (row.stuck or not node.members):
+            elif not node.members or (row.stuck and unbooked != row.unbooked):
                 self._report_blocked(node)
 
     def roll_back(self, tables: Container[str]) -> None:
