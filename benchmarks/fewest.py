@@ -1,10 +1,12 @@
 """How short the plans are in tight pools, and how long they take to find.
 
-Each job is planned by chains alone, then as usual, and with `--thorough` also with ten times the
+Each job is planned by chains alone, then as usual, and with `--thorough` also with three times the
 work and more neighbourhoods, which gives the best known plan where none is proved.
 """
 
 import argparse
+import sys
+from contextlib import ExitStack, contextmanager
 from itertools import product
 from operator import truediv
 from random import Random
@@ -16,7 +18,8 @@ import orjson
 from benchmarks import workloads
 from benchmarks.measure import report, timed
 from moorage.migration import planner
-from moorage.migration.goals import consolidate
+from moorage.migration.goals import consolidate, make_room
+from moorage.migration.goals.base import Goal
 from moorage.migration.solver import search
 from moorage.request.intake import read_command
 
@@ -84,6 +87,20 @@ class Job:
         return len(set((homes | {name: to for name, _, to in answer.steps}).values()))
 
 
+@contextmanager
+def thoroughly():
+    with ExitStack() as stack:
+        for owner, name in (
+            (planner, "SOLVER_WORK"),
+            (search, "WORK_FOR_A_MOVE"),
+            (search, "WORK_FOR_A_CELL"),
+            (make_room, "HOSTS_TRIED"),
+            (Goal, "patience"),
+        ):
+            stack.enter_context(patch.object(owner, name, 3 * getattr(owner, name)))
+        yield
+
+
 def drains_and_room(name, shapes, is_thorough):
     rows = []
     for seed, (count, full), command in product(SEEDS, POOLS, JOBS.values()):
@@ -93,10 +110,10 @@ def drains_and_room(name, shapes, is_thorough):
         answer, least, seconds = job.plan()
         best = moves = job.moves_of(answer, least)
         if is_thorough and moves != least and least != float("inf"):
-            more = patch.object(planner, "SOLVER_WORK", 10 * planner.SOLVER_WORK)
-            with more, patch.object(search, "FRUITLESS_TURNS", 6):
+            with thoroughly():
                 best = job.moves()
         rows.append((quick, moves, best, least, seconds))
+        print(seed, count, full, command["type"], *rows[-1], file=sys.stderr, flush=True)
     solved = [row for row in rows if row[1]]
     times = [row[-1] for row in rows]
     figures = [
@@ -129,11 +146,12 @@ def consolidations(name, shapes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--thorough", action="store_true")
-    is_thorough = parser.parse_args().thorough
+    parser.add_argument("--unlike", action="store_true", help="nodes of four sizes")
+    given = parser.parse_args()
+    name, shapes = ("unlike nodes", UNLIKE) if given.unlike else ("like nodes", ALIKE)
     Job(tight(0, *POOLS[0]), {"type": "rebalance", "goal": "consolidate"}).plan()  # loads all
-    for name, shapes in ("like nodes", ALIKE), ("unlike nodes", UNLIKE):
-        drains_and_room(name, shapes, is_thorough)
-        consolidations(name, shapes)
+    drains_and_room(name, shapes, given.thorough)
+    consolidations(name, shapes)
 
 
 if __name__ == "__main__":

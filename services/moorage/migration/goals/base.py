@@ -23,6 +23,8 @@ class Plan(NamedTuple):
 class Goal:
     newcomers: tuple[Spec, int] | None = None
     """What must be able to start once the moves are made, and how many."""
+    patience = 2
+    """The neighbourhoods in a row that may bring no better plan."""
     reach = 8
     """A neighbourhood may have so many nodes for each of its focus."""
     mends = False

@@ -32,8 +32,9 @@ MEMBER_WORK = 2_500
 """What clearing a node for one member may spend."""
 PLAN_WORK = 200_000
 DOMAINS_TRIED = 6
-HOSTS_TRIED = 5
-"""The nodes of a neighbourhood that are there to take newcomers."""
+SPARE_HOSTS = 4
+"""A gang's neighbourhood has so many more nodes to take it than it has members."""
+HOSTS_TRIED = 14
 MOST_HOSTS_WEIGHED = 1_000
 SHORT_PLAN = 4
 BY_MOVING = Waive.RESIDENTS | Waive.MAXIMUMS | Waive.MINIMUMS | Waive.SKEW
@@ -47,6 +48,9 @@ class RoomFor(Goal):
         self.request = request
         self.newcomers = request.spec, request.need()
         self._has_direct_room = DirectRoom(box)
+        self.patience = HOSTS_TRIED if request.need() == 1 else 2
+        self._host: Node | None = None
+        """The node that this neighbourhood is to clear. One at a time is far easier to solve."""
         self._costs: dict[Node, int | None] = {}
 
     def left(self) -> int | None:
@@ -99,13 +103,18 @@ class RoomFor(Goal):
         region = domains[turn % len(domains)] if domains else box.targets
         hosts = [node for node in self._hosts if region[node.slot]]
         hosts.sort(key=lambda node: (self._least_at(node, None), self._shortage(node)))
-        skipped = turn // 2 * HOSTS_TRIED if len(domains) == need == 1 else 0
-        return hosts[skipped : skipped + HOSTS_TRIED + need - 1] or hosts[:HOSTS_TRIED]
+        if need > 1 or not hosts:
+            return hosts[: SPARE_HOSTS + need]
+        self._host = hosts[turn % len(hosts)]
+        return [self._host]
 
     def constrain(self, flows: Flows, faults: Sum) -> None:
         """The room rows imply these, but with them far fewer fractional solutions are left."""
         programme = flows.programme
         for node, count in flows.starts.items():
+            if self._host not in (None, node):
+                programme.at_most(count, 0)
+                continue
             if not count.terms or not (short := self._short(node, 1)):
                 continue
             is_host = programme.any(count)

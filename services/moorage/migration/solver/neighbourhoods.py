@@ -64,7 +64,7 @@ def _roomiest(box: Sandbox, focus: list[Node], turn: int, most: int) -> Iterator
     room = np.min(rooms, axis=0) + np.mean(rooms, axis=0) / 2
     if turn:
         random = Random(turn)
-        room *= [random.uniform(1, 1 + turn / 2) for _ in room]
+        room *= [random.uniform(1, 1 + min(turn, 2) / 4) for _ in room]
     order = np.argsort(-room, kind="stable")
     masks = {mask.tobytes(): mask for mask in (_usable(box, s) for s in specs[:SPECS_ASKED])}
     queues = [order[mask[order]][:most].tolist() for mask in (*masks.values(), box.targets)]

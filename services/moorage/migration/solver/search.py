@@ -33,7 +33,6 @@ LARGEST_PROGRAMME = 12_000
 """In classes times nodes. HiGHS could not be stopped in time on a larger one."""
 BANS = 3
 WALK_WORK = 30_000
-FRUITLESS_TURNS = 2
 WORK_FOR_A_MOVE = 25_000
 """Times the moves of the known plan, and those that might be saved: little for a short plan."""
 WORK_FOR_A_CELL = 1_200
@@ -63,7 +62,7 @@ def improve(goal: Goal, known: Plan | None, work: int, any_will_do: bool = False
     search = _Search(goal, known, inf if least is None else least, box.work + work)
     search.any_will_do = any_will_do
     turn = fruitless = 0
-    while not search.is_over() and fruitless < FRUITLESS_TURNS * (1 if search.best else 2):
+    while not search.is_over() and fruitless < goal.patience * (1 if search.best else 2):
         before = search.best and search.best[:2]
         nodes, is_whole = neighbourhoods.around(goal, search.best, turn)
         if is_whole:
