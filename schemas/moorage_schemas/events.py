@@ -81,8 +81,18 @@ class Placed(MemberEvent):
     adopted: bool = Field(default=False, description="If true, it already runs: start nothing.")
     cores: list[int] | None = Field(default=None, description="The cores that it has to itself.")
     devices: list[HeldDevice] | None = Field(default=None, description="The devices that it uses.")
+    was_adopted: bool = Field(
+        default=False, description="On a node with facts: whether its request began as an `adopt`."
+    )
+    confined: bool = Field(
+        default=False,
+        description="On a node with facts: whether terms limit its tenant's volumes.",
+    )
     was_on: str | None = Field(default=None, description="Another node that may still define it.")
     definition: str | None = Field(default=None, description="As its driver last reported it.")
+    granted: dict[str, Any] | None = Field(
+        default=None, description="With `definition`: the `volumes` and `networks` that it may use."
+    )
 
 
 class Resized(MemberEvent):

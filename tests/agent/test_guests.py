@@ -1,7 +1,9 @@
 """Guests under two real libvirt daemons, with agents and `moorage serve`."""
 
 import json
+import re
 import signal
+import subprocess
 import uuid
 from pathlib import Path
 from xml.etree.ElementTree import fromstring
@@ -203,16 +205,23 @@ def test_a_restore_starts_nothing_twice_and_revives_nothing(site):
     until("the pool to open", lambda: site.client.read("status")["open_nodes"] == 2)
     assert not site.client.read("request", id="released")["members"]
     assert not site.oak.guests("released") and not site.elm.guests("released")
+    stopped = site.send("stop", id="late")
+    site.send("start", id="late")
+    host = site.hosts[site.event(stopped, "placed", id="late").node]
+    assert "volume='late'" in site.runs("late", host).XMLDesc()
 
     end(site.elm.agent)
     site.elm.ledger.unlink()
-    before = site.send("configure", agent_timeout=0.5)
-    site.event(before, "unreachable", node="elm")
+    site.send("release", id="moved")
+    before = site.now()
     site.elm.start_agent()
+    site.event(before, "contested", node="elm")
+    site.send("configure", agent_timeout=0.5)
     site.event(before, "reconciling")
     site.send("configure", agent_timeout=30)
     site.event(before, "reconciled")
-    assert site.runs("moved", site.elm).ID() == copies[1]
+    until("its definition to go", lambda: not site.elm.guests("moved"))
+    assert "moved" not in [each["id"] for each in site.client.items("requests")]
 
 
 def test_after_node_down_only_guests_on_shared_storage_restart_and_the_host_starts_none(site):
@@ -259,6 +268,36 @@ def test_a_volume_has_one_writer(site):
     site.runs("second", site.hosts[node])
     site.send("scale", id="second", count=2)
     assert site.client.read("request", id="second")["running"] == 1
+
+
+def test_a_tenant_gets_no_guest_by_its_id_and_no_volume_by_a_header(site):
+    domain = define(site, "pay")
+    id = f"pay-{domain.UUIDString()[:8]}"
+    failed = site.event(site.send("place", id=id, resources=SMALL), "start_failed")
+    assert "needs meta" in failed.detail and not domain.isActive()
+    site.send("release", id=id)
+
+    site.send("tenant", id="red", storage=["nas/red-*"])
+    base = site.volume("base")
+    for name, option in ("split", "data_file"), ("overlay", "backing_fmt=raw,backing_file"):
+        image = site.nas / f"red-{name}.qcow2"
+        create = ["qemu-img", "create", "-qf", "qcow2", "-o", f"{option}={base}", image, "1M"]
+        subprocess.run(create, check=True)
+        image.chmod(0o666)
+        meta = {"disks": [{"pool": "nas", "volume": image.name}]}
+        placed = site.send("place", id=name, tenant="red", resources=SMALL, meta=meta)
+        assert " file" in site.event(placed, "start_failed", id=name).detail
+    disks = [{"volume": "red-overlay.qcow2"}, {"volume": "base", "read_only": True}]
+    site.send("update", id="overlay", meta={"disks": [{"pool": "nas"} | each for each in disks]})
+    domain = site.runs("overlay", site.oak)
+    site.send("release", id="split")
+    site.send("stop", id="overlay")
+    until("its stop", lambda: not domain.isActive())
+    site.oak.virt.defineXML(
+        re.sub(r"(?s)<disk((?!</disk>).)*'base'.*?</disk>", "", domain.XMLDesc())
+    )
+    (facts,) = (s.guest.facts for s in libvirt_driver(site.oak).list() if s.key.id == "overlay")
+    assert {"pool": "nas", "volume": "base", "read_only": True} in facts["volumes"]
 
 
 def test_a_guest_is_booked_at_what_it_holds(site):

@@ -16,6 +16,7 @@ URI = "test:///default"
 GIB = 1024**3
 DISK = {"pool": "default-pool", "volume": "root.qcow2"}
 SHARED = {"shared_pools": "default-pool", "migrate_uri": "qemu+unix:///session?socket=/none"}
+GRANTED = {"volumes": [DISK | {"read_only": False}]}
 MOVE = {"move": 1, "from": "oak", "to": "elm"}
 
 
@@ -177,18 +178,51 @@ def test_a_guest_that_has_run_elsewhere_starts_from_the_later_definition(make, h
     later = guest(driver).definition.replace('generation="1"', 'generation="2"')
     only(host).managedSave()
     assert guest(driver).facts["starts_only_here"] == "memory saved on its host"
-    driver.start(work(generation=3, definition=later.replace("web/0", "edited there")))
+    driver.start(
+        work(generation=3, granted=GRANTED, definition=later.replace("web/0", "edited there"))
+    )
     assert only(host).state()[1] == 1, "it boots, and does not resume"
     assert "edited there" in only(host).XMLDesc()
 
 
-def test_a_discarded_definition_is_kept_as_a_file(make, host):
+def test_a_discarded_definition_is_kept_as_a_file(make, host, tmp_path):
     start_foreign(host).destroy()
-    driver, old = make(), work(id="old-12345678", meta=None)
+    driver, old = make(), work(id="old-12345678", meta=None, was_adopted=True)
     driver.discard(old)
     assert not host.listAllDomains()
-    driver.start(old)
-    assert only(host).name() == "old"
+    (file,) = tmp_path.glob("definitions/*")
+    assert "<name>old</name>" in file.read_text()
+    with pytest.raises(Failure, match=file.name):
+        driver.start(old)
+
+
+@pytest.mark.parametrize("volumes", [[], [DISK | {"read_only": True}]])
+def test_a_definition_gets_only_the_volumes_that_the_pool_grants(make, host, volumes):
+    domain, driver = start_foreign(host), make()
+    definition = guest(driver).definition
+    domain.destroy()
+    domain.undefine()
+    with pytest.raises(Failure, match="has not granted"):
+        driver.start(work(meta=None, definition=definition, granted={"volumes": volumes}))
+
+
+def test_saved_memory_does_not_resume_on_other_disks(make, host):
+    make().start(work())
+    only(host).managedSave()
+    with pytest.raises(Failure, match="saved before its meta"):
+        make().start(work(generation=2, meta={"disks": [DISK | {"volume": "data"}]}))
+
+
+def test_an_id_gives_no_right_to_a_guest(make, host):
+    (domain := start_foreign(host)).destroy()
+    driver = make()
+    with pytest.raises(Failure, match="needs meta"):
+        driver.start(work(id="old-12345678", meta=None))
+    assert not domain.isActive()
+    driver.start(work(tenant="red"))
+    driver.stop(work())
+    with pytest.raises(Failure, match="keeps another guest under that id"):
+        driver.start(work(tenant="blue", generation=2))
 
 
 def test_a_definition_cannot_replace_another_guest(make, host):
@@ -196,7 +230,7 @@ def test_a_definition_cannot_replace_another_guest(make, host):
     definition = guest(driver).definition
     domain.destroy()
     with pytest.raises(Failure, match="another guest with its name or UUID"):
-        driver.start(work(definition=definition))
+        driver.start(work(definition=definition, granted=GRANTED))
     assert listed(driver) == [("old-12345678", 0, 1, False)]
 
 
@@ -283,9 +317,14 @@ def test_a_local_disk_ties_a_guest_down(make, host, disk, shared):
     assert guest(driver).is_tied and only(host).autostart()
     with pytest.raises(Failure, match=f"local disk /?{disk[1:]}"):
         driver.move(work(id="old-12345678"), MOVE, driver.labels())
+    for change, has_autostart in (only(host).destroy, False), (only(host).create, True):
+        change()
+        assert guest(driver).needs_claim
+        driver.claim(Key("old-12345678", 0, 1), work(id="old-12345678"))
+        assert only(host).autostart() == has_autostart and not guest(driver).needs_claim
 
 
-def test_a_released_adoption_keeps_its_definition_and_gets_its_autostart_back(make, host):
+def test_a_released_adoption_keeps_its_definition_and_does_not_boot_with_its_host(make, host):
     domain, driver, booked = start_foreign(host), make(**SHARED), work(id="db", generation=7)
     domain.setAutostart(1)
     driver.claim(Key("old-12345678", 0, 1), booked)
@@ -293,7 +332,7 @@ def test_a_released_adoption_keeps_its_definition_and_gets_its_autostart_back(ma
     assert not domain.autostart()
     driver.stop(booked)
     driver.remove(booked)
-    assert listed(driver) == [("old-12345678", 0, 1, False)] and domain.autostart()
+    assert listed(driver) == [("old-12345678", 0, 1, False)] and not domain.autostart()
 
 
 @pytest.mark.parametrize(

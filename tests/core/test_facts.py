@@ -206,6 +206,13 @@ def test_a_guest_with_all_the_same_names_is_not_booked_again_on_another_node():
     assert [*harness.state.requests] == ["db"]
 
 
+def test_only_an_adopted_request_is_found_by_a_name_that_anyone_could_place():
+    harness = shared(guest("db", "db"), adopt("old", "a"), do("stop", "old"))
+    assert harness.send(do("found", "db", node="a", if_adopted=True))[0]["reason"] == "conflict"
+    harness.send(do("stopped", "old"))
+    assert harness.send(do("start", "old"))[-1]["was_adopted"]
+
+
 def test_a_placed_guest_is_not_taken_for_a_domain_of_its_name():
     harness = shared(guest("db", "db"), adopt("db-1a2b", "a", facts={"names": ["db"]}))
     assert len(harness.state.requests) == 2

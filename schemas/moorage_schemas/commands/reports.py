@@ -75,6 +75,9 @@ class ReportFound(AboutMember):
 
     type: Literal["found"] = Field(description=TYPE)
     node: Name = Field(description="The node's id.")
+    if_adopted: bool = Field(
+        default=False, description="Whether it is known only by a name that anyone could place."
+    )
 
 
 class ReportObservation(AboutMember):

@@ -23,6 +23,7 @@ Fate = Literal["remove", "discard", "disown"]
 
 WORK_FIELDS = (
     "id", "index", "generation", "tenant", "resources", "meta", "cores", "devices", "definition",
+    "granted", "was_adopted", "confined",
 )  # fmt: skip
 ORDERS = frozenset({
     "placed", "resized", "released", "removed", "forgotten", "lost", "evicted", "exited",
@@ -39,6 +40,8 @@ class MemberState:
     phase: Phase = "placed"
     adopted: bool = False
     """Whether a copy of any generation is this work."""
+    was_adopted: bool = False
+    """Whether a guest that is not marked may be this work. Anyone can place a free id."""
     by_name: bool = False
     """Whether its id may be a name that the host has for a guest."""
     needs_resize: bool = False
@@ -145,12 +148,11 @@ class DesiredState:
                     self.left_alone.discard(member)
                     self.to_confirm.pop(member, None)
             case "accepted":
-                state.by_name, state.fate = True, None
+                state.by_name, state.was_adopted, state.fate = True, True, None
                 self.left_alone.discard(member)
             case "drift":
                 if is_here and state.is_idle:
                     state.take(event, "doubted")
-                    state.by_name = True
             case "resized":
                 state.shares_size = event.get("held_by", event["index"]) != event["index"]
                 state.resize(event["resources"])
@@ -191,9 +193,11 @@ def _place(state: MemberState, event: Json, is_here: bool) -> None:
         state.fate = state.fate or "discard"
     elif event.get("adopted"):
         state.take(event, "adopted")
-        state.by_name = True
+        state.by_name = state.was_adopted = True
     else:
         state.take(event, "placed")
+        state.was_adopted = bool(event.get("was_adopted"))
+        state.by_name &= state.was_adopted
         if state.reason == "lost" and state.fate != "discard":
             state.reason = "ended"  # it has run nowhere else, so a guest may go on running
 

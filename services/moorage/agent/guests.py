@@ -45,23 +45,37 @@ def match(desired: DesiredState, seen: Iterable[Seen]) -> dict[Member, Seen]:
         state = desired.members.get(each.key[:2]) if each.unbooked is None else None
         free = [] if state and state.work else names
         named = (naming[n] for n in free if n in naming and naming[n] not in marked)
+        first, member = (guest.names[-1], 0), each.key[:2]
+        is_taken = member in marked or _is_another(desired.members.get(member))
         # A restore may have brought back the id under which it was adopted.
-        first = guest.names[-1], 0
-        is_wanted = first not in marked and _is_to_start(desired.members.get(first))
-        found[next(named, first if is_wanted and not each.running else each.key[:2])] = each
+        if first not in marked and not each.running and _is_to_start(desired.members.get(first)):
+            member = first
+        elif each.unbooked is not None and is_taken:
+            member = guest.names[-2], 0
+        found[next(named, member)] = each
     return found
 
 
 def _is_to_start(state: MemberState | None) -> bool:
-    return bool(state and state.work and state.phase in ("placed", "starting"))
+    is_to_start = state and state.work and state.phase in ("placed", "starting")
+    return bool(state and is_to_start and state.was_adopted)
+
+
+def _is_another(state: MemberState | None) -> bool:
+    return bool(state and not state.was_adopted and not state.is_idle)
 
 
 def next_step(node: str, member: Member, state: MemberState, seen: Seen | None) -> Step:
     guest = seen.guest if seen else None
     if guest and guest.in_transit and not (state.work and state.phase == "moving"):
         return []
-    if step := _leave(node, member, state, seen):
+    if step := _stop(node, state, seen) or _meet_fate(node, member, state, seen):
         return step
+    if state.leaving and state.owes_stopped:
+        is_kept = seen and seen.unbooked is None and not (state.work or seen.running)
+        news = _observe_kept(node, member, state, guest) if guest and is_kept else []
+        return [*news, stopped(node, state.leaving)]
+    state.settle_leaving()
     if work := state.work:
         return _run(member, state, work, seen)
     if not seen or not guest or seen.running or state.fate:
@@ -70,42 +84,49 @@ def next_step(node: str, member: Member, state: MemberState, seen: Seen | None) 
         return []
     if guest.needs_claim or seen.key[:2] != member:
         return _claim(about(member) | {"generation": seen.key.generation}, seen)
-    return _observe(state, about(member) | {"node": node}, guest)
+    return _observe_kept(node, member, state, guest)
 
 
-def _leave(node: str, member: Member, state: MemberState, seen: Seen | None) -> Step:
-    """Stop the guest, see to its definition, and then confirm that it is off."""
-    leaving, guest = state.leaving, seen.guest if seen else None
-    is_tied = bool(guest and guest.is_tied)
-    waits_here = bool(guest and "starts_only_here" in guest.facts and state.fate != "discard")
-    is_due = state.reason == "asked" or (state.reason == "lost" and not (is_tied or waits_here))
-    # It may have come back by migration before the agent got round to the copy that was here.
-    is_back = bool(seen and state.work and seen.key.generation == state.work["generation"])
-    if is_back and state.phase in ("incoming", "arrived"):
-        is_due, state.fate = False, None
-    if leaving and seen and seen.running and is_due:
-        # If it runs elsewhere too, even a shutdown would write to their disks.
-        force = {"force": True} if state.fate == "discard" else {}
-        return Action("stop", leaving, copies=[copy_of(seen) | force])
-    move = state.called_off
-    is_awaited = bool(move and move["to"] == node and state.fate == "remove" and not state.work)
-    if move and leaving and move["from"] == node and not seen:
-        return Action("recall", leaving, move)
-    if not is_awaited:
-        state.called_off = None
-    if (fate := state.fate) and seen and (fate == "disown" or not seen.running):
-        if fate != "discard" or not (is_tied or seen.unbooked is not None):
+def _has_arrived(state: MemberState, seen: Seen) -> bool:
+    """It may come back by migration before the agent gets round to the copy that was here."""
+    is_current = state.work is not None and seen.key.generation == state.work["generation"]
+    return is_current and state.phase in ("incoming", "arrived")
+
+
+def _stop(node: str, state: MemberState, seen: Seen | None) -> Action | None:
+    if not (leaving := state.leaving):
+        return None
+    if seen is None or seen.guest is None:
+        move = state.called_off
+        return Action("recall", leaving, move) if move and move["from"] == node else None
+    is_elsewhere, guest = state.fate == "discard", seen.guest
+    may_be_twice = not guest.is_tied and (is_elsewhere or "starts_only_here" not in guest.facts)
+    is_due = state.reason == "asked" or (state.reason == "lost" and may_be_twice)
+    if not (seen.running and is_due) or _has_arrived(state, seen):
+        return None
+    # If it runs elsewhere too, even a shutdown would write to their disks.
+    force = {"force": True} if is_elsewhere else {}
+    return Action("stop", leaving, copies=[copy_of(seen) | force])
+
+
+def _meet_fate(node: str, member: Member, state: MemberState, seen: Seen | None) -> Action | None:
+    """See to its definition, or give that up if it no longer applies."""
+    fate, move, is_unwanted = state.fate, state.called_off, state.work is None
+    if fate and seen and seen.guest and not _has_arrived(state, seen):
+        is_spared = fate == "discard" and (seen.guest.is_tied or seen.unbooked is not None)
+        if not is_spared and (fate == "disown" or not seen.running):
             return Action(fate, about(member) | {"generation": 0}, copies=[copy_of(seen)])
+    is_on_its_way = fate == "remove" and move is not None and move["to"] == node
+    runs_on = fate == "discard" and seen is not None and seen.running
+    if not (is_unwanted and is_on_its_way):
+        state.called_off = None
+    if not (is_unwanted and (is_on_its_way or runs_on)):
         state.fate = None
-    elif not is_awaited and not (fate == "discard" and seen and not state.work):
-        state.fate = None
-    if leaving and state.owes_stopped:
-        news = []
-        if seen and guest and seen.unbooked is None and not (state.work or seen.running):
-            news = _observe(state, about(member) | {"node": node}, guest)
-        return [*news, stopped(node, leaving)]
-    state.settle_leaving()
-    return []
+    return None
+
+
+def _observe_kept(node: str, member: Member, state: MemberState, guest: Guest) -> list[Json]:
+    return _observe(state, about(member) | {"node": node}, guest)
 
 
 def _run(member: Member, state: MemberState, work: Json, seen: Seen | None) -> Step:

@@ -12,7 +12,7 @@ from typing import Any
 from moorage.agent.ports import Failure, Guest, Json, Key, Seen, Setup, Unsettled, key_of
 from moorage.agent.virt import domain_xml, host_facts, migration, power
 from moorage.agent.virt.connection import Domain, connect, domains, find, libvirt, unless_gone
-from moorage.agent.virt.definitions import Definitions
+from moorage.agent.virt.definitions import Definitions, own_guest
 from moorage.agent.virt.guest_facts import Needs, ending, held_kib
 from moorage.agent.virt.stamp import Stamp, read_stamp, text
 from moorage.agent.virt.storage import Storage, read_storage
@@ -77,12 +77,13 @@ class LibvirtDriver:
             raise Failure("libvirt keeps guests in cgroups of its own: use the isolation none")
         # Until the host has answered, an earlier try may have started it.
         with connect(self._uri, Unsettled) as host:
-            if (kept := find(host, self._pool, work)) and kept.running:
+            if (kept := own_guest(find(host, self._pool, work), work)) and kept.running:
                 return
             try:
                 self._boot(host, kept, work)
             except (libvirt.libvirtError, Failure) as error:
-                if not ((made := find(host, self._pool, work)) and made.running):
+                made = own_guest(find(host, self._pool, work), work)
+                if not (made and made.running):
                     if made and not kept:
                         power.undefine(made, keeps_files=True)
                     source = "" if isinstance(error, Failure) else "libvirt: "
@@ -90,20 +91,18 @@ class LibvirtDriver:
 
     def _boot(self, host: Any, kept: Domain | None, work: Json) -> None:
         storage = read_storage(host, self._shared)
-        definition, before = self._definitions.choose(host, kept, work, storage)
-        domain_xml.fit(definition, before, work, storage, host_facts.networks(host, self._root)[1])
-        asked = {"size": domain_xml.size_text(work), "meta": domain_xml.meta_text(work)}
-        self._stamp(before, definition.findtext("uuid", ""), work, **asked).put_in(definition)
+        bridges = host_facts.networks(host, self._root)[1]
+        definition, stamp = self._definitions.prepare(host, kept, work, storage, bridges)
+        self._stamp(stamp, definition.findtext("uuid", ""), work).put_in(definition)
         domain = Domain(host.defineXML(text(definition)))
         self._require_volumes_free(host, domain, storage)
         if not domain.is_saved:
             self._booting[domain.names[1]] = time.monotonic() + self._boot_seconds, held_kib(domain)
         domain.handle.create()
 
-    def _stamp(self, before: Stamp, uuid: str, work: Json, **more: Any) -> Stamp:
-        return before._replace(
-            pool=self._pool, key=key_of(work), uuid=uuid, forgotten=False, **more
-        )
+    def _stamp(self, before: Stamp, uuid: str, work: Json) -> Stamp:
+        own = before._replace(pool=self._pool, key=key_of(work), uuid=uuid, forgotten=False)
+        return own._replace(tenant=work.get("tenant", before.tenant))
 
     def _require_volumes_free(self, host: Any, domain: Domain, storage: Storage) -> None:
         """The pool does not know the volumes of guests that it has no booking for."""
@@ -122,19 +121,25 @@ class LibvirtDriver:
             handle, before = domain.handle, domain.stamp or Stamp(self._pool, key, adopted=True)
             stamp = self._stamp(before, domain.names[1], work)
             if "resources" in work:
-                meta = domain_xml.meta_text(work) if "meta" in work or before.adopted else ""
+                is_known = "meta" in work or before.adopted
+                meta = domain_xml.adopted_meta(work).as_text() if is_known else ""
                 size = before.size or domain_xml.size_text(work)
                 stamp = stamp._replace(size=size, meta=before.meta or meta)
-            takes_over = _has_autostart(domain, Needs(domain, read_storage(host, self._shared)))
-            domain.write_stamp(stamp._replace(autostart=stamp.autostart or takes_over))
-            if takes_over:
+            needs = Needs(domain, read_storage(host, self._shared))
+            is_wished, is_on = _autostart(domain, needs)
+            if is_on:  # in this order, a crash in between loses nothing
+                handle.setAutostart(1)
+            domain.write_stamp(stamp._replace(autostart=is_wished and not is_on))
+            if is_wished and not is_on:
                 handle.setAutostart(0)
 
     def disown(self, work: Json) -> None:
         with self._marking, self._guest(work) as (_, domain):
             if domain:
                 stamp = domain.stamp or Stamp(self._pool, domain.key, True, domain.names[1])
-                _hand_back(domain, stamp._replace(forgotten=True, autostart=False))
+                if stamp.autostart and domain.is_defined:
+                    domain.handle.setAutostart(1)
+                domain.write_stamp(stamp._replace(forgotten=True, autostart=False))
 
     def stop(self, work: Json) -> None:
         with self._guest(work) as (_, domain):
@@ -145,7 +150,8 @@ class LibvirtDriver:
         with self._guest(work) as (_, domain):
             if domain and domain.stamp and domain.is_booked and not domain.running:
                 if domain.stamp.adopted:
-                    _hand_back(domain, None)
+                    domain.handle.setAutostart(0)  # its volumes are free for others now
+                    domain.write_stamp(None)
                 else:
                     power.undefine(domain, keeps_files=False)
 
@@ -204,7 +210,8 @@ class LibvirtDriver:
         facts["needs"] = self._hypervisor.needs(host, domain.definition)
         if domain.running:
             facts["needs_to_move"] = self._hypervisor.needs_to_move(host, domain.now)
-        if has_autostart := _has_autostart(domain, needs):  # until `claim` has taken that over
+        has_autostart, may_have = bool(domain.handle.autostart()), _autostart(domain, needs)[1]
+        if has_autostart and not needs.tie:  # until `claim` has taken that over
             facts.setdefault("starts_only_here", "libvirt's autostart")
         if boots:
             facts.setdefault("starts_only_here", _STARTED_AT_BOOT)
@@ -220,7 +227,7 @@ class LibvirtDriver:
             definition,
             cause,
             detail,
-            needs_claim=not is_marked or has_autostart,
+            needs_claim=not is_marked or has_autostart != may_have,
             is_tied=bool(needs.tie),
             in_transit=domain.in_transit,
             forgotten=stamp.key[:2] if stamp and stamp.forgotten else None,
@@ -260,12 +267,10 @@ def _running(domain: Domain | None) -> Domain:
     return domain
 
 
-def _has_autostart(domain: Domain, needs: Needs) -> bool:
-    """Whether its host would boot it, though it may by then run on another."""
-    return bool(domain.handle.autostart()) and not needs.tie
+def _autostart(domain: Domain, needs: Needs) -> tuple[bool, bool]:
+    """Whether its owner wants libvirt's autostart, and whether that may be on.
 
-
-def _hand_back(domain: Domain, stamp: Stamp | None) -> None:
-    if domain.stamp and domain.stamp.autostart and domain.is_defined:
-        domain.handle.setAutostart(1)
-    domain.write_stamp(stamp)
+    Its host must not boot a guest that is stopped, or that may by then run on another.
+    """
+    is_wished = bool(domain.handle.autostart() or (domain.stamp and domain.stamp.autostart))
+    return is_wished, is_wished and domain.running and domain.is_defined and bool(needs.tie)

@@ -25,8 +25,9 @@ class Answer(NamedTuple):
 
     def rules_out(self, command: Json) -> bool:
         """Whether the command would only be refused again."""
-        is_same = self.command in (command["type"], command["type"] == "observed" and "adopt")
-        return is_same and self.refusal is not None
+        is_same = self.command == command["type"]
+        leads_to_it = (command["type"], self.command) == ("observed", "adopt")
+        return self.refusal is not None and (is_same or leads_to_it)
 
 
 def offer(desired: DesiredState, member: Member, seen: Seen, last: Answer | None) -> list[Json]:
@@ -42,12 +43,14 @@ def offer(desired: DesiredState, member: Member, seen: Seen, last: Answer | None
         is_ours = seen.guest and seen.unbooked is None and member[1] == 0
         return _adoption(desired, member, seen, stopped=True) if is_unknown and is_ours else []
     if last is None or last.command not in ("found", "adopt") or last.event.get("stopped"):
-        return [{"type": "found", "node": desired.node} | about(member)]
+        doubt = {"if_adopted": True} if seen.guest and seen.unbooked is not None else {}
+        return [{"type": "found", "node": desired.node} | about(member) | doubt]
     if (last.command, last.refusal) == ("found", "unknown"):
         return _adoption(desired, member, seen)
     if (last.command, last.event["type"]) == ("found", "accepted"):  # it is booked here
         state = desired.members.setdefault(member, MemberState())
         state.take(copy_of(seen) | about(member) | last.event, "doubted")
+        state.was_adopted |= seen.unbooked is not None
     return []
 
 

@@ -43,7 +43,7 @@ class Guest(NamedTuple):
     """What a `GuestDriver` knows of one guest, whether it runs or not."""
 
     names: tuple[str, ...]
-    """What an inventory may call it."""
+    """What an inventory may call it. It is adopted as the last, or else as the one before."""
     size: Json
     """The virtual CPUs (`cpu`) and the `memory` that it really holds, in whole MiB."""
     facts: Json

@@ -152,7 +152,11 @@ def finish(
         case "start" | "receive" if state.work and is_current:
             if state.phase in ("starting", "arrived"):
                 state.phase, state.arrival = "running", None
-            state.work = {name: each for name, each in state.work.items() if name != "definition"}
+            state.work = {
+                name: each
+                for name, each in state.work.items()
+                if name not in ("definition", "granted")
+            }
         case "stop" if state.leaving == work and not keeps:
             owed = [stopped(desired.node, work)] if state.owes_stopped else []
             state.settle_leaving()

@@ -14,6 +14,7 @@ def resume_blind(desired: DesiredState, seq: int, seen: Sequence[Seen]) -> None:
     known = {*desired.members, *(each.key[:2] for each in seen)}
     empty: Json = {"allocations": [], "moves": [], "stopped": [], "stopping": []}
     resume(desired, empty | {"seq": seq}, seen)
+    desired.left_alone -= {each.key[:2] for each in seen if each.guest}  # its mark says if it is
     desired.to_confirm = dict.fromkeys(known, 0) | desired.to_confirm
 
 
@@ -40,7 +41,7 @@ def resume(desired: DesiredState, snapshot: Json, seen: Sequence[Seen]) -> None:
             follow_move(state, event | {"stalled": move["state"] != "moving"}, node)
     for each in snapshot["stopped"]:
         if each["node"] == node:
-            desired.members[member_of(each)] = MemberState(by_name=True)
+            desired.members[member_of(each)] = _named(each)
     for stop in snapshot["stopping"]:
         if stop["node"] == node:
             _owe_stop(desired, member_of(stop), stop, copies.get(member_of(stop)), is_trusted)
@@ -56,11 +57,15 @@ def _booked_here(old: MemberState, seat: Json, is_trusted: bool) -> MemberState:
         elif not seat["moving_to"]:
             old.stay()
         return old
-    is_described = bool(seat.get("meta", {}).keys() & {"disks", "kernel"})
-    state = MemberState(by_name=not is_described)
+    state = _named(seat)
     # An inventory may book work that this driver has never listed.
     state.take(seat, "adopted" if is_same and old.phase == "adopted" else "doubted")
     return state
+
+
+def _named(entry: Json) -> MemberState:
+    was_adopted = bool(entry.get("was_adopted"))
+    return MemberState(by_name=was_adopted, was_adopted=was_adopted)
 
 
 def _booked_elsewhere(old: MemberState, seat: Json, copy: Seen, is_trusted: bool) -> MemberState:
@@ -75,7 +80,7 @@ def _booked_elsewhere(old: MemberState, seat: Json, copy: Seen, is_trusted: bool
 def _owe_stop(
     desired: DesiredState, member: Member, stop: Json, copy: Seen | None, is_trusted: bool
 ) -> None:
-    state = desired.members.setdefault(member, MemberState())
+    state = desired.members.setdefault(member, MemberState(was_adopted=True))
     if stop.get("forgotten"):
         desired.to_confirm[member] = stop["generation"]
         if not state.work:
@@ -87,3 +92,5 @@ def _owe_stop(
     state.leaving = about(member) | {"generation": stop["generation"]}
     is_over = is_past or state.work
     state.reason, state.owes_stopped = "ended" if is_over else "asked", True
+    if stop.get("released") and not is_over:
+        state.fate = "remove"

@@ -54,6 +54,8 @@ class Session:
         """Members that this round's listing may be too old for. None voids the round."""
         self._retries: dict[Member, tuple[Action, float, float]] = {}
         """By member: the action that failed, its pause, and when it is due again."""
+        self._is_blind = False
+        """With no snapshot, it learns from a first report's drift what is booked and missing."""
         self._last_round: object = None
         self._reported: tuple[object, float] = None, 0.0
 
@@ -82,7 +84,7 @@ class Session:
             resuming.resume(self.desired, snapshot, seen)
         else:
             resuming.resume_blind(self.desired, floor, seen)
-            self.desired.owes_report = self.link.reconciles
+            self.desired.owes_report = self._is_blind = self.link.reconciles
         self.link.start_over()
         self._start_over()
 
@@ -139,6 +141,10 @@ class Session:
                 )
             elif command.get("reconciled") and answer["type"] == "accepted":
                 desired.owes_report = False
+            elif self._is_blind:  # act on nothing until that drift has been read
+                self._is_blind = False
+                self.link.start_over()
+                self._start_over()
         return kind != "report" and not self._notes
 
     def _pause(self, member: Member, kind: str) -> float:
@@ -196,7 +202,8 @@ class Session:
         alias = answer.event.get("id", member[0]), 0
         if answer.command == "adopt" and not answer.refusal and alias != member:
             # The pool has it under another of its names.
-            self.desired.members.setdefault(alias, MemberState()).by_name = True
+            known = self.desired.members.setdefault(alias, MemberState())
+            known.by_name = known.was_adopted = True
             self.desired.to_confirm.setdefault(alias, 0)
         self._answers[member] = answer
 
@@ -321,7 +328,7 @@ class Session:
         is_settled &= not (self._notes or desired.outbox)
         if desired.owes_report:
             if is_settled:
-                self._notes.append((None, report | {"reconciled": True}))
+                self._notes.append((None, report | {"reconciled": not self._is_blind}))
             return
         states = desired.members.values()
         is_moving = any(each.departure or each.arrival for each in states)

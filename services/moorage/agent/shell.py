@@ -86,6 +86,10 @@ class Agent:
     def _take_answer(self, command: Json, answer: Json) -> None:
         session, kind = self._session, command["type"]
         was_registered = session.is_registered
+        is_successor = self._state_file.was_used and not session.desired.heard
+        if kind == "heartbeat" and answer.get("reason") == "conflict" and is_successor:
+            # The pool may still count the agent whose ledger was lost from this folder.
+            return self._warn_once("node", f"Waiting for agent_timeout: {answer['detail']}.")
         if session.answered(command, answer, time.monotonic()):
             self._wake.set()
         self._save()

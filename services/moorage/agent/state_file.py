@@ -36,6 +36,7 @@ class StateFile:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._path, self._saved = folder / "ledger.json", b""
+        self.was_used = (folder / "lock").exists()
         self._lock = (folder / "lock").open("w")
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -103,5 +104,7 @@ def _upgrade(fields: Json) -> None:
     for _, _, state in fields["duties"]:
         state["reason"] = "asked" if state["may_run"] else "ended"
         state["owes_stopped"] |= state["may_run"]
+        meta = (state["work"] or state["leaving"] or {}).get("meta", {})
+        state["was_adopted"] = state["adopted"] or not meta.keys() & {"disks", "kernel"}
         if state["adopted"] and state["phase"] == "running":
             state["phase"], state["by_name"] = "adopted", True

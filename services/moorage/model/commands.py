@@ -197,6 +197,7 @@ class Stopped(_Body, tag="stopped"):
 class Found(_Body, tag="found"):
     node: str
     index: int = 0
+    if_adopted: bool = False
 
 
 class Observed(_Body, tag="observed"):

@@ -191,6 +191,11 @@ class Request:
             return "waiting"
         return "stopped" if indexes.holds(self.stopped, index) else "gone"
 
+    @property
+    def was_adopted(self) -> bool:
+        """Only such a request may stand for a workload that its host had before."""
+        return '"node"' in self.asked and "node" in orjson.loads(self.asked)
+
     def unplaced(self) -> int:
         return indexes.size(self.waiting) + len(self.pins)
 

@@ -12,9 +12,10 @@ import orjson
 from moorage.model.changes import AdvanceMove, Drop, Stop
 from moorage.model.entities import Member
 from moorage.model.equipment import read_grant
+from moorage.model.facts import WorkFacts
 from moorage.model.moves import TRANSITIONS, Move
 from moorage.model.plain_json import Json
-from moorage.model.tables import Home, member_key
+from moorage.model.tables import Home, TenantTerms, member_key
 
 STOP_DETAILS = {"generation", "status", "detail"}
 """What an agent's report may add."""
@@ -36,8 +37,18 @@ def placed(member: Member, definitions: Mapping[str, str]) -> Json:
     if request.meta is not None:
         event["meta"] = orjson.Fragment(request.meta)
     if definitions and (text := definitions.get(member_key(request.id, member.index))):
-        event["definition"] = text
+        facts = request.spec.terms.facts or WorkFacts()
+        volumes = [
+            {"pool": v.pool, "volume": v.volume, "read_only": v.read_only} for v in facts.volumes
+        ]
+        event |= {"definition": text, "granted": {"volumes": volumes, "networks": facts.networks}}
     return event
+
+
+def rights(member: Member, terms: TenantTerms) -> Json:
+    """What its driver may give it beyond what its `meta` names."""
+    flags = {"was_adopted": member.request.was_adopted, "confined": bool(terms.storage)}
+    return {name: True for name, is_set in flags.items() if is_set}
 
 
 def resized(member: Member) -> Json:

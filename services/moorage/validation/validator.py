@@ -214,6 +214,8 @@ class Validator:
             self._due.append(member)
             self._has_more_to_check = True
         event = events.placed(member, state.tables.definitions)
+        if member.node.facts:
+            event |= events.rights(member, shares.terms_of(state, spec.tenant))
         if state.tables.homes or self._owners.is_in_use:
             self._owners.name_last_node(event, member)
         return event

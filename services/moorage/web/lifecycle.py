@@ -14,7 +14,9 @@ from moorage.web import shapes
 def stopped_members(state: ClusterState, request: Request) -> Iterator[shapes.StoppedMember]:
     for index in indexes.each(request.stopped):
         home = homes.home_of(state, request, index)
-        yield {"id": request.id, "index": index, "node": home.node if home else None}
+        node = home.node if home else None
+        shown: shapes.StoppedMember = {"id": request.id, "index": index, "node": node}
+        yield {**shown, "was_adopted": True} if request.was_adopted else shown
 
 
 def stopped_on(state: ClusterState, node_id: str) -> list[shapes.StoppedMember]:
@@ -28,6 +30,8 @@ def stopped_on(state: ClusterState, node_id: str) -> list[shapes.StoppedMember]:
 def unconfirmed_stops(state: ClusterState) -> Iterator[shapes.UnconfirmedStop]:
     for key, stops in state.tables.stopping.items():
         request_id, index = member_of(key)
+        request = state.requests.get(request_id)
+        is_gone = request is None or request.phase(index) == "gone"
         for stop in stops:
             yield {
                 "id": request_id,
@@ -35,6 +39,7 @@ def unconfirmed_stops(state: ClusterState) -> Iterator[shapes.UnconfirmedStop]:
                 "node": stop.node,
                 "generation": stop.generation,
                 "forgotten": stop.forgotten,
+                "released": is_gone and not stop.forgotten,
                 "tenant": stop.tenant,
             }
 

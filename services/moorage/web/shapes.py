@@ -70,6 +70,7 @@ class StoppedMember(TypedDict):
     id: str
     index: int
     node: str | None
+    was_adopted: NotRequired[bool]
 
 
 class UnconfirmedStop(TypedDict):
@@ -78,6 +79,7 @@ class UnconfirmedStop(TypedDict):
     node: str
     generation: int
     forgotten: bool
+    released: bool
     tenant: str | None
 
 
@@ -118,6 +120,7 @@ class Allocation(TypedDict):
     devices: NotRequired[list[dict[str, Any]]]
     meta: NotRequired[dict[str, Any]]
     names: NotRequired[list[str]]
+    was_adopted: NotRequired[bool]
 
 
 class DrainPlan(TypedDict):

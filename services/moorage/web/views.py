@@ -324,6 +324,8 @@ def _allocation(seat: Member) -> shapes.Allocation:
         shown["meta"] = orjson.loads(owner.meta)
     if (facts := owner.spec.terms.facts) and facts.names:
         shown["names"] = list(facts.names)
+    if owner.was_adopted:
+        shown["was_adopted"] = True
     return cast(shapes.Allocation, shown)
 
 

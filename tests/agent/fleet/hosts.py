@@ -137,8 +137,11 @@ class Host:
         if domain := self.find({"id": key.id, "index": key.member}):
             domain.adopted |= not domain.key
             domain.key, domain.forgotten = key_of(work), False
-            if domain.autostart and domain.pool != LOCAL:
-                domain.autostart, domain.held_autostart = False, True
+            is_wished, domain.autostart = (
+                domain.autostart or domain.held_autostart,
+                _may_autostart(domain),
+            )
+            domain.held_autostart = is_wished and not domain.autostart
 
     def disown(self, work):
         if domain := self.find(work):
@@ -151,8 +154,7 @@ class Host:
                 return
             assert domain.vm in self.world.may_remove, f"nobody released {domain.vm}"
             if domain.adopted:
-                domain.key = None
-                _hand_back(domain)
+                domain.key, domain.autostart, domain.held_autostart = None, False, False
             else:
                 del self.domains[domain.vm]
 
@@ -168,6 +170,10 @@ class Host:
             self.domains[domain.vm] = there.domains.pop(domain.vm)
 
 
+def _may_autostart(domain):
+    return (domain.autostart or domain.held_autostart) and domain.running and domain.pool == LOCAL
+
+
 def _hand_back(domain):
     domain.autostart, domain.held_autostart = domain.autostart or domain.held_autostart, False
 
@@ -181,7 +187,7 @@ def _seen(domain):
         facts | ({"starts_only_here": "autostart"} if domain.autostart else {}),
         f"{domain.vm} {domain.pool} {domain.adopted or not domain.key} {domain.held_autostart}",
         domain.cause,
-        needs_claim=not domain.key or (domain.autostart and not is_tied),
+        needs_claim=not domain.key or domain.autostart != _may_autostart(domain),
         is_tied=is_tied,
         in_transit=domain.in_transit,
         forgotten=domain.key[:2] if domain.forgotten else None,

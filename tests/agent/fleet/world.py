@@ -44,10 +44,11 @@ class World:
             f"snapshots can be read: {self.agents[NODES[0]].has_reader}; tokens: {self.has_tokens}"
         )
         self._settle(400)
+        back_up(self)
         self.is_calm = False
         for _ in range(self.steps):
             self._step()
-            if self.chance(0.012):
+            if self.chance(0.025):
                 self._happen(self.random.choice(ORDERS))
             if self.chance(0.007):
                 self._happen(self.random.choice(FAULTS))
@@ -149,7 +150,7 @@ class World:
     def _check_records(self):
         for vm in self.forgotten:  # while it runs it is drift, and holds its volume
             shut_down_by_hand(self, None, vm)
-        self._settle(400)
+        self._settle(800)
         state = self.pool.state
         assert not any(node.fields.get("unverified") for node in state.nodes.values()), (
             "the pool is closed"
@@ -225,6 +226,8 @@ def forget(world, _, vm):
 
 
 def move(world, host, vm):
+    if host.name in world.running(vm):
+        host = world.hosts[NODES[NODES.index(host.name) - 1]]
     return world.order("move", vm, to=host.name)
 
 

@@ -105,7 +105,7 @@ def domains(host: Any, pool: str) -> Iterator[Domain]:
 def find(host: Any, pool: str, work: Json) -> Domain | None:
     member: Member = work["id"], work["index"]
     found = [each for each in domains(host, pool) if each.key[:2] == member]
-    return max(found, key=lambda each: each.running, default=None)
+    return max(found, key=lambda each: (each.is_booked, each.running), default=None)
 
 
 @contextmanager

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element, fromstring
+from xml.etree.ElementTree import Element
 
 import orjson
 
 from moorage.agent.ports import Failure, Json, key_of
 from moorage.agent.state_file import write_whole
-from moorage.agent.virt import domain_xml, power, vetting
+from moorage.agent.virt import domain_xml, images, power, vetting
 from moorage.agent.virt.connection import Domain, unless_gone
 from moorage.agent.virt.guest_facts import Needs
 from moorage.agent.virt.stamp import Stamp, names_of, read_stamp, text
@@ -23,7 +24,7 @@ class Definitions:
         self._pool, self._kind, self._folder = pool, kind, folder / "definitions"
 
     def discard(self, domain: Domain) -> None:
-        """A copy is kept as a file. Memory that it saved would be at odds with its disks by now."""
+        """A copy is left in a file. Memory that it saved is at odds with its disks by now."""
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_whole(self._file(*domain.key[:2]), text(domain.definition).encode())
@@ -31,27 +32,38 @@ class Definitions:
             raise Failure(f"cannot keep its definition in {self._folder}: {error}") from None
         power.undefine(domain, keeps_files=True)
 
-    def choose(
-        self, host: Any, kept: Domain | None, work: Json, storage: Storage
+    def prepare(
+        self, host: Any, kept: Domain | None, work: Json, storage: Storage, bridges: Collection[str]
     ) -> tuple[Element, Stamp]:
-        """The latest definition there is, and the stamp that says how it was last fitted."""
-        fresh = Stamp(self._pool, key_of(work))
+        """The latest definition there is, fitted to this start, and the stamp that says so."""
+        fresh, is_from_pool = Stamp(self._pool, key_of(work)), False
         if kept and (Needs(kept, storage).tie or not _is_outdated(kept, work.get("definition"))):
-            unchanged = fresh._replace(adopted=True, size=_size_of(kept.definition))
-            return kept.definition, kept.stamp or unchanged
-        if "definition" in work:
+            domain = kept.definition
+            before = kept.stamp or fresh._replace(adopted=True, size=_size_of(domain))
+        elif is_from_pool := "definition" in work:
             domain = vetting.vetted(work["definition"])
+            before = (read_stamp(domain) or fresh._replace(adopted=True))._replace(size="")
+        elif (meta := domain_xml.read_meta(work)).disks or meta.kernel:
+            domain, before = domain_xml.blank(fresh, self._kind), fresh._replace(meta="{}")
+        else:
+            file = self._file(work["id"], work["index"])
+            hint = f"; an old definition of that id is in {file}" if file.exists() else ""
+            raise Failure(f"a guest needs meta.disks or meta.kernel to boot from{hint}")
+        meta = domain_xml.fit(domain, before, work, storage, bridges)
+        confined = (before.confined or bool(work.get("confined"))) and not work.get("was_adopted")
+        if confined:
+            images.require_only_named(storage, meta.disks)
+        if is_from_pool:
+            vetting.require_granted(domain, storage, work.get("granted", {}))
             vetting.localise(domain, storage)
             self._make_way(host, kept, domain, work)
-            return domain, (read_stamp(domain) or fresh._replace(adopted=True))._replace(size="")
-        meta, file = domain_xml.read_meta(work), self._file(work["id"], work["index"])
-        if meta.disks or meta.kernel:
-            return domain_xml.blank(fresh, self._kind), fresh._replace(meta="{}")
-        if not file.exists():
-            raise Failure("a guest needs meta.disks or meta.kernel to boot from")
-        domain = fromstring(file.read_bytes())
-        self._make_way(host, None, domain, work)
-        return domain, read_stamp(domain) or fresh._replace(adopted=True)
+        elif kept and kept.is_saved and before.meta not in ("", meta.as_text()):
+            raise Failure(
+                "it has memory that was saved before its meta was changed: change that back, or "
+                "drop the memory with virsh managedsave-remove"
+            )
+        size = domain_xml.size_text(work)
+        return domain, before._replace(size=size, meta=meta.as_text(), confined=confined)
 
     def _make_way(self, host: Any, kept: Domain | None, domain: Element, work: Json) -> None:
         """Defining a domain overwrites any other with its name and UUID."""
@@ -62,7 +74,7 @@ class Definitions:
             if is_alike and not (kept and kept.names[1] == handle.UUIDString()):
                 other = Domain(handle)
                 is_leftover = not other.stamp and not other.running and other.names[1] == uuid
-                if not (is_leftover and work["id"] in other.names):
+                if not (is_leftover and work.get("was_adopted") and work["id"] in other.names):
                     raise Failure(
                         f"this host has another guest with its name or UUID: {handle.name()}"
                     )
@@ -73,6 +85,17 @@ class Definitions:
 
     def _file(self, request_id: str, index: int) -> Path:
         return self._folder / f"{sha256(orjson.dumps([request_id, index])).hexdigest()[:24]}.xml"
+
+
+def own_guest(found: Domain | None, work: Json) -> Domain | None:
+    """An id alone gives no right to a guest, since anyone may place an id that is free."""
+    if found is None or work.get("was_adopted"):
+        return found
+    if not (found.stamp and found.is_booked):
+        return None
+    if found.stamp.adopted or found.stamp.tenant not in ("", work.get("tenant", "")):
+        raise Failure("this host still keeps another guest under that id")
+    return found
 
 
 def _size_of(domain: Element) -> str:

@@ -31,6 +31,11 @@ class Disk(_InPool):
     format: Literal["raw", "qcow2"] | None = None
     read_only: bool = False
 
+    @property
+    def layout(self) -> str:
+        """Never probed: a guest can write a qcow2 header that names any host file."""
+        return self.format or ("qcow2" if self.volume.endswith(".qcow2") else "raw")
+
 
 class Kernel(_InPool):
     initrd: str | None = None
@@ -52,6 +57,9 @@ class Meta(BaseModel):
     max_vcpus: int = Field(default=1, ge=1)
     max_memory_mib: int = Field(default=1, ge=1)
 
+    def as_text(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
 
 def read_meta(work: Json) -> Meta:
     try:
@@ -61,11 +69,11 @@ def read_meta(work: Json) -> Meta:
         raise Failure("; ".join(faults)) from None
 
 
-def meta_text(work: Json) -> str:
-    """For the stamp. An inventory's `meta` may use the same keys for something else."""
+def adopted_meta(work: Json) -> Meta:
+    """An inventory's `meta` may use the same keys for something else."""
     with suppress(Failure):
-        return read_meta(work).model_dump_json(exclude_defaults=True)
-    return "{}"
+        return read_meta(work)
+    return Meta()
 
 
 def size_of(work: Json) -> tuple[int, int]:
@@ -98,12 +106,14 @@ def blank(stamp: Stamp, kind: str) -> Element:
 
 def fit(
     domain: Element, before: Stamp, work: Json, storage: Storage, bridges: Collection[str]
-) -> None:
+) -> Meta:
     """Change what the pool has changed since that stamp, and keep what was edited by hand."""
-    new = Meta.model_validate_json(meta_text(work)) if before.adopted else read_meta(work)
-    old = new
+    is_adopted = before.adopted or work.get("was_adopted")
+    old = new = adopted_meta(work) if is_adopted else read_meta(work)
     with suppress(ValidationError):
         old = Meta.model_validate_json(before.meta)
+    if is_adopted or not (new.disks or new.kernel):  # what it leaves out is not given up
+        new = old.model_copy(update={name: getattr(new, name) for name in new.model_fields_set})
     if new.disks != old.disks:
         _set_disks(child(domain, "devices"), old, new, storage)
     if new.networks != old.networks:
@@ -120,6 +130,7 @@ def fit(
         for vcpu, cpu in enumerate(cpus):
             SubElement(tuning, "vcpupin", vcpu=str(vcpu), cpuset=str(cpu))
         SubElement(tuning, "emulatorpin", cpuset=",".join(map(str, cpus)))
+    return new
 
 
 def kib(domain: Element, tag: str) -> int:
@@ -165,10 +176,8 @@ def _set_disks(devices: Element, old: Meta, new: Meta, storage: Storage) -> None
     letters = ["", *ascii_lowercase]
     free = (f"vd{a}{b}" for a in letters for b in letters[1:] if f"vd{a}{b}" not in taken)
     for name, disk in zip(free, new.disks, strict=False):
-        # Never probe the format: a guest can write a qcow2 header that names any host file.
-        layout = disk.format or ("qcow2" if disk.volume.endswith(".qcow2") else "raw")
         element = SubElement(devices, "disk", device="disk")
-        SubElement(element, "driver", name="qemu", type=layout)
+        SubElement(element, "driver", name="qemu", type=disk.layout)
         storage.attach(element, Volume(disk.pool, disk.volume))
         SubElement(element, "target", dev=name, bus="virtio")
         if disk.read_only:

@@ -106,6 +106,10 @@ class Needs:
                 writes = disk.find("readonly") is None and disk.find("shareable") is None
                 yield from ((source, writes) for source in disk.findall("source"))
                 yield from ((source, False) for source in disk.findall(".//backingStore/source"))
+                if not self._domain.running and disk.find("driver[@type='qcow2']") is not None:
+                    for source in disk.findall("source"):
+                        chain = self._storage.backing_files(self._storage.volume_of(source))
+                        yield from ((Element("source", file=path), False) for path in chain)
             for file in form.findall("os/kernel") + form.findall("os/initrd"):
                 yield Element("source", file=file.text or ""), False
 

@@ -80,7 +80,7 @@ class Hypervisor:
             try:
                 whole = host.baselineHypervisorCPU(None, None, None, self._kind, [written], expand)
             except libvirt.libvirtError:  # it knows no features on some architectures
-                return frozenset([self._same_cpu])
+                return self._expanded.setdefault(written, frozenset([self._same_cpu]))
             on = fromstring(whole).findall("feature[@policy='require']")
             self._expanded[written] = frozenset(f"the CPU feature {f.get('name')}" for f in on)
         return self._expanded[written]
@@ -103,6 +103,9 @@ class Volumes:
     def facts(self, host: Any, storage: Storage) -> Json:
         facts: Json = {}
         active = [pool for _, pool in sorted(storage.pools.items()) if pool.is_active]
+        for pool in active:
+            if pool.shared:
+                self._refresh(host, pool)  # so that its volumes' backing files are known
         local = {pool.name: self._list(host, pool) for pool in active if not pool.shared}
         room = MAX_RECORD_BYTES // 2
         for name, volumes in sorted(local.items(), key=lambda each: len(each[1])):
@@ -111,15 +114,18 @@ class Volumes:
         return facts | {pool.name: {"shared": pool.shared} for pool in active if pool.shared}
 
     def _list(self, host: Any, pool: Pool) -> list[str]:
+        return sorted(self._refresh(host, pool).listVolumes())
+
+    def _refresh(self, host: Any, pool: Pool) -> Any:
         handle, changed, now = host.storagePoolLookupByName(pool.name), 0, time.monotonic()
         with suppress(OSError):
             changed = Path(pool.path).stat().st_mtime_ns
         last = self._looked.get(pool.name)
-        if not last or last[0] != changed or now > last[1] + REFRESH_SECONDS:
+        if not last or last[0] != changed or (now > last[1] + REFRESH_SECONDS and not pool.shared):
             with suppress(libvirt.libvirtError):  # while a volume is being made
                 handle.refresh()
                 self._looked[pool.name] = changed, now
-        return sorted(handle.listVolumes())
+        return handle
 
 
 def networks(host: Any, root: Path) -> tuple[set[str], set[str]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 from xml.etree.ElementTree import Element, SubElement, register_namespace, tostring
 
-from moorage.agent.ports import Key
+from moorage.agent.ports import Json, Key
 
 NAMESPACE = "urn:moorage:guest:1"
 _TAG = f"{{{NAMESPACE}}}guest"
@@ -23,6 +23,9 @@ class Stamp(NamedTuple):
     autostart: bool = False
     """Whether libvirt's autostart was on, and is to be again when the guest is handed back."""
     forgotten: bool = False
+    tenant: str = ""
+    confined: bool = False
+    """Whether it has ever been held to the volumes that its `meta` names."""
     size: str = ""
     meta: str = ""
     """With `size`, what the pool last asked for. A start changes only what has changed since."""
@@ -48,12 +51,12 @@ def read_stamp(domain: Element) -> Stamp | None:
     fields = {} if found is None else {k: unquote(v) for k, v in found.attrib.items()}
     try:
         key = Key(fields["id"], int(fields["index"]), int(fields["generation"]))
-        flags = (fields.get(name) == "yes" for name in ("adopted", "autostart", "forgotten"))
-        adopted, autostart, forgotten = flags
-        texts = fields.get("size", ""), fields.get("meta", "")
-        stamp = Stamp(
-            fields["pool"], key, adopted, fields.get("uuid", ""), autostart, forgotten, *texts
-        )
+        known: Json = {
+            name: fields[name] == "yes" if isinstance(default, bool) else fields[name]
+            for name, default in Stamp._field_defaults.items()
+            if name in fields
+        }
+        stamp = Stamp(fields["pool"], key, **known)
     except (KeyError, ValueError):
         return None
     uuid = domain.findtext("uuid", "")

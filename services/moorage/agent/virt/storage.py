@@ -99,6 +99,28 @@ class Storage:
     def path_of(self, volume: Volume) -> str:
         return str(self.look_up(volume).path())
 
+    def backing_files(self, volume: Volume | None) -> list[str]:
+        """The chain behind a qcow2 volume. A domain's XML shows that only while it runs."""
+        chain: list[str] = []
+        with suppress(libvirt.libvirtError):
+            while volume:
+                found = self._host.storagePoolLookupByName(volume.pool)
+                described = fromstring(found.storageVolLookupByName(volume.volume).XMLDesc())
+                if not (path := described.findtext("backingStore/path")) or path in chain:
+                    break
+                chain.append(path)
+                volume = self.volume_at(path)
+        return chain
+
+    def read(self, volume: Volume, offset: int, length: int) -> bytes:
+        """Through libvirt, since the agent's user may not be able to open it."""
+        stream, content = self._host.newStream(), b""
+        self.look_up(volume).download(stream, offset, length)
+        while part := stream.recv(length):
+            content += part
+        stream.finish()
+        return content
+
     def attach(self, disk: Element, volume: Volume) -> None:
         """Give a disk that has no source this volume."""
         self.look_up(volume)

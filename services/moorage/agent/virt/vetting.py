@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from copy import deepcopy
 from xml.etree.ElementTree import Element, ParseError, SubElement, fromstring
 
-from moorage.agent.ports import Failure
+from moorage.agent.ports import Failure, Json
 from moorage.agent.virt.domain_xml import remove, unpin
 from moorage.agent.virt.stamp import text
 from moorage.agent.virt.storage import Storage, Volume
@@ -106,15 +106,37 @@ def vetted(definition: str) -> Element:
     return domain
 
 
+def require_granted(domain: Element, storage: Storage, granted: Json) -> None:
+    """The pool has placed it, and kept other writers away, by these volumes and networks alone."""
+    writes = {
+        Volume(v["pool"], v["volume"]): not v["read_only"] for v in granted.get("volumes", ())
+    }
+    used = [(file, False) for file in _boot_files(domain) if file.attrib]
+    for disk in domain.findall("devices/disk"):
+        used += [(source, disk.find("readonly") is None) for source in disk.findall("source")]
+    for source, is_written in used:
+        volume = storage.volume_of(source)
+        if volume not in writes or (is_written and not writes[volume]):
+            name = "/".join(volume or ("a disk",))
+            raise Failure(f"its definition uses {name:.200}, which the pool has not granted it")
+    for source in domain.findall("devices/interface/source"):
+        if other := {source.get("network"), source.get("bridge")} - {
+            None,
+            *granted.get("networks", ()),
+        }:
+            raise Failure(f"its definition joins {other.pop()}, which the pool has not granted it")
+
+
 def localise(domain: Element, storage: Storage) -> None:
     """Give a vetted definition this host's way to each of its volumes."""
-    for disk in domain.findall("devices/disk"):
+    for disk in domain.findall("devices/disk[@type='volume']"):
         for source in disk.findall("source")[:1]:
             remove(disk, "source")
             storage.attach(disk, Volume(source.get("pool", ""), source.get("volume", "")))
     for file in _boot_files(domain):
-        volume = Volume(file.get("pool", ""), file.get("volume", ""))
-        file.text, file.attrib = storage.path_of(volume), {}
+        if file.attrib:
+            volume = Volume(file.get("pool", ""), file.get("volume", ""))
+            file.text, file.attrib = storage.path_of(volume), {}
 
 
 def _boot_files(domain: Element) -> list[Element]:

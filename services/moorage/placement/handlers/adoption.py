@@ -11,7 +11,6 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Awaiting, Node, Request
 from moorage.model.equipment import read_grant
 from moorage.model.facts import WorkFacts, in_meta
-from moorage.model.plain_json import Json
 from moorage.model.tables import member_key
 from moorage.model.wire import Command
 from moorage.placement import terms, work_facts
@@ -65,6 +64,8 @@ def adopt(facts: Facts, command: Command, body: commands.Adopt) -> None:
 def found(selector: NodeSelector, request_id: str, body: commands.Found) -> None:
     state, index = selector.state, body.index
     request, node = known_request(state, request_id), known_node(state, body.node)
+    if body.if_adopted and not request.was_adopted:
+        raise Rejection("conflict", f"{request_id!r} is in use by a request that was not adopted")
     if member := request.members.get(index):
         if node not in (member.node, member.destination):
             raise Rejection("conflict", f"{member.name} is placed on {member.node.id}")
@@ -144,8 +145,7 @@ def _is_on(state: ClusterState, request: Request, node: Node) -> bool:
 
 
 def was_adopted(request: Request) -> bool:
-    asked: Json = orjson.loads(request.asked)
-    return "node" in asked and request.spec.count == 1
+    return request.was_adopted and request.spec.count == 1
 
 
 def _confirm_stop_on(state: ClusterState, request_id: str, node: Node) -> None:
