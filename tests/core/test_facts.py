@@ -124,6 +124,24 @@ def test_a_guest_that_is_off_is_not_bound_to_storage_that_turns_up_later(first):
     assert not harness.state.member("db", 0)
 
 
+@pytest.mark.parametrize(
+    "word", [[do("node_down", node="a")], [beat("a"), do("report", node="a", running=[])]]
+)
+def test_a_stopped_writer_waits_for_word_of_its_silent_node(word):
+    harness = shared(beat("a"), guest("db", "db"), do("stop", "db"), do("stopped", "db"))
+    harness.send(do("cordon", node="a"), *(configure(at=at) for at in range(5, 50, 5)))
+    assert "a is unreachable" in harness.send(do("start", "db"))[-1]["detail"]
+    assert told(harness.checked_restart().send(*word))[-1] == "placed db b"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_adopted_work_that_nobody_has_described_cannot_restart_elsewhere(order):
+    harness = Harness(node("a", cpu=1), *[adopt("db", "a"), host("b")][::order])
+    assert "no definition on record" in stuck(harness)["db"]
+    observed(harness, "db", definition="<domain/>")
+    assert not stuck(harness)
+
+
 def test_nothing_is_evicted_for_its_volume():
     harness = shared(guest("low", "db", evictable=True))
     assert told(harness.send(guest("top", "db", priority=9))) == ["pending top rules"]

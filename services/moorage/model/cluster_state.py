@@ -334,10 +334,17 @@ class ClusterState(IndexedState):
         self.count_waiting(request, -1)
 
     def _wait_for_room(self, request: Request, index: int, last_node: str | None) -> None:
-        """On the node where it last ran if it has storage there or cannot move, else anywhere."""
-        home = self.tables.homes.get(member_key(request.id, index))
+        """On the node where it last ran if it has storage there or cannot move, else anywhere.
+
+        On a silent node it may have been started by hand, so a writer waits for that node too.
+        """
+        home, facts = self.tables.homes.get(member_key(request.id, index)), request.spec.terms.facts
         node_id = home.node if home else last_node
-        if node_id and (not request.spec.terms.starts_anywhere or (home and home.room)):
+        node = self.nodes.get(node_id or "")
+        is_unseen = node and node.fields.get("silent") and not node.down and facts and facts.writes
+        if node_id and (
+            not request.spec.terms.starts_anywhere or (home and home.room) or is_unseen
+        ):
             self.set_pin(request, index, Pin(node_id, Awaiting.ROOM))
         else:
             self.set_pin(request, index, None)

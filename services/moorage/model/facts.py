@@ -60,6 +60,10 @@ class WorkFacts(Struct, frozen=True, omit_defaults=True):
         return bool(self.volumes or self.networks or self.needs or self.needs_to_move)
 
     @property
+    def writes(self) -> bool:
+        return not all(each.read_only for each in self.volumes)
+
+    @property
     def tie(self) -> str | None:
         """What keeps it on its node."""
         local = (f"the local {each.name}" for each in self.volumes if each.storage == LOCAL)

@@ -109,6 +109,7 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
             agents.action_failed(state, subject, body)
         case c.Report():
             agents.report(state, body)
+            manager.stops.note_seen(body.node)
             if body.reconciled:
                 manager.reconciling.note_reconciled(body.node)
         case c.Found():

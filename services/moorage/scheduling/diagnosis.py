@@ -121,7 +121,11 @@ def _awaited(
         case Awaiting.ROOM:
             facts = request.spec.terms.facts
             tie = (facts.tie or facts.starts_only_here) if facts else None
-            tie = tie or ("local storage" if request.spec.movable else None)
+            if not tie and request.spec.movable:
+                is_kept = homes.kept_for(selector.state, request, nodes[0])
+                tie = (
+                    "local storage" if is_kept else "a definition that may have been started there"
+                )
             # A gang that must start whole may be kept out by any one of its nodes.
             found = (
                 _objection_at_home(selector, request, each) for each in nodes[: request.need()]

@@ -22,6 +22,8 @@ from moorage.placement.rejection import Rejection, known_node, known_request, re
 from moorage.scheduling.violations import report_broken_rules, report_violation
 from moorage.search.selector import NodeSelector
 
+UNDEFINED = "no definition on record"
+
 
 class Facts(Controller):
     """Owns `definitions`, and the `facts` of each spec."""
@@ -55,6 +57,7 @@ class Facts(Controller):
         if text is not None and state.tables.definitions.get(key) != text:
             state.put(state.tables.definitions, key, text)
         if facts is None:
+            self._note_if_undefined(request)
             return
         before = _facts_of(request)
         facts = work_facts.joined(facts, in_meta(request.meta))
@@ -144,6 +147,7 @@ class Facts(Controller):
             for request in sorted(state.requests.values(), key=lambda each: each.order):
                 if request.meta:
                     self._read_meta(request)
+                self._note_if_undefined(request)
             for each in sorted(state.nodes.values(), key=lambda each: each.slot):
                 if each is not node and each.members:
                     self._note_open_pools(each, each.fields)
@@ -153,6 +157,19 @@ class Facts(Controller):
         for request in sorted(there, key=lambda each: each.order):
             if (facts := _facts_of(request)).volumes:
                 self._set(request, work_facts.rebound(facts, homes.nodes_of(state, request)))
+
+    def _note_if_undefined(self, request: Request) -> None:
+        """An inventory, or an agent with no facts, gives no other host a way to start it."""
+        facts = _facts_of(request)
+        is_defined = request.meta or member_key(request.id, 0) in self.state.tables.definitions
+        if is_defined and facts.starts_only_here == UNDEFINED:
+            self._set(request, replace(facts, starts_only_here=None))
+        elif (
+            self.state.hosts
+            and not (is_defined or request.spec.terms.facts)
+            and request.was_adopted
+        ):
+            self._set(request, replace(facts, starts_only_here=UNDEFINED))
 
     def _read_meta(self, request: Request) -> None:
         """For a request that came before the pool had any facts."""

@@ -3,7 +3,7 @@ and nothing else gets its volumes."""
 
 from __future__ import annotations
 
-from moorage.model import commands
+from moorage.model import commands, homes
 from moorage.model.changes import Recall
 from moorage.model.effects import NodeChanged
 from moorage.model.entities import Awaiting, Pin
@@ -29,11 +29,19 @@ class Stops(Controller):
         elif (pin := self._pin(key)) and body.node in (None, pin.node):
             self._leave(key, [])
 
+    def note_seen(self, node_id: str) -> None:
+        """Its agent has said what runs there, or nothing does: writers need wait for it no more."""
+        pinned = self.state.pinned.get(Pin(node_id, Awaiting.ROOM), ())
+        for request, index in sorted(pinned, key=lambda each: (each[0].order, each[1])):
+            home = homes.home_of(self.state, request, index)
+            if request.spec.terms.starts_anywhere and home and not home.room:
+                self.state.apply(Recall(request.id, index))
+
     def _on_node(self, effect: NodeChanged) -> None:
         """Nothing runs on a node that is down or gone, so no stop is left to confirm."""
         if effect.after is not None and not effect.node.down:
             return
-        node_id = effect.node.id
+        self.note_seen(node_id := effect.node.id)
         pinned = self.state.pinned.get(Pin(node_id, Awaiting.STOP), ())
         in_order = sorted(pinned, key=lambda each: (each[0].order, each[1]))
         keys = [member_key(request.id, index) for request, index in in_order]
