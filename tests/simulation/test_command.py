@@ -72,3 +72,26 @@ def test_bad_input_gets_one_sentence(simulate, flags, cause):
     assert result.exit_code == 2
     assert cause in result.stderr
     assert result.stderr.count("\n") == 1
+
+
+def test_waits_are_given_by_size_and_tenant(simulate, tmp_path):
+    rows = "arrival,runs_for,cpu,tenant\n0,100,12,red\n10,50,1,blue\n20,50,4,blue\n"
+    (tmp_path / "trace.csv").write_text(rows)
+    (tmp_path / "nodes.csv").write_text("id,cpu\na,13\n")
+    (variant,) = json.loads(simulate("--policy pack --json").stdout)["variants"]
+    waits = {
+        each["name"]: each["mean_wait_seconds"]["median"]
+        for each in variant["by_size"] + variant["by_tenant"]
+    }
+    assert waits == {"cpu=1": 0, "cpu=4": 80, "cpu=12": 0, "blue": 40, "red": 0}
+    assert "Tenant," in simulate("--policy pack").stdout
+
+
+def test_many_sizes_are_put_in_bands(simulate, tmp_path):
+    rows = "".join(f"0,9,{n / 5}\n" for n in range(1, 21))
+    (tmp_path / "trace.csv").write_text("arrival,lifetime,cpu\n" + rows)
+    (variant,) = json.loads(simulate("--policy pack --json").stdout)["variants"]
+    assert [(each["name"], each["arrivals"]["median"]) for each in variant["by_size"][-2:]] == [
+        ("up to 1/2 node", 5),
+        ("up to 1 node", 10),
+    ]

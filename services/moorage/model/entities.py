@@ -200,9 +200,15 @@ class Request:
         return indexes.size(self.waiting) + len(self.pins)
 
     def need(self) -> int:
-        """The fewest members that could start next. `min_count` binds while none runs."""
+        """The fewest members that could start next. `min_count` binds while none runs.
+
+        Members that have ended are not waited for. Stopped ones are, if they run `together`.
+        """
         least = self.spec.min_count
-        return 1 if least == 1 or self.members else min(least, self.unplaced()) or 1
+        if least == 1 or self.members:
+            return 1
+        stopped = indexes.size(self.stopped) if self.spec.terms.together else 0
+        return min(least, self.unplaced() + stopped) or 1
 
 
 class Member:

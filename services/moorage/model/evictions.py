@@ -7,22 +7,44 @@ from above one has no claim on it. So no eviction is ever answered by another.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Request, Spec
+from moorage.model.equipment import STORAGE, storage_in
+from moorage.model.homes import home_of
 from moorage.model.tenants import against
 
 
-def guarantors(state: ClusterState, spec: Spec, count: int) -> list[str]:
-    """Those of its tenant's lineage within whose guarantee so many more members would be."""
+class Claim(NamedTuple):
+    """Members of a spec that are to start, or one that must move."""
+
+    spec: Spec
+    starting: int
+    """None of them, for one that moves: its tenant uses no more for that."""
+    kept: int = 0
+    """The storage that they keep, which their tenant uses already."""
+
+
+def claim_of(state: ClusterState, request: Request) -> Claim:
+    """That of the fewest of its members that could start next."""
+    need, pins = request.need(), request.pins if state.tables.homes else ()
+    homes = (home_of(state, request, index) for index in sorted(pins)[:need])
+    return Claim(request.spec, need, sum(storage_in(home.room) for home in homes if home))
+
+
+def guarantors(state: ClusterState, claim: Claim) -> list[str]:
+    """Those of its tenant's lineage within whose guarantee it would be."""
     tree, found = state.tenants, []
-    for tenant in tree.lineage(spec.tenant) if tree.guarantees else ():
+    for tenant in tree.lineage(claim.spec.tenant) if tree.guarantees else ():
         if guarantee := tree.guarantees.get(tenant):
             used = against(state.capacity, guarantee, tree.usage(tenant))
-            each = against(state.capacity, guarantee, dict(spec.usage))
-            named = [name for name in guarantee if each.get(name)]
-            if named and all(used.get(n, 0) + each[n] * count <= guarantee[n] for n in named):
+            each = against(state.capacity, guarantee, dict(claim.spec.usage))
+            after = {n: used.get(n, 0) + each[n] * claim.starting for n in guarantee if each.get(n)}
+            if STORAGE in after:
+                after[STORAGE] -= claim.kept
+            if after and all(amount <= guarantee[name] for name, amount in after.items()):
                 found.append(tenant)
     return found
 
@@ -37,25 +59,21 @@ def has_guarantee_left(state: ClusterState, tenant: str) -> bool:
     )
 
 
-def outranks(state: ClusterState, spec: Spec, count: int, other: Spec) -> bool:
-    """Whether so many members may evict those of the other, if its guarantees allow."""
-    if not other.evictable or other.priority < spec.priority:
+def outranks(state: ClusterState, claim: Claim, other: Spec) -> bool:
+    """Whether it may evict members of the other, if the other's guarantees allow."""
+    if not other.evictable or other.priority < claim.spec.priority:
         return other.evictable
-    if not (owed := guarantors(state, spec, count)):
+    if not (owed := guarantors(state, claim)):
         return False
-    return any(each in owed for each in state.tenants.apart_from(spec.tenant, other.tenant))
+    return any(each in owed for each in state.tenants.apart_from(claim.spec.tenant, other.tenant))
 
 
-def may_evict(state: ClusterState, request: Request, other: Spec) -> bool:
-    """Whether it may evict one member of another spec."""
-    spec = request.spec
-    if not outranks(state, spec, request.need(), other):
-        return False
-    return not state.tenants.guarantees or not wronged(state, spec, [other])
-
-
-def may_evict_any(state: ClusterState, request: Request) -> bool:
-    return any(each.requests and may_evict(state, request, each) for each in state.evictable)
+def evictable_for(state: ClusterState, request: Request) -> Iterator[Spec]:
+    """The specs of which it may evict at least one member."""
+    claim, is_guarded = claim_of(state, request), bool(state.tenants.guarantees)
+    for other in state.evictable:
+        if other.requests and outranks(state, claim, other):
+            yield from () if is_guarded and wronged(state, claim.spec, [other]) else (other,)
 
 
 def wronged(
@@ -89,10 +107,10 @@ def wronged(
     return None
 
 
-def justifies(state: ClusterState, spec: Spec, count: int, gone: Sequence[Spec]) -> bool:
-    """Whether the start of so many members is cause for these evictions, which have been made."""
-    is_above_all = all(outranks(state, spec, count, each) for each in set(gone))
-    return is_above_all and not wronged(state, spec, gone, are_gone=True)
+def justifies(state: ClusterState, claim: Claim, gone: Sequence[Spec]) -> bool:
+    """Whether a claim is cause for these evictions, which have been made."""
+    is_above_all = all(outranks(state, claim, each) for each in set(gone))
+    return is_above_all and not wronged(state, claim.spec, gone, are_gone=True)
 
 
 def taken_along(leaving: Iterable[Member]) -> list[Member]:

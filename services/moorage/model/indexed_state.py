@@ -27,7 +27,7 @@ class IndexedState:
         "homes_on", "hosts", "keys_of", "members_of",
         "moves", "nodes", "pending", "pinned", "pool", "requests", "seq",
         "settings", "specs", "stale_rows", "stopping_with",
-        "tables", "tag_counts", "tenants", "touched_nodes",
+        "tables", "tag_counts", "tenants", "timed_usage", "touched_nodes",
         "touched_tenants", "usage", "waiting",
     )  # fmt: skip
 
@@ -64,6 +64,8 @@ class IndexedState:
         self.tenants = TenantTree(self.usage)
         self.deadlines: list[tuple[float, str, int]] = []
         """Of each member with a `runs_for`, its end, its request and its index. Soonest first."""
+        self.timed_usage: dict[str, Counter[str]] = {}
+        """What those members take, by tenant."""
         self.homes_on: dict[str, dict[str, dict[int, Home]]] = {}
         """The rows of `homes`, by node, request and index."""
         self.stopping_with: dict[str, dict[str, None]] = {}
@@ -136,6 +138,7 @@ class IndexedState:
         self._charge(member, 1)
         if member.ends:
             insort(self.deadlines, (member.ends, request.id, member.index))
+            self.timed_usage.setdefault(spec.tenant, Counter()).update(dict(spec.usage))
         if member.generation < self.generation:
             self._unsorted[node] = None
         if target := member.target:
@@ -156,6 +159,7 @@ class IndexedState:
         if member.ends:
             deadline = member.ends, member.request.id, member.index
             del self.deadlines[bisect_left(self.deadlines, deadline)]
+            self._end_timed_usage(member.request.spec)
         del member.request.members[member.index], member.node.members[member]
 
     def set_location(self, member: Member, node: Node, grant: str | None, move: int = 0) -> None:
@@ -208,6 +212,10 @@ class IndexedState:
         self.touched_nodes[node] = None
         if spec.counted_in or spec.reads:
             self.tag_counts.count(member, step)
+
+    def _end_timed_usage(self, spec: Spec) -> None:
+        if left := self.timed_usage.pop(spec.tenant, Counter()) - Counter(dict(spec.usage)):
+            self.timed_usage[spec.tenant] = left
 
     def _charge_tenant(self, tenant: str, amounts: Amounts, step: int) -> None:
         if (usage := self.usage.get(tenant)) is None:

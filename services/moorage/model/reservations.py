@@ -12,7 +12,7 @@ from math import inf
 from moorage.model import holds
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Node, Request
-from moorage.model.evictions import guarantors
+from moorage.model.evictions import claim_of, guarantors
 from moorage.model.homes import has_room
 from moorage.model.tables import Room
 
@@ -26,12 +26,12 @@ def standing(state: ClusterState, request: Request) -> Standing:
     Of equals, one that can only return to its own nodes is first, and one that runs is last.
     """
     seniority = _seniority(request)
-    owed = guarantors(state, request.spec, request.need()) if state.tenants.guarantees else []
+    owed = guarantors(state, claim_of(state, request)) if state.tenants.guarantees else []
     # Or a tenant's small requests would overtake its large one for ever.
     for holder in map(state.requests.get, state.tables.overdue if owed else ()):
         if holder and _seniority(holder) < seniority:
             lineage = state.tenants.lineage(holder.spec.tenant)
-            within = guarantors(state, holder.spec, holder.need())
+            within = guarantors(state, claim_of(state, holder))
             owed = [each for each in owed if each not in lineage or each in within]
     is_promised = request.id in state.tables.restarts and not request.spec.evictable
     return not (is_promised and request.spec.movable), -len(owed), *seniority
@@ -40,6 +40,12 @@ def standing(state: ClusterState, request: Request) -> Standing:
 def _seniority(request: Request) -> tuple[int, float, int]:
     since = request.served if request.waiting else -inf if request.pins else inf
     return -request.spec.priority, since, request.order
+
+
+def urgency(state: ClusterState, request: Request) -> tuple[int, int]:
+    """The part of a turn in the queue that comes before shares and age. The higher goes first."""
+    owed = guarantors(state, claim_of(state, request)) if state.tenants.guarantees else ()
+    return len(owed), request.spec.priority
 
 
 def earliest_start(state: ClusterState, holder: Request, untimed: float = 0) -> float:

@@ -204,17 +204,26 @@ def _may_use_quota(state: ClusterState, request: Request, holder: Request, tenan
         return True
     if not request.spec.runs_for:
         return False
-    quota, lasting = terms_of(state, tenant).quota, dict[str, int]()
+    lineage, quota = state.tenants.lineage, terms_of(state, tenant).quota
+    needed, lasting = against(state.capacity, quota, dict(holder.spec.usage)), dict[str, int]()
     _add(lasting, holder.spec.usage, holder.need())
-    for end, request_id, _ in reversed(state.deadlines):
-        if not ends_by(state, request, end):
-            break
-        if tenant in state.tenants.lineage((spec := state.requests[request_id].spec).tenant):
-            _add(lasting, spec.usage, 1)
-    needed, total = (
-        against(state.capacity, quota, each) for each in (dict(holder.spec.usage), lasting)
-    )
-    return any(total[name] > quota.get(name, inf) for name in needed)
+    for each in state.tenants.relatives(tenant, state.timed_usage):
+        _add(lasting, state.timed_usage[each].items(), tenant in lineage(each))
+
+    def is_kept_out() -> bool:
+        total = against(state.capacity, quota, lasting)
+        return any(total[name] > quota.get(name, inf) for name in needed)
+
+    if not is_kept_out():
+        return False
+    for end, request_id, _ in state.deadlines:
+        if ends_by(state, request, end):
+            return True
+        if tenant in lineage((spec := state.requests[request_id].spec).tenant):
+            _add(lasting, spec.usage, -1)
+            if not is_kept_out():
+                break
+    return False
 
 
 def standing(state: ClusterState, tenant: str) -> Json | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from moorage.model.effects import MemberStopped
 from moorage.model.entities import Member, Pin, Spec
-from moorage.model.evictions import may_evict_any
+from moorage.model.evictions import evictable_for
 from moorage.model.plan_requests import FailedDomain, ForFailover, PlanAnswer, StuckMember
 from moorage.model.terms import text_of
 from moorage.model.wire import Command
@@ -27,7 +27,7 @@ def check_failover(
     answer = PlanAnswer(asked.number, domains=len(domains))
     # If a request that waits now could evict, a member that has restarted may be stopped again.
     first = max(state.pending, key=lambda request: request.spec.priority, default=None)
-    may_evict = first and (state.tenants.guarantees or may_evict_any(state, first))
+    may_evict = first and (state.tenants.guarantees or any(evictable_for(state, first)))
     with Rehearsal(selector) as rehearsal:
         for domain, node_ids in sorted(domains.items()):
             if not any(state.nodes[node_id].members for node_id in node_ids):

@@ -31,6 +31,7 @@ RULES_KEPT_IF_HARMLESS = 16
 """With more rules, a fix that drops some drops them all."""
 
 _UNPIN: Route = (
+    requests.start_the_rest,
     facts.fence_the_silent,
     requests.confirm_stops,
     facts.free_volumes,

@@ -32,6 +32,12 @@ def confirm_stops(draft: Draft) -> None:
         draft.say(f"make sure that it has stopped on {nodes} and confirm that")
 
 
+def start_the_rest(draft: Draft) -> None:
+    if draft.request.unplaced() < draft.request.need():
+        draft.send("start", id=draft.request.id)
+        draft.say("start its stopped members too")
+
+
 def end_back_off(draft: Draft) -> None:
     if any(pin.awaiting is Awaiting.BACK_OFF for pin in draft.request.pins.values()):
         draft.send("update", id=draft.request.id)

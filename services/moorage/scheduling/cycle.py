@@ -11,7 +11,6 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import islice
-from math import inf
 
 import numpy as np
 
@@ -30,7 +29,13 @@ from moorage.model.effects import (
 from moorage.model.entities import Awaiting, Node, Pin, Request, Spec
 from moorage.model.holds import node_of
 from moorage.model.nodes import NODE
-from moorage.model.reservations import held_nodes_with_room, lifted, others_holds, own_holds
+from moorage.model.reservations import (
+    held_nodes_with_room,
+    lifted,
+    others_holds,
+    own_holds,
+    urgency,
+)
 from moorage.model.tables import Home, Overdue, Room, UnconfirmedStop
 from moorage.model.tag_count import TagCount
 from moorage.model.watch import Watch
@@ -160,8 +165,8 @@ class Scheduler:
         hopeful = self._hopeful_holders(freed)
         queue.activate(list(map(queue.line_of, hopeful)))
         while queue.lines and (line := queue.next(freed, held)):
-            if evictable and evictable[-1][0].spec.priority >= line.spec.priority:
-                self._start_pinned(evictable, down_to=line.spec.priority)
+            if evictable and self._is_due(evictable, line):
+                self._start_pinned(evictable, before=line)
                 held = self.reservations.held_on(freed)
                 continue
             # The one for which room is held may not be the oldest that asks alike.
@@ -288,11 +293,17 @@ class Scheduler:
         for line in sorted(lines, key=self.queue.rank):
             yield from (each for each in line.oldest(PARTNERS_OF_A_LINE) if each.waiting)
 
-    def _start_pinned(self, pinned: list[Pinned], down_to: float = -inf) -> bool:
+    def _is_due(self, pinned: list[Pinned], before: Line | None) -> bool:
+        """Whether the last of these goes before a line."""
+        if not (before and before.requests):
+            return before is None
+        return urgency(self._state, pinned[-1][0]) >= urgency(self._state, before.first())
+
+    def _start_pinned(self, pinned: list[Pinned], before: Line | None = None) -> bool:
         """Take members off the end of the list, and start each or hold its room."""
         state, has_started = self._state, False
         blocked: dict[Request, list[Pin]] = {}
-        while pinned and pinned[-1][0].spec.priority >= down_to:
+        while pinned and self._is_due(pinned, before):
             request, index = pinned.pop()
             if (pin := request.pins.get(index)) is None:
                 continue

@@ -28,6 +28,7 @@ from moorage.scheduling.obstacles import (
     OverQuota,
     PinnedTo,
     Reason,
+    RestStopped,
     RoomHeld,
     Scattered,
     ShortInTotal,
@@ -51,6 +52,8 @@ CAUSES_NAMED = 3
 
 def diagnose(selector: NodeSelector, request: Request) -> Diagnosis:
     """All that keeps the fewest members that could start next from starting."""
+    if 0 < request.unplaced() < request.need():
+        return Diagnosis(request.spec, request.need(), [RestStopped(request.unplaced())])
     if indexes.size(request.waiting) < request.need():
         return diagnose_pinned(selector, request, set(request.pins.values()))
     state, spec, need = selector.state, request.spec, request.need()

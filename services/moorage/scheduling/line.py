@@ -8,6 +8,7 @@ from heapq import heappop, heappush, nsmallest
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Request, Spec
 from moorage.model.equipment import Amounts
+from moorage.model.shares import is_past_a_quota
 from moorage.model.tag_count import TagCount
 from moorage.scheduling.pins import overdrafts
 
@@ -15,9 +16,13 @@ LineKey = tuple[Spec, int, int]
 
 
 def key_of(request: Request) -> LineKey:
-    """Its spec and its need. A gang with pinned members is like no other, and adds its order."""
+    """Its spec and its need. A gang with pinned or stopped members is like no other."""
     need = request.need()
-    return request.spec, need, request.order if request.pins and need > 1 else 0
+    return (
+        request.spec,
+        need,
+        request.order if need > 1 and (request.pins or request.stopped) else 0,
+    )
 
 
 class WakeOn(Enum):
@@ -74,7 +79,10 @@ class Line:
         return self.requests[self._ages[0]]
 
     def is_within_quota(self, state: ClusterState) -> bool:
-        return not overdrafts(state, self.first())
+        first = self.first()
+        if not first.pins and is_past_a_quota(state, self.spec.tenant, dict(self.spec.usage)):
+            return False
+        return not overdrafts(state, first)
 
     def oldest(self, most: int) -> list[Request]:
         return [self.requests[order] for order in nsmallest(most, self.requests)]

@@ -47,6 +47,10 @@ class PinnedTo(Struct):
     tie: str | None = None
 
 
+class RestStopped(Struct):
+    waiting: int
+
+
 class MovesPaused(Struct):
     pass
 
@@ -129,6 +133,7 @@ Obstacle = (
     AwaitingStop | BackingOff | PinnedTo | OverQuota | RoomHeld | NoOpenNode | TooLarge
     | NoSuchDevice | ShortInTotal | ShortOfCores | ShortOfDevices | ShortOnEachNode | Scattered
     | TooFewDomains | Forbidden | MovesPaused | VolumeHeld | Unreconciled | NoHeadroom
+    | RestStopped
 )  # fmt: skip
 
 
@@ -159,7 +164,7 @@ def reason_for(obstacle: Obstacle) -> Reason:
             return obstacle.reason
         case ShortOnEachNode() | Scattered():
             return "fragmentation"
-        case Forbidden() | TooFewDomains():
+        case Forbidden() | TooFewDomains() | RestStopped():
             return "rules"
         case OverQuota(overdrafts):
             is_held = all(each.enough - each.reserved <= each.quota for each in overdrafts)
@@ -234,6 +239,8 @@ def describe(obstacle: Obstacle, spec: Spec, need: int) -> str:
             return f"{waits}: {objection}" if objection else waits
         case NoHeadroom():
             return describe_headroom(obstacle)
+        case RestStopped(waiting):
+            return f"{need} must start together; {waiting} wait, and the rest are stopped"
         case MovesPaused():
             return "a plan of moves would make room for it, but the pool is paused"
         case AwaitingStop(node):

@@ -10,6 +10,7 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Label
 from moorage.model.entities import Awaiting, Node, Pin, Request, Spec
 from moorage.model.nodes import NODE
+from moorage.model.reservations import urgency
 from moorage.search import gangs
 from moorage.search.kernels.compiled import Mask
 from moorage.search.queries import Waive
@@ -133,7 +134,7 @@ class Pins:
             for each in state.pinned.get(Pin(node_id, awaiting), ())
             if awaiting is Awaiting.ROOM or not each[0].spec.movable
         ]
-        return sorted(found, key=lambda each: (each[0].spec.priority, -each[0].order, -each[1]))
+        return sorted(found, key=lambda each: (urgency(state, each[0]), -each[0].order, -each[1]))
 
     def park(self, request: Request, pins: Iterable[Pin]) -> None:
         """Note what, other than a change on their nodes, could let these start."""

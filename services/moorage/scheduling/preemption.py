@@ -16,7 +16,7 @@ def preempt(scheduler: Scheduler, request: Request, victims: list[Member]) -> bo
     gone = [each.request.spec for each in (*victims, *evictions.taken_along(victims))]
     with state.trial() as trial:
         stop_members(state, victims, "evicted")
-        may_start = evictions.justifies(state, request.spec, request.need(), gone)
+        may_start = evictions.justifies(state, evictions.claim_of(state, request), gone)
         if has_started := may_start and scheduler.give_turn(request):
             trial.keep()
     return has_started

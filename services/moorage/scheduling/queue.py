@@ -12,8 +12,8 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Bound, Label, Spread
 from moorage.model.entities import Node, Request, Spec
 from moorage.model.equipment import SEPARATOR, Amounts
-from moorage.model.evictions import guarantors, has_guarantee_left
-from moorage.model.reservations import earliest_start
+from moorage.model.evictions import has_guarantee_left
+from moorage.model.reservations import earliest_start, urgency
 from moorage.model.tag_count import TagCount
 from moorage.scheduling.line import Line, LineKey, WakeOn, key_of
 from moorage.scheduling.over_quota import OverQuotaLines
@@ -85,7 +85,7 @@ class Queue:
     def rank(self, line: Line) -> tuple[int, int, tuple[float, ...], int]:
         """The lower goes first."""
         state, spec = self._columns.state, line.spec
-        owed = len(guarantors(state, spec, line.need))
+        owed, _ = urgency(state, line.first())
         return -owed, -spec.priority, shares.weighted_shares(state, spec.tenant), line.first().order
 
     def update(self, request: Request, activate: bool = False) -> Line | None:
@@ -249,7 +249,7 @@ class Queue:
     def _refresh_owed(self, tenant: str) -> None:
         self._owed.discard(tenant)
         for line in self._of_tenant.get(tenant, ()):
-            owed = len(guarantors(self._columns.state, line.spec, line.need))
+            owed, _ = urgency(self._columns.state, line.first())
             self._owed.update([tenant] if owed else ())
             if owed != line.owed:
                 # It may now use room that is held, wherever that is.

@@ -163,9 +163,14 @@ class Reservations:
     def _has_a_claim(self, request: Request) -> bool:
         """Not if it is behind another for its quota, or too large for it. One that waits only
         for its own nodes has their room already."""
-        over = overdrafts(self._state, request)
-        if any(each.reserved or each.wanted > each.quota for each in over):
+        state = self._state
+        over, own = overdrafts(state, request), standing(state, request)
+        if any(each.wanted > each.quota for each in over):
             return False
+        for holder in self.holders() if over else ():
+            lineage = state.tenants.lineage(holder.spec.tenant)
+            if any(each.tenant in lineage for each in over) and standing(state, holder) < own:
+                return False
         return bool(over or request.waiting)
 
     def _reserve(self, request: Request) -> bool:

@@ -32,17 +32,22 @@ def stop_members(
     for member in members:
         _stop(state, member, event, details, then)
     for member in rest:
-        _stop(state, member, "evicted", None, None)
+        _stop(state, member, "evicted", None, None, is_taken_along=True)
     if dependants:
         report_broken_rules(state, (each for each in dependants if each in each.node.members))
 
 
 def _stop(
-    state: ClusterState, member: Member, event: StopEvent, details: Json | None, then: Sequel | None
+    state: ClusterState,
+    member: Member,
+    event: StopEvent,
+    details: Json | None,
+    then: Sequel | None,
+    is_taken_along: bool = False,
 ) -> None:
     request_id, index = member.request.id, member.index
     if then or event not in ("released", "exited") or state.hosts or state.tables.definitions:
-        _leave_behind(state, member, event, then)
+        _leave_behind(state, member, event, then, is_taken_along)
     state.stop(Stop(request_id, index, event, details, then))
     if member.target:
         why = f"its allocation was {event}"
@@ -50,15 +55,15 @@ def _stop(
 
 
 def _leave_behind(
-    state: ClusterState, member: Member, event: StopEvent, then: Sequel | None
+    state: ClusterState, member: Member, event: StopEvent, then: Sequel | None, is_taken_along: bool
 ) -> None:
     """Note where a member's storage and definition are, and where it may run for a while yet."""
     tables, spec, node = state.tables, member.request.spec, member.node
     key, facts = member_key(member.request.id, member.index), spec.terms.facts
     home = homes.home_at(node, spec, member.grant)
     # An eviction may be for the storage itself. Otherwise what must come back keeps its own.
-    must_return = event in ("lost", "start_failed") and not spec.terms.starts_anywhere
-    if then or (must_return and home.room):
+    is_unwanted = is_taken_along or event in ("lost", "start_failed")
+    if then or (is_unwanted and not spec.terms.starts_anywhere and home.room):
         state.put(tables.homes, key, home)
     elif lifecycle.TRANSITIONS["running", event] == "gone":
         state.put(tables.definitions, key, None)

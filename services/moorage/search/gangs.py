@@ -25,6 +25,8 @@ def start_members(
 ) -> int:
     """Start from `need` to `most` waiting members, or none. Returns how many."""
     state, spec = selector.state, request.spec
+    if need > 1 and indexes.size(request.waiting) < need:
+        return 0
     is_large = need >= LARGE_GANG and need * NODES_A_MEMBER >= len(state.nodes)
     if is_large and room_for(selector, spec, waived).sum() < need:
         return 0

@@ -205,7 +205,9 @@ class Validator:
             self._object(request, node, checker.objection(spec, node))
         if state.tables.stopping and (detail := homes.stop_in_the_way_on(state, spec, node)):
             raise Objection(request_id, detail)
-        if self._evicted and evictions.justifies(state, spec, request.need(), self._evicted):
+        if self._evicted and evictions.justifies(
+            state, evictions.claim_of(state, request), self._evicted
+        ):
             self._evicted = []
         if spec.min_count > 1 and not request.members and self._is_current:
             self._gangs[request], self._has_more_to_check = request.need(), True
@@ -274,7 +276,7 @@ class Validator:
         member, drain = state.member(step.id, step.index), state.tables.drains.get(step.source)
         is_leaving = drain and drain.evict and member and member.node.id == step.source
         spec = state.requests[step.id].spec
-        if is_leaving and evictions.justifies(state, spec, 1, self._evicted):
+        if is_leaving and evictions.justifies(state, evictions.Claim(spec, 0), self._evicted):
             self._evicted = []
 
     def _note_loss(self, member: Member, is_evicted: bool) -> None:

@@ -16,11 +16,11 @@ from moorage.migration.algorithms.ejection_chains import ChainSearch
 from moorage.migration.algorithms.trials import mask_of
 from moorage.migration.goals.make_room import regions
 from moorage.model import evictions, homes
-from moorage.model.changes import Stop
 from moorage.model.entities import Member, Node, Request, Spec
 from moorage.model.nodes import NODE
 from moorage.model.tenants import against
 from moorage.scheduling.pins import could_return, overdrafts, ready_pins, start_fewest, start_member
+from moorage.scheduling.stopping import stop_members
 from moorage.search.kernels.compiled import Mask
 from moorage.search.kernels.layout import OPEN
 from moorage.search.queries import Waive
@@ -57,18 +57,15 @@ class Evictions(Sandbox):
 
     def __init__(self, selector: NodeSelector, request: Request, minds_quota: bool = True) -> None:
         super().__init__(selector)
-        state, spec, need = self.state, request.spec, request.need()
+        state, spec = self.state, request.spec
         self.request, self.minds_quota = request, minds_quota
         self.targets[:] = False
         """Nobody is moved."""
-        self.specs = {
-            each: None
-            for each in state.evictable
-            if each.requests and evictions.may_evict(state, request, each)
-        }
-        self._scarce = {
-            n for n, each in spec.amounts if selector.columns.free(n).total < each * need
-        }
+        self.specs = dict.fromkeys(evictions.evictable_for(state, request))
+        # What is not among a node's own amounts is always contested, as is a quota that is full.
+        self._contested = {name for name, _ in spec.usage} - {name for name, _ in spec.amounts}
+        self._contested |= {each.resource for each in overdrafts(state, request) if minds_quota}
+        self._lacking: dict[Node, set[str]] = {}
         self._has_home: dict[tuple[Spec, Node], bool] = {}
         self.limit(max((each.priority for each in self.specs), default=0), None)
 
@@ -107,7 +104,8 @@ class Evictions(Sandbox):
             return False
         self.work += 1
         specs = [each.request.spec for each in _with_the_rest(members)]
-        return bool(evictions.wronged(self.state, self.request.spec, specs, scarce=self._scarce))
+        scarce = self._contested.union(*(self._lacks(each.node) for each in members))
+        return bool(evictions.wronged(self.state, self.request.spec, specs, scarce=scarce))
 
     def effort(self, member: Member) -> float:
         """The same for all, but for traces that spare the pinned and the higher priorities."""
@@ -132,8 +130,7 @@ class Evictions(Sandbox):
         """Returns all that have gone with them."""
         gone = _with_the_rest(members)
         self.work += len(gone)
-        for member in gone:
-            self.state.stop(Stop(member.request.id, member.index, "released"))
+        stop_members(self.state, members, "evicted")
         self._offered = {}
         return gone
 
@@ -148,6 +145,18 @@ class Evictions(Sandbox):
         self.rewind(mark)
         self._offered = {}
         return started
+
+    def _lacks(self, node: Node) -> set[str]:
+        """The resources that keep one more member off a node, before anyone has left it."""
+        if node not in self._lacking:
+            copies = {
+                n: max(node.free.get(n, 0), 0) // each
+                for n, each in self.request.spec.charge(node)
+                if each
+            }
+            fewest = min([self.request.need() - 1, *copies.values()])
+            self._lacking[node] = {name for name in copies if copies[name] == fewest}
+        return self._lacking[node]
 
     def _is_spared(self, request: Request, lost: int) -> bool:
         is_kept = self._breakable is not None and request not in self._breakable

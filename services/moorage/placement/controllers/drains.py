@@ -158,10 +158,8 @@ class Drains(Controller):
             with Sandbox(self.selector) as box:
                 steps = rehearse(box, answer.steps)
                 helps = sum(len(node.members) for node in nodes) < present
-            movers = (state.requests[step.id].spec for step in steps)
-            if not helps or (
-                gone and not any(evictions.justifies(state, m, 1, gone) for m in movers)
-            ):
+            movers = (evictions.Claim(state.requests[step.id].spec, 0) for step in steps)
+            if not helps or (gone and not any(evictions.justifies(state, m, gone) for m in movers)):
                 return []
             trial.keep()
         return steps

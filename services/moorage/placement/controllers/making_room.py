@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container
+from functools import partial
 from itertools import islice
 
 from moorage.model import evictions, indexes
@@ -10,7 +11,7 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.effects import MemberStarted, WaitingDropped
 from moorage.model.entities import Request
 from moorage.model.plan_requests import ForRoom, PlanAnswer
-from moorage.model.reservations import lift_for
+from moorage.model.reservations import lift_for, urgency
 from moorage.model.shares import Overdraft
 from moorage.model.tables import Plan
 from moorage.model.watch import Watch
@@ -183,8 +184,9 @@ class MakingRoom(Controller):
             del lines[line]
         waiting = (each for each in islice(lines, SHORT_QUEUE) if each.requests)
         first = min(waiting, key=self._queue.rank, default=None)
-        pinned = max(islice(self._pinned, SHORT_QUEUE), key=_priority, default=None)
-        if pinned and not (first and first.spec.priority > pinned.spec.priority):
+        rank = partial(urgency, self.state)
+        pinned = max(islice(self._pinned, SHORT_QUEUE), key=rank, default=None)
+        if pinned and not (first and rank(first.first()) > rank(pinned)):
             del self._pinned[pinned]
             is_worth_it = self._worth_a_search(pinned) and self._may_search_first(pinned)
             return pinned if is_worth_it else None
@@ -225,7 +227,7 @@ class MakingRoom(Controller):
         if not waiting:
             return None
         self._searches.allowance -= COST_OF_A_LOOK
-        may_evict = evictions.may_evict_any(state, waiting[0])
+        may_evict = any(evictions.evictable_for(state, waiting[0]))
         # With no room reserved, all of a line are alike, and in a full pool most stop here.
         if not (may_evict or state.tables.reservations or self._has_room(waiting[0])):
             return None
@@ -254,14 +256,10 @@ class MakingRoom(Controller):
 
 def _might_free_quota(state: ClusterState, request: Request, over: list[Overdraft]) -> bool:
     lineage = state.tenants.lineage
-    victims = [spec for spec in state.evictable if evictions.may_evict(state, request, spec)]
-    tenants = {each for spec in victims if spec.requests for each in lineage(spec.tenant)}
+    victims = evictions.evictable_for(state, request)
+    tenants = {each for spec in victims for each in lineage(spec.tenant)}
     return all(each.tenant in tenants and each.wanted <= each.quota for each in over)
 
 
 def _priority_and_age(request: Request) -> tuple[int, int]:
     return request.spec.priority, -request.order
-
-
-def _priority(request: Request) -> int:
-    return request.spec.priority
