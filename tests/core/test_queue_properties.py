@@ -182,3 +182,52 @@ def test_a_runs_for_and_a_parents_usage_outlive_a_restart():
     harness = harness.checked_restart()
     assert harness.send(place("y", tenant="org", at=59))[0]["reason"] == "quota"
     assert [each["type"] for each in harness.send(configure(at=60))[:2]] == ["released", "placed"]
+
+
+def anything(random, state):
+    """A command of any feature of the queue, on few enough names that they meet."""
+    choice, chance = random.choice, lambda probability: random.random() < probability
+    name, host, owner = f"w{random.randrange(14)}", choice("abcd"), choice("xyz")
+    members = choice([1, 1, 2, 3])
+    fields = {"count": members, "min_count": random.randint(1, members), "tenant": owner}
+    fields |= {"priority": choice([0, 0, 1]), "evictable": chance(0.6), "together": chance(0.3)}
+    fields |= {"runs_for": choice([50, 500, 5000])} if chance(0.5) else {}
+    fields |= {"tags": ["t"], "rules": [rule("anti_affinity", "t")]} if chance(0.2) else {}
+    size = {"cpu": choice([1, 1, 2, 4])} | ({"disk": "1Gi"} if chance(0.25) else {})
+    limit = choice([{}, {"cpu": 2}, {"cpu": 6}, {"cpu": 4, "disk": "2Gi"}])
+    pins = [(each.id, index) for each in state.pending for index in each.pins] or [(name, 0)]
+    makers = [
+        (12, place(name, size, **fields)),
+        (3, release(name)),
+        (1, release(name, index=0)),
+        (2, {"type": choice(["stop", "start", "start"]), "id": name}),
+        (1, {"type": choice(["stop", "start"]), "id": name, "index": 0}),
+        (1, {"type": "scale", "id": name, "count": members}),
+        (1, {"type": "resize", "id": name, "resources": {"cpu": size["cpu"]}}),
+        (1, {"type": "update", "id": name, "priority": fields["priority"]}),
+        (2, tenant(owner, **{choice(["quota", "guarantee", "guarantee"]): limit})),
+        (1, tenant(owner, parent=choice(["", "x", "y"]))),
+        (1, {"type": choice(["node_down", "drain"]), "node": host}),
+        (2, node(host, cpu=choice([2, 4]), disk="3Gi") | {"overcommit": {"cpu": choice([1, 2])}}),
+        (3, {"type": "uncordon", "node": host}),
+        (1, {"type": "stopped", **dict(zip(("id", "index"), choice(pins), strict=True))}),
+    ]
+    weights, commands = zip(*makers, strict=True)
+    return random.choices(commands, weights)[0]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_validation_agrees_with_every_mix_of_features_across_restarts(seed):
+    random, now = Random(seed), 0
+    harness = StoredHarness(*(node(name, cpu=4, disk="3Gi") for name in "abcd"))
+    for step in range(150):
+        now += random.choice([0, 0, 20, 200])
+        command = anything(random, harness.state) | {"at": now}
+        for event in harness.send(command):
+            assert event["type"] != "retried" and event.get("reason") != "internal", (
+                command,
+                event,
+            )
+        assert not harness.state.deadlines or harness.state.deadlines[0][0] > now
+        if step % 50 == 49:
+            harness = harness.checked_restart()

@@ -7,6 +7,7 @@ from math import inf
 from sys import maxsize
 from typing import assert_never
 
+from moorage.migration.algorithms.evictions import Evictions
 from moorage.migration.algorithms.ties import hasten, refine
 from moorage.migration.algorithms.timing import duration
 from moorage.migration.algorithms.trials import replay
@@ -17,7 +18,7 @@ from moorage.migration.goals.drain import Emptied, could_be_emptied, move_what_c
 from moorage.migration.goals.drain_evictions import drain_by_evictions
 from moorage.migration.goals.headroom import keeping_headroom, restore_headroom
 from moorage.migration.goals.make_room import RoomFor, waiting_for_room, ways_to_make_room
-from moorage.migration.goals.preemption import Evictions, victims
+from moorage.migration.goals.preemption import victims
 from moorage.migration.goals.preferences import restore_soft_rules
 from moorage.migration.goals.repair import MOST_FAULTY_NODES, Mended, faulty_nodes, repair
 from moorage.migration.goals.resize import Grown

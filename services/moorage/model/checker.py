@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator
+from math import inf
 
 from moorage.model.constraints import Bound, Group, Rule, Spread
 from moorage.model.constraints.group import distance
@@ -12,11 +13,12 @@ from moorage.model.room import misfit, oversize
 from moorage.model.tag_count import TagCount
 
 
-def objection(spec: Spec, node: Node, source: Node | None = None) -> str | None:
+def objection(spec: Spec, node: Node, source: Node | None = None, after: float = inf) -> str | None:
     """Why a member may not arrive on a node now, by its own rules or by those of the residents.
 
     `source` is where it comes from, if it is moving. Minimums are due later, when the whole
-    decision or plan is made: see `unmet`.
+    decision or plan is made: see `unmet`. So are the `any` rules of its fellows that started
+    `after` that generation.
     """
     if node.taints and (untolerated := node.taints - spec.tolerates):
         return f"it does not tolerate the taint {min(untolerated)} of {node.id}"
@@ -33,15 +35,17 @@ def objection(spec: Spec, node: Node, source: Node | None = None) -> str | None:
         if tag_count.watchers:
             is_watched = True
     if is_watched:
-        found += _watchers_objections(spec, node, source)
+        found += _watchers_objections(spec, node, source, after)
     if found:
         return min(found)  # the least, so that it does not depend on load order
     return oversize(spec, node) if node.physical else None
 
 
-def _watchers_objections(spec: Spec, node: Node, source: Node | None) -> Iterator[str]:
+def _watchers_objections(
+    spec: Spec, node: Node, source: Node | None, after: float
+) -> Iterator[str]:
     is_nested = any(tag_count.nested for tag_count in spec.counted_in)
-    if is_nested and (resident := resident_broken_by(spec, node, source)):
+    if is_nested and (resident := resident_broken_by(spec, node, source, after)):
         yield f"on {node.id} it would break a rule of {resident.name_for(spec)}"
     for lone, scope in () if source else lone_carriers(spec):
         if node.domains.get(scope) != lone.node.domains[scope]:
@@ -53,14 +57,16 @@ def crowded(tag_count: TagCount, domain: str, most: int) -> str:
     return f"work already in {where} allows at most {most} tagged {tag_count.tag} there"
 
 
-def resident_broken_by(spec: Spec, node: Node, source: Node | None = None) -> Member | None:
+def resident_broken_by(
+    spec: Spec, node: Node, source: Node | None = None, after: float = inf
+) -> Member | None:
     """The oldest resident whose `any` would be further from holding after this arrival."""
     entered = [(tag_count, _entered(tag_count, node, source)) for tag_count in spec.counted_in]
     # Residents with one spec on the same nodes get the same answer, so check only the oldest.
     oldest: dict[tuple[Spec, Node, Node, bool], Member] = {}
     for seat in at_nested_bounds(entered) | _in_breach(entered):
         theirs, home = seat.request.spec, seat.allocation.node
-        if not (home is source and theirs is spec):
+        if not (theirs is spec and (home is source or seat.generation > after)):
             key = theirs, home, seat.allocation.destination, seat.incoming
             if key not in oldest or seat.generation < oldest[key].generation:
                 oldest[key] = seat

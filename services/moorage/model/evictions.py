@@ -7,7 +7,7 @@ from above one has no claim on it. So no eviction is ever answered by another.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from moorage.model.cluster_state import ClusterState
@@ -23,15 +23,15 @@ class Claim(NamedTuple):
     spec: Spec
     starting: int
     """None of them, for one that moves: its tenant uses no more for that."""
-    kept: int = 0
-    """The storage that they keep, which their tenant uses already."""
+    credit: Mapping[str, int] = {}
+    """What their tenant uses now and would not then, such as the storage that they keep."""
 
 
 def claim_of(state: ClusterState, request: Request) -> Claim:
     """That of the fewest of its members that could start next."""
     need, pins = request.need(), request.pins if state.tables.homes else ()
     homes = (home_of(state, request, index) for index in sorted(pins)[:need])
-    return Claim(request.spec, need, sum(storage_in(home.room) for home in homes if home))
+    return Claim(request.spec, need, {STORAGE: sum(storage_in(h.room) for h in homes if h)})
 
 
 def guarantors(state: ClusterState, claim: Claim) -> list[str]:
@@ -41,10 +41,10 @@ def guarantors(state: ClusterState, claim: Claim) -> list[str]:
         if guarantee := tree.guarantees.get(tenant):
             used = against(state.capacity, guarantee, tree.usage(tenant))
             each = against(state.capacity, guarantee, dict(claim.spec.usage))
-            after = {n: used.get(n, 0) + each[n] * claim.starting for n in guarantee if each.get(n)}
-            if STORAGE in after:
-                after[STORAGE] -= claim.kept
-            if after and all(amount <= guarantee[name] for name, amount in after.items()):
+            credit = against(state.capacity, guarantee, dict(claim.credit))
+            left = {n: guarantee[n] - used.get(n, 0) + credit.get(n, 0) for n in guarantee}
+            named = [name for name in guarantee if each.get(name)]
+            if named and all(each[name] * claim.starting <= left[name] for name in named):
                 found.append(tenant)
     return found
 
@@ -71,6 +71,13 @@ def outranks(state: ClusterState, claim: Claim, other: Spec) -> bool:
 def evictable_for(state: ClusterState, request: Request) -> Iterator[Spec]:
     """The specs of which it may evict at least one member."""
     claim, is_guarded = claim_of(state, request), bool(state.tenants.guarantees)
+    if is_guarded:  # it may first evict its own tenant's lower work, to come within a guarantee
+        credit, spec = Counter(claim.credit), request.spec
+        for own in state.evictable:
+            if own.tenant == spec.tenant and own.priority < spec.priority:
+                running = sum(len(each.members) for each in own.requests.values())
+                credit.update({name: amount * running for name, amount in own.usage})
+        claim = claim._replace(credit=credit)
     for other in state.evictable:
         if other.requests and outranks(state, claim, other):
             yield from () if is_guarded and wronged(state, claim.spec, [other]) else (other,)

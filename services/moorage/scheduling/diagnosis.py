@@ -10,7 +10,8 @@ from moorage.model import audit, checker, homes, indexes, shares
 from moorage.model.constraints import Bound
 from moorage.model.entities import Awaiting, Node, Pin, Request, Spec
 from moorage.model.equipment import SEPARATOR
-from moorage.model.reservations import lift_for, lifted_for
+from moorage.model.holds import node_of
+from moorage.model.reservations import lift_for, lifted, lifted_for
 from moorage.model.room import could_hold, misfit
 from moorage.model.tables import member_of
 from moorage.scheduling import capacity
@@ -153,17 +154,22 @@ def _objection_at_home(
     if not could_hold(spec, node):
         return f"it needs {needs(spec)}, which {node_id} could not hold even when empty", "capacity"
     state = selector.state
+
+    def misfit_now() -> str | None:
+        return misfit(spec, node, homes.with_own_disks(selector.grant(spec, node), home))
+
     with state.trial(), lifted_for(state, request):
-        is_held = bool(node.held) and homes.has_room(state, request, node)
         index = min(index for index, pin in request.pins.items() if pin.node == node_id)
         home = homes.give_back_storage(state, request, index)
-        lack = misfit(spec, node, homes.with_own_disks(selector.grant(spec, node), home))
+        lack = misfit_now()
+        with lifted(state, [key for key in state.tables.holds if node_of(key) == node_id]):
+            is_held = not misfit_now()
     if objection := checker.objection(spec, node):
         return objection, "rules"
     if lack and is_held:
         return "its room is held for another request or a plan of moves", "reserved"
     if lack:
-        return f"it {lack}", "capacity"
+        return f"it {lack}" if lack.startswith("needs") else lack, "capacity"
     unmet = next((rule for rule in spec.minimums if rule.penalty(node)), None)
     return (f"its rule {unmet.describe()} would not hold", "rules") if unmet else (None, "capacity")
 

@@ -26,7 +26,7 @@ from moorage.search.kernels.layout import OPEN
 from moorage.search.queries import Waive
 from moorage.search.selector import NodeSelector
 
-DEADLINES_LOOKED_AT = 512
+DEADLINES_LOOKED_AT, ENDINGS_TRIED = 4_096, 14
 SPARE_NODES = 64
 """Emptied beyond those that its room alone needs, in case rules stand in the way."""
 _BY_EMPTYING = Waive.RESIDENTS | Waive.MAXIMUMS | Waive.OWN_MINIMUMS
@@ -63,16 +63,43 @@ def room_to_hold(selector: NodeSelector, request: Request) -> Rooms:
 
 def soonest_known(selector: NodeSelector, request: Request, before: float) -> Rooms:
     """The room that work with a `runs_for` is the first to leave for it, before some time."""
-    state = selector.state
-    count = min(bisect_left(state.deadlines, (before,)), DEADLINES_LOOKED_AT)
-    ending = [state.requests[name].members[index] for _, name, index in state.deadlines[:count]]
+    with selector.state.trial():
+        lift_for(selector.state, request)
+        for leaving in islice(_hopeful_endings(selector, request, before), ENDINGS_TRIED):
+            if room := _room_after(selector, request, leaving):
+                return room
+    return {}
 
-    def after(count: int) -> Rooms:
-        return _room_after(selector, request, ending[:count])
 
-    with state.trial():
-        lift_for(state, request)
-        return _first_found(after, count) if before == inf or after(count) else {}
+def _hopeful_endings(
+    selector: NodeSelector, request: Request, before: float
+) -> Iterator[list[Member]]:
+    """Ever more of the first members to end, whenever plain amounts say that they might do."""
+    state, spec, need = selector.state, request.spec, request.need() - len(request.pins)
+    copies, verdicts, _ = selector.survey(spec, _BY_EMPTYING)
+    copies[verdicts < 0] = 0
+    fitting, tried = int(copies.sum()), 0
+    ended: dict[Node, list[Member]] = {}
+    free: dict[Node, Counter[str]] = {}
+    if fitting >= need:
+        yield []
+    for count, (end, name, index) in enumerate(state.deadlines[:DEADLINES_LOOKED_AT], 1):
+        if end >= before:
+            break
+        node = (member := state.requests[name].members[index]).node
+        ended.setdefault(node, []).append(member)
+        if node not in free:
+            free[node] = Counter(node.free)
+        free[node].update(dict(member.charge))
+        now = min((free[node][n] // each for n, each in spec.charge(node) if each), default=need)
+        gained = max(now - int(copies[node.slot]), 0) * (node.open and verdicts[node.slot] >= 0)
+        copies[node.slot] += gained
+        fitting += gained
+        # Tags and devices may keep it out for longer, so each failure doubles the step.
+        if fitting >= need and (count >= 2 * tried or count == len(state.deadlines)):
+            tried = count
+            useful = (n for n in ended if copies[n.slot] or spec.reads or spec.counted_in)
+            yield [each for node in useful for each in ended[node]]
 
 
 def room_without(selector: NodeSelector, request: Request, leaving: Iterable[Member]) -> Rooms:

@@ -34,7 +34,8 @@ def more_nodes(selector: NodeSelector, request: Request, need: int) -> tuple[int
     """
     spec, columns = request.spec, selector.columns
     columns.sync()
-    if not selector.state.nodes:
+    facts = spec.terms.facts
+    if not selector.state.nodes or (facts and facts.tie):  # no new node has what ties it
         return None
     ruled = bool(spec.rules or columns.taints or columns.too_small_for(spec)) or any(
         tag_count.maximums or tag_count.watchers for tag_count in spec.counted_in
@@ -46,6 +47,10 @@ def more_nodes(selector: NodeSelector, request: Request, need: int) -> tuple[int
         room *= columns.device_table.with_kind(tuple(k for option in options for k in option.kinds))
     if ruled:
         room *= _lawful_when_empty(selector, spec)
+    for node in selector.nodes_at(room >= 1) if facts and facts.volumes else ():
+        # A copy would not have the files on its local storage.
+        if facts and node.facts and any(each.pool in node.facts.local for each in facts.volumes):
+            room[node.slot] = 0
     least = _at_least(selector, spec, need, room) if need > 1 else None
     models = (
         columns.nodes.copy()

@@ -192,7 +192,7 @@ def _bundle(
     first: Node, possible: Mask,
 ) -> int:  # fmt: skip
     """Bring one node's domains up to the minimums. Returns how many members that took, or 0."""
-    mark, started = selector.state.mark(), 0
+    mark, started, before = selector.state.mark(), 0, selector.state.generation
     node: Node | None = first
     while node and started < most:
         selector.start(request, node)
@@ -205,9 +205,24 @@ def _bundle(
         near = possible
         for rule in unmet:
             near = selector.beside(first, rule.tag_count.scope, near)
-        node = selector.find(request.spec, waived, near)
+        node = selector.find(request.spec, waived, near) or _past_fellows(
+            selector, request.spec, waived, near, before
+        )
     selector.state.rewind(mark)
     return 0
+
+
+def _past_fellows(
+    selector: NodeSelector, spec: Spec, waived: int, near: Mask, before: int
+) -> Node | None:
+    """A node where it upsets only an `any` of those in its bundle, which more of them will meet."""
+    if not any(isinstance(rule, Group) for rule in spec.minimums):
+        return None
+    while node := selector.find(spec, waived | Waive.RESIDENTS, near):
+        if not checker.objection(spec, node, after=before):
+            break
+        near = near & ~selector.beside(node, NODE)
+    return node
 
 
 def _all_met(request: Request, latest: int) -> bool:

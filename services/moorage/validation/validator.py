@@ -202,7 +202,8 @@ class Validator:
             if over := shares.overdrafts_to_start(state, request, 1, minds_reserved=is_first):
                 raise Objection(request_id, str(over[0]))
         if spec.counted_in or spec.rules or node.taints or node.physical:
-            self._object(request, node, checker.objection(spec, node))
+            after = self._due[0].generation - 1 if self._due else state.generation
+            self._object(request, node, checker.objection(spec, node, after=after))
         if state.tables.stopping and (detail := homes.stop_in_the_way_on(state, spec, node)):
             raise Objection(request_id, detail)
         if self._evicted and evictions.justifies(

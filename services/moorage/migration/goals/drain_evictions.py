@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter
 
 from moorage.migration.algorithms.ejection_chains import ChainSearch
+from moorage.migration.algorithms.evictions import Evictions
 from moorage.migration.algorithms.partners import partners_of
 from moorage.migration.algorithms.trials import follow, replay
 from moorage.migration.goals.drain import MEMBER_WORK, Emptied
 from moorage.migration.goals.make_room import stand_in
-from moorage.migration.goals.preemption import Evictions, victims
+from moorage.migration.goals.preemption import victims
 from moorage.model import evictions
 from moorage.model.changes import Stop
 from moorage.model.entities import Member, Node, Spec
@@ -30,7 +31,9 @@ def drain_by_evictions(box: Sandbox, nodes: list[Node]) -> list[Member]:
             moves = [(member, to) for member, _, to in steps if member not in gone]
             specs = [member.request.spec for member in gone]
             movers = dict.fromkeys(member.request.spec for member, _ in moves)
-            has_right = any(evictions.justifies(box.state, each, 1, specs) for each in movers)
+            has_right = any(
+                evictions.justifies(box.state, evictions.Claim(each, 0), specs) for each in movers
+            )
             if has_right and follow(box, moves) and goal.made_since(start):
                 return found
             box.rewind(start)

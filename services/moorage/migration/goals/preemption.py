@@ -8,24 +8,21 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Collection
 from functools import cache
-from typing import NamedTuple
 
 from moorage.migration.algorithms.ejection_chains import ChainSearch
+from moorage.migration.algorithms.evictions import Evictions, breaks, preference, with_the_rest
 from moorage.migration.algorithms.trials import mask_of
 from moorage.migration.goals.make_room import regions
-from moorage.model import evictions, homes
+from moorage.model import homes
 from moorage.model.entities import Member, Node, Request, Spec
 from moorage.model.nodes import NODE
 from moorage.model.tenants import against
-from moorage.scheduling.pins import could_return, overdrafts, ready_pins, start_fewest, start_member
-from moorage.scheduling.stopping import stop_members
+from moorage.scheduling.pins import could_return, overdrafts, ready_pins, start_member
 from moorage.search.kernels.compiled import Mask
 from moorage.search.kernels.layout import OPEN
 from moorage.search.queries import Waive
-from moorage.search.sandbox import Sandbox
-from moorage.search.selector import NodeSelector
 
 NODES_LOOKED_AT = 200
 GANGS_TRIED = 8
@@ -35,141 +32,6 @@ MOST_AT_ONCE = 1_000
 EXACT_WORK, PRUNING_WORK = 10_000, 300_000
 MOST_ENUMERATED = 200
 _BY_LEAVING = Waive.RESIDENTS | Waive.MAXIMUMS | Waive.OWN_MINIMUMS
-
-
-class Harm(NamedTuple):
-    """What some evictions cost. The less is better, field by field. One more victim adds to it."""
-
-    priority: int
-    gangs: int
-    """Those taken below their `min_count`."""
-    members: int
-    pinned: int
-    homeless: int
-    """Those for which no other node has room now."""
-    stopped: int
-    """The requests of which nothing would be left running."""
-    priorities: int
-
-
-class Evictions(Sandbox):
-    """A sandbox in which those who may be made to leave are the ones that may be evicted."""
-
-    def __init__(self, selector: NodeSelector, request: Request, minds_quota: bool = True) -> None:
-        super().__init__(selector)
-        state, spec = self.state, request.spec
-        self.request, self.minds_quota = request, minds_quota
-        self.targets[:] = False
-        """Nobody is moved."""
-        self.specs = dict.fromkeys(evictions.evictable_for(state, request))
-        # What is not among a node's own amounts is always contested, as is a quota that is full.
-        self._contested = {name for name, _ in spec.usage} - {name for name, _ in spec.amounts}
-        self._contested |= {each.resource for each in overdrafts(state, request) if minds_quota}
-        self._lacking: dict[Node, set[str]] = {}
-        self._has_home: dict[tuple[Spec, Node], bool] = {}
-        self.limit(max((each.priority for each in self.specs), default=0), None)
-
-    def limit(self, priority: int, breakable: Container[Request] | None) -> None:
-        """Offer none of a higher priority, and of other gangs only what they can spare."""
-        self.priority, self._breakable = priority, breakable
-        self._offered: dict[Node, set[Member]] = {}
-
-    def is_eligible(self, member: Member) -> bool:
-        spec = member.request.spec
-        return spec.priority <= self.priority and spec in self.specs and self.settled(member)
-
-    def is_offered(self, member: Member) -> bool:
-        """Whether it could go if no other did, within the limit."""
-        return self.is_eligible(member) and not self._is_spared(member.request, 1)
-
-    def movable(self, member: Member) -> bool:
-        if (offered := self._offered.get(node := member.node)) is None:
-            offered = self._offered[node] = set(self.spare(node.members))
-        return member in offered
-
-    def spare(self, members: Iterable[Member]) -> list[Member]:
-        """As many of these as may all go, within the limit and their tenants' guarantees."""
-        found, taken = list[Member](), Counter[Request]()
-        for member in sorted(filter(self.is_eligible, members), key=_preference):
-            request = member.request
-            if self._is_spared(request, taken[request] + 1):
-                continue
-            if not (self.state.tenants.guarantees and self.wrongs([*found, member])):
-                found.append(member)
-                taken[request] += 1
-        return found
-
-    def wrongs(self, members: list[Member]) -> bool:
-        if not self.state.tenants.guarantees:
-            return False
-        self.work += 1
-        specs = [each.request.spec for each in _with_the_rest(members)]
-        scarce = self._contested.union(*(self._lacks(each.node) for each in members))
-        return bool(evictions.wronged(self.state, self.request.spec, specs, scarce=scarce))
-
-    def effort(self, member: Member) -> float:
-        """The same for all, but for traces that spare the pinned and the higher priorities."""
-        spec = member.request.spec
-        return 1 + 1e-3 * (not spec.terms.starts_anywhere) + spec.priority * 1e-13
-
-    def harm(self, members: list[Member]) -> Harm:
-        gone = _with_the_rest(members)
-        counts = Counter(each.request for each in gone).items()
-        pinned = sum(not each.request.spec.terms.starts_anywhere for each in gone)
-        return Harm(
-            max(request.spec.priority for request, _ in counts),
-            sum(_breaks(request, count) for request, count in counts),
-            len(gone),
-            pinned,
-            sum(not self._could_restart(each) for each in gone),
-            sum(count == len(request.members) for request, count in counts),
-            sum(request.spec.priority * count for request, count in counts),
-        )
-
-    def evict(self, members: list[Member]) -> list[Member]:
-        """Returns all that have gone with them."""
-        gone = _with_the_rest(members)
-        self.work += len(gone)
-        stop_members(self.state, members, "evicted")
-        self._offered = {}
-        return gone
-
-    def lets_in(self, members: list[Member]) -> bool:
-        if self.wrongs(members):
-            return False
-        mark, request = self.mark(), self.request
-        self.evict(members)
-        self.work += 3 * request.need()
-        is_over_quota = self.minds_quota and overdrafts(self.state, request)
-        started = not is_over_quota and start_fewest(self.selector, request) > 0
-        self.rewind(mark)
-        self._offered = {}
-        return started
-
-    def _lacks(self, node: Node) -> set[str]:
-        """The resources that keep one more member off a node, before anyone has left it."""
-        if node not in self._lacking:
-            copies = {
-                n: max(node.free.get(n, 0), 0) // each
-                for n, each in self.request.spec.charge(node)
-                if each
-            }
-            fewest = min([self.request.need() - 1, *copies.values()])
-            self._lacking[node] = {name for name in copies if copies[name] == fewest}
-        return self._lacking[node]
-
-    def _is_spared(self, request: Request, lost: int) -> bool:
-        is_kept = self._breakable is not None and request not in self._breakable
-        return is_kept and _breaks(request, lost)
-
-    def _could_restart(self, member: Member) -> bool:
-        spec, selector = member.request.spec, self.selector
-        if (key := (spec, member.node)) not in self._has_home:
-            self.work += 1
-            self._has_home[key] = spec.terms.starts_anywhere and bool(
-                selector.find(spec) and selector.find(spec, 0, ~selector.beside(member.node, NODE))
-            )
-        return self._has_home[key]
 
 
 def victims(box: Evictions) -> list[Member]:
@@ -186,7 +48,7 @@ def victims(box: Evictions) -> list[Member]:
         if box.settled(member)
     ]
     box.work += len(everyone) // 50
-    everyone.sort(key=_preference)
+    everyone.sort(key=preference)
 
     @cache
     def any_way(priority: int) -> list[Member] | None:
@@ -224,7 +86,7 @@ def _sparing_gangs(box: Evictions, everyone: list[Member], found: list[Member]) 
             return way
     if harm.gangs > 1:
         sizes = Counter(each.request for each in filter(box.is_eligible, everyone))
-        for gang in [each for each, _ in sizes.most_common() if _breaks(each, sizes[each])][
+        for gang in [each for each, _ in sizes.most_common() if breaks(each, sizes[each])][
             :GANGS_TRIED
         ]:
             box.limit(harm.priority, [gang])
@@ -313,9 +175,9 @@ def _pruned(box: Evictions, found: list[Member]) -> list[Member]:
     """Reprieve all that need not go: whole gangs first, and then the most valuable members."""
     requests = Counter(member.request for member in found)
     gangs = [
-        [m for m in found if m.request is each] for each, n in requests.items() if _breaks(each, n)
+        [m for m in found if m.request is each] for each, n in requests.items() if breaks(each, n)
     ]
-    singles = [[member] for member in sorted(found, key=_preference, reverse=True)]
+    singles = [[member] for member in sorted(found, key=preference, reverse=True)]
     for spared in [*gangs, *singles]:
         fewer = [member for member in found if member not in spared]
         if 0 < len(fewer) < len(found) and box.work < PRUNING_WORK and box.lets_in(fewer):
@@ -378,7 +240,7 @@ class _Exhaustive:
         request, freed = self._box.request, dict[Node, Counter[str]]()
         if request.pins or not request.spec.amounts:
             return True
-        for member in _with_the_rest(members):
+        for member in with_the_rest(members):
             freed.setdefault(member.node, Counter()).update(dict(member.charge))
         fitting = self._fitting
         for node, room in freed.items():
@@ -389,24 +251,7 @@ class _Exhaustive:
         return fitting >= request.need()
 
 
-def _with_the_rest(members: list[Member]) -> list[Member]:
-    return members + evictions.taken_along(members)
-
-
-def _breaks(request: Request, lost: int) -> bool:
-    """Whether losing so many members takes a gang below its `min_count`."""
-    spec, running = request.spec, len(request.members)
-    return spec.count > 1 and running - lost < spec.min_count <= running
-
-
 def _kind(member: Member) -> tuple[Request | Spec, str | None]:
     """Members of one kind do the same harm, and free the same."""
     request = member.request
     return request if request.spec.count > 1 else request.spec, member.grant
-
-
-def _preference(member: Member) -> tuple[int, bool, float, int]:
-    """The lowest priority first, then those that can move, the largest, and the youngest."""
-    spec = member.request.spec
-    share = member.node.share(member.charge)
-    return spec.priority, not spec.terms.starts_anywhere, -share, -member.generation

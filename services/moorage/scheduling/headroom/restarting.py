@@ -145,7 +145,7 @@ def _choices(
     elif random:
         slots = slots[random.sample(range(len(slots)), min(len(slots), NODES_TRIED))]
     yield from filter(None, map(nodes.__getitem__, slots[:NODES_TRIED]))
-    if evictions.may_evict_any(state, request):
+    if any(evictions.evictable_for(state, request)):
         slots = np.flatnonzero(allowed & exposure.could_evict_for(spec))[::-1]
         slots = slots[np.argsort(verdicts[slots] < 0, kind="stable")]
         yield from filter(None, map(nodes.__getitem__, slots[: 4 * NODES_TRIED]))
