@@ -117,9 +117,10 @@ def test_a_planned_absence_is_not_fenced_until_it_is_overdue(fleet):
     fleet.hear("bcdef", 300)
     assert fleet.asked == [("a", 300)]
     fleet.send(do("cordon", node="a", away_for=300))
-    assert fleet.standing() == []
+    assert fleet.standing() == [] and not fleet.pool.state.tables.fences
     fleet.send(do("uncordon", node="a"))
-    assert fleet.standing() == ["a"]
+    fleet.hear("bcdef", 60)
+    assert (fleet.asked[1:], fleet.standing()) == ([("a", 360)], ["a"])
 
 
 def test_restored_records_fence_nothing(fleet):

@@ -153,6 +153,68 @@ def test_restarts_are_announced_by_priority_however_they_were_packed():
     assert [each["id"] for each in events if each["type"] == "placed"] == ["top", "mid", "big"]
 
 
+@pytest.mark.parametrize("settings", [keeping(2), keeping(scope="rack")])
+def test_the_promise_is_kept_when_its_nodes_go_down_one_by_one(settings):
+    racks = {"a": "r1", "b": "r1", "c": "r2", "d": "r3"}
+    pool = Harness(settings, *(node(name, {"rack": rack}, cpu=4) for name, rack in racks.items()))
+    pool.send(configure(make_room=False, policy="spread"))
+    pool.send(adopt("big", "b", cpu(4)), adopt("s1", "a"), adopt("s2", "a"))
+    pool.send(do("node_down", node="a"), do("node_down", node="b"))
+    assert not pool.state.pending
+
+
+@pytest.mark.parametrize("waiting", [0, 1])
+def test_members_that_were_waiting_already_take_no_part_in_the_restart(waiting):
+    pool = pool_of(4, 4, policy="pack")
+    pool.send(place("web", cpu(2), count=2, priority=1), do("stop", "web", index=waiting))
+    pool.send(adopt("db", "a", cpu(2)))
+    assert told(pool.send(do("start", "web"))) == ["pending web headroom"]
+    events = pool.send(do("node_down", node="a"))
+    placed = [(each["id"], each["index"]) for each in events if each["type"] == "placed"]
+    assert placed == [("web", 1 - waiting), ("db", 0)]
+    assert pool.state.requests["web"].phase(waiting) == "waiting"
+
+
+@pytest.mark.parametrize("change", [{"evictable": False}, {"priority": 9}])
+def test_an_update_cannot_spend_the_headroom(change):
+    pool = pool_of(4, 4)
+    pool.send(adopt("prod", "a", cpu(4), priority=1), place("dev", cpu(4), evictable=True))
+    assert told(pool.send(do("update", "dev", **change))) == ["rejected dev no_room"]
+    assert told(pool.send(do("update", "dev", priority=-1))) == []
+
+
+def test_work_starts_once_its_guarantee_is_lifted():
+    pool = pool_of(4, 4)
+    pool.send(adopt("x", "a", cpu(4), priority=5), do("tenant", "u", guarantee=cpu(4)))
+    pool.send(place("y", evictable=True, tenant="u"))
+    assert told(pool.send(do("tenant", "u", guarantee={}))) == ["placed y b"]
+
+
+@pytest.mark.parametrize("had_no_room", [False, True])
+def test_no_room_is_held_for_what_waits_for_headroom(had_no_room):
+    pool = pool_of(4, 4, patience=10, make_room=False)
+    pool.send(adopt("x", "a", cpu(2), priority=1), adopt("y", "b", movable=False))
+    steps = [release("y"), place("big", cpu(4), priority=1), configure() | {"at": 100}]
+    pool.send(*(steps[1:] + steps[:1] if had_no_room else steps))
+    assert told(pool.send(place("fill", cpu(4), evictable=True))) == ["placed fill b"]
+
+
+def test_no_moves_are_made_for_a_resize_that_would_then_lack_headroom():
+    pool = pool_of(4, 4, 4)
+    pool.send(adopt("x", "a", cpu(2)), adopt("y", "a", cpu(2)), adopt("z", "b", cpu(3)))
+    events = told(pool.send(do("resize", "x", resources=cpu(4))))
+    assert events == ["pending x fragmentation", "pending x headroom"]
+
+
+def test_status_knows_of_quotas_and_a_scope_must_exist():
+    pool = pool_of(4, 4)
+    pool.send(adopt("x", "a", cpu(2), tenant="t"), do("tenant", "t", quota=cpu(2)))
+    assert views.status(pool.pool.placer.selector)["failover"]["survives"]
+    pool.send(do("tenant", "t", quota=cpu(1)))
+    assert views.status(pool.pool.placer.selector)["failover"]["at_risk"] == [["a"]]
+    assert told(pool.send(keeping(scope="rak"))) == ["rejected unknown"]
+
+
 def random_request(rng, name):
     cores = rng.choice([1, 1, 2, 2, 4, 8])
     fields = {"priority": rng.choice([0, 5, 9])}
@@ -175,6 +237,17 @@ def random_request(rng, name):
     return place(name, {"cpu": cores, "memory": f"{cores * rng.choice([2, 4])}Gi"}, **fields)
 
 
+def random_change(rng, name):
+    update = do("update", name, evictable=rng.random() < 0.5, priority=rng.choice([-1, 0, 9]))
+    grow = do("resize", name, resources=cpu(rng.choice([1, 4])))
+    others = (
+        do("scale", name, count=rng.randint(1, 3)),
+        do("stop", name, index=0),
+        do("start", name),
+    )
+    return rng.choice([release(name)] * 4 + [update, grow, *others])
+
+
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_after_any_history_a_new_process_restarts_all_that_was_promised(seed, monkeypatch):
     rng = random.Random(seed)
@@ -189,9 +262,9 @@ def test_after_any_history_a_new_process_restarts_all_that_was_promised(seed, mo
     policy = rng.choice(["adaptive", "pack", "spread"])
     pool = StoredHarness(keeping(failures, scope, policy=policy, make_room=False), *nodes)
     for number in range(70):
-        is_leaving = pool.state.requests and rng.random() < 0.15
-        leaving = is_leaving and release(rng.choice(sorted(pool.state.requests)))
-        events = pool.send((leaving or random_request(rng, f"v{number}")) | {"at": 10 * number})
+        is_change = pool.state.requests and rng.random() < 0.3
+        change = is_change and random_change(rng, rng.choice(sorted(pool.state.requests)))
+        events = pool.send((change or random_request(rng, f"v{number}")) | {"at": 10 * number})
         assert not {"retried", "internal"} & {e.get("reason", e["type"]) for e in events}
     selector, stored = pool.pool.placer.selector, pool.save()
     assert guard_of(selector).holds()

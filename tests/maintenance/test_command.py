@@ -6,12 +6,13 @@ import threading
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from moorage.client import BlockingClient
 from moorage.maintenance import rollout
 from tests.cli.conftest import moorage  # noqa: F401
-from tests.support.harness import adopt, node
+from tests.support.harness import adopt, node, place
 from tests.web.conftest import servers
 
 pytestmark = pytest.mark.live
@@ -79,6 +80,27 @@ def test_nothing_begins_if_a_node_could_not_be_emptied(pool):
     assert (patched(), states(pool)) == ([], {})
     assert "no node 'e'" in pool.run("-n e -- ./patch", 1).stderr
     assert "by itself" in pool.run("-n a -- sh -c 'echo {}'", 2).stderr
+
+
+def test_evictable_work_that_fills_the_spare_room_gives_way(pool):
+    script("")
+    pool.send({"type": "configure", "headroom": {}})
+    pool.send(place("filler", count=12, min_count=1, evictable=True, priority=-1))
+    assert "not certain" not in pool.run("--all --dry-run").stdout
+    pool.run("--all --timeout 20 -- ./patch")
+    assert (sorted(patched()), pool.read("status")["running"]) == (NAMES, 16)
+
+
+def test_a_timeout_ends_all_that_the_command_began_and_the_node_can_be_given_up(pool):
+    script("sh -c 'echo $$ > pid; exec sleep 60'; true")
+    assert "still running after 1 s" in pool.run("--all --timeout 1 ./patch", 1).stdout
+    assert not psutil.pid_exists(pid := int(Path("pid").read_text())) or (
+        psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    )
+    pool.send({"type": "remove_node", "node": "a"})
+    script("")
+    pool.run("--all --except b ./patch")
+    assert sorted(patched()) == ["a", *NAMES[2:]]
 
 
 def test_after_its_own_death_it_waits_for_its_orphan_and_resumes(pool):

@@ -87,6 +87,9 @@ def status(pool: Json) -> Lines:
         yield Text()
         yield _text("See what waits with: moorage requests --state waiting")
     yield from _survival(pool)
+    for name, failure in pool.get("fences", {}).items():
+        what = f"could not be fenced: {failure}" if failure else "waits to be fenced"
+        yield _text(f"{name} is silent, and {what}", "red")
     if pool["drift"]:
         yield Text()
         found = counted(pool["drift"], "difference")

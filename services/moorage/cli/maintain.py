@@ -19,7 +19,7 @@ from moorage.cli.remote import Remote, ids_of, remote_command
 from moorage.formats.words import counted, inert
 
 if TYPE_CHECKING:
-    from moorage.maintenance.journal import Job, Journal
+    from moorage.maintenance.journal import Job
 
 SHOWN_WAVES = 100
 STAGES = {
@@ -39,6 +39,7 @@ STAGES = {
 )
 @click.option("-l", "--label", metavar="KEY[=VALUE]", help="Every node with this label.")
 @click.option("--all", "everything", is_flag=True, help="Every node of the pool.")
+@click.option("--except", "excepted", multiple=True, metavar="NODE", help="Leave this one out.")
 @click.option("--at-once", type=click.IntRange(1), help="The most nodes at a time.")
 @click.option("--dry-run", is_flag=True, help="Show the order, and change nothing.")
 @click.option(
@@ -60,8 +61,8 @@ STAGES = {
 @click.option("--state", type=click.Path(dir_okay=False, path_type=Path), help="The progress file.")
 def maintain(
     remote: Remote, command: tuple[str, ...], names: tuple[str, ...], label: str | None,
-    everything: bool, at_once: int | None, dry_run: bool, timeout: float, settle: float,
-    resume: bool, restart: bool, state: Path | None,
+    excepted: tuple[str, ...], everything: bool, at_once: int | None, dry_run: bool,
+    timeout: float, settle: float, resume: bool, restart: bool, state: Path | None,
 ) -> None:  # fmt: skip
     """Drain nodes a few at a time, run a command for each, and reopen them.
 
@@ -84,7 +85,10 @@ def maintain(
     if command or not dry_run:
         _check_command(command)
     nodes = [*dict.fromkeys(names)] or [n["id"] for n in remote.client.items("nodes", label=label)]
-    if not nodes:
+    known = {each["id"] for each in remote.client.items("nodes")}
+    if unknown := set(excepted) - known:
+        give_up(f"The pool has no node {min(unknown)!r}.", REFUSED)
+    if not set(nodes) - set(excepted):
         give_up("No node matches.", REFUSED)
     if odd := [name for name in nodes if name.startswith("-")]:
         give_up(f"The command would take the name {odd[0]!r} for an option.", REFUSED)
@@ -96,7 +100,17 @@ def maintain(
         give_up(str(error))
     rollout = None
     try:
-        job = _taken_up(journal, job, resume or (dry_run and not command), restart)
+        earlier = journal.load()
+        job = _taken_up(earlier, job, resume or (dry_run and not command), restart)
+        gone = earlier.stages.keys() - known if earlier and job is earlier else set()
+        begun = (
+            [name for name, stage in earlier.stages.items() if stage not in ("due", "done")]
+            if earlier
+            else []
+        )
+        job.stages = {n: stage for n, stage in job.stages.items() if n not in {*gone, *excepted}}
+        for name in (each for each in begun if each in known and each not in job.stages):
+            click.echo(inert(f"An earlier run left {name} cordoned, and it stays so."), err=True)
         if dry_run:
             return _show_plan(remote, job, at_once)
         with _display(remote, job) as report:
@@ -124,11 +138,11 @@ def _check_command(command: tuple[str, ...]) -> None:
         raise click.UsageError("{} must be an argument by itself; or read $MOORAGE_NODE.")
 
 
-def _taken_up(journal: Journal, asked: Job, resume: bool, restart: bool) -> Job:
+def _taken_up(earlier: Job | None, asked: Job, resume: bool, restart: bool) -> Job:
     """The job to run: this one, or the unfinished one that it continues."""
     from moorage.maintenance.journal import JournalError
 
-    if (earlier := journal.load()) is None or set(earlier.stages.values()) == {"due"}:
+    if earlier is None or set(earlier.stages.values()) == {"due"}:
         return asked
     if restart:  # the nodes that the earlier run has left closed are still ours to reopen
         for name, stage in earlier.stages.items():

@@ -15,7 +15,9 @@ SYSTEM_PROGRAMS = "/usr/sbin"
 _NAME = re.compile(r"[a-z][a-z0-9_-]*")
 _NOT_OPTIONS = ("action", "option", "help", "version")
 """These would make an agent do something other than what it is asked."""
-_SECRET = re.compile(r"pass|secret|token|key|community|user|login")
+_HARMLESS = re.compile(r"ip|ipaddr|ipport|port|plug|type|status_file|.*_(timeout|wait)")
+"""Any other option may be a credential."""
+_SHORTEST_SECRET = 2
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,13 @@ class Device:
         return os.path.basename(self.program)
 
     def asking(self, action: str) -> bytes:
-        """What the agent reads on its standard input, where no other user can see it."""
+        """What the agent reads on its standard input, which keeps it off its command line."""
         lines = (self.options | {"action": action}).items()
         return "".join(f"{name}={value}\n" for name, value in lines).encode()
 
     def redacted(self, text: str) -> str:
-        secrets = (value for name, value in self.options.items() if value and _SECRET.search(name))
+        others = (value for name, value in self.options.items() if not _HARMLESS.fullmatch(name))
+        secrets = (value for value in others if len(value) >= _SHORTEST_SECRET)
         for secret in sorted(secrets, key=len, reverse=True):
             text = text.replace(secret, "***")
         return text

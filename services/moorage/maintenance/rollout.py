@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
+import psutil
+
 from moorage.client import BlockingClient, NotFound, Unreachable
 from moorage.maintenance.journal import Job, Journal, Stage
 from moorage.model.plain_json import Json
@@ -112,7 +114,7 @@ class Rollout:
         for name in names:
             self._enter(name, "draining")
         if names:
-            self._send({"type": "drain", "node": names, "avoid": self._due()})
+            self._send({"type": "drain", "node": names, "evict": True, "avoid": self._due()})
 
     def _step(self, name: str) -> None:
         progress, stage = self._active[name], self._job.stages[name]
@@ -140,6 +142,8 @@ class Rollout:
         node, now = self._client.read("node", id=name), time.monotonic()
         if drain := node["drain"]:
             self._note(name, progress, "; ".join(drain["stuck"]))
+            if drain["blocked"] and progress.blocked_since == inf and self._requeue_evictable(node):
+                return None
             progress.blocked_since = min(progress.blocked_since, now) if drain["blocked"] else inf
             if now - progress.blocked_since > BLOCKED_SECONDS:
                 raise Failed(f"its drain is blocked: {progress.note}")
@@ -148,6 +152,16 @@ class Rollout:
         else:
             self._start_command(name)
         return None
+
+    def _requeue_evictable(self, node: Json) -> bool:
+        """Have the evictable work that is stuck there wait for room, as it would if evicted."""
+        names = {each["id"] for each in node["work"]}
+        evictable = {name for name in names if self._client.read("request", id=name)["evictable"]}
+        members = [
+            {"id": m["id"], "index": m["index"]} for m in node["work"] if m["id"] in evictable
+        ]
+        self._client.send_many({"type": kind} | m for kind in ("stop", "start") for m in members)
+        return bool(members)
 
     def _start_command(self, name: str) -> None:
         self._enter(name, "running")
@@ -211,9 +225,25 @@ class Rollout:
 
 
 def _end(process: subprocess.Popen[bytes] | None) -> None:
-    if process:
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(KILL_SECONDS)
-        process.kill()
-        process.wait()
+    """With all that it has started: the command is often a script round `ssh`."""
+    if process is None or process.poll() is not None:
+        return
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.terminate()
+    for each in family:
+        with suppress(psutil.Error):
+            each.terminate()
+    deadline = time.monotonic() + KILL_SECONDS
+    while time.monotonic() < deadline and (process.poll() is None or any(map(_runs, family))):
+        time.sleep(POLL_SECONDS)
+    for each in family:
+        with suppress(psutil.Error):
+            each.kill()
+    process.kill()
+    process.wait()
+
+
+def _runs(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

@@ -51,7 +51,8 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
         case c.Forget():
             lifecycle.end(state, subject, None, "forgotten")
         case c.Update():
-            requests.update(state, command, body)
+            with manager.failovers.keeping_headroom():
+                requests.update(state, command, body)
             manager.moves.try_again(subject)
         case c.Stop():
             lifecycle.stop(state, subject, body.index)

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from moorage.model.changes import SetNode
 from moorage.model.entities import Member, Node, Request
+from moorage.scheduling.headroom.exposure import gives_way
 from moorage.scheduling.headroom.guard import guard_of
 from moorage.scheduling.obstacles import some_of
+from moorage.scheduling.stopping import stop_members
 from moorage.search.kernels.compiled import Mask
 from moorage.search.sandbox import Sandbox
 from moorage.search.selector import NodeSelector
@@ -16,6 +18,8 @@ from moorage.search.selector import NodeSelector
 MOVED_TWICE = 0.08
 """While no finished node has room, the share of the members that one wave may move."""
 MOST_AT_ONCE = 100
+MOST_WORK = 20_000
+"""The waves of one plan, times the members and nodes of its pool."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ def obstacles(selector: NodeSelector, names: list[str]) -> dict[str, str]:
     for node in map(selector.state.nodes.__getitem__, names):
         if node.down or node.fields.get("silent"):
             found[node.id] = f"it is {'down' if node.down else 'unreachable'}"
-        elif tied := sorted(each.name for each in node.members if not each.request.spec.movable):
+        elif tied := sorted(each.name for each in node.members if _is_stuck(each)):
             found[node.id] = f"{some_of(tied)} cannot move; stop that first"
     return found
 
@@ -45,6 +49,9 @@ def plan(selector: NodeSelector, names: list[str], at_once: int | None, most: in
     # More than a third that were silent together would look like an outage, and stop all fencing.
     widest = min(at_once or MOST_AT_ONCE, MOST_AT_ONCE, max(len(state.nodes) // 3, 1))
     with Sandbox(selector) as box:
+        # Each check of the headroom reads the whole pool.
+        size = sum(len(node.members) + 1 for node in state.nodes.values())
+        most = min(most, max(MOST_WORK // max(size, 1), 1))
         while due and len(waves) < most:
             nodes = _widest(box, _candidates(due, widest), due)
             before = [node.fields for node in nodes]
@@ -56,6 +63,10 @@ def plan(selector: NodeSelector, names: list[str], at_once: int | None, most: in
                 box.targets[node.slot] = node.open
                 del due[node.id]
     return waves
+
+
+def _is_stuck(member: Member) -> bool:
+    return not (member.request.spec.movable or member.request.spec.evictable)
 
 
 def _candidates(due: dict[str, Node], widest: int) -> list[Node]:
@@ -88,7 +99,7 @@ def _widest(box: Sandbox, candidates: list[Node], due: dict[str, Node]) -> list[
 
     members = sum(len(node.members) for node in due.values())
     may_spill = MOVED_TWICE * members if rehearse(1, 0)[1] else 0
-    low, high = 1, len(candidates)
+    low, high = 1, len(candidates) if rehearse(min(2, len(candidates)), may_spill)[0] else 1
     while low < high:
         middle = (low + high + 1) // 2
         low, high = (middle, high) if rehearse(middle, may_spill)[0] else (low, middle - 1)
@@ -105,14 +116,31 @@ def _empty(box: Sandbox, nodes: list[Node], due: dict[str, Node]) -> tuple[int, 
     finished[[node.slot for node in due.values()]] = False
     members = [each for node in nodes for each in node.members if not each.move]
     for member in sorted(members, key=_largest_first):
-        to = box.best_home(member, finished) or box.best_home(member)
-        if to and member.request.spec.movable:
+        spec = member.request.spec
+        if member.request.members.get(member.index) is not member:
+            continue  # its gang has been evicted
+        to = _home(box, member, finished) if spec.movable else None
+        if to:
             box.shift(member, to)
             spilt += to.id in due
+        elif spec.evictable:
+            stop_members(box.state, [member], "evicted")
         else:
             is_sure = False
     return len(members), spilt, is_sure and box.sound(mark)
 
 
-def _largest_first(member: Member) -> tuple[float, int]:
-    return -member.node.share(member.charge), member.generation
+def _home(box: Sandbox, member: Member, finished: Mask) -> Node | None:
+    """If it has none as things stand, with all that would give way to it gone."""
+    state, spec = box.state, member.request.spec
+    if to := box.best_home(member, finished) or box.best_home(member):
+        return to
+    lower = (each for each in state.evictable if each.priority < spec.priority)
+    requests = (r for each in lower if gives_way(state, each) for r in each.requests.values())
+    victims = [m for r in requests for m in r.members.values() if m.node.open and not m.move]
+    stop_members(state, victims, "evicted")
+    return box.best_home(member, finished) or box.best_home(member)
+
+
+def _largest_first(member: Member) -> tuple[bool, float, int]:
+    return member.request.spec.evictable, -member.node.share(member.charge), member.generation

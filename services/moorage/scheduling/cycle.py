@@ -26,7 +26,6 @@ from moorage.model.reservations import (
 from moorage.model.tag_count import TagCount
 from moorage.model.watch import Watch
 from moorage.scheduling import capacity
-from moorage.scheduling.headroom.admission import Admission
 from moorage.scheduling.holding import barred_by_holders
 from moorage.scheduling.line import Line
 from moorage.scheduling.pins import Pinned, first_pin, overdrafts, start_fewest, start_member
@@ -43,7 +42,6 @@ class Scheduler(Waking):
         super().__init__(selector, watch, at_rest)
         self.waived = 0
         """The checks that are left to validation."""
-        self.admission = Admission(selector, at_rest)
         self.on_pin_blocked: list[Callable[[Request], None]] = []
         """Told when a pinned member has been tried on its node, and did not start."""
         self.on_wait: list[Callable[[Request], None]] = [self.reservations.patience.note_waiting]

@@ -7,7 +7,7 @@ its nodes. `holding.py` chooses the room, and `model/reservations.py` says who e
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from math import inf
 
@@ -50,7 +50,15 @@ def has_plan(state: ClusterState, request: Request) -> bool:
 
 
 class Reservations:
-    def __init__(self, selector: NodeSelector, watch: Watch, queue: Queue) -> None:
+    def __init__(
+        self,
+        selector: NodeSelector,
+        watch: Watch,
+        queue: Queue,
+        lacks_headroom: Callable[[Request], bool],
+    ) -> None:
+        """Held room cannot help what waits for headroom, and would shut evictable work out."""
+        self._lacks_headroom = lacks_headroom
         state = self._state = selector.state
         self._selector, self._queue = selector, queue
         self._rooms, self._overdue = state.tables.reservations, state.tables.overdue
@@ -171,7 +179,7 @@ class Reservations:
             lineage = state.tenants.lineage(holder.spec.tenant)
             if any(each.tenant in lineage for each in over) and standing(state, holder) < own:
                 return False
-        return bool(over or request.waiting)
+        return bool(over or request.waiting) and not self._lacks_headroom(request)
 
     def _reserve(self, request: Request) -> bool:
         """Hold its quota, and its room too once the quota would let it start."""
@@ -192,10 +200,13 @@ class Reservations:
         return any(own < standing(self._state, each) for each in self.holders())
 
     def _may_hold_room(self, request: Request) -> bool:
-        return not (has_plan(self._state, request) or overdrafts(self._state, request))
+        is_held_up = self._lacks_headroom(request) or overdrafts(self._state, request)
+        return not (is_held_up or has_plan(self._state, request))
 
     def _settle(self, holder: Request) -> None:
-        if not self._may_hold_room(holder):
+        if self._lacks_headroom(holder):
+            self.release(holder)
+        elif not self._may_hold_room(holder):
             self._write(holder, {})
         elif holder.id not in self._rooms:
             if room := room_to_hold(self._selector, holder):

@@ -20,6 +20,7 @@ from moorage.model.holds import node_of
 from moorage.model.tables import Home, Overdue, Room, UnconfirmedStop
 from moorage.model.watch import Watch
 from moorage.scheduling import capacity
+from moorage.scheduling.headroom.admission import Admission
 from moorage.scheduling.holding import Rooms
 from moorage.scheduling.line import Line, WakeOn
 from moorage.scheduling.pins import Pins
@@ -38,7 +39,8 @@ class Waking:
         self.selector, self._watch = selector, watch
         self.has_work = bool(state.pending) and not at_rest
         self.queue = Queue(selector.columns, state.pending, self._guess if at_rest else None)
-        self.reservations = Reservations(selector, watch, self.queue)
+        self.admission = Admission(selector, at_rest)
+        self.reservations = Reservations(selector, watch, self.queue, self.admission.is_short)
         self._pins = Pins(state, at_rest)
         self._freed: dict[Node, None] = {}
         self._started: Counter[Request] = Counter()
@@ -67,6 +69,7 @@ class Waking:
         watch.on_row(state.tables.reservations, self._on_reservation)
         watch.on_row(state.tables.resizes, self._on_resize)
         watch.on_row(state.tables.settings, self._on_setting)
+        watch.on_row(state.tables.tenants, self._on_tenant)
 
     def _wake_on(self, line: Line) -> WakeOn:
         """What could help a line that has just failed to start."""
@@ -199,6 +202,11 @@ class Waking:
         has_shrunk = before and any(amount > now.get(name, 0) for name, amount in before.items())
         if has_shrunk and state.pending and (node := state.nodes.get(node_of(key))):
             self._note_room(node)
+
+    def _on_tenant(self, *_: object) -> None:
+        """Under headroom, a guarantee decides whether its work may use the spare room."""
+        if self._state.settings.headroom and self._state.pending:
+            self._note_room(*self._state.nodes.values())
 
     def _on_setting(self, name: str, _: object) -> None:
         if name == "headroom":

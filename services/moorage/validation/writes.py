@@ -158,11 +158,16 @@ class Writes:
         return keys
 
     def _is_barred(self, holder_id: str) -> bool:
-        """Whether other work, on any node, may have taken away its grounds: by quota or by tag."""
+        """Whether other work, on any node, may have taken away its grounds: by quota, by tag or
+        by headroom."""
         state = self._state
         holder = state.requests[holder_id]
         is_tied = bool(holder.pins and (holder.spec.reads or holder.spec.counted_in))
-        return is_tied or shares.quota_room(state, holder) < holder.need()
+        return (
+            is_tied
+            or bool(state.settings.headroom)
+            or shares.quota_room(state, holder) < holder.need()
+        )
 
     def _ends(self, change: Change, holder: str, nodes: Container[str]) -> bool:
         """Whether a change takes away the grounds of a reservation."""

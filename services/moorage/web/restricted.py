@@ -89,7 +89,7 @@ def _require_own(reader: Principal, state: ClusterState, request_id: str) -> Non
 
 
 def _status(reader: Principal, selector: NodeSelector) -> Json:
-    state, whole = selector.state, views.status(selector)
+    state, whole = selector.state, views.totals(selector)
     own = _own(reader, state).values()
     return _some_of(whole, _OF_A_POOL) | {
         "running": sum(len(each.members) for each in own),

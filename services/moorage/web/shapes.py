@@ -54,6 +54,7 @@ class Status(Stamped):
     drift: int
     reconciling: list[str]
     failover: NotRequired[Survival]
+    fences: NotRequired[dict[str, str | None]]
     unevenness: float
     capacity: Amounts
     used: Amounts
@@ -171,6 +172,7 @@ class RequestDetail(RequestSummary, Stamped):
     rules: list[dict[str, Any]]
     meta: dict[str, Any] | None
     on_exit: str | None
+    evictable: bool
     facts: dict[str, Any] | None
     failure: Failure | None
     members: list[Allocation]

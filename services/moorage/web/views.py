@@ -35,6 +35,11 @@ USUAL_GROUPINGS = ("rack", "zone")
 
 
 def status(selector: NodeSelector) -> shapes.Status:
+    fences = {name: row.failure for name, row in sorted(selector.state.tables.fences.items())}
+    return totals(selector) | {"failover": survives(selector), "fences": fences}
+
+
+def totals(selector: NodeSelector) -> shapes.Status:
     state = selector.state
     used: dict[str, int] = {}
     for usage in state.usage.values():
@@ -64,7 +69,6 @@ def status(selector: NodeSelector) -> shapes.Status:
         "moving": moving,
         "drift": sum(map(len, state.tables.drift.values())),
         "reconciling": audit.awaited_agents(state),
-        "failover": survives(selector),
         "unevenness": loads.unevenness(selector.columns),
         "capacity": _shown(capacity),
         "used": _shown({name: used.get(name, 0) for name in capacity}),
@@ -152,6 +156,7 @@ def request(selector: NodeSelector, request_id: str) -> shapes.RequestDetail:
         "meta": None if found.meta is None else orjson.loads(found.meta),
         "members": [_allocation(member) for _, member in sorted(found.members.items())],
         "on_exit": found.spec.terms.on_exit,
+        "evictable": found.spec.evictable,
         "facts": found.spec.fields.get("facts"),
         "failure": lifecycle.last_failure(state, request_id),
         "stopped_members": list(lifecycle.stopped_members(state, found)),

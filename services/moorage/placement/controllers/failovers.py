@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from moorage.model import commands
+from moorage.model import commands, indexes
+from moorage.model.changes import Halt, Resume
 from moorage.model.effects import MemberStarted, MemberStopped, WaitingDropped
 from moorage.model.entities import Request
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.handlers import nodes
+from moorage.placement.rejection import Rejection
 from moorage.scheduling.headroom.failover import restart
+from moorage.scheduling.headroom.guard import guard_of
+from moorage.scheduling.obstacles import describe_headroom
 from moorage.search.selector import NodeSelector
 
 
@@ -28,12 +34,30 @@ class Failovers(Controller):
     def node_down(self, body: commands.NodeDown) -> None:
         state, mark = self.state, self.state.mark()
         nodes.fail(state, body.node)
-        if headroom := state.settings.headroom:
-            stops = [each for each in state.journal[mark:] if isinstance(each, MemberStopped)]
-            self._watch.deliver()
-            restart(
-                self.selector, headroom, Counter(e.member.request for e in stops if e.waits_again)
-            )
+        if not (headroom := state.settings.headroom):
+            return
+        lost: dict[Request, set[int]] = {}
+        for each in state.journal[mark:]:
+            if isinstance(each, MemberStopped) and each.waits_again:
+                lost.setdefault(each.member.request, set()).add(each.member.index)
+        self._watch.deliver()
+        names = [body.node] if isinstance(body.node, str) else dict.fromkeys(body.node)
+        aside = [(each.id, index) for each in lost for index in _in_the_way(each, lost[each])]
+        for key in aside:
+            state.apply(Halt(*key))
+        counts = Counter({request: len(members) for request, members in lost.items()})
+        restart(self.selector, headroom, [state.nodes[each] for each in names], counts)
+        for key in aside:
+            state.apply(Resume(*key))
+
+    @contextmanager
+    def keeping_headroom(self) -> Iterator[None]:
+        """Reject a change of terms that spends it, such as work that ceases to give way."""
+        guard = guard_of(self.selector)
+        before = guard.shortfall()
+        yield
+        if guard.shortfall() > before and (objection := guard.objection(())):
+            raise Rejection("no_room", describe_headroom(objection))
 
     def _on_stop(self, effect: MemberStopped) -> None:
         """What is evicted for other work is no restart, or an eviction could use the room up."""
@@ -46,3 +70,10 @@ class Failovers(Controller):
         before = self._table.get(request.id, 0)
         if (owed := max(min(before + more, request.unplaced()), 0)) != before:
             self.state.put(self._table, request.id, owed or None)
+
+
+def _in_the_way(request: Request, lost: set[int]) -> list[int]:
+    """Its members that were waiting already. No room was promised to them, so they must neither
+    start in place of the lost, nor count towards the fewest that start together."""
+    last = max(lost) if request.need() <= len(lost) else request.spec.count
+    return [n for n in range(last) if n not in lost and indexes.holds(request.waiting, n)]

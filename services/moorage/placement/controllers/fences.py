@@ -44,6 +44,7 @@ class Fences(Controller):
 
     def expect_absence(self, node_id: str, seconds: float) -> None:
         self.state.put(self.state.tables.absences, node_id, self.state.clock + seconds)
+        self.state.put(self._table, node_id, None)
 
     def check(self) -> None:
         is_barred = self._is_barred()
@@ -133,6 +134,10 @@ class Fences(Controller):
         is_down = is_present and effect.node.down
         if is_present and fields.get("silent") and not is_down:
             self._silent.setdefault(name, state.clock)
+            if effect.before and effect.before.get("cordoned") and not fields.get("cordoned"):
+                self._silent[name] = state.clock + state.settings.agent_timeout  # it may be booting
+            elif self._is_idle(effect.node):
+                state.put(self._table, name, None)
         elif name in self._silent:
             if self._is_outage(len(self._silent)):
                 self._outage_ended = state.clock

@@ -55,6 +55,7 @@ class Resizes(Controller):
         for kind in MemberStopped, NodeChanged, MoveAdvanced, SpecChanged:
             watch.on(kind, self._note_room, when=table)
         watch.on_row(self.state.tables.settings, self._note_room)
+        watch.on_row(self.state.tables.tenants, self._note_room)
 
     def resize(self, request_id: str, body: commands.Resize) -> None:
         state, request = self.state, known_request(self.state, request_id)
@@ -112,7 +113,10 @@ class Resizes(Controller):
             steps = rehearse(box, answer.steps)
             lack = room.lack_to_resize(request, spec)
             claims = {node.id: more for node, more in room.growth(request, spec).items()}
-        if steps and not lack:
+            short = None if lack or not steps else self._lack_of_headroom(request, spec)
+        if short:
+            self._await_headroom(request, wanted.resources, short)
+        elif steps and not lack:
             self._plans.begin(asked, steps, claims)
         elif answer.error and lack:
             self._give_up(request, "internal", f"the search for moves failed: {answer.error}")

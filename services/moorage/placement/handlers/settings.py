@@ -28,6 +28,9 @@ def configure(state: ClusterState, body: commands.Configure) -> None:
         _require_policy(policy)
     if "headroom" in settings and not settings["headroom"].get("failures", 1):
         settings["headroom"] = None
+    scope = (settings.get("headroom") or {}).get("scope")
+    if scope and state.nodes and not any(scope in node.domains for node in state.nodes.values()):
+        raise Rejection("unknown", f"no node has the label {scope!r}")
     state.emit("accepted")
     for name, value in settings.items():
         state.put(state.tables.settings, name, value)

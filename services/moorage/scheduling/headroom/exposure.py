@@ -21,7 +21,7 @@ from zlib import crc32
 import numpy as np
 from msgspec.structs import replace
 
-from moorage.model import holds
+from moorage.model import holds, shares
 from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Label, Needs, stands_for_facts
 from moorage.model.entities import Member, Node, Spec
@@ -167,8 +167,8 @@ class Exposure:
 
     def size(self, spec: Spec) -> int:
         """Its shares of the largest node, added up, in 1,024ths."""
-        shares = (amount / self._scale.get(name, amount) for name, amount in spec.usage if amount)
-        return min(int(1024 * sum(shares)), ONE)
+        parts = (amount / self._scale.get(name, amount) for name, amount in spec.usage if amount)
+        return min(int(1024 * sum(parts)), ONE)
 
     def lack_in_total(self, failed: list[Node]) -> int:
         """The size of what their protected work needs beyond all the room of the other nodes."""
@@ -183,11 +183,18 @@ class Exposure:
         return ceil(sum(1024 * n / self._scale.get(name, n) for name, n in lack.items() if n > 0))
 
     def homes_of_hopeless(self) -> list[list[str]]:
-        """The domains in which work runs that too few could ever hold."""
-        specs = (spec for spec, kind in self._kinds.items() if kind.is_hopeless)
+        """The domains in which work runs that too few could ever hold, or its quota bars."""
+        specs = (s for s, kind in self._kinds.items() if kind.is_hopeless or self._is_over_quota(s))
         members = (m for spec in specs for r in spec.requests.values() for m in r.members.values())
         domains = {self.domain_of.get(each.node.slot) for each in members}
         return sorted([self.names[each]] for each in domains if each is not None)
+
+    def _is_over_quota(self, spec: Spec) -> bool:
+        if not (self._state.tables.tenants and spec.requests and is_protected(spec)):
+            return False
+        request = next(iter(spec.requests.values()))
+        overdrafts = shares.overdrafts_to_start(self._state, request, 1, minds_reserved=False)
+        return any(each.used > each.quota for each in overdrafts)
 
     def could_evict_for(self, spec: Spec) -> Mask:
         """The slots where evictable work runs, and would leave it enough room by giving way."""

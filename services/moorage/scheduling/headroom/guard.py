@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from itertools import islice
+from sys import maxsize
 from typing import TypeVar, cast
 
 from moorage.model.entities import Spec
@@ -16,8 +17,8 @@ from moorage.search.selector import NodeSelector
 
 T = TypeVar("T")
 MANY_LOSSES = 256
-LOSSES_WEIGHED = 64
-"""A shortfall counts no more failing losses than this."""
+LOSSES_WEIGHED = 256
+"""With so many failing losses, a shortfall is not weighed."""
 
 
 def guard_of(selector: NodeSelector) -> Guard:
@@ -32,10 +33,10 @@ class Guard:
         self._reserve: Reserve | None = None
         self._grounds: object = None
 
-    def ask(self, question: Callable[[Reserve], T]) -> T:
+    def ask(self, question: Callable[[Reserve], T], of: Headroom | None = None) -> T:
         """Of the pool's headroom, or if it keeps none, of the loss of any one node."""
         state = self._state
-        headroom, tree = state.settings.headroom or Headroom(), state.tenants
+        headroom, tree = of or state.settings.headroom or Headroom(), state.tenants
         grounds = headroom, tree.guarantees and (set(tree.guarantees), dict(tree.parents))
         while True:
             if self._reserve is None or grounds != self._grounds:
@@ -61,7 +62,8 @@ class Guard:
         """A measure of what could not restart, which is 0 if the pool keeps its headroom."""
         if not self._state.settings.headroom:
             return 0
-        return self.ask(lambda r: sum(map(r.shortfall, islice(r.failing(), LOSSES_WEIGHED))))
+        found = self.ask(lambda r: [*map(r.shortfall, islice(r.failing(), LOSSES_WEIGHED))])
+        return sum(found) if len(found) < LOSSES_WEIGHED else maxsize
 
     def objection(self, newcomers: Collection[Spec]) -> NoHeadroom | None:
         """Why the pool may not stay as it is, now that these have started or grown.

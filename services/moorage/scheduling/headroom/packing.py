@@ -22,7 +22,7 @@ def pack(
     loss: int, losses: Ints, stripes: int, starts: Ints, slots: Ints, members: Ints,
     places: Ints, demands: Ints, traits: Ints, masks: Mask, room: Ints, largest: Ints,
     fixed: Ints, loads: Ints, tallies: Ints, peaks: Ints, is_clear: Mask, picks: Ints,
-    tries: int,
+    first_try: int, tries: int,
 ) -> bool:  # fmt: skip
     """Whether all the members of a loss fit. Its tallies say where, or how much does not."""
     shapes, total = 0, 0
@@ -36,7 +36,7 @@ def pack(
                 traits[shape, TALLY] += 1
             total += places[slot, COUNT]
     least = 1 << 62
-    for attempt in range(tries):
+    for attempt in range(first_try, first_try + tries):
         _sort(traits, shapes, attempt)
         is_best_fit = attempt % 4 != 0 and total * len(room) <= BEST_FIT_STEPS
         short = _attempt(

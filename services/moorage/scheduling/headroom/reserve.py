@@ -29,7 +29,7 @@ from moorage.search.selector import NodeSelector
 
 MOST_COMBINATIONS = 2048
 FEW_LOSSES = 64
-"""So few are all packed afresh each time, which makes the answer follow from the state alone."""
+"""So few are packed afresh each time, as by `node_down`. A quarter as many are rehearsed too."""
 TRIES, THOROUGH_TRIES, THOROUGH_WAYS = 4, 32, 8
 WORK_OF_A_REHEARSAL = 40
 MOST_TO_TOTAL = 256
@@ -129,7 +129,8 @@ class Reserve:
         self._seen, self._log = columns.now, log
         if stale and len(self.losses) <= FEW_LOSSES:
             self._unpacked |= dict.fromkeys(range(len(self.losses)))
-            self._unrehearsed |= self._ways.keys()
+            is_tiny = len(self.losses) <= FEW_LOSSES // 4
+            self._unrehearsed |= (self._ruled if is_tiny else self._ways).keys()
         while stale:
             self._spend()
             slot = stale.popitem()[0]
@@ -199,7 +200,7 @@ class Reserve:
             loss, self.losses, self._stripes, self._starts, self._slots,
             each.members, each.places, each.demands, each.traits, each.masks, self._room,
             each.largest, self._fixed, self._loads, self._tallies, self._peaks, self.is_clear,
-            NO_PICKS, THOROUGH_TRIES if self._is_thorough else TRIES,
+            NO_PICKS, 0, THOROUGH_TRIES if self._is_thorough else TRIES,
         )  # fmt: skip
 
     def _rehearse(self, loss: int, way: int) -> bool:

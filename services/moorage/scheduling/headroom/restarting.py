@@ -13,7 +13,7 @@ from random import Random
 
 import numpy as np
 
-from moorage.model import checker, evictions, homes, room, shares
+from moorage.model import checker, homes, room, shares
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node, Request, Spec
 from moorage.model.reservations import lifted_for
@@ -142,13 +142,15 @@ def _choices(
     slots = np.flatnonzero(allowed & (copies > 0) & (verdicts >= 0))[::-1]
     if way == BEST_FIT:
         slots = slots[np.argsort(copies[slots], kind="stable")]
-    elif random:
-        slots = slots[random.sample(range(len(slots)), min(len(slots), NODES_TRIED))]
+    crowded = slots[:0]
+    if state.evictable:
+        crowded = np.flatnonzero(allowed & exposure.could_evict_for(spec))[::-1]
+        crowded = crowded[np.argsort(verdicts[crowded] < 0, kind="stable")]
+    if random:  # an eviction may leave the free room to a member that can evict nothing
+        either = np.union1d(slots, crowded)
+        slots = either[random.sample(range(len(either)), min(len(either), NODES_TRIED))]
     yield from filter(None, map(nodes.__getitem__, slots[:NODES_TRIED]))
-    if any(evictions.evictable_for(state, request)):
-        slots = np.flatnonzero(allowed & exposure.could_evict_for(spec))[::-1]
-        slots = slots[np.argsort(verdicts[slots] < 0, kind="stable")]
-        yield from filter(None, map(nodes.__getitem__, slots[: 4 * NODES_TRIED]))
+    yield from filter(None, map(nodes.__getitem__, crowded[: 4 * NODES_TRIED]))
 
 
 def _plainly_fits(state: ClusterState, spec: Spec, node: Node) -> bool:
