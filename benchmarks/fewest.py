@@ -25,9 +25,9 @@ from moorage.request.intake import read_command
 
 POOLS = [(16, 0.88), (30, 0.93), (30, 0.96), (100, 0.94), (400, 0.94)]
 """Nodes, and the share in use of the scarcer resource."""
-SEEDS = range(4)
 ALIKE, UNLIKE = [(64, 256)], [(64, 256), (32, 128), (96, 256), (48, 384)]
-CORES, CORE_WEIGHTS, GIB_PER_CORE = [1, 2, 4, 8, 16, 32], [10, 30, 30, 18, 7, 1], [2, 2, 4, 4, 4, 8]
+CORES, CORE_WEIGHTS, GIB_PER_CORE = [1, 2, 4, 8, 16, 32], [10, 30, 30, 18, 7, 1], [2, 2, 2, 4, 4, 8]
+MOST_GIB = 128
 JOBS = {
     "drain": {"type": "drain", "node": "n0"},
     "make room": workloads.place("large", workloads.size(48, 192)),
@@ -45,7 +45,8 @@ def tight(seed, count, full, shapes=ALIKE):
     spare = [sum(amounts) * full for amounts in zip(*sizes, strict=True)]
     for number in range(40 * count):
         (cores,) = random.choices(CORES, CORE_WEIGHTS)
-        vm, copies = (cores, cores * random.choice(GIB_PER_CORE)), random.choice([1] * 6 + [3])
+        vm = cores, min(cores * random.choice(GIB_PER_CORE), MOST_GIB)
+        copies = random.choice([1] * 6 + [3])
         tag = f"g{number}"
         apart = {"tags": [tag], "rules": [{"kind": "anti_affinity", "tag": tag}]}
         roomy = [n for n, left in enumerate(free) if left[0] >= vm[0] and left[1] >= vm[1]]
@@ -101,9 +102,9 @@ def thoroughly():
         yield
 
 
-def drains_and_room(name, shapes, is_thorough):
+def drains_and_room(name, shapes, seeds, is_thorough):
     rows = []
-    for seed, (count, full), command in product(SEEDS, POOLS, JOBS.values()):
+    for seed, (count, full), command in product(range(seeds), POOLS, JOBS.values()):
         job = Job(tight(seed, count, full, shapes), command)
         with patch.object(planner, "SOLVER_WORK", 0):
             quick = job.moves()
@@ -147,10 +148,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--thorough", action="store_true")
     parser.add_argument("--unlike", action="store_true", help="nodes of four sizes")
+    parser.add_argument("--seeds", type=int, default=4, help="each gives ten jobs")
     given = parser.parse_args()
     name, shapes = ("unlike nodes", UNLIKE) if given.unlike else ("like nodes", ALIKE)
     Job(tight(0, *POOLS[0]), {"type": "rebalance", "goal": "consolidate"}).plan()  # loads all
-    drains_and_room(name, shapes, given.thorough)
+    drains_and_room(name, shapes, given.seeds, given.thorough)
     consolidations(name, shapes)
 
 

@@ -36,7 +36,7 @@ def main():
             lengths.append(len(moves))
         decide({"type": "release", "id": name})
         placer.decide(plan, 0)
-        placer.manager.searches.earn(ALLOWANCE)
+        placer.manager.searches.allowance = ALLOWANCE
     found = f"{len(lengths)} of {REQUESTS} found, of {sum(lengths) / len(lengths):.1f} moves"
     report("plans", f"{found} on average; {percentiles(seconds)}")
 
