@@ -220,3 +220,11 @@ def test_what_an_agent_reports_as_running_is_not_started():
 def test_its_last_node_hears_that_it_was_found_elsewhere():
     harness = Harness(node("a", cpu=4), place("db"), node("b", cpu=4), do("stop", "db"))
     assert harness.send(do("found", "db", node="b"))[0]["was_on"] == "a"
+
+
+def test_what_arrives_on_a_node_that_is_down_but_heard_is_not_restarted():
+    harness = Harness(node("a", cpu=4), place("db"), node("b", cpu=4), manual_moves=True)
+    harness.send(do("move", "db", to="b"), do("node_down", node="b"))
+    harness.send(do("heartbeat", node="b", agent="b"))
+    lost = harness.send(do("move_done", move=1))[-1]
+    assert (lost["type"], lost["kept"]) == ("lost", True)

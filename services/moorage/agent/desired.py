@@ -236,6 +236,7 @@ def follow_move(state: MemberState, event: Json, node: str) -> None:
             state.fate = None
     elif kind == "move_stalled":
         state.arrival = state.arrival and state.arrival | {"stalled": True}
+        state.departure = state.departure and state.departure | {"stalled": True}
     elif kind == "moved" and is_arrival:
         state.phase, state.fate = "arrived", None
     elif kind == "move_aborted" and not is_arrival:

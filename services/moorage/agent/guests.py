@@ -152,6 +152,13 @@ def _run(member: Member, state: MemberState, work: Json, seen: Seen | None) -> S
         state.by_name &= seen.key[:2] != member
     if is_running and state.needs_resize and state.phase != "moving":
         return Action("resize", work)
+    if (
+        (move := state.departure or {}).get("stalled")
+        and is_running
+        and not (guest and guest.in_transit)
+    ):
+        # Its destination may have been declared down, and the guest would be restarted from there.
+        return [{"type": "move_failed", "move": move["move"], "detail": "it had stalled"}]
     if state.departure:
         return Action("move", work, state.departure)
     if not seen or not guest:

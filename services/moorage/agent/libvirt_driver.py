@@ -137,7 +137,7 @@ class LibvirtDriver:
         with self._marking, self._guest(work) as (_, domain):
             if domain:
                 stamp = domain.stamp or Stamp(self._pool, domain.key, True, domain.names[1])
-                if stamp.autostart and domain.is_defined:
+                if stamp.autostart and domain.running and domain.is_defined:
                     domain.handle.setAutostart(1)
                 domain.write_stamp(stamp._replace(forgotten=True, autostart=False))
 

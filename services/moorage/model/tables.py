@@ -156,6 +156,8 @@ class UnconfirmedStop(_Row, frozen=True):
     forgotten: bool = False
     """Nobody has asked it to stop."""
     tenant: str | None = None
+    released: bool = False
+    """Its definition may go too."""
 
 
 class BackOff(_Row, frozen=True):

@@ -71,8 +71,11 @@ def _leave_behind(
         state.put(tables.homes, key, Home(node.id, spec.tenant))
     volumes = facts.volumes if facts else ()
     if event in lifecycle.STILL_RUNS_AFTER and (volumes or then):
+        is_forgotten, is_released = event == "forgotten", event == "released" and not then
         stops = [
-            UnconfirmedStop(each.id, member.generation, volumes, event == "forgotten", spec.tenant)
+            UnconfirmedStop(
+                each.id, member.generation, volumes, is_forgotten, spec.tenant, is_released
+            )
             for each in dict.fromkeys((node, member.destination))
             if (each.facts or (then and each.id in tables.agents)) and not each.down
         ]

@@ -30,8 +30,6 @@ def stopped_on(state: ClusterState, node_id: str) -> list[shapes.StoppedMember]:
 def unconfirmed_stops(state: ClusterState) -> Iterator[shapes.UnconfirmedStop]:
     for key, stops in state.tables.stopping.items():
         request_id, index = member_of(key)
-        request = state.requests.get(request_id)
-        is_gone = request is None or request.phase(index) == "gone"
         for stop in stops:
             yield {
                 "id": request_id,
@@ -39,7 +37,7 @@ def unconfirmed_stops(state: ClusterState) -> Iterator[shapes.UnconfirmedStop]:
                 "node": stop.node,
                 "generation": stop.generation,
                 "forgotten": stop.forgotten,
-                "released": is_gone and not stop.forgotten,
+                "released": stop.released,
                 "tenant": stop.tenant,
             }
 

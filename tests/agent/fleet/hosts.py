@@ -146,7 +146,8 @@ class Host:
     def disown(self, work):
         if domain := self.find(work):
             domain.key, domain.forgotten = domain.listed, True
-            _hand_back(domain)
+            domain.autostart |= domain.held_autostart and domain.running
+            domain.held_autostart = False
 
     def remove(self, work):
         if (domain := self.find(work)) and domain.key and not domain.running:
@@ -172,10 +173,6 @@ class Host:
 
 def _may_autostart(domain):
     return (domain.autostart or domain.held_autostart) and domain.running and domain.pool == LOCAL
-
-
-def _hand_back(domain):
-    domain.autostart, domain.held_autostart = domain.autostart or domain.held_autostart, False
 
 
 def _seen(domain):

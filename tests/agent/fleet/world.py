@@ -29,7 +29,7 @@ class World:
         has_readers = self.random.random() < 0.8
         self.agents = {name: Agent(host, self, has_readers) for name, host in self.hosts.items()}
         self.vms, self.local_volumes, self.boots, self.migrations = [], {}, Counter(), []
-        self.forgotten = set()
+        self.forgotten, self.fenced = set(), set()
         self.may_stop, self.may_remove, self.released = set(), set(), set()
         self.cut_off, self.by_hand, self.is_calm, self.sent = set(), set(), True, 0
         self.has_tokens = has_readers and self.random.random() < 0.5
@@ -222,6 +222,7 @@ def forget(world, _, vm):
     if world.random.random() < 0.7 or not world.running(vm):
         return False
     world.forgotten.add(vm)
+    world.backups.clear()  # they would book a guest that is now its host's to start
     return world.order("forget", vm)
 
 
@@ -287,12 +288,14 @@ def start_by_hand(world, _, vm):
     """Of a guest that the pool is not about to start, on a host that has its definition."""
     request = world.request_of(vm)
     hosts = [host for host in world.hosts.values() if host.is_up and vm in host.domains]
-    is_at_rest = not request or request.phase(0) == "stopped"
+    is_at_rest = vm not in world.forgotten and (not request or request.phase(0) == "stopped")
     starting = (a for agent in world.agents.values() for a, _ in agent.actions if a.kind == "start")
     if not hosts or not is_at_rest or world.running(vm) or any(starting):
         return False
     host = world.random.choice(hosts)
     world.by_hand.add(vm)
+    if host.name in world.fenced:  # its agent may have yet to hear that it was lost
+        world.may_stop.add(vm)
     world.released.discard(vm)
     return host.boot(host.domains[vm])
 
@@ -320,6 +323,7 @@ def reboot(world, host, vm):
 
 def fence(world, host, vm):
     power_cut(world, host, vm)
+    world.fenced.add(host.name)
     world.send({"type": "node_down", "node": host.name})
 
 

@@ -99,7 +99,9 @@ class Moves(Controller):
                 self._learn_pace((state.clock - move.since) / bulk(member.request.spec.usage))
         if member.node.down:
             relying.pop(member, None)
-            stop_members(state, [member], "lost")
+            # A node whose agent is heard has come back, and may run it.
+            is_back = member.node.id in state.tables.agents and not member.node.fields.get("silent")
+            stop_members(state, [member], "lost", then="stop" if is_back else None)
         report_broken_rules(state, relying)
 
     def due(self) -> float | None:
