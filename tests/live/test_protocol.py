@@ -80,7 +80,7 @@ def test_parts_may_repeat_but_not_be_missed():
     proposal = Proposal(
         Link(1, 1), [Decision("pool", "é" * 15, 0.0, [])], [CommandSource(0, 0)], Cursor(1, 0)
     )
-    first, second, third, last = parts_of(proposal, 21)
+    first, second, third, last = parts_of(proposal, -(-len(parts_of(proposal, 1)) // 4))
     assembly = Assembly()
     for part in (first, second, first, third):
         assert assembly.add(part) is Standing.NEXT
