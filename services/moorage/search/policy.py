@@ -6,6 +6,9 @@ Room for one more copy of a size, on a node that is a share `d` emptier than the
 squared to the variance of their load. Each size has a price for such a copy, which rises as its
 copies run out. A copy is kept while its price is above that cost. And while it is, the nodes
 nearest to holding one more are left alone, so that departures open them up.
+
+Where hardly anything leaves, room that is stranded never comes back. It then also keeps nodes from
+growing lopsided, and from cutting into copies of the size that takes the most room in all.
 """
 
 from __future__ import annotations
@@ -42,7 +45,12 @@ DEVICE_WEIGHT = 12.0
 """For a device's worth of room that the sizes which claim devices could no longer use."""
 BY_FULLEST = 0.99
 """`adaptive` judges a node by its fullest resource, and ties by the mean."""
-LAST, ON_A_TIE = 4.0, 4e-6
+FILLING_ABOVE, YOUNG = 0.9, 16
+"""A pool is filling while it still has that share of all the requests that it has admitted."""
+LOPSIDED = 4.0
+"""`BY_FULLEST` while it is filling: past 1, it counts against a node that is left lopsided."""
+STAPLE_PRICE = 4.0
+LAST, ON_A_TIE = 20.0, 4e-6
 """When a node is taken that has a resource, such as a GPU, which the request does not ask for."""
 NO_RECOVERY = 2.0
 CACHED_SIZES, SAMPLED_ABOVE = 80, 16_384
@@ -83,9 +91,15 @@ def learn(columns: Columns) -> Json:
         weights = _condensed(known, weights, bulk, REMEMBERED_SIZES // 2)
         known = list(weights)
     plain = {size: bulk[size] for size in known if _amounts(size) and not _device(size)}
+    state, prices = columns.state, _prices(columns, plain, weights)
+    is_filling = len(plain) > 1 and len(state.requests) > max(FILLING_ABOVE * state.admitted, YOUNG)
+    if is_filling:
+        staple = max(plain, key=lambda size: weights[size] * plain[size])
+        prices[staple] = [STAPLE_PRICE, prices.get(staple, [0, NO_RECOVERY])[1]]
     return {
         "sizes": {size: weights[size] for size in known},
-        "prices": _prices(columns, plain, weights),
+        "prices": dict(sorted(prices.items())),
+        "filling": is_filling,
         "sampling": sampling,
         "claiming": _claiming({size: weights[size] for size in known if _device(size)}),
     }
@@ -105,7 +119,7 @@ def terms(columns: Columns, **instead: object) -> Floats:
     values = [
         -1 if settings.policy == "pack" else 1,
         settings.perfect_fit,
-        BY_FULLEST if adaptive else 0,
+        LOPSIDED if learned.get("filling") and not claiming else BY_FULLEST if adaptive else 0,
         LAST if adaptive else ON_A_TIE,
         learned.get("sampling", False),
         len(prices),

@@ -45,9 +45,9 @@ from moorage.search.kernels.programs import judge, penalised
 
 NEARLY_A_COPY = 0.5
 """What it costs, in copies, to fill a node that is left to open up."""
-DEAREST = 2.0
+DEAREST = 12.0
 """Above any difference in utilisation, and below the weight of an extra resource."""
-MOST_EXTRAS = 16
+MOST_EXTRAS = 4
 SCRATCH_ROWS = 5
 
 
