@@ -72,7 +72,7 @@ def forget_the_watermarks(monkeypatch):
 
 
 def pass_any_placement(monkeypatch):
-    monkeypatch.setattr(checker, "objection", lambda *arguments: None)
+    monkeypatch.setattr(checker, "objection", lambda *arguments, **options: None)
 
 
 def ignore_leader_epochs(monkeypatch):

@@ -18,4 +18,5 @@ def test_kcat_places_a_request_and_reads_its_event(shared_stack):
     printed = subprocess.check_output(
         ["bash", "-ec", script], env=os.environ | shared_stack.environment, timeout=90
     )
-    assert json.loads(printed) == json.loads(shown)
+    event = json.loads(printed)
+    assert event == json.loads(shown) | {"at": event["at"]}

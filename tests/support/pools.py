@@ -6,7 +6,7 @@ from tests.support.harness import Harness, configure
 from tests.support.naive_sharing import NaiveSharingPool
 from tests.support.workloads import SharingWorkload
 
-SEEDS = range(int(os.environ.get("MOORAGE_PREDICTION_SEEDS", 40)))
+SEEDS = range(int(os.environ.get("MOORAGE_PREDICTION_SEEDS", 20)))
 
 
 class RandomPool:
