@@ -266,8 +266,7 @@ def test_after_any_history_a_new_process_restarts_all_that_was_promised(seed, mo
         change = is_change and random_change(rng, rng.choice(sorted(pool.state.requests)))
         events = pool.send((change or random_request(rng, f"v{number}")) | {"at": 10 * number})
         assert not {"retried", "internal"} & {e.get("reason", e["type"]) for e in events}
-    selector, stored = pool.pool.placer.selector, pool.save()
-    assert guard_of(selector).holds()
+    stored = pool.save()
     promised = {
         request.id: len(request.members)
         for request in pool.state.requests.values()

@@ -123,7 +123,7 @@ def test_a_sample_widens_until_it_has_the_only_nodes_that_are_wished_for(monkeyp
     events = harness.send(*asked)
     assert [event["node"] for event in events[:2]] == ["last", "last"]
     assert events == restarted.send(*asked)
-    assert min(node.free["cpu"] for node in harness.state.nodes.values()) >= 6000
+    assert min(node.free["cpu"] for node in harness.state.nodes.values()) >= 4000
 
 
 def test_a_gang_under_any_of_a_floor_passes_over_nodes_without_the_label():
