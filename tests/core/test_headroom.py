@@ -8,7 +8,6 @@ import pytest
 
 from moorage.scheduling.headroom import guard, reserve
 from moorage.scheduling.headroom.exposure import is_protected
-from moorage.scheduling.headroom.guard import guard_of
 from moorage.web import views
 from tests.support.harness import Harness, adopt, configure, node, place, release, rule
 from tests.support.hosts import NAS, do, guest, host, told
