@@ -32,6 +32,11 @@ async def use_every_partition(server):
     await asyncio.gather(*(server.store(partition).snapshot(POOL) for partition in range(120)))
 
 
+async def read_every_head(server):
+    for partition in range(999):
+        await server.store(partition).head()
+
+
 def sentinel_url(sentinels, service=SERVICE):
     return f"redis+sentinel://{','.join(f'{HOST}:{each.port}' for each in sentinels)}/{service}"
 
@@ -53,7 +58,7 @@ def test_a_cluster_serves_999_partitions_and_has_every_primary_checked(tmp_path)
             for node in nodes
         )
         with pytest.raises(Halt, match="is a cluster"):
-            tell(use_every_partition, nodes[0].url)
+            tell(read_every_head, nodes[0].url)
 
 
 def test_reads_and_writes_follow_a_cluster_s_failover(tmp_path):
