@@ -1,15 +1,13 @@
-"""The server's answers as a person reads them. Whatever a user named goes through `_text`.
+"""The server's answers as a person reads them.
 
 `Remote.show` picks a view from here by its name.
 """
 
 import shlex
-import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
-from rich.cells import cell_len
 from rich.text import Text
 
 from moorage.cli.bars import gauge, resource_order
@@ -24,13 +22,11 @@ from moorage.cli.event_lines import (
     plan_summary,
     some,
 )
-from moorage.cli.terminal import plain_console
-from moorage.formats.words import counted, inert
+from moorage.cli.layout import Lines, console, section, table, text
+from moorage.formats.words import counted
 from moorage.model.plain_json import Json
 
-Lines = Iterator[Text]
 LISTED_RESOURCES = 3
-WIDEST_PADDING = 48
 _STATE_STYLES = {"open": "green", "down": "red"}
 _AGENTS_LABELS = ("libvirt.",)
 """So many that only a single node shows them."""
@@ -40,20 +36,10 @@ _DRIFT = {
     "elsewhere": "runs here, and is booked on another node",
     "stale": "an older copy runs than the one that was placed",
 }
-_console = plain_console(stderr=False)
-
-
-def show(lines: Iterable[Text]) -> None:
-    """Lines are never cut or folded, so that an id can be copied and grep finds a whole row."""
-    if _console.is_terminal:
-        _console.print(*lines, sep="\n", soft_wrap=True)
-    else:
-        sys.stdout.writelines(f"{line.plain}\n" for line in lines)
-        sys.stdout.flush()
 
 
 def sentence(words: str) -> Lines:
-    yield _text(words)
+    yield text(words)
 
 
 def event(answer: Json) -> Lines:
@@ -65,16 +51,16 @@ def history(events: list[Json]) -> Lines:
         yield Text("History has no such events.")
     for each in events:
         when = moment(each["at"]) if each.get("at") is not None else "(no time)"
-        by = _text(f"  by {each['by']}" if each.get("by") else "", "dim")
+        by = text(f"  by {each['by']}" if each.get("by") else "", "dim")
         yield Text.assemble((f"{when:<25}  ", "dim"), past_line(each), by)
 
 
 def lately(events: list[Json]) -> Lines:
-    return _section(["latest events"], [[line] for line in history(events)] if events else [])
+    return section(["latest events"], [[line] for line in history(events)] if events else [])
 
 
 def status(pool: Json) -> Lines:
-    yield _text(
+    yield text(
         f"Pool {pool['pool']}: {counted(pool['nodes'], 'node')} ({pool['open_nodes']:,} open), "
         f"{pool['running']:,} running, {pool['waiting']:,} waiting, {pool['moving']:,} moving"
         + _also_stopped(pool),
@@ -82,22 +68,22 @@ def status(pool: Json) -> Lines:
     )
     yield from _usage(pool)
     if not pool["nodes"]:
-        yield _text("Add a node with: moorage node add NAME cpu=16 memory=64Gi")
+        yield text("Add a node with: moorage node add NAME cpu=16 memory=64Gi")
     if pool["waiting"]:
         yield Text()
-        yield _text("See what waits with: moorage requests --state waiting")
+        yield text("See what waits with: moorage requests --state waiting")
     yield from _survival(pool)
     for name, failure in pool.get("fences", {}).items():
         what = f"could not be fenced: {failure}" if failure else "waits to be fenced"
-        yield _text(f"{name} is silent, and {what}", "red")
+        yield text(f"{name} is silent, and {what}", "red")
     if pool["drift"]:
         yield Text()
         found = counted(pool["drift"], "difference")
-        yield _text(f"Drift: {found} from the records. See: moorage nodes --drift", "yellow")
+        yield text(f"Drift: {found} from the records. See: moorage nodes --drift", "yellow")
     if awaited := pool["reconciling"]:
         yield Text()
         names = some(awaited, ", ")
-        yield _text(f"No node takes work until these have reported what they run: {names}", "red")
+        yield text(f"No node takes work until these have reported what they run: {names}", "red")
 
 
 def _survival(pool: Json) -> Lines:
@@ -107,13 +93,13 @@ def _survival(pool: Json) -> Lines:
     kept = "" if pool["settings"]["headroom"] else " It keeps no headroom."
     yield Text()
     if found["survives"]:
-        yield _text(f"Its movable work could restart after the loss of {loss}.{kept}")
+        yield text(f"Its movable work could restart after the loss of {loss}.{kept}")
     elif found["survives"] is None:
-        yield _text(f"Whether it would survive the loss of {loss} is still being worked out.")
+        yield text(f"Whether it would survive the loss of {loss} is still being worked out.")
     else:
         losses = some([" and ".join(each) for each in found["at_risk"]], ", or ")
-        yield _text(f"Some work could not restart without {losses}.{kept}", "yellow")
-        yield from (_text(f"  {each}") for each in found["remedies"])
+        yield text(f"Some work could not restart without {losses}.{kept}", "yellow")
+        yield from (text(f"  {each}") for each in found["remedies"])
 
 
 def nodes(items: list[Json]) -> Lines:
@@ -122,20 +108,20 @@ def nodes(items: list[Json]) -> Lines:
     rows = [
         [
             item["id"],
-            _text(item["state"], _STATE_STYLES.get(item["state"], "yellow")),
+            text(item["state"], _STATE_STYLES.get(item["state"], "yellow")),
             *(_gauge(item, name) for name in names),
             f"{item['members']:,}",
-            *([_text(_drift(item), "yellow")] if has_drift else []),
+            *([text(_drift(item), "yellow")] if has_drift else []),
             _labels(item, without=_AGENTS_LABELS),
         ]
         for item in items
     ]
     headings = ["node", "state", *names, "running", *["drift"] * has_drift, "labels"]
-    return _table(headings, rows, "There are no such nodes.")
+    return table(headings, rows, "There are no such nodes.")
 
 
 def node(item: Json) -> Lines:
-    yield _text(f"Node {item['id']}: {item['state']}  {_labels(item)}".rstrip(), "bold")
+    yield text(f"Node {item['id']}: {item['state']}  {_labels(item)}".rstrip(), "bold")
     yield from _way_back([item["id"]] if item["state"] == "down" else [])
     yield from _usage(item)
     devices = [
@@ -147,28 +133,28 @@ def node(item: Json) -> Lines:
         ]
         for device in item["devices"]
     ]
-    yield from _section(["device", "kind", "used", "capacity"], devices)
+    yield from section(["device", "kind", "used", "capacity"], devices)
     work = [
         [member_name(m), m["tenant"], amounts_in_words(m["resources"]), _motion(m)]
         for m in item["work"]
     ]
-    yield from _section(["work", "tenant", "resources", ""], work)
+    yield from section(["work", "tenant", "resources", ""], work)
     off = dict.fromkeys(map(member_name, item["stopped"]), "") | _unconfirmed(item)
-    yield from _section(["stopped", ""], [*off.items()])
+    yield from section(["stopped", ""], [*off.items()])
     drift = [[member_name(each), each["kind"], _DRIFT[each["kind"]]] for each in item["drift"]]
-    yield from _section(["drift", "", ""], drift)
+    yield from section(["drift", "", ""], drift)
     yield from _stuck(item)
 
 
 def drain(item: Json) -> Lines:
     progress, left = item["drain"], counted(len(item["work"]), "member")
     if not (progress or item["work"]) and item["state"] != "open":
-        yield _text(f"{item['id']} is drained.")
+        yield text(f"{item['id']} is drained.")
         return
-    yield _text(f"{item['id']} is {item['state']}, with {left} still on it.")
+    yield text(f"{item['id']} is {item['state']}, with {left} still on it.")
     if progress and progress["plan"]:
-        yield _text(f"Plan: {plan_quality(progress['plan'])}.")
-    yield from _section(["work", ""], [[member_name(m), _motion(m)] for m in item["work"]])
+        yield text(f"Plan: {plan_quality(progress['plan'])}.")
+    yield from section(["work", ""], [[member_name(m), _motion(m)] for m in item["work"]])
     yield from _stuck(item)
 
 
@@ -179,7 +165,7 @@ def drains(items: list[Json]) -> Lines:
 
 def down(answer: Json) -> Lines:
     names = answer["nodes"]
-    yield _text(f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} down.", "bold")
+    yield text(f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} down.", "bold")
     for item in answer["requests"]:
         nodes = ", ".join(dict.fromkeys(member["node"] for member in item["members"]))
         yield _standing(item, f" on {nodes}" if nodes else "")
@@ -194,27 +180,27 @@ def resize(item: Json) -> Lines:
         "applying": f"{name} is booked at {size}, but its driver has yet to apply that.",
         "waiting": f"{name} waits to grow: {item['resize_detail']}",
     }
-    yield _text(sentences[item["resize"]])
+    yield text(sentences[item["resize"]])
 
 
 def failover(answer: Json) -> Lines:
     scope = answer["scope"]
     if answer["survives"]:
         checked = f"{answer['domains']:,} checked"
-        yield _text(f"All work could restart, whichever {scope} failed ({checked}).", "green")
+        yield text(f"All work could restart, whichever {scope} failed ({checked}).", "green")
         return
     failing = len({failure["domain"] for failure in answer["failures"]})
     checked = f"{failing:,} of {answer['domains']:,} checked"
-    yield _text(f"Some work could not restart if its {scope} failed ({checked}).", "red")
+    yield text(f"Some work could not restart if its {scope} failed ({checked}).", "red")
     rows = [
         [failure["domain"], member_name(member), member["reason"]]
         for failure in answer["failures"]
         for member in failure["stuck"]
     ]
-    yield from _section([f"failed {scope}", "could not restart", "because"], rows)
+    yield from section([f"failed {scope}", "could not restart", "because"], rows)
     if not answer.get("exact", True):
         yield Text()
-        yield _text("Time ran out, so moves or evictions might restart some of these.")
+        yield text("Time ran out, so moves or evictions might restart some of these.")
 
 
 def requests(items: list[Json]) -> Lines:
@@ -240,7 +226,7 @@ def requests(items: list[Json]) -> Lines:
         "each member",
         "reason",
     ]
-    return _table(headings, rows, "There are no such requests.")
+    return table(headings, rows, "There are no such requests.")
 
 
 def request(item: Json) -> Lines:
@@ -250,35 +236,35 @@ def request(item: Json) -> Lines:
     for member in item["stopped_members"]:
         name = member_name(member)
         rows.append([name, member["node"] or "", unconfirmed.get(name, "stopped")])
-    yield from _section(["member", "node", ""], rows)
+    yield from section(["member", "node", ""], rows)
 
 
 def trial(answer: Json) -> Lines:
     placed, left = answer["placements"], answer["waiting"]
     if answer["rejected"] and not left:
         cause = f"({answer['rejected']}): {answer['detail']}"
-        yield _text(f"Dry run: it would be rejected {cause}", "red")
+        yield text(f"Dry run: it would be rejected {cause}", "red")
         return
     fate = "be rejected" if answer["rejected"] else "wait"
     when = "after moves" if answer["moves"] else "now"
-    yield _text(f"Dry run: {len(placed):,} would start {when}, and {left:,} would {fate}.")
+    yield text(f"Dry run: {len(placed):,} would start {when}, and {left:,} would {fate}.")
     rows = [[member_name(answer | member), member["node"]] for member in placed]
-    yield from _section(["member", "node"], rows)
+    yield from section(["member", "node"], rows)
     rows = [[member_name(move), move["from"], move["to"]] for move in answer["moves"]]
-    yield from _section(["would move", "from", "to"], rows)
+    yield from section(["would move", "from", "to"], rows)
     rows = [[member_name(victim), victim["node"]] for victim in answer["evictions"]]
-    yield from _section(["would be evicted", "node"], rows)
+    yield from section(["would be evicted", "node"], rows)
     if left:
-        yield _text(f"{answer['reason']}: {answer['detail']}", "yellow")
+        yield text(f"{answer['reason']}: {answer['detail']}", "yellow")
         yield from _obstacles(answer)
 
 
 def why(answer: Json) -> Lines:
     yield _standing(answer)
     if (failure := answer["failure"]) and failure["detail"] not in answer["detail"]:
-        yield _text(f"It last failed at {moment(failure['at'])}: {failure['detail']}", "red")
+        yield text(f"It last failed at {moment(failure['at'])}: {failure['detail']}", "red")
     if answer["stopped"]:
-        yield _text(f"Run what is stopped with: moorage start {shlex.quote(answer['id'])}")
+        yield text(f"Run what is stopped with: moorage start {shlex.quote(answer['id'])}")
     commands = (each for fix in answer["fixes"] for each in fix["commands"])
     bare = (c["id"] for c in commands if c["type"] == "node" and c.keys() <= {"type", "id", "pool"})
     yield from _way_back(dict.fromkeys(bare))
@@ -300,7 +286,7 @@ def tenants(items: list[Json]) -> Lines:
         for item in items
     ]
     headings = ["tenant", "share", "of", "weight", "waiting", "used", "quota", ""]
-    return _table(headings, rows, "The pool has no tenants.")
+    return table(headings, rows, "The pool has no tenants.")
 
 
 def _other_terms(item: Json) -> Iterator[str]:
@@ -326,7 +312,7 @@ def tokens(items: list[Json]) -> Lines:
         for item in items
     ]
     headings = ["token", "role", "for", "pool", "created", "expires"]
-    return _table(headings, rows, "There are no tokens but the server's own.")
+    return table(headings, rows, "There are no tokens but the server's own.")
 
 
 def _expiry(at: float | None) -> str:
@@ -335,18 +321,16 @@ def _expiry(at: float | None) -> str:
 
 def whoami(item: Json) -> Lines:
     scope = [f"{name} {item[name]}" for name in ("tenant", "node", "pool") if item[name]]
-    yield _text(", ".join([f"{item['id']}: {item['role']}", *scope]))
+    yield text(", ".join([f"{item['id']}: {item['role']}", *scope]))
 
 
 def plan(answer: Json) -> Lines:
-    yield _text(plan_summary(answer | {"moves": []}), "bold")
+    yield text(plan_summary(answer | {"moves": []}), "bold")
     rows = [[member_name(move), move["from"], move["to"]] for move in answer["moves"]]
-    yield from _section(["member", "from", "to"], rows)
-    yield from _section(["evicted"], [[member_name(each)] for each in answer.get("evictions", ())])
-    blocked = [
-        [each["node"], _text(each["detail"], "yellow")] for each in answer.get("blocked", ())
-    ]
-    yield from _section(["blocked", ""], blocked)
+    yield from section(["member", "from", "to"], rows)
+    yield from section(["evicted"], [[member_name(each)] for each in answer.get("evictions", ())])
+    blocked = [[each["node"], text(each["detail"], "yellow")] for each in answer.get("blocked", ())]
+    yield from section(["blocked", ""], blocked)
 
 
 def _also_stopped(item: Json) -> str:
@@ -364,9 +348,9 @@ def _drift(item: Json) -> str:
 
 def _stuck(item: Json) -> Lines:
     causes = item["drain"]["stuck"] if item["drain"] else []
-    yield from _section(["stuck"], [[_text(cause, "yellow")] for cause in causes])
+    yield from section(["stuck"], [[text(cause, "yellow")] for cause in causes])
     if causes and item["drain"]["outlook"]:
-        yield _text(f"{item['drain']['outlook']}.")
+        yield text(f"{item['drain']['outlook']}.")
 
 
 def _standing(item: Json, where: str = "") -> Text:
@@ -374,17 +358,17 @@ def _standing(item: Json, where: str = "") -> Text:
     said += _also_stopped(item)
     if item["waiting"] and item.get("reason"):
         said += f" ({item['reason']}): {item['detail']}"
-    return _text(said, "yellow" if item["waiting"] else "green")
+    return text(said, "yellow" if item["waiting"] else "green")
 
 
 def _obstacles(answer: Json) -> Lines:
     if (start := answer.get("expected_start")) is not None:
-        yield _text(f"It is expected to start at {moment(start)}.")
+        yield text(f"It is expected to start at {moment(start)}.")
     causes = [[f"{r['nodes']:,} of {answer['nodes']:,}", r["cause"]] for r in answer["ruled_out"]]
-    yield from _section(["nodes", "ruled out by"], causes)
-    yield from _section(["nearest", ""], [[m["node"], m["detail"]] for m in answer["nearest"]])
-    yield from _section(["what would let it start"], [[remedy] for remedy in answer["remedies"]])
-    yield from _section(["what would help"], [[hint["detail"]] for hint in answer["hints"]])
+    yield from section(["nodes", "ruled out by"], causes)
+    yield from section(["nearest", ""], [[m["node"], m["detail"]] for m in answer["nearest"]])
+    yield from section(["what would let it start"], [[remedy] for remedy in answer["remedies"]])
+    yield from section(["what would help"], [[hint["detail"]] for hint in answer["hints"]])
 
 
 def _usage(item: Json) -> Lines:
@@ -397,45 +381,16 @@ def _usage(item: Json) -> Lines:
         ]
         for name in resource_order({*item["capacity"], *item["used"]})
     ]
-    return _section(["resource", "used", ""], rows)
-
-
-def _section(headings: list[str], rows: Sequence[Sequence[str | Text]]) -> Lines:
-    if rows:
-        yield Text()
-        yield from (Text("  ") + line for line in _table(headings, rows, ""))
-
-
-def _table(headings: list[str], rows: Sequence[Sequence[str | Text]], if_empty: str) -> Lines:
-    """Rich's own tables fold ids to fit, and take seconds over thousands of rows."""
-    if not rows:
-        yield Text(if_empty)
-        return
-    cells = [[_text(heading, "dim") for heading in headings]]
-    cells += [[_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
-    widths = [
-        min(max(cell.cell_len for cell in column), WIDEST_PADDING)
-        for column in zip(*cells, strict=True)
-    ]
-    for row in cells:
-        line = Text()
-        for cell, width in zip(row, widths, strict=True):
-            line.append_text(cell).append(" " * (max(width - cell_len(cell.plain), 0) + 2))
-        line.rstrip()
-        yield line
-
-
-def _text(words: str, style: str = "") -> Text:
-    return Text(inert(words), style)
+    return section(["resource", "used", ""], rows)
 
 
 def _gauge(item: Json, name: str) -> Text:
-    return gauge(item["used"].get(name, 0), item["capacity"].get(name, 0), _console)
+    return gauge(item["used"].get(name, 0), item["capacity"].get(name, 0), console)
 
 
 def _way_back(names: Iterable[str]) -> Lines:
     for name in names:
-        yield _text(f"Once {name} runs again: moorage node up {shlex.quote(name)}")
+        yield text(f"Once {name} runs again: moorage node up {shlex.quote(name)}")
 
 
 def _labels(item: Json, without: tuple[str, ...] = ()) -> str:

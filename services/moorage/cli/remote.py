@@ -59,9 +59,9 @@ class Remote:
 
             click.echo(orjson.dumps(answer))
         else:
-            from moorage.cli import display
+            from moorage.cli import display, layout
 
-            display.show(getattr(display, view)(answer))
+            layout.show(getattr(display, view)(answer))
 
     def send(self, **fields: Any) -> Json:
         """The answer to a command, less its fields that are None. A rejection ends the program."""
