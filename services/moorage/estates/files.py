@@ -1,0 +1,65 @@
+"""The files of an export, as a reader gets them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from moorage.formats.reading import InputError, opened
+from moorage.formats.text import decode
+
+MAX_EXPORT_BYTES = 1 << 30
+_ENDINGS_IN_A_FOLDER = (".csv", ".xlsx", ".json", ".cfg")
+
+
+class ExportFile:
+    def __init__(self, name: str, data: bytes, is_named: bool = True) -> None:
+        self.name, self.data = name, data
+        self.is_named = is_named
+        """False if it only lay in a folder that was named."""
+
+    @cached_property
+    def text(self) -> str:
+        """Empty if it is not text."""
+        try:
+            return "" if self.data.startswith(b"PK\3\4") else decode(self.data)
+        except ValueError:
+            return ""
+
+    @cached_property
+    def json(self) -> Any:
+        """None unless it is one JSON object or array."""
+        if not self.text.lstrip().startswith(("{", "[")):
+            return None
+        try:
+            return orjson.loads(self.text)
+        except orjson.JSONDecodeError:
+            return None
+
+    def fault(self, cause: str) -> InputError:
+        return InputError(f"{self.name}: {cause}")
+
+
+def load(paths: Iterable[str | Path]) -> list[ExportFile]:
+    """Each file once. A folder stands for the files in it, and - for standard input."""
+    found: dict[str, tuple[str, bool]] = {}
+    for path in map(str, paths):
+        if not os.path.isdir(path):
+            found[os.path.realpath(path)] = path, True
+            continue
+        for inner in sorted(Path(path).glob("[!.~]*")):
+            if inner.name.lower().removesuffix(".gz").endswith(_ENDINGS_IN_A_FOLDER):
+                found.setdefault(os.path.realpath(inner), (str(inner), False))
+    return [_loaded(path, is_named) for path, is_named in found.values()]
+
+
+def _loaded(path: str, is_named: bool) -> ExportFile:
+    with opened("/dev/stdin" if path == "-" else path) as file:
+        if len(data := file.read(MAX_EXPORT_BYTES + 1)) > MAX_EXPORT_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_EXPORT_BYTES >> 30} GiB")
+    return ExportFile("standard input" if path == "-" else path, data, is_named)
