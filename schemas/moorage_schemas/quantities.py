@@ -15,6 +15,7 @@ _QUANTITY = re.compile(
     r"\s*(?P<unit>[A-Za-z]*)",
     re.ASCII,
 )
+_PLAIN_CORES = MAX_AMOUNT // 1000
 _PREFIXES = "KMGTP"
 # Thousandths in each unit. Case matters in one letter alone: "m" is not "M".
 _THOUSANDTHS = {"": 1000, "m": 1, "k": 10**6, "B": 1000} | {
@@ -27,6 +28,19 @@ _THOUSANDTHS = {"": 1000, "m": 1, "k": 10**6, "B": 1000} | {
 
 def stored(name: str, quantity: object) -> int:
     """The bytes or thousandths in a quantity, rounded up. Raises ValueError with the cause."""
+    return _parse(name, _text(quantity), MIN_BYTES)
+
+
+def measured(name: str, quantity: object) -> int:
+    """The same for what is used, which may be any small amount. Few of these come twice."""
+    if type(quantity) is float and name == "cpu" and 0 <= quantity <= _PLAIN_CORES:
+        return round(quantity * 1000)
+    if type(quantity) is int and name == "memory" and 0 <= quantity <= MAX_AMOUNT:
+        return quantity
+    return _parse.__wrapped__(name, _text(quantity), 0)
+
+
+def _text(quantity: object) -> str:
     if isinstance(quantity, bool) or not isinstance(quantity, int | float | str):
         raise ValueError('must be a number, or text such as "250m" or "2Gi"')
     # A float's shortest text is the decimal that was meant: 0.1 is exactly a tenth.
@@ -35,7 +49,7 @@ def stored(name: str, quantity: object) -> int:
         raise ValueError(
             f"is too long: a quantity has at most {MAX_QUANTITY_CHARACTERS} characters"
         )
-    return _parse(name, text.strip())
+    return text.strip()
 
 
 def published(name: str, amount: int) -> int | float:
@@ -60,7 +74,7 @@ def _trimmed(decimal: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _parse(name: str, text: str) -> int:
+def _parse(name: str, text: str, least_bytes: int) -> int:
     match = _QUANTITY.fullmatch(text)
     if not match:
         raise ValueError(f'is "{text}", which is not a quantity; {_advice(name)}')
@@ -77,7 +91,7 @@ def _parse(name: str, text: str) -> int:
     if amount > MAX_AMOUNT:
         most = f"{published(name, MAX_AMOUNT):,}{' bytes' if in_bytes else ''}"
         raise ValueError(f"is {text}, which is over the limit of {most}")
-    if in_bytes and 0 < amount < MIN_BYTES:
+    if in_bytes and 0 < amount < least_bytes:
         if scale >= _THOUSANDTHS["M"]:
             raise ValueError(f"is {text}, which is under the least size, 1 MiB")
         number = text.removesuffix(unit).strip()

@@ -58,6 +58,7 @@ SAMPLES = {
     "start_failed": (do("start_failed", detail="", **COPY), AGENTS),
     "exited": (do("exited", **COPY), AGENTS),
     "observed": (do("observed", definition="<domain/>", **COPY), AGENTS),
+    "usage": (do("usage", members=[], ref="r"), {*OWNERS, *AGENTS, "other member", "other agent"}),
     **{kind: (do(kind, move=1), AGENTS) for kind in ("move_done", "move_failed")},
 }
 

@@ -21,7 +21,7 @@ def declared(record):
 
 
 def test_every_command_has_a_body():
-    assert BODIES.keys() - COMMANDS.keys() == {"invalid", "plan", "solved"}
+    assert BODIES.keys() - COMMANDS.keys() == {"invalid", "plan", "solved", "forecasts"}
     assert COMMANDS.keys() <= BODIES.keys()
 
 

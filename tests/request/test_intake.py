@@ -302,6 +302,7 @@ def test_the_cache_stays_within_its_bytes(monkeypatch):
 
 
 GOOD = {
+    "members": [[], [{"id": "a", "cpu": 0.5}, {"id": "b", "index": 1, "memory": "3Gi"}]],
     "etc": [[[1, None], [0.5, 2]], [[3]], [[1], [2, 3]]],
     "ready": [{"a": 1}, [0, 2.5]],
     "pool": ["p", "default"],

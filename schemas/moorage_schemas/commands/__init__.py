@@ -44,6 +44,7 @@ from moorage_schemas.commands.requests import (
 from moorage_schemas.commands.schedule import Schedule
 from moorage_schemas.commands.settings import Configure, ExpectedSize, RemovePool, Tenant
 from moorage_schemas.commands.tokens import CreateToken, RevokeToken
+from moorage_schemas.commands.usage import MemberUsage, Usage
 from moorage_schemas.fields import by_tag
 
 __all__ = [
@@ -62,6 +63,7 @@ __all__ = [
     "ExpectedSize",
     "Forget",
     "Heartbeat",
+    "MemberUsage",
     "Move",
     "MoveDone",
     "MoveFailed",
@@ -91,6 +93,7 @@ __all__ = [
     "Tenant",
     "Uncordon",
     "Update",
+    "Usage",
     "Work",
 ]
 
@@ -132,6 +135,7 @@ AnyCommand = (
     | ReportRunning
     | ReportFound
     | ReportObservation
+    | Usage
 )
 Command = Annotated[AnyCommand, Field(discriminator="type")]
 

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from msgspec.json import Decoder
 
 from moorage.model.facts import WorkFacts
+from moorage.model.forecasts import Forecast
 from moorage.model.nodes import NODE
 from moorage.model.plain_json import Json
 from moorage.model.plan_requests import PlanAnswer
@@ -229,6 +230,26 @@ class Report(_Body, tag="report"):
     reconciled: bool = False
 
 
+class Sample(Struct, array_like=True, gc=False):
+    id: str
+    index: int
+    cpu: int | None
+    memory: int | None
+
+
+class Usage(_Body, tag="usage"):
+    """Its members go to the usage stream. Placement gets it without them, and only to answer."""
+
+    members: list[Sample] = field(default_factory=list)
+
+
+class Forecasts(_Body, tag="forecasts"):
+    """From the usage stream."""
+
+    rows: list[tuple[str, int, int, Forecast]]
+    """Each member's id and index, the `order` of its request, and its forecast."""
+
+
 class Schedule(_Patch, tag="schedule"):
     pass
 
@@ -254,7 +275,7 @@ Body = (
     | DescribeNode | Cordon | Uncordon | RemoveNode | Drain | NodeDown | CheckFences | FenceFailed
     | Move | MoveDone | MoveFailed | Rebalance | CheckFailover | Configure | Tenant | RemovePool
     | Heartbeat | StartFailed | Exited | Stopped | ActionFailed | Report | Found | Observed
-    | Schedule | Planned | Solved
+    | Schedule | Planned | Solved | Usage | Forecasts
 )  # fmt: skip
 
 _read_object = Decoder(Json).decode

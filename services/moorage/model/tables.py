@@ -9,6 +9,7 @@ from typing import Annotated, Any, Generic, TypeVar
 from msgspec import Meta, Struct, convert, field
 
 from moorage.model.facts import Volume
+from moorage.model.forecasts import Forecast
 from moorage.model.moves import Move
 from moorage.model.plan_requests import PlanRequest
 from moorage.model.principals import Token
@@ -239,6 +240,8 @@ class Tables:
         """By `ID/INDEX`."""
         self.balanced: Table[float] = table("balanced", float)
         """By `ID/INDEX`, when automatic balancing moved that member."""
+        self.forecasts: Table[Forecast] = table("forecasts", Forecast)
+        """By `ID/INDEX`, for running members. Read them with `usage.py`."""
 
         self.agents: Table[Agent] = table("agents", Agent)
         self.fences: Table[Fence] = table("fences", Fence)

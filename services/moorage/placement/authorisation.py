@@ -288,7 +288,10 @@ def _require_node(by: Principal, *nodes: str | None) -> None:
 
 _OPERATOR: dict[Role, Check] = {"operator": _as_it_is}
 RULES: dict[str, dict[Role, Check]] = {
-    **{kind: {} for kind in (*TOKEN_COMMANDS, "tenant", "remove_pool", "plan", "solved")},
+    **{
+        kind: {}
+        for kind in (*TOKEN_COMMANDS, "tenant", "remove_pool", "plan", "solved", "forecasts")
+    },
     **dict.fromkeys(("cordon", "uncordon", "remove_node", "drain", "node_down"), _OPERATOR),
     **dict.fromkeys(("move", "rebalance", "check_failover", "configure", "schedule"), _OPERATOR),
     **dict.fromkeys(("check_fences", "fence_failed"), _OPERATOR),
@@ -305,6 +308,7 @@ RULES: dict[str, dict[Role, Check]] = {
     **{kind: _OPERATOR | {"agent": _own_node} for kind in ("heartbeat", "report", "found")},
     **{kind: _OPERATOR | {"agent": _copy_here} for kind in ("start_failed", "exited")},
     "observed": _OPERATOR | {"agent": _observed_here},
+    "usage": _OPERATOR | {"agent": _as_it_is, "member": _as_it_is},  # the stream judges each member
     "action_failed": _OPERATOR | {"agent": _failure_here},
     **{kind: _OPERATOR | {"agent": _move_here} for kind in ("move_done", "move_failed")},
 }

@@ -121,6 +121,10 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
             manager.batches.take_part(command, body)
         case c.Solved():
             manager.batches.take_answer(subject, body)
+        case c.Usage():
+            state.emit("accepted")
+        case c.Forecasts():
+            manager.forecasts.take(body)
         case c.Invalid():
             raise Rejection("invalid", body.detail)
         case _:

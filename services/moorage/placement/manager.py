@@ -24,6 +24,7 @@ from moorage.placement.controllers.facts import Facts
 from moorage.placement.controllers.failover_checks import FailoverChecks
 from moorage.placement.controllers.failovers import Failovers
 from moorage.placement.controllers.fences import Fences
+from moorage.placement.controllers.forecasts import Forecasts
 from moorage.placement.controllers.heartbeats import Heartbeats
 from moorage.placement.controllers.making_room import MakingRoom
 from moorage.placement.controllers.moves import Moves
@@ -55,6 +56,7 @@ class ControllerManager:
         self.drains = Drains(selector, watch, searches, plans)
         self.making_room = MakingRoom(selector, watch, searches, plans, scheduler)
         self.resizes = Resizes(selector, watch, searches, plans)
+        self.forecasts = Forecasts(selector, watch)
         self.rebalancing = Rebalancing(selector, watch, searches, plans)
         self.failover_checks = FailoverChecks(selector, watch, searches)
         self.reconciling = Reconciling(selector, watch)
@@ -70,7 +72,7 @@ class ControllerManager:
             self.moves, plans, self.heartbeats, self.fences, self.deadlines,
             *([] if is_rehearsal else [Waits(selector, watch, scheduler)]),
             self.restarts, self.batches, self.resizes, self.drains, self.making_room, searches,
-            self.rebalancing, self.failover_checks, self.policy,
+            self.forecasts, self.rebalancing, self.failover_checks, self.policy,
         ]  # fmt: skip
         self._timed = [each for each in self._controllers if type(each).due is not Controller.due]
         self._reconciling = [

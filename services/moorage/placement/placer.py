@@ -16,9 +16,9 @@ from moorage.placement.rejection import Rejection, name_command, rejected
 from moorage.search.queries import Waive
 from moorage.search.selector import NodeSelector
 
-UNKEYED = ("invalid", "heartbeat", "report", "observed", "remove_pool")
+UNKEYED = ("invalid", "heartbeat", "report", "observed", "remove_pool", "usage")
 """A repeat of these does no harm, and their `once` keys would crowd out the ones that matter."""
-FROM_SERVICES = ("plan", "solved")
+FROM_SERVICES = ("plan", "solved", "forecasts")
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from moorage.model.terms import text_of
 from moorage_schemas.commands import COMMANDS
 from moorage_schemas.fields import NODE_SCOPE
 from moorage_schemas.limits import MAX_SPEC_EXPANDED_CHARACTERS
-from moorage_schemas.quantities import stored
+from moorage_schemas.quantities import measured, stored
 
 HEAD = frozenset({"type", "pool", "id", "meta", "ref", "once", "at"})
 """The fields that travel beside the body."""
@@ -31,6 +31,8 @@ def canonical_body(fields: Json) -> str:
     kind = fields["type"]
     if kind == "place_spec":
         return _spec_body(fields)
+    if kind == "usage":
+        return text_of({"members": [*map(_sample, fields["members"])]})
     defaults, spellings = _DEFAULTS[kind], _SPELLINGS_BY_KIND.get(kind, _SPELLINGS)
     body = {
         name: spellings[name](value) if name in spellings else value
@@ -56,6 +58,16 @@ def _spec_body(fields: Json) -> str:
             raise ValueError(f"spec stands for requests that pass the limit of {most} in all")
         items.append((suffix, body))
     return text_of({"items": items})
+
+
+def _sample(member: Json) -> tuple[str, int, int | None, int | None]:
+    cpu, memory = member.get("cpu"), member.get("memory")
+    return (
+        member["id"],
+        member.get("index", 0),
+        None if cpu is None else measured("cpu", cpu),
+        None if memory is None else measured("memory", memory),
+    )
 
 
 def _amounts(resources: Json) -> dict[str, int]:

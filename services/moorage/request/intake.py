@@ -52,6 +52,8 @@ class BodyCache(dict[bytes, tuple[str, str, bool]]):
         kind = fields["type"]
         COMMANDS[kind].__pydantic_validator__.validate_python(fields)
         body = canonical_body(fields)
+        if kind == "usage":  # no two are alike, and they would crowd out the rest
+            return kind, body, False
         size_bytes = len(shape) + body.__sizeof__() + _ENTRY_OVERHEAD_BYTES
         self.size_bytes += size_bytes
         if self.size_bytes > CACHE_BYTES:

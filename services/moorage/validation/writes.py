@@ -135,6 +135,8 @@ class Writes:
         if put.table in (tables.homes.name, tables.definitions.name):
             request_id, index = member_of(put.key)
             return state.requests[request_id].phase(index) != "gone"
+        if put.table == tables.forecasts.name:
+            return state.member(*member_of(put.key)) is not None
         if put.table == tables.plans.name:
             return put.key.isdecimal()
         if put.table == tables.reservations.name:

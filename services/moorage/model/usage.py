@@ -1,0 +1,48 @@
+"""Reads what members and nodes have been measured to use."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from moorage.model.cluster_state import ClusterState
+from moorage.model.entities import Member, Node
+from moorage.model.forecasts import Estimate
+from moorage.model.tables import member_key
+
+
+class NodeUse(NamedTuple):
+    """Of one resource, by the members that run on a node."""
+
+    used: int
+    """The sum of the means of those that report."""
+    reporting: int
+    silent: int
+    """Those that have never reported, or have stopped."""
+
+
+def has_reports(state: ClusterState) -> bool:
+    return bool(state.tables.forecasts)
+
+
+def estimate_of(state: ClusterState, member: Member, resource: str) -> Estimate | None:
+    """The last that was known, however old."""
+    forecast = state.tables.forecasts.get(member_key(member.request.id, member.index))
+    return forecast.of(resource) if forecast else None
+
+
+def current_estimate(state: ClusterState, member: Member, resource: str) -> Estimate | None:
+    """None also once its reports have stopped."""
+    estimate = estimate_of(state, member, resource)
+    return estimate if estimate and estimate.until >= state.clock else None
+
+
+def node_use(state: ClusterState, node: Node, resource: str) -> NodeUse:
+    """A moving member counts at its source."""
+    members = [member for member in node.members if not member.incoming]
+    means = [e.mean for member in members if (e := current_estimate(state, member, resource))]
+    return NodeUse(sum(means), len(means), len(members) - len(means))
+
+
+def physical(node: Node, resource: str) -> int:
+    """What the node really has, whatever its overcommit. Use is set against this."""
+    return node.fields.get("capacity", {}).get(resource, 0)
