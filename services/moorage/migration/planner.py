@@ -49,8 +49,9 @@ SOLVER_WORK = 500_000
 class Planner:
     """For one search. Chains give a first plan; the solver runs only if a bound leaves a gap."""
 
-    def __init__(self, selector: NodeSelector) -> None:
-        self.selector = selector
+    def __init__(self, selector: NodeSelector, share: float = 1) -> None:
+        """The solver gets this `share` of its usual work."""
+        self.selector, self._share = selector, share
         self.least = 0.0
         """The lower bound on the cost."""
         self.has_gap = False
@@ -62,7 +63,7 @@ class Planner:
     def search(self, asked: ForMoves) -> PlanAnswer:
         state = self.selector.state
         answer = self._answer = PlanAnswer(asked.number)
-        self._work = self._solver_work(asked)
+        self._work = int(self._share * self._solver_work(asked))
         self._is_quick = isinstance(asked, ForRoom | ForDrain) and asked.quick
         self._any_will_do = isinstance(asked, ForRoom) and asked.any_will_do
         is_automatic = isinstance(asked, ForBalance) and asked.automatic
@@ -185,7 +186,7 @@ class Planner:
         from moorage.migration.goals.consolidate import consolidate  # its kernels load slowly
 
         box.keeps_soft_rules, start = True, box.mark()
-        self._fewest_nodes, self.least = consolidate(box, most)
+        self._fewest_nodes, self.least = consolidate(box, most, self._share)
         steps = box.steps[start.steps :]
         box.rewind(start)
         replay(box, hasten(box, steps))

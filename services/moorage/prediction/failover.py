@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from moorage.model.cluster_state import ClusterState
 from moorage.model.effects import MemberStopped
 from moorage.model.entities import Member, Pin, Spec
 from moorage.model.evictions import evictable_for
@@ -16,32 +20,54 @@ MOST_WORK = 3_000_000
 """For all the searches of one check, in the sandbox's units: about half a minute."""
 
 
+class Loss(NamedTuple):
+    domain: str
+    stuck: list[StuckMember]
+    is_exact: bool
+
+
 def check_failover(
     selector: NodeSelector, asked: ForFailover, most_work: int | None = None
 ) -> PlanAnswer:
-    state, most_work = selector.state, MOST_WORK if most_work is None else most_work
+    most_work = MOST_WORK if most_work is None else most_work
+    domains = domains_of(selector.state, asked.scope)
+    answer = PlanAnswer(asked.number, domains=len(domains))
+    with Rehearsal(selector) as rehearsal:
+        for loss in losses(rehearsal, domains, most_work, most_work - MOST_WORK // 2):
+            answer.exact &= loss.is_exact
+            if loss.stuck:
+                answer.failures.append(FailedDomain(loss.domain, len(loss.stuck), loss.stuck))
+    return answer
+
+
+def domains_of(state: ClusterState, scope: str) -> dict[str, list[str]]:
+    """The nodes of each that are not down, all in order of their names."""
     domains: dict[str, list[str]] = {}
     for node in sorted(state.nodes.values(), key=lambda node: node.id):
-        if asked.scope in node.domains and not node.down:
-            domains.setdefault(node.domains[asked.scope], []).append(node.id)
-    answer = PlanAnswer(asked.number, domains=len(domains))
+        if scope in node.domains and not node.down:
+            domains.setdefault(node.domains[scope], []).append(node.id)
+    return dict(sorted(domains.items()))
+
+
+def losses(
+    rehearsal: Rehearsal, domains: dict[str, list[str]], most_work: int, solver_until: int
+) -> Iterator[Loss]:
+    """Each is undone before it is yielded. The limits are on the rehearsal's `work`."""
+    state = rehearsal.state
     # If a request that waits now could evict, a member that has restarted may be stopped again.
     first = max(state.pending, key=lambda request: request.spec.priority, default=None)
-    may_evict = first and (state.tenants.guarantees or any(evictable_for(state, first)))
-    with Rehearsal(selector) as rehearsal:
-        for domain, node_ids in sorted(domains.items()):
-            if not any(state.nodes[node_id].members for node_id in node_ids):
-                continue
-            misses = rehearsal.misses
-            stuck, is_exact = _lose(rehearsal, node_ids, bool(may_evict), most_work, "chains")
-            if rehearsal.misses > misses and rehearsal.work + MOST_WORK // 2 < most_work:
-                stuck, is_exact = _lose(rehearsal, node_ids, bool(may_evict), most_work, "any plan")
-            elif rehearsal.misses > misses and stuck:
-                is_exact = False
-            answer.exact &= is_exact
-            if stuck:
-                answer.failures.append(FailedDomain(domain, len(stuck), stuck))
-    return answer
+    may_evict = bool(first and (state.tenants.guarantees or any(evictable_for(state, first))))
+    for domain, node_ids in domains.items():
+        if not any(state.nodes[node_id].members for node_id in node_ids):
+            yield Loss(domain, [], True)
+            continue
+        misses = rehearsal.misses
+        stuck, is_exact = _lose(rehearsal, node_ids, may_evict, most_work, "chains")
+        if rehearsal.misses > misses and rehearsal.work < solver_until:
+            stuck, is_exact = _lose(rehearsal, node_ids, may_evict, most_work, "any plan")
+        elif rehearsal.misses > misses and stuck:
+            is_exact = False
+        yield Loss(domain, stuck, is_exact)
 
 
 def _lose(
@@ -49,14 +75,14 @@ def _lose(
 ) -> tuple[list[StuckMember], bool]:
     """Who is left waiting, and whether the work sufficed. The solver is slow, so it goes second."""
     with rehearsal.attempt():
-        loss = _Loss(rehearsal.selector)
+        loss = _Casualties(rehearsal.selector)
         is_over = _never if may_evict else loss.is_made_good
         rehearsal.send(Command("node_down", rehearsal.state.pool, body=text_of({"node": node_ids})))
         is_exact = rehearsal.play_out(is_over, most_work - rehearsal.work, effort)
         return loss.stuck(), is_exact
 
 
-class _Loss:
+class _Casualties:
     """The members that are lost or evicted from now on."""
 
     def __init__(self, selector: NodeSelector) -> None:

@@ -29,8 +29,9 @@ class Rehearsal:
     and stops succeed. Those that were under way before stay so: nobody knows their end.
     """
 
-    def __init__(self, selector: NodeSelector) -> None:
-        self.selector, self.state = selector, selector.state
+    def __init__(self, selector: NodeSelector, share: float = 1) -> None:
+        """In each search, the solver gets this `share` of its usual work."""
+        self.selector, self.state, self.share = selector, selector.state, share
         self.work = 0
         """What searches have cost, in the sandbox's units."""
         self.misses = self.gaps = 0
@@ -93,7 +94,7 @@ class Rehearsal:
                     asked = replace(asked, quick=True)
                 elif effort == "any plan" and isinstance(asked, ForRoom):
                     asked = replace(asked, any_will_do=True)
-                planner = Planner(self.selector)
+                planner = Planner(self.selector, self.share)
                 answer = planner.search(asked)
                 self.gaps += planner.has_gap
                 self.misses += planner.has_gap and not answer.steps

@@ -68,8 +68,8 @@ class Packed(Goal):
         programme.at_most(total(map(flows.moved, flows.classes)), moves_left)
 
 
-def consolidate(box: Sandbox, max_moves: int) -> Packing:
-    """Make the moves in the sandbox, and leave them there."""
+def consolidate(box: Sandbox, max_moves: int, share: float = 1) -> Packing:
+    """Make the moves in the sandbox, and leave them there. The solver gets a share of its work."""
     start, last_step = box.mark(), len(box.steps) + max_moves
     nodes = [node for node in box.state.nodes.values() if node.members or box.targets[node.slot]]
     nodes.sort(key=lambda node: node.slot)
@@ -77,8 +77,8 @@ def consolidate(box: Sandbox, max_moves: int) -> Packing:
     quick, reached = box.steps[start.steps :], in_use(box)
     box.rewind(start)
     if len(nodes) <= MOST_NODES and neighbourhoods.cells(nodes) <= 2 * neighbourhoods.MOST_CELLS:
-        return _pack(box, nodes, last_step, WORK, reached, quick)
-    stop_at, volume = box.work + LARGE_POOL_WORK, _Volume(box, nodes, max_moves)
+        return _pack(box, nodes, last_step, int(share * WORK), reached, quick)
+    stop_at, volume = box.work + int(share * LARGE_POOL_WORK), _Volume(box, nodes, max_moves)
     ways = [quick]
     if len(nodes) <= MOST_NODES_IN_GROUPS:
         _pack_in_groups(box, nodes, last_step, stop_at)
