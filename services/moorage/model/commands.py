@@ -240,7 +240,7 @@ class Sample(Struct, array_like=True, gc=False):
 class Usage(_Body, tag="usage"):
     """Its members go to the usage stream. Placement gets it without them, and only to answer."""
 
-    members: list[Sample] = field(default_factory=list)
+    members: list[Sample]
 
 
 class Forecasts(_Body, tag="forecasts"):
