@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 import shutil
 
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from moorage.client import Client, Unreachable
 from moorage.fencing import shell
 from moorage.fencing.devices import read_devices
-from moorage.fencing.power import PowerError, power_off
+from moorage.fencing.power import PowerError, is_on, power_off
 from tests.cli.conftest import moorage  # noqa: F401
 from tests.support.harness import adopt, configure, node
 from tests.web.conftest import serve, shared_server  # noqa: F401
@@ -42,6 +43,7 @@ def write(tmp_path):
         ('[nodes.a]\nagent = "fence_none"', "not installed"),
         ('[nodes.a]\nagent = "sh"\naction = "reboot"', "'action' cannot be given"),
         ('[nodes.a]\nagent = "sh"\npassword = "s3cret\\naction=on"', "one line of text"),
+        ('[nodes.a]\nagent = "sh"\nhexadecimal_kg = "s3cret"', "pairs of digits"),
         ('[defaults]\nagent = "sh"\n[nodes.a]\n[nodes.b]', "nodes.b is the same as nodes.a"),
     ],
 )
@@ -69,6 +71,28 @@ def test_only_a_power_that_is_seen_to_be_off_counts(write, caplog, script, said)
     with caplog.at_level(logging.INFO), pytest.raises(PowerError, match=said):
         asyncio.run(power_off(devices["a"], 0.3 if "sleep" in script else 10))
     assert "s3cret" not in caplog.text
+
+
+@pytest.mark.live
+@pytest.mark.parametrize(
+    ("agent", "options"),
+    [
+        ("ipmilan", 'passwd = "s3cret"\nhexadecimal-kg = "73336372657400"\nipmitool_path = "{}"'),
+        ("idrac", 'password_script = "echo s3cret"\nipmitool_path = "{}"'),
+        ("ifmib", 'community = "s3cret"\nplug = 1\nsnmpget_path = "{}"'),
+        ("ifmib", 'snmp_version = 3\npassword = "s3cret"\nplug = 1\nsnmpget_path = "{}"'),
+    ],
+)
+def test_an_agents_tool_gets_its_secrets_off_the_command_line(dummy, write, agent, options):
+    answer = "Chassis Power is on" if "ipmi" in options else ".1 1"
+    secrets = 'echo "$IPMITOOL_PASSWORD"; cat "${SNMPCONFPATH##*:}/snmp.conf"'
+    script = f'#!/bin/sh\necho "$@" >"$0.words"\n({secrets}) >"$0.secrets" 2>&1\necho {answer}\n'
+    tool = write(script, "tool", 0o700)
+    file = write(f'[nodes.a]\nagent = "fence_{agent}"\nip = "127.0.0.1"\n{options.format(tool)}')
+    assert asyncio.run(is_on(*read_devices(file)["a"], 60))
+    words = tool.with_suffix(".words").read_text()
+    assert "127.0.0.1" in words and not re.search("s3cret|7333|kept-by", words)
+    assert "s3cret" in tool.with_suffix(".secrets").read_text()
 
 
 @pytest.mark.live

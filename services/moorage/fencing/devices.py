@@ -18,6 +18,9 @@ _NOT_OPTIONS = ("action", "option", "help", "version")
 _HARMLESS = re.compile(r"ip|ipaddr|ipport|port|plug|type|status_file|.*_(timeout|wait)")
 """Any other option may be a credential."""
 _SHORTEST_SECRET = 2
+_OLD_NAMES = {"passwd": "password", "passwd_script": "password_script"}
+_KG_KEY = re.compile(r"(?:(?!00)[0-9a-f]{2})*(?:00)*", re.IGNORECASE)
+"""The environment, by which it reaches ipmitool, cannot hold a zero byte."""
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,6 @@ class Device:
     @property
     def name(self) -> str:
         return os.path.basename(self.program)
-
-    def asking(self, action: str) -> bytes:
-        """What the agent reads on its standard input, which keeps it off its command line."""
-        lines = (self.options | {"action": action}).items()
-        return "".join(f"{name}={value}\n" for name, value in lines).encode()
 
     def redacted(self, text: str) -> str:
         others = (value for name, value in self.options.items() if not _HARMLESS.fullmatch(name))
@@ -60,12 +58,13 @@ def read_devices(path: Path) -> dict[str, list[Device]]:
     if not (nodes := _table(content.get("nodes", {}), "nodes")):
         raise ValueError("it names no node; add a table [nodes.NAME] for each")
     found: dict[str, list[Device]] = {}
-    owners: dict[tuple[str, bytes], str] = {}
+    owners: dict[object, str] = {}
     for node, given in nodes.items():
         where, tables = f"nodes.{node}", given if isinstance(given, list) and given else [given]
         found[node] = [_device(defaults | _table(each, where), where) for each in tables]
         for device in found[node]:
-            if (owner := owners.setdefault((device.program, device.asking("")), node)) != node:
+            key = device.program, *sorted(device.options.items())
+            if (owner := owners.setdefault(key, node)) != node:
                 raise ValueError(f"{where} is the same as nodes.{owner}; give each its own address")
     return found
 
@@ -89,5 +88,12 @@ def _device(fields: dict[str, Any], where: str) -> Device:
         text = str(int(value) if isinstance(value, bool) else value)
         if not isinstance(value, str | int | float) or not text.isprintable():
             raise ValueError(f"{where}: {name} must be a number, true, false or one line of text")
-        options[name] = text
+        name = name.replace("-", "_")
+        options[_OLD_NAMES.get(name, name)] = text
+    if not _KG_KEY.fullmatch(options.get("hexadecimal_kg", "")):
+        raise ValueError(
+            f"{where}: hexadecimal_kg must be pairs of digits, with 00 only at its end"
+        )
+    if os.path.basename(program) == "fence_vmware":
+        raise ValueError(f"{where}: fence_vmware shows its password to all; use fence_vmware_rest")
     return Device(program, options)

@@ -6,10 +6,12 @@ import asyncio
 import logging
 import os
 import signal
-from collections.abc import Sequence
-from contextlib import suppress
+from asyncio.subprocess import DEVNULL, PIPE, STDOUT
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from moorage.fencing.devices import Device
+from moorage.fencing.secrets import SECRETS, Call, hidden
 
 IS_OFF = 2
 """The exit status of `status` when the power is off, and of any action with bad arguments."""
@@ -32,6 +34,7 @@ class PowerError(Exception):
 
 async def power_off(devices: Sequence[Device], seconds: float) -> None:
     """Return only once every device says that the power is off."""
+    devices = [await _with_scripts_run(each, seconds) for each in devices]
     for device in devices:
         status, output = await _run(device, "off", seconds)
         if status:
@@ -42,6 +45,7 @@ async def power_off(devices: Sequence[Device], seconds: float) -> None:
 
 
 async def is_on(device: Device, seconds: float) -> bool:
+    device = await _with_scripts_run(device, seconds)
     status, output = await _run(device, "status", seconds)
     if status == 0 or (status == IS_OFF and "status: off" in output.lower()):
         return status == 0
@@ -49,20 +53,52 @@ async def is_on(device: Device, seconds: float) -> bool:
 
 
 async def _run(device: Device, action: str, seconds: float) -> tuple[int | None, str]:
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("MOORAGE_")}
-    pipe = asyncio.subprocess.PIPE
-    try:
-        process = await asyncio.create_subprocess_exec(
-            device.program, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.STDOUT,
-            env=environment, start_new_session=True,
-        )  # fmt: skip
-    except OSError as error:
-        raise PowerError(f"{device.name} could not be run: {error.strerror}") from None
-    try:
+    has_secrets = not device.options.keys().isdisjoint(SECRETS)
+    with _explaining(f"{device.name}, asked for `{action}`,", seconds):
         async with asyncio.timeout(seconds):
-            output, _ = await process.communicate(device.asking(action))
+            metadata = (await _ask(device, "metadata", Call({}, {})))[1] if has_secrets else ""
+            with hidden(device.options, metadata) as call:
+                return await _ask(device, action, call)
+
+
+@contextmanager
+def _explaining(program: str, seconds: float) -> Iterator[None]:
+    try:
+        yield
     except TimeoutError:
-        raise PowerError(f"{device.name} gave no answer to `{action}` in {seconds:g} s") from None
+        raise PowerError(f"{program} gave no answer in {seconds:g} s") from None
+    except OSError as error:
+        raise PowerError(f"{program} could not be run: {error.strerror}") from None
+
+
+async def _with_scripts_run(device: Device, seconds: float) -> Device:
+    """An agent would run the scripts that print its secrets itself, and then pass those on."""
+    options = dict(device.options)
+    for name in SECRETS:
+        if script := options.pop(f"{name}_script", None):
+            with _explaining(f"the {name}_script of {device.name}", seconds):
+                running = _execute(["sh", "-c", script], "", Call({}, {}), DEVNULL)
+                status, output = await asyncio.wait_for(running, seconds)
+            if status or not (secret := output.rstrip()).isprintable():
+                raise PowerError(f"the {name}_script of {device.name} did not print one line")
+            options[name] = secret
+    return Device(device.program, options)
+
+
+async def _ask(device: Device, action: str, call: Call) -> tuple[int | None, str]:
+    lines = (call.options | {"action": action}).items()
+    text = "".join(f"{name}={value}\n" for name, value in lines)
+    return await _execute([device.program], text, call, STDOUT)
+
+
+async def _execute(words: list[str], text: str, call: Call, errors: int) -> tuple[int | None, str]:
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("MOORAGE_")}
+    process = await asyncio.create_subprocess_exec(
+        *words, stdin=PIPE, stdout=PIPE, stderr=errors, cwd=call.folder,
+        env=inherited | call.environment, start_new_session=True,
+    )  # fmt: skip
+    try:
+        output, _ = await process.communicate(text.encode())
     finally:
         # One that lingered could cut the power long after the request has become void.
         with suppress(ProcessLookupError):
