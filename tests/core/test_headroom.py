@@ -265,7 +265,9 @@ def test_after_any_history_a_new_process_restarts_all_that_was_promised(seed, mo
         change = is_change and random_change(rng, rng.choice(sorted(pool.state.requests)))
         events = pool.send((change or random_request(rng, f"v{number}")) | {"at": 10 * number})
         assert not {"retried", "internal"} & {e.get("reason", e["type"]) for e in events}
+    assert guard.guard_of(pool.pool.placer.selector).holds()
     stored = pool.save()
+    assert guard.guard_of(Harness.restarted(stored).pool.placer.selector).holds()
     promised = {
         request.id: len(request.members)
         for request in pool.state.requests.values()

@@ -16,15 +16,13 @@ from moorage.scheduling.headroom.exposure import Exposure, is_protected
 from moorage.scheduling.headroom.guard import Guard
 from moorage.scheduling.headroom.packing import COUNT, PICKED, pack
 from moorage.scheduling.headroom.remainder import Remainder, remainder_after
-from moorage.scheduling.headroom.restarting import start_on, start_ruled
+from moorage.scheduling.headroom.restarting import WAYS, start_on, start_ruled
 from moorage.search import policy
 from moorage.search.kernels.compiled import Mask
 from moorage.search.kernels.layout import OPEN
 from moorage.search.selector import NodeSelector
 
 MOST_NODES_TO_TEST, WAYS_TO_KEEP_THE_REST = 200, 24
-WAYS = 48
-"""Of placing the ruled members. The promise was made with one of the first few."""
 STEPS, MOST_TRIES = 10_000_000, 2000
 
 

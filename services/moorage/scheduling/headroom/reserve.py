@@ -22,7 +22,7 @@ from moorage.model.settings import Headroom
 from moorage.model.tag_count import TagCount
 from moorage.scheduling.headroom.exposure import Exposure, Outgrown
 from moorage.scheduling.headroom.packing import DOMAIN, FIXED, SHORT, USED, overloading, pack
-from moorage.scheduling.headroom.restarting import BEST_FIT, FIRST_FIT, start_ruled
+from moorage.scheduling.headroom.restarting import BEST_FIT, FIRST_FIT, WAYS, start_ruled
 from moorage.scheduling.stopping import stop_members
 from moorage.search.kernels.compiled import Ints, Mask
 from moorage.search.selector import NodeSelector
@@ -30,7 +30,8 @@ from moorage.search.selector import NodeSelector
 MOST_COMBINATIONS = 2048
 FEW_LOSSES = 64
 """So few are packed afresh each time, as by `node_down`. A quarter as many are rehearsed too."""
-TRIES, THOROUGH_TRIES, THOROUGH_WAYS = 4, 32, 8
+TRIES, THOROUGH_TRIES = 4, 32
+FEWEST_THOROUGH_WAYS, THOROUGH_RESTARTS = 8, 1024
 WORK_OF_A_REHEARSAL = 40
 MOST_TO_TOTAL = 256
 NO_PICKS: Ints = np.zeros((0, 3), np.int64)
@@ -171,7 +172,7 @@ class Reserve:
         holds_up = loss not in self._unrehearsed and self._pack(loss)
         is_ruled = loss in self._unrehearsed or loss in self._ruled
         if not holds_up and is_ruled and not self._lacks_in_total(loss):
-            ways = range(THOROUGH_WAYS if self._is_thorough else BEST_FIT + 1)
+            ways = range(self._thorough_ways(loss) if self._is_thorough else BEST_FIT + 1)
             for way in dict.fromkeys([FIRST_FIT, self._ways.get(loss, BEST_FIT), *ways]):
                 if holds_up := self._rehearse(loss, way) and self._pack(loss):
                     self._ways[loss] = way
@@ -185,6 +186,11 @@ class Reserve:
         else:
             self._unpacked[loss] = None
         return holds_up
+
+    def _thorough_ways(self, loss: int) -> int:
+        """All that `node_down` would try, unless so many members make that slow."""
+        members = sum(len(self.exposure.watched[node.slot]) for node in self.nodes_of(loss))
+        return min(max(THOROUGH_RESTARTS // max(members, 1), FEWEST_THOROUGH_WAYS), WAYS)
 
     def _lacks_in_total(self, loss: int) -> bool:
         """Then no rehearsal could succeed. With many losses, this would cost more than it saves."""

@@ -27,6 +27,8 @@ from moorage.search.selector import NodeSelector
 
 FIRST_FIT, BEST_FIT = 0, 1
 """Ways to choose a node. Any higher number is the seed of a random choice."""
+WAYS = 48
+"""As many as `node_down` tries."""
 NODES_TRIED = 16
 
 
