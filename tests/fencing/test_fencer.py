@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -152,3 +153,41 @@ def test_work_restarts_only_after_a_fence_that_worked(shared_server, monkeypatch
     assert tries == ["a"] * 3
     told = [kind for kind in seen if kind not in ("accepted", "fence_requested")]
     assert told == ["placed", "unreachable", "fence_failed", "lost", "placed"]
+
+
+def test_nodes_whose_requests_come_apart_are_declared_down_together(monkeypatch):
+    monkeypatch.setattr(shell, "GATHER_SECONDS", 600)
+
+    async def main():
+        standing, powering_b, declared = ["a"], asyncio.Event(), asyncio.Queue()
+
+        async def cut_power(name):
+            if name == "a":
+                standing.append("b")
+                requested.set()
+                await powering_b.wait()
+            else:
+                powering_b.set()
+                await asyncio.sleep(0.05)
+
+        class Pool:
+            pool = "default"
+
+            async def send(self, command):
+                if command["type"] == "node_down":
+                    standing.clear()
+                    declared.put_nowait(command["node"])
+                answer = {"type": "accepted", "seq": 0, "at": 0, "nodes": [*standing]}
+                return SimpleNamespace(model_dump=lambda **_: answer)
+
+            async def events(self, after):
+                await requested.wait()
+                yield SimpleNamespace(type="fence_requested")
+                await asyncio.Future()
+
+        requested = asyncio.Event()
+        fencer = asyncio.create_task(shell.Fencer(Pool(), cut_power).run())
+        assert await asyncio.wait_for(declared.get(), 60) == ["a", "b"]
+        fencer.cancel()
+
+    asyncio.run(main())

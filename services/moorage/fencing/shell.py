@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import aclosing, suppress
 
 from moorage.client import Client, EventsGone, MoorageError, Unreachable
@@ -28,6 +28,9 @@ class Fencer:
         self._client, self._power_off = client, power_off
         self._wake = asyncio.Event()
         self._busy: set[str] = set()
+        self._cutting: set[asyncio.Task[None]] = set()
+        self._off: asyncio.Queue[tuple[str, float]] = asyncio.Queue()
+        """Each with the pool's time at which its request stood."""
         self._failures: dict[str, tuple[float, float]] = {}
         """By node: the pause after its last failure, and when that ends."""
 
@@ -36,10 +39,14 @@ class Fencer:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._follow())
+                tasks.create_task(self._declare_together())
                 while True:
                     await self._until_due()
-                    if nodes := await self._take_requests():
-                        tasks.create_task(self._fence(*nodes))
+                    nodes, asked_at = await self._take_requests()
+                    for name in nodes:
+                        task = tasks.create_task(self._cut_power(name, asked_at))
+                        self._cutting.add(task)
+                        task.add_done_callback(self._cutting.discard)
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
 
@@ -64,7 +71,7 @@ class Fencer:
                 await self._wake.wait()
         self._wake.clear()
 
-    async def _take_requests(self) -> tuple[list[str], float] | None:
+    async def _take_requests(self) -> tuple[list[str], float]:
         """The nodes to fence now, and the pool's time at which their requests stood."""
         busy = set(self._busy)  # one that ends meanwhile may be down by the time the answer comes
         answer, now = await self._standing(), asyncio.get_running_loop().time()
@@ -72,7 +79,7 @@ class Fencer:
         resting = {name for name, (_, due) in self._failures.items() if due > now}
         nodes = [name for name in answer["nodes"] if name not in busy | resting]
         self._busy.update(nodes)
-        return (nodes, answer["at"]) if nodes else None
+        return nodes, answer["at"]
 
     async def _standing(self) -> Json:
         has_warned = False
@@ -85,19 +92,7 @@ class Fencer:
                 has_warned = True
                 await asyncio.sleep(RECONNECT_SECONDS)
 
-    async def _fence(self, nodes: list[str], asked_at: float) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            pending = {tasks.create_task(self._cut_power(name)): name for name in nodes}
-            while pending:
-                await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
-                done, _ = await asyncio.wait(pending, timeout=GATHER_SECONDS)
-                ended = {pending.pop(task): task.result() for task in done}
-                if off := sorted(name for name, is_off in ended.items() if is_off):
-                    await self._declare_down(off, asked_at)
-                self._busy.difference_update(ended)
-                self._wake.set()
-
-    async def _cut_power(self, name: str) -> bool:
+    async def _cut_power(self, name: str, asked_at: float) -> None:
         log.info("Powering %r off.", name)
         try:
             await self._power_off(name)
@@ -106,8 +101,25 @@ class Fencer:
             self._rest(name)
             with suppress(Unreachable):
                 await self._send({"type": "fence_failed", "node": name, "detail": str(error)})
-            return False
-        return True
+            self._finish([name])
+        else:
+            self._off.put_nowait((name, asked_at))
+
+    async def _declare_together(self) -> None:
+        """Requests come some seconds apart even for nodes that fail at once, as heartbeats do."""
+        while True:
+            off = dict([await self._off.get()])
+            with suppress(TimeoutError):
+                async with asyncio.timeout(GATHER_SECONDS):
+                    while self._cutting:
+                        await asyncio.wait(self._cutting)
+            off |= (self._off.get_nowait() for _ in range(self._off.qsize()))
+            await self._declare_down(sorted(off), min(off.values()))
+            self._finish(off)
+
+    def _finish(self, nodes: Iterable[str]) -> None:
+        self._busy.difference_update(nodes)
+        self._wake.set()
 
     async def _declare_down(self, nodes: list[str], asked_at: float) -> None:
         """Never sent again as it is: by then someone may have powered them on."""
