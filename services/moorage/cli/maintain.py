@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -75,7 +74,7 @@ def maintain(
       moorage maintain --all -- ./patch-and-reboot
       moorage maintain -n oak -n ash -- ssh {} sudo apt-get -y upgrade
     """
-    from moorage.maintenance.journal import Job, Journal, JournalError
+    from moorage.maintenance.journal import Job, Journal, JournalError, taken_up
     from moorage.maintenance.rollout import Failed, Patience, Rollout
 
     if [bool(names), label is not None, everything].count(True) != 1:
@@ -84,9 +83,11 @@ def maintain(
         raise click.UsageError("Give --resume or --restart, not both.")
     if command or not dry_run:
         _check_command(command)
-    nodes = [*dict.fromkeys(names)] or [n["id"] for n in remote.client.items("nodes", label=label)]
-    known = {each["id"] for each in remote.client.items("nodes")}
-    if unknown := set(excepted) - known:
+    known = [each["id"] for each in remote.client.items("nodes")]
+    nodes = [*dict.fromkeys(names)] or known
+    if label is not None:
+        nodes = [each["id"] for each in remote.client.items("nodes", label=label)]
+    if unknown := set(excepted).difference(known):
         give_up(f"The pool has no node {min(unknown)!r}.", REFUSED)
     if not set(nodes) - set(excepted):
         give_up("No node matches.", REFUSED)
@@ -101,13 +102,9 @@ def maintain(
     rollout = None
     try:
         earlier = journal.load()
-        job = _taken_up(earlier, job, resume or (dry_run and not command), restart)
+        job = taken_up(earlier, job, resume or (dry_run and not command), restart)
         gone = earlier.stages.keys() - known if earlier and job is earlier else set()
-        begun = (
-            [name for name, stage in earlier.stages.items() if stage not in ("due", "done")]
-            if earlier
-            else []
-        )
+        begun = earlier.begun if earlier else []
         job.stages = {n: stage for n, stage in job.stages.items() if n not in {*gone, *excepted}}
         for name in (each for each in begun if each in known and each not in job.stages):
             click.echo(inert(f"An earlier run left {name} cordoned, and it stays so."), err=True)
@@ -136,31 +133,6 @@ def _check_command(command: tuple[str, ...]) -> None:
         raise click.UsageError(f"There is no program {inert(command[0])!r}; name nodes with -n.")
     if any(PLACEHOLDER in word and word != PLACEHOLDER for word in command):
         raise click.UsageError("{} must be an argument by itself; or read $MOORAGE_NODE.")
-
-
-def _taken_up(earlier: Job | None, asked: Job, resume: bool, restart: bool) -> Job:
-    """The job to run: this one, or the unfinished one that it continues."""
-    from moorage.maintenance.journal import JournalError
-
-    if earlier is None or set(earlier.stages.values()) == {"due"}:
-        return asked
-    if restart:  # the nodes that the earlier run has left closed are still ours to reopen
-        for name, stage in earlier.stages.items():
-            if name in asked.stages and stage not in ("due", "done"):
-                asked.stages[name] = "draining"
-                asked.stays_closed += [name] * (name in earlier.stays_closed)
-        return asked
-    if earlier.selection != asked.selection or not (resume or earlier.command == asked.command):
-        what = f"{' '.join(earlier.selection)} with `{shlex.join(earlier.command)}`"
-        raise JournalError(
-            f"The maintenance of {what} is unfinished. Run it again, add --resume to go on with "
-            "another command, or add --restart."
-        )
-    earlier.command = asked.command
-    earlier.stages = {name: earlier.stages.get(name, "due") for name in asked.stages} | {
-        name: stage for name, stage in earlier.stages.items() if stage not in ("due", "done")
-    }
-    return earlier
 
 
 def _show_plan(remote: Remote, job: Job, at_once: int | None) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import shlex
 from pathlib import Path
 from typing import Literal
 
@@ -24,6 +25,32 @@ class Job(msgspec.Struct):
     stays_closed: list[str] = []
     """The nodes that someone else had cordoned."""
     version: Literal[1] = 1
+
+    @property
+    def begun(self) -> list[str]:
+        """The nodes that it has closed and not yet reopened."""
+        return [name for name, stage in self.stages.items() if stage not in ("due", "done")]
+
+
+def taken_up(earlier: Job | None, asked: Job, resume: bool, restart: bool) -> Job:
+    """The job to run: this one, or the unfinished one that it continues."""
+    if earlier is None or set(earlier.stages.values()) == {"due"}:
+        return asked
+    if restart:  # the nodes that the earlier run has left closed are still ours to reopen
+        for name in earlier.begun:
+            if name in asked.stages:
+                asked.stages[name] = "draining"
+                asked.stays_closed += [name] * (name in earlier.stays_closed)
+        return asked
+    if earlier.selection != asked.selection or not (resume or earlier.command == asked.command):
+        what = f"{' '.join(earlier.selection)} with `{shlex.join(earlier.command)}`"
+        raise JournalError(
+            f"The maintenance of {what} is unfinished. Run it again, add --resume to go on with "
+            "another command, or add --restart."
+        )
+    earlier.command = asked.command
+    earlier.stages = {n: earlier.stages.get(n, "due") for n in [*asked.stages, *earlier.begun]}
+    return earlier
 
 
 class Journal:

@@ -78,7 +78,7 @@ class Rollout:
     def run(self, at_once: int | None) -> dict[str, str]:
         """Returns what went wrong, by node. After a failure no further command is started."""
         stages = self._job.stages
-        self._active = {n: _Progress() for n, at in stages.items() if at not in ("due", "done")}
+        self._active = {name: _Progress() for name in self._job.begun}
         self._drain([name for name in self._active if stages[name] != "waiting"])
         while self._active or (self._due() and not self._failures):
             if self._active:
