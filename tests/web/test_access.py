@@ -24,6 +24,7 @@ ROUTES = {
         f"/v1/{name}": OF_A_POOL
         for name in "events status nodes node requests request moves map history snapshot".split()  # noqa: SIM905
     },
+    "/v1/events/page": OF_A_POOL,
     **dict.fromkeys(("/v1/try", "/v1/why", "/v1/tenants"), OF_A_POOL - {"agent"}),
     "/v1/maintenance": {"admin", "operator", "viewer"},
     "/v1/tokens": {"admin"},

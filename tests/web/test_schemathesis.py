@@ -18,6 +18,7 @@ def test_schemathesis_finds_no_fault(serve, tmp_path):
             "--checks=not_a_server_error,status_code_conformance,response_schema_conformance",
             "--header=Authorization: Bearer sesame",
             "--exclude-path=/v1/events",  # a stream never ends
+            "--exclude-path=/v1/events/page",  # it waits for the next event
             *("--phases=fuzzing", "--max-examples=40", "--seed=1", "--generation-database=none"),
             "--suppress-health-check=all",
         ],

@@ -22,10 +22,11 @@ from moorage.model.rows import take_state
 from moorage.model.wire import Command
 from moorage.request.intake import read_command
 from moorage.search.selector import NodeSelector
-from moorage.web import failover, openapi, restricted, shapes, tokens, turns, views
+from moorage.web import failover, openapi, polling, restricted, shapes, tokens, turns, views
 from moorage.web.backend import Backend, Down, Gone
 from moorage.web.bodies import read_records
 from moorage.web.guard import Guard
+from moorage.web.reference import page as reference
 from moorage.web.restricted import Forbidden, View
 from moorage.web.streaming import EventStream
 from moorage.web.why import NeedsSolver
@@ -81,11 +82,13 @@ def create_app(backend: Backend, token: str) -> FastAPI:
     for error in Down, Gone, Forbidden, RequestValidationError:
         app.add_exception_handler(error, _explain)
     app.include_router(_commands(reader, keyring, app.state.closing), prefix="/v1")
+    app.include_router(polling.router(backend, keyring, app.state.closing), prefix="/v1")
     app.include_router(_state(reader), prefix="/v1")
     app.include_router(_access(reader), prefix="/v1")
     app.include_router(_health(backend))
     app.mount("/static", StaticFiles(directory=STATIC))
     app.add_route("/", lambda _: FileResponse(STATIC / "index.html"), include_in_schema=False)
+    reference.add_to(app)
     routes_alone = app.openapi
     app.openapi = cache(lambda: openapi.add_messages(routes_alone()))  # type: ignore[method-assign]
     return app

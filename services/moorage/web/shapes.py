@@ -1,26 +1,29 @@
 """The answers that HTTP gives about a pool. Amounts are in the units of events."""
 
-from typing import Any, Generic, Literal, NotRequired, TypeVar
+from typing import Annotated, Any, Generic, Literal, NotRequired, TypeVar
 
+from pydantic import Field
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 T = TypeVar("T")
 Amounts = dict[str, int | float]
+Time = Annotated[float, Field(description="Seconds on the pool's clock: Unix time on a server.")]
+Share = Annotated[float, Field(description="A fraction: 1 is the whole.")]
 NodeState = Literal["open", "cordoned", "draining", "down", "unreachable", "reconciling"]
 
 
 class Stamped(TypedDict):
-    seq: int
+    seq: Annotated[int, Field(description="The last event that this answer includes.")]
 
 
 class Page(Stamped, Generic[T]):
     items: list[T]
-    next: str | None
+    next: Annotated[str | None, Field(description="The next page's `after`. Null on the last.")]
 
 
 class History(Page[dict[str, Any]]):
     whole_after: int
-    whole_since: float | None
+    whole_since: Time | None
 
 
 class Survival(Stamped):
@@ -85,7 +88,7 @@ class UnconfirmedStop(TypedDict):
 
 
 class Failure(TypedDict):
-    at: float
+    at: Time
     detail: str
 
 
@@ -97,7 +100,7 @@ class NodeSummary(TypedDict):
     capacity: Amounts
     used: Amounts
     members: int
-    utilisation: float
+    utilisation: Share
     drift: list[Drift]
 
 
@@ -144,7 +147,7 @@ class DrainProgress(TypedDict):
 
 class NodeDetail(NodeSummary, Stamped):
     agent: str | None
-    heard: float | None
+    heard: Time | None
     drain: DrainProgress | None
     devices: list[Device]
     facts: dict[str, Any] | None
@@ -163,7 +166,7 @@ class RequestSummary(TypedDict):
     stopped: int
     priority: int
     tags: list[str]
-    since: float
+    since: Time
     reason: NotRequired[str]
     detail: NotRequired[str]
 
@@ -182,7 +185,7 @@ class RequestDetail(RequestSummary, Stamped):
 
 class Tenant(TypedDict):
     id: str
-    share: float
+    share: Share
     dominant: str | None
     weight: float
     quota: Amounts
@@ -197,7 +200,7 @@ Move = TypedDict(
     "Move",
     {
         "move": int, "id": str, "index": int, "from": str, "to": str,
-        "cause": str, "state": str, "since": float,
+        "cause": str, "state": str, "since": Time,
     },
 )  # fmt: skip
 
@@ -225,7 +228,7 @@ class Why(Stamped):
     failure: Failure | None
     reason: str | None
     detail: str
-    expected_start: float | None
+    expected_start: Time | None
     nodes: int
     ruled_out: list[RuledOut]
     nearest: list[Miss]
@@ -257,7 +260,7 @@ class Trial(Why):
 class MapGroup(TypedDict):
     name: str
     ids: list[str]
-    utilisation: list[float]
+    utilisation: list[Share]
     states: list[NodeState]
 
 
@@ -291,6 +294,6 @@ class Principal(TypedDict):
 
 
 class Token(Principal):
-    created: float
-    expires: float | None
+    created: Time
+    expires: Time | None
     team: str | None
