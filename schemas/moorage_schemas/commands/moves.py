@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from moorage_schemas.commands.base import TYPE, BaseCommand, Report
+from moorage_schemas.commands.plans import PlanningCommand
 from moorage_schemas.fields import (
     NODE_SCOPE,
     Budget,
@@ -39,13 +40,12 @@ class MoveFailed(BaseCommand):
     detail: Report | None = Field(default=None, description="Why. Echoed in `move_aborted`.")
 
 
-class Rebalance(BaseCommand):
+class Rebalance(PlanningCommand):
     """Move work to even out load, to empty nodes or to mend broken rules."""
 
     type: Literal["rebalance"] = Field(description=TYPE)
     goal: Goal = Field(default="balance", description="What the moves are for.")
     max_moves: Budget | None = Field(default=None, description="The most moves. Left out, any.")
-    dry_run: bool = Field(default=False, description="Answer with the plan, and move nothing.")
 
 
 class CheckFailover(BaseCommand):

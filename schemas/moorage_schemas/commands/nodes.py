@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from moorage_schemas.commands.base import TYPE, BaseCommand, Report
+from moorage_schemas.commands.plans import PlanningCommand
 from moorage_schemas.devices import Devices
 from moorage_schemas.facts import NodeFacts
 from moorage_schemas.fields import (
@@ -71,7 +72,7 @@ class RemoveNode(BaseCommand):
     node: Name = Field(description="The node's id.")
 
 
-class Drain(BaseCommand):
+class Drain(PlanningCommand):
     """Close nodes to new work, and move their work away."""
 
     type: Literal["drain"] = Field(description=TYPE)
@@ -84,7 +85,6 @@ class Drain(BaseCommand):
         max_length=MAX_NODES_DOWN,
         description="Nodes that get its work only if the others have no room.",
     )
-    dry_run: bool = Field(default=False, description="Answer with the plan, and change nothing.")
 
 
 class NodeDown(BaseCommand):

@@ -97,11 +97,19 @@ class RemoveNode(_Body, tag="remove_node"):
     node: str
 
 
+class GivenMove(Struct, gc=False):
+    id: str
+    source: str = field(name="from")
+    to: str
+    index: int = 0
+
+
 class Drain(_Body, tag="drain"):
     node: str | list[str]
     evict: bool = False
     avoid: list[str] | None = None
     dry_run: bool = False
+    moves: list[GivenMove] | None = None
 
 
 class NodeDown(_Body, tag="node_down"):
@@ -136,6 +144,7 @@ class Rebalance(_Body, tag="rebalance"):
     goal: Literal["balance", "consolidate", "repair"] = "balance"
     max_moves: int | None = None
     dry_run: bool = False
+    moves: list[GivenMove] | None = None
 
 
 class CheckFailover(_Body, tag="check_failover"):

@@ -11,6 +11,7 @@ from moorage.placement.authorisation import TOKEN_COMMANDS, authorise
 from moorage.placement.handlers import (
     adoption,
     agents,
+    given_plans,
     lifecycle,
     nodes,
     requests,
@@ -84,8 +85,12 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
         case c.Drain():
             manager.drains.drain(body, command.ref)
             manager.moves.try_again(node=() if body.dry_run else body.node)
+            if body.moves:
+                given_plans.drain(manager, body)
         case c.Move():
             manager.moves.move(subject, body)
+        case c.Rebalance() if body.moves:
+            given_plans.rebalance(manager, body, command.ref)
         case c.Rebalance():
             manager.rebalancing.rebalance(body, command.ref)
         case c.CheckFailover():

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from moorage.model.cluster_state import ClusterState
 from moorage.model.effects import (
     MemberStarted,
     MemberStopped,
@@ -61,6 +62,13 @@ def victims_of(selector: NodeSelector, answer: PlanAnswer) -> list[Member]:
             if box.settled(member)
         ]
     return found if len(found) == len(answer.victims) else []
+
+
+def take_number(state: ClusterState) -> int:
+    """For a plan request, and the plan that answers it."""
+    number = int(state.tables.counters.get("asks", 0)) + 1
+    state.put(state.tables.counters, "asks", number)
+    return number
 
 
 class Searches(Controller):
@@ -139,9 +147,7 @@ class Searches(Controller):
         self.ask(request)
 
     def ask(self, request: PlanRequest) -> None:
-        state, counters = self.state, self.state.tables.counters
-        number = int(counters.get("asks", 0)) + 1
-        state.put(counters, "asks", number)
+        state, number = self.state, take_number(self.state)
         state.put(self._table, str(number), replace(request, number=number, since=state.clock))
 
     def close(self, key: str, answer: PlanAnswer) -> PlanRequest | None:
