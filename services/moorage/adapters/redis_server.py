@@ -14,6 +14,7 @@ from moorage.adapters.redis_clients import connect
 from moorage.adapters.redis_errors import IS_A_CLUSTER, explain, is_forbidden
 from moorage.adapters.redis_history import RedisHistory
 from moorage.adapters.redis_store import RedisStore
+from moorage.adapters.redis_trends import RedisTrends
 from moorage.adapters.settings import Settings
 from moorage.messaging.protocol import EVENTS, FORMAT, Halt, require_known_format
 from moorage.model.plain_json import Json
@@ -40,6 +41,9 @@ class RedisServer:
 
     def history(self, partition: int) -> RedisHistory:
         return RedisHistory(self.client, partial(self.reaching, partition), partition)
+
+    def trends(self, partition: int) -> RedisTrends:
+        return RedisTrends(self.client, partial(self.reaching, partition), partition)
 
     async def layout(self) -> Json | None:
         """What was recorded at the first start. Halts if it is damaged, or of an unknown format."""

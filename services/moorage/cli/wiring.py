@@ -53,7 +53,7 @@ def _validation() -> Service:
             settings, bus, redis = servers
             store, history = redis.store(partition), redis.history(partition)
             recorder = Recorder(bus, store, history, partition, settings.history_bytes)
-            return ValidationWorker(bus, store, partition, recorder)
+            return ValidationWorker(bus, store, partition, recorder, redis.trends(partition))
 
         await run_agent(servers.settings, worker, new_validation)
 

@@ -1,4 +1,4 @@
-"""The SQLite file of `moorage serve`: each pool's rows, the latest events, and history."""
+"""The SQLite file of `moorage serve`: each pool's rows, the latest events, history and trends."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import NamedTuple, cast
 from moorage.embedded import event_log, history_tables
 from moorage.embedded.event_log import KEPT_EVENT_BYTES, EventLog, floors_of_format_1
 from moorage.embedded.history_tables import HistoryTables, read_histories
+from moorage.embedded.trend_table import TrendTable
 from moorage.history.catalog import DEFAULT_SIZE_BYTES
 from moorage.history.segments import PoolHistory
 from moorage.model.rows import Rows
@@ -69,6 +70,7 @@ class DataFile:
                 self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
                 self._db.execute("CREATE TABLE IF NOT EXISTS clock (id PRIMARY KEY, anchor BLOB)")
                 self.history = HistoryTables(self._db, self.log, history_bytes)
+                self.trends = TrendTable(self._db)
                 self.close = opened.pop_all().close
         except BlockingIOError:
             raise Unusable(

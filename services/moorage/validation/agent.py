@@ -81,6 +81,7 @@ async def validate(validation: ValidationWorker, inbox: Inbox) -> None:
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(validation.keep_mirrored())
         tasks.create_task(validation.keep_recorded())
+        tasks.create_task(validation.keep_sampled())
         while True:
             if (offset := await validation.sweep()) is not None:
                 await inbox.seek(offset)

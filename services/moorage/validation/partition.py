@@ -74,6 +74,9 @@ class Ledger:
         validator.has_counters = has_counters
         self._pools[pool] = state, validator
 
+    def state_of(self, pool: str) -> ClusterState | None:
+        return self._pools[pool][0] if pool in self._pools else None
+
     def is_set_aside(self, pool: str) -> bool:
         return pool in self._pools and isinstance(self._pools[pool][1], _RejectionsOnly)
 

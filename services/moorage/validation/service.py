@@ -8,7 +8,9 @@ from functools import partial
 
 from moorage import observe
 from moorage.adapters.log_watch import LOOK_SECONDS, LogWatch
-from moorage.adapters.ports import Bus, Record, Store, off_loop, oldest_since, persist
+from moorage.adapters.ports import Bus, Record, Store, Unavailable, off_loop, oldest_since, persist
+from moorage.adapters.redis_trends import RedisTrends
+from moorage.history import trends
 from moorage.messaging.chain import Assembly, Standing, standing
 from moorage.messaging.leader_epochs import UNKNOWN, Position
 from moorage.messaging.protocol import (
@@ -32,9 +34,14 @@ class ValidationWorker:
     """Serves one partition of the proposals topic."""
 
     def __init__(
-        self, bus: Bus, store: Store, partition: int, recorder: Recorder | None = None
+        self,
+        bus: Bus,
+        store: Store,
+        partition: int,
+        recorder: Recorder | None = None,
+        trend_store: RedisTrends | None = None,
     ) -> None:
-        self._recorder = recorder
+        self._recorder, self._trend_store = recorder, trend_store
         self._store, self._partition = store, partition
         self._publisher = Publisher(bus, store, partition)
         self._mirror = Mirror(bus, store, partition)
@@ -77,6 +84,31 @@ class ValidationWorker:
         """Run beside `keep_mirrored`."""
         if self._recorder:
             await self._recorder.run()
+
+    async def keep_sampled(self) -> None:
+        """Run beside `keep_mirrored`. A sample that cannot be stored is a gap in the trends."""
+        sampled: set[str] = set()
+        while store := self._trend_store:
+            await asyncio.sleep(trends.SAMPLE_SECONDS)
+            try:
+                samples = await self._samples()
+                for pool, sample in samples.items():
+                    await store.record(pool, sample)
+                for pool in sampled - samples.keys():
+                    if (mark := await self._store.mark(pool)) is None or mark.is_vacant:
+                        await store.drop(pool)
+                sampled = set(samples)
+            except Unavailable as why:
+                log.debug("Partition %d has a gap in its trends: %s", self._partition, why)
+
+    async def _samples(self) -> dict[str, trends.Sample]:
+        async with self._turn:
+            await persist(self._load_all)
+            ledger, now = self._ledger, time.time()
+            states = filter(None, map(ledger.state_of, await self._store.pools())) if ledger else ()
+            return await off_loop(
+                lambda: {each.pool: trends.for_storing(each, now) for each in states if each.nodes}
+            )
 
     async def _keep_up(self) -> None:
         ledger = await self._catch_up()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from moorage.history.search import Query
+    from moorage.history.trends import SpanName
     from moorage.model.principals import Principal, Token
     from moorage.model.rows import StoredRows
 from moorage.search.selector import NodeSelector
@@ -46,5 +47,11 @@ class Backend(Protocol):
 
     async def history(self, pool: str, query: Query) -> bytes:
         """A page as JSON. Its `seq` says if history is behind what `submit` has answered."""
+
+    async def trends(self, pool: str, span: SpanName) -> list[bytes]:
+        """The stored steps, in any order."""
+
+    async def seq(self, pool: str) -> int:
+        """That of its last event. It costs next to nothing."""
 
     async def ready(self) -> bool: ...

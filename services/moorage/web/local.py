@@ -25,6 +25,7 @@ from moorage.adapters.ports import aside, off_loop
 from moorage.embedded.data_file import DataFile, Update
 from moorage.embedded.searcher import Searcher
 from moorage.embedded.site import Site
+from moorage.history import trends
 from moorage.history.catalog import DEFAULT_SIZE_BYTES
 from moorage.history.search import Query
 from moorage.history.segments import Unreadable
@@ -112,6 +113,12 @@ class LocalBackend:
         except sqlite3.Error as error:
             raise Down(f"History cannot be written ({error}); check the server's disk.") from None
 
+    async def trends(self, pool: str, span: trends.SpanName) -> list[bytes]:
+        return await off_loop(partial(self._site.file.trends.steps, pool, span))
+
+    async def seq(self, pool: str) -> int:
+        return await off_loop(partial(self._site.seq, pool))
+
     async def ready(self) -> bool:
         return self._is_writable
 
@@ -150,6 +157,20 @@ class LocalBackend:
                     await asyncio.sleep(RETRY_SECONDS)
         finally:
             searcher.is_abandoned = True
+
+    async def keep_sampling(self) -> None:
+        while True:
+            await asyncio.sleep(trends.SAMPLE_SECONDS)
+            try:
+                await off_loop(self._sample)
+            except sqlite3.Error as error:
+                log.warning("The trends have a gap, since the data file said: %s.", error)
+
+    def _sample(self) -> None:
+        site, now = self._site, time.time()
+        states = (site.selector(pool).state for pool in site.names())
+        site.file.trends.record({s.pool: trends.for_storing(s, now) for s in states if s.nodes})
+        site.file.trends.drop_removed_pools()
 
     async def _decide(self, commands: Iterable[Command], size: int) -> list[bytes | None]:
         submission = Submission(commands, size, asyncio.get_running_loop().create_future())
@@ -212,7 +233,8 @@ async def local_backend(
         backend = LocalBackend(await off_loop(partial(Site, file, confirm_moves, clock)), clock)
         async with asyncio.TaskGroup() as group:
             searches = (backend.keep_searching(Searcher(table)) for table in ASKING_TABLES)
-            tasks = [group.create_task(work) for work in (backend.keep_deciding(), *searches)]
+            works = backend.keep_deciding(), backend.keep_sampling(), *searches
+            tasks = [*map(group.create_task, works)]
             yield backend
             for task in tasks:
                 task.cancel()

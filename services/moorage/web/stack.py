@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from functools import partial
 from typing import TypeVar
 
 from moorage.adapters.kafka_bus import partition_for
@@ -14,6 +15,7 @@ from moorage.client.errors import EventsGone, MoorageError
 from moorage.client.kafka import KafkaTransport
 from moorage.history.search import Query
 from moorage.history.segments import Unreadable
+from moorage.history.trends import SpanName
 from moorage.messaging.protocol import EVENTS, Damaged, Halt, PoolMark
 from moorage.model.cluster_state import ClusterState
 from moorage.model.plain_json import encoded
@@ -99,10 +101,8 @@ class StackBackend:
                 await self._drop_idle()
 
     async def events(self, pool: str, after: int | None) -> AsyncGenerator[list[bytes]]:
-        async def latest() -> int:
-            return mark.seq if (mark := await self._mark(pool)) else 0
-
         with self._translating():
+            latest = partial(self.seq, pool)
             async with aclosing(self._kafka.events(pool, after, latest=latest)) as stream:
                 async for events in stream:
                     yield [*map(encoded, events)]
@@ -113,6 +113,16 @@ class StackBackend:
             history = self._redis.history(partition_for(pool.encode(), self._partitions))
             async with asyncio.timeout(ANSWER_SECONDS):
                 return await read_history(history, pool, query, mark.seq if mark else 0)
+
+    async def trends(self, pool: str, span: SpanName) -> list[bytes]:
+        with self._translating():
+            async with asyncio.timeout(REDIS_SECONDS):
+                partition = partition_for(pool.encode(), await self._count_partitions())
+                return await self._redis.trends(partition).steps(pool, span)
+
+    async def seq(self, pool: str) -> int:
+        with self._translating():
+            return mark.seq if (mark := await self._mark(pool)) else 0
 
     async def ready(self) -> bool:
         with suppress(Down), self._translating():
