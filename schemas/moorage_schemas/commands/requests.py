@@ -120,6 +120,9 @@ class Adopt(Work):
     cores: CoreNumbers = Field(default_factory=list, description="The cores that it has to itself.")
     devices: Holdings = Field(default_factory=list, description="What it holds on each device.")
     stopped: bool = Field(default=False, description="If true, it is powered off.")
+    cannot_migrate: Name | None = Field(
+        default=None, description="Why it cannot be moved while it runs. It may restart elsewhere."
+    )
     facts: WorkFacts | None = Field(default=None, description="What it needs of a host.")
     definition: Definition | None = Field(
         default=None, description="What its driver needs to start it elsewhere."

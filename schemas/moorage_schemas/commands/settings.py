@@ -18,6 +18,7 @@ from moorage_schemas.fields import (
     Tags,
     Taints,
     TenantWeight,
+    Text,
     Weight,
 )
 from moorage_schemas.limits import MAX_EXPECTED_SIZES, MAX_FAILURES, MAX_MEMBERS_OF_A_TENANT
@@ -87,6 +88,14 @@ class Headroom(Strict):
     )
 
 
+class Connector(Strict):
+    """The program that keeps a pool in step with a cluster of another system."""
+
+    cluster: Text = Field(description='What the pool mirrors. "" disconnects it.')
+    acts: bool = Field(default=False, description="Whether it carries out moves.")
+    since: Seconds = Field(default=0, description="When it started. A later one takes over.")
+
+
 class Configure(BaseCommand):
     """Change the pool's settings that are named here, and keep the others."""
 
@@ -153,4 +162,7 @@ class Configure(BaseCommand):
     )
     fence_after: Seconds | None = Field(
         default=None, description="Seconds more until it is to be powered off. At first, 30."
+    )
+    connector: Connector | None = Field(
+        default=None, description="Set by `moorage connect`. Only it starts and ends work then."
     )

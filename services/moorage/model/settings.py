@@ -33,6 +33,7 @@ class Settings(Struct, frozen=True, dict=True):
     agent_timeout: int | float = 30
     fence_after: int | float = 30
     headroom: Headroom | None = None
+    connector: dict[str, Any] | None = None
     expected_sizes: list[dict[str, Any]] = field(default_factory=list)
 
     @cached_property

@@ -43,9 +43,14 @@ class Terms(Struct, dict=True):
     facts: WorkFacts | None = None
     together: bool = False
     runs_for: float | None = None
+    cannot_migrate: str | None = None
 
     @cached_property
     def is_movable(self) -> bool:
+        return self._is_portable and not self.cannot_migrate
+
+    @cached_property
+    def _is_portable(self) -> bool:
         """Unless it says otherwise, work with a disk is not: its data would stay behind."""
         if self.facts and self.facts.tie:
             return False
@@ -56,7 +61,7 @@ class Terms(Struct, dict=True):
     @cached_property
     def starts_anywhere(self) -> bool:
         """Whether a member that has run may start on another node."""
-        return self.is_movable and not (self.facts and self.facts.starts_only_here)
+        return self._is_portable and not (self.facts and self.facts.starts_only_here)
 
     @cached_property
     def claims(self) -> list[Claim]:

@@ -7,6 +7,7 @@ from typing import assert_never
 from moorage.model import commands as c
 from moorage.model import plan_requests as asked
 from moorage.model.wire import Command
+from moorage.placement import connected
 from moorage.placement.authorisation import TOKEN_COMMANDS, authorise
 from moorage.placement.handlers import (
     adoption,
@@ -28,7 +29,10 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
     state, selector, subject = manager.state, manager.selector, command.id
     if command.by or state.pool == ACCESS_POOL or command.kind in TOKEN_COMMANDS:
         command = authorise(state, command)
-    match body := c.read_body(command):  # the commonest first
+    body = c.read_body(command)
+    if (connector := state.settings.connector) and not manager.is_rehearsal:
+        connected.require_possible(connector, body)
+    match body:  # the commonest first
         case c.Place():
             requests.place(manager.scheduler, command, subject, body.text)
         case c.Release():

@@ -45,7 +45,7 @@ class ControllerManager:
     def __init__(self, selector: NodeSelector, is_rehearsal: bool = False) -> None:
         """A rehearsal starts from rest. It fires no timers, and words no `pending` events."""
         self.state, self.selector = selector.state, selector
-        self._is_rehearsal = is_rehearsal
+        self.is_rehearsal = is_rehearsal
         watch = self.watch = Watch(self.state)
         self.policy = Policy(selector, watch)
         self.failovers = Failovers(selector, watch)  # before all that may start a lost member
@@ -99,7 +99,7 @@ class ControllerManager:
                 controller.reconcile()
                 self.watch.deliver()
         if state.admitted >= self.policy.next_lesson:
-            if not self._is_rehearsal:  # the policy that it puts back must still fit the columns
+            if not self.is_rehearsal:  # the policy that it puts back must still fit the columns
                 self.selector.columns.tidy()
             self.policy.learn()
             self.watch.deliver()

@@ -63,6 +63,8 @@ def outlook(state: ClusterState, blockage: Blockage) -> str | None:
 
 def _why_stuck(box: Sandbox, member: Member) -> str:
     spec = member.request.spec
+    if spec.terms.cannot_migrate:
+        return f"cannot migrate: {spec.terms.cannot_migrate}"
     if not spec.movable:
         tie = spec.terms.facts and spec.terms.facts.tie
         return f"is tied to its node by {tie}" if tie else "is not movable"

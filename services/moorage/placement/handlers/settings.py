@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from moorage.model import commands, shares
 from moorage.model.cluster_state import ClusterState
 from moorage.model.plugins import load_plugin, plugin_names
+from moorage.placement import connected
 from moorage.placement.rejection import Rejection
 from moorage.placement.sharing import known_plugins
 from moorage.search.choosers import BUILT_IN
@@ -31,6 +32,7 @@ def configure(state: ClusterState, body: commands.Configure) -> None:
     scope = (settings.get("headroom") or {}).get("scope")
     if scope and state.nodes and not any(scope in node.domains for node in state.nodes.values()):
         raise Rejection("unknown", f"no node has the label {scope!r}")
+    settings |= connected.settings_that_follow(state, settings)
     state.emit("accepted")
     for name, value in settings.items():
         state.put(state.tables.settings, name, value)
