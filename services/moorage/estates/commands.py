@@ -30,7 +30,7 @@ def node_command(pool: Pool, node: Node) -> Json:
         "overcommit": dict(pool.overcommit),
         "labels": dict(node.labels),
         "taints": list(node.taints),
-    }
+    } | ({} if node.capacity else {"keep": True})
 
 
 def work_command(pool: Pool, work: Work) -> Json:
@@ -46,6 +46,7 @@ def work_command(pool: Pool, work: Work) -> Json:
         "tenant": work.owner,
         "tags": list(work.tags),
         "rules": rules,
+        "cannot_migrate": work.node and work.cannot_migrate,
         "priority": work.priority,
         "evictable": work.evictable,
         "tolerates": list(work.tolerates),

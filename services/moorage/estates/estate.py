@@ -21,6 +21,7 @@ NAMES_SHOWN = 3
 class Node:
     name: str
     capacity: Amounts
+    """Empty if the export does not say, as of a node that is offline."""
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: Sequence[str] = ()
     closed: str | None = None
@@ -59,6 +60,8 @@ class Work:
     """It runs only on nodes that reach all of these."""
     tied_by: str | None = None
     """What else keeps it on its node, such as "a PCI device"."""
+    cannot_migrate: str | None = None
+    """Why it cannot move while it runs, though it may restart elsewhere."""
     priority: int = 0
     evictable: bool = False
     tolerates: Sequence[str] = ()
@@ -74,6 +77,8 @@ class Pool:
     work: Sequence[Work]
     overcommit: Mapping[str, float] = field(default_factory=dict)
     """For all its nodes. `overcommit.in_force` works it out for a hypervisor."""
+    unseen: Sequence[str] = ()
+    """The ids of work that exists, but that the export does not describe."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
