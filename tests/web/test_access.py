@@ -25,7 +25,9 @@ ROUTES = {
         for name in "events status nodes node requests request moves map history snapshot".split()  # noqa: SIM905
     },
     "/v1/events/page": OF_A_POOL,
-    **dict.fromkeys(("/v1/try", "/v1/why", "/v1/tenants"), OF_A_POOL - {"agent"}),
+    **dict.fromkeys(
+        ("/v1/try", "/v1/why", "/v1/tenants", "/v1/top", "/v1/oversized"), OF_A_POOL - {"agent"}
+    ),
     "/v1/maintenance": {"admin", "operator", "viewer"},
     "/v1/tokens": {"admin"},
     "/metrics": {"admin", "operator", "viewer"},

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
+from moorage.cli import usage_display
 from moorage.cli.bars import gauge, resource_order
 from moorage.cli.event_lines import (
     amount_in_words,
@@ -30,6 +31,7 @@ LISTED_RESOURCES = 3
 _STATE_STYLES = {"open": "green", "down": "red"}
 _AGENTS_LABELS = ("libvirt.",)
 """So many that only a single node shows them."""
+top, oversized = usage_display.top, usage_display.oversized
 _DRIFT = {
     "missing": "is booked here, and does not run",
     "unbooked": "runs here, and is not booked as running",
@@ -72,6 +74,11 @@ def status(pool: Json) -> Lines:
     if pool["waiting"]:
         yield Text()
         yield text("See what waits with: moorage requests --state waiting")
+    if hot := pool.get("hot_nodes"):
+        yield Text()
+        yield text(
+            f"{counted(hot, 'node')} {'is' if hot == 1 else 'are'} hot. See: moorage top", "red"
+        )
     yield from _survival(pool)
     for name, failure in pool.get("fences", {}).items():
         what = f"could not be fenced: {failure}" if failure else "waits to be fenced"
@@ -104,20 +111,27 @@ def _survival(pool: Json) -> Lines:
 
 def nodes(items: list[Json]) -> Lines:
     names = resource_order({name for item in items for name in item["capacity"]})[:LISTED_RESOURCES]
-    has_drift = any(item["drift"] for item in items)
+    has_drift, measured = any(item["drift"] for item in items), usage_display.measured_names(items)
+    columns = [(name, used) for name in names for used in (False, True)[: 1 + (name in measured)]]
     rows = [
         [
             item["id"],
             text(item["state"], _STATE_STYLES.get(item["state"], "yellow")),
-            *(_gauge(item, name) for name in names),
+            *((usage_display.node_gauge if used else _gauge)(item, name) for name, used in columns),
             f"{item['members']:,}",
+            *([usage_display.node_note(item)] if measured else []),
             *([text(_drift(item), "yellow")] if has_drift else []),
             _labels(item, without=_AGENTS_LABELS),
         ]
         for item in items
     ]
-    headings = ["node", "state", *names, "running", *["drift"] * has_drift, "labels"]
-    return table(headings, rows, "There are no such nodes.")
+    gauges = [
+        f"{name} {'used' if used else 'booked'}" if measured else name for name, used in columns
+    ]
+    notes = [""] * bool(measured) + ["drift"] * has_drift
+    return table(
+        ["node", "state", *gauges, "running", *notes, "labels"], rows, "There are no such nodes."
+    )
 
 
 def node(item: Json) -> Lines:
@@ -133,12 +147,13 @@ def node(item: Json) -> Lines:
         ]
         for device in item["devices"]
     ]
-    yield from section(["device", "kind", "used", "capacity"], devices)
+    yield from section(["device", "kind", "booked", "capacity"], devices)
+    heading, uses = usage_display.column("uses", item["work"])
     work = [
-        [member_name(m), m["tenant"], amounts_in_words(m["resources"]), _motion(m)]
+        [member_name(m), m["tenant"], amounts_in_words(m["resources"]), *uses(m), _motion(m)]
         for m in item["work"]
     ]
-    yield from section(["work", "tenant", "resources", ""], work)
+    yield from section(["work", "tenant", "resources", *heading, ""], work)
     off = dict.fromkeys(map(member_name, item["stopped"]), "") | _unconfirmed(item)
     yield from section(["stopped", ""], [*off.items()])
     drift = [[member_name(each), each["kind"], _DRIFT[each["kind"]]] for each in item["drift"]]
@@ -205,6 +220,7 @@ def failover(answer: Json) -> Lines:
 
 def requests(items: list[Json]) -> Lines:
     has_stopped = any(item["stopped"] for item in items)
+    heading, uses = usage_display.column("each uses", items)
     rows = [
         [
             item["id"],
@@ -213,6 +229,7 @@ def requests(items: list[Json]) -> Lines:
             f"{item['waiting']:,}",
             *[f"{item['stopped']:,}"] * has_stopped,
             amounts_in_words(item["resources"]),
+            *uses(item),
             item.get("reason") or "",
         ]
         for item in items
@@ -224,6 +241,7 @@ def requests(items: list[Json]) -> Lines:
         "waiting",
         *["stopped"] * has_stopped,
         "each member",
+        *heading,
         "reason",
     ]
     return table(headings, rows, "There are no such requests.")
@@ -231,12 +249,15 @@ def requests(items: list[Json]) -> Lines:
 
 def request(item: Json) -> Lines:
     yield _standing(item)
-    rows = [[member_name(member), member["node"], _motion(member)] for member in item["members"]]
+    heading, uses = usage_display.column(
+        f"uses, of {amounts_in_words(item['resources'])}", item["members"]
+    )
+    rows = [[member_name(m), m["node"], *uses(m), _motion(m)] for m in item["members"]]
     unconfirmed = _unconfirmed(item)
     for member in item["stopped_members"]:
         name = member_name(member)
-        rows.append([name, member["node"] or "", unconfirmed.get(name, "stopped")])
-    yield from section(["member", "node", ""], rows)
+        rows.append([name, member["node"] or "", *uses(member), unconfirmed.get(name, "stopped")])
+    yield from section(["member", "node", *heading, ""], rows)
 
 
 def trial(answer: Json) -> Lines:
@@ -372,16 +393,18 @@ def _obstacles(answer: Json) -> Lines:
 
 
 def _usage(item: Json) -> Lines:
+    measured = usage_display.measured_names([item])
     rows: list[list[str | Text]] = [
         [
             name,
             _gauge(item, name),
             f"{amount_in_words(name, item['used'].get(name, 0))} of "
             f"{amount_in_words(name, item['capacity'].get(name, 0))}",
+            *(usage_display.node_cells(item, name) if measured else []),
         ]
         for name in resource_order({*item["capacity"], *item["used"]})
     ]
-    return section(["resource", "used", ""], rows)
+    return section(["resource", "booked", "", *["used", ""] * bool(measured)], rows)
 
 
 def _gauge(item: Json, name: str) -> Text:

@@ -38,7 +38,8 @@ def current_estimate(state: ClusterState, member: Member, resource: str) -> Esti
 
 def node_use(state: ClusterState, node: Node, resource: str) -> NodeUse:
     """A moving member counts at its source."""
-    members = [member for member in node.members if not member.incoming]
+    # Copied at once, since a scrape of the metrics reads it on another thread.
+    members = [member for member in list(node.members) if not member.incoming]
     means = [e.mean for member in members if (e := current_estimate(state, member, resource))]
     return NodeUse(sum(means), len(means), len(members) - len(means))
 

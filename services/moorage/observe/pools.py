@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from moorage.model import indexes
+from moorage.model import heat, indexes
 from moorage.model.changes import Emit
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Node
+from moorage.model.usage import physical
 from moorage.model.wire import Decision
 
 REASONS = (
@@ -96,6 +97,7 @@ class WatchedPools(Collector):
             drift.add_metric([kind], kinds[kind])
         yield drift
         yield from _of_nodes(states)
+        yield from _of_use(states)
 
 
 def _of_nodes(states: list[ClusterState]) -> Iterator[GaugeMetricFamily]:
@@ -110,6 +112,36 @@ def _of_nodes(states: list[ClusterState]) -> Iterator[GaugeMetricFamily]:
     fences.add_metric(["requested"], len(rows) - failed)
     fences.add_metric(["failed"], failed)
     yield fences
+
+
+def _of_use(states: list[ClusterState]) -> Iterator[GaugeMetricFamily]:
+    heats = [each for state in states for each in heat.of_nodes_up(state)]
+    whole = heat.total(heats)
+    nodes = [node for state in states for node in list(state.nodes.values()) if not node.down]
+    booked = [usage for state in states for usage in list(state.usage.values())]
+    members = GaugeMetricFamily(
+        "moorage_measured_members",
+        "Running members of pools with reports, by whether their use is known.",
+        labels=["resource", "state"],
+    )
+    for name, unit, scale in ("cpu", "cores", 1000), ("memory", "bytes", 1):
+        amounts = GaugeMetricFamily(
+            f"moorage_{name}_{unit}", f"The {name} of the nodes that are up.", labels=["kind"]
+        )
+        known = whole.get(name, heat.Heat())
+        amounts.add_metric(["physical"], sum(physical(node, name) for node in nodes) / scale)
+        amounts.add_metric(["booked"], sum(each.get(name, 0) for each in booked) / scale)
+        if known.reporting:  # unknown is not zero
+            amounts.add_metric(["used"], known.used / scale)
+        yield amounts
+        members.add_metric([name, "reporting"], known.reporting)
+        members.add_metric([name, "silent"], known.silent)
+    yield members
+    yield GaugeMetricFamily(
+        "moorage_hot_nodes",
+        "Nodes with 90% of their CPU or memory measured in use.",
+        sum(map(heat.is_hot, heats)),
+    )
 
 
 def _state_of(node: Node) -> str:

@@ -18,11 +18,12 @@ from moorage import observe
 from moorage.adapters.ports import aside
 from moorage.history import search
 from moorage.model.principals import Principal
+from moorage.model.right_sizing import USUAL_DAYS
 from moorage.model.rows import take_state
 from moorage.model.wire import Command
 from moorage.request.intake import read_command
 from moorage.search.selector import NodeSelector
-from moorage.web import failover, openapi, polling, restricted, shapes, tokens, turns, views
+from moorage.web import failover, openapi, polling, restricted, shapes, tokens, top, turns, views
 from moorage.web.backend import Backend, Down, Gone
 from moorage.web.bodies import read_records
 from moorage.web.guard import Guard
@@ -286,6 +287,34 @@ def _state(reader: _Reader) -> APIRouter:
     async def node_map(caller: By, pool: Name = DEFAULT_POOL, by: str | None = None) -> Response:
         """Every node's utilisation and state, grouped by a label."""
         return await show(caller, pool, views.node_map, by)
+
+    @router.get("/top", response_model=shapes.Top)
+    async def hottest(
+        caller: By,
+        pool: Name = DEFAULT_POOL,
+        by: Literal["cpu", "memory"] = "cpu",
+        limit: Limit = top.ROWS,
+        node: Annotated[str | None, _name("Only this node and its members.")] = None,
+        tenant: Annotated[str | None, _name("Only this tenant's members.")] = None,
+    ) -> Response:
+        """The nodes and the members that are measured to use most."""
+        try:
+            return await show(caller, pool, top.top, by, limit=limit, node=node, tenant=tenant)
+        except KeyError:
+            raise HTTPException(404, f"The pool {pool!r} has no node {node!r}.") from None
+
+    @router.get("/oversized", response_model=shapes.Oversized)
+    async def oversized(
+        by: By,
+        pool: Name = DEFAULT_POOL,
+        days: Annotated[
+            float, Query(ge=0, le=366, description="For how long each must have been measured.")
+        ] = USUAL_DAYS,
+        limit: Limit = views.PAGE,
+        tenant: Annotated[str | None, _name("Only this tenant's requests.")] = None,
+    ) -> Response:
+        """Requests that are booked far above their use, each with the `resize` that would fit."""
+        return await show(by, pool, top.oversized, days=days, limit=limit, tenant=tenant)
 
     @router.get("/history", response_model=shapes.History)
     async def history(

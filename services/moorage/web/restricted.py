@@ -23,7 +23,7 @@ from moorage.placement.authorisation import authorise
 from moorage.placement.rejection import Rejection
 from moorage.request.intake import read_command
 from moorage.search.selector import NodeSelector
-from moorage.web import views
+from moorage.web import top, views
 from moorage_schemas.commands.tokens import ACCESS_POOL
 
 View = Callable[..., Any]
@@ -162,6 +162,28 @@ def _snapshot(reader: Principal, selector: NodeSelector) -> Json:
     }
 
 
+def _top(
+    reader: Principal,
+    selector: NodeSelector,
+    by: str = "cpu",
+    tenant: str | None = None,
+    **query: Any,
+) -> object:
+    """A node's use is left out, since it tells when another tenant is busy."""
+    return top.top(selector, by, **query, tenant=_own_tenant(reader, tenant), with_nodes=False)
+
+
+def _oversized(
+    reader: Principal, selector: NodeSelector, tenant: str | None = None, **query: Any
+) -> object:
+    return top.oversized(selector, **query, tenant=_own_tenant(reader, tenant))
+
+
+def _own_tenant(reader: Principal, asked: str | None) -> str:
+    """No tenant has the empty name, so to ask for another's finds nothing."""
+    return (reader.tenant or "") if asked in (None, reader.tenant) else ""
+
+
 def _why(reader: Principal, selector: NodeSelector, request_id: str) -> Json:
     _require_own(reader, selector.state, request_id)
     return _with_own_advice(reader, selector.state, request_id, views.why(selector, request_id))
@@ -215,9 +237,16 @@ _EITHER: dict[View, View] = {
     views.request: _request,
     views.moves: _moves,
     views.snapshot: _snapshot,
-    views.node_map: lambda _, *arguments, **query: views.node_map(*arguments, **query),
+    views.node_map: lambda _, selector, by=None: views.node_map(selector, by, with_use=False),
 }
 _OWN_VIEWS: dict[str, dict[View, View]] = {
-    "member": _EITHER | {views.tenants: _tenants, views.why: _why, views.try_place: _try_place},
+    "member": _EITHER
+    | {
+        views.tenants: _tenants,
+        views.why: _why,
+        views.try_place: _try_place,
+        top.top: _top,
+        top.oversized: _oversized,
+    },
     "agent": _EITHER,
 }

@@ -46,7 +46,48 @@ class Maintenance(Stamped):
     obstacles: dict[str, str]
 
 
-class Status(Stamped):
+class NodeUse(TypedDict):
+    """The recent mean of one resource, against what there is without overcommit."""
+
+    used: int | float
+    physical: int | float
+    share: Share
+    reporting: int
+    silent: Annotated[int, Field(description="Members whose use is unknown, and not in `used`.")]
+
+
+class MemberUse(TypedDict):
+    """`used` is the recent mean. `peak` fades to half in a week."""
+
+    used: int | float
+    deviation: int | float
+    peak: int | float
+    since: Time
+
+
+class RequestUse(TypedDict):
+    """`used` is the mean of the members that report, and `peak` their highest."""
+
+    used: int | float
+    peak: int | float
+    reporting: int
+
+
+class PoolMeasured(TypedDict, total=False):
+    measured: dict[str, NodeUse]
+    hot_nodes: int
+
+
+class NodeMeasured(TypedDict, total=False):
+    measured: dict[str, NodeUse]
+    hot: Annotated[bool, Field(description="Whether 90% of its CPU or memory is measured in use.")]
+
+
+class MemberMeasured(TypedDict, total=False):
+    measured: dict[str, MemberUse]
+
+
+class Status(Stamped, PoolMeasured):
     pool: str
     nodes: int
     open_nodes: int
@@ -92,7 +133,7 @@ class Failure(TypedDict):
     detail: str
 
 
-class NodeSummary(TypedDict):
+class NodeSummary(NodeMeasured):
     id: str
     state: NodeState
     labels: dict[str, str]
@@ -111,7 +152,7 @@ class Device(TypedDict):
     used: Amounts
 
 
-class Allocation(TypedDict):
+class Allocation(MemberMeasured):
     id: str
     index: int
     node: str
@@ -167,6 +208,7 @@ class RequestSummary(TypedDict):
     priority: int
     tags: list[str]
     since: Time
+    measured: NotRequired[dict[str, RequestUse]]
     reason: NotRequired[str]
     detail: NotRequired[str]
 
@@ -262,12 +304,48 @@ class MapGroup(TypedDict):
     ids: list[str]
     utilisation: list[Share]
     states: list[NodeState]
+    measured: NotRequired[list[Share | None]]
 
 
 class NodeMap(Stamped):
     labels: list[str]
     by: str | None
     groups: list[MapGroup]
+
+
+class HotMember(MemberMeasured):
+    id: str
+    index: int
+    node: str
+    tenant: str
+    resources: Amounts
+
+
+class Top(Stamped):
+    by: str
+    reporting: int
+    silent: int
+    nodes: list[NodeSummary]
+    members: list[HotMember]
+
+
+class OversizedRequest(TypedDict):
+    id: str
+    tenant: str
+    running: int
+    resources: Amounts
+    peak: Amounts
+    fits: Amounts
+    days: float
+    command: dict[str, Any]
+
+
+class Oversized(Stamped):
+    days: float
+    count: int
+    too_new: Annotated[int, Field(description="Those that lack only enough days of reports.")]
+    frees: Amounts
+    items: list[OversizedRequest]
 
 
 class Waiter(TypedDict):

@@ -15,11 +15,12 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node, Request
 from moorage.model.equipment import device_key, read_grant
 from moorage.model.nodes import NODE
+from moorage.model.usage import has_reports
 from moorage.placement.stuck import what_is_stuck
 from moorage.scheduling.diagnosis import diagnose
 from moorage.search import loads
 from moorage.search.selector import NodeSelector
-from moorage.web import lifecycle, shapes
+from moorage.web import lifecycle, measured, shapes
 from moorage.web.failover import survives
 from moorage.web.why import try_place, why
 from moorage_schemas.quantities import published
@@ -36,7 +37,8 @@ USUAL_GROUPINGS = ("rack", "zone")
 
 def status(selector: NodeSelector) -> shapes.Status:
     fences = {name: row.failure for name, row in sorted(selector.state.tables.fences.items())}
-    return totals(selector) | {"failover": survives(selector), "fences": fences}
+    whole = totals(selector) | {"failover": survives(selector), "fences": fences}
+    return {**whole, **measured.of_pool(selector.state)}
 
 
 def totals(selector: NodeSelector) -> shapes.Status:
@@ -90,7 +92,9 @@ def nodes(
         name, equals, value = label.partition("=")
         labelled = ((key, _label(state.nodes[key], name)) for key in keys)
         keys = (key for key, own in labelled if own is not None and (not equals or own == value))
-    return _page(state, keys, after, limit, lambda key: _node(state, state.nodes[key], weighed))
+    return _page(
+        state, keys, after, limit, lambda key: node_summary(state, state.nodes[key], weighed)
+    )
 
 
 def node(selector: NodeSelector, node_id: str) -> shapes.NodeDetail:
@@ -103,8 +107,9 @@ def node(selector: NodeSelector, node_id: str) -> shapes.NodeDetail:
         devices.append(
             {"id": name, "kind": device["kind"], "capacity": _shown(capacity), "used": _shown(used)}
         )
-    work = [_allocation(seat) for seat in sorted(found.members, key=lambda seat: seat.generation)]
-    summary = _node(state, found, loads.weighed(selector.columns))
+    seats = sorted(found.members, key=lambda seat: seat.generation)
+    work = [_with_use(state, seat) for seat in seats]
+    summary = node_summary(state, found, loads.weighed(selector.columns))
     agent = state.tables.agents.get(node_id)
     return {
         **summary,
@@ -154,7 +159,7 @@ def request(selector: NodeSelector, request_id: str) -> shapes.RequestDetail:
         "seq": selector.state.seq,
         "rules": found.spec.fields.get("rules", []),
         "meta": None if found.meta is None else orjson.loads(found.meta),
-        "members": [_allocation(member) for _, member in sorted(found.members.items())],
+        "members": [_with_use(state, member) for _, member in sorted(found.members.items())],
         "on_exit": found.spec.terms.on_exit,
         "evictable": found.spec.evictable,
         "facts": found.spec.fields.get("facts"),
@@ -190,7 +195,9 @@ def moves(
     return _page(state, keys, after, limit, lambda key: _move(state, int(key)))
 
 
-def node_map(selector: NodeSelector, by: str | None = None) -> shapes.NodeMap:
+def node_map(
+    selector: NodeSelector, by: str | None = None, with_use: bool = True
+) -> shapes.NodeMap:
     """Every node in few bytes, grouped by a label: by default the rack or the zone."""
     state, weighed = selector.state, loads.weighed(selector.columns)
     labels = sorted({key for each in state.nodes.values() for key in each.fields.get("labels", ())})
@@ -204,6 +211,8 @@ def node_map(selector: NodeSelector, by: str | None = None) -> shapes.NodeMap:
         group["ids"].append(each.id)
         group["utilisation"].append(_utilisation(each, weighed))
         group["states"].append(_state(state, each))
+        if with_use and has_reports(state):
+            group.setdefault("measured", []).append(measured.fullest_share(state, each))
     in_order = [groups[name] for name in sorted(groups, key=lambda name: (len(name), name))]
     return {"seq": state.seq, "labels": labels, "by": by, "groups": in_order}
 
@@ -215,7 +224,7 @@ def snapshot(selector: NodeSelector) -> shapes.Snapshot:
     return {
         "seq": state.seq,
         "pool": state.pool,
-        "nodes": [_node(state, each, weighed) for each in state.nodes.values()],
+        "nodes": [node_summary(state, each, weighed) for each in state.nodes.values()],
         "allocations": [
             _allocation(member) for each in everyone for member in each.members.values()
         ],
@@ -298,7 +307,7 @@ def _utilisation(each: Node, weighed: list[str]) -> float:
     return round(each.utilisation(weighed) or 0.0, 3)
 
 
-def _node(state: ClusterState, each: Node, weighed: list[str]) -> shapes.NodeSummary:
+def node_summary(state: ClusterState, each: Node, weighed: list[str]) -> shapes.NodeSummary:
     return {
         "id": each.id,
         "state": _state(state, each),
@@ -309,6 +318,7 @@ def _node(state: ClusterState, each: Node, weighed: list[str]) -> shapes.NodeSum
         "members": len(each.members),
         "utilisation": _utilisation(each, weighed),
         "drift": lifecycle.drift_on(state, each.id),
+        **measured.of_node(state, each),
     }
 
 
@@ -334,6 +344,10 @@ def _allocation(seat: Member) -> shapes.Allocation:
     return cast(shapes.Allocation, shown)
 
 
+def _with_use(state: ClusterState, seat: Member) -> shapes.Allocation:
+    return {**_allocation(seat), **measured.of_member(state, seat)}
+
+
 def _request(selector: NodeSelector, each: Request) -> shapes.RequestSummary:
     spec, facts = each.spec, each.spec.terms.facts
     shown: shapes.RequestSummary = {
@@ -348,6 +362,8 @@ def _request(selector: NodeSelector, each: Request) -> shapes.RequestSummary:
         "tags": [tag for tag in spec.tags if not (facts and tag in facts.tags())],
         "since": each.since,
     }
+    if uses := measured.of_request(selector.state, each):
+        shown["measured"] = uses
     if shown["waiting"]:
         diagnosis = diagnose(selector, each)
         shown["reason"], shown["detail"] = diagnosis.reason, diagnosis.detail
