@@ -134,7 +134,8 @@ def show(event):
         with suppress(FileNotFoundError):  # stopped meanwhile
             running = is_kept(json.loads(path.read_text()))
             # Read again: a keeper saves the status just before it ends.
-            listed.append(json.loads(path.read_text()) | {"running": running})
+            record = json.loads(path.read_text())
+            listed.append(record | {"running": running, "usage": {"pid": record["pid"]}})
     print(json.dumps(listed))
 
 

@@ -6,15 +6,16 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import orjson
 
+from moorage.agent.cgroup_usage import read_group
 from moorage.agent.disks import Amounts, Disks
-from moorage.agent.ports import Failure, Json, Setup
+from moorage.agent.ports import Failure, Json, Member, Reading, Setup
 
 CONTROLLERS = {
     "cpu": "cpu",
@@ -97,6 +98,10 @@ class Cgroups:
             # The pool may give its cores to others, so move any leftover processes off them.
             self._pin(self._groups | {group.name: Holding([], True)})
             group.rmdir()
+
+    def read_usage(self, works: Sequence[Json]) -> dict[Member, Reading]:
+        found = (((work["id"], work["index"]), read_group(self._group(work))) for work in works)
+        return {member: reading for member, reading in found if reading}
 
     def _group(self, work: Json) -> Path:
         key = [*self._owner, work["id"], work.get("index", 0), work.get("generation", 0)]

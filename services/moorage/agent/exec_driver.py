@@ -10,7 +10,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -20,7 +20,8 @@ import orjson
 import psutil
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from moorage.agent.ports import Failure, Json, Key, Seen, Setup, Unsettled, key_of
+from moorage.agent.ports import Failure, Json, Key, Member, Reading, Seen, Setup, Unsettled, key_of
+from moorage.agent.process_trees import ProcessTrees
 
 T = TypeVar("T")
 TIMEOUTS = {"timeout": 60.0, "move_timeout": 1800.0}
@@ -39,12 +40,26 @@ class Listed(BaseModel):
     running: bool = True
     status: int | None = None
     unbooked: Json | None = None
+    usage: Any = None
+    """A `Usage`. It is read apart, so that a fault in it never stops the work."""
 
 
-_LISTING, _LABELS, _OBJECT = (
+class Usage(BaseModel):
+    """The process to measure, or the program's own figures."""
+
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+    pid: int | None = Field(default=None, gt=1, lt=2**31)
+    cpu_seconds: float | None = Field(default=None, ge=0)
+    waited_seconds: float = Field(default=0, ge=0)
+    memory: int | None = Field(default=None, ge=0)
+
+
+_LISTING, _LABELS, _OBJECT, _USAGE = (
     TypeAdapter(list[Listed]),
     TypeAdapter(dict[str, str]),
     TypeAdapter(Json),
+    TypeAdapter(Usage),
 )
 
 
@@ -59,16 +74,40 @@ class ExecDriver:
         self._calls, self._folder = setup.folder / "calls", setup.folder / "program"
         for folder in (self._calls, self._folder):
             folder.mkdir(parents=True, exist_ok=True)
+        self._listing: tuple[float, Sequence[Listed]] = 0.0, ()
+        self._trees = ProcessTrees()
 
     def labels(self) -> dict[str, str]:
         return _read(_LABELS, self._call("labels", {}) or b"{}")
 
+    def read_usage(self, works: Sequence[Json]) -> dict[Member, Reading]:
+        """From the last listing, since a call of its own would make the agent's next one wait."""
+        (at, listing), roots, readings = self._listing, {}, {}
+        newest = {
+            (each.id, each.index): each.usage
+            for each in sorted(listing, key=lambda each: each.generation)
+            if each.running
+        }
+        for member in ((work["id"], work["index"]) for work in works):
+            if newest.get(member) is None:
+                continue
+            usage = _read(_USAGE, orjson.dumps(newest[member]))
+            if usage.pid:
+                roots[member] = usage.pid
+            else:
+                readings[member] = Reading(
+                    at, usage.cpu_seconds, usage.waited_seconds, usage.memory
+                )
+        return readings | self._trees.read(roots)
+
     def list(self) -> list[Seen]:
+        listing = _read(_LISTING, self._call("list", {}))
+        self._listing = time.monotonic(), listing
         return [
             Seen(
                 Key(each.id, each.index, each.generation), each.running, each.status, each.unbooked
             )
-            for each in _read(_LISTING, self._call("list", {}))
+            for each in listing
         ]
 
     def start(self, work: Json) -> None:

@@ -4,13 +4,24 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from moorage.agent.ports import Failure, Guest, Json, Key, Seen, Setup, Unsettled, key_of
-from moorage.agent.virt import domain_xml, host_facts, migration, power
+from moorage.agent.ports import (
+    Failure,
+    Guest,
+    Json,
+    Key,
+    Member,
+    Reading,
+    Seen,
+    Setup,
+    Unsettled,
+    key_of,
+)
+from moorage.agent.virt import domain_xml, host_facts, migration, power, statistics
 from moorage.agent.virt.connection import Domain, connect, domains, find, libvirt, unless_gone
 from moorage.agent.virt.definitions import Definitions, own_guest
 from moorage.agent.virt.guest_facts import Needs, ending, held_kib
@@ -71,6 +82,10 @@ class LibvirtDriver:
                 "networks": sorted(set().union(*host_facts.networks(host, self._root))),
                 "features": sorted(self._hypervisor.features | receives),
             }
+
+    def read_usage(self, works: Sequence[Json]) -> dict[Member, Reading]:
+        with connect(self._uri) as host:
+            return statistics.read_guests(host, self._pool)
 
     def start(self, work: Json) -> None:
         if work.get("confinement"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
@@ -133,3 +133,26 @@ class Isolation(Protocol):
         """Set the work's limits, or change them. Returns what a driver needs to put it inside."""
 
     def free(self, work: Json) -> None: ...
+
+
+class Reading(NamedTuple):
+    """What one member has used. What cannot be measured is None, and not zero."""
+
+    at: float
+    """The `time.monotonic()` at which it was read."""
+    cpu_seconds: float | None = None
+    """A counter of the time that it has run, summed over all CPUs."""
+    waited_seconds: float = 0.0
+    """A counter of the time that it was ready to run, and had no CPU."""
+    memory: int | None = None
+    """The bytes that it now takes of the host."""
+    run: object = None
+    """Anything that changes when the counters start again, such as a process's id."""
+
+
+@runtime_checkable
+class Meter(Protocol):
+    """A driver or an isolation may also be this. The agent then reports what its work uses."""
+
+    def read_usage(self, works: Sequence[Json]) -> Mapping[Member, Reading]:
+        """It runs beside the other methods. It may leave members out, and others are ignored."""

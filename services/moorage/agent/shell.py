@@ -10,6 +10,7 @@ from contextlib import aclosing, suppress
 from moorage.agent.executor import Executor, on_thread
 from moorage.agent.ports import Failure, GuestDriver, Json, Seen, Unsettled
 from moorage.agent.reconciler import Action
+from moorage.agent.reporter import Reporter
 from moorage.agent.session import RETRY_SECONDS, Session
 from moorage.agent.state_file import StateFile
 from moorage.client import Client, EventsGone, MoorageError, NotFound, Unreachable
@@ -32,10 +33,12 @@ class Agent:
         session: Session,
         executor: Executor | None,
         poll: float,
+        usage_every: float = 0,
     ) -> None:
         """`reader` reads the pool's state, which Kafka does not carry."""
         self._client, self._reader, self._state_file = client, reader, state_file
         self._session, self._executor, self._poll = session, executor, poll
+        self._usage_every = usage_every
         self._has_outgoing, self._wake = asyncio.Event(), asyncio.Event()
         self._tasks = asyncio.TaskGroup()
         self._following: tuple[int, asyncio.Task[None]] | None = None
@@ -48,6 +51,10 @@ class Agent:
                 tasks.create_task(self._reconcile())
                 if self._executor and isinstance(driver := self._executor.driver, GuestDriver):
                     tasks.create_task(self._survey(driver))
+                if self._executor and self._usage_every:
+                    plugins = self._executor.isolation, self._executor.driver
+                    reporter = Reporter(self._client, self._session, plugins, self._usage_every)
+                    tasks.create_task(reporter.run(self._warn_once))
                 await self._converse()
         except ExceptionGroup as group:
             raise group.exceptions[0] from None

@@ -72,6 +72,13 @@ def _amounts(context: click.Context, option: click.Parameter, given: tuple[str, 
 @click.option("--heartbeat", type=SECONDS, default=5, help="Seconds between heartbeats (5).")
 @click.option("--poll", type=SECONDS, default=2, help="Seconds between looks at what runs (2).")
 @click.option(
+    "--usage-every",
+    type=click.FloatRange(min=0, max=3600),
+    default=30,
+    metavar="SECONDS",
+    help="Seconds between reports of what the work uses (30). With 0, none are sent.",
+)
+@click.option(
     "--max-starting", type=click.IntRange(1, 64), default=4, help="The most starts at once (4)."
 )
 def agent(**arguments: Any) -> None:
@@ -124,6 +131,7 @@ async def _run(
     state: Path | None,
     heartbeat: float,
     poll: float,
+    usage_every: float,
     max_starting: int,
 ) -> None:
     from contextlib import AsyncExitStack, closing
@@ -158,7 +166,7 @@ async def _run(
         if web:
             reader = await stack.enter_async_context(Client(web, pool=pool, ca=ca))
         session = Session(desired, description, heartbeat, bool(driver), max_starting)
-        await Agent(client, reader, state_file, session, executor, poll).run()
+        await Agent(client, reader, state_file, session, executor, poll, usage_every).run()
 
 
 def _plugin(group: str, name: str, setup: Any) -> Any:

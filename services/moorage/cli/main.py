@@ -2,13 +2,14 @@
 
 import click
 
-from moorage.cli import apply, changes, nodes, pool, power, recovery, requests, tenants
+from moorage.cli import apply, changes, nodes, pool, power, recovery, requests, tenants, top
 from moorage.cli.agent import agent
 from moorage.cli.drain import drain
 from moorage.cli.fence import fence
 from moorage.cli.history import history
 from moorage.cli.maintain import maintain
 from moorage.cli.platforms import require_platform
+from moorage.cli.prometheus import prometheus
 from moorage.cli.run import run
 from moorage.cli.schedule import generate, schedule
 from moorage.cli.serve import serve
@@ -44,6 +45,7 @@ for command in (
     *power.COMMANDS,
     *nodes.COMMANDS,
     *pool.COMMANDS,
+    *top.COMMANDS,
     *recovery.COMMANDS,
     apply.apply,
     drain,
@@ -59,5 +61,6 @@ main.add_command(generate)
 main.add_command(serve)
 main.add_command(service)
 main.add_command(agent)
+main.add_command(prometheus)
 main.add_command(fence)
 main.add_command(maintain)

@@ -13,6 +13,7 @@ _NOT_ON_WINDOWS = {
     "restore",
     "recover",
     "doctor",
+    "prometheus",
     "fence",
     "maintain",
 }

@@ -55,6 +55,9 @@ class BlockingClient:
     def send_many(self, commands: Iterable[Command]) -> list[AnyEvent]:
         return self._wait(self._client.send_many(list(commands)))
 
+    def report_usage(self, members: Iterable[Mapping[str, Any]]) -> None:
+        return self._wait(self._client.report_usage(list(members)))
+
     def place(
         self,
         id: str,

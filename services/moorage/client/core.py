@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING, Any, Self, cast
-
-import orjson
 
 from moorage.client.errors import MoorageError, NotPlaced, StillWaiting
 from moorage.client.http import HttpTransport
 from moorage.client.progress import Progress
+from moorage.client.records import batches, dump
 from moorage.client.transport import Json, Transport
-from moorage.model.plain_json import encoded
+from moorage.client.usage import usage_records
 
 if TYPE_CHECKING:
     from moorage_schemas.commands import BaseCommand
@@ -24,8 +23,6 @@ if TYPE_CHECKING:
 
 DEFAULT_URL = "http://127.0.0.1:7420"
 TIMEOUT_SECONDS = 10.0
-BATCH_COMMANDS = 1000
-BATCH_BYTES = 512 * 1024
 PAGE = 1000
 
 
@@ -78,9 +75,14 @@ class Client:
         """Send them in order, and return the first event of each."""
         records = [self._record(command) for command in commands]
         answers: list[Json] = []
-        for batch in _batches(records):
+        for batch in batches(records):
             answers += await self._transport.submit(batch)
         return [*map(_typed, answers)]
+
+    async def report_usage(self, members: Iterable[Mapping[str, Any]]) -> None:
+        """Send the entries of `usage`, however many. No event is made, or waited for."""
+        for record in usage_records(self.pool, members):
+            await self._transport.post(self.pool, record)
 
     async def place(
         self,
@@ -154,13 +156,13 @@ class Client:
     async def try_place(self, command: Command) -> Json:
         """Say where a `place` command would go, or why it would wait. Nothing changes."""
         fields = {"type": "place", "pool": self.pool} | _fields(command)
-        return cast(Json, await self._http().call("try", {"pool": fields["pool"]}, _dump(fields)))
+        return cast(Json, await self._http().call("try", {"pool": fields["pool"]}, dump(fields)))
 
     async def plan_maintenance(
         self, nodes: Iterable[str], at_once: int | None = None, waves: int = 1
     ) -> Json:
         """Say in which waves these nodes could be drained. Nothing changes."""
-        asked = _dump({"nodes": list(nodes), "at_once": at_once, "waves": waves})
+        asked = dump({"nodes": list(nodes), "at_once": at_once, "waves": waves})
         return cast(Json, await self._http().call("maintenance", {"pool": self.pool}, asked))
 
     async def _settle(self, progress: Progress, pool: str, after: int) -> None:
@@ -173,7 +175,7 @@ class Client:
 
     def _record(self, command: Command) -> bytes:
         fields, key = {"pool": self.pool} | _fields(command), os.urandom(12).hex()
-        return _dump(fields | {name: key for name in ("ref", "once") if fields.get(name) is None})
+        return dump(fields | {name: key for name in ("ref", "once") if fields.get(name) is None})
 
     def _http(self) -> HttpTransport:
         if not isinstance(self._transport, HttpTransport):
@@ -188,26 +190,6 @@ def _fields(command: Command) -> Json:
     if isinstance(command, Mapping):
         return dict(command)
     return command.model_dump(mode="json", by_alias=True, exclude_unset=True)
-
-
-def _dump(fields: Json) -> bytes:
-    try:
-        return encoded(fields)
-    except orjson.JSONEncodeError as error:
-        raise MoorageError(f"A command must be plain JSON, and one is not: {error}.") from None
-
-
-def _batches(records: list[bytes]) -> Iterator[list[bytes]]:
-    batch: list[bytes] = []
-    size = 0
-    for record in records:
-        if batch and (len(batch) == BATCH_COMMANDS or size + len(record) > BATCH_BYTES):
-            yield batch
-            batch, size = [], 0
-        batch.append(record)
-        size += len(record)
-    if batch:
-        yield batch
 
 
 def _typed(event: Json) -> AnyEvent:

@@ -107,6 +107,12 @@ class HttpTransport:
         answers: list[Json] = await self.call("commands", {}, b"[%b]" % b",".join(records))
         return answers
 
+    async def post(self, pool: str, record: bytes) -> None:
+        [answer] = await self.submit([record])
+        if answer["type"] == "rejected":
+            kind = Forbidden if answer["reason"] == "forbidden" else MoorageError
+            raise kind(f"Rejected ({answer['reason']}): {answer['detail']}")
+
     async def recall(self, pool: str, request: str, seq: int) -> tuple[int, list[Json]]:
         try:
             found = await self.call("request", {"pool": pool, "id": request})

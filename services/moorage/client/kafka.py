@@ -109,6 +109,15 @@ class KafkaTransport:
                     + (", and that the team's token has not ended." if self._team else ".")
                 ) from None
 
+    async def post(self, pool: str, record: bytes) -> None:
+        async with self._sending():
+            async with self._turn:
+                await self._connect()
+                count = len(await self._producer.partitions_for(self._requests))
+                with self._keeping_partition(pool, count):
+                    receipt = await self._send(record, pool, [])
+            await receipt
+
     @contextmanager
     def _keeping_partition(self, pool: str, count: int) -> Iterator[None]:
         """When partitions are added a pool may go to another, where it could overtake itself."""

@@ -10,6 +10,9 @@ class Transport(Protocol):
     async def submit(self, records: Sequence[bytes]) -> list[Json]:
         """Send commands in order, and return the first event of each."""
 
+    async def post(self, pool: str, record: bytes) -> None:
+        """Send a command that gets no event. Raise if it is known to be rejected."""
+
     def events(self, pool: str, after: int | None) -> AsyncGenerator[list[Json]]:
         """Yield, in order and once each, the events after that `seq`, or from now on."""
 
