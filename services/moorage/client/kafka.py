@@ -109,13 +109,13 @@ class KafkaTransport:
                     + (", and that the team's token has not ended." if self._team else ".")
                 ) from None
 
-    async def post(self, pool: str, record: bytes) -> None:
+    async def post(self, pool: str, record: bytes, by: Principal | None = None) -> None:
         async with self._sending():
             async with self._turn:
                 await self._connect()
                 count = len(await self._producer.partitions_for(self._requests))
                 with self._keeping_partition(pool, count):
-                    receipt = await self._send(record, pool, [])
+                    receipt = await self._send(record, pool, [header_of(by)] if by else [])
             await receipt
 
     @contextmanager
