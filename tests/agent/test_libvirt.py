@@ -283,6 +283,23 @@ def test_dedicated_cores_are_pinned(make, host):
     assert "cputune" not in guest(make()).definition
 
 
+@pytest.mark.parametrize(
+    ("balloon", "has_huge_pages", "kib"),
+    [
+        ({"current": 900, "rss": 300}, False, 300),
+        ({"current": 900, "rss": 950}, False, 900),
+        ({"current": 900, "rss": 300, "available": 880, "usable": 380}, False, 500),
+        ({"current": 900, "rss": 30}, True, 900),
+        ({"current": 900}, False, None),
+    ],
+)
+def test_what_statistics_mean(libvirt, balloon, has_huge_pages, kib):
+    figures = {"cpu.time": 3 * 10**9, "vcpu.maximum": 4, "vcpu.0.delay": 10**9, "vcpu.2.delay": 10**9}
+    figures |= {f"balloon.{name}": amount for name, amount in balloon.items()}
+    reading = importlib.import_module("moorage.agent.virt.statistics").reading
+    assert reading(figures, 0, has_huge_pages)[1:4] == (3, 2, kib and kib * 1024)
+
+
 def test_labels(make):
     assert make().labels() == {"libvirt.cpu": "i686", "libvirt.pool.default-pool": "local"}
     assert make(**SHARED).labels() == {

@@ -122,14 +122,14 @@ def test_lists_show_use_beside_bookings(pool):
     assert "1 node is hot. See: moorage top" in words(display.status(views.status(pool.selector)))
 
 
-def test_the_resize_that_fits_is_twice_the_peak_and_can_be_sent(pool):
+def test_the_resize_that_fits_leaves_room_above_the_peak_and_can_be_sent(pool):
     answer = top.oversized(pool.selector)
     TypeAdapter(shapes.Oversized).validate_python(answer)
     assert words(display.oversized(answer))[1:] == [
         "wiki lab 1 8 cpu, 16 GiB memory 0.8 cpu, 2 GiB memory 8 "
-        "moorage resize wiki cpu=2 memory=4Gi",
+        "moorage resize wiki cpu=2 memory=5Gi",
         "",
-        "Resizing 1 request would free 6 cpu, 12 GiB memory.",
+        "Resizing 1 request would free 6 cpu, 11 GiB memory.",
     ]
     assert pool.send(answer["items"][0]["command"])[0]["type"] == "resized"
     assert pool.fits() == {}
@@ -143,7 +143,7 @@ def test_the_resize_that_fits_is_twice_the_peak_and_can_be_sent(pool):
         ({"cpu": 0.4, "gib": 1, "days": 6.9}, None),
         ({"cpu": 0.4, "gib": 1, "has_stopped": True}, None),
         ({"cpu": 0.4}, {"cpu": 1}),
-        ({"cpu": 7, "gib": 1.01}, {"memory": 2 * GIB + GIB // 8}),
+        ({"cpu": 7, "gib": 1.01}, {"memory": 21 * GIB // 8}),
         ({"cpu": 0, "gib": 0}, {"cpu": 1, "memory": GIB // 8}),
     ],
 )
@@ -163,7 +163,7 @@ def test_members_share_a_size_so_the_largest_counts_and_all_must_report():
     pool = Pool(node("oak", cpu=8), place(name, {"cpu": 2.5}, count=2))
     pool.measure(f"{name}/0", 0.1)
     assert pool.fits() == {}
-    pool.measure(f"{name}/1", 0.32)
+    pool.measure(f"{name}/1", 0.27)
     assert pool.fits() == {name: {"cpu": 0.7}}
     line = [*display.oversized(top.oversized(pool.selector))][1].plain
     assert shlex.split(line[line.index("moorage") :])[2:] == ["--", name, "cpu=0.7"]

@@ -12,8 +12,8 @@ from moorage.model.usage import current_estimate
 DAY_SECONDS = 86_400
 USUAL_DAYS = 7.0
 """A week, so that a weekly job has been seen."""
-PEAK_FACTOR = 2
-"""A peak fades to half in a week, so twice it covers every report of the last week."""
+PEAK_FACTOR = 2.5
+"""A peak fades to half in a week, so this is a quarter above all that the last week has seen."""
 DEVIATIONS = 4
 FAR_BELOW = 2 / 3
 """A fitting size above this share of the booking is not worth a resize."""
@@ -63,7 +63,7 @@ def _seen(state: ClusterState, request: Request, resource: str) -> Seen | None:
     peak = max(each.peak for each in estimates)
     expected = max(max(e.mean, e.ahead) + DEVIATIONS * e.deviation for e in estimates)
     seconds = min(each.at - each.since for each in estimates)
-    return Seen(peak, max(PEAK_FACTOR * peak, expected), seconds)
+    return Seen(peak, max(round(PEAK_FACTOR * peak), expected), seconds)
 
 
 def _step(resource: str, booked: int) -> int:
