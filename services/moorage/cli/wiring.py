@@ -21,8 +21,11 @@ log = logging.getLogger(__name__)
 
 
 def _request() -> Service:
+    from moorage.adapters.kafka_headers import take_any_header_name
     from moorage.adapters.team_gateway import serving_teams
     from moorage.request.service import forward, forward_team
+
+    take_any_header_name()
 
     async def run(servers: Servers, worker: Worker) -> None:
         async def work(feed: Feed) -> None:
