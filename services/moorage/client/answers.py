@@ -29,6 +29,8 @@ class Wait:
         self.answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
         self.record, self.pool, self.ref, self.is_lent = record, "default", "", False
         self.origin: tuple[int, int] | None = None
+        self.since = 0
+        """How many events had been heard before it was sent."""
         if isinstance(command := _read_json(record), dict):
             pool, ref = command.get("pool"), command.get("ref")
             if isinstance(pool, str) and 0 < len(pool) <= 1000:
@@ -40,6 +42,10 @@ class Wait:
                 # Spliced in, so that the rest reaches the service exactly as it was written.
                 start, comma = record.rstrip()[:-1], b"," if command else b""
                 self.record = b'%b%b"ref":"%b"}' % (start, comma, self.ref.encode())
+
+    def may_be_refused_by(self, event: Json, number: int) -> bool:
+        """Offsets are given out again once Kafka has lost records, or a topic is made again."""
+        return number > self.since and event.get("ref", self.ref) == self.ref
 
     def settle(self, event: Json) -> None:
         if self.is_lent:
@@ -56,7 +62,8 @@ class Answers:
         self._is_of_team = is_of_team
         self._by_ref: dict[tuple[str, str | None, str | None], dict[Wait, None]] = {}
         self._by_origin: dict[tuple[int, int], Wait] = {}
-        self._unclaimed: OrderedDict[tuple[int, int], Json] = OrderedDict()
+        self._unclaimed: OrderedDict[tuple[int, int], tuple[Json, int]] = OrderedDict()
+        self._count = 0
         self._heard: dict[str, int] = {}
 
     @contextmanager
@@ -65,6 +72,7 @@ class Answers:
 
         def expect(record: bytes) -> Wait:
             waits.append(wait := Wait(record, sender))
+            wait.since = self._count
             self._by_ref.setdefault((wait.pool, sender, wait.ref), {})[wait] = None
             return wait
 
@@ -77,20 +85,21 @@ class Answers:
     def note_sent(self, wait: Wait, partition: int, offset: int) -> None:
         wait.origin = partition, offset
         self._by_origin[wait.origin] = wait
-        if event := self._unclaimed.pop(wait.origin, None):
-            self._settle(wait, event)
+        if (early := self._unclaimed.pop(wait.origin, None)) and wait.may_be_refused_by(*early):
+            self._settle(wait, early[0])
 
     def hear(self, event: Json) -> None:
         if event["seq"] <= self._heard.get(event["pool"], 0):
             return
         self._heard[event["pool"]] = event["seq"]
+        self._count += 1
         sender = None if self._is_of_team else event.get("by")
         if event.get("reason") in ("invalid", "forbidden") and "offset" in event:
             origin = event["partition"], event["offset"]
-            if wait := self._by_origin.get(origin):
+            if (wait := self._by_origin.get(origin)) and wait.may_be_refused_by(event, self._count):
                 self._settle(wait, event)
             else:
-                self._unclaimed[origin] = event
+                self._unclaimed[origin] = event, self._count
                 if len(self._unclaimed) > UNCLAIMED:
                     self._unclaimed.popitem(last=False)
         elif waits := self._by_ref.get((event["pool"], sender, event.get("ref"))):
