@@ -1,8 +1,14 @@
 """Losing Redis, rolling it back, and carrying pools between stores, on real servers."""
 
+import asyncio
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.admin import NewTopic
 from click.testing import CliRunner
 
 from moorage.cli.main import main
+from moorage.model.teams import Team
+from moorage_schemas.commands.tokens import ACCESS_POOL
 from tests.live.client import Client, kinds, node, place
 from tests.recovery.site import COMMANDS, pools_of
 
@@ -11,6 +17,19 @@ def moorage(stack, *arguments, status=0):
     result = CliRunner().invoke(main, list(map(str, arguments)), env=stack.environment)
     assert result.exit_code == status, (result.output, result.exception)
     return result.output
+
+
+async def leave_behind(kafka, topic):
+    async with kafka.admin() as admin, AIOKafkaProducer(bootstrap_servers=kafka.address) as writer:
+        await admin.create_topics([NewTopic(topic, 1, 1)])
+        await writer.send_and_wait(topic, b"{}")
+
+
+async def delete(kafka, topic):
+    async with kafka.admin() as admin:
+        await admin.delete_topics([topic])
+        while topic in await admin.list_topics():  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
 
 
 def test_recovery_and_restores(idle_stack, tmp_path):
@@ -23,6 +42,9 @@ def test_recovery_and_restores(idle_stack, tmp_path):
         moorage(stack, "export", tmp_path / name)
         return pools_of(tmp_path / name)
 
+    with Client(stack, ACCESS_POOL) as client:
+        token = {"type": "token", "id": "t", "role": "viewer", "digest": "0" * 64, "topics": True}
+        team = Team(client.ask([token])[0]["team"])
     with Client(stack, "site") as client, stack.redis.client() as redis:
         client.ask(COMMANDS)
         state("early")
@@ -61,6 +83,9 @@ def test_recovery_and_restores(idle_stack, tmp_path):
     moorage(stack, "export", tmp_path / "embedded", "--data", tmp_path / "site.db")
     stack.kafka.reset()
     stack.redis.reset()
+    asyncio.run(leave_behind(stack.kafka, team.events))
+    assert f"{team.events} has records" in moorage(stack, "restore", late, status=1)
+    asyncio.run(delete(stack.kafka, team.events))
     moorage(stack, "restore", tmp_path / "embedded")
     assert state("round-trip") == expected
     stack.redis.reset()

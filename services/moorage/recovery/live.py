@@ -21,6 +21,7 @@ from moorage.messaging.protocol import (
     PoolMark,
 )
 from moorage.model.rows import Rows, load_state
+from moorage.model.teams import TEAM_PREFIX, Team
 from moorage.model.vacancy import is_vacant
 from moorage.recovery.archive import Archive, PoolCopy
 from moorage.recovery.histories import attach_histories, copy_histories, restore_histories
@@ -28,6 +29,7 @@ from moorage.recovery.history import note
 from moorage.recovery.replay import published_events
 from moorage.validation.mirror import Mirror
 from moorage.validation.publisher import Publisher
+from moorage_schemas.commands.tokens import ACCESS_POOL
 
 COPY_TRIES = 5
 BUSY = "Partition {} changed meanwhile. Stop the services, and run this again."
@@ -118,6 +120,8 @@ async def restore(settings: Settings, pools: Mapping[str, PoolCopy]) -> None:
         for name, pool in pools.items():
             shared[bus.partition_of(name)][name] = pool
         heads = {at: await _room_for(own, bus, redis.store(at), at) for at, own in shared.items()}
+        if tokens := pools.get(ACCESS_POOL):
+            await _require_no_records(_teams_in(tokens), topics, bus)
         for partition, old in heads.items():
             end = await bus.send(PROPOSALS, partition, [note(old.epoch + 1)])
             new = replace(old, epoch=old.epoch + 1, number=old.number + 1, proposals_offset=end)
@@ -125,6 +129,22 @@ async def restore(settings: Settings, pools: Mapping[str, PoolCopy]) -> None:
                 raise Halt(BUSY.format(partition))
             await restore_histories(redis.history(partition), shared[partition])
             await _copy_to_kafka(bus, redis.store(partition), partition)
+
+
+def _teams_in(tokens: PoolCopy) -> list[Team]:
+    table = load_state(ACCESS_POOL, tokens.tables).tables.tokens
+    return [Team(token.team) for token in table.values() if token.team]
+
+
+async def _require_no_records(teams: list[Team], topics: KafkaTopics, bus: Bus) -> None:
+    """Commands there would be carried out again, and events there would hide those to come."""
+    names = [name for team in teams for name in (team.requests, team.events)]
+    for name in sorted(await topics.describe(names)) if names else ():
+        if await bus.end_offset(name, 0) > await bus.first_offset(name, 0):
+            raise Halt(
+                f"{name} has records from before this restore. Delete the topics that start with "
+                f'"{TEAM_PREFIX}". The services make them again, and their ACLs still hold.'
+            )
 
 
 async def _copy_to_kafka(bus: Bus, store: Store, partition: int) -> None:
