@@ -70,6 +70,17 @@ def test_a_token_keeps_its_topics_until_it_ends_and_only_so_many_have_any():
     assert make(0, 14.0)["team"] != first
 
 
+def test_a_name_that_would_be_taken_for_a_teams_id_gets_no_topics():
+    pool, token = Pool(Placer(ClusterState(ACCESS_POOL))), {"digest": "0" * 64, "role": "viewer"}
+    assert pool.send(type="token", id=TEAM.id, topics=True, **token)["reason"] == "refused"
+    assert pool.send(type="token", id=TEAM.id, **token)["type"] == "accepted"
+
+
+def test_a_name_that_has_passed_on_shows_nothing_of_its_former_tenant():
+    evicted = {"type": "evicted", "pool": "p", "tenant": "red"}
+    assert as_seen_by(RED, evicted | {"by": "red", "by_tenant": "blue", "ref": "r"}) == evicted
+
+
 @pytest.mark.parametrize("kind", ["release", "nonsense"])
 def test_a_pool_that_can_take_no_command_still_answers_a_member(kind):
     pool = Pool(RejectingPlacer("p", "internal", "damaged"))

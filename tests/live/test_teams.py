@@ -17,12 +17,13 @@ from aiokafka.errors import (
     MessageSizeTooLargeError,
     TopicAuthorizationFailedError,
 )
+from aiokafka.producer import message_accumulator
 from click.testing import CliRunner
 
 from moorage.adapters.kafka_internals import Consumer
 from moorage.adapters.settings import read_settings
 from moorage.cli.main import main
-from moorage.client import BlockingClient, Unreachable
+from moorage.client import BlockingClient, StillWaiting, Unreachable
 from moorage.model.principals import OWNER, header_of
 from moorage.model.teams import Team
 from moorage.request.service import TEAM_COMMANDS
@@ -31,6 +32,7 @@ from tests.live.client import node, place
 from tests.stack import Stack
 from tests.stack.process import wait_until
 from tests.stack.secured import SecuredKafka, SecuredRedis, login, make_certificates, redis_tls
+from tests.support.records import MARK, BatchWithBadNames
 
 pytestmark = pytest.mark.live
 
@@ -242,6 +244,16 @@ def test_a_bad_record_is_rejected_with_its_place_in_the_teams_topic(red):
         red.send([b" " * 2**23], compression_type="gzip", max_request_size=2**24)
 
 
+def test_a_header_whose_name_is_not_utf_8_stops_no_topic(stack, red, monkeypatch):
+    pool, odd = new_pool(stack, "headers"), [(MARK, b"")]
+    monkeypatch.setattr(message_accumulator, "DefaultRecordBatchBuilder", BatchWithBadNames)
+    operator = red._replace(user="client")
+    operator.send([place("a", pool=pool, tenant="red")], "moorage.requests", odd)
+    red.send([place("b", pool=pool)], headers=odd)
+    with admin(stack, pool) as client:
+        wait_until(lambda: len(list(client.items("requests"))) == 2, "both requests")
+
+
 def test_a_flood_is_answered_once_through_a_crash_and_holds_up_no_other(stack, red, blue):
     pool, count = new_pool(stack, "flooded"), 4 * TEAM_COMMANDS
     flood = [
@@ -292,10 +304,13 @@ def test_a_revoked_team_stops_and_its_name_passes_nothing_on(stack):
     old.send([place("late", pool=pool)])
     with admin(stack, pool) as client:
         client.send({"type": "release", "id": "kept"})
+        client.place("earlier", {"cpu": 1}, tenant="new")
         new = new_team(stack, "ci", "--role member --tenant new", "blue")
         new.send([place("fresh", pool=pool, ref="fresh")])
         assert [each["id"] for each in new.read("fresh")] == ["fresh"]
-        assert [each["id"] for each in client.items("requests")] == ["fresh"]
+        assert [each["id"] for each in client.items("requests")] == ["earlier", "fresh"]
+    with new.client(pool) as client, pytest.raises(StillWaiting, match="may be running"):
+        client.place("earlier", {"cpu": 1}, timeout=0)
     assert old.read() == heard
     with pytest.raises(TopicAuthorizationFailedError):
         old.send([b"{}"], new.team.requests)
@@ -311,13 +326,24 @@ def test_an_agent_runs_work_through_its_topics(stack, tmp_path, monkeypatch):
         site.send("node", id="other", capacity={"cpu": 1})
         site.place("elsewhere", "other")
         site.url = oak.address
-        site.agent("oak", *DRIVER)
+        agent = site.agent("oak", *DRIVER)
         site.place("web", "oak", cpu=0.1)
         site.runs("web", "oak")
         site.send("release", id="elsewhere")
         site.send("release", id="web")
         site.runs("web", None)
-    assert "elsewhere" not in str(oak.read())
+        assert "elsewhere" not in str(oak.read())
+
+        # What happens between two tokens is on neither's topic.
+        site.place("db", "oak", cpu=0.1)
+        site.runs("db", "oak")
+        agent.kill()
+        agent.wait()
+        moorage(stack, "token revoke oak")
+        site.send("stop", id="db")
+        site.url = new_team(stack, "oak", "--role agent --node oak", "oak").address
+        site.agent("oak", *DRIVER, "--web", stack.urls[0])
+        site.runs("db", None)
 
 
 def test_tokens_hold_on_every_web_worker(stack):

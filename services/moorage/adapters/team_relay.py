@@ -94,11 +94,10 @@ class Relay:
             await self._require_token()
             await self._check_written()
             written = self._bookmarks[self._topic, 0].reached
-            if (end := await self._bus.send(self._topic, 0, records)) - len(
-                records
-            ) < written.offset:
-                raise self._start_again(written._replace(offset=end))
-            self._bookmarks[self._topic, 0] = Bookmark.at(written._replace(offset=end))
+            end = written._replace(offset=await self._bus.send(self._topic, 0, records))
+            if end.offset - len(records) < written.offset:
+                raise self._start_again(end)
+            self._bookmarks[self._topic, 0] = Bookmark.at(end)
         mark = self._bookmarks[EVENTS, partition]
         reached = mark.reached._replace(offset=until)
         self._bookmarks[EVENTS, partition] = mark._replace(reached=reached)

@@ -125,6 +125,14 @@ class DesiredState:
     """By generation, work that is not to be stopped, but whose end the pool may wait for."""
     outbox: list[Json] = field(default_factory=list)
     """The outcomes of actions, which cannot be read off the host again."""
+    team: str | None = None
+    """The team on whose topics it last read events, if any."""
+
+    def read_from(self, team: str | None) -> None:
+        """A team's events begin with its token, and its `seq` cannot show what came in between."""
+        if team not in (None, self.team) and self.seq:
+            self.doubt = self.doubt or "gap"
+        self.team = team
 
     def concerns(self, event: Json) -> bool:
         """Whether the event changes what this node has to do."""

@@ -165,6 +165,7 @@ async def _run(
         reader = None if url.strip().lower().startswith("kafka://") else client
         if web:
             reader = await stack.enter_async_context(Client(web, pool=pool, ca=ca))
+        desired.read_from(client.team)
         session = Session(desired, description, heartbeat, bool(driver), max_starting)
         await Agent(client, reader, state_file, session, executor, poll, usage_every).run()
 

@@ -118,6 +118,8 @@ def _place_by_events(remote: Remote, command: dict[str, Any], seconds: float) ->
         events, status = [*map(plain, placed)], 0
     except StillWaiting as waiting:
         events, status = [plain(each) for each in (*waiting.placed, waiting.event) if each], NOT_YET
+        if not events:
+            give_up(str(waiting), NOT_YET)
     except NotPlaced as refusal:
         if remote.as_json and refusal.event:
             remote.show(plain(refusal.event), "event")

@@ -42,11 +42,14 @@ class Client:
         address = (address or os.environ.get("MOORAGE_URL", "")).strip() or DEFAULT_URL
         scheme, found, rest = address.partition("://")
         self._transport: Transport
+        self.team: str | None = None
+        """The id in its address, if it uses a team's topics."""
         if found and scheme.lower() == "kafka":
             from moorage.client.kafka import KafkaTransport, read_address
 
             access, team = read_address(rest)
             self._transport = KafkaTransport(access, timeout, team)
+            self.team = team.id if team else None
         else:
             token = (token or os.environ.get("MOORAGE_TOKEN", "")).strip()
             url = address if found else f"http://{address}"
@@ -117,6 +120,11 @@ class Client:
             pending = cast("Pending", _typed(progress.pending)) if progress.pending else None
             cause = f" {pending.detail}" if pending else ""
             message = f"{id!r} still waits after {seconds:g} s; add room or release it.{cause}"
+            if answer["type"] == "accepted" and not (pending or self.reads_state):
+                message = (
+                    f"{id!r} was placed before, and may be running: this topic does not have "
+                    "its events. Ask for it at the http:// address."
+                )
             raise StillWaiting(message, pending, placed)
         return placed
 

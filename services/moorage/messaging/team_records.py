@@ -79,7 +79,7 @@ def _for_team(reader: Principal, value: bytes) -> Keyed | None:
     if not (event := read_event(value)) or not (seen := audience.as_seen_by(reader, event)):
         return None
     # In every role, a `ref` and an offset on a team's topic are about its own commands.
-    if not (is_own := (seen.get("by"), seen.get("by_tenant")) == (reader.name, reader.tenant)):
+    if not (is_own := audience.is_sent_by(reader, seen)):
         seen.pop("ref", None)
     if is_own and seen.get("partition") == TEAM_PARTITION:
         seen["partition"] = 0

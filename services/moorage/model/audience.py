@@ -39,9 +39,14 @@ def marks_of(reader: Principal) -> list[bytes]:
     return marks + [b'"reconciling"'] * (reader.role == "agent")
 
 
+def is_sent_by(reader: Principal, event: Json) -> bool:
+    """A token's name may pass to another tenant."""
+    return (event.get("by"), event.get("by_tenant")) == (reader.name, reader.tenant)
+
+
 def _answers(reader: Principal, event: Json) -> bool:
     """A command may also set off others' events, even a `rejected` of a resize that has waited."""
-    if event.get("by") != reader.name or event.get("by_tenant") != reader.tenant:
+    if not is_sent_by(reader, event):
         return False
     is_answer = "command" in event or event.get("reason") in ("invalid", "forbidden")
     return event["type"] == "accepted" or (event["type"] == "rejected" and is_answer)
@@ -55,7 +60,7 @@ def _concerns(node: str | None, event: Json) -> bool:
 
 def _anonymous(reader: Principal, event: Json) -> Json:
     """A `ref` is its sender's, and another team's names are not this reader's business."""
-    if event.get("by") == reader.name:
+    if is_sent_by(reader, event):
         return event
     is_foreign = event.get("by_tenant") not in (None, reader.tenant)
     hidden = ("ref", "by", "by_tenant") if is_foreign else ("ref",)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from moorage.model import commands
 from moorage.model.cluster_state import ClusterState
 from moorage.model.principals import NOBODY, OWNER, Principal, Token
-from moorage.model.teams import new_team_id
+from moorage.model.teams import is_team_id, new_team_id
 from moorage.placement.rejection import Rejection
 from moorage_schemas import limits
 
@@ -18,6 +18,8 @@ def create(state: ClusterState, name: str, body: commands.CreateToken) -> None:
         return _accept(state, before)
     if name in (OWNER.name, NOBODY.name):
         raise Rejection("conflict", f"the name {name!r} is the server's own; choose another")
+    if body.topics and is_team_id(name):  # `token acls` would open other topics than its own
+        raise Rejection("refused", f"the name {name!r} looks like a team's id; choose another")
     if before and before.stands_at(state.clock):
         raise Rejection("conflict", f"the name {name!r} is in use; revoke it, or choose another")
     if any(token.digest == body.digest for token in table.values()):
