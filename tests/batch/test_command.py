@@ -72,6 +72,7 @@ def test_names_stay_text_in_the_chart_and_on_a_terminal(tmp_path):
         (["--ready", "1,-2,3"], "item 2"),
         (["--machines", "2"], "3 machines, not 2"),
         (["--seconds", "nan"], "finite"),
+        (["--gantt", "plan.png"], ".svg"),
         (["--at", "3"], "go together"),
         (["--csv", "no/such/plan.csv"], "folder is missing"),
     ],

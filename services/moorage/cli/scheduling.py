@@ -163,6 +163,8 @@ def _by_machine(flag: str, text: str) -> dict[str, float]:
 
 def _check_outputs(options: Options) -> None:
     """Before the search, so that none is wasted."""
+    if options.gantt and Path(options.gantt).suffix.lower() not in (".svg", ""):
+        raise Refusal("--gantt writes SVG, so its name must end in .svg.")
     taken = {os.path.realpath(options.file)}
     for path in filter(None, (options.csv, options.gantt)):
         if (real := os.path.realpath(path)) in taken:
