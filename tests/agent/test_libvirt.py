@@ -294,7 +294,12 @@ def test_dedicated_cores_are_pinned(make, host):
     ],
 )
 def test_what_statistics_mean(libvirt, balloon, has_huge_pages, kib):
-    figures = {"cpu.time": 3 * 10**9, "vcpu.maximum": 4, "vcpu.0.delay": 10**9, "vcpu.2.delay": 10**9}
+    figures = {
+        "cpu.time": 3 * 10**9,
+        "vcpu.maximum": 4,
+        "vcpu.0.delay": 10**9,
+        "vcpu.2.delay": 10**9,
+    }
     figures |= {f"balloon.{name}": amount for name, amount in balloon.items()}
     reading = importlib.import_module("moorage.agent.virt.statistics").reading
     assert reading(figures, 0, has_huge_pages)[1:4] == (3, 2, kib and kib * 1024)

@@ -1,3 +1,4 @@
+import errno
 import json
 
 import pytest
@@ -34,6 +35,25 @@ def test_it_writes_every_kind_of_output(simulate, tmp_path):
     assert "adaptive" in simulate("--csv out.csv --html out.html --picture out.svg").stdout
     for name in ("out.csv", "out.html", "out.svg"):
         assert "adaptive" in (tmp_path / name).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("output", ["", "--json", "--csv=-"])
+def test_a_closed_pipe_does_not_cost_the_files(simulate, tmp_path, monkeypatch, output):
+    def closed(*_):
+        raise BrokenPipeError(errno.EPIPE, "Broken pipe")
+
+    for name in "print_report", "as_json", "write_csv":
+        monkeypatch.setattr(f"moorage.simulation.report.{name}", closed)
+    assert simulate(f"--html out.html --picture out.svg {output}").exit_code
+    assert {"out.html", "out.svg"} <= {path.name for path in tmp_path.iterdir()}
+
+
+def test_the_report_leads_with_the_answer_and_says_what_was_simulated(simulate, tmp_path):
+    lead = "4 nodes are enough under pack for at most 20% of requests blocked."
+    assert simulate("--policy pack --max-blocked 20% --html out.html").stdout.startswith(lead)
+    page = (tmp_path / "out.html").read_text(encoding="utf-8")
+    for words in lead, "4 \u00d7 cpu=4", "trace.csv: 10 requests over 109 s":
+        assert words in page
 
 
 @pytest.mark.parametrize(

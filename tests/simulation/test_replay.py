@@ -101,6 +101,18 @@ def test_lost_work_that_cannot_restart_is_blocked(workload):
     assert (result.blocked, result.mean_wait_seconds) == (1, 30)
 
 
+def test_the_series_go_on_for_as_long_as_work_waits(workload):
+    trace = workload("arrival,runs_for,cpu\n0,100,4\n1,100,4\n2,100,4\n")
+    series = replay(trace, Scenario(nodes(1), {})).series
+    assert series["time"][-1] == 200
+    assert (max(series["waiting"]), series["waiting"][-1]) == (2, 0)
+
+
+def test_a_short_wait_shows_in_a_long_series(workload):
+    trace = workload("arrival,lifetime,cpu\n0,100000.5,4\n100000,999999,4\n")
+    assert max(replay(trace, Scenario(nodes(1), {})).series["waiting"]) == 1
+
+
 def test_the_compared_settings_win_over_the_files_own(workload):
     commands = [{"type": "configure", "policy": "spread"}, place("a", 1, 0), place("b", 1, 1)]
     assert replay(workload(commands), Scenario(nodes(2), {"policy": "pack"})).peak_nodes_in_use == 1

@@ -21,9 +21,9 @@ from moorage.formats.words import counted
 from moorage.model.memory import tune_collector
 from moorage.model.plain_json import Json
 from moorage.simulation import report
+from moorage.simulation.clusters import cluster_of, fails, mix
 from moorage.simulation.compare import Runner, cores
 from moorage.simulation.inputs import read_workload
-from moorage.simulation.result import Outcomes
 from moorage.simulation.scenario import (
     Limits,
     Scenario,
@@ -32,6 +32,7 @@ from moorage.simulation.scenario import (
     read_variants,
 )
 from moorage.simulation.sizing import size
+from moorage.simulation.summary import Study, summarise
 from moorage.simulation.workload import Workload
 
 
@@ -59,7 +60,7 @@ def run_simulation(options: Options) -> None:
     try:
         _check_outputs(options)
         workload, scenarios = _prepare(options)
-        _write(options, *_simulate(options, workload, scenarios))
+        _write(options, _simulate(options, workload, scenarios))
     except InputError as error:
         give_up(f"Cannot simulate: {str(error).removesuffix('.')}.")
     except BrokenExecutor:
@@ -101,9 +102,12 @@ def _prepare(options: Options) -> tuple[Workload, dict[str, Scenario]]:
         if times > 1:
             raise InputError(f"--nodes names {name!r} more than once")
     failures = [read_failure(text, nodes) for text in options.failures]
+    if limits and all(fails(node, failures) for node in nodes) and any(f.labels for f in failures):
+        raise InputError("--fail takes every node, so no number of such nodes survives it")
+    needed = frozenset(workload.needed_nodes)
     priming: Json = {"expected_sizes": workload.sizes()} if options.prime else {}
     return workload, {
-        name: Scenario(nodes, priming | settings, rate, failures, limits)
+        name: Scenario(nodes, priming | settings, rate, failures, limits, needed)
         for name, settings in variants.items()
     }
 
@@ -118,10 +122,7 @@ def _limits(options: Options) -> Limits | None:
     raise InputError(f"--max-blocked takes a share below 1, as in 0.01 or 1%, not {text!r}")
 
 
-def _simulate(
-    options: Options, workload: Workload, scenarios: dict[str, Scenario]
-) -> tuple[Outcomes, dict[str, int | None]]:
-    """The results and, when sizing, the fewest nodes for each variant."""
+def _simulate(options: Options, workload: Workload, scenarios: dict[str, Scenario]) -> Study:
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
@@ -134,30 +135,43 @@ def _simulate(
         lambda done, asked: bar.update(task, completed=done, total=asked),
     )
     tune_collector()
+    title, given = click.format_filename(options.file, shorten=True), next(iter(scenarios.values()))
+    assumed = [("Blocked requests", "are turned away")] * (not options.wait)
+    assumed += [("Sizes", "are known to adaptive beforehand")] * options.prime
     with bar, closing(runner):
-        if options.max_blocked is None and options.max_moves is None:
-            return runner.compare(scenarios), {}
+        if not given.limits:
+            return Study(title, workload, given, runner.compare(scenarios), {}, assumed)
         found = size(runner, scenarios)
-    outcomes = {
-        f"{name} on {counted(sizing.enough or 0, 'node')}": sizing.results
-        for name, sizing in found.items()
-    }
-    return outcomes, {name: sizing.enough for name, sizing in found.items()}
+    outcomes, sized = {}, {}
+    for name, scenario in scenarios.items():
+        count = found[name].enough or 0
+        outcomes[f"{name} on {counted(count, 'node')}"] = found[name].results
+        sized[name] = scenario._replace(nodes=cluster_of(count, scenario))
+    return Study(title, workload, given, outcomes, sized, assumed)
 
 
-def _write(options: Options, outcomes: Outcomes, fewest: dict[str, int | None]) -> None:
-    if options.as_json:
-        sized = {"fewest_nodes": fewest} if fewest else {}
-        click.echo(orjson.dumps(report.as_json(outcomes) | sized))
-    elif options.csv == "-":
-        report.write_csv(sys.stdout, outcomes)
-    else:
-        report.print_table(Console(), outcomes)
-    if options.csv and options.csv != "-":
-        with Path(options.csv).open("w", encoding="utf-8", newline="") as file:
-            report.write_csv(file, outcomes)
-    if options.html:
-        title = click.format_filename(options.file, shorten=True)
-        report.write_html(Path(options.html), title, outcomes)
-    if options.picture:
-        report.write_picture(Path(options.picture), outcomes)
+def _write(options: Options, study: Study) -> None:
+    """A closed pipe does not cost the files, nor does a file that cannot be written the answer."""
+    outcomes, summary = study.outcomes, summarise(study)
+    try:
+        if options.csv and options.csv != "-":
+            with Path(options.csv).open("w", encoding="utf-8", newline="") as file:
+                report.write_csv(file, outcomes)
+        if options.html:
+            report.write_html(Path(options.html), summary, outcomes)
+        if options.picture:
+            report.write_picture(Path(options.picture), summary, outcomes)
+    finally:
+        if options.as_json:
+            words = {"answer": " ".join(summary.answer), "simulated": summary.simulated}
+            click.echo(orjson.dumps(report.as_json(outcomes) | words | _sizes(study)))
+        elif options.csv == "-":
+            report.write_csv(sys.stdout, outcomes)
+        else:
+            report.print_report(Console(), summary, outcomes)
+
+
+def _sizes(study: Study) -> Json:
+    fewest = {name: len(each.nodes) for name, each in study.sized.items()}
+    mixes = {name: [kind._asdict() for kind in mix(each)] for name, each in study.sized.items()}
+    return {"fewest_nodes": fewest, "node_mix": mixes} if fewest else {}

@@ -43,6 +43,15 @@ class Runner:
         if self._workers:
             self._workers.shutdown(cancel_futures=True)
 
+    def objection(self, scenario: Scenario) -> str:
+        """How it passes its limits."""
+        try:
+            for seed in self._seeds:
+                replay(self._workload, scenario, seed)
+        except OverLimitError as error:
+            return str(error)
+        return ""
+
     def compare(self, scenarios: dict[str, Scenario]) -> Outcomes:
         """A scenario that passes its limits with any seed is left out."""
         runs = [(name, seed) for name in scenarios for seed in self._seeds]

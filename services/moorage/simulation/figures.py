@@ -38,7 +38,23 @@ def _seconds(value: float) -> str:
     return "<0.1 s" if 0 < value < 0.05 else f"{number(value)} s"
 
 
-def _bytes(value: float) -> str:
+def duration(seconds: float) -> str:
+    for length, unit in (86400, "days"), (3600, "h"), (60, "min"):
+        if seconds >= (length if unit == "h" else 2 * length):
+            return f"{number(seconds / length)} {unit}"
+    return _seconds(seconds)
+
+
+def moment(seconds: float) -> str:
+    return f"after {duration(seconds)}" if seconds else "at the start"
+
+
+def percent(share: float) -> str:
+    """A small share keeps its digits, and is never shown as none."""
+    return "<0.001%" if 0 < share < 1e-5 else f"{round(share * 100, 3):.3g}%"
+
+
+def size(value: float) -> str:
     for power, unit in (40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB"):
         if value >= 2**power:
             return f"{number(value / 2**power)} {unit}"
@@ -54,17 +70,37 @@ FIGURES = {
         Figure("mean_wait_seconds", "Mean wait", _seconds),
         Figure("p95_wait_seconds", "Wait, 95th percentile", _seconds),
         Figure("moves", "Moves", number),
-        Figure("memory_moved_bytes", "Memory moved", _bytes),
+        Figure("memory_moved_bytes", "Memory moved", size),
         Figure("unevenness", "Unevenness", "{:.3f}".format),
         Figure("utilisation", "Utilisation", "{:.1%}".format),
         Figure("nodes_in_use", "Nodes in use", number),
         Figure("peak_nodes_in_use", "Peak nodes in use", number),
         Figure("longest_wait_seconds", "Longest wait", _seconds),
         Figure("evictions", "Evictions", number),
+        Figure("lost", "Members lost", number),
+        Figure("never_restarted", "Never restarted", number),
+        Figure("placed_anew", "Adopted, placed anew", number),
+        Figure("refused", "Commands rejected", number),
     )
+}
+_ONLY_WITH = {
+    "lost": "outages",
+    "never_restarted": "outages",
+    "placed_anew": "placed_anew",
+    "refused": "refused",
 }
 WAIT_FIGURES = [FIGURES[field] for field in Waits._fields]
 BREAKDOWNS = {"by_size": "Size", "by_tenant": "Tenant"}
+
+
+def worth_showing(outcomes: Outcomes) -> list[Figure]:
+    """Without those about something that never happened."""
+    results = [result for each in outcomes.values() for result in each]
+    return [
+        figure
+        for field, figure in FIGURES.items()
+        if field not in _ONLY_WITH or any(getattr(each, _ONLY_WITH[field]) for each in results)
+    ]
 
 
 def breakdown(results: Sequence[Result], field: str) -> dict[str, list[Waits]]:

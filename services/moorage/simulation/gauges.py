@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +13,26 @@ from moorage.search.kernels.layout import MEMBERS
 
 MOST_READINGS = 1600
 PLOTTED = 200
-NAMES = ("unevenness", "utilisation", "nodes_in_use", "waiting")
+
+
+class Reading(NamedTuple):
+    unevenness: float
+    utilisation: float
+    nodes_in_use: int
+    waiting: int
+    moves: int
 
 
 def nodes_in_use(columns: Columns) -> int:
     columns.sync()
     return int(np.count_nonzero(columns.values[MEMBERS]))
+
+
+def reading(columns: Columns, waiting: int, moves: int) -> Reading:
+    shares = loads.utilisations(columns)
+    shares = shares[~np.isnan(shares)]
+    load = (loads.unevenness(columns), float(shares.mean())) if len(shares) else (0.0, 0.0)
+    return Reading(*load, nodes_in_use(columns), waiting, moves)
 
 
 class Gauges:
@@ -26,36 +41,36 @@ class Gauges:
     def __init__(self, start: float) -> None:
         self.next_at = self._start = start
         self._step = 0.0
-        self._readings: list[tuple[float, ...]] = []
+        self._readings: list[Reading] = []
+        self._queues: list[tuple[float, int]] = []
 
-    def read(self, columns: Columns, waiting: int, until: float) -> None:
-        """Record that the pool has stayed as it is until then."""
+    def read(self, steady: Reading, until: float) -> None:
+        """Record that the pool has stayed so until then."""
         span = until - self._start
         self._step = self._step or span / PLOTTED or span
         while span > self._step * MOST_READINGS:
             self._readings, self._step = self._readings[::2], self._step * 2
-        if (missing := math.ceil(span / self._step) - len(self._readings)) > 0:
-            self._readings += [_reading(columns, waiting)] * missing
+        self._readings += [steady] * (math.ceil(span / self._step) - len(self._readings))
         self.next_at = self._start + self._step * len(self._readings)
 
-    def close(self, columns: Columns, waiting: int) -> None:
-        """The last state is one reading, and the only one if no time has passed."""
-        self._readings.append(_reading(columns, waiting))
+    def note_waiting(self, count: int, at: float) -> None:
+        """A queue may come and go between two readings, and is plotted all the same."""
+        self._queues.append((at, count))
 
-    def means(self) -> dict[str, float]:
-        means = np.mean(self._readings[:-1] or self._readings, axis=0)
-        return dict(zip(NAMES, means.round(6).tolist(), strict=True))
+    def means(self, last: Reading) -> dict[str, float]:
+        """So far. If no time has passed, the last state is the only reading."""
+        means = np.mean(self._readings or [last], axis=0)
+        return dict(zip(Reading._fields, means.round(6).tolist(), strict=True))
 
-    def series(self) -> dict[str, list[float]]:
+    def series(self, last: Reading, end: float) -> dict[str, list[float]]:
         count = len(self._readings)
-        picked = np.linspace(0, count - 1, min(count, PLOTTED)).round().astype(int)
-        columns = np.array(self._readings)[picked].T.round(6).tolist()
-        times = self._start + self._step * picked
-        return {"time": times.tolist()} | dict(zip(NAMES, columns, strict=True))
-
-
-def _reading(columns: Columns, waiting: int) -> tuple[float, ...]:
-    shares = loads.utilisations(columns)
-    shares = shares[~np.isnan(shares)]
-    load = (loads.unevenness(columns), float(shares.mean())) if len(shares) else (0.0, 0.0)
-    return *load, nodes_in_use(columns), waiting
+        picked = np.linspace(0, count, min(count + 1, PLOTTED)).round().astype(int)
+        rows = np.array([*self._readings, last], dtype=float)[picked]
+        columns = dict(zip(Reading._fields, rows.T.round(6), strict=True))
+        times = np.minimum(self._start + self._step * picked, end)
+        times[-1] = end
+        if self._queues and count:
+            when, lengths = np.array(self._queues).T
+            points = np.searchsorted(times[:-1], when, side="right") - 1
+            np.maximum.at(columns["waiting"], points, lengths)
+        return {name: values.tolist() for name, values in ({"time": times} | columns).items()}

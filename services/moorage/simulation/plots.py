@@ -1,9 +1,14 @@
 """Where the marks of a plot go. The templates draw them."""
 
 import math
+import textwrap
+from collections.abc import Callable
 from typing import NamedTuple
 
-from moorage.simulation.figures import FIGURES, Figure, number
+from rich.cells import chop_cells
+
+from moorage.formats.words import counted, inert
+from moorage.simulation.figures import FIGURES, Figure, moment, number
 from moorage.simulation.result import Outcomes
 
 _HEADLINE = ("blocked", "moves", "unevenness", "nodes_in_use")
@@ -15,12 +20,16 @@ _OVER_TIME = (
     Figure("waiting", "Waiting", number),
 )
 _TIME_UNITS = ((86400, "days"), (3600, "hours"), (60, "minutes"))
+_NAME_WIDTH = 40
+
+Ticks = list[tuple[float, str]]
 
 
 class Bar(NamedTuple):
     """`median` and `p95` are shares of the longest bar."""
 
-    name: str
+    name: list[str]
+    """In lines. Variants may differ anywhere in their names, so none is cut."""
     median: float
     p95: float
     label: str
@@ -28,7 +37,11 @@ class Bar(NamedTuple):
 
 class Axis(NamedTuple):
     top: float
-    ticks: list[float]
+    steps: int
+
+    def ticks(self, show: Callable[[float], str]) -> Ticks:
+        places = (step / self.steps for step in range(self.steps + 1))
+        return [(place, show(place * self.top)) for place in places]
 
 
 class Timeline(NamedTuple):
@@ -36,59 +49,83 @@ class Timeline(NamedTuple):
 
     title: str
     unit: str
-    across: list[tuple[float, str]]
-    up: list[tuple[float, str]]
+    across: Ticks
+    up: Ticks
     lines: dict[str, list[tuple[float, float]]]
+    failures: Ticks
+
+
+def wrapped(text: str, width: int) -> list[str]:
+    lines = textwrap.wrap(inert(text), width, break_on_hyphens=False)
+    return [part for line in lines for part in chop_cells(line, width)]
+
+
+def height(bars: list[Bar]) -> int:
+    return 32 + sum(20 + 16 * len(bar.name) for bar in bars)
 
 
 def headline(outcomes: Outcomes) -> dict[str, list[Bar]]:
-    moved = any(result.moves for results in outcomes.values() for result in results)
-    fields = _HEADLINE if moved else _HEADLINE_WITHOUT_MOVES
+    results = [result for each in outcomes.values() for result in each]
+    fields = [*(_HEADLINE if any(each.moves for each in results) else _HEADLINE_WITHOUT_MOVES)]
+    if any(each.outages for each in results):
+        fields += ["lost", "never_restarted"]
     return {FIGURES[field].title: _bars(FIGURES[field], outcomes) for field in fields}
 
 
 def timelines(outcomes: Outcomes) -> list[Timeline]:
-    """The first seed of each variant, since each seed has its own times."""
-    series = {name: results[0].series for name, results in outcomes.items()}
-    end = max((time for each in series.values() for time in each["time"]), default=0)
+    """The first seed of each variant, since each seed has its own times. None if no time passed."""
+    firsts = {name: results[0] for name, results in outcomes.items()}
+    end = max((time for each in firsts.values() for time in each.series["time"]), default=0)
+    if not end:
+        return []
     seconds, unit = next((pair for pair in _TIME_UNITS if end >= 3 * pair[0]), (1, "seconds"))
-    across = _axis(end / seconds, least=1)
+    across = axis(end / seconds, least=1)
+    span = across.top * seconds
+    failures = [(at / span, words) for at, words in _failures(outcomes).items()]
     plots = []
     for figure in _OVER_TIME:
-        highest = max((max(each[figure.field], default=0) for each in series.values()), default=0)
-        up = _axis(highest, least=5 if figure.show is number else 0.01)
-        lines = {
-            name: [
-                (time / seconds / across.top, value / up.top)
-                for time, value in zip(each["time"], each[figure.field], strict=True)
-            ]
-            for name, each in series.items()
+        points = {
+            # A variant that has settled stays as it is while the others go on.
+            name: [*zip(each.series["time"], values, strict=True), (end, values[-1])]
+            for name, each in firsts.items()
+            if (values := each.series[figure.field])
         }
-        plots.append(
-            Timeline(
-                figure.title,
-                unit,
-                [(tick / across.top, number(tick)) for tick in across.ticks],
-                [(tick / up.top, figure.show(tick)) for tick in up.ticks],
-                lines,
-            )
-        )
+        highest = max(value for each in points.values() for _, value in each)
+        up = axis(highest, least=5 if figure.show is number else 0.01)
+        lines = {name: [(t / span, v / up.top) for t, v in each] for name, each in points.items()}
+        ticks = across.ticks(number), up.ticks(figure.show)
+        plots.append(Timeline(figure.title, unit, *ticks, lines, failures))
     return plots
+
+
+def _failures(outcomes: Outcomes) -> dict[float, str]:
+    """By time, what failed. Sized variants may lose different numbers of nodes."""
+    counts: dict[float, set[int]] = {}
+    for first, *_ in outcomes.values():
+        for at, _nodes in first.outages:
+            counts.setdefault(at, set()).add(sum(n for when, n in first.outages if when == at))
+    return {
+        at: f"{f'{min(each):,} to ' * (len(each) > 1)}{counted(max(each), 'node')} down "
+        + moment(at)
+        for at, each in sorted(counts.items())
+    }
 
 
 def _bars(figure: Figure, outcomes: Outcomes) -> list[Bar]:
     spreads = {name: figure.over(results) for name, results in outcomes.items()}
     longest = max(spread.p95 for spread in spreads.values()) or 1
+    labels = {name: figure.worded(results) for name, results in outcomes.items()}
+    width = min(_NAME_WIDTH, max(52 - max(map(len, labels.values())), 20))
     return [
-        Bar(name, median / longest, p95 / longest, figure.worded(outcomes[name]))
+        Bar(wrapped(name, width), median / longest, p95 / longest, labels[name])
         for name, (median, p95) in spreads.items()
     ]
 
 
-def _axis(highest: float, least: float) -> Axis:
+def axis(highest: float, least: float) -> Axis:
     """From zero, in at most five round steps."""
     highest = max(highest, least)
     decade = 10.0 ** math.floor(math.log10(highest / 5))
     step = next(decade * size for size in (1, 2, 5, 10) if 5 * decade * size >= highest)
     steps = math.ceil(highest / step)
-    return Axis(steps * step, [index * step for index in range(steps + 1)])
+    return Axis(steps * step, steps)

@@ -6,9 +6,9 @@ import heapq
 import math
 import random
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain, count, islice
 
 import orjson
 from msgspec.structs import replace
@@ -18,17 +18,20 @@ from moorage.formats.reading import InputError
 from moorage.model.plain_json import Json
 from moorage.model.terms import text_of
 from moorage.model.wire import Command, confirmation_of, event_heads
-from moorage.simulation import waits
-from moorage.simulation.gauges import Gauges, nodes_in_use
-from moorage.simulation.result import Result
-from moorage.simulation.scenario import Scenario, command
+from moorage.simulation import adoptions, waits
+from moorage.simulation.gauges import Gauges, Reading, nodes_in_use, reading
+from moorage.simulation.result import Outage, Result
+from moorage.simulation.scenario import Failure, Scenario, command
 from moorage.simulation.workload import Workload
 
 _NOTHING = '{"resources":{}}'
+_HARMLESS_IF_REJECTED = ("release", "move_done", "move_failed", "cordon", "uncordon")
+_FAILURE = "failure"
+"""On the agenda, it stands for a `node_down` whose nodes are known only when its time comes."""
 
 
 class OverLimitError(Exception):
-    """The replay passed one of its scenario's limits."""
+    """The replay passed one of its scenario's limits. The text says how."""
 
 
 @dataclass(slots=True)
@@ -43,6 +46,8 @@ class _Blocked:
     departure: Command | None = None
     """The release that came before it had started."""
     placed: bool = False
+    was_running: bool = False
+    """Whether it is adopted work that had to be placed anew."""
 
 
 def replay(
@@ -58,36 +63,29 @@ def replay(
     commands = iter(workload.commands(seed))
     if (first := next(commands, None)) is None:
         raise InputError("the workload has no requests")
-    run = _Replay(scenario, first, workload.lifetimes, watch)
+    run = _Replay(workload, scenario, first, watch)
     if scenario.limits and (share := scenario.limits.blocked_share) is not None:
-        run.most_blocked = (
-            share * sum(len(_arrivals(each)) for each in workload.commands(seed)) + 1e-9
-        )
+        run.most_blocked = share * sum(len(run.made_by(c)) for c in workload.commands(seed)) + 1e-9
     run.set_up(nodes)
     run.play(chain([first], commands))
     return run.result(workload.weights())
 
 
-def _arrivals(given: Command) -> dict[str, str]:
-    """The body of each request that a command makes, by its id."""
-    if given.kind == "place_spec":
-        return {given.id + suffix: body for suffix, body in orjson.loads(given.body)["items"]}
-    return {given.id: given.body} if given.kind == "place" else {}
-
-
 class _Replay:
     def __init__(
         self,
+        workload: Workload,
         scenario: Scenario,
         first: Command,
-        has_lifetimes: bool,
         watch: Callable[[list[bytes]], object] | None,
     ) -> None:
-        self.scenario, self.has_lifetimes, self.watch = scenario, has_lifetimes, watch
+        self.workload, self.scenario, self.watch = workload, scenario, watch
         self.pool = Pool(first.pool, manual_moves=scenario.move_rate is not None)
         self.state = self.pool.placer.state
         self.now = first.at or 0.0
-        self.gauges, self.measuring = Gauges(self.now), True
+        self.gauges = Gauges(self.now)
+        self.means: dict[str, float] = {}
+        self.span = 0.0
         self.agenda: list[tuple[float, int, Command]] = []
         """The driver's own commands: ends of moves, failures and late departures."""
         self.order = count()
@@ -99,33 +97,79 @@ class _Replay:
         """By body."""
         self.evictions = self.moves = self.memory_moved_bytes = 0
         self.peak = self.in_use_at_most = 0
+        self.displaced: list[adoptions.Adoption] = []
+        """They wait until the adoptions that follow have taken their own room."""
+        self.running_before: set[str] = set()
+        self.outages: list[Outage] = []
+        self.down: set[tuple[str, int]] = set()
+        """Lost members that have not restarted."""
+        self.lost = self.restarted = self.placed_anew = self.refused = 0
+
+    def made_by(self, given: Command) -> dict[str, str]:
+        """The body of each request that a command sets running, by its id."""
+        if given.kind == "place":
+            return {given.id: given.body}
+        if given.kind == "place_spec":
+            return {given.id + suffix: body for suffix, body in orjson.loads(given.body)["items"]}
+        adoption = self.workload.adoptions.get(given.origin)
+        return {given.id: adoption.anew.body} if adoption and not adoption.is_stopped else {}
 
     def set_up(self, nodes: list[Json]) -> None:
         self.pool.handle(command("configure", self.scenario.settings))
         for node in nodes:
             self.pool.handle(command("node", node | {"at": None}))
-        for failed, at in self.scenario.failures:
-            self._plan(at, command("node_down", {"node": failed}))
 
-    def play(self, commands: Iterable[Command]) -> None:
+    def play(self, commands: Iterator[Command]) -> None:
+        """Work that runs at the start is there before any node fails, and so is lost with it."""
+        self._send_all(islice(commands, self.workload.opening))
+        for index, failure in enumerate(self.scenario.failures):
+            self._plan(failure.at, Command(_FAILURE, self.state.pool, str(index)))
+        self._send_all(commands)
+        if self.agenda:
+            self._catch_up(self.now)
+        self.means, self.span = self.gauges.means(self._reading()), self.now
+        agenda, state = self.agenda, self.state
+        while agenda or (self.waiting and state.deadlines):
+            self._catch_up(agenda[0][0] if agenda else state.deadlines[0][0])
+
+    def _send_all(self, commands: Iterable[Command]) -> None:
         state, agenda, waiting, present = self.state, self.agenda, self.waiting, self.present
+        has_lifetimes, displaced = self.workload.lifetimes, self.displaced
         for given in commands:
             kind, at = given.kind, given.at or 0.0
+            if displaced and (at > self.now or kind not in ("adopt", "cordon")):
+                self._place_displaced()
             if agenda or waiting or state.deadlines or state.settings.auto_balance:
                 self._catch_up(at)
             if kind == "release":
-                if self.has_lifetimes and given.id in present and self._leaves_later(given):
+                if has_lifetimes and given.id in present and self._leaves_later(given):
                     self._advance(at)
                     continue
             elif kind == "configure":
                 given = self._amended(given)
+            elif kind == "adopt" and self._displaces(given):
+                self._advance(at)
+                continue
             self._send(given, at)
-        self.gauges.close(self.pool.placer.selector.columns, len(waiting))
-        self.measuring = False
-        while agenda or (waiting and state.deadlines):
-            self._catch_up(agenda[0][0] if agenda else state.deadlines[0][0])
-        for request_id in list(waiting):
-            self._end_wait(request_id)
+        self._place_displaced()
+
+    def _displaces(self, adopt: Command) -> bool:
+        adoption, is_sizing = self.workload.adoptions[adopt.origin], bool(self.scenario.limits)
+        if adopt.id in self.state.requests or adoptions.can_stay(self.state, adoption, is_sizing):
+            return False
+        self.displaced.append(adoption)
+        return True
+
+    def _place_displaced(self) -> None:
+        for adoption in adoptions.largest_first(self.state, self.displaced):
+            if adoption.is_stopped:
+                self._send(adoptions.stopped_elsewhere(self.state, adoption), self.now)
+                continue
+            self.placed_anew += 1
+            self.running_before.add(adoption.anew.id)
+            self._send(replace(adoption.anew, at=self.now), self.now)
+        self.displaced.clear()
+        self.running_before.clear()
 
     def _amended(self, given: Command) -> Command:
         """The settings that are being compared win over the workload's own."""
@@ -156,15 +200,28 @@ class _Replay:
                 self._note(self.pool.pass_time(due), None)
             elif agenda and agenda[0][0] <= until:
                 at, _, planned = heapq.heappop(agenda)
-                self._send(planned, at)  # the end of an aborted move is rejected, harmlessly
+                if planned.kind == _FAILURE:
+                    self._fail(self.scenario.failures[int(planned.id)], at)
+                else:
+                    self._send(planned, at)  # the end of an aborted move is rejected, harmlessly
             else:
                 return
+
+    def _fail(self, failure: Failure, at: float) -> None:
+        nodes = self.state.nodes.values()
+        if failed := [n.id for n in nodes if failure.takes(n.id, n.fields.get("labels", {}))]:
+            self._send(
+                Command("node_down", self.state.pool, "", text_of({"node": failed}), at=at), at
+            )
+
+    def _reading(self) -> Reading:
+        return reading(self.pool.placer.selector.columns, len(self.waiting), self.moves)
 
     def _advance(self, at: float) -> None:
         if at > self.now:
             self.now = at
-            if at > self.gauges.next_at and self.measuring:
-                self.gauges.read(self.pool.placer.selector.columns, len(self.waiting), at)
+            if at > self.gauges.next_at:
+                self.gauges.read(self._reading(), at)
 
     def _send(self, given: Command, at: float) -> None:
         if at > self.now:
@@ -172,7 +229,7 @@ class _Replay:
         admitted = self.state.admitted
         self._note(self.pool.handle(given), given)
         if self.state.admitted > admitted:
-            self.arrivals.update(_arrivals(given).values())
+            self.arrivals.update(self.made_by(given).values())
         if given.id in self.present and given.id not in self.state.requests:
             self._forget(given.id)
 
@@ -183,7 +240,7 @@ class _Replay:
             if (kind := event_heads.decode(event).type) == "released":
                 continue
             self.in_use_at_most += 1
-            if self.waiting or kind != "placed":
+            if self.waiting or self.down or kind != "placed":
                 self._read(orjson.loads(event), cause)
         if self.in_use_at_most > self.peak and self.peak < len(self.state.nodes):
             self.in_use_at_most = nodes_in_use(self.pool.placer.selector.columns)
@@ -196,6 +253,14 @@ class _Replay:
             request = self.state.requests.get(request_id)
             if request_id in self.waiting and request and not request.unplaced():
                 self._start(request_id)
+            if (member := (request_id, event["index"])) in self.down:
+                self.down.remove(member)
+                self.restarted += 1
+        elif kind == "lost":
+            self.down.add((request_id, event["index"]))
+            self.lost += 1
+        elif kind == "accepted" and event.get("command") == "node_down":
+            self.outages.append(Outage(self.now, len(event.get("nodes", [None]))))
         elif kind == "move_started":
             self._move(event)
         elif kind == "evicted":
@@ -204,33 +269,36 @@ class _Replay:
             arriving = cause is not None and cause.id == request_id
             request = self.state.requests.get(request_id)
             body = request.asked if request else _NOTHING
-            self._block(request_id, body, arriving, event["reason"] == "capacity")
+            self._block(request_id, body, arriving, event, event["reason"] == "capacity")
         elif kind == "rejected" and event["reason"] == "expired":
             self._forget(request_id)
-        elif kind == "rejected" and event["reason"] == "no_room" and cause and _arrivals(cause):
-            self._block(
-                request_id,
-                _arrivals(cause).get(request_id, _NOTHING),
-                arriving=True,
-                for_capacity=True,
-            )
-            self._forget(request_id)
+        elif kind == "rejected" and cause and event["reason"] == "no_room":
+            # The request of a resize goes on, so what is turned away needs a name of its own.
+            name = "" if resizing else request_id
+            if resizing or (cause.kind != "adopt" and self.made_by(cause)):
+                self._block(name, self.made_by(cause).get(name, _NOTHING), True, event, True)
+                self._forget(name)
+        elif kind == "rejected" and cause and cause.kind not in _HARMLESS_IF_REJECTED:
+            self.refused += 1
 
-    def _block(self, request_id: str, body: str, arriving: bool, for_capacity: bool) -> None:
+    def _block(
+        self, request_id: str, body: str, arriving: bool, event: Json, for_capacity: bool
+    ) -> None:
         if request_id in self.waiting:
             return
         if (blocked := self.present.get(request_id)) is None:
             # Work that was lost or evicted had started on time.
             blocked = _Blocked(body, self.now, self.now, delay=None if arriving else 0.0)
+            blocked.was_running = request_id in self.running_before
             self.present[request_id] = blocked
             self.blocked.append(blocked)
         blocked.since, blocked.placed = self.now, False
         self.waiting[request_id] = blocked
+        self.gauges.note_waiting(len(self.waiting), self.now)
         limits = self.scenario.limits
-        if len(self.blocked) > self.most_blocked or (
-            limits and limits.blocked_share is None and for_capacity
-        ):
-            raise OverLimitError
+        must_fit = limits and (limits.blocked_share is None or request_id in self.running_before)
+        if len(self.blocked) > self.most_blocked or (must_fit and for_capacity):
+            raise OverLimitError(f"{event['id']!r} is blocked: {event['detail']}")
 
     def _start(self, request_id: str) -> None:
         blocked = self._end_wait(request_id)
@@ -249,6 +317,8 @@ class _Replay:
         if request_id in self.waiting:
             self._end_wait(request_id)
         self.present.pop(request_id, None)
+        if self.down:  # its name may be used again
+            self.down = {member for member in self.down if member[0] != request_id}
 
     def _move(self, event: Json) -> None:
         memory = int(event["resources"].get("memory", 0))
@@ -256,19 +326,23 @@ class _Replay:
         self.memory_moved_bytes += memory
         limits, rate = self.scenario.limits, self.scenario.move_rate
         if limits and limits.moves is not None and self.moves > limits.moves:
-            raise OverLimitError
+            raise OverLimitError("it takes too many moves")
         if rate:
             self._plan(self.now + memory / rate, confirmation_of(self.state.pool, event["move"]))
 
     def result(self, bodies: Iterable[str]) -> Result:
+        series = self.gauges.series(self._reading(), self.now)
+        for request_id in list(self.waiting):
+            self._end_wait(request_id)
         seconds: dict[str, list[float]] = {}
         for blocked in self.blocked:
             seconds.setdefault(blocked.body, []).append(blocked.seconds)
         whole = waits.summary(self.arrivals.total(), [each.seconds for each in self.blocked])
         never_placed = sum(not blocked.placed for blocked in self.blocked)
-        limits, means = self.scenario.limits, self.gauges.means()
-        if limits and limits.blocked_share is None and never_placed:
-            raise OverLimitError
+        limits, means = self.scenario.limits, self.means
+        is_dropped = any(each.was_running and each.delay is None for each in self.blocked)
+        if limits and (is_dropped or (limits.blocked_share is None and never_placed)):
+            raise OverLimitError("some work never finds a place")
         return Result(
             **whole._asdict(),
             never_placed=never_placed,
@@ -278,8 +352,14 @@ class _Replay:
             utilisation=means["utilisation"],
             nodes_in_use=means["nodes_in_use"],
             peak_nodes_in_use=self.peak,
-            series=self.gauges.series(),
+            series=series,
             evictions=self.evictions,
             by_size=waits.by_size(self.arrivals, seconds, bodies, self.scenario.nodes),
             by_tenant=waits.by_tenant(self.arrivals, seconds),
+            lost=self.lost,
+            never_restarted=self.lost - self.restarted,
+            placed_anew=self.placed_anew,
+            refused=self.refused,
+            outages=self.outages,
+            span_seconds=self.span,
         )

@@ -22,11 +22,28 @@ from moorage.simulation.figures import (
     caption,
     most_seeds,
     wait_tables,
+    worth_showing,
 )
 from moorage.simulation.result import Outcomes, Result
+from moorage.simulation.summary import Summary
 
 _FORMAT_VERSION = 1
 _COLUMN_WIDTH = 19
+
+
+def print_report(console: Console, summary: Summary, outcomes: Outcomes) -> None:
+    console.print(
+        Text(inert(" ".join(summary.answer)), style="bold"), soft_wrap=not console.is_terminal
+    )
+    console.print()
+    print_table(console, outcomes)
+    console.print()
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="dim", overflow="fold", max_width=console.width // 3)
+    table.add_column(overflow="fold")
+    for heading, text in summary.simulated.items():
+        table.add_row(Text(inert(heading)), Text(inert(text)))
+    console.print(table)
 
 
 def print_table(console: Console, outcomes: Outcomes) -> None:
@@ -39,13 +56,14 @@ def print_table(console: Console, outcomes: Outcomes) -> None:
         table.add_column("", no_wrap=True)
         for name in shown:
             table.add_column(Text(inert(name)), justify="right", overflow="fold")
-        for figure in FIGURES.values():
+        for figure in worth_showing(outcomes):
             table.add_row(figure.title, *(figure.worded(outcomes[name]) for name in shown))
         console.print(table)
         console.print()
     for variant, heading, groups in wait_tables(outcomes):
         table = Table(box=box.SIMPLE_HEAD, show_edge=False)
-        table.add_column(Text(f"{heading}, under {inert(variant)}"), overflow="fold")
+        console.print(Text(f" {heading}, under {inert(variant)}", style="bold"))
+        table.add_column(overflow="fold")
         for figure in WAIT_FIGURES:
             table.add_column(figure.title, justify="right")
         for name, waits in groups.items():
@@ -86,16 +104,21 @@ def write_csv(file: TextIO, outcomes: Outcomes) -> None:
         writer.writerow([as_text(inert(name)), len(results), *values])
 
 
-def write_html(path: Path, title: str, outcomes: Outcomes) -> None:
-    timelines = plots.timelines(outcomes)
-    waits = {"wait_tables": list(wait_tables(outcomes)), "wait_figures": WAIT_FIGURES}
+def write_html(path: Path, summary: Summary, outcomes: Outcomes) -> None:
     _render(
-        "report.html", path, outcomes, title=title, figures=FIGURES, timelines=timelines, **waits
+        "report.html",
+        path,
+        outcomes,
+        summary=summary,
+        figures=worth_showing(outcomes),
+        timelines=plots.timelines(outcomes),
+        wait_tables=list(wait_tables(outcomes)),
+        wait_figures=WAIT_FIGURES,
     )
 
 
-def write_picture(path: Path, outcomes: Outcomes) -> None:
-    _render("headline.svg", path, outcomes)
+def write_picture(path: Path, summary: Summary, outcomes: Outcomes) -> None:
+    _render("headline.svg", path, outcomes, summary=summary)
 
 
 def _render(template: str, path: Path, outcomes: Outcomes, **more: object) -> None:
@@ -107,7 +130,7 @@ def _render(template: str, path: Path, outcomes: Outcomes, **more: object) -> No
         lstrip_blocks=True,
     )
     # Escaping leaves control characters in, and XML forbids them.
-    environment.filters["inert"] = inert
+    environment.filters |= {"inert": inert, "wrapped": plots.wrapped, "height": plots.height}
     text = environment.get_template(template).render(
         outcomes=outcomes,
         caption=caption(outcomes),

@@ -1,5 +1,6 @@
 """What one replay measured."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -11,6 +12,11 @@ class Waits(NamedTuple):
     mean_wait_seconds: float
     p95_wait_seconds: float
     longest_wait_seconds: float
+
+
+class Outage(NamedTuple):
+    at: float
+    nodes: int
 
 
 class Result(NamedTuple):
@@ -29,11 +35,21 @@ class Result(NamedTuple):
     nodes_in_use: float
     peak_nodes_in_use: int
     series: dict[str, list[float]]
-    """About 200 points each of time, unevenness, utilisation, nodes_in_use and waiting."""
+    """About 200 points each of time, unevenness, utilisation, nodes_in_use, waiting and moves."""
     longest_wait_seconds: float
     evictions: int
     by_size: dict[str, Waits]
     by_tenant: dict[str, Waits]
+    lost: int = 0
+    """Members whose node went down."""
+    never_restarted: int = 0
+    placed_anew: int = 0
+    """Adopted members that could not stay on their node."""
+    refused: int = 0
+    """The workload's commands that were rejected, other than for want of room."""
+    outages: Sequence[Outage] = ()
+    span_seconds: float = 0.0
+    """Until the workload's last command."""
 
 
 Outcomes = dict[str, list[Result]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
@@ -23,6 +23,14 @@ class Failure(NamedTuple):
     nodes: list[str]
     at: float
     """Never earlier than the workload's first command."""
+    labels: Sequence[tuple[str, str]] = ()
+    """Every node that then has one of these fails too."""
+
+    def takes(self, node: str, labels: Mapping[str, str]) -> bool:
+        return node in self.nodes or any(labels.get(key) == value for key, value in self.labels)
+
+    def named(self) -> list[str]:
+        return [*self.nodes, *map("=".join, self.labels)]
 
 
 class Limits(NamedTuple):
@@ -40,6 +48,8 @@ class Scenario(NamedTuple):
     """Bytes a second for each move; with None, moves take no time."""
     failures: Sequence[Failure] = ()
     limits: Limits | None = None
+    needed_nodes: frozenset[str] = frozenset()
+    """Those that sizing may not take away."""
 
 
 def command(kind: str, fields: Json) -> Command:
@@ -99,12 +109,14 @@ def read_failure(text: str, nodes: Sequence[Json]) -> Failure:
         at = math.nan
     if not 0 <= at < math.inf:
         raise InputError(f"--fail takes a time in seconds after the @, not {time!r}")
-    failed: list[str] = []
-    for name in map(str.strip, names.split(",")):
+    failed, labels = [], []
+    for name in [names] if names in ids else map(str.strip, names.split(",")):
         key, _, value = name.partition("=")
-        labelled = [node["id"] for node in nodes if node.get("labels", {}).get(key) == value]
-        if name not in ids and not labelled:
+        if name in ids:
+            failed.append(name)
+        elif any((node.get("labels") or {}).get(key) == value for node in nodes):
+            labels.append((key, value))
+        else:
             hint = f"; the first is {nodes[0]['id']!r}" if nodes else ""
             raise InputError(f"--fail names {name!r}, which is no node's id or label{hint}")
-        failed += [name] if name in ids else labelled
-    return Failure(failed, at)
+    return Failure(failed, at, labels)

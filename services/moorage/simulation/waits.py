@@ -65,7 +65,8 @@ def _grouped(
 def _size(largest: Counter[str], fields: Json) -> Group:
     """It ranks by the share of the largest node that all its members take."""
     count, amounts = fields.get("count", 1), Counter[str](fields["resources"])
-    amounts["cpu"] += 1000 * fields.get("cores", 0)
+    cores = fields.get("cores", 0)  # an adoption lists them
+    amounts["cpu"] += 1000 * (len(cores) if isinstance(cores, list) else cores)
     devices = fields.get("devices", ())
     for claim in devices:
         amounts.update(claim["resources"])

@@ -7,7 +7,8 @@ from heapq import heappop, heappush
 import orjson
 
 from moorage.model.plain_json import Json
-from moorage.model.wire import Command
+from moorage.model.wire import Command, Origin
+from moorage.simulation.adoptions import Adoption
 from moorage_schemas.fields import DEFAULT_POOL
 from moorage_schemas.limits import MAX_EXPECTED_SIZES
 from moorage_schemas.quantities import published
@@ -25,6 +26,14 @@ class Workload(ABC):
     def __init__(self) -> None:
         self.nodes: list[Json] = []
         """The node commands that a command file starts with. `commands` leaves them out."""
+        self.later_nodes = 0
+        self.needed_nodes: set[str] = set()
+        """Those that its work is tied to, or that its commands act on."""
+        self.adoptions: dict[Origin, Adoption] = {}
+        self.opening = 0
+        """How many commands it takes to record the work that runs at the start."""
+        self.began = 0.0
+        """The time of its start on its file's own clock."""
 
     @abstractmethod
     def commands(self, seed: int) -> Iterable[Command]:
@@ -32,7 +41,7 @@ class Workload(ABC):
 
     @abstractmethod
     def weights(self) -> Mapping[str, float]:
-        """How often each body of a `place` comes."""
+        """How often each body of a `place` comes, adopted work's included."""
 
     def sizes(self) -> list[Json]:
         """The commonest sizes, as `expected_sizes` takes them."""
