@@ -28,6 +28,10 @@ def answers_come_typed_and_in_order(client):
     assert [*map(type, answers)] == [Accepted, Placed, *[Rejected] * 4]
     assert [answer.seq for answer in answers] == [1, 2, 3, 4, 5, 6]
     assert answers[1].resources == {"cpu": 0.25}
+    many = [{"type": "cordon", "node": "a"} | ({} if n % 999 else {"ref": 7}) for n in range(9500)]
+    answers = client.send_many(many)
+    assert [answer.seq for answer in answers] == [*range(7, 9507)]
+    assert [isinstance(answer, Rejected) for answer in answers] == ["ref" in each for each in many]
 
 
 def a_placement_is_awaited_and_can_be_asked_for_again(client):

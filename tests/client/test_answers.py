@@ -26,13 +26,12 @@ def answer(event, when):
                 answers.hear(event)
 
         reach("before sending")
-        with answers.expecting() as expect:
-            wait = expect(COMMAND)
+        with answers.expecting([COMMAND], None) as submission:
             reach("before the receipt")
-            answers.note_sent(wait, 0, 7)
+            answers.note_sent(submission.waits, 0, 7)
             reach("after the receipt")
             answers.hear(ANSWER)
-            return wait.answer.result()
+            return submission.answers[0]
 
     return asyncio.run(send())
 

@@ -82,7 +82,7 @@ class KafkaBus:
     ) -> int:
         end, headers = 0, [(SINCE_HEADER, b"%d" % since)] if since else []
         where = f"{topic}, partition {partition},"
-        batches = _batches(
+        batches = record_batches(
             records, self._codec(topic, records), self.part_bytes(topic), headers, self._timestamp
         )
         with reaching(self._settings):
@@ -214,7 +214,7 @@ class _Producers:
             return self._current
 
 
-def _batches(
+def record_batches(
     records: Records,
     codec: int,
     batch_bytes: int,

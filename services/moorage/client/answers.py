@@ -1,9 +1,11 @@
 """Tells which event on the events topic answers which command. No I/O happens here."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import orjson
@@ -21,12 +23,30 @@ def _read_json(value: bytes | None) -> object:
         return None
 
 
+class Submission:
+    """Commands that were sent together."""
+
+    def __init__(self, records: Iterable[bytes], sender: str | None) -> None:
+        self.sender = sender
+        self.waits = [Wait(record, self) for record in records]
+        self.unanswered = len(self.waits)
+        self.is_answered = asyncio.Event()
+        if not self.waits:
+            self.is_answered.set()
+
+    @property
+    def answers(self) -> list[Json]:
+        return [wait.answer for wait in self.waits if wait.answer]
+
+
 class Wait:
     """A command that awaits its answer. If it has no `ref`, one is added, and later removed."""
 
-    def __init__(self, record: bytes, sender: str | None = None) -> None:
-        self.sender = sender
-        self.answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
+    __slots__ = ("answer", "is_lent", "origin", "pool", "record", "ref", "since", "submission")
+
+    def __init__(self, record: bytes, submission: Submission) -> None:
+        self.submission = submission
+        self.answer: Json | None = None
         self.record, self.pool, self.ref, self.is_lent = record, "default", "", False
         self.origin: tuple[int, int] | None = None
         self.since = 0
@@ -50,8 +70,10 @@ class Wait:
     def settle(self, event: Json) -> None:
         if self.is_lent:
             event.pop("ref", None)
-        if not self.answer.done():
-            self.answer.set_result(event)
+        self.answer = event
+        self.submission.unanswered -= 1
+        if not self.submission.unanswered:
+            self.submission.is_answered.set()
 
 
 class Answers:
@@ -67,26 +89,26 @@ class Answers:
         self._heard: dict[str, int] = {}
 
     @contextmanager
-    def expecting(self, sender: str | None = None) -> Iterator[Callable[[bytes], Wait]]:
-        waits: list[Wait] = []
-
-        def expect(record: bytes) -> Wait:
-            waits.append(wait := Wait(record, sender))
+    def expecting(self, records: Iterable[bytes], sender: str | None) -> Iterator[Submission]:
+        submission = Submission(records, sender)
+        for wait in submission.waits:
             wait.since = self._count
             self._by_ref.setdefault((wait.pool, sender, wait.ref), {})[wait] = None
-            return wait
-
         try:
-            yield expect
+            yield submission
         finally:
-            for wait in waits:
+            for wait in submission.waits if submission.unanswered else ():
                 self._forget(wait)
+            submission.waits = []  # or only the cycle collector would free them
 
-    def note_sent(self, wait: Wait, partition: int, offset: int) -> None:
-        wait.origin = partition, offset
-        self._by_origin[wait.origin] = wait
-        if (early := self._unclaimed.pop(wait.origin, None)) and wait.may_be_refused_by(*early):
-            self._settle(wait, early[0])
+    def note_sent(self, waits: Iterable[Wait], partition: int, first_offset: int) -> None:
+        for offset, wait in enumerate(waits, first_offset):
+            if wait.answer is None:
+                wait.origin = partition, offset
+                self._by_origin[wait.origin] = wait
+                early = self._unclaimed.pop(wait.origin, None)
+                if early and wait.may_be_refused_by(*early):
+                    self._settle(wait, early[0])
 
     def hear(self, event: Json) -> None:
         if event["seq"] <= self._heard.get(event["pool"], 0):
@@ -112,7 +134,7 @@ class Answers:
     def _forget(self, wait: Wait) -> None:
         if wait.origin:
             self._by_origin.pop(wait.origin, None)
-        name = wait.pool, wait.sender, wait.ref
+        name = wait.pool, wait.submission.sender, wait.ref
         if (waits := self._by_ref.get(name)) and wait in waits:
             del waits[wait]
             if not waits:

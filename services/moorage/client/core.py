@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing, suppress
+from functools import cache
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from moorage.client.errors import MoorageError, NotPlaced, StillWaiting
@@ -77,10 +78,8 @@ class Client:
     async def send_many(self, commands: Iterable[Command]) -> list[AnyEvent]:
         """Send them in order, and return the first event of each."""
         records = [self._record(command) for command in commands]
-        answers: list[Json] = []
-        for batch in batches(records):
-            answers += await self._transport.submit(batch)
-        return [*map(_typed, answers)]
+        async with aclosing(self._transport.submit_all(batches(records))) as answered:
+            return [_typed(answer) async for answers in answered for answer in answers]
 
     async def report_usage(self, members: Iterable[Mapping[str, Any]]) -> None:
         """Send the entries of `usage`, however many. No event is made, or waited for."""
@@ -99,7 +98,7 @@ class Client:
         command = {"type": "place", "id": id, **fields}
         if resources is not None:
             command["resources"] = dict(resources)
-        [answer] = await self._transport.submit([self._record(command)])
+        [[answer]] = [each async for each in self._transport.submit_all([[self._record(command)]])]
         if answer["type"] == "rejected":
             raise _not_placed(id, answer, [])
         progress = Progress(id, fields.get("count", 1), fields.get("wait", True))
@@ -183,7 +182,10 @@ class Client:
 
     def _record(self, command: Command) -> bytes:
         fields, key = {"pool": self.pool} | _fields(command), os.urandom(12).hex()
-        return dump(fields | {name: key for name in ("ref", "once") if fields.get(name) is None})
+        for name in "ref", "once":
+            if fields.get(name) is None:
+                fields[name] = key
+        return dump(fields)
 
     def _http(self) -> HttpTransport:
         if not isinstance(self._transport, HttpTransport):
@@ -195,16 +197,21 @@ class Client:
 
 
 def _fields(command: Command) -> Json:
-    if isinstance(command, Mapping):
+    if isinstance(command, dict | Mapping):
         return dict(command)
     return command.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
 
-def _typed(event: Json) -> AnyEvent:
+@cache
+def _reader(kind: str) -> Callable[[Json], AnyEvent]:
     from moorage_schemas.events import EVENTS  # pydantic is slow to load, and reads need none
 
+    return cast("Callable[[Json], AnyEvent]", EVENTS[kind].model_validate)
+
+
+def _typed(event: Json) -> AnyEvent:
     try:
-        return cast("AnyEvent", EVENTS[event["type"]].model_validate(event))
+        return _reader(event["type"])(event)
     except (KeyError, ValueError) as error:
         raise MoorageError(
             "An event came that this client cannot read; install the server's version of Moorage."

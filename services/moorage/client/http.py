@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager, suppress
 from typing import Any
 
@@ -103,12 +103,17 @@ class HttpTransport:
 
         return await _retrying(RETRY_SECONDS)(attempt)
 
-    async def submit(self, records: Sequence[bytes]) -> list[Json]:
+    async def submit_all(self, batches: Iterable[Sequence[bytes]]) -> AsyncGenerator[list[Json]]:
+        """One call at a time, since two could overtake each other."""
+        for records in batches:
+            yield await self._submit(records)
+
+    async def _submit(self, records: Sequence[bytes]) -> list[Json]:
         answers: list[Json] = await self.call("commands", {}, b"[%b]" % b",".join(records))
         return answers
 
     async def post(self, pool: str, record: bytes) -> None:
-        [answer] = await self.submit([record])
+        [answer] = await self._submit([record])
         if answer["type"] == "rejected":
             kind = Forbidden if answer["reason"] == "forbidden" else MoorageError
             raise kind(f"Rejected ({answer['reason']}): {answer['detail']}")

@@ -3,9 +3,18 @@
 import asyncio
 import logging
 import os
-from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager
+from itertools import islice
 from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition
@@ -16,12 +25,12 @@ from aiokafka.errors import (
     TopicAuthorizationFailedError,
 )
 
-from moorage.adapters.kafka_bus import partition_for
+from moorage.adapters.kafka_bus import partition_for, record_batches
 from moorage.adapters.kafka_connection import NO_TIMESTAMP, client_options, connect, take_leave
-from moorage.adapters.kafka_internals import Consumer, all_metadata
+from moorage.adapters.kafka_internals import NO_CODEC, Consumer, all_metadata
 from moorage.adapters.security import BadSetting, KafkaAccess, read_kafka_access
 from moorage.adapters.settings import split_servers
-from moorage.client.answers import Answers
+from moorage.client.answers import Answers, Submission, Wait
 from moorage.client.errors import EventsGone, MoorageError, Unreachable
 from moorage.client.transport import Json
 from moorage.messaging.protocol import EVENTS, REQUESTS, Halt, read_event
@@ -32,6 +41,9 @@ from moorage_schemas.limits import MAX_RECORD_BYTES
 CONNECT_SECONDS = 5.0
 NEW_TEAM_LOOKS, LOOK_SECONDS = 15, 0.2
 BATCH_BYTES = 256 * 1024
+BATCHES_AHEAD = 8
+OWN_BATCH = 64
+"""Fewer commands are sent one by one."""
 LOOK_BACK = 512
 """How many records before the end the search for a `seq` starts."""
 
@@ -62,6 +74,11 @@ def _read_servers(text: str) -> KafkaAccess:
         raise MoorageError(str(error)) from None
 
 
+def _keyed(pool: str, record: bytes) -> tuple[bytes, bytes]:
+    # A broker may refuse one far past the limit. Cut, it is rejected in its turn.
+    return pool.encode(), record[: MAX_RECORD_BYTES + 1]
+
+
 class KafkaTransport:
     def __init__(self, access: KafkaAccess, timeout: float, team: Team | None = None) -> None:
         self._access, self._team = access, team
@@ -87,27 +104,67 @@ class KafkaTransport:
 
     async def submit(self, records: Sequence[bytes], by: Principal | None = None) -> list[Json]:
         """Whoever may write the requests topic may act for any principal."""
-        headers = [header_of(by)] if by else []
-        with self._answers.expecting(by.name if by else None) as expect, ExitStack() as unanswered:
-            async with self._sending(), self._turn:
-                await self._connect()
-                count = len(await self._producer.partitions_for(self._requests))
-                waits = [expect(record) for record in records]
-                for pool in {wait.pool for wait in waits}:
-                    unanswered.enter_context(self._keeping_partition(pool, count))
-                receipts = [await self._send(wait.record, wait.pool, headers) for wait in waits]
-            async with self._sending():
-                for wait, receipt in zip(waits, await asyncio.gather(*receipts), strict=True):
-                    self._answers.note_sent(wait, receipt.partition, receipt.offset)
-            try:
-                async with asyncio.timeout(self._timeout):
-                    return [await wait.answer for wait in waits]
-            except TimeoutError:
-                raise Unreachable(
-                    f"{self._where} took the command, but no answer came in {self._timeout:g} s; "
-                    "check that the services run, with `moorage service all --check`"
-                    + (", and that the team's token has not ended." if self._team else ".")
-                ) from None
+        with ExitStack() as until_answered:
+            return await self._answered(await self._begin(records, by, until_answered))
+
+    async def submit_all(self, batches: Iterable[Sequence[bytes]]) -> AsyncGenerator[list[Json]]:
+        """It runs ahead of the answers, so that all the services are busy at once."""
+        under_way: deque[tuple[Submission, ExitStack]] = deque()
+
+        async def oldest() -> list[Json]:
+            submission, until_answered = under_way.popleft()
+            with until_answered:
+                return await self._answered(submission)
+
+        try:
+            for records in batches:
+                with ExitStack() as stack:
+                    under_way.append((await self._begin(records, None, stack), stack.pop_all()))
+                if len(under_way) > BATCHES_AHEAD:
+                    yield await oldest()
+            while under_way:
+                yield await oldest()
+        finally:
+            for _, until_answered in under_way:
+                until_answered.close()
+
+    async def _begin(
+        self, records: Sequence[bytes], by: Principal | None, until_answered: ExitStack
+    ) -> Submission:
+        """Returns once the broker has them all."""
+        async with self._sending(), self._turn:
+            await self._connect()
+            count = len(await self._producer.partitions_for(self._requests))
+            expecting = self._answers.expecting(records, by.name if by else None)
+            submission = until_answered.enter_context(expecting)
+            for pool in {wait.pool for wait in submission.waits}:
+                until_answered.enter_context(self._keeping_partition(pool, count))
+            by_partition: defaultdict[int, list[Wait]] = defaultdict(list)
+            for wait in submission.waits:
+                by_partition[self._partition_of[wait.pool]].append(wait)
+            headers = [header_of(by)] if by else []
+            sent = [
+                each
+                for partition, waits in by_partition.items()
+                for each in await self._send_many(waits, partition, headers)
+            ]
+        async with self._sending():
+            receipts = await asyncio.gather(*(receipt for _, receipt in sent))
+        for (waits, _), receipt in zip(sent, receipts, strict=True):
+            self._answers.note_sent(waits, receipt.partition, receipt.offset)
+        return submission
+
+    async def _answered(self, submission: Submission) -> list[Json]:
+        try:
+            async with asyncio.timeout(self._timeout):
+                await submission.is_answered.wait()
+        except TimeoutError:
+            raise Unreachable(
+                f"{self._where} took the command, but no answer came in {self._timeout:g} s; "
+                "check that the services run, with `moorage service all --check`"
+                + (", and that the team's token has not ended." if self._team else ".")
+            ) from None
+        return submission.answers
 
     async def post(self, pool: str, record: bytes, by: Principal | None = None) -> None:
         async with self._sending():
@@ -131,11 +188,23 @@ class KafkaTransport:
                 del self._unanswered[pool], self._partition_of[pool]
 
     async def _send(self, record: bytes, pool: str, headers: list[tuple[str, bytes]]) -> Any:
-        # A broker may refuse one far past the limit. Cut, it is rejected in its turn.
-        cut, partition = record[: MAX_RECORD_BYTES + 1], self._partition_of[pool]
+        (key, value), partition = _keyed(pool, record), self._partition_of[pool]
         return await self._producer.send(
-            self._requests, cut, pool.encode(), partition, self._timestamp, headers
+            self._requests, value, key, partition, self._timestamp, headers
         )
+
+    async def _send_many(
+        self, waits: list[Wait], partition: int, headers: list[tuple[str, bytes]]
+    ) -> list[tuple[list[Wait], Any]]:
+        """Each batch that they took, with the future of its receipt."""
+        if len(waits) < OWN_BATCH:  # the producer joins those of many callers
+            return [([each], await self._send(each.record, each.pool, headers)) for each in waits]
+        sent, rest, records = [], iter(waits), [_keyed(each.pool, each.record) for each in waits]
+        for batch in record_batches(records, NO_CODEC, BATCH_BYTES, headers, self._timestamp):
+            own = list(islice(rest, batch.record_count()))
+            receipt = await self._producer.send_batch(batch, self._requests, partition=partition)
+            sent.append((own, receipt))
+        return sent
 
     @asynccontextmanager
     async def _sending(self) -> AsyncIterator[None]:

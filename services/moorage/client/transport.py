@@ -1,14 +1,14 @@
 """What the client asks of HTTP and of Kafka alike."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from typing import Any, Protocol
 
 Json = dict[str, Any]
 
 
 class Transport(Protocol):
-    async def submit(self, records: Sequence[bytes]) -> list[Json]:
-        """Send commands in order, and return the first event of each."""
+    def submit_all(self, batches: Iterable[Sequence[bytes]]) -> AsyncGenerator[list[Json]]:
+        """Send commands in order, and yield for each batch the first event of each."""
 
     async def post(self, pool: str, record: bytes) -> None:
         """Send a command that gets no event. Raise if it is known to be rejected."""
