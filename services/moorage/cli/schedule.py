@@ -6,6 +6,8 @@ from typing import Any, TextIO
 
 import click
 
+from moorage.cli.table_flags import table_options
+
 MAX_GENERATED_TIMES = 2**24
 _Command = Callable[..., None]
 _OUTPUT = click.Path(dir_okay=False, writable=True)
@@ -45,6 +47,7 @@ def _amount(name: str, help: str, **more: Any) -> Callable[[_Command], _Command]
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="For the random choices."
 )
 @_amount("--flowtime-weight", "How much flowtime counts against makespan, up to 1.", default=0.0)
+@table_options
 @click.option("--redo", type=click.Path(dir_okay=False), help="The CSV of the last schedule.")
 @_amount("--at", "With --redo, the time now. Tasks that have started stay in place.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")

@@ -20,7 +20,7 @@ from moorage.batch.redo import GONE, Slot, redo, wait_for_left_out
 from moorage.formats import batch_file
 from moorage.formats.batch_file import Batch, Booking
 from moorage.formats.gantt import gantt
-from moorage.formats.tables import Table
+from moorage.formats.tables import NO_HINTS, Hints, Table
 from moorage.formats.words import counted, inert
 
 LISTED_TASKS = 40
@@ -28,6 +28,7 @@ LISTED_TASKS = 40
 
 class Options(NamedTuple):
     file: str
+    hints: Hints
     machines: int | None
     speeds: str | None
     ready: str | None
@@ -116,7 +117,7 @@ def _redo(
 
 
 def _load(options: Options) -> Batch:
-    with _reading(options.file) as table:
+    with _reading(options.file, options.hints) as table:
         columns = 1 if options.speeds else options.machines
         batch = batch_file.read_batch(table, columns, runnable=not options.redo)
     if options.speeds:
@@ -189,10 +190,10 @@ def _refusing(doing: str) -> Iterator[None]:
 
 
 @contextmanager
-def _reading(path: str) -> Iterator[Table]:
+def _reading(path: str, hints: Hints = NO_HINTS) -> Iterator[Table]:
     name = "standard input" if path == "-" else path
     with _refusing(f"Cannot read {name}"), click.open_file(path, "rb") as file:
-        yield Table.read(cast(BinaryIO, file))
+        yield Table.read(cast(BinaryIO, file), hints)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from typing import NamedTuple, TextIO
 import numpy as np
 
 from moorage.batch.problem import Schedule, Times
+from moorage.formats import margins
 from moorage.formats.tables import (
     SAMPLE_LINES,
     Row,
@@ -23,6 +24,8 @@ from moorage.formats.tables import (
     from_text,
     heading,
     is_number,
+    is_summary,
+    skip_or_keep,
 )
 
 BRAUN_SHAPE = (512, 16)
@@ -31,7 +34,6 @@ CORNERS = frozenset({"task", "tasks", "task_id", "task_name", "name", "id", "job
 COLUMNS = ("task", "machine", "start", "end")
 
 _MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none"})
-_SUMS = frozenset({"total", "totals", "grand_total"})
 _CANNOT_LINE = re.compile(r"\n[xX-](?=\n|$)")
 
 
@@ -72,7 +74,8 @@ def read_batch(table: Table, machines: int | None = None, runnable: bool = True)
         times = _column(table, top[0].line - 1, chain(top, rows))
         batch = _numbered(times.reshape(-1, _machines_of(len(times), machines)))
     else:
-        batch = _grid(table, top, rows)
+        trimmed = margins.trimmed(table, chain(top, rows))
+        batch = _grid(table, list(islice(trimmed, SAMPLE_LINES)), trimmed)
     if machines not in (None, width := len(batch.machines)):
         raise TableError(f"it has times for {width} machines, not {machines}")
     if runnable and len(stuck := np.flatnonzero(np.isinf(batch.etc).all(axis=1))):
@@ -188,11 +191,12 @@ def _braun_body(table: Table, header: Row, rows: Iterator[Row], shape: tuple[int
 
 def _column(table: Table, lines_above: int, rows: Iterator[Row]) -> Times:
     """One time a line. A clean file is read in one call; any other, cell by cell."""
-    with suppress(ValueError):
-        text = io.BytesIO(_CANNOT_LINE.sub("\ninf", table.text).encode())
-        times = np.loadtxt(text, skiprows=lines_above, comments=None, ndmin=2, encoding="utf-8")
-        if times.shape[1] == 1 and (times >= 0).all():
-            return times.ravel()
+    if table.text and table.hints.decimal != ",":
+        with suppress(ValueError):
+            text = io.BytesIO(_CANNOT_LINE.sub("\ninf", table.text).encode())
+            times = np.loadtxt(text, skiprows=lines_above, comments=None, ndmin=2, encoding="utf-8")
+            if times.shape[1] == 1 and (times >= 0).all():
+                return times.ravel()
     return np.fromiter((_time(table, _of_width(row, 1), 0) for row in rows), np.float64)
 
 
@@ -213,10 +217,14 @@ def _machines_of(count: int, machines: int | None) -> int:
 
 def _grid(table: Table, top: list[Row], rest: Iterator[Row]) -> Batch:
     """One task in each row, with or without names above and to the left."""
+    if not top:
+        raise TableError("it has no times")
     first = top[0].cells
     left = [row.cells[0] for row in top[1:] or top if heading(row.cells[0]) != "ready"]
     indexed = first[0] == "" and left == numbers(len(left))  # pandas's index column
-    cornered = len(first) > 1 and (heading(first[0]) in CORNERS or indexed)
+    cornered = len(first) > 1 and (
+        heading(first[0]) in CORNERS or indexed or margins.numbers_rows(table, first[0])
+    )
     named = cornered or sum(map(_is_word, left)) > sum(map(is_number, left))
     skip = int(named and len(top[-1].cells) > 1)
     labels = first[skip:] or first
@@ -233,7 +241,7 @@ def _grid(table: Table, top: list[Row], rest: Iterator[Row]) -> Batch:
     if headed:
         seen: dict[str, None] = {}
         for column in range(len(first) - spare - len(machines), len(first) - spare):
-            _add_name(seen, top[0], column, "machine")
+            _add_name(table, seen, top[0], column, "machine")
         machines = list(seen)
     tasks: dict[str, None] = {}
     etc, lines, ready = [], [], None
@@ -247,18 +255,21 @@ def _grid(table: Table, top: list[Row], rest: Iterator[Row]) -> Batch:
             ready = times
             continue
         if skip:
-            _add_name(tasks, row, 0, "task")
+            _add_name(table, tasks, row, 0, "task")
         lines.append(row.line)
         etc.append(times)
     if not etc:
         raise TableError("it has no times")
-    return Batch(np.array(etc), list(tasks) or numbers(len(etc)), machines, ready, lines)
+    matrix = np.array(etc)
+    if headed:
+        margins.refuse_computed(table, matrix, list(tasks), machines, lines, skip)
+    return Batch(matrix, list(tasks) or numbers(len(etc)), machines, ready, lines)
 
 
-def _add_name(names: dict[str, None], row: Row, column: int, kind: str) -> None:
+def _add_name(table: Table, names: dict[str, None], row: Row, column: int, kind: str) -> None:
     name = row.cells[column]
-    if heading(name) in _SUMS:
-        raise row.fault(column, f"{name!r} looks like a sum, not a {kind}; remove or rename it")
+    if is_summary(name) and not table.hints.keeps(name):
+        raise row.fault(column, f"{name!r} looks like a sum, not a {kind}; {skip_or_keep(name)}")
     if not name or name in names:
         raise row.fault(column, f"a second {kind} is named {name!r}" if name else "it has no name")
     names[name] = None
@@ -274,7 +285,9 @@ def _of_width(row: Row, width: int) -> Row:
 def _times(table: Table, row: Row, skip: int, width: int) -> Times:
     cells = _of_width(row, width).cells[skip:width]
     text = "|".join(cells)
-    mark = table.decimal_mark if table.separator == ";" or "," in text else "."
+    mark: str | None = table.hints.decimal or "."
+    if table.separator == ";" or "," in text:
+        mark = table.decimal_mark
     if mark == "," and "." not in text:
         cells = [cell.replace(",", ".") for cell in cells]
     elif mark != "." and ("." in text or "," in text):

@@ -1,5 +1,6 @@
 """Commands from a CSV file of nodes and running work, or a flag such as `50x cpu=96,memory=1Ti`."""
 
+import logging
 import os
 import re
 from collections.abc import Mapping
@@ -7,13 +8,17 @@ from copy import copy
 from io import BufferedIOBase
 from pathlib import Path
 
+from moorage.formats import sizes
 from moorage.formats.reading import InputError, checked_body, opened
 from moorage.formats.sheets import Sheet, names_in
-from moorage.formats.tables import TableError, from_text
+from moorage.formats.tables import NO_HINTS, Hints, Row, TableError, from_text, heading, is_yes
+from moorage.formats.words import counted
 from moorage.model.plain_json import Json
 from moorage_schemas.limits import MAX_COUNT
 
 MAX_NODES = MAX_COUNT
+
+log = logging.getLogger(__name__)
 
 _LABELS = ("zone", "rack", "region", "model")
 _FIELDS = {
@@ -28,11 +33,20 @@ _INVENTORY_FIELDS = _FIELDS | {
     "work": "work workload vm vm_name container instance request",
     "tenant": "tenant owner project",
     "tags": "tags tag",
+    "power": "power powerstate power_state",
+    "template": "template is_template",
+}
+_ONLY_OF_WORK = ("tenant", "tags", "power", "template")
+_IS_OFF = {
+    **dict.fromkeys(("", "on", "poweredon", "powered_on", "running"), False),
+    **dict.fromkeys(("off", "poweredoff", "powered_off", "stopped", "suspended", "shut_off"), True),
 }
 _GROUP = re.compile(r"\s*(?:(\d{1,9})\s*[xX*\u00d7][\s:]*)?(.+=.+)", re.DOTALL)
 
 
-def read_nodes(source: str | Path, columns: Mapping[str, str] | None = None) -> list[Json]:
+def read_nodes(
+    source: str | Path, columns: Mapping[str, str] | None = None, hints: Hints = NO_HINTS
+) -> list[Json]:
     """Raises InputError."""
     if isinstance(source, str) and "=" in source and not os.path.exists(source):
         try:
@@ -40,13 +54,16 @@ def read_nodes(source: str | Path, columns: Mapping[str, str] | None = None) -> 
         except ValueError as error:
             raise InputError(f"nodes {source[:80]!r}: {error}") from None
     with opened(source) as file:
-        return [node for _, node in _from_sheet(Sheet(file, _FIELDS, columns or {}))]
+        return [node for _, node in _from_sheet(Sheet(file, _FIELDS, columns or {}, (), hints))]
 
 
-def read_inventory(file: BufferedIOBase, columns: Mapping[str, str]) -> list[tuple[int, Json]]:
+def read_inventory(
+    file: BufferedIOBase, columns: Mapping[str, str], hints: Hints = NO_HINTS
+) -> list[tuple[int, Json]]:
     """Each `node` command and then each `adopt`, with its line. Raises TableError."""
-    sheet = Sheet(file, _INVENTORY_FIELDS, columns)
+    sheet = Sheet(file, _INVENTORY_FIELDS, columns, (), hints)
     found = sheet.columns
+    _require_hosts_of_work(sheet)
     if "name" in found and "work" not in found:  # beside a column of hosts, it names the work
         found["work" if "id" in found else "id"] = found.pop("name")
     if "work" not in found:
@@ -56,13 +73,56 @@ def read_inventory(file: BufferedIOBase, columns: Mapping[str, str]) -> list[tup
     nodes, work = copy(sheet), copy(sheet)
     nodes.rows = [row for row in sheet.rows if not row.cells[found["work"].place]]
     work.rows = [row for row in sheet.rows if row.cells[found["work"].place]]
+    for field in ("tenant", "tags"):
+        if row := _first_with(nodes, field):
+            cause = f"it is empty, which makes the row a node, but it has {field!r} as work does"
+            raise sheet.fault(row, "work", f"{cause}; name the work, or map {field}=-")
     return _from_sheet(nodes) + _running_work(work)
 
 
+def _require_hosts_of_work(sheet: Sheet) -> None:
+    """A column of plain names holds nodes, unless the other columns are those of work."""
+    if "name" in sheet.columns and not sheet.columns.keys() & {"id", "work"}:
+        signs = [field for field in _ONLY_OF_WORK if _first_with(sheet, field)]
+        if signs:
+            names = [sheet.header.cells[sheet.columns[field].place] for field in ("name", *signs)]
+            raise sheet.fault(
+                sheet.header,
+                signs[0],
+                "the rows look like VMs or other work, but no column says on which host they run; "
+                f"add one named host or, if they are nodes, map node={names[0]}",
+            )
+
+
+def _first_with(sheet: Sheet, field: str) -> Row | None:
+    column = sheet.columns.get(field)
+    return next((row for row in sheet.rows if column and row.cells[column.place]), None)
+
+
+def _is_off(cell: str) -> bool:
+    if (is_off := _IS_OFF.get(heading(cell))) is None:
+        raise ValueError(f"{cell[:40]!r} is neither on nor off; to ignore the column, map power=-")
+    return is_off
+
+
+def _without_templates(sheet: Sheet) -> Sheet:
+    """The column may instead name the template that each VM was made from."""
+    if "template" in sheet.columns:
+        marks = sheet.read("template", is_yes)
+        if any(marks):
+            log.warning("left out: %s", counted(sum(marks), "template"))
+        sheet.rows = [row for row, is_one in zip(sheet.rows, marks, strict=True) if not is_one]
+    return sheet
+
+
 def _running_work(sheet: Sheet) -> list[tuple[int, Json]]:
-    resources = sheet.resources()
+    resources = _without_templates(sheet).resources()
+    for name in ("cpu", "memory"):
+        sheet.note_empty(name, f"the work takes no {name}")
     names, nodes = sheet.read("work", from_text), sheet.read("id", from_text)
-    details: dict[str, list[str] | list[tuple[str, ...]]] = {}
+    details: dict[str, list[str] | list[bool] | list[tuple[str, ...]]] = {}
+    if "power" in sheet.columns:
+        details["stopped"] = sheet.read("power", _is_off)
     if "tenant" in sheet.columns:
         details["tenant"] = sheet.read("tenant", from_text)
     if "tags" in sheet.columns:
@@ -103,7 +163,10 @@ def _from_flag(text: str) -> list[Json]:
 
 
 def _from_sheet(sheet: Sheet) -> list[tuple[int, Json]]:
-    resources = sheet.resources()
+    resources = sheet.resources(sizes.LEAST_FOR_A_NODE)
+    for name in ("cpu", "memory"):
+        sheet.note_empty(name, f"the node has no {name}")
+    sheet.note_empty("count", "the row is one node")
     labels = {
         field.removeprefix("label:"): sheet.read(field, from_text)
         for field in sheet.columns

@@ -8,6 +8,7 @@ import orjson
 from moorage.formats.command_file import layout_advice, read_batches
 from moorage.formats.inventory import read_inventory
 from moorage.formats.reading import checked_body
+from moorage.formats.tables import NO_HINTS, Hints
 from moorage.formats.yaml_file import MAX_YAML_BYTES, read_yaml
 from moorage.model.plain_json import Json
 from moorage.model.wire import invalid_because
@@ -15,11 +16,11 @@ from moorage.request.intake import read_command
 
 
 def read_manifest(
-    file: BufferedIOBase, form: str, columns: Mapping[str, str]
+    file: BufferedIOBase, form: str, columns: Mapping[str, str], hints: Hints = NO_HINTS
 ) -> list[tuple[int, Json]]:
     """Raises ValueError, which names the first line at fault."""
     if form == "csv":
-        return list(_checked(read_inventory(file, columns)))
+        return list(_checked(read_inventory(file, columns, hints)))
     if form == "yaml":
         return list(_checked(read_yaml(file.read(MAX_YAML_BYTES + 1))))
     return list(_json_lines(file))

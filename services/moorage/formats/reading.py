@@ -18,6 +18,10 @@ class InputError(ValueError):
     """Its text names the cause and, once they are known, the file and the place in it."""
 
 
+class Unreadable(InputError):
+    """A file that cannot be opened or read, whatever it holds."""
+
+
 @contextmanager
 def opened(path: str | Path) -> Iterator[BufferedIOBase]:
     """A file, unpacked if its name ends in .gz. Faults in reading it become an InputError."""
@@ -25,7 +29,8 @@ def opened(path: str | Path) -> Iterator[BufferedIOBase]:
         with gzip.open(path) if str(path).lower().endswith(".gz") else open(path, "rb") as file:
             yield file
     except (OSError, EOFError, zlib.error, ValueError) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        fault = Unreadable if getattr(error, "errno", None) else InputError
+        raise fault(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def checked_command(fields: Json) -> Command:

@@ -6,7 +6,21 @@ from collections.abc import Callable, Collection, Mapping
 from io import BufferedIOBase
 from typing import BinaryIO, NamedTuple, TypeVar, cast
 
-from moorage.formats.tables import Row, Table, TableError, from_text, heading, is_number
+from moorage.formats import sizes
+from moorage.formats.tables import (
+    NO_HINTS,
+    Hints,
+    Row,
+    Table,
+    TableError,
+    either_way,
+    from_text,
+    heading,
+    is_number,
+    is_summary,
+    skip_or_keep,
+)
+from moorage.formats.words import counted
 from moorage_schemas.limits import MAX_COUNT
 from moorage_schemas.quantities import BYTE_RESOURCES, published, stored
 
@@ -32,12 +46,7 @@ TIME_UNITS = {
     )
     for unit in units.split()
 }
-_BYTE_UNITS = {"b": "B", "bytes": "B"} | {
-    (prefix + ending).lower(): prefix + ending
-    for prefix in "KMGTP"
-    for ending in ("", "B", "i", "iB")
-}
-_TOTALS = ("total", "totals", "grand_total", "sum")
+_FILLERS = re.compile(r"^(?:#|total)|(?:size|capacity|total)?(?:in)?$")
 _COUNT_UNITS = {"m": "m", "milli": "m", "millicores": "m", "cores": "", "count": ""}
 
 
@@ -55,14 +64,16 @@ class Sheet:
         fields: Mapping[str, str],
         mapping: Mapping[str, str],
         times: Collection[str] = (),
+        hints: Hints = NO_HINTS,
     ) -> None:
-        self.table = Table.read(cast(BinaryIO, file))
+        self.table = Table.read(cast(BinaryIO, file), hints)
         self._fields, self._times = fields, times
         self._known = {
             name: field
             for field, names in {**RESOURCES, **fields}.items()
             for name in names.split()
         }
+        self._known_run_together = {_letters(name): field for name, field in self._known.items()}
         self.rows = list(self.table.rows())
         if len(self.rows) < 2:
             raise TableError("needs a header, and at least one row below it")
@@ -74,9 +85,8 @@ class Sheet:
         del self.rows[: start + 1]
         self.columns: dict[str, Column] = {}
         self._match(mapping)
+        self._leave_out_totals()
         self._check_widths()
-        if heading((last := self.rows[-1]).cells[0]).rstrip(":") in _TOTALS:
-            raise last.fault(0, "this looks like a row of totals; remove it, or rename it")
 
     def fault(self, row: Row, field: str, cause: str) -> TableError:
         place = self.columns[field].place
@@ -118,37 +128,74 @@ class Sheet:
             raise ValueError(f"{cell[:40]} is not a whole number from 1 to {MAX_COUNT:,}")
         return int(count)
 
-    def resources(self) -> dict[str, list[int | float]]:
-        """By resource, each row's bytes or units."""
+    def note_empty(self, field: str, meaning: str) -> None:
+        """Name the rows that have nothing in a column."""
+        if field in self.columns:
+            place = self.columns[field].place
+            if empty := [row for row in self.rows if not row.cells[place]]:
+                more = f" (and in {counted(len(empty) - 1, 'more row')})" * (len(empty) > 1)
+                log.warning("%s", self.fault(empty[0], field, f"it is empty{more}, so {meaning}"))
+
+    def resources(self, least_bytes: int = sizes.LEAST_FOR_WORK) -> dict[str, list[int | float]]:
+        """By resource, each row's bytes or units.
+
+        Sizes with no unit are bytes only if one in their column reaches `least_bytes`.
+        """
         names = [f for f in self.columns if f not in self._fields and not f.startswith("label:")]
         if not names:
             raise TableError(
                 f"row {self.header.line}: no column is a resource, such as cpu or memory; "
                 "rename one, or map it as cpu=COLUMN"
             )
-        return {name: self._amounts(name) for name in names}
+        return {name: self._amounts(name, least_bytes) for name in names}
 
-    def _amounts(self, name: str) -> list[int | float]:
+    def _amounts(self, name: str, least_bytes: int) -> list[int | float]:
+        units, table = self._units(name), self.table
+        unit_of_column = units.get(self.columns[name].unit, "")
+        if name in BYTE_RESOURCES and not unit_of_column:
+            self._require_unit(name, least_bytes)
+
         def amount(cell: str) -> int | float:
             number, unit = split_unit(cell or "0")
-            unit = unit or self._units(name).get(self.columns[name].unit, "")
+            unit = units.get(unit.lower(), unit) if len(unit) > 1 else unit or unit_of_column
+            is_open = name in BYTE_RESOURCES and not table.hints.decimal
+            if is_open and "." in number and sizes.may_be_grouped(number, unit, table.decimal_mark):
+                raise ValueError(either_way(number))
             value = self.number(number)
             try:
                 return published(name, stored(name, f"{value!r}".removesuffix(".0") + unit))
             except ValueError as error:
-                column = self.header.cells[self.columns[name].place]
-                hint = f" To give the whole column a unit, map it as {name}={column}:Gi"
-                forgotten = "forgotten unit" in str(error)
-                raise ValueError(f"{name} {error}{hint * forgotten}") from None
+                raise ValueError(f"{name} {error}") from None
 
         return self.read(name, amount)
+
+    def _require_unit(self, name: str, least_bytes: int) -> None:
+        bare = self.read(name, lambda cell: self.number(cell) if is_number(cell) else 0)
+        if 0 < (most := max(bare, default=0)) < least_bytes:
+            first = next(n for n, value in enumerate(bare) if value > 0)
+            column = self.header.cells[self.columns[name].place]
+            cause = sizes.ask_for_unit(name, column, bare[first], most)
+            raise self.fault(self.rows[first], name, cause)
+
+    def _leave_out_totals(self) -> None:
+        hints = self.table.hints
+        if hints.skip:
+            self.rows = [row for row in self.rows if not hints.skips(_name_of(row))]
+        if not self.rows:
+            raise TableError("--skip leaves no row")
+        names = [_name_of(row) for row in self.rows]
+        for name in dict.fromkeys(names):
+            if not name[-1].isdigit() and is_summary(name) and not hints.keeps(name):
+                row = self.rows[names.index(name)]
+                cause = f"this looks like a row of totals; {skip_or_keep(name)}"
+                raise row.fault(row.cells.index(name), cause)
 
     def _units(self, field: str) -> Mapping[str, str]:
         if field in self._times:
             return dict.fromkeys([*TIME_UNITS, "dmy", "mdy", "utc"], "")
         if field in self._fields or field.startswith("label:"):
             return {}
-        return _BYTE_UNITS if field in BYTE_RESOURCES else _COUNT_UNITS
+        return sizes.UNITS if field in BYTE_RESOURCES else _COUNT_UNITS
 
     def _recognise(self, cell: str) -> tuple[str, str] | None:
         """The field that a header's cell names, and its unit."""
@@ -162,9 +209,24 @@ class Sheet:
         field = self._known.get(name.removesuffix("_in"))
         return (field, unit) if field and unit in self._units(field) else None
 
+    def _recognise_loosely(self, cell: str) -> tuple[str, str] | None:
+        """The same for such headings as MemoryGB, HostName and Disk size (GiB)."""
+        letters = _letters(cell)
+        for cut in range(len(letters), 0, -1):
+            unit = letters[cut:]
+            for name in (letters[:cut], _FILLERS.sub("", letters[:cut])):
+                field = self._known_run_together.get(name)
+                # One letter is too little to go by: "times" is no time in seconds.
+                if field and (not unit or (len(unit) > 1 and unit in self._units(field))):
+                    return field, unit
+        return None
+
     def _likeness(self, row: Row, mapping: Mapping[str, str]) -> int:
         mapped = {heading(target.partition(":")[0]) for target in mapping.values()}
-        return sum(bool(self._recognise(cell)) or heading(cell) in mapped for cell in row.cells)
+        return sum(
+            bool(self._recognise(cell) or self._recognise_loosely(cell)) or heading(cell) in mapped
+            for cell in row.cells
+        )
 
     def _match(self, mapping: Mapping[str, str]) -> None:
         header = self.header
@@ -173,11 +235,14 @@ class Sheet:
             if target != "-":
                 self.columns[field] = self._mapped(field, target)
         taken = {column.place for column in self.columns.values()}
+        taken |= {place for place, cell in enumerate(header.cells) if self.table.hints.skips(cell)}
+        exact = {n: self._recognise(cell) for n, cell in enumerate(header.cells) if n not in taken}
+        exactly_named = {found[0] for found in exact.values() if found}
         unused = []
-        for place, cell in enumerate(header.cells):
-            if place in taken:
-                continue
-            found = self._recognise(cell)
+        for place, found in exact.items():
+            cell = header.cells[place]
+            if not found and (like := self._recognise_loosely(cell)):
+                found = None if like[0] in exactly_named else like
             if not found or found[0] in mapped:
                 if cell or any(any(row.cells[place : place + 1]) for row in self.rows):
                     unused.append(repr(cell[:40]) if cell else f"column {place + 1}")
@@ -198,7 +263,9 @@ class Sheet:
         if unit and unit.lower() not in units:
             choice = ", ".join(units) or "none"
             raise TableError(f"{unit!r} is not a unit of {field}; its units are: {choice}")
-        ending = heading(re.sub(r"[()\[\]]", " ", name)).rpartition("_")[2]
+        # The last word, which may follow the others with no space, as in ReservedGiB.
+        words = re.sub(r"(?<=[a-z])(?=[KMGTP]i?B$)|[()\[\]]", " ", name)
+        ending = heading(words).rpartition("_")[2]
         return Column(place, unit.lower() or (ending if ending in units else ""))
 
     def _check_widths(self) -> None:
@@ -208,6 +275,14 @@ class Sheet:
             if len(row.cells) != width and (len(row.cells) < needed or any(row.cells[width:])):
                 cause = f"the row has {len(row.cells)} cells, but the header has {width}"
                 raise row.fault(min(width, len(row.cells)), cause)
+
+
+def _letters(heading: str) -> str:
+    return re.sub(r"[\s_()\[\].,/-]+", "", heading[:80].casefold())
+
+
+def _name_of(row: Row) -> str:
+    return row.cells[0] or next(filter(None, row.cells))
 
 
 def split_unit(cell: str) -> tuple[str, str]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import chain, islice
 from typing import BinaryIO, NamedTuple
 
 from moorage.formats.text import decode
+from moorage.formats.workbooks import Cells, Workbook, is_workbook
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
 SAMPLE_LINES = 50
@@ -18,7 +19,7 @@ _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _QUOTED = re.compile(r'"[^"]*"')
 _SPACED_NUMBERS = re.compile(r"\d+(,\d+)?( +\d+(,\d+)?)+")
 _GROUPING_SPACES = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
-_EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER_WITH = {
     point: re.compile(
         rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+)(?:[{point}]\d*)?|[{point}]\d+)"
@@ -26,11 +27,53 @@ _NUMBER_WITH = {
     )
     for point, group in (".,", ",.")
 }
+_UNIT = re.compile(r"(?<=\d)\s*(?:[KMGTP]i?[Bo]?|ms|s|min|h|d)$", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"(?:(?:grand|sub|row|column)_?)?(?:totals?|sums?|totale|totaal|totalt|summe|summa|gesamt"
+    r"|gesamtergebnis|somme|suma|soma|average|avg|mean|median|\u03c3|\u2211)_?[:.=]?"
+)
+_YES = frozenset(
+    {
+        "true",
+        "yes",
+        "1",
+        "wahr",
+        "vrai",
+        "verdadero",
+        "verdadeiro",
+        "vero",
+        "waar",
+        "sant",
+        "prawda",
+    }
+)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 class TableError(ValueError):
     """Its text names the place and the cause."""
+
+
+class Hints(NamedTuple):
+    """What flags say of a table, where it could be read in two ways."""
+
+    decimal: str | None = None
+    """The decimal mark."""
+    sheet: str | None = None
+    """Of a workbook."""
+    skip: Collection[str] = ()
+    """The names of rows and columns to leave out."""
+    keep: Collection[str] = ()
+    """The names of those that only look like sums or row numbers."""
+
+    def skips(self, name: str) -> bool:
+        return bool(self.skip) and heading(name) in map(heading, self.skip)
+
+    def keeps(self, name: str) -> bool:
+        return heading(name) in map(heading, self.keep)
+
+
+NO_HINTS = Hints()
 
 
 class Row(NamedTuple):
@@ -52,18 +95,22 @@ class Row(NamedTuple):
 
 
 class Table:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, hints: Hints = NO_HINTS) -> None:
+        self.hints = hints
         self.text = text.replace("\r\n", "\n").replace("\r", "\n")
         self.separator = _separator(self.text)
         """None if cells are parted by spaces."""
 
     @classmethod
-    def read(cls, file: BinaryIO) -> Table:
+    def read(cls, file: BinaryIO, hints: Hints = NO_HINTS) -> Table:
+        """Text, or a sheet of a workbook."""
         data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise TableError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
         try:
-            return cls(decode(data))
+            if is_workbook(data):
+                return WorkbookTable(_chosen_sheet(Workbook(data), hints.sheet), hints)
+            return cls(decode(data), hints)
         except ValueError as error:
             raise TableError(str(error)) from None
 
@@ -83,9 +130,8 @@ class Table:
         point = self.decimal_mark
         # Only the spreadsheets that part cells by semicolons group thousands by points.
         doubtful = "," in cell or self.separator == ";"
-        if point is None and doubtful and _EITHER_WAY.fullmatch(cell):
-            whole = re.sub("[.,]", "", cell)
-            raise row.fault(column, f"{cell} is ambiguous; write {whole} or {cell}0")
+        if point is None and doubtful and EITHER_WAY.fullmatch(cell):
+            raise row.fault(column, either_way(cell))
         point = point or "."
         if not _NUMBER_WITH[point].fullmatch(cell):
             raise row.fault(column, f"{cell[:40]} lacks the decimal mark {point!r} of other cells")
@@ -93,11 +139,13 @@ class Table:
 
     @cached_property
     def decimal_mark(self) -> str | None:
-        """That of the first number which can be read in one way only."""
+        """As told, or that of the first number which can be read in one way only."""
+        if self.hints.decimal:
+            return self.hints.decimal
         for row in self.rows():
             for cell in row.cells:
                 if "." in cell or "," in cell:
-                    cell = _GROUPING_SPACES.sub("", cell)
+                    cell = _GROUPING_SPACES.sub("", _UNIT.sub("", cell))
                     marks = [mark for mark, form in _NUMBER_WITH.items() if form.fullmatch(cell)]
                     if len(marks) == 1:
                         return marks[0]
@@ -115,6 +163,59 @@ class Table:
                     yield Row(reader.line_num, cells)
         except csv.Error as error:
             raise TableError(f"row {reader.line_num}: {error}") from None
+
+
+class WorkbookTable(Table):
+    """One sheet. It has no `text`, and its rows are numbered as the spreadsheet shows them."""
+
+    def __init__(self, cells: Cells, hints: Hints = NO_HINTS) -> None:
+        self.text, self.separator, self._cells = "", "\t", cells.rows
+        self.hints = hints
+        if cells.has_fractions:
+            self.decimal_mark = "."
+
+    def _filled_rows(self) -> Iterator[Row]:
+        filled = [Row(n, cells) for n, cells in enumerate(self._cells, 1) if any(cells)]
+        margin = 0  # of empty columns to the left
+        while filled and not any(row.cells[margin] for row in filled):
+            margin += 1
+        return (Row(line, cells[margin:]) for line, cells in filled)
+
+
+def _chosen_sheet(book: Workbook, name: str | None) -> Cells:
+    names = ", ".join(book.names)
+    if name is not None:
+        if name not in book.names:
+            raise TableError(f"it has no sheet {name!r}; its sheets are: {names}")
+        return book.cells(name)
+    filled = list(islice((c for c in map(book.cells, book.visible) if any(map(any, c.rows))), 2))
+    if len(filled) > 1:
+        raise TableError(f"it has several sheets; choose one with --sheet: {names}")
+    return filled[0] if filled else Cells([], False)
+
+
+def either_way(cell: str) -> str:
+    """The cause for refusing a number such as 4.096."""
+    own, other = ("comma", "point") if "," in cell else ("point", "comma")
+    return (
+        f"{cell} is ambiguous; if it is {re.sub('[.,]', '', cell)}, write that or give "
+        f"--decimal {other}; if it has a fraction, give --decimal {own}"
+    )
+
+
+def is_yes(cell: str) -> bool:
+    """A spreadsheet saves TRUE in its own language."""
+    return cell.casefold() in _YES
+
+
+def is_summary(name: str) -> bool:
+    """Whether a row or a column of this name would sum up the others."""
+    return bool(_SUMMARY.fullmatch(heading(name)))
+
+
+def skip_or_keep(name: str) -> str:
+    """The end of a refusal of a row or a column that may not be data."""
+    return f"give --skip {name[:40]!r} to leave it out, or --keep {name[:40]!r}"
 
 
 def is_number(cell: str) -> bool:

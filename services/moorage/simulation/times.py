@@ -16,9 +16,8 @@ _CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(\d+):([0-5]\d):([0-5]\d(?:[.,]\d
 _NUMERIC_DATE = re.compile(r"(\d{1,4})[./-] ?(\d{1,2})[./-] ?(\d{1,4})(?![\d:])")
 _BEFORE_OFFSET = re.compile(r"(?:GMT|UTC) ?(?=[+-])", re.IGNORECASE)
 """dateutil reads GMT+3 as POSIX does, with the sign that people do not mean."""
-_SERIAL = re.compile(r"\d{5}[.,]\d{4,}")
-_SERIAL_DAYS = 40_179, 54_789
-"""From 2010 to 2050, in days since 1900."""
+_SERIAL_DAYS = 36_526, 54_789
+"""From 2000 to 2050, in days since 1900."""
 
 
 def spans(sheet: Sheet, field: str) -> list[float | None]:
@@ -50,17 +49,20 @@ def moments(sheet: Sheet, fields: list[str]) -> list[list[float | None]]:
         return sheet.read(field, lambda cell: moment(field, cell))
 
     columns = list(map(column, fields))
-    _refuse_serial_dates(sheet, fields[0], columns[0])
+    for field, values in zip(fields, columns, strict=True):
+        if field == fields[0] or sheet.columns[fields[0]].unit in ("d", "day", "days"):
+            _refuse_serial_dates(sheet, field, values)
     return columns
 
 
 def _refuse_serial_dates(sheet: Sheet, field: str, values: list[float | None]) -> None:
     """A spreadsheet may save a date as its count of days, which would pass for seconds."""
     first, last = _SERIAL_DAYS
-    if sheet.columns[field].unit or not all(first <= (value or 0) <= last for value in values):
+    times = (value for value in values if value is not None)
+    if sheet.columns[field].unit or not all(first <= value <= last for value in times):
         return
     for row, cell in zip(sheet.rows, sheet.cells(field), strict=True):
-        if _SERIAL.fullmatch(cell):
+        if is_number(cell):
             cause = (
                 f"{cell[:40]} may be a spreadsheet's date, in days; "
                 f"map it as {field}=COLUMN:d, or as {field}=COLUMN:s if it is seconds"
