@@ -43,6 +43,7 @@ SAMPLES = {
     **{kind: (do(kind), STAFF) for kind in ("rebalance", "check_failover", "configure")},
     "schedule": (do("schedule", "batch", workloads=[1], steps=1, solver="mct"), STAFF),
     "check_fences": (do("check_fences"), STAFF),
+    "prune": (do("prune", source="vmware", of="work", keep=[]), STAFF),
     "fence_failed": (do("fence_failed", node="a", detail=""), STAFF),
     "tenant": (do("tenant", "red", max_priority=9), ADMIN),
     "remove_pool": (do("remove_pool"), ADMIN),

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from moorage_schemas.commands.base import BaseCommand
+from moorage_schemas.commands.imports import Prune
 from moorage_schemas.commands.moves import CheckFailover, Move, MoveDone, MoveFailed, Rebalance
 from moorage_schemas.commands.nodes import (
     CheckFences,
@@ -71,6 +72,7 @@ __all__ = [
     "NodeDown",
     "Place",
     "PlaceSpec",
+    "Prune",
     "Rebalance",
     "Release",
     "RemoveNode",
@@ -110,6 +112,7 @@ AnyCommand = (
     | Start
     | Scale
     | Forget
+    | Prune
     | Cordon
     | Uncordon
     | RemoveNode

@@ -1,8 +1,8 @@
 """Commands that add, close and remove nodes."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from moorage_schemas.commands.base import TYPE, BaseCommand, Report
 from moorage_schemas.commands.plans import PlanningCommand
@@ -11,6 +11,7 @@ from moorage_schemas.facts import NodeFacts
 from moorage_schemas.fields import (
     Capacity,
     CoreSpeed,
+    EntryError,
     Labels,
     Name,
     OneOrMoreNames,
@@ -46,6 +47,19 @@ class Node(BaseCommand):
     keep: bool = Field(
         default=False, description="Only fill in what the node lacks, and leave its state alone."
     )
+    source: Name | None = Field(
+        default=None,
+        description="The system that it is imported from. What an operator has added then stays.",
+    )
+    closed: bool = Field(default=False, description="Whether that system has closed it to work.")
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if self.closed and not self.source:
+            raise EntryError("closed", 'needs a "source"; to close a node yourself, send "cordon"')
+        if self.facts and self.source:
+            raise EntryError("source", "cannot go with `facts`, which agents send")
+        return self
 
 
 class Cordon(BaseCommand):

@@ -58,6 +58,10 @@ class Work(BaseCommand):
     max_moving: Count | None = Field(
         default=None, description="The most of its members that move at once. Left out, any."
     )
+    source: Name | None = Field(
+        default=None,
+        description="The system that it is imported from. It replaces that source's last record.",
+    )
 
     @model_validator(mode="after")
     def _check_asks_for_something(self) -> Self:
@@ -127,6 +131,12 @@ class Adopt(Work):
     definition: Definition | None = Field(
         default=None, description="What its driver needs to start it elsewhere."
     )
+
+    @model_validator(mode="after")
+    def _check_one_origin(self) -> Self:
+        if self.source and (self.facts or self.definition):
+            raise EntryError("source", "cannot go with `facts` or `definition`, which agents send")
+        return self
 
 
 class Update(BaseCommand):

@@ -80,6 +80,14 @@ class Forget(_Body, tag="forget"):
     pass
 
 
+class Prune(_Body, tag="prune"):
+    source: str
+    of: Literal["work", "nodes"]
+    keep: list[str]
+    after: str | None = None
+    through: str | None = None
+
+
 class DescribeNode(_Patch, tag="node"):
     pass
 
@@ -280,7 +288,7 @@ class Solved(_Body, tag="solved"):
 
 Body = (
     Place | Release | Invalid | PlaceSpec | Adopt | Update | Resize | Forget
-    | Stop | Start | Scale | CreateToken | RevokeToken
+    | Stop | Start | Scale | CreateToken | RevokeToken | Prune
     | DescribeNode | Cordon | Uncordon | RemoveNode | Drain | NodeDown | CheckFences | FenceFailed
     | Move | MoveDone | MoveFailed | Rebalance | CheckFailover | Configure | Tenant | RemovePool
     | Heartbeat | StartFailed | Exited | Stopped | ActionFailed | Report | Found | Observed

@@ -35,6 +35,17 @@ class Device(TypedDict):
     kind: str
 
 
+class Imported(TypedDict):
+    """What a node's source last said, which tells it from what an operator has added."""
+
+    source: str
+    labels: NotRequired[list[str]]
+    taints: NotRequired[list[str]]
+    overcommit: NotRequired[dict[str, float]]
+    closed: NotRequired[bool]
+    owns_cordon: NotRequired[bool]
+
+
 class NodeFields(TypedDict):
     """A node as commands have described it, and as it is stored."""
 
@@ -47,6 +58,7 @@ class NodeFields(TypedDict):
     facts: NotRequired[Json]
     may_share: NotRequired[list[str]]
     """Storage pools that are open here, and that its facts no longer show to be shared or local."""
+    imported: NotRequired[Imported]
     cordoned: NotRequired[bool]
     down: NotRequired[bool]
     silent: NotRequired[bool]

@@ -44,6 +44,7 @@ class Terms(Struct, dict=True):
     together: bool = False
     runs_for: float | None = None
     cannot_migrate: str | None = None
+    source: str | None = None
 
     @cached_property
     def is_movable(self) -> bool:

@@ -40,9 +40,15 @@ def authorise(state: ClusterState, command: Command) -> Command:
     check = _as_it_is if by is None or by.role == "admin" else RULES[kind].get(by.role)
     if by and check is None:
         raise _forbidden(by, f'send "{kind}"')
+    if by and by.role in ("member", "agent") and _has_source(command):
+        raise _forbidden(by, 'give a "source", which replaces what others have recorded')
     if (kind in TOKEN_COMMANDS) != (command.pool == ACCESS_POOL):
         raise Rejection("refused", f'the pool "{ACCESS_POOL}" is for tokens, and no other is')
     return check(state, command, by) if by and check else command
+
+
+def _has_source(command: Command) -> bool:
+    return '"source"' in command.body and "source" in orjson.loads(command.body)
 
 
 def _as_it_is(state: ClusterState, command: Command, by: Principal) -> Command:
@@ -294,7 +300,7 @@ RULES: dict[str, dict[Role, Check]] = {
     },
     **dict.fromkeys(("cordon", "uncordon", "remove_node", "drain", "node_down"), _OPERATOR),
     **dict.fromkeys(("move", "rebalance", "check_failover", "configure", "schedule"), _OPERATOR),
-    **dict.fromkeys(("check_fences", "fence_failed"), _OPERATOR),
+    **dict.fromkeys(("check_fences", "fence_failed", "prune"), _OPERATOR),
     "forget": _OPERATOR | {"agent": _forget_here},  # not a member: it would run on, past any quota
     "place": _OPERATOR | {"member": _place},
     "place_spec": _OPERATOR | {"member": _place_spec},

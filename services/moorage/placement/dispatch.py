@@ -6,6 +6,7 @@ from typing import assert_never
 
 from moorage.model import commands as c
 from moorage.model import plan_requests as asked
+from moorage.model.terms import read_spec
 from moorage.model.wire import Command
 from moorage.placement import connected
 from moorage.placement.authorisation import TOKEN_COMMANDS, authorise
@@ -13,6 +14,7 @@ from moorage.placement.handlers import (
     adoption,
     agents,
     given_plans,
+    imports,
     lifecycle,
     nodes,
     requests,
@@ -33,16 +35,22 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
     if (connector := state.settings.connector) and not manager.is_rehearsal:
         connected.require_possible(connector, body)
     match body:  # the commonest first
+        case c.Place() if '"source"' in body.text and (source := read_spec(body.text)[0].source):
+            imports.place(manager.scheduler, command, body.text, source)
         case c.Place():
             requests.place(manager.scheduler, command, subject, body.text)
         case c.Release():
             lifecycle.end(state, subject, body.index, "released")
+        case c.DescribeNode() if "source" in body.fields:
+            imports.describe_node(state, subject, body.fields)
         case c.DescribeNode():
             if not body.fields.get("keep"):  # as an agent's is
                 manager.moves.try_again(node=subject)
             nodes.describe(selector, subject, body)
         case c.Heartbeat():
             manager.heartbeats.beat(body, command.origin)
+        case c.Adopt() if "source" in body.fields:
+            imports.adopt(manager.facts, command, body.fields)
         case c.Adopt():
             adoption.adopt(manager.facts, command, body)
         case c.MoveDone():
@@ -55,6 +63,8 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
             requests.place_spec(manager.scheduler, command, body)
         case c.Forget():
             lifecycle.end(state, subject, None, "forgotten")
+        case c.Prune():
+            imports.prune(state, body)
         case c.Update():
             with manager.failovers.keeping_headroom():
                 requests.update(state, command, body)

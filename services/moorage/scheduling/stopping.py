@@ -19,6 +19,7 @@ def stop_members(
     event: StopEvent,
     details: Json | None = None,
     then: Sequel | None = None,
+    reports: bool = True,
 ) -> None:
     """Take members off their nodes, and report the members whose affinity is now unmet."""
     rest = evictions.taken_along(members) if event in ("lost", "evicted") and not then else ()
@@ -28,7 +29,7 @@ def stop_members(
             if tag_count.watchers:
                 relied_on.append(member.target or member)
                 break
-    dependants = checker.dependants(relied_on) if relied_on else None
+    dependants = checker.dependants(relied_on) if relied_on and reports else None
     for member in members:
         _stop(state, member, event, details, then)
     for member in rest:

@@ -143,6 +143,8 @@ class NodeSummary(NodeMeasured):
     members: int
     utilisation: Share
     drift: list[Drift]
+    overcommit: NotRequired[dict[str, float]]
+    source: NotRequired[str]
 
 
 class Device(TypedDict):
@@ -208,6 +210,7 @@ class RequestSummary(TypedDict):
     priority: int
     tags: list[str]
     since: Time
+    source: NotRequired[str]
     measured: NotRequired[dict[str, RequestUse]]
     reason: NotRequired[str]
     detail: NotRequired[str]

@@ -308,7 +308,8 @@ def _utilisation(each: Node, weighed: list[str]) -> float:
 
 
 def node_summary(state: ClusterState, each: Node, weighed: list[str]) -> shapes.NodeSummary:
-    return {
+    imported, ratios = each.fields.get("imported"), each.fields.get("overcommit")
+    shown = {
         "id": each.id,
         "state": _state(state, each),
         "labels": each.fields.get("labels", {}),
@@ -320,6 +321,11 @@ def node_summary(state: ClusterState, each: Node, weighed: list[str]) -> shapes.
         "drift": lifecycle.drift_on(state, each.id),
         **measured.of_node(state, each),
     }
+    if ratios:
+        shown["overcommit"] = ratios
+    if imported:
+        shown["source"] = imported["source"]
+    return cast(shapes.NodeSummary, shown)
 
 
 def _allocation(seat: Member) -> shapes.Allocation:
@@ -362,6 +368,8 @@ def _request(selector: NodeSelector, each: Request) -> shapes.RequestSummary:
         "tags": [tag for tag in spec.tags if not (facts and tag in facts.tags())],
         "since": each.since,
     }
+    if spec.terms.source:
+        shown["source"] = spec.terms.source
     if uses := measured.of_request(selector.state, each):
         shown["measured"] = uses
     if shown["waiting"]:

@@ -55,7 +55,7 @@ def adopt(facts: Facts, command: Command, body: commands.Adopt) -> None:
     _confirm_stop_on(state, request_id, node)  # of the copy that was forgotten
     request = state.admit(Admit(request_id, text, meta, command.body))
     if is_stopped:
-        _book_stopped(state, request, node, grant)
+        book_stopped(state, request, node, grant)
     else:
         _book_running(facts.selector, request, Adopt(request_id, 0, node.id, grant))
     return facts.learn(request, 0, node, request.spec.terms.facts, definition)
@@ -105,7 +105,7 @@ def _book_running(selector: NodeSelector, request: Request, change: Adopt) -> No
     report_broken_rules(state, [*sound, member])
 
 
-def _book_stopped(state: ClusterState, request: Request, node: Node, grant: str | None) -> None:
+def book_stopped(state: ClusterState, request: Request, node: Node, grant: str | None) -> None:
     home = homes.home_at(node, request.spec, grant)
     require_in_range(node, tuple(home.room.items()))
     state.emit("accepted", id=request.id, node=node.id, stopped=True)

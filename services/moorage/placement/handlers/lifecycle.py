@@ -66,7 +66,9 @@ def scale(state: ClusterState, request_id: str, count: int) -> None:
         state.apply(Respec(request_id, spec.text, request.meta))
 
 
-def end(state: ClusterState, request_id: str, index: int | None, event: Ending) -> None:
+def end(
+    state: ClusterState, request_id: str, index: int | None, event: Ending, reports: bool = True
+) -> None:
     """End one member or all of them, whether they run, wait or are stopped."""
     request = known_request(state, request_id)
     members, is_answered = _running(request, index), False
@@ -80,7 +82,7 @@ def end(state: ClusterState, request_id: str, index: int | None, event: Ending) 
         if request.waiting or request.pins:
             state.apply(Drop(request_id, None))
     if members:
-        stop_members(state, members, event)
+        stop_members(state, members, event, reports=reports)
     elif not is_answered:
         state.emit("accepted", id=request_id)
 

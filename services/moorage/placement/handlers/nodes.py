@@ -34,12 +34,18 @@ def describe(selector: NodeSelector, node_id: str, body: commands.DescribeNode) 
             back = {"down": False, "cordoned": True} if node.down else {}
             fields = {**node.fields, **fields, **back}
         _describe_anew(selector, node, cast(NodeFields, fields))
-    elif "capacity" not in fields:
-        raise Rejection("invalid", f"capacity: required, because the pool has no node {node_id!r}")
-    elif len(state.nodes) > SLOTS:
-        raise Rejection("refused", f"a pool holds at most {SLOTS + 1:,} nodes")
     else:
-        state.apply(SetNode(node_id, cast(NodeFields, fields | {"slot": state.spare_slot()})))
+        fields["slot"] = slot_for(state, node_id, fields)
+        state.apply(SetNode(node_id, cast(NodeFields, fields)))
+
+
+def slot_for(state: ClusterState, node_id: str, fields: Json) -> int:
+    """Of a new node. Raises Rejection if it cannot be added."""
+    if "capacity" not in fields:
+        raise Rejection("invalid", f"capacity: required, because the pool has no node {node_id!r}")
+    if len(state.nodes) > SLOTS:
+        raise Rejection("refused", f"a pool holds at most {SLOTS + 1:,} nodes")
+    return state.spare_slot()
 
 
 def set_cordoned(state: ClusterState, node_id: str, is_cordoned: bool) -> None:
@@ -49,21 +55,25 @@ def set_cordoned(state: ClusterState, node_id: str, is_cordoned: bool) -> None:
 
 
 def remove(state: ClusterState, node_id: str) -> None:
-    if members := known_node(state, node_id).members:
-        names = some_of(sorted(member.name for member in members))
-        raise Rejection("refused", f"{node_id} is not empty: it runs {names}")
-    if unbooked := audit.unbooked_work(state, state.nodes[node_id]):
-        raise Rejection(
-            "refused", f"{some_of(unbooked)}; if {node_id} is off, send node_down first"
-        )
-    at_home = list(homes.members_at_home_on(state, node_id))
-    if tied := sorted({each.id for each, index in at_home if _is_kept_there(state, each, index)}):
-        what = f"{node_id} keeps the storage of {some_of(tied)}"
-        raise Rejection("refused", f"{what}; release or forget that first")
-    for request, index in at_home:
+    if cause := what_keeps(state, known_node(state, node_id)):
+        raise Rejection("refused", cause)
+    for request, index in list(homes.members_at_home_on(state, node_id)):
         homes.abandon_storage(state, request, index)
     state.emit("accepted", node=node_id)
     state.apply(SetNode(node_id, None))
+
+
+def what_keeps(state: ClusterState, node: Node) -> str | None:
+    """Why a node cannot be removed."""
+    if node.members:
+        names = some_of(sorted(member.name for member in node.members))
+        return f"{node.id} is not empty: it runs {names}"
+    if unbooked := audit.unbooked_work(state, node):
+        return f"{some_of(unbooked)}; if {node.id} is off, send node_down first"
+    at_home = homes.members_at_home_on(state, node.id)
+    if tied := sorted({each.id for each, index in at_home if _is_kept_there(state, each, index)}):
+        return f"{node.id} keeps the storage of {some_of(tied)}; release or forget that first"
+    return None
 
 
 def _is_kept_there(state: ClusterState, request: Request, index: int) -> bool:
