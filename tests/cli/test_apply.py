@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.estates.exports import host, save_csv, vm
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -87,3 +89,33 @@ def test_the_examples_apply_and_an_invalid_file_sends_nothing(moorage, server):
     result = moorage("apply - --format csv", 1, "host,vm,cpu\na,,4\nb,x,1\na,y,1")
     assert "line 3: rejected" in result.stderr
     assert "1 placed" in result.stdout
+
+
+def test_a_row_that_would_shrink_a_node_below_its_work_needs_telling_twice(moorage, server):
+    moorage("apply -", input='{"type":"node","id":"a","capacity":{"cpu":8},"overcommit":{"cpu":2}}')
+    result = moorage("apply - --format csv", input="host,vm,cpu\na,x,8\na,y,8\na,z,4")
+    assert "1 violation:\n  default: z runs on a" in result.stderr
+    moorage("apply - --format csv", input="host,vm,cpu\na,,8")
+    slip = "host,vm,cpu\na,,2"
+    assert (
+        "line 2 would leave a with 2 cpu, 500% full"
+        in moorage("apply - --format csv", 1, slip).stderr
+    )
+    assert json.loads(moorage("status --json").stdout)["capacity"] == {"cpu": 16}
+    moorage("apply - --format csv --force", input=slip)
+    assert json.loads(moorage("status --json").stdout)["capacity"] == {"cpu": 4}
+
+
+def test_an_export_is_applied_again_unless_it_would_empty_its_pool(moorage, server, tmp_path):
+    def apply(on, count, status=0):
+        vms = [vm(f"v{n}", on) for n in range(count)]
+        return moorage(f"apply '{save_csv(tmp_path, vHost=[host(on, 'Lab')], vInfo=vms)}'", status)
+
+    result = moorage(f"apply '{EXAMPLES / 'rvtools'}'")
+    assert "2 violations:\n  Prod: db-1 runs on esx1.example" in result.stderr
+    assert "1 template (debian)" in result.stderr
+    apply("a", 12)
+    assert "1 workload, forgotten" in apply("a", 11).stdout
+    assert "lacks 10 workloads" in apply("a", 1, 1).stderr
+    assert "none of the 1 node (a)" in apply("b", 11, 1).stderr
+    assert json.loads(moorage("status --json --pool Lab").stdout)["running"] == 11

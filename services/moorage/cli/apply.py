@@ -1,72 +1,88 @@
-"""`moorage apply FILE`."""
+"""`moorage apply FILE...`."""
+
+from __future__ import annotations
 
 import sys
 from collections import Counter
-from io import BufferedIOBase
-from pathlib import Path
-from typing import cast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from moorage.cli.exits import REFUSED, give_up
-from moorage.cli.remote import Remote, pairs, plain, remote_command
+from moorage.cli.importing import file_options, print_commands, read_files, tell_of
+from moorage.cli.remote import Remote, plain, remote_command
 from moorage.formats.words import counted, inert
 
-_FORMS = {".yaml": "yaml", ".yml": "yaml", ".csv": "csv", ".tsv": "csv"}
+if TYPE_CHECKING:
+    from moorage.estates.sources import Flags, Sourced
+    from moorage.model.plain_json import Json
+
+LINES_SHOWN = 10
 
 
 @remote_command
-@click.argument("file", type=click.Path(allow_dash=True, readable=False))
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["jsonl", "yaml", "csv"]),
-    help="Left out, the file's ending decides, or else it is jsonl.",
-)
-@click.option(
-    "--column", multiple=True, metavar="NAME=COLUMN", help="Say which column of a CSV is which."
-)
+@file_options
 @click.option("--dry-run", is_flag=True, help="Print the commands as JSON Lines, and send none.")
-def apply(
-    remote: Remote, file: str, form: str | None, column: tuple[str, ...], dry_run: bool
-) -> None:
-    """Send a file of commands, or a CSV inventory.
+@click.option("--force", is_flag=True, help="Even if it overfills nodes or empties a pool.")
+def apply(remote: Remote, files: tuple[str, ...], flags: Flags, dry_run: bool, force: bool) -> None:
+    """Send files of commands, inventories or exports.
 
-    FILE is JSON Lines, YAML, or a table of nodes and running work; - is standard input. If any
-    line is invalid, nothing is sent.
+    FILE is JSON Lines, YAML, a table of nodes and running work, or an export of RVTools, Proxmox
+    or Kubernetes; - is standard input. If any line is invalid, nothing is sent.
 
     \b
     Examples:
       moorage apply examples/first.jsonl
-      moorage apply examples/site.yaml
       moorage apply examples/inventory.csv --dry-run
+      moorage apply examples/rvtools
     """
-    import orjson
+    from moorage.cli import apply_checks
 
-    from moorage.formats.manifest import read_manifest
-
-    name = "standard input" if file == "-" else click.format_filename(file)
-    form = form or _FORMS.get(Path(file).suffix.lower(), "jsonl")
-    try:
-        with click.open_file(file, "rb") as source:
-            numbered = read_manifest(cast(BufferedIOBase, source), form, pairs(column, "cpu=Cores"))
-    except OSError as error:
-        give_up(f"Cannot read {name}: {error.strerror or error}.")
-    except ValueError as error:
-        give_up(f"Nothing was sent. {name}: {error}", REFUSED)
-    commands = [command for _, command in numbered]
+    client = remote.client
+    pool = None if client.pool == "default" else client.pool
+    sources = read_files(files, flags, pool, "Nothing was sent.")
+    tell_of(sources.estate)
     if dry_run:
-        sys.stdout.buffer.writelines(orjson.dumps(command) + b"\n" for command in commands)
-        return
-    kinds: Counter[str] = Counter()
-    answers = map(plain, remote.client.send_many(commands))
-    for (line, _), answer in zip(numbered, answers, strict=True):
-        kinds[answer["type"]] += 1
+        return print_commands(each.command for each in sources.commands())
+    if client.reads_state and not force and (harms := list(apply_checks.harms(client, sources))):
+        _list(harms)
+        give_up("Nothing was sent. If that is meant, apply it again with --force.", REFUSED)
+    sent = list(sources.commands())
+    answers = [plain(answer) for answer in client.send_many(each.command for each in sent)]
+    answered = list(zip(sent, answers, strict=True))
+    for each, answer in answered:
         if remote.as_json:
-            remote.show(answer | {"line": line}, "event")
+            remote.show(answer | ({"line": each.line} if each.line else {}), "event")
         elif answer["type"] == "rejected":
-            click.echo(inert(f"{name}: line {line}: rejected: {answer['detail']}"), err=True)
+            click.echo(inert(f"{each.place}: rejected: {answer['detail']}"), err=True)
     if not remote.as_json:
-        tally = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
-        click.echo(f"Sent {counted(len(commands), 'command')}{': ' * bool(tally)}{tally}.")
-    sys.exit(REFUSED if kinds["rejected"] else 0)
+        _sum_up(answered)
+    if client.reads_state and (broken := apply_checks.violations(remote, answered)):
+        click.echo(f"{counted(len(broken), 'violation')}:", err=True)
+        _list([f"  {event['pool']}: {event['detail']}" for event in broken])
+    sys.exit(REFUSED if any(answer["type"] == "rejected" for answer in answers) else 0)
+
+
+def _sum_up(answered: Sequence[tuple[Sourced, Json]]) -> None:
+    kinds = Counter(
+        # The answer to an `adopt` that replaces a record is the end of the old one.
+        "changed" if answer["type"] == "forgotten" and "source" in each.command else answer["type"]
+        for each, answer in answered
+    )
+    tally = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
+    click.echo(f"Sent {counted(len(answered), 'command')}{': ' * bool(tally)}{tally}.")
+    for field, noun, what in (
+        ("forgotten", "workload", "forgotten"),
+        ("removed", "node", "removed"),
+        ("cordoned", "node", "cordoned, as other work remains there"),
+    ):
+        if count := sum(answer.get(field, 0) for _, answer in answered):
+            click.echo(f"No longer in the export: {counted(count, noun)}, {what}.")
+
+
+def _list(lines: Sequence[str]) -> None:
+    for line in lines[:LINES_SHOWN]:
+        click.echo(inert(line), err=True)
+    if len(lines) > LINES_SHOWN:
+        click.echo(f"  and {len(lines) - LINES_SHOWN:,} more", err=True)

@@ -7,6 +7,7 @@ from moorage.cli.agent import agent
 from moorage.cli.drain import drain
 from moorage.cli.fence import fence
 from moorage.cli.history import history
+from moorage.cli.importing import import_
 from moorage.cli.maintain import maintain
 from moorage.cli.platforms import require_platform
 from moorage.cli.prometheus import prometheus
@@ -48,6 +49,7 @@ for command in (
     *top.COMMANDS,
     *recovery.COMMANDS,
     apply.apply,
+    import_,
     drain,
     history,
     token,

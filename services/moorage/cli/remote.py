@@ -49,8 +49,12 @@ timeout_option = click.option(
 
 
 class Remote:
-    def __init__(self, client: BlockingClient, as_json: bool) -> None:
+    def __init__(
+        self, client: BlockingClient, as_json: bool, connect: Callable[[str], BlockingClient]
+    ) -> None:
         self.client, self.as_json = client, as_json
+        self.connect = connect
+        """Gives a client of the same server for another pool."""
 
     def show(self, answer: Any, view: str) -> None:
         """Print an answer as JSON, or through the function of that name in `display`."""
@@ -128,7 +132,9 @@ def remote_command(function: Callable[..., None], has_pool: bool = True) -> clic
 
         try:
             with _connect(url, pool, ca) as client:
-                function(Remote(client, as_json), **arguments)
+                function(
+                    Remote(client, as_json, lambda other: _connect(url, other, ca)), **arguments
+                )
         except MoorageError as error:
             give_up(
                 str(error), REFUSED if isinstance(error, NotFound | Forbidden) else COULD_NOT_RUN

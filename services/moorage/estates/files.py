@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,14 +14,17 @@ import orjson
 
 from moorage.formats.reading import InputError, opened
 from moorage.formats.text import decode
+from moorage.formats.workbooks import Workbook, is_workbook
 
 MAX_EXPORT_BYTES = 1 << 30
-_ENDINGS_IN_A_FOLDER = (".csv", ".xlsx", ".json", ".cfg")
+_ENDINGS_IN_A_FOLDER = (".csv", ".xlsx", ".xls", ".json", ".cfg")
 
 
 class ExportFile:
     def __init__(self, name: str, data: bytes, is_named: bool = True) -> None:
         self.name, self.data = name, data
+        self.columns: Mapping[str, str] = {}
+        """For a table: the headings that the user has named, by field."""
         self.is_named = is_named
         """False if it only lay in a folder that was named."""
 
@@ -27,7 +32,7 @@ class ExportFile:
     def text(self) -> str:
         """Empty if it is not text."""
         try:
-            return "" if self.data.startswith(b"PK\3\4") else decode(self.data)
+            return "" if is_workbook(self.data) else decode(self.data)
         except ValueError:
             return ""
 
@@ -40,6 +45,13 @@ class ExportFile:
             return orjson.loads(self.text)
         except orjson.JSONDecodeError:
             return None
+
+    @cached_property
+    def workbook(self) -> Workbook:
+        try:
+            return Workbook(self.data)
+        except ValueError as error:
+            raise self.fault(str(error)) from None
 
     def fault(self, cause: str) -> InputError:
         return InputError(f"{self.name}: {cause}")
@@ -59,7 +71,9 @@ def load(paths: Iterable[str | Path]) -> list[ExportFile]:
 
 
 def _loaded(path: str, is_named: bool) -> ExportFile:
-    with opened("/dev/stdin" if path == "-" else path) as file:
-        if len(data := file.read(MAX_EXPORT_BYTES + 1)) > MAX_EXPORT_BYTES:
-            raise ValueError(f"it is over the limit of {MAX_EXPORT_BYTES >> 30} GiB")
-    return ExportFile("standard input" if path == "-" else path, data, is_named)
+    with nullcontext(sys.stdin.buffer) if path == "-" else opened(path) as source:
+        data = source.read(MAX_EXPORT_BYTES + 1)
+    file = ExportFile("standard input" if path == "-" else path, data, is_named)
+    if len(data) > MAX_EXPORT_BYTES:
+        raise file.fault(f"it is over the limit of {MAX_EXPORT_BYTES >> 30} GiB")
+    return file

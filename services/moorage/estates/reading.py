@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from moorage.estates import proxmox
+from moorage.estates import proxmox, rvtools
 from moorage.estates.estate import Estate, Pool
 from moorage.estates.files import ExportFile, load
 from moorage.formats.reading import InputError
@@ -19,7 +19,7 @@ class Reader(Protocol):
         """Of all the files that it recognises. Raises InputError."""
 
 
-READERS: list[Reader] = [proxmox]
+READERS: list[Reader] = [proxmox, rvtools]
 
 
 def read_estate(

@@ -1,0 +1,160 @@
+"""A later export corrects the pool, and leaves alone what did not come from its source."""
+
+from dataclasses import replace
+
+import pytest
+
+from moorage.estates import commands
+from moorage.estates.estate import Node, Origin, Pool, Work
+from moorage.model.principals import Principal
+from tests.support.harness import Harness, adopt, node, place
+
+APART = {"tags": ["db"], "rules": [{"kind": "anti_affinity", "tag": "db"}]}
+
+
+def host(name, cpu=4, **more):
+    return Node(name=name, capacity={"cpu": cpu}, **more)
+
+
+def vm(name, on, cpu=1, **more):
+    return Work(
+        id=name, origin=Origin(kind="vm", name=name), node=on, resources={"cpu": cpu}, **more
+    )
+
+
+def export(hosts, *work, **more):
+    hosts = [host(each) if isinstance(each, str) else each for each in hosts]
+    pool = Pool(name="default", system="vmware", nodes=hosts, work=work, **more)
+    return list(commands.pool_commands(pool))
+
+
+def running(pool):
+    members = (member for each in pool.state.nodes.values() for member in each.members)
+    return {each.request.id: (each.node.id, each.request.spec.published["cpu"]) for each in members}
+
+
+def kinds(events):
+    return {event["type"] for event in events}
+
+
+def test_the_same_export_changes_nothing():
+    sent = export("ab", vm("on", "a"), vm("off", "b", running=False), vm("waits", None, 9))
+    pool = Harness(*sent)
+    assert kinds(pool.send(*sent)) == {"accepted"}
+
+
+def test_every_change_between_two_exports_is_followed_and_nothing_is_told_to_stop():
+    same, woken = vm("same", "a"), vm("woken", "b", running=False)
+    before = [vm(name, "c") for name in ("moved", "deleted", "old name")]
+    pool = Harness(*export("abc", same, woken, *before, vm("grown", "a"), vm("off", "a")))
+    after = (
+        vm("moved", "d"),
+        vm("new name", "d"),
+        vm("grown", "a", 3),
+        vm("off", "a", running=False),
+    )
+    events = pool.send(*export("abd", same, replace(woken, running=True), *after))
+    assert running(pool) == {
+        "same": ("a", 1),
+        "grown": ("a", 3),
+        "woken": ("b", 1),
+        "moved": ("d", 1),
+        "new name": ("d", 1),
+    }
+    assert pool.state.requests.keys() == {"off", *running(pool)}
+    assert pool.state.nodes.keys() == set("abd")
+    assert kinds(events) == {"accepted", "forgotten", "placed"}
+    assert all(event["adopted"] for event in events if event["type"] == "placed")
+
+
+def test_only_violations_that_stand_at_the_end_are_reported():
+    pair = {"tags": ["app"], "rules": [{"kind": "affinity", "tag": "app"}]}
+
+    def placed(x, y):
+        return vm("x", x, 4, **APART), vm("y", y, 4, **APART), *(vm(n, x, 0, **pair) for n in "pq")
+
+    pool = Harness(*export("ab", *placed("a", "b")))
+    assert "violation" not in kinds(pool.send(*export("ab", *placed("b", "a"))))
+    events = pool.send(*export("ab", *placed("a", "a")))
+    overfill, *rules = (event["detail"] for event in events if event["type"] == "violation")
+    assert "cpu is overfilled by 4" in overfill
+    assert ["anti_affinity" in detail for detail in rules] == [True, True]
+
+
+def test_what_an_operator_added_stays_until_the_source_changes_it():
+    first = host("a", labels={"zone": "x", "old": "y"}, taints=["old"])
+    pool = Harness(*export([first, "b"], vm("v", "a", priority=1), overcommit={"cpu": 4}))
+    own = {"labels": {"zone": "x", "old": "y", "rack": "r"}, "taints": ["old", "own"]}
+    pool.send(
+        {"type": "node", "id": "a", "overcommit": {"cpu": 2}} | own,
+        {"type": "update", "id": "v", "priority": 5} | APART,
+    )
+    second = host("a", labels={"zone": "z"})
+    pool.send(*export([second, "b"], vm("v", "b", priority=2), overcommit={"cpu": 4}))
+    fields, spec = pool.state.nodes["a"].fields, pool.state.requests["v"].spec
+    assert (fields["labels"], fields["taints"]) == ({"zone": "z", "rack": "r"}, ["own"])
+    assert (fields["overcommit"], spec.priority, spec.fields["tags"]) == ({"cpu": 2}, 2, ["db"])
+
+
+def test_a_source_lifts_only_its_own_cordon_and_an_offline_node_keeps_its_size_and_work():
+    pool = Harness(*export("ab", vm("v", "a")), {"type": "cordon", "node": "b"})
+    closed = [Node(name=name, capacity={}, closed="offline") for name in "ab"]
+    pool.send(*export(closed, unseen=["v"]))
+    a, b = pool.state.nodes.values()
+    assert (a.open, b.open, a.limits, running(pool)) == (
+        False,
+        False,
+        {"cpu": 4000},
+        {"v": ("a", 1)},
+    )
+    pool.send(*export("ab", vm("v", "a")))
+    assert (a.open, b.open) == (True, False)
+
+
+def test_other_work_and_nodes_are_never_touched():
+    pool = Harness(*export("a"), place("own", {"cpu": 1}), node("mine", cpu=4))
+    pool.send(adopt("by hand", "mine", {"cpu": 1}), adopt("listed", "mine", {"cpu": 1}))
+    events = pool.send(*export("b", vm("own", "b"), vm("listed", "b")))
+    assert [(e["id"], e["reason"]) for e in events if "reason" in e] == [("own", "conflict")]
+    assert running(pool) == {"own": ("a", 1), "by hand": ("mine", 1), "listed": ("b", 1)}
+    assert (events[-1]["cordoned"], pool.state.nodes["a"].open) == (1, False)
+    pool.send(*export("ab"))
+    assert pool.state.nodes["a"].open
+
+
+def test_a_move_made_by_hand_ends_the_one_that_was_asked_for():
+    pool = Harness(*export("ab", vm("v", "a")), manual_moves=True)
+    pool.send({"type": "move", "id": "v", "to": "b"}, *export("ab", vm("v", "a")))
+    assert pool.state.tables.moves
+    pool.send(*export("ab", vm("v", "b")))
+    assert (running(pool), bool(pool.state.tables.moves)) == ({"v": ("b", 1)}, False)
+
+
+def test_work_that_waits_in_its_source_may_start_there_and_wait_again():
+    pool = Harness(*export("a", vm("pod", None, 9)))
+    pool.send(*export("a", vm("pod", "a", 2)))
+    assert running(pool) == {"pod": ("a", 2)}
+    pool.send(*export("a", vm("pod", None, 9)))
+    assert (running(pool), pool.state.requests["pod"].unplaced()) == ({}, 1)
+
+
+def test_a_long_list_is_pruned_in_parts(monkeypatch):
+    monkeypatch.setattr(commands, "MAX_RECORD_BYTES", 10)
+    pool = Harness(*export("a", *(vm(name, "a", 0) for name in "abcdefghijk")))
+    sent = export("a", *(vm(name, "a", 0) for name in "bcefhj"))
+    assert sum(each.get("of") == "work" for each in sent) == 3
+    pool.send(*sent)
+    assert pool.state.requests.keys() == set("bcefhj")
+
+
+@pytest.mark.parametrize(
+    ("by", "command"),
+    [
+        ({"role": "member", "tenant": "red"}, place("v", {"cpu": 1}, source="vmware")),
+        ({"role": "agent", "node": "b"}, adopt("v", "b", {"cpu": 1}, source="vmware")),
+    ],
+)
+def test_only_staff_may_speak_for_a_source(by, command):
+    pool = Harness(*export("ab", vm("v", "a")))
+    [answer] = pool.send_as(Principal(name="someone", **by), command)
+    assert (answer["reason"], running(pool)) == ("forbidden", {"v": ("a", 1)})
