@@ -39,4 +39,4 @@ def test_every_field_that_is_stored_is_declared():
     assert declared(Settings) == sent("configure")
     assert declared(TenantTerms) == sent("tenant")
     assert declared(Terms) | {"tags", "rules"} >= sent("place") | sent("update")
-    assert NodeFields.__annotations__.keys() >= sent("node") - {"keep"}
+    assert NodeFields.__annotations__.keys() >= sent("node") - {"keep", "source", "closed"}

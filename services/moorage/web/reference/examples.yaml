@@ -16,6 +16,7 @@ commands:
   start: {id: db}
   scale: {id: db, count: 3}
   forget: {id: mail}
+  prune: {source: vmware, of: work, keep: [db, mail]}
   cordon: {node: oak}
   uncordon: {node: oak}
   remove_node: {node: oak}
