@@ -34,11 +34,17 @@ def test_a_watched_pool_is_paused_until_its_connector_acts_or_leaves():
     assert harness.send(configure(paused=False))[0]["reason"] == "refused"
     assert "move_started" not in types(harness.send(configure(auto_balance=True) | {"at": 100}))
     assert "move_started" not in types(harness.send(configure() | {"at": 500}))
-    events = harness.send(configure(connector=ACTED_ON), configure() | {"at": 900})
+    events = harness.send(configure(connector=ACTED_ON), configure() | {"at": 700})
     assert "move_started" in types(events)
 
     harness.send(configure(connector=WATCHED), configure(connector={"cluster": ""}))
     assert (harness.state.settings.paused, harness.state.settings.connector) == (False, None)
+
+
+def test_no_move_is_taken_for_a_connector_that_has_fallen_silent():
+    harness, move = pool(ACTED_ON), {"type": "move", "id": "x", "to": "b", "at": 600}
+    assert "has not read it for 10 minutes" in harness.send(move)[0]["detail"]
+    assert types(harness.send(configure(connector=ACTED_ON), move))[-1] == "move_started"
 
 
 def test_a_pause_outlasts_the_restart_of_a_connector_that_acts():

@@ -193,7 +193,10 @@ def test_a_rule_that_is_not_carried_over_is_named(read, rule, words):
 
 
 def test_missing_ha_files_are_named(read):
-    assert "/cluster/ha/rules" in read([*HOSTS, guest(100, hastate="started")]).left_out[0]
+    resources = [*HOSTS, guest(100, hastate="started")]
+    assert "/cluster/ha/rules" in read(resources).left_out[0]
+    assert "/cluster/ha/resources" in read(resources, [on_nodes("a")]).left_out[0]
+    assert read(resources, []).left_out == []
 
 
 def test_the_api_s_wrapper_and_the_files_of_etc_pve_are_read_alike(read):

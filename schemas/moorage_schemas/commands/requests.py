@@ -134,7 +134,8 @@ class Adopt(Work):
 
     @model_validator(mode="after")
     def _check_one_origin(self) -> Self:
-        if self.source and (self.facts or self.definition):
+        of_agents = self.facts and self.facts.model_fields_set - {"tied_by", "starts_only_here"}
+        if self.source and (of_agents or self.definition):
             raise EntryError("source", "cannot go with `facts` or `definition`, which agents send")
         return self
 

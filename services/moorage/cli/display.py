@@ -68,6 +68,7 @@ def status(pool: Json) -> Lines:
         + _also_stopped(pool),
         "bold",
     )
+    yield from _connector(pool)
     yield from _usage(pool)
     if not pool["nodes"]:
         yield text("Add a node with: moorage node add NAME cpu=16 memory=64Gi")
@@ -91,6 +92,20 @@ def status(pool: Json) -> Lines:
         yield Text()
         names = some(awaited, ", ")
         yield text(f"No node takes work until these have reported what they run: {names}", "red")
+
+
+def _connector(pool: Json) -> Lines:
+    from moorage.model.settings import CONNECTOR_TIMEOUT_SECONDS
+
+    if not (connector := pool["settings"].get("connector")):
+        return
+    mirrors = f"It mirrors {connector['cluster']}"
+    if (silence := time.time() - (pool.get("connector_heard") or 0)) > CONNECTOR_TIMEOUT_SECONDS:
+        minutes = counted(int(silence // 60), "minute")
+        yield text(f"{mirrors}, but its connector has not read that for {minutes}.", "red")
+    else:
+        does = "carries out its moves" if connector["acts"] else "only watches"
+        yield text(f"{mirrors}, and its connector {does}.")
 
 
 def _survival(pool: Json) -> Lines:

@@ -57,7 +57,7 @@ def file_options(function: Callable[..., None]) -> Callable[..., None]:
             columns=pairs(given.pop("column"), "cpu=Cores"),
             hints=given.pop("hints"),
             clusters=given.pop("cluster"),
-            overcommit=_ratios(given.pop("overcommit")),
+            overcommit=ratios_in(given.pop("overcommit")),
         )
         function(*first, flags=flags, **given)
 
@@ -129,7 +129,7 @@ def import_(files: tuple[str, ...], flags: Flags, pool: str | None) -> None:
     print_commands(each.command | in_pool | each.command for each in sources.commands())
 
 
-def _ratios(words: Iterable[str]) -> dict[str, float]:
+def ratios_in(words: Iterable[str]) -> dict[str, float]:
     from moorage_schemas.limits import MAX_OVERCOMMIT
 
     ratios = {}

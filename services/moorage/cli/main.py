@@ -4,6 +4,7 @@ import click
 
 from moorage.cli import apply, changes, nodes, pool, power, recovery, requests, tenants, top
 from moorage.cli.agent import agent
+from moorage.cli.connect import connect, disconnect
 from moorage.cli.drain import drain
 from moorage.cli.fence import fence
 from moorage.cli.history import history
@@ -65,4 +66,6 @@ main.add_command(service)
 main.add_command(agent)
 main.add_command(prometheus)
 main.add_command(fence)
+main.add_command(connect)
+main.add_command(disconnect)
 main.add_command(maintain)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from msgspec import Struct, ValidationError, convert
@@ -54,7 +55,19 @@ def read(files: Sequence[ExportFile]) -> Estate:
             f"{names}: the node {unsized[0]} has no maxcpu or maxmem; "
             "export it as a user with Sys.Audit"
         )
-    return estate_of(cluster)
+    estate = estate_of(cluster)
+    is_one_empty = not all(lists.values())
+    return replace(estate, left_out=[*estate.left_out, *_missing_files(cluster, is_one_empty)])
+
+
+def _missing_files(cluster: Cluster, is_one_empty: bool) -> Iterator[str]:
+    """An empty list does not say what it is of, and is taken for the rules."""
+    if not any(each.is_managed for each in cluster.guests.values()):
+        return
+    if not (cluster.ha_rules or cluster.ha_groups or is_one_empty):
+        yield "Any HA rules: add /cluster/ha/rules or, before version 9, /cluster/ha/groups."
+    if cluster.ha_rules and not cluster.ha_resources:
+        yield "Which guests have no failback: add /cluster/ha/resources. All are taken to have it."
 
 
 def cluster_in(lists: Mapping[str, Iterable[Any]]) -> Cluster:
@@ -94,9 +107,9 @@ def _rows(file: ExportFile) -> list[Any] | None:
     document = file.json.get("data") if isinstance(file.json, dict) else file.json
     if isinstance(document, list):
         return document
-    if file.name.endswith(".cfg") and not file.text.strip():
-        return []
-    return _sections(file.text) if _SECTION.match(file.text.lstrip()) else None
+    if not file.name.removesuffix(".gz").endswith(".cfg"):
+        return None
+    return _sections(file.text) if _SECTION.search(file.text) or not file.text.strip() else None
 
 
 def _sections(text: str) -> list[Json]:

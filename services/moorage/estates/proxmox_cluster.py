@@ -160,12 +160,6 @@ def _left_out(cluster: Cluster, pool: Pool) -> Iterator[str]:
         yield f"The size of {some('node', unsized)}: Proxmox has none for a node that is offline."
     if unseen := [_name(cluster.guests[sid]) for sid in pool.unseen]:
         yield f"{some('guest', unseen)}: the state is unknown, as on a node that is offline."
-    has_ha = cluster.ha_rules or cluster.ha_groups or cluster.ha_resources
-    if not has_ha and (managed := [_name(each) for each in guests if each.is_managed]):
-        yield (
-            f"Any HA rules of {some('guest', managed)}: add /cluster/ha/resources, and "
-            "/cluster/ha/rules or, before version 9, /cluster/ha/groups."
-        )
 
 
 def _name(guest: Guest) -> str:

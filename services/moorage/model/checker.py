@@ -155,6 +155,8 @@ def move_objection(member: Member, node: Node, grant: str | None) -> str | None:
 
 
 def move_ban(member: Member, node: Node) -> str | None:
+    if cause := member.request.spec.terms.cannot_migrate:
+        return f"{member.name} cannot migrate: {cause}"
     if not member.request.spec.movable:
         return f"{member.name} is not movable"
     if member.target:

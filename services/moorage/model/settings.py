@@ -5,6 +5,10 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+CONNECTOR_HEARD = "connector_heard"
+"""The counter that says when the pool's connector was last in step with its cluster."""
+CONNECTOR_TIMEOUT_SECONDS = 300
+
 
 class Headroom(Struct, frozen=True):
     """The pool must be able to restart its work after losing any so many domains."""

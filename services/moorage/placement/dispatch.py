@@ -33,7 +33,7 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
         command = authorise(state, command)
     body = c.read_body(command)
     if (connector := state.settings.connector) and not manager.is_rehearsal:
-        connected.require_possible(connector, body)
+        connected.require_possible(state, connector, body)
     match body:  # the commonest first
         case c.Place() if '"source"' in body.text and (source := read_spec(body.text)[0].source):
             imports.place(manager.scheduler, command, body.text, source)

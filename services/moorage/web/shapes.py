@@ -99,6 +99,7 @@ class Status(Stamped, PoolMeasured):
     reconciling: list[str]
     failover: NotRequired[Survival]
     fences: NotRequired[dict[str, str | None]]
+    connector_heard: NotRequired[float | None]
     unevenness: float
     capacity: Amounts
     used: Amounts

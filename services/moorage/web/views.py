@@ -15,6 +15,7 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node, Request
 from moorage.model.equipment import device_key, read_grant
 from moorage.model.nodes import NODE
+from moorage.model.settings import CONNECTOR_HEARD
 from moorage.model.usage import has_reports
 from moorage.placement.stuck import what_is_stuck
 from moorage.scheduling.diagnosis import diagnose
@@ -75,6 +76,7 @@ def totals(selector: NodeSelector) -> shapes.Status:
         "capacity": _shown(capacity),
         "used": _shown({name: used.get(name, 0) for name in capacity}),
         "settings": settings,
+        "connector_heard": state.tables.counters.get(CONNECTOR_HEARD),
     }
 
 

@@ -87,6 +87,10 @@ def _with_updates(before: Request, fields: Json) -> Json:
     said, now = orjson.loads(before.asked), before.spec.fields
     same = [name for name in _UPDATABLE if fields.get(name) == said.get(name)]
     kept = {name: now[name] for name in same if name in now}
+    for name in {"tags", "rules"}.difference(same):
+        theirs = [*said.get(name, ()), *(new := fields.get(name, []))]
+        if added := [each for each in now.get(name, ()) if each not in theirs]:
+            kept[name] = sorted(new + added) if name == "tags" else new + added
     return {name: value for name, value in fields.items() if name not in same} | kept
 
 

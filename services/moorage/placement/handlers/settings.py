@@ -32,7 +32,7 @@ def configure(state: ClusterState, body: commands.Configure) -> None:
     scope = (settings.get("headroom") or {}).get("scope")
     if scope and state.nodes and not any(scope in node.domains for node in state.nodes.values()):
         raise Rejection("unknown", f"no node has the label {scope!r}")
-    settings |= connected.settings_that_follow(state, settings)
+    settings = connected.configure(state, settings)
     state.emit("accepted")
     for name, value in settings.items():
         state.put(state.tables.settings, name, value)
