@@ -31,7 +31,7 @@ def pve(certificates):
 class Lab:
     def __init__(self, pve, client, stack):
         self.pve, self.client, self._stack = pve, client, stack
-        self.ahead = 0
+        self.now = time.time()
 
     def connect(self, *addresses, **choices):
         """Start a connector, which knows nothing of any earlier one, and give it a turn."""
@@ -42,8 +42,8 @@ class Lab:
         return self.connector
 
     def turn(self, seconds_later=0):
-        self.ahead += seconds_later
-        self.connector.turn(time.time() + self.ahead)
+        self.now += seconds_later
+        self.connector.turn(self.now)
 
     def send(self, kind, **fields):
         return self.client.send({"type": kind, **fields})
@@ -69,7 +69,7 @@ class Lab:
         return aborted["detail"]
 
     def until(self, condition):
-        wait_until(condition, "the pool's search", 60)
+        wait_until(condition, "the pool", 60)
 
 
 @pytest.fixture

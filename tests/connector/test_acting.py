@@ -84,7 +84,7 @@ def test_a_guest_that_ha_manages_has_not_moved_when_its_task_ends(lab, pve, gues
 def test_a_move_that_ha_drops_fails(lab, pve, guest):
     guest.hastate = "started"
     lab.move(100, "pve2")
-    lab.turn(QUIET_SECONDS)
+    lab.turn(10 * QUIET_SECONDS)
     assert "no migration is under way" in lab.failure()
 
 
@@ -100,7 +100,7 @@ def test_a_lost_answer_is_not_a_failure_and_is_not_repeated(
     assert (len(lab.moves()), len(pve.migrations)) == (1, was_carried_out)
 
     pve.finish()
-    lab.turn(QUIET_SECONDS)
+    lab.turn(10 * QUIET_SECONDS)
     assert (lab.moves(), lab.booked()) == ([], {"vm:100": guest.node})
 
 
@@ -217,19 +217,19 @@ def test_a_connector_that_only_watches_settles_open_moves_and_begins_none(lab, p
     assert (lab.moves(), lab.booked()) == ([], {"vm:100": "pve1", "vm:101": "pve2"})
 
 
-def drain(lab, node):
-    """Until it is done or blocked. Returns the sentences on what is stuck."""
+def drain(lab, node, left=1):
+    """Until only so many guests are left. Returns the sentences on why those are stuck."""
 
     def is_over():
         lab.turn()
         lab.pve.ha_takes_its_turn()
         lab.pve.finish()
         now = lab.client.read("node", id=node)
-        return not lab.moves() and (not now["members"] or (now["drain"] or {}).get("blocked"))
+        return not lab.moves() and now["members"] == left and now["drain"]["blocked"]
 
     lab.send("drain", node=node)
     lab.until(is_over)
-    return (lab.client.read("node", id=node)["drain"] or {}).get("stuck", [])
+    return lab.client.read("node", id=node)["drain"]["stuck"]
 
 
 def test_a_drain_moves_vms_with_their_ha_partners_and_names_what_stays(lab, pve, guest):
@@ -240,7 +240,7 @@ def test_a_drain_moves_vms_with_their_ha_partners_and_names_what_stays(lab, pve,
     pve.rules = [TOGETHER | {"resources": "vm:101,vm:102"}, pinned]
     lab.turn()
 
-    assert sorted(drain(lab, "pve1")) == [
+    assert sorted(drain(lab, "pve1", left=2)) == [
         "ct:200 cannot migrate: a container's migration restarts it",
         "vm:103 cannot migrate: the HA rule home would move it back to pve1",
     ]
@@ -273,7 +273,7 @@ def test_a_drain_does_not_undo_a_person_s_move_but_a_later_one_may(lab, pve, gue
     guest.node = "pve1"
     lab.turn()
     lab.connect(acts=True)
-    assert "during the drain" in " ".join(drain(lab, "pve1"))
+    assert "during the drain" in " ".join(drain(lab, "pve1", left=2))
 
     lab.send("uncordon", node="pve1")
     lab.turn()

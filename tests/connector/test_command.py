@@ -6,7 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from moorage.cli.main import main
+from moorage.client import BlockingClient, Forbidden
 from moorage.connector.api import Api, Trouble, Unusable
 from tests.connector.stand_in import AUDITOR, SECRET, TOKEN, Answer
 
@@ -48,7 +51,24 @@ def test_a_move_outlasts_a_killed_connector(lab, pve, start):
     second.terminate()
     log = first.stderr.read() + second.stderr.read()
     assert (second.wait(), len(pve.migrations), lab.booked()) == (0, 1, {"vm:100": "pve2"})
-    assert ("Migrating vm:100" in log, SECRET in log) == (True, False)
+    assert ("vm:100 to pve2 is done" in log, SECRET in log) == (True, False)
+
+
+@pytest.mark.parametrize("role", ["operator", "viewer"])
+def test_it_needs_an_operator_s_token(lab, pve, shared_server, role):
+    pve.add(100)
+    words = ["token", "create", lab.client.pool, "--role", role, "--url", shared_server]
+    token = CliRunner().invoke(main, words).stdout.strip()
+    with BlockingClient(shared_server, pool=lab.client.pool, token=token, timeout=60) as lab.client:
+        if role == "viewer":
+            with pytest.raises((Unusable, Forbidden), match="viewer"):
+                lab.connect()
+            return
+        lab.connect(acts=True)
+        lab.move(100, "pve2")
+        pve.finish()
+        lab.turn()
+        assert lab.booked() == {"vm:100": "pve2"}
 
 
 def test_a_token_that_cannot_migrate_is_refused_at_the_start(pve, start):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import assert_never
 
@@ -28,9 +29,10 @@ class Mover:
     def __init__(self, api: Api, acts: bool, copies_disks: bool) -> None:
         self._api, self._acts, self._copies_disks = api, acts, copies_disks
         self._attempts: dict[tuple[int, float], Attempt] = {}
+        self._turn_began = time.monotonic()
 
     def note(self, open_moves: Sequence[Json], now: float, are_inherited: bool) -> None:
-        known = self._attempts
+        known, self._turn_began = self._attempts, time.monotonic()
         self._attempts = {
             _key(each): known.get(_key(each)) or Attempt(now, are_inherited) for each in open_moves
         }
@@ -113,13 +115,15 @@ class Mover:
         found += preconditions.of_memory(cluster, [*arriving.values()], to)
         if found:
             return _after(attempt, min(found, key=lambda each: each.may_pass), now)
-        attempt.earlier, attempt.active_at = frozenset(each.upid for each in tasks), now
+        attempt.earlier = frozenset(each.upid for each in tasks)
         try:
             upid = self._api.migrate(guest, to, with_disks=bool(answer.local_disks))
         except Refusal as refusal:
             return Failed(str(refusal))
         except Trouble as trouble:
             return Wait(f"it may have begun, though {trouble}")
+        finally:  # a turn may take a minute, of which the migration has had none to show itself
+            attempt.active_at = now + time.monotonic() - self._turn_began
         log.info("Migrating %s from %s to %s, as the task %s.", guest.sid, guest.node, to, upid)
         return Wait()
 
