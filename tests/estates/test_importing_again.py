@@ -96,6 +96,19 @@ def test_what_an_operator_added_stays_until_the_source_changes_it():
     assert (fields["overcommit"], spec.priority, spec.fields["tags"]) == ({"cpu": 2}, 2, ["db"])
 
 
+def test_added_rules_outlast_a_change_of_the_sources_own():
+    def near(name):
+        return {"kind": "label", "key": "node", "in": [name], "soft": True}
+
+    pool = Harness(*export("ab", vm("v", "a", rules=[near("a")])))
+    pool.send({"type": "update", "id": "v", "rules": [near("a"), *APART["rules"]]})
+    sent = export("ab", vm("v", "a", rules=[near("b")]))
+    pool.send(*sent)
+    theirs, added = pool.state.requests["v"].spec.fields["rules"]
+    assert (theirs, added["kind"]) == (near("b"), "anti_affinity")
+    assert kinds(pool.send(*sent)) == {"accepted"}
+
+
 def test_a_source_lifts_only_its_own_cordon_and_an_offline_node_keeps_its_size_and_work():
     pool = Harness(*export("ab", vm("v", "a")), {"type": "cordon", "node": "b"})
     closed = [Node(name=name, capacity={}, closed="offline") for name in "ab"]

@@ -197,3 +197,11 @@ def test_a_workbook_is_not_unpacked_past_the_limit_whatever_size_it_states(tmp_p
     path.write_bytes(data)
     with pytest.raises(InputError, match=said):
         read_estate([path])
+
+
+def test_other_tabs_are_passed_over_and_other_tables_are_not(tmp_path):
+    save_csv(tmp_path, vHost=HOSTS, vInfo=VMS)
+    (tmp_path / "networks.csv").write_text("VM,Network,Host,VI SDK Server,VI SDK UUID\na,b,c,d,e")
+    (tmp_path / "stabvms_table_vcpu.csv").write_text("node,cpu\noak,4")
+    sources = read_sources(sorted(map(str, tmp_path.iterdir())), Flags())
+    assert [each.command["id"] for each in sources.others] == ["oak"]

@@ -36,7 +36,7 @@ _LEFT_OUT = {
     "no host": ("VM", "Left out, since vHost does not list their hosts: {}."),
     "unknown host": ("host", "Not in vHost, so their sizes are unknown: {}."),
     "no size": ("host", "Closed, with their VMs left out, since vHost has no size for them: {}."),
-    "rule": ("DRS rule", "Left out, as of an unknown kind: {}."),
+    "rule": ("DRS rule", "Left out, for want of a known kind or a name: {}."),
 }
 
 
@@ -80,7 +80,8 @@ def _exports(files: Sequence[ExportFile]) -> list[list[Tab]]:
         name = rest[0].place if rest else files[0].name
         raise InputError(
             f"{name}: this is part of an RVTools export, but its {' and '.join(lacking)} is "
-            "missing; give the whole workbook, or the folder of its CSV files"
+            "missing or empty; give the whole workbook or all its CSV files, or --format csv for "
+            "an inventory of your own"
         )
     for tab in (tab for tabs in by_place.values() for tab in tabs):
         for heading, forms in _NEEDED.get(tab.kind, {}).items():
@@ -164,8 +165,11 @@ class _Reader:
                 self.left_out["unknown host"].append(vm.host_name)
         elif not host.capacity:
             self.unseen[host].append(vm.name)
-        elif connection in ("orphaned", "invalid") or not (resources := vm.resources()):
+        elif connection in ("orphaned", "invalid"):
             self.left_out["broken"].append(vm.name)
+        elif not (resources := vm.resources()):
+            self.left_out["broken"].append(vm.name)
+            self.unseen[host].append(vm.name)
         elif vm.info["id"] and (host, vm.name, vm.info["id"]) in self._seen:
             self.left_out["twice"].append(vm.name)
         else:
@@ -223,8 +227,11 @@ def _assumptions(
 ) -> list[str]:
     work = [each for pool in pools for each in pool.work]
     alone = [h.name for h in hosts if "cluster" in h.record.tab.columns and not h.record["cluster"]]
+    widest = {pool.name: max(n.capacity.get("cpu", 0) for n in pool.nodes) for pool in pools}
+    wide = [w.id for pool in pools for w in pool.work if w.resources["cpu"] > widest[pool.name]]
     sentences = {
         "A host's CPU is its physical cores.": True,
+        f"Too many vCPUs for any host to restart: {some('VM', wide)}.": bool(wide),
         "The export does not say which hosts reach which datastores, so all are taken as shared.": (
             not any(each.storage for each in work)
         ),

@@ -74,7 +74,9 @@ _SIGNS = {
 _AFTER_CUSTOM_ATTRIBUTES = {"host", "cluster", "datacenter"}
 """In the tabs about VMs. An attribute may have the same name."""
 _TAB_NAME = re.compile(r"(?:^|[\W_])(?:tab)?(v[a-z]+)(?![a-z])", re.IGNORECASE)
-_CSV_NAME = re.compile(r"tab(?:d?v[a-z]+)(?![a-z])", re.IGNORECASE)
+_CSV_NAME = re.compile(r"(?i:rvtools.*tabd?v)|(?<![A-Za-z])tabd?v[A-Z]")
+_LAST_COLUMNS = re.compile(r"\A[^{\n]*VI SDK Server\W+VI SDK UUID")
+"""Of the header of nearly every tab."""
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,' \u2019\u00a0\u202f])(?:\d{2,3}\1)*\d{3})")
 _HEADER_ROWS = 10
 _HEADER_CHARACTERS = 1 << 16
@@ -145,7 +147,10 @@ def is_of_an_export(file: ExportFile) -> bool:
     if is_workbook(file.data):
         return any(map(_kind_named, file.workbook.names))
     name = PurePath(file.name).name
-    return bool(_CSV_NAME.search(name) or _kind_named(name) or _kind_shown(file))
+    is_named = _CSV_NAME.search(name) or _kind_named(name)
+    return bool(
+        is_named or _kind_shown(file) or _LAST_COLUMNS.search(file.text[:_HEADER_CHARACTERS])
+    )
 
 
 def tabs_in(file: ExportFile) -> Iterator[Tab]:
@@ -183,7 +188,7 @@ def _tab(kind: str, place: str, table: Table, mapped: Mapping[str, str]) -> Iter
 def _kind_named(name: str) -> str | None:
     words = {match[1].casefold() for match in _TAB_NAME.finditer(name)}
     # A file named after a vcpu or a vhost may be anybody's.
-    is_sure = "tab" in name.casefold() or name.casefold() in words or "rvtools" in name.casefold()
+    is_sure = name.casefold().removeprefix("tab") in words or _CSV_NAME.search(name)
     return next((kind for kind in FIELDS if is_sure and kind.casefold() in words), None)
 
 

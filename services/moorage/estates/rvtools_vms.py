@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 from moorage.estates.estate import Origin, Work
 from moorage.estates.rvtools_hosts import MIB, Host, whole
 from moorage.estates.rvtools_tabs import Record
+from moorage.formats.inventory import is_off
 from moorage.formats.sheets import names_in
 from moorage.model.plain_json import Json
 
 PRIORITIES = {"disabled": -3, "lowest": -2, "low": -1, "high": 1, "highest": 2}
 """For HA's restart priorities. Medium is 0."""
 _RULE_KINDS = {"affinity": "affinity", "antiaffinity": "anti_affinity"}
-_IS_RUNNING = {"poweredon": True, "poweredoff": False, "suspended": False}
 _DATASTORE = re.compile(r"\[(.+?)\]")
 
 
@@ -62,18 +62,17 @@ class Vm:
         )
 
     def is_running(self) -> bool:
-        state = re.sub(r"[\s_]", "", self.info["power"].casefold())
-        if state not in _IS_RUNNING:
-            cause = f"{self.info['power'][:40]!r} is not poweredOn, poweredOff or suspended"
-            raise self.info.fault("power", cause)
-        return _IS_RUNNING[state]
+        try:
+            return not is_off(self.info["power"])
+        except ValueError as error:
+            raise self.info.fault("power", str(error)) from None
 
     def rules(self) -> tuple[list[Json], list[str]]:
         """Its DRS rules, each about the tag of the rule's name, and the names of any others."""
         kinds, cell = names_in(self.info["rules"]), self.info["rule_names"]
         if not cell:
             return [], list(kinds)
-        names = [cell] if len(kinds) == 1 and cell else names_in(cell)
+        names = [cell] if len(kinds) == 1 else names_in(cell)
         if len(kinds) != len(names):  # a name has a comma in it
             return [], [cell]
         rules, others = [], []

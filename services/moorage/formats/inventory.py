@@ -38,8 +38,8 @@ _INVENTORY_FIELDS = _FIELDS | {
 }
 _ONLY_OF_WORK = ("tenant", "tags", "power", "template")
 _IS_OFF = {
-    **dict.fromkeys(("", "on", "poweredon", "powered_on", "running"), False),
-    **dict.fromkeys(("off", "poweredoff", "powered_off", "stopped", "suspended", "shut_off"), True),
+    **dict.fromkeys(("on", "poweredon", "running"), False),
+    **dict.fromkeys(("off", "poweredoff", "stopped", "suspended", "shutoff", "saved"), True),
 }
 _GROUP = re.compile(r"\s*(?:(\d{1,9})\s*[xX*\u00d7][\s:]*)?(.+=.+)", re.DOTALL)
 
@@ -99,10 +99,11 @@ def _first_with(sheet: Sheet, field: str) -> Row | None:
     return next((row for row in sheet.rows if column and row.cells[column.place]), None)
 
 
-def _is_off(cell: str) -> bool:
-    if (is_off := _IS_OFF.get(heading(cell))) is None:
-        raise ValueError(f"{cell[:40]!r} is neither on nor off; to ignore the column, map power=-")
-    return is_off
+def is_off(power_state: str) -> bool:
+    """Raises ValueError for a word that says neither."""
+    if (verdict := _IS_OFF.get(heading(power_state).replace("_", ""))) is None:
+        raise ValueError(f"{power_state[:40]!r} is not poweredOn, poweredOff or suspended")
+    return verdict
 
 
 def _without_templates(sheet: Sheet) -> Sheet:
@@ -122,7 +123,7 @@ def _running_work(sheet: Sheet) -> list[tuple[int, Json]]:
     names, nodes = sheet.read("work", from_text), sheet.read("id", from_text)
     details: dict[str, list[str] | list[bool] | list[tuple[str, ...]]] = {}
     if "power" in sheet.columns:
-        details["stopped"] = sheet.read("power", _is_off)
+        details["stopped"] = sheet.read("power", lambda cell: is_off(cell or "on"))
     if "tenant" in sheet.columns:
         details["tenant"] = sheet.read("tenant", from_text)
     if "tags" in sheet.columns:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from moorage.formats.reading import opened
+from moorage.formats.tables import NO_HINTS, Hints
 from moorage.model.memory import collector_paused
 from moorage.simulation.distribution import read_distribution
 from moorage.simulation.script import Script
@@ -12,13 +13,16 @@ from moorage.simulation.workload import Workload
 
 
 def read_workload(
-    path: str | Path, columns: Mapping[str, str] | None = None, wait: bool = True
+    path: str | Path,
+    columns: Mapping[str, str] | None = None,
+    wait: bool = True,
+    hints: Hints = NO_HINTS,
 ) -> Workload:
     """The kind of input goes by the ending of its name. Raises InputError."""
     name = str(path).lower().removesuffix(".gz")
     with opened(path) as file, collector_paused():
         if not name.endswith((".toml", ".jsonl", ".ndjson", ".json")):
-            return read_trace(file, columns or {}, wait)
+            return read_trace(file, columns or {}, wait, hints)
         if columns:
             raise ValueError("only a CSV trace has columns to map")
         return read_distribution(file, wait) if name.endswith(".toml") else Script(file, wait)

@@ -7,7 +7,7 @@ from typing import Any
 
 from moorage.formats.reading import checked_body
 from moorage.formats.sheets import Sheet, names_in
-from moorage.formats.tables import TableError, from_text
+from moorage.formats.tables import NO_HINTS, Hints, TableError, from_text
 from moorage.model.wire import Command
 from moorage.simulation.times import moments, spans
 from moorage.simulation.workload import Life, Workload, in_time_order
@@ -43,8 +43,10 @@ class Trace(Workload):
         return Counter(life[3] for life in self.lives)
 
 
-def read_trace(file: BufferedIOBase, columns: Mapping[str, str], wait: bool) -> Trace:
-    sheet = Sheet(file, _FIELDS, columns, _TIMES)
+def read_trace(
+    file: BufferedIOBase, columns: Mapping[str, str], wait: bool, hints: Hints = NO_HINTS
+) -> Trace:
+    sheet = Sheet(file, _FIELDS, columns, _TIMES, hints)
     if "arrival" not in sheet.columns:
         raise TableError(
             f"row {sheet.header.line}: no column is the arrival; "

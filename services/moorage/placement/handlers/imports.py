@@ -29,7 +29,8 @@ from moorage.scheduling.violations import report_broken_rules, report_violation
 from moorage_schemas.quantities import readable
 
 _UPDATABLE = ("tags", "rules", "movable", "priority", "evictable", "on_exit", "max_moving")
-"""What an operator's `update` has set stays, until the source changes that field."""
+"""What an operator's `update` has set stays, until the source changes that field. Added tags and
+rules stay even then."""
 
 
 def adopt(facts: Facts, command: Command, fields: Json) -> None:
