@@ -1,6 +1,7 @@
 """A later export corrects the pool, and leaves alone what did not come from its source."""
 
 from dataclasses import replace
+from random import Random
 
 import pytest
 
@@ -29,7 +30,7 @@ def export(hosts, *work, **more):
 
 
 def running(pool):
-    members = (member for each in pool.state.nodes.values() for member in each.members)
+    members = (member for each in pool.state.requests.values() for member in each.members.values())
     return {each.request.id: (each.node.id, each.request.spec.published["cpu"]) for each in members}
 
 
@@ -171,3 +172,37 @@ def test_only_staff_may_speak_for_a_source(by, command):
     pool = Harness(*export("ab", vm("v", "a")))
     [answer] = pool.send_as(Principal(name="someone", **by), command)
     assert (answer["reason"], running(pool)) == ("forbidden", {"v": ("a", 1)})
+
+
+def random_export(chance):
+    names = chance.sample("abcde", chance.randint(1, 4))
+    hosts = [
+        host(n, chance.choice([2, 8]), closed=chance.choice([None, None, "off"])) for n in names
+    ]
+    work = [
+        vm(name, chance.choice(names), chance.randint(1, 3), running=chance.random() < 0.7, **rules)
+        for name in chance.sample("pqrstuvw", chance.randint(0, 7))
+        for rules in [chance.choice([{}, APART, {"tied_by": "a device"}])]
+    ]
+    return hosts, work
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_whatever_happened_meanwhile_the_pool_ends_as_the_last_export_says(seed):
+    chance, pool = Random(seed), Harness(manual_moves=True)
+    for _ in range(6):
+        hosts, work = random_export(chance)
+        events = pool.send(*export(hosts, *work))
+        assert not {"rejected", "retried", "released"} & kinds(events), events
+        assert pool.state.requests.keys() == {each.id for each in work}
+        assert pool.state.nodes.keys() == {each.name for each in hosts}
+        assert running(pool) == {w.id: (w.node, w.resources["cpu"]) for w in work if w.running}
+        one, name = chance.choice(hosts).name, chance.choice("pqrstuvw")
+        meanwhile = [
+            {"type": "drain", "node": one},
+            {"type": "node_down", "node": one},
+            {"type": "rebalance"},
+            {"type": chance.choice(["stop", "start", "release"]), "id": name},
+            {"type": "resize", "id": name, "resources": {"cpu": 4}, "wait": False},
+        ]
+        pool.send(*chance.sample(meanwhile, 2))

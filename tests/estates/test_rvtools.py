@@ -116,6 +116,15 @@ def test_hosts_that_take_no_work_are_closed_and_the_fullest_sets_the_overcommit(
     assert (pool.overcommit, pool.unseen) == ({"cpu": 6, "memory": 1.2}, ["dark"])
 
 
+def test_the_assumptions_follow_the_flags(tmp_path):
+    full = [vm(f"v{n}", "a", CPUs=8, Memory=16384) for n in range(5)]
+    folder = save_csv(tmp_path, vHost=[host("a")], vInfo=full)
+    assert read_estate([folder], pool="own", overcommit={"cpu": 2}).assumed[:2] == [
+        "A host may hand out 2 times its CPU and all its memory.",
+        "In own, a host may hand out 1.25 times its memory, as the fullest does.",
+    ]
+
+
 def test_a_vm_runs_only_where_all_its_datastores_are(read):
     found = adoptions(
         read(

@@ -1,7 +1,7 @@
 """The overcommit that a hypervisor's cluster is run with, which no export states."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import ceil
 
 from moorage.estates.estate import Node, Pool, Work
@@ -31,20 +31,24 @@ def in_force(nodes: Sequence[Node], work: Sequence[Work]) -> dict[str, float]:
     return ratios
 
 
-def assumptions(pools: Sequence[Pool]) -> list[str]:
-    """Sentences on the ratios that `in_force` gave these pools."""
-    sentences = [
-        f"A host may hand out {USUAL['cpu']:g} times its CPU, which is usual, and all of its "
-        "memory once. Set other ratios with --overcommit."
-    ]
+def assumptions(pools: Sequence[Pool], given: Mapping[str, float] | None = None) -> list[str]:
+    """Sentences on the ratios that `in_force` gave these pools, or that the user has `given`."""
+    given = given or {}
+    ratios = " and ".join(_times(name, ratio) for name, ratio in (USUAL | dict(given)).items())
+    advice = "" if given else " That is usual; set other ratios with --overcommit."
+    sentences = [f"A host may hand out {ratios}.{advice}"]
     for pool in pools:
         higher = [
-            f"{ratio:g} times its {'CPU' if name == 'cpu' else name}"
+            _times(name, ratio)
             for name, ratio in pool.overcommit.items()
-            if ratio > USUAL.get(name, 1)
+            if ratio > USUAL.get(name, 1) and name not in given
         ]
         if higher:
             sentences.append(
                 f"In {pool.name}, a host may hand out {' and '.join(higher)}, as the fullest does."
             )
     return sentences
+
+
+def _times(name: str, ratio: float) -> str:
+    return f"{'all' if ratio == 1 else f'{ratio:g} times'} its {'CPU' if name == 'cpu' else name}"

@@ -9,6 +9,7 @@ from typing import Protocol
 from moorage.estates import proxmox, rvtools
 from moorage.estates.estate import Estate, Pool
 from moorage.estates.files import ExportFile, load
+from moorage.estates.overcommit import assumptions
 from moorage.formats.reading import InputError
 
 
@@ -72,4 +73,10 @@ def adjusted(
             f"each cluster is a pool of its own, so they cannot all be {pool!r}; "
             f"choose one with --cluster: {', '.join(known)}"
         )
-    return replace(estate, pools=pools)
+    stated = assumptions(estate.pools)
+    assumed = [sentence for sentence in estate.assumed if sentence not in stated]
+    if stated[0] in estate.assumed:
+        assumed[:0] = assumptions(pools, overcommit)
+    if len(pools) < len(known):
+        assumed.append("These notes are about the whole export, its other clusters too.")
+    return replace(estate, pools=pools, assumed=assumed)

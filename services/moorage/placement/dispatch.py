@@ -64,7 +64,7 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
         case c.Forget():
             lifecycle.end(state, subject, None, "forgotten")
         case c.Prune():
-            imports.prune(state, body)
+            imports.prune(manager.moves, body)
         case c.Update():
             with manager.failovers.keeping_headroom():
                 requests.update(state, command, body)

@@ -12,7 +12,7 @@ from typing import cast
 import orjson
 
 from moorage.model import audit, commands, homes
-from moorage.model.changes import Admit, Adopt, SetNode
+from moorage.model.changes import Admit, Adopt, Emit, SetNode
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Node, Request
 from moorage.model.equipment import SEPARATOR
@@ -22,6 +22,7 @@ from moorage.model.terms import text_of
 from moorage.model.wire import Command
 from moorage.placement import terms
 from moorage.placement.controllers.facts import Facts
+from moorage.placement.controllers.moves import Moves
 from moorage.placement.handlers import adoption, lifecycle, nodes, requests
 from moorage.placement.rejection import Rejection, known_node, require_in_range
 from moorage.scheduling.cycle import Scheduler
@@ -112,7 +113,8 @@ def describe_node(state: ClusterState, node_id: str, fields: Json) -> None:
     last: Json = now.get("imported", {})
     said: Json = last | {"source": fields.pop("source")}
     is_closed = fields.pop("closed", False)
-    if fields.pop("keep", False) and node:
+    is_unseen = fields.pop("keep", False)
+    if is_unseen and node:
         fields = {}
     if (labels := fields.get("labels")) is not None:
         own = {k: v for k, v in now.get("labels", {}).items() if k not in last.get("labels", ())}
@@ -127,7 +129,7 @@ def describe_node(state: ClusterState, node_id: str, fields: Json) -> None:
         }
         new = {k: v for k, v in ratios.items() if v != earlier.get(k)}
         fields["overcommit"], said["overcommit"] = same | new, ratios
-    if now.get("down") and not is_closed:
+    if now.get("down") and not is_unseen:
         fields |= {"down": False, "cordoned": True}  # as any node that comes back
     elif is_closed and not last.get("closed"):
         fields["cordoned"], said["owns_cordon"] = True, not now.get("cordoned")
@@ -139,8 +141,8 @@ def describe_node(state: ClusterState, node_id: str, fields: Json) -> None:
         state.apply(SetNode(node_id, cast(NodeFields, fields)))
 
 
-def prune(state: ClusterState, body: commands.Prune) -> None:
-    keep = set(body.keep)
+def prune(moves: Moves, body: commands.Prune) -> None:
+    state, keep = moves.state, set(body.keep)
 
     def is_gone(name: str) -> bool:
         in_part = (body.after is None or name > body.after) and name <= (body.through or name)
@@ -153,8 +155,14 @@ def prune(state: ClusterState, body: commands.Prune) -> None:
             lifecycle.end(state, request_id, None, "forgotten", reports=False)
         return
     left = [node for node in _nodes_of(state, body.source) if is_gone(node.id)]
+    # The answer comes first, and its counts are known only once the moves have ended.
+    answer: Json = {"type": "accepted"}
+    state.apply(Emit(answer))
+    for node in left:
+        for move in sorted(seat.allocation.move for seat in node.members if seat.incoming):
+            moves.settle(move, "failed", f"{node.id} has left its cluster")
     in_use = [node for node in left if nodes.what_keeps(state, node)]
-    state.emit("accepted", removed=len(left) - len(in_use), cordoned=len(in_use))
+    answer |= {"removed": len(left) - len(in_use), "cordoned": len(in_use)}
     for node in left:
         if node not in in_use:
             nodes.remove(state, node.id)
