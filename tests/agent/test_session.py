@@ -10,6 +10,7 @@ from moorage.agent.desired import DesiredState
 from moorage.agent.ports import Failure, Key, Seen, Unsettled, key_of
 from moorage.agent.session import Session
 from moorage.agent.state_file import StateFile
+from moorage.client.resizing import Resizing
 from moorage.web import views
 from tests.agent.fleet.world import World
 from tests.support.harness import Harness, adopt, node, place, release
@@ -110,6 +111,24 @@ def test_a_refused_resize_is_not_left_booked():
     bench.failures["resize"] = Failure("no")
     bench.run({"type": "resize", "id": "web", "resources": {"cpu": 4}})
     assert [each["resources"] for each in bench.said("resized")] == [{"cpu": 4}, {"cpu": 1}]
+
+
+@pytest.mark.parametrize("failure", [None, Failure("no")])
+def test_a_resize_is_settled_only_by_the_drivers_word(failure):
+    bench = Bench(place("web", count=2))
+    bench.run()
+    bench.failures["resize"] = failure
+    answer = bench.tell({"type": "resize", "id": "web", "resources": {"cpu": 4}})
+    resizing = Resizing(answer, [0, 1])
+    for event in bench.events[resizing.seq :]:
+        resizing.follow(event)
+    assert resizing.outcome == "applying"
+    bench.run()
+    for event in bench.events[resizing.seq :]:
+        resizing.follow(event)
+    assert resizing.refusal == ("web[0] on a: no" if failure else None)
+    assert failure or resizing.outcome == "confirmed"
+    assert not bench.run()
 
 
 def test_after_a_gap_it_stops_what_went_elsewhere_and_starts_nothing():

@@ -29,6 +29,9 @@ class Heartbeat(BaseCommand):
     rolled_back: bool = Field(
         default=False, description="Whether it has seen events that the pool has since forgotten."
     )
+    confirms: bool = Field(
+        default=False, description="Whether it answers each `resized` with `observed`."
+    )
 
 
 class AboutMember(BaseCommand):

@@ -75,7 +75,7 @@ class Link:
         self._received_before_beat, self._is_urgent = self._received, False
         command: Json = {"type": "heartbeat", "node": desired.node, "agent": desired.agent}
         if self.reconciles:
-            command["heard"] = desired.heard
+            command |= {"heard": desired.heard, "confirms": True}
             command |= {"rolled_back": True} if desired.doubt == "rolled_back" else {}
         return command
 

@@ -174,10 +174,12 @@ def _finish_resize(state: MemberState, work: Json, failed: list[Json], keeps: bo
     booked, before = work["resources"], state.applied
     state.needs_resize, state.told = state.work != work, None
     if not failed:
-        state.applied = booked if state.needs_resize else None
-    elif not keeps and before and before != booked and not state.shares_size:
-        # With no way to look, take it that nothing has changed.
-        held = dict.fromkeys(booked, 0) | before
-        sizes = {"generation": work["generation"], "resources": held, "booked": booked}
-        return [*failed, {"type": "observed"} | about(member_of(work)) | sizes]
-    return failed
+        state.applied, held = booked if state.needs_resize else None, booked
+    elif before and before != booked and not state.shares_size:
+        held = dict.fromkeys(booked, 0) | before  # with no way to look, nothing has changed
+    else:
+        return failed
+    if keeps:  # a guest's size is read off the host
+        return failed
+    sizes = {"generation": work["generation"], "resources": held, "booked": booked}
+    return [*failed, {"type": "observed"} | about(member_of(work)) | sizes]

@@ -190,6 +190,7 @@ class Heartbeat(_Body, tag="heartbeat"):
     agent: str
     heard: float | None = None
     rolled_back: bool = False
+    confirms: bool = False
 
 
 class StartFailed(_Body, tag="start_failed"):

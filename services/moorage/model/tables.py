@@ -127,6 +127,8 @@ class Agent(_Row, frozen=True):
     """Another that claims the node, and has been announced."""
     has_reconciled: bool = False
     """It has put the records of its node right, and the node waits only for the others."""
+    confirms: bool = False
+    """It answers each `resized`."""
 
 
 class Fence(_Row, frozen=True):

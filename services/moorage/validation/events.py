@@ -15,7 +15,7 @@ from moorage.model.equipment import read_grant
 from moorage.model.facts import WorkFacts
 from moorage.model.moves import TRANSITIONS, Move
 from moorage.model.plain_json import Json
-from moorage.model.tables import Home, TenantTerms, member_key
+from moorage.model.tables import Agent, Home, TenantTerms, member_key
 
 STOP_DETAILS = {"generation", "status", "detail"}
 """What an agent's report may add."""
@@ -51,10 +51,11 @@ def rights(member: Member, terms: TenantTerms) -> Json:
     return {name: True for name, is_set in flags.items() if is_set}
 
 
-def resized(member: Member) -> Json:
+def resized(member: Member, agents: Mapping[str, Agent]) -> Json:
     about = {"id": member.request.id, "index": member.index, "node": member.node.id}
     event = {"type": "resized", **about, "resources": member.request.spec.published}
-    return event | {"confirms": True} if member.node.facts else event
+    agent = agents.get(member.node.id)
+    return event | {"confirms": True} if member.node.facts or (agent and agent.confirms) else event
 
 
 def stopped(member: Member, stop: Stop) -> Json:

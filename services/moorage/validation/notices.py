@@ -23,7 +23,8 @@ class Notices:
         """The event to publish. Raises Objection unless the state bears it out."""
         kind, subject = event["type"], event.get("id", "")
         if kind == "resized" and self._resizing.pop((subject, event["index"]), None) is not None:
-            resized = events.resized(self._state.requests[subject].members[event["index"]])
+            member = self._state.requests[subject].members[event["index"]]
+            resized = events.resized(member, self._state.tables.agents)
             return resized | {name: event[name] for name in event.keys() & {"held_by"}}
         if "ref" in event or not self._is_true(kind, subject, event):
             raise Objection(subject, f"nothing that was checked bears out its {kind!r} event")

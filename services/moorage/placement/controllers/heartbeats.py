@@ -52,7 +52,9 @@ class Heartbeats(Controller):
         has_reconciled = bool(before and before.has_reconciled and not doubt)
         must_reconcile = (doubt or reconciling.is_under_way) and not has_reconciled
         state.emit("accepted", node=node.id, **({"reconcile": True} if must_reconcile else {}))
-        state.put(agents, node.id, Agent(body.agent, state.clock, None, has_reconciled))
+        state.put(
+            agents, node.id, Agent(body.agent, state.clock, None, has_reconciled, body.confirms)
+        )
         if doubt:
             reconciling.begin(node.id, doubt, body.heard or 0)
         elif must_reconcile and body.heard is None:
