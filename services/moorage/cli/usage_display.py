@@ -56,14 +56,16 @@ def oversized(answer: Json) -> Lines:
             item["tenant"],
             f"{item['running']:,}",
             amounts_in_words({name: item["resources"][name] for name in item["fits"]}),
-            amounts_in_words(item["peak"]),
+            _all_roughly(item["peak"]),
             f"{item['days']:g}",
             _resize(item["command"]),
         ]
         for item in items
     ]
     headings = ["request", "tenant", "running", "each books", "peak", "days", "what would fit"]
-    yield from table(headings, rows, f"No request has been far above its use for {days}.")
+    yield from table(
+        headings, rows, f"No request with {days} of reports is booked far above its use."
+    )
     if items:
         shown = f", of which {len(items):,} are shown," if answer["count"] > len(items) else ""
         freed = amounts_in_words(answer["frees"])
@@ -89,7 +91,7 @@ def node_cells(item: Json, name: str) -> list[str | Text]:
     """A gauge and its amounts, or blanks."""
     if not (use := item["measured"].get(name)):
         return ["", ""]
-    amounts = " of ".join(amount_in_words(name, use[part]) for part in ("used", "physical"))
+    amounts = " of ".join((_roughly(name, use["used"]), amount_in_words(name, use["physical"])))
     silent = f" ({use['silent']:,} unmeasured)" if use["silent"] else ""
     return [node_gauge(item, name), amounts + silent]
 
@@ -108,7 +110,7 @@ def column(heading: str, items: Iterable[Json]) -> tuple[list[str], Callable[[Js
 
 
 def _uses(item: Json) -> str:
-    return amounts_in_words({name: use["used"] for name, use in item.get("measured", {}).items()})
+    return _all_roughly({name: use["used"] for name, use in item.get("measured", {}).items()})
 
 
 def _booked(node: Json, name: str) -> str:
@@ -119,8 +121,22 @@ def _booked(node: Json, name: str) -> str:
 
 def _used_peak_booked(member: Json, name: str) -> list[str]:
     use = member["measured"].get(name, {})
-    amounts = use.get("used"), use.get("peak"), member["resources"].get(name)
-    return ["" if each is None else amount_in_words(name, each) for each in amounts]
+    booked = member["resources"].get(name)
+    used = [_roughly(name, use[part]) if use else "" for part in ("used", "peak")]
+    return [*used, "" if booked is None else amount_in_words(name, booked)]
+
+
+def _rounded(amount: float) -> float:
+    """A mean has no need of thousandths of a core, unless it is that small."""
+    return round(amount, 1 if amount >= 10 else 2 if amount >= 0.1 else 3)
+
+
+def _roughly(name: str, amount: float) -> str:
+    return amount_in_words(name, _rounded(amount))
+
+
+def _all_roughly(amounts: Json) -> str:
+    return amounts_in_words({name: _rounded(amount) for name, amount in amounts.items()})
 
 
 def _resize(command: Json) -> str:

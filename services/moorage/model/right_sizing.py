@@ -17,7 +17,7 @@ PEAK_FACTOR = 2.5
 DEVIATIONS = 4
 FAR_BELOW = 2 / 3
 """A fitting size above this share of the booking is not worth a resize."""
-_CORE, _TENTH_OF_A_CORE, _MEMORY_STEP = 1000, 100, 128 << 20
+_CORE, _TENTH_OF_A_CORE, _GIB = 1000, 100, 1 << 30
 
 
 class Seen(NamedTuple):
@@ -44,7 +44,7 @@ def advice_for(state: ClusterState, request: Request) -> dict[str, Advice]:
         booked.pop("cpu", None)
     for name in MEASURED:
         if booked.get(name) and (seen := _seen(state, request, name)):
-            step = _step(name, booked[name])
+            step = _step(name, booked[name], seen.need)
             fits = max(-(-seen.need // step), 1) * step
             if fits <= FAR_BELOW * booked[name]:
                 found[name] = Advice(booked[name], seen.peak, fits, seen.seconds)
@@ -66,8 +66,8 @@ def _seen(state: ClusterState, request: Request, resource: str) -> Seen | None:
     return Seen(peak, max(round(PEAK_FACTOR * peak), expected), seconds)
 
 
-def _step(resource: str, booked: int) -> int:
+def _step(resource: str, booked: int, need: int) -> int:
     """Whole cores stay whole, as a VM's must."""
     if resource == "memory":
-        return _MEMORY_STEP
+        return _GIB if need > 4 * _GIB else _GIB // 8
     return _TENTH_OF_A_CORE if booked % _CORE else _CORE
