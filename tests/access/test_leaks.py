@@ -3,6 +3,7 @@
 import os
 import random
 from contextlib import suppress
+from typing import get_args
 
 import orjson
 import pytest
@@ -11,6 +12,7 @@ from moorage.model.audience import as_seen_by
 from moorage.model.principals import Principal
 from moorage.request.intake import read_command
 from moorage.web import restricted, views
+from moorage.web.console import attention, previews, search, tables
 from tests.support.harness import Harness, configure, rule
 from tests.support.hosts import NAS, beat, do, guest, host
 
@@ -59,6 +61,19 @@ def all_views(reader, selector, rng):
     for name in list(selector.state.requests):
         yield from (show(views.request, name), show(views.why, name))
     yield show(views.try_place, read_command(orjson.dumps(work(rng, "try", "blue")), ()))
+
+    window = tables.Window(descending=True)
+    yield from (show(tables.nodes, window, sort) for sort in get_args(tables.NodeSort))
+    yield from (show(tables.requests, window, sort) for sort in get_args(tables.RequestSort))
+    yield show(tables.tenants, window)
+    yield from (show(search.search, text, 10) for text in ("3cre", "tag", "db", "v"))
+    yield show(attention.attention, selector.state.clock + 1000)
+    tried = [work(rng, "try", "blue"), *(work(rng, name, "blue") for name in ["blue0", "blue1"])]
+    for name in list(selector.state.requests):
+        tried += [do("stop", name), do("resize", name, resources={"cpu": 5})]
+    for command in [*tried, do("rebalance"), do("node_down", node="a")]:
+        shown = show(previews.preview, reader, [command], list(selector.state.requests))
+        yield shown and {**shown, "commands": None}  # which are the reader's own words
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("MOORAGE_LEAK_SEEDS", 4))))

@@ -28,6 +28,11 @@ ROUTES = {
     **dict.fromkeys(
         ("/v1/try", "/v1/why", "/v1/tenants", "/v1/top", "/v1/oversized"), OF_A_POOL - {"agent"}
     ),
+    **dict.fromkeys(("/v1/pulse", "/v1/search", "/v1/attention"), OF_A_POOL),
+    **dict.fromkeys(("/v1/tables/nodes", "/v1/tables/requests"), OF_A_POOL),
+    **dict.fromkeys(("/v1/tables/tenants", "/v1/trends", "/v1/preview"), OF_A_POOL - {"agent"}),
+    "/v1/apply": OF_A_POOL - {"agent"},
+    "/v1/destinations": {"admin", "operator", "viewer"},
     "/v1/maintenance": {"admin", "operator", "viewer"},
     "/v1/tokens": {"admin"},
     "/metrics": {"admin", "operator", "viewer"},
@@ -68,7 +73,12 @@ def site(tmp_path_factory):
 
 def call(http, path, subject="own"):
     params = {"after": 0} if path == "/v1/events" else {"id": subject}
-    if path in ("/v1/commands", "/v1/try"):
+    if path in ("/v1/search", "/v1/destinations"):
+        params = {"id": "own", "q": "own" if subject == "own" else MARK[1:-1]}
+    if path == "/v1/apply":  # of a plan that is old
+        answer = http.post(path, params={"plan": "old"}, json={"type": "stop", "id": subject})
+        return 200 if answer.status_code == 409 else answer.status_code, answer.text
+    if path in ("/v1/commands", "/v1/try", "/v1/preview"):
         answer = http.post(path, json=place("tried", {"cpu": 9}, wait=False))
         return answer.status_code, answer.text
     if path == "/v1/maintenance":

@@ -6,7 +6,7 @@ A step is stored under a slot that a later one takes over, so a store never grow
 from __future__ import annotations
 
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from heapq import nlargest
 from typing import Literal, NamedTuple
@@ -15,6 +15,8 @@ from msgspec import DecodeError, Raw, Struct, field, json
 
 from moorage.model import shares
 from moorage.model.cluster_state import ClusterState
+from moorage.model.forecasts import MEASURED
+from moorage.model.usage import current_estimate, has_reports
 from moorage.model.wire import encode
 from moorage_schemas.quantities import published
 
@@ -86,6 +88,9 @@ def sample(state: ClusterState, now: float) -> Sample:
         if booked := _published(usage):
             tenants[tenant].booked = booked
             _add(pool.booked, booked)
+    for tenant, used in _used(state).items():
+        tenants[tenant].used = {name: float(published(name, n)) for name, n in used.items()}
+        _add(pool.used, tenants[tenant].used)
     for request in state.pending:
         for levels in pool, tenants[request.spec.tenant]:
             levels.waiting += request.unplaced()
@@ -95,6 +100,17 @@ def sample(state: ClusterState, now: float) -> Sample:
         if mover := state.requests.get(move.id):
             tenants[mover.spec.tenant].moving += 1
     return Sample(now, state.moves, pool, dict(tenants))
+
+
+def _used(state: ClusterState) -> dict[str, Counter[str]]:
+    """By tenant, what its members that report are measured to use."""
+    used = defaultdict[str, Counter[str]](Counter)
+    for request in state.requests.values() if has_reports(state) else ():
+        for member in request.members.values():
+            for name in MEASURED:
+                if estimate := current_estimate(state, member, name):
+                    used[request.spec.tenant][name] += estimate.mean
+    return used
 
 
 def for_storing(state: ClusterState, now: float) -> Sample:

@@ -1,63 +1,38 @@
 """The HTTP API's routes, over any backend."""
 
 import asyncio
-from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Literal
 
-import orjson
-from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Query, Request, Response
+from fastapi import APIRouter, FastAPI, Header, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field
 
 from moorage import observe
-from moorage.adapters.ports import aside
 from moorage.history import search
-from moorage.model.principals import Principal
 from moorage.model.right_sizing import USUAL_DAYS
-from moorage.model.rows import take_state
-from moorage.model.wire import Command
+from moorage.placement.authorisation import RULES
 from moorage.request.intake import read_command
-from moorage.search.selector import NodeSelector
 from moorage.web import failover, openapi, polling, restricted, shapes, tokens, top, turns, views
 from moorage.web.backend import Backend, Down, Gone
 from moorage.web.bodies import read_records
+from moorage.web.console import routes as console
 from moorage.web.guard import Guard
+from moorage.web.parameters import MAX_SEQ, NEXT, After, By, Label, Limit, Name, UsualPool, name
+from moorage.web.reader import Reader, as_json
 from moorage.web.reference import page as reference
-from moorage.web.restricted import Forbidden, View
+from moorage.web.restricted import Forbidden
 from moorage.web.streaming import EventStream
-from moorage.web.why import NeedsSolver
+from moorage_schemas.commands import COMMANDS
 from moorage_schemas.commands.tokens import ACCESS_POOL
 from moorage_schemas.fields import DEFAULT_POOL
-from moorage_schemas.limits import MAX_NAME_CHARACTERS, MAX_NODES_DOWN
+from moorage_schemas.limits import MAX_NODES_DOWN
 
 STATIC = Path(__file__).with_name("static")
-MAX_PAGE = 10_000
-MAX_SEQ = 2**53
-
-_NEXT = "The `next` of the page before."
-
-
-def _name(description: str | None = None) -> object:
-    return Query(min_length=1, max_length=MAX_NAME_CHARACTERS, description=description)
-
-
-Name = Annotated[str, _name()]
-UsualPool = Annotated[str | None, _name("For commands that name none.")]
-After = Annotated[str | None, Query(description=_NEXT)]
-Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
-
-
-async def _caller(request: Request) -> Principal:
-    by: Principal = request.state.by
-    return by
-
-
-By = Annotated[Principal, Depends(_caller)]
 
 
 class _Maintained(BaseModel):
@@ -78,13 +53,14 @@ def create_app(backend: Backend, token: str) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.closing = asyncio.Event()
-    keyring, reader = tokens.Keyring(backend, token), _Reader(backend)
+    keyring, reader = tokens.Keyring(backend, token), Reader(backend)
     app.add_middleware(Guard, keyring=keyring, turns=reader.turns)
     for error in Down, Gone, Forbidden, RequestValidationError:
         app.add_exception_handler(error, _explain)
     app.include_router(_commands(reader, keyring, app.state.closing), prefix="/v1")
     app.include_router(polling.router(backend, keyring, app.state.closing), prefix="/v1")
     app.include_router(_state(reader), prefix="/v1")
+    app.include_router(console.router(reader), prefix="/v1")
     app.include_router(_access(reader), prefix="/v1")
     app.include_router(_health(backend))
     app.mount("/static", StaticFiles(directory=STATIC))
@@ -108,56 +84,7 @@ async def _explain(request: Request, error: Exception) -> Response:
     return JSONResponse({"detail": str(error)}, 503, {"retry-after": "1"})
 
 
-def _json(text: bytes) -> Response:
-    return Response(text, media_type="application/json")
-
-
-class _Reader:
-    """Runs a view as a caller may see it, in that caller's turn."""
-
-    def __init__(self, backend: Backend) -> None:
-        self.backend, self.turns = backend, turns.Turns()
-        self._solving = asyncio.Lock()
-
-    async def show(
-        self, by: Principal, pool: str, view: View, *subject: object, **query: object
-    ) -> Response:
-        own = restricted.as_seen_by(by, pool, view)
-        cost = (
-            turns.REHEARSAL
-            if view in (views.why, views.try_place, failover.maintenance)
-            else turns.READ
-        )
-        async with self.turns.turn(by, cost):
-            # Written out within the view, since an answer shares its parts with the state.
-            return _json(
-                await self.backend.view(pool, lambda s: orjson.dumps(own(s, *subject, **query)))
-            )
-
-    async def try_place(self, by: Principal, command: Command) -> Response:
-        """The solver can take seconds, so where it is needed it gets a copy and a thread."""
-        pool = command.pool
-        with suppress(NeedsSolver):
-            return await self.show(by, pool, views.try_place, command, solves=False)
-        own = restricted.as_seen_by(by, pool, views.try_place)
-        async with self._solving:
-            rows = await self.backend.rows(pool)
-            return _json(
-                await aside(
-                    lambda: orjson.dumps(own(NodeSelector(take_state(pool, rows)), command))
-                )
-            )
-
-    async def show_one(
-        self, by: Principal, pool: str, view: View, noun: str, name: str
-    ) -> Response:
-        try:
-            return await self.show(by, pool, view, name)
-        except KeyError:
-            raise HTTPException(404, f"The pool {pool!r} has no {noun} {name!r}.") from None
-
-
-def _commands(reader: _Reader, keyring: tokens.Keyring, closing: asyncio.Event) -> APIRouter:
+def _commands(reader: Reader, keyring: tokens.Keyring, closing: asyncio.Event) -> APIRouter:
     router = APIRouter()
 
     @router.post(
@@ -170,7 +97,7 @@ def _commands(reader: _Reader, keyring: tokens.Keyring, closing: asyncio.Event) 
         records, is_array = await read_records(request, pool)
         async with reader.turns.turn(by, len(records)):
             answers = await reader.backend.submit(records, by) if records else []
-        return _json(b"[%b]" % b",".join(answers) if is_array else answers[0])
+        return as_json(b"[%b]" % b",".join(answers) if is_array else answers[0])
 
     @router.post("/try", openapi_extra=openapi.body(openapi.PLACE), response_model=shapes.Trial)
     async def try_place(request: Request, by: By, pool: UsualPool = None) -> Response:
@@ -179,10 +106,7 @@ def _commands(reader: _Reader, keyring: tokens.Keyring, closing: asyncio.Event) 
         if is_array:
             raise HTTPException(422, "Try one command at a time, not an array.")
         command = read_command(records[0], ())
-        try:
-            return await reader.try_place(by, command)
-        except ValueError as error:
-            raise HTTPException(422, str(error)) from None
+        return await reader.rehearse(by, command.pool, views.try_place, command)
 
     @router.post("/maintenance", response_model=shapes.Maintenance)
     async def maintenance(asked: _Maintained, by: By, pool: Name = DEFAULT_POOL) -> Response:
@@ -212,13 +136,13 @@ def _commands(reader: _Reader, keyring: tokens.Keyring, closing: asyncio.Event) 
     return router
 
 
-def _state(reader: _Reader) -> APIRouter:
+def _state(reader: Reader) -> APIRouter:
     router, backend, show, show_one = APIRouter(), reader.backend, reader.show, reader.show_one
 
     @router.get("/pools")
     async def pools(by: By) -> dict[Literal["pools"], list[str]]:
         """Every pool that holds anything, and that the caller may use."""
-        names = (name for name in await backend.pools() if name != ACCESS_POOL)
+        names = (each for each in await backend.pools() if each != ACCESS_POOL)
         return {"pools": [*filter(by.may_use, names)]}
 
     @router.get("/status", response_model=shapes.Status)
@@ -232,7 +156,7 @@ def _state(reader: _Reader) -> APIRouter:
         pool: Name = DEFAULT_POOL,
         after: After = None,
         limit: Limit = views.PAGE,
-        label: Annotated[str | None, Query(description="KEY=VALUE, or KEY with any value.")] = None,
+        label: Label = None,
         drift: Annotated[
             bool, Query(description="Only those that differ from the records.")
         ] = False,
@@ -284,9 +208,14 @@ def _state(reader: _Reader) -> APIRouter:
         return await show(by, pool, views.moves, after=after, limit=limit)
 
     @router.get("/map", response_model=shapes.NodeMap)
-    async def node_map(caller: By, pool: Name = DEFAULT_POOL, by: str | None = None) -> Response:
-        """Every node's utilisation and state, grouped by a label."""
-        return await show(caller, pool, views.node_map, by)
+    async def node_map(
+        caller: By,
+        pool: Name = DEFAULT_POOL,
+        by: str | None = None,
+        resource: Annotated[str | None, name("What `fullness` is of. Else the fullest.")] = None,
+    ) -> Response:
+        """Every node's utilisation, fullness and state, grouped by a label."""
+        return await show(caller, pool, views.node_map, by, resource)
 
     @router.get("/top", response_model=shapes.Top)
     async def hottest(
@@ -294,8 +223,8 @@ def _state(reader: _Reader) -> APIRouter:
         pool: Name = DEFAULT_POOL,
         by: Literal["cpu", "memory"] = "cpu",
         limit: Limit = top.ROWS,
-        node: Annotated[str | None, _name("Only this node and its members.")] = None,
-        tenant: Annotated[str | None, _name("Only this tenant's members.")] = None,
+        node: Annotated[str | None, name("Only this node and its members.")] = None,
+        tenant: Annotated[str | None, name("Only this tenant's members.")] = None,
     ) -> Response:
         """The nodes and the members that are measured to use most."""
         try:
@@ -311,7 +240,7 @@ def _state(reader: _Reader) -> APIRouter:
             float, Query(ge=0, le=366, description="For how long each must have been measured.")
         ] = USUAL_DAYS,
         limit: Limit = views.PAGE,
-        tenant: Annotated[str | None, _name("Only this tenant's requests.")] = None,
+        tenant: Annotated[str | None, name("Only this tenant's requests.")] = None,
     ) -> Response:
         """Requests that are booked far above their use, each with the `resize` that would fit."""
         return await show(by, pool, top.oversized, days=days, limit=limit, tenant=tenant)
@@ -320,9 +249,9 @@ def _state(reader: _Reader) -> APIRouter:
     async def history(
         by: By,
         pool: Name = DEFAULT_POOL,
-        id: Annotated[str | None, _name("Only events about this request.")] = None,
-        node: Annotated[str | None, _name("Only events about this node.")] = None,
-        after: Annotated[int | None, Query(ge=0, le=MAX_SEQ, description=_NEXT)] = None,
+        id: Annotated[str | None, name("Only events about this request.")] = None,
+        node: Annotated[str | None, name("Only events about this node.")] = None,
+        after: Annotated[int | None, Query(ge=0, le=MAX_SEQ, description=NEXT)] = None,
         limit: Limit = views.PAGE,
         order: Literal["oldest", "newest"] = "oldest",
     ) -> Response:
@@ -330,7 +259,7 @@ def _state(reader: _Reader) -> APIRouter:
         restricted.require_pool(by, pool)
         query = search.Query(id, node, after, limit, order == "newest", None if by.sees_all else by)
         async with reader.turns.turn(by, turns.READ):
-            return _json(await backend.history(pool, query))
+            return as_json(await backend.history(pool, query))
 
     @router.get("/snapshot", response_model=shapes.Snapshot)
     async def snapshot(by: By, pool: Name = DEFAULT_POOL) -> Response:
@@ -340,13 +269,14 @@ def _state(reader: _Reader) -> APIRouter:
     return router
 
 
-def _access(reader: _Reader) -> APIRouter:
+def _access(reader: Reader) -> APIRouter:
     router = APIRouter()
 
     @router.get("/whoami")
-    async def whoami(by: By) -> shapes.Principal:
-        """The name and the role of the caller's token."""
-        return tokens.shown(by)
+    async def whoami(by: By) -> shapes.Caller:
+        """The name and the role of the caller's token, and the commands that the role may send."""
+        kinds = (kind for kind in COMMANDS if by.role == "admin" or by.role in RULES[kind])
+        return {**tokens.shown(by), "commands": sorted(kinds)}
 
     @router.get("/tokens", response_model=shapes.Page[shapes.Token])
     async def list_tokens(by: By) -> Response:

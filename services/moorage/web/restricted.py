@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from moorage.model import indexes, shares
 from moorage.model.cluster_state import ClusterState
-from moorage.model.entities import Request
+from moorage.model.entities import Node, Request
 from moorage.model.homes import members_at_home_on
 from moorage.model.plain_json import Json
 from moorage.model.principals import Principal
@@ -24,6 +24,8 @@ from moorage.placement.rejection import Rejection
 from moorage.request.intake import read_command
 from moorage.search.selector import NodeSelector
 from moorage.web import top, views
+from moorage.web.console import attention, previews, search, tables
+from moorage.web.console.scope import Scope
 from moorage_schemas.commands.tokens import ACCESS_POOL
 
 View = Callable[..., Any]
@@ -41,6 +43,8 @@ class Forbidden(Exception):
 def as_seen_by(reader: Principal, pool: str, view: View) -> View:
     """The view as this reader may have it. Raises Forbidden."""
     require_pool(reader, pool)
+    if view in _SCOPED:
+        return lambda selector, *subject: view(selector, _scope(reader, selector.state), *subject)
     if reader.sees_all:
         return view
     if (own := _OWN_VIEWS[reader.role].get(view)) is None:
@@ -53,6 +57,31 @@ def require_pool(reader: Principal, pool: str) -> None:
         if pool == ACCESS_POOL:
             raise Forbidden("Only an admin of every pool may see the tokens.")
         raise Forbidden(f"The token {reader.name!r} is not for the pool {pool!r}.")
+
+
+def tenant_for(reader: Principal, asked: str | None) -> str | None:
+    """Whose trends this reader is shown, or None for the whole pool's. Raises Forbidden."""
+    if reader.role == "agent":
+        raise Forbidden("That is not open to the role agent.")
+    return asked if reader.sees_all else _own_tenant(reader, asked)
+
+
+def _scope(reader: Principal, state: ClusterState) -> Scope:
+    if reader.sees_all:
+        return Scope(state.requests)
+    return Scope(
+        _own(reader, state),
+        is_whole=False,
+        shows=partial(_is_own, reader, state),
+        of_node=partial(_node_summary, reader, state),
+        members_on=partial(_members_on, reader),
+    )
+
+
+def _members_on(reader: Principal, node: Node) -> int:
+    if node.id == reader.node:
+        return len(node.members)
+    return sum(seat.request.spec.tenant == reader.tenant for seat in node.members)
 
 
 def _own(reader: Principal, state: ClusterState) -> dict[str, Request]:
@@ -104,8 +133,7 @@ def _status(reader: Principal, selector: NodeSelector) -> Json:
 def _node_summary(reader: Principal, state: ClusterState, whole: Mapping[str, Any]) -> Json:
     if whole["id"] == reader.node:
         return dict(whole)
-    seats = state.nodes[whole["id"]].members
-    count = sum(seat.request.spec.tenant == reader.tenant for seat in seats)
+    count = _members_on(reader, state.nodes[whole["id"]])
     return _some_of(whole, _OF_A_NODE) | {"members": count, "drift": []}
 
 
@@ -146,6 +174,18 @@ def _tenants(reader: Principal, selector: NodeSelector, **_: Any) -> Json:
     standing = shares.standing(selector.state, reader.tenant or "")
     items = [views.tenant(selector.state, reader.tenant or "", standing)] if standing else []
     return {"seq": selector.state.seq, "items": items, "next": None}
+
+
+def _tenant_table(
+    reader: Principal, selector: NodeSelector, window: tables.Window, sort: tables.TenantSort = "id"
+) -> object:
+    return tables.tenants(selector, window, sort, among=[reader.tenant or ""])
+
+
+def _node_map(
+    _: Principal, selector: NodeSelector, by: str | None = None, resource: str | None = None
+) -> object:
+    return views.node_map(selector, by, resource, with_use=False)
 
 
 def _moves(reader: Principal, selector: NodeSelector, **query: Any) -> object:
@@ -198,6 +238,13 @@ def _try_place(
     return _with_own_advice(reader, state, command.id, whole) | others
 
 
+def _preview(
+    reader: Principal, selector: NodeSelector, _: Principal, *rest: Any, **how: Any
+) -> object:
+    """It shows only what its sender may see."""
+    return previews.preview(selector, reader, *rest, **how)
+
+
 def _with_own_advice(
     reader: Principal, state: ClusterState, request_id: str, whole: Mapping[str, Any]
 ) -> Json:
@@ -229,6 +276,8 @@ def _some_of(whole: Mapping[str, Any], names: Iterable[str]) -> Json:
     return {name: whole[name] for name in names if name in whole}
 
 
+_SCOPED = tables.nodes, tables.requests, search.search, attention.attention
+"""These take a `Scope`, and look no further."""
 _EITHER: dict[View, View] = {
     views.status: _status,
     views.nodes: _nodes,
@@ -237,7 +286,7 @@ _EITHER: dict[View, View] = {
     views.request: _request,
     views.moves: _moves,
     views.snapshot: _snapshot,
-    views.node_map: lambda _, selector, by=None: views.node_map(selector, by, with_use=False),
+    views.node_map: _node_map,
 }
 _OWN_VIEWS: dict[str, dict[View, View]] = {
     "member": _EITHER
@@ -246,6 +295,8 @@ _OWN_VIEWS: dict[str, dict[View, View]] = {
         views.why: _why,
         views.try_place: _try_place,
         top.top: _top,
+        tables.tenants: _tenant_table,
+        previews.preview: _preview,
         top.oversized: _oversized,
     },
     "agent": _EITHER,

@@ -153,6 +153,7 @@ class Device(TypedDict):
     kind: str
     capacity: Amounts
     used: Amounts
+    fullness: Annotated[float, Field(description="Its booked share; 1 if a member has it alone.")]
 
 
 class Allocation(MemberMeasured):
@@ -217,8 +218,15 @@ class RequestSummary(TypedDict):
     detail: NotRequired[str]
 
 
+class RuleStanding(TypedDict):
+    rule: str
+    soft: bool
+    holds: Annotated[bool, Field(description="For every member that runs.")]
+
+
 class RequestDetail(RequestSummary, Stamped):
     rules: list[dict[str, Any]]
+    rules_in_words: list[RuleStanding]
     meta: dict[str, Any] | None
     on_exit: str | None
     evictable: bool
@@ -307,12 +315,17 @@ class MapGroup(TypedDict):
     name: str
     ids: list[str]
     utilisation: list[Share]
+    fullness: Annotated[
+        list[float | None], Field(description="The booked share of the resource in `fullest`.")
+    ]
+    fullest: list[str | None]
     states: list[NodeState]
     measured: NotRequired[list[Share | None]]
 
 
 class NodeMap(Stamped):
     labels: list[str]
+    resources: list[str]
     by: str | None
     groups: list[MapGroup]
 
@@ -373,6 +386,10 @@ class Principal(TypedDict):
     tenant: str | None
     node: str | None
     pool: str | None
+
+
+class Caller(Principal):
+    commands: list[str]
 
 
 class Token(Principal):

@@ -12,7 +12,8 @@ from msgspec.structs import asdict
 
 from moorage.model import audit, indexes, shares
 from moorage.model.cluster_state import ClusterState
-from moorage.model.entities import Member, Node, Request
+from moorage.model.constraints.group import distance
+from moorage.model.entities import Member, Node, Request, Spec
 from moorage.model.equipment import device_key, read_grant
 from moorage.model.nodes import NODE
 from moorage.model.settings import CONNECTOR_HEARD
@@ -21,7 +22,7 @@ from moorage.placement.stuck import what_is_stuck
 from moorage.scheduling.diagnosis import diagnose
 from moorage.search import loads
 from moorage.search.selector import NodeSelector
-from moorage.web import lifecycle, measured, shapes
+from moorage.web import fullness, lifecycle, measured, shapes
 from moorage.web.failover import survives
 from moorage.web.why import try_place, why
 from moorage_schemas.quantities import published
@@ -87,13 +88,10 @@ def nodes(
     label: str | None = None,
     drift: bool = False,
 ) -> shapes.Page[shapes.NodeSummary]:
-    """`label` is KEY=VALUE, or a KEY with any value."""
     state, weighed = selector.state, loads.weighed(selector.columns)
     keys: Iterable[str] = state.tables.drift if drift else state.nodes
     if label is not None:
-        name, equals, value = label.partition("=")
-        labelled = ((key, _label(state.nodes[key], name)) for key in keys)
-        keys = (key for key, own in labelled if own is not None and (not equals or own == value))
+        keys = (key for key in keys if has_label(state.nodes[key], label))
     return _page(
         state, keys, after, limit, lambda key: node_summary(state, state.nodes[key], weighed)
     )
@@ -107,7 +105,13 @@ def node(selector: NodeSelector, node_id: str) -> shapes.NodeDetail:
         capacity, name = device["capacity"], device["id"]
         used = {what: n - found.unused(device_key(name, what)) for what, n in capacity.items()}
         devices.append(
-            {"id": name, "kind": device["kind"], "capacity": _shown(capacity), "used": _shown(used)}
+            {
+                "id": name,
+                "kind": device["kind"],
+                "capacity": _shown(capacity),
+                "used": _shown(used),
+                "fullness": fullness.rounded(fullness.of_device(found, device)),
+            }
         )
     seats = sorted(found.members, key=lambda seat: seat.generation)
     work = [_with_use(state, seat) for seat in seats]
@@ -118,7 +122,7 @@ def node(selector: NodeSelector, node_id: str) -> shapes.NodeDetail:
         "seq": state.seq,
         "agent": agent.agent if agent else None,
         "heard": agent.heard if agent else None,
-        "drain": _drain(selector, found),
+        "drain": drain_progress(selector, found),
         "devices": devices,
         "facts": found.fields.get("facts"),
         "work": work,
@@ -139,9 +143,22 @@ def requests(
     among: Mapping[str, Request] | None = None,
 ) -> shapes.Page[shapes.RequestSummary]:
     known = selector.state.requests if among is None else among
+    keys = matching(selector.state, known, state, tag, tenant)
+    return _page(
+        selector.state, keys, after, limit, lambda key: request_summary(selector, known[key])
+    )
+
+
+def matching(
+    pool: ClusterState,
+    known: Mapping[str, Request],
+    state: str | None,
+    tag: str | None,
+    tenant: str | None,
+) -> Iterable[str]:
     keys: Iterable[str] = known
     if state == "waiting":
-        keys = (each.id for each in selector.state.pending if each.id in known)
+        keys = (each.id for each in pool.pending if each.id in known)
     elif state == "running":
         keys = (key for key, each in known.items() if each.members)
     elif state == "stopped":
@@ -150,16 +167,17 @@ def requests(
         keys = (key for key in keys if tag in known[key].spec.tags)
     if tenant is not None:
         keys = (key for key in keys if known[key].spec.tenant == tenant)
-    return _page(selector.state, keys, after, limit, lambda key: _request(selector, known[key]))
+    return keys
 
 
 def request(selector: NodeSelector, request_id: str) -> shapes.RequestDetail:
     state = selector.state
     found, stops = state.requests[request_id], lifecycle.unconfirmed_stops(state)
     return {
-        **_request(selector, found),
+        **request_summary(selector, found),
         "seq": selector.state.seq,
         "rules": found.spec.fields.get("rules", []),
+        "rules_in_words": _rules_in_words(found),
         "meta": None if found.meta is None else orjson.loads(found.meta),
         "members": [_with_use(state, member) for _, member in sorted(found.members.items())],
         "on_exit": found.spec.terms.on_exit,
@@ -198,7 +216,10 @@ def moves(
 
 
 def node_map(
-    selector: NodeSelector, by: str | None = None, with_use: bool = True
+    selector: NodeSelector,
+    by: str | None = None,
+    resource: str | None = None,
+    with_use: bool = True,
 ) -> shapes.NodeMap:
     """Every node in few bytes, grouped by a label: by default the rack or the zone."""
     state, weighed = selector.state, loads.weighed(selector.columns)
@@ -206,17 +227,36 @@ def node_map(
     if by is None:
         by = next((key for key in USUAL_GROUPINGS if key in labels), None)
     groups: dict[str, shapes.MapGroup] = {}
+    resources: set[str] = set()
     for each in sorted(state.nodes.values(), key=lambda each: each.slot):
         name = (_label(each, by) or "") if by else ""
         if (group := groups.get(name)) is None:
-            group = groups[name] = {"name": name, "ids": [], "utilisation": [], "states": []}
+            group = groups[name] = {
+                "name": name,
+                "ids": [],
+                "utilisation": [],
+                "fullness": [],
+                "fullest": [],
+                "states": [],
+            }
         group["ids"].append(each.id)
         group["utilisation"].append(_utilisation(each, weighed))
-        group["states"].append(_state(state, each))
+        booked = fullness.shares(each)
+        resources.update(booked)
+        fullest = resource or max(booked, key=booked.__getitem__, default=None)
+        group["fullness"].append(fullness.rounded(booked[fullest]) if fullest in booked else None)
+        group["fullest"].append(fullest)
+        group["states"].append(node_state(state, each))
         if with_use and has_reports(state):
             group.setdefault("measured", []).append(measured.fullest_share(state, each))
     in_order = [groups[name] for name in sorted(groups, key=lambda name: (len(name), name))]
-    return {"seq": state.seq, "labels": labels, "by": by, "groups": in_order}
+    return {
+        "seq": state.seq,
+        "labels": labels,
+        "resources": sorted(resources),
+        "by": by,
+        "groups": in_order,
+    }
 
 
 def snapshot(selector: NodeSelector) -> shapes.Snapshot:
@@ -242,6 +282,19 @@ def snapshot(selector: NodeSelector) -> shapes.Snapshot:
         "stopping": list(lifecycle.unconfirmed_stops(state)),
         "moves": [_move(state, int(key)) for key in state.tables.moves],
     }
+
+
+def has_label(each: Node, label: str) -> bool:
+    """`label` is KEY=VALUE, or a KEY with any value."""
+    name, equals, value = label.partition("=")
+    own = _label(each, name)
+    return own is not None and (not equals or own == value)
+
+
+def tags_of(spec: Spec) -> list[str]:
+    """Without those that stand for its facts."""
+    facts = spec.terms.facts
+    return [tag for tag in spec.tags if not (facts and tag in facts.tags())]
 
 
 def _label(each: Node, name: str) -> str | None:
@@ -271,7 +324,7 @@ def _shown(amounts: Mapping[str, int]) -> shapes.Amounts:
     return {name: float(amount) if amount >= 1 << 63 else amount for name, amount in shown.items()}
 
 
-def _state(state: ClusterState, each: Node) -> shapes.NodeState:
+def node_state(state: ClusterState, each: Node) -> shapes.NodeState:
     if each.down:
         return "down"
     if each.fields.get("silent"):
@@ -281,7 +334,7 @@ def _state(state: ClusterState, each: Node) -> shapes.NodeState:
     return "draining" if each.id in state.tables.drains else "open" if each.open else "cordoned"
 
 
-def _drain(selector: NodeSelector, each: Node) -> shapes.DrainProgress | None:
+def drain_progress(selector: NodeSelector, each: Node) -> shapes.DrainProgress | None:
     """Until moves have been sought, nothing is known to be stuck."""
     tables = selector.state.tables
     if (row := tables.drains.get(each.id)) is None:
@@ -313,7 +366,7 @@ def node_summary(state: ClusterState, each: Node, weighed: list[str]) -> shapes.
     imported, ratios = each.fields.get("imported"), each.fields.get("overcommit")
     shown = {
         "id": each.id,
-        "state": _state(state, each),
+        "state": node_state(state, each),
         "labels": each.fields.get("labels", {}),
         "taints": sorted(each.taints),
         "capacity": _shown(each.limits),
@@ -356,8 +409,8 @@ def _with_use(state: ClusterState, seat: Member) -> shapes.Allocation:
     return {**_allocation(seat), **measured.of_member(state, seat)}
 
 
-def _request(selector: NodeSelector, each: Request) -> shapes.RequestSummary:
-    spec, facts = each.spec, each.spec.terms.facts
+def request_summary(selector: NodeSelector, each: Request) -> shapes.RequestSummary:
+    spec = each.spec
     shown: shapes.RequestSummary = {
         "id": each.id,
         "tenant": spec.tenant,
@@ -367,7 +420,7 @@ def _request(selector: NodeSelector, each: Request) -> shapes.RequestSummary:
         "waiting": each.unplaced(),
         "stopped": indexes.size(each.stopped),
         "priority": spec.priority,
-        "tags": [tag for tag in spec.tags if not (facts and tag in facts.tags())],
+        "tags": tags_of(spec),
         "since": each.since,
     }
     if spec.terms.source:
@@ -378,6 +431,15 @@ def _request(selector: NodeSelector, each: Request) -> shapes.RequestSummary:
         diagnosis = diagnose(selector, each)
         shown["reason"], shown["detail"] = diagnosis.reason, diagnosis.detail
     return shown
+
+
+def _rules_in_words(each: Request) -> list[shapes.RuleStanding]:
+    nodes = {member.destination for member in each.members.values()}
+    return [
+        {"rule": rule.describe(), "soft": soft, "holds": not any(distance(rule, n) for n in nodes)}
+        for soft, rules in ((False, each.spec.rules), (True, each.spec.soft_rules))
+        for rule in rules
+    ]
 
 
 def _move(state: ClusterState, number: int) -> shapes.Move:

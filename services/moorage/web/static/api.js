@@ -1,68 +1,50 @@
-// Talks to the server. Events come through fetch, since EventSource cannot send a token.
+// Talks to the server. Every failure becomes a sentence for a person.
 
 const TOKEN_KEY = "moorage.token";
-const TIMEOUT_MS = 15_000;
+const READ_MS = 15_000;
+const PLAN_MS = 180_000;
+// What a read is taken to cost at most when the server does not say.
+const UNTIMED_MS = 10;
 
-export class Refusal extends Error {
+/** Its `status` is 0 if no answer came. */
+export class Failure extends Error {
   constructor(status, detail) {
-    super(detail ?? `The server answered ${status}.`);
+    super(detail ?? `The server answered with status ${status}.`);
     this.status = status;
   }
 }
 
 export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
 export const keepToken = (token) => sessionStorage.setItem(TOKEN_KEY, token);
+export const dropToken = () => sessionStorage.removeItem(TOKEN_KEY);
 
-/** Trades the code of a printed link for a token. Gives the server's words if it refuses. */
-export async function signIn(code) {
+/** Gives the answer's `body`, and the milliseconds of processor time that it `cost` the server. */
+async function call(url, { token = sessionStorage.getItem(TOKEN_KEY), method, json, patience }) {
+  const headers = { "Content-Type": "application/json", ...(token !== null && { Authorization: `Bearer ${token}` }) };
+  const options = { method, headers, body: JSON.stringify(json), cache: "no-store", signal: AbortSignal.timeout(patience) };
+  const began = performance.now();
+  let response, body;
   try {
-    const headers = { Authorization: `Bearer ${code}` };
-    const response = await fetch("sign-in", { method: "POST", headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
-    const body = await response.json();
-    if (!response.ok) return body.detail;
-    keepToken(body.token);
-  } catch {
-    return "That link could not be used.";
+    response = await fetch(url, options);
+    body = await response.json();
+  } catch (error) {
+    if (response?.ok === false) throw new Failure(response.status);
+    throw new Failure(0, error.name === "TimeoutError" ? "The server is slow to answer." : "The server cannot be reached.");
   }
+  if (!response.ok) throw new Failure(response.status, body.detail);
+  const timed = /dur=([\d.]+)/.exec(response.headers.get("Server-Timing"));
+  return { body, cost: timed ? Number(timed[1]) : Math.min(UNTIMED_MS, performance.now() - began) };
 }
 
-async function call(path, query, options) {
+function route(path, query) {
   const given = Object.entries(query).filter(([, value]) => value != null);
-  const headers = new Headers(options.headers);
-  if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN_KEY)}`);
-  const url = `v1/${path}?${new URLSearchParams(given)}`;
-  const response = await fetch(url, { ...options, headers, cache: "no-store" });
-  if (response.ok) return response;
-  const body = await response.json().catch(() => ({}));
-  throw new Refusal(response.status, body.detail);
+  return `v1/${path}?${new URLSearchParams(given)}`;
 }
 
-export async function get(path, query = {}) {
-  return (await call(path, query, { signal: AbortSignal.timeout(TIMEOUT_MS) })).json();
-}
+export const get = (path, query = {}) => call(route(path, query), { patience: READ_MS });
+export const post = (path, query, json) => call(route(path, query), { method: "POST", json, patience: PLAN_MS });
 
-export async function send(command) {
-  const response = await call("commands", {}, {
-    method: "POST",
-    headers: { "Content-Type": "application/json" },
-    body: JSON.stringify(command),
-    signal: AbortSignal.timeout(TIMEOUT_MS),
-  });
-  return response.json();
-}
-
-/** Opens a pool's stream. The result yields the JSON text of its events, a batch at a time. */
-export async function subscribe(pool, after, signal) {
-  return batches((await call("events", { pool, after }, { signal })).body);
-}
-
-async function* batches(body) {
-  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
-  let unfinished = "";
-  for (let read = await reader.read(); !read.done; read = await reader.read()) {
-    const lines = (unfinished + read.value).split("\n");
-    unfinished = lines.pop();
-    const events = lines.filter((line) => line.startsWith("data:")).map((line) => line.slice(5));
-    if (events.length) yield events;
-  }
+/** Trades the code of a printed link for a token. */
+export async function signIn(code) {
+  keepToken((await call("sign-in", { method: "POST", token: code, patience: READ_MS })).body.token);
 }

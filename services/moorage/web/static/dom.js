@@ -1,56 +1,45 @@
-// Builds elements. A string only ever becomes a text node, so nobody's id can become markup.
+// Builds elements. A string only ever becomes text, so nobody's id can become markup.
+
+const SVG_TAGS = new Set(["svg", "path", "rect", "title"]);
 
 export const byId = (id) => document.getElementById(id);
 
 const present = (children) => children.flat(Infinity).filter(Boolean);
 
-/** `el("p.muted", "text", child)`. Empty children are left out. */
+function setAttribute(element, name, value) {
+  // The content security policy forbids a style attribute, but not this.
+  if (name === "style") element.style.cssText = value;
+  else element.setAttribute(name, value === true ? "" : value);
+}
+
+/** `el("a.muted", { href }, "text", child)`. Empty children and attributes are left out. */
 export function el(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
-  const element = document.createElement(tag);
-  if (classes.length) element.className = classes.join(" ");
+  const element = SVG_TAGS.has(tag) ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
+  if (classes.some(Boolean)) element.setAttribute("class", classes.join(" ").trim());
+  for (const [name, value] of Object.entries(children[0]?.constructor === Object ? children.shift() : {})) {
+    if (value != null && value !== false) setAttribute(element, name, value);
+  }
   element.append(...present(children));
   return element;
 }
 
-/** Replaces what a panel holds, if it differs, and keeps the focus on the same link. */
-export function fill(panel, ...children) {
-  const fresh = present(children);
-  const old = panel.childNodes;
-  if (fresh.length === old.length && fresh.every((each, i) => each.isEqualNode(old[i]))) return;
-  const focused = panel.contains(document.activeElement) && document.activeElement.dataset;
-  panel.replaceChildren(...fresh);
-  if (!focused) return;
-  [...panel.querySelectorAll(".link")]
-    .find(({ dataset }) => dataset.kind === focused.kind && dataset.id === focused.id)
-    ?.focus({ preventScroll: true });
+/** Makes an element hold these, changing only what differs, so that focus and typing survive. */
+export function fill(parent, ...children) {
+  const fresh = present(children).map((each) => (typeof each === "string" ? new Text(each) : each));
+  const old = [...parent.childNodes];
+  old.slice(fresh.length).forEach((each) => each.remove());
+  fresh.forEach((each, i) => (old[i] ? update(old[i], each) : parent.append(each)));
 }
 
-/** Offers [value, text] pairs. An unchanged list is left alone, as it may be open. */
-export function offer(select, pairs, chosen) {
-  fill(select, pairs.map(([value, text]) => new Option(text, value)));
-  if (select.value !== chosen) select.value = chosen;
-}
-
-/** A button that selects a "node" or a "request". */
-export function link(kind, id, text = id) {
-  const button = el("button.link", text);
-  Object.assign(button.dataset, { kind, id });
-  return button;
-}
-
-export const note = (text) => el("p.muted", text);
-
-export function gauge(name, figure, fraction) {
-  const level = el("div");
-  level.style.width = `${Math.min(100, 100 * fraction || 0)}%`;
-  return el("div.gauge", el("div.spread", el("span", name), el("span.muted", figure)), el("div.bar", level));
-}
-
-export function table(headings, rows) {
-  return el(
-    "table",
-    el("thead", el("tr", headings.map((heading) => el("th", heading)))),
-    el("tbody", rows.map((row) => el("tr", row.map((cell) => el("td", cell))))),
-  );
+function update(old, fresh) {
+  if (old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
+  if (old instanceof Text) return old.data === fresh.data || (old.data = fresh.data);
+  if (old.takeOver) return old.takeOver(fresh); // it draws itself
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) setAttribute(old, name, value);
+  const { value } = fresh;
+  fill(old, [...fresh.childNodes]);
+  const isSet = old.matches("select") || old.matches("input:not(:focus)");
+  if (isSet && old.value !== value) old.value = value;
 }

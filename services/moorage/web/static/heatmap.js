@@ -1,9 +1,11 @@
-// The nodes on a canvas. It is only as tall as its window, and draws only what is in view.
+// <node-map>: the nodes on a canvas. It is only as tall as its window, and draws only what is in view.
 
+import { el, fill } from "./dom.js";
 import { percent } from "./format.js";
 import { TITLE_HEIGHT, layOut, neighbour } from "./layout.js";
 
-const ROOM = 640; // #map's max-height
+const ROOM = 560; // the max-height of .map
+const STOPS = [0, 0.5, 0.75, 0.9, 1]; // as in .ramp
 const SHADES = 101;
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
@@ -12,18 +14,26 @@ function readTheme() {
   const colour = (name) => style.getPropertyValue(`--${name}`);
   const pen = new OffscreenCanvas(SHADES, 1).getContext("2d");
   const ramp = pen.createLinearGradient(0, 0, SHADES, 0);
-  for (let stop = 0; stop <= 4; stop++) ramp.addColorStop(stop / 4, colour(`heat-${stop}`));
+  STOPS.forEach((stop, i) => ramp.addColorStop(stop, colour(`heat-${i}`)));
   pen.fillStyle = ramp;
   pen.fillRect(0, 0, SHADES, 1);
   const { data } = pen.getImageData(0, 0, SHADES, 1);
-  const shades = Array.from({ length: SHADES }, (_, i) => `rgb(${data.slice(4 * i, 4 * i + 3)})`);
-  const named = ["ink", "muted", "card", "closed", "bad", "focus"].map((name) => [name, colour(name)]);
+  const shades = Array.from({ length: SHADES }, (_, i) => {
+    const [red, green, blue] = data.slice(4 * i, 4 * i + 3);
+    return { fill: `rgb(${red},${green},${blue})`, ink: 0.3 * red + 0.59 * green + 0.11 * blue > 140 ? "#10202a" : "#fff" };
+  });
+  const named = ["ink", "muted", "closed", "bad", "over"].map((name) => [name, colour(name)]);
   return { shades, ...Object.fromEntries(named) };
 }
 
-function drawCell(pen, theme, { x, y, state, utilisation }, size) {
-  const shade = Math.round(Math.min(1, Math.max(0, utilisation)) * (SHADES - 1));
-  pen.fillStyle = state === "open" ? theme.shades[shade] : theme.closed;
+function shadeOf(theme, { state, share }) {
+  if (state !== "open" || share === null) return { fill: theme.closed, ink: theme.muted };
+  return share > 1 ? { fill: theme.over, ink: "#fff" } : theme.shades[Math.floor(Math.max(0, share) * (SHADES - 1))];
+}
+
+function drawCell(pen, theme, cell, size) {
+  const [{ x, y, state, share }, shade] = [cell, shadeOf(theme, cell)];
+  pen.fillStyle = shade.fill;
   if (size < 16) {
     pen.fillRect(x, y, size, size);
   } else {
@@ -33,13 +43,13 @@ function drawCell(pen, theme, { x, y, state, utilisation }, size) {
   }
   if (state !== "open") return drawMark(pen, theme, state, x + size / 2, y + size / 2, size);
   if (size < 36) return;
-  pen.fillStyle = utilisation > 0.6 ? theme.card : theme.ink;
-  pen.fillText(percent(utilisation), x + size / 2, y + size / 2 + 1);
+  pen.fillStyle = shade.ink;
+  pen.fillText(share === null ? "–" : percent(share), x + size / 2, y + size / 2 + 1);
 }
 
 function drawMark(pen, theme, state, x, y, size) {
   const reach = Math.max(2.5, size / 4);
-  pen.strokeStyle = state === "down" ? theme.bad : theme.ink;
+  pen.strokeStyle = state === "down" || state === "unreachable" ? theme.bad : theme.ink;
   pen.lineWidth = size < 16 ? 1.25 : 2;
   pen.beginPath();
   if (state === "draining") pen.arc(x, y, reach, 0, 2 * Math.PI);
@@ -58,40 +68,61 @@ function shortened(pen, text, width) {
   return `…${letters.join("")}`;
 }
 
-export class HeatMap {
-  #map = { by: null, groups: [] };
+/** Give it a `map` from the server, and `isByUse`. It sends "pick" with the id of a node. */
+class NodeMap extends HTMLElement {
   #layout = layOut([], 0, ROOM);
-  #theme = readTheme();
+  #theme = null;
   #selected = null;
   #frame = 0;
+  #connection = null;
 
-  constructor(view, readout, onSelect) {
-    Object.assign(this, { view, readout, onSelect, canvas: view.querySelector("canvas") });
+  connectedCallback() {
+    const label = "Map of nodes. Arrow keys choose a node, and Enter opens it.";
+    const canvas = (this.canvas = el("canvas"));
+    const view = (this.view = el("div.map", { tabindex: 0, role: "application", "aria-label": label }, el("div", canvas)));
+    this.readout = el("p.readout", { "aria-live": "polite" });
+    this.replaceChildren(view, this.readout);
     view.addEventListener("scroll", () => this.#redraw());
     view.addEventListener("keydown", (event) => this.#steer(event));
-    this.canvas.addEventListener("mousemove", (event) => this.#describe(this.#under(event)));
-    this.canvas.addEventListener("mouseleave", () => this.#describe());
-    this.canvas.addEventListener("click", (event) => {
-      const cell = this.#under(event);
-      if (cell) onSelect(cell.id);
-    });
-    new ResizeObserver(() => requestAnimationFrame(() => this.show(this.#map))).observe(view);
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+    canvas.addEventListener("mousemove", (event) => this.#describe(this.#under(event)));
+    canvas.addEventListener("mouseleave", () => this.#describe());
+    canvas.addEventListener("click", (event) => this.#pick(this.#under(event)));
+
+    const { signal } = (this.#connection = new AbortController());
+    const repaint = () => {
       this.#theme = readTheme();
-      this.#redraw();
-    });
+      this.#show();
+    };
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint, { signal });
+    const observer = new ResizeObserver(() => requestAnimationFrame(() => this.#show()));
+    observer.observe(view);
+    signal.addEventListener("abort", () => observer.disconnect());
+    repaint();
   }
 
-  show(map) {
-    this.#map = map;
-    this.#layout = layOut(map.groups, this.view.clientWidth, ROOM);
+  disconnectedCallback() {
+    this.#connection.abort();
+  }
+
+  takeOver({ map, isByUse }) {
+    Object.assign(this, { map, isByUse });
+    this.#show();
+  }
+
+  #show() {
+    const groups = this.map.groups.map((group) => ({ ...group, shares: this.isByUse ? group.measured : group.fullness }));
+    this.#layout = layOut(groups, this.view.clientWidth, ROOM);
     this.canvas.parentElement.style.height = `${this.#layout.height}px`;
     if (!this.canvas.matches(":hover")) this.#describe();
     this.#redraw();
   }
 
-  /** Marks a node, or none, and scrolls to it. */
-  select(id) {
+  #pick(cell) {
+    if (cell) this.dispatchEvent(new CustomEvent("pick", { detail: cell.id, bubbles: true }));
+  }
+
+  /** Marks a node, and scrolls to it. */
+  #select(id) {
     this.#selected = id;
     const cell = this.#cursor();
     if (cell) {
@@ -100,13 +131,6 @@ export class HeatMap {
     }
     this.#describe();
     this.#redraw();
-  }
-
-  /** The id that is this text, or else the first that contains it. */
-  find(text) {
-    const ids = this.#layout.cells.map(({ id }) => id);
-    const part = text.trim().toLowerCase();
-    return ids.includes(text) ? text : ids.find((id) => id.toLowerCase().includes(part));
   }
 
   #cursor() {
@@ -121,19 +145,20 @@ export class HeatMap {
   }
 
   #describe(cell = this.#cursor()) {
-    const text = cell ? `${cell.id}: ${percent(cell.utilisation)} used, ${cell.state}` : "";
-    if (this.readout.textContent !== text) this.readout.textContent = text;
+    const of = this.isByUse ? "measured in use" : `of ${cell?.resource} booked`;
+    fill(this.readout, cell && `${cell.id}: ${cell.share === null ? "no figure" : `${percent(cell.share)} ${of}`}, ${cell.state}`);
   }
 
   #steer(event) {
     if (event.altKey || event.ctrlKey || event.metaKey) return;
+    if (event.key === "Enter") return this.#pick(this.#cursor());
     const { cells } = this.#layout;
     const [from, arrow] = [this.#cursor(), ARROWS[event.key]];
     let to = { Home: cells[0], End: cells.at(-1) }[event.key];
     if (arrow) to = from ? neighbour(cells, from, ...arrow) : cells[0];
     if (!to) return;
     event.preventDefault();
-    this.onSelect(to.id);
+    this.#select(to.id);
   }
 
   #redraw() {
@@ -154,7 +179,7 @@ export class HeatMap {
     pen.translate(0, -top);
 
     Object.assign(pen, { font: "11px system-ui", textBaseline: "middle", fillStyle: this.#theme.muted });
-    const unnamed = this.#map.by ? `no ${this.#map.by}` : "all nodes";
+    const unnamed = this.map.by ? `no ${this.map.by}` : "all nodes";
     for (const title of titles.filter(inView)) {
       pen.fillText(shortened(pen, title.name || unnamed, title.width), title.x, title.y + 8);
     }
@@ -163,9 +188,11 @@ export class HeatMap {
 
     const cursor = this.#cursor();
     if (!cursor) return;
-    Object.assign(pen, { strokeStyle: this.#theme.focus, lineWidth: 2.5 });
+    Object.assign(pen, { strokeStyle: this.#theme.ink, lineWidth: 2.5 });
     pen.beginPath();
     pen.roundRect(cursor.x - 2, cursor.y - 2, size + 4, size + 4, size / 6);
     pen.stroke();
   }
 }
+
+customElements.define("node-map", NodeMap);

@@ -40,7 +40,8 @@ export function layOut(groups, width, room) {
     group.ids.map((id, i) => ({
       id,
       state: group.states[i],
-      utilisation: group.utilisation[i],
+      share: group.shares[i],
+      resource: group.fullest[i],
       x: titles[g].x + (i % columns) * pitch,
       y: titles[g].y + TITLE_HEIGHT + Math.floor(i / columns) * pitch,
     })),

@@ -1,55 +1,60 @@
-// Keeps the page current: events say when to read again, and reads are paced.
+// Keeps a screen current. It asks for the pool's seq, and reads again when that has changed.
+// A stream would hold one of the six connections that a browser allows all its tabs together,
+// and would have the server write out every event.
 
-import { subscribe } from "./api.js";
-
-const PACE_MS = 1000;
-// A dead link may never close the stream, so a quiet pool is read now and then too.
+const POLL_MS = 500;
+const LEAST_REST_MS = 900;
+// Waits grow longer, and measured use changes, without any event.
 const QUIET_MS = 10_000;
-const RETRY_MS = [500, 1000, 2000, 5000];
+const RETRY_MS = 2000;
+// After a read it rests so many times as long as that took the server, which placement shares.
+const REST_RATIO = 50;
 
-const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+export const restAfter = (cost) => Math.max(LEAST_REST_MS, REST_RATIO * cost);
 
-/**
- * Follows a pool until `signal` aborts or the server wants a token.
- * `refresh(signal)` reads and shows the pool and gives its seq; `onState` hears
- * "live", "lost" or "locked".
- */
-export async function follow(pool, signal, { refresh, onEvents, onState }) {
-  let failures = 0;
-  while (!signal.aborted) {
-    const attempt = new AbortController();
-    const current = AbortSignal.any([signal, attempt.signal]);
-    let stale = false;
+export class Live {
+  #seq = null;
+  #readAt = 0;
+  #rest = 0;
+  #turn = 0;
+  #timer = 0;
 
-    const listen = async (stream) => {
-      for await (const events of stream) {
-        stale = true;
-        onEvents(events);
-      }
-    };
-    const keepFresh = async () => {
-      let readAt = performance.now();
-      for (await sleep(PACE_MS); !current.aborted; await sleep(PACE_MS)) {
-        failures = 0;
-        if (document.hidden || !(stale || performance.now() - readAt > QUIET_MS)) continue;
-        stale = false;
-        await refresh(current);
-        readAt = performance.now();
-      }
-    };
+  /** `pulse()` gives the seq, and `draw(isCurrent)` its cost. `onState` hears how it goes. */
+  constructor({ pulse, draw, onState }) {
+    Object.assign(this, { pulse, draw, onState });
+    document.addEventListener("visibilitychange", () => document.hidden || this.#seq === null || this.refresh());
+  }
 
-    let failure;
+  /** Reads now, and drops any read that is under way. */
+  refresh() {
+    this.#seq = null;
+    clearTimeout(this.#timer);
+    return this.#beat(++this.#turn);
+  }
+
+  async #beat(turn) {
+    const isCurrent = () => turn === this.#turn;
+    let pause = POLL_MS;
     try {
-      const stream = await subscribe(pool, await refresh(current), current);
-      onState("live");
-      await Promise.race([listen(stream), keepFresh()]);
+      if (this.#seq === null || !document.hidden) await this.#look(isCurrent);
     } catch (error) {
-      failure = error;
+      if (!isCurrent()) return;
+      if (error.status === undefined) reportError(error);
+      [this.#seq, pause] = [null, RETRY_MS];
+      if (error.status === 401) return this.onState("locked");
+      this.onState("lost", error);
     }
-    attempt.abort();
-    if (signal.aborted) return;
-    if (failure?.status === 401) return onState("locked");
-    onState("lost", failure);
-    await sleep(RETRY_MS[Math.min(failures++, RETRY_MS.length - 1)]);
+    if (isCurrent()) this.#timer = setTimeout(() => this.#beat(turn), pause);
+  }
+
+  async #look(isCurrent) {
+    const seq = await this.pulse();
+    const age = performance.now() - this.#readAt;
+    const isDue = this.#seq === null || (age >= this.#rest && (seq !== this.#seq || age >= QUIET_MS));
+    if (!isDue || !isCurrent()) return;
+    const cost = await this.draw(isCurrent);
+    if (!isCurrent()) return;
+    [this.#seq, this.#readAt, this.#rest] = [seq, performance.now(), restAfter(cost)];
+    this.onState("live");
   }
 }

@@ -1,180 +1,189 @@
-// Joins the controls, the server and the panels.
+// Joins the address, the server and the screens.
 
-import { Refusal, get, hasToken, keepToken, signIn } from "./api.js";
-import { byId, el, fill, note, offer } from "./dom.js";
-import { HeatMap } from "./heatmap.js";
-import { follow } from "./live.js";
-import * as panels from "./panels.js";
-import { Preview } from "./preview.js";
+import { ActionDialog } from "./actions/dialog.js";
+import { changed, param, pool, to } from "./address.js";
+import { dropToken, get, hasToken, keepToken, signIn } from "./api.js";
+import { byId, el, fill } from "./dom.js";
+import { Live } from "./live.js";
+import { currentScreen, tabs } from "./screens/index.js";
+import { session } from "./session.js";
+import { heading, note } from "./widgets.js";
 
 const CONNECTION = { connecting: "Connecting", live: "Live", lost: "Disconnected", locked: "Token needed" };
-// A held arrow key asks only about the node that it stops on.
-const SETTLE_MS = 80;
+const TYPING_MS = 120;
 
 const main = document.querySelector("main");
-const address = new URL(location);
-address.hash = "";
-const heatMap = new HeatMap(byId("map"), byId("readout"), (id) => select({ kind: "node", id }));
-const preview = new Preview(byId("plan"));
-let pool = address.searchParams.get("pool") || "default";
-let selection = null;
-let following, settling, shownAt, badLink, caller;
+const search = byId("search");
+const live = new Live({ pulse, draw, onState: showConnection });
+const dialog = new ActionDialog((address) => (address ? go(address) : arrive()));
+// Answers that are costly or slow to change, until the next click or action.
+const kept = new Map();
+let shown, shownAt, badLink, typing;
 
-function remember(name, value) {
-  if (value === null) address.searchParams.delete(name);
-  else address.searchParams.set(name, value);
-  history.replaceState(null, "", address);
-}
-
-async function refresh(signal) {
-  caller ??= await get("whoami");
+async function pulse() {
+  session.caller ??= (await get("whoami")).body;
   // A token for one pool would be refused any other.
-  if (caller.pool && caller.pool !== pool) choosePool(caller.pool);
-  signal.throwIfAborted();
-  // Status goes first: following on from its seq then misses nothing in the other panels.
-  const status = await get("status", { pool });
-  const page = { pool, limit: panels.ROWS };
-  const [{ pools }, waiting, tenants, moves, stopped, drift] = await Promise.all([
-    get("pools"),
-    get("requests", { ...page, state: "waiting" }),
-    caller.role === "agent" ? { items: [] } : get("tenants", page),
-    get("moves", page),
-    status.stopped ? get("requests", { ...page, state: "stopped" }) : { items: [] },
-    status.drift ? get("nodes", { ...page, drift: true }) : { items: [] },
-    showMap(),
-    showSelection(),
-  ]);
-  signal.throwIfAborted();
-  offer(byId("pool"), [...new Set([...pools, pool])].sort().map((name) => [name, name]), pool);
-  fill(byId("status"), panels.status(status));
-  fill(byId("waiting"), panels.waiting(waiting));
-  fill(byId("tenants"), panels.tenants(tenants));
-  fill(byId("moves"), panels.moves(moves));
-  fill(byId("stopped"), panels.stopped(stopped));
-  fill(byId("drift"), panels.drift(drift, status.reconciling));
-  byId("caller").textContent = `${caller.id}, ${caller.tenant ?? caller.role}`;
-  byId("preview").hidden = !["admin", "operator"].includes(caller.role);
-  main.hidden = false;
-  shownAt = new Date();
-  return status.seq;
+  const only = session.caller.pool;
+  if (only && only !== pool()) history.replaceState(null, "", changed({ pool: only }));
+  const { seq, now } = (await get("pulse", { pool: pool() })).body;
+  session.clockAhead = now - Date.now() / 1000;
+  dialog.hear(seq);
+  return seq;
 }
 
-async function showMap() {
-  const asked = address.search;
-  const map = await get("map", { pool, by: address.searchParams.get("by") });
-  if (asked !== address.search) return;
-  const empty = !map.groups.length;
-  byId("empty").hidden = !empty;
-  byId("map-area").hidden = byId("map-controls").hidden = empty;
-  fill(byId("empty"), empty && panels.firstSteps(pool));
-  const labels = [...new Set(["", ...map.labels, map.by ?? ""])];
-  offer(byId("by"), labels.map((key) => [key, key || "nothing"]), map.by ?? "");
-  heatMap.show(map);
+async function draw(isCurrent) {
+  let cost = 0;
+  const read = async (path, query, keepSeconds = 0) => {
+    const [asked, at] = [JSON.stringify([path, query]), performance.now()];
+    if (kept.get(asked)?.until > at) return kept.get(asked).body;
+    const { body, cost: own } = await get(path, { pool: pool(), ...query });
+    if (keepSeconds && isCurrent()) kept.set(asked, { body, until: at + 1000 * keepSeconds });
+    cost += own;
+    return body;
+  };
+  const { key, screen } = currentScreen();
+  const [content, { pools }] = await Promise.all([screen(read).catch(explain), read("pools")]);
+  if (!isCurrent()) return cost;
+  drawHeader(pools);
+  const [isFirst, isAnother] = [shown === undefined, shown !== key];
+  if (isAnother) main.replaceChildren();
+  fill(main, content);
+  main.removeAttribute("aria-busy");
+  const title = main.querySelector("h1");
+  document.title = `${title.textContent} · ${pool()} · Moorage`;
+  if (isAnother) scrollTo(0, history.state?.scroll ?? 0);
+  if (isAnother && !isFirst && !document.activeElement.matches("#search, #pool")) title.focus({ preventScroll: true });
+  [shown, shownAt] = [key, new Date()];
+  return cost;
 }
 
-async function showSelection() {
-  const asked = selection;
-  let content = panels.nothingSelected();
-  if (asked) {
-    const view = asked.kind === "node" ? "node" : "why";
-    content = await get(view, { pool, id: asked.id }).then(panels[view], (error) => [
-      el("h2", asked.id),
-      note(error.status === 404 ? `This ${asked.kind} is no longer in the pool.` : `Not available: ${error.message}`),
-    ]);
-  }
-  if (asked === selection) fill(byId("detail"), content);
+/** A refusal of this view is no loss of the server. */
+function explain(error) {
+  if (![403, 404, 422].includes(error.status)) throw error;
+  return [heading("This cannot be shown"), note(error.message)];
 }
 
-function select(chosen) {
-  selection = chosen;
-  heatMap.select(chosen?.kind === "node" ? chosen.id : null);
-  clearTimeout(settling);
-  settling = setTimeout(showSelection, SETTLE_MS);
+function drawHeader(pools) {
+  const { id, role, tenant } = session.caller;
+  const names = [...new Set([...pools, pool()])].sort();
+  fill(byId("pool"), names.map((name) => el("option", { value: name }, name)));
+  byId("pool").value = pool();
+  byId("home").href = to({});
+  fill(byId("tabs"), tabs());
+  fill(byId("caller"), `${id} · ${tenant ?? role}`);
 }
 
 function showConnection(state, error) {
+  const isLocked = state === "locked";
   document.body.dataset.connection = state;
-  byId("connection").textContent = CONNECTION[state];
+  fill(byId("connection"), CONNECTION[state]);
   byId("lost").hidden = state !== "lost";
-  byId("sign-in").hidden = state !== "locked";
-  if (state === "live") badLink = undefined;
+  byId("sign-in").hidden = !isLocked;
+  for (const id of ["pool", "find", "tabs", "caller", "sign-out"]) byId(id).hidden = isLocked || !session.caller;
   if (state === "lost") {
-    const cause = error instanceof Refusal ? error.message : "The connection to Moorage is lost.";
+    const cause = error.status === undefined ? "This screen could not be drawn." : error.message;
     const age = shownAt ? ` This is the pool as it was at ${shownAt.toLocaleTimeString()}.` : "";
-    fill(byId("lost"), el("span", `${cause}${age} Trying again…`));
-    preview.fail("the connection was lost.");
-  } else if (state === "locked") {
-    main.hidden = true;
-    byId("caller").textContent = "";
+    fill(byId("lost"), `${cause}${age} Trying again…`);
+  } else if (isLocked) {
+    dialog.close();
+    main.replaceChildren();
+    session.caller = shown = shownAt = undefined;
     byId("refused").hidden = !(badLink || hasToken());
-    byId("refused").textContent = badLink ?? "The server refused that token.";
-    badLink = undefined;
+    fill(byId("refused"), badLink ?? "The server refused that token.");
     byId("token").focus();
   }
+  badLink = undefined;
 }
 
-function connect() {
-  caller = null;
-  following?.abort();
-  following = new AbortController();
-  document.title = `${pool} · Moorage`;
-  preview.reset();
-  showConnection("connecting");
-  follow(pool, following.signal, { refresh, onEvents: (texts) => preview.hear(texts), onState: showConnection });
+function go(address, { replace = false } = {}) {
+  if (!replace) history.replaceState({ scroll: scrollY }, "");
+  history[replace ? "replaceState" : "pushState"](null, "", address);
+  return arrive();
 }
 
-function onSubmit(id, handle) {
-  byId(id).addEventListener("submit", (event) => {
-    event.preventDefault();
-    handle(event.target);
-  });
+function arrive() {
+  clearTimeout(typing);
+  kept.clear();
+  if (document.activeElement !== search) search.value = param("view") === "search" ? param("q") : "";
+  main.setAttribute("aria-busy", "true");
+  return live.refresh();
 }
 
-function choosePool(name) {
-  pool = name;
-  remember("pool", pool);
-  remember("by", null);
-  select(null);
+function afterTyping(then) {
+  clearTimeout(typing);
+  typing = setTimeout(then, TYPING_MS);
+}
+
+const showResults = () => go(to({ view: "search", q: search.value }), { replace: param("view") === "search" });
+const results = () => [...main.querySelectorAll("a.hit")];
+
+document.addEventListener("click", (event) => {
+  const button = event.target.closest("[data-action]");
+  if (button) return dialog.open(button.dataset.action, JSON.parse(button.dataset.subject));
+  const address = event.target.closest('a[href^="?"]')?.getAttribute("href");
+  if (!address || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  dialog.close();
+  go(address);
+});
+main.addEventListener("input", ({ target }) => {
+  const address = () => changed({ [target.dataset.param]: target.value || target.dataset.empty, offset: null });
+  if (target.matches("select[data-param]")) go(address());
+  else if (target.matches("[data-param]")) afterTyping(() => go(address(), { replace: true }));
+});
+main.addEventListener("pick", ({ detail: node }) => go(to({ node })));
+byId("pool").addEventListener("change", ({ target }) => {
   // The last pool's figures must not stand under this one's name.
-  main.hidden = true;
-  shownAt = null;
-  connect();
-}
+  main.replaceChildren();
+  shownAt = undefined;
+  go(to({ pool: target.value, view: param("view") === "search" ? null : param("view") }));
+});
 
-byId("pool").addEventListener("change", ({ target }) => choosePool(target.value));
-byId("by").addEventListener("change", ({ target }) => {
-  remember("by", target.value);
-  showMap().catch(connect);
+search.addEventListener("input", () => afterTyping(showResults));
+byId("find").addEventListener("submit", async (event) => {
+  event.preventDefault();
+  await showResults();
+  if (!results().length) return;
+  search.blur();
+  results()[0].click();
 });
-main.addEventListener("click", ({ target }) => {
-  if (!target.matches(".link")) return;
-  select({ ...target.dataset });
-  byId("detail").focus();
+document.addEventListener("keydown", (event) => {
+  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  if (event.key === "/" && !event.target.closest("input, textarea, select, dialog")) {
+    search.focus();
+    search.select();
+  } else if (step && event.target.matches("#search, a.hit")) {
+    const stops = [search, ...results()];
+    stops[stops.indexOf(event.target) + step]?.focus();
+  } else return;
+  event.preventDefault();
 });
-document.addEventListener("keydown", ({ key }) => key === "Escape" && select(null));
-byId("find").addEventListener("input", ({ target }) => target.setCustomValidity(""));
-onSubmit("find", ({ elements: { node } }) => {
-  const id = heatMap.find(node.value);
-  if (id) return select({ kind: "node", id });
-  node.setCustomValidity("No node's id contains that.");
-  node.reportValidity();
-});
-onSubmit("rebalance", () => preview.ask(pool, byId("goal").value));
-onSubmit("sign-in", (form) => {
+
+byId("sign-in").addEventListener("submit", (event) => {
+  event.preventDefault();
   keepToken(byId("token").value.trim());
-  form.reset();
-  connect();
+  event.target.reset();
+  arrive();
+});
+byId("sign-out").addEventListener("click", () => {
+  dropToken();
+  arrive();
 });
 
 async function begin() {
   const code = new URLSearchParams(location.hash.slice(1)).get("code");
   if (code !== null) {
-    history.replaceState(null, "", address);
-    badLink = await signIn(code);
+    history.replaceState(null, "", location.pathname + location.search);
+    await signIn(code).catch((error) => (badLink = error.message));
+    session.caller = null;
   }
-  connect();
+  dialog.close();
+  search.blur();
+  arrive();
 }
 
-// A link that is pasted into an open tab changes only the part after #.
-addEventListener("hashchange", begin);
+history.scrollRestoration = "manual";
+addEventListener("pagehide", () => history.replaceState({ scroll: scrollY }, ""));
+// Back and Forward, and also a link that is pasted into an open tab, which changes only the #.
+addEventListener("popstate", begin);
 begin();

@@ -1,0 +1,49 @@
+"""Samples become steps, in a store that does not grow."""
+
+from moorage.embedded.data_file import DataFile
+from moorage.history import trends
+from moorage.web.console.trends import over
+from tests.support.harness import Harness, node, place, release
+from tests.support.hosts import do
+
+HOUR = trends.SPANS["hour"]
+
+
+def points(file, harness, now, tenant=None):
+    stored = file.trends.steps("default", "hour")
+    return over(HOUR, stored, 0, trends.sample(harness.state, now), tenant)["points"]
+
+
+def test_a_step_has_means_peaks_and_moves_and_outlasts_a_restart(tmp_path):
+    harness, file = Harness(node("a", cpu=8), node("b", cpu=8)), DataFile(tmp_path / "data")
+
+    def sample(at, *commands):
+        harness.send(*commands)
+        file.trends.record({"default": trends.for_storing(harness.state, at)})
+
+    sample(0, place("web", {"cpu": 2}, tenant="red"), place("huge", {"cpu": 99}, tenant="blue"))
+    sample(30, place("db", {"cpu": 4}, tenant="blue"), release("huge"))
+    sample(60, do("drain", node=harness.state.member("web", 0).node.id))
+    file.close()
+    file = DataFile(tmp_path / "data")
+    first, second, now = points(file, harness, 70)
+    assert (first["booked"], first["capacity"], first["waiting"]) == ({"cpu": 4}, {"cpu": 16}, 1)
+    assert [each["moves"] for each in (first, second, now)] == [0, harness.state.moves, 0]
+    own = points(file, harness, 70, "red")[0]
+    assert (own["booked"], own["waiting"], own["moves"]) == ({"cpu": 2}, 0, None)
+
+    for at in range(120, 3 * 3600, 60):
+        sample(at)
+    assert len(file.trends.steps("default", "hour")) == HOUR.steps
+    assert len(points(file, harness, 3 * 3600 + 1800)) == HOUR.steps // 2
+    file.trends.drop_removed_pools()  # this file has none of its nodes
+    assert not file.trends.steps("default", "hour")
+    file.close()
+
+
+def test_use_that_was_not_reported_is_unknown_and_damage_is_a_gap():
+    stored = b"not a step"
+    for at, used in (0, {}), (10, {"cpu": 3.0}), (20, {}):
+        stored = trends.taken_in(stored, HOUR, trends.Sample(at, 0, trends.Levels(used=used), {}))
+    (step,) = trends.steps_in([stored, b"damaged"], HOUR, 30)
+    assert (step.samples, step.pool.used) == (3, {"cpu": 3})
