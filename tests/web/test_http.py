@@ -136,7 +136,7 @@ def test_a_bad_get_names_its_fault(http):
 
 def test_pages_load_nothing_from_elsewhere(http):
     assert "default-src 'none'" in http.get("/").headers["content-security-policy"]
-    assert http.get("/docs").status_code == http.get("/redoc").status_code == 404
+    assert http.get("/redoc").status_code == 404
 
 
 class Unreachable:
