@@ -29,7 +29,10 @@ class Heat(NamedTuple):
 
 def heat_of(state: ClusterState, node: Node) -> dict[str, Heat]:
     """A resource is left out where nothing is known of it: members run, and none reports it."""
-    found = every_heat_of(state, node) if has_reports(state) else {}
+    return known(every_heat_of(state, node)) if has_reports(state) else {}
+
+
+def known(found: Mapping[str, Heat]) -> dict[str, Heat]:
     return {name: heat for name, heat in found.items() if heat.reporting or not heat.silent}
 
 

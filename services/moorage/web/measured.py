@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
+from weakref import WeakKeyDictionary
 
 from moorage.model import heat
 from moorage.model.cluster_state import ClusterState
@@ -12,9 +14,31 @@ from moorage.model.usage import current_estimate, has_reports
 from moorage.web import shapes
 from moorage_schemas.quantities import published
 
+MANY_REPORTING, REST_RATIO = 5000, 100
+"""Past so many members, a pool's heat is kept for so many times as long as it took to add up."""
+
+_Heats = dict[str, dict[str, heat.Heat]]
+_kept: WeakKeyDictionary[ClusterState, tuple[float, _Heats]] = WeakKeyDictionary()
+
+
+def _every_heat(state: ClusterState) -> _Heats:
+    """By node, of those that are up. The status, the map and what needs attention all ask."""
+    until, heats = _kept.get(state, (0.0, {}))
+    if time.monotonic() >= until:
+        began, nodes = time.thread_time(), state.nodes.values() if has_reports(state) else ()
+        heats = {node.id: heat.every_heat_of(state, node) for node in nodes if not node.down}
+        if len(state.tables.forecasts) > MANY_REPORTING:
+            _kept[state] = time.monotonic() + REST_RATIO * (time.thread_time() - began), heats
+    return heats
+
+
+def of_every_node(state: ClusterState) -> _Heats:
+    """A resource is left out where nothing is known of it."""
+    return {name: heat.known(each) for name, each in _every_heat(state).items()}
+
 
 def of_pool(state: ClusterState) -> shapes.PoolMeasured:
-    if not (heats := heat.of_nodes_up(state)):
+    if not (heats := [*_every_heat(state).values()]):
         return {}
     known = {name: each for name, each in heat.total(heats).items() if each.reporting}
     return {"measured": _uses(known), "hot_nodes": sum(map(heat.is_hot, heats))} if known else {}
@@ -25,8 +49,7 @@ def of_node(state: ClusterState, node: Node) -> shapes.NodeMeasured:
     return {"measured": _uses(found), "hot": heat.is_hot(found)} if found else {}
 
 
-def fullest_share(state: ClusterState, node: Node) -> float | None:
-    found = {} if node.down else heat.heat_of(state, node)
+def fullest_share(found: Mapping[str, heat.Heat]) -> float | None:
     return max((round(each.share, 3) for each in found.values()), default=None)
 
 

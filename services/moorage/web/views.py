@@ -17,7 +17,6 @@ from moorage.model.entities import Member, Node, Request, Spec
 from moorage.model.equipment import device_key, read_grant
 from moorage.model.nodes import NODE
 from moorage.model.settings import CONNECTOR_HEARD
-from moorage.model.usage import has_reports
 from moorage.placement.stuck import what_is_stuck
 from moorage.scheduling.diagnosis import diagnose
 from moorage.search import loads
@@ -228,6 +227,7 @@ def node_map(
         by = next((key for key in USUAL_GROUPINGS if key in labels), None)
     groups: dict[str, shapes.MapGroup] = {}
     resources: set[str] = set()
+    heats = measured.of_every_node(state) if with_use else {}
     for each in sorted(state.nodes.values(), key=lambda each: each.slot):
         name = (_label(each, by) or "") if by else ""
         if (group := groups.get(name)) is None:
@@ -247,8 +247,8 @@ def node_map(
         group["fullness"].append(fullness.rounded(booked[fullest]) if fullest in booked else None)
         group["fullest"].append(fullest)
         group["states"].append(node_state(state, each))
-        if with_use and has_reports(state):
-            group.setdefault("measured", []).append(measured.fullest_share(state, each))
+        if heats:
+            group.setdefault("measured", []).append(measured.fullest_share(heats.get(each.id, {})))
     in_order = [groups[name] for name in sorted(groups, key=lambda name: (len(name), name))]
     return {
         "seq": state.seq,

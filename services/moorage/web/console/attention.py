@@ -9,10 +9,9 @@ from moorage.model import audit, checker, heat
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node
 from moorage.model.equipment import SEAT, SEPARATOR
-from moorage.model.usage import has_reports
 from moorage.scheduling.diagnosis import diagnose
 from moorage.search.selector import NodeSelector
-from moorage.web import failover, fullness, views
+from moorage.web import failover, fullness, measured, views
 from moorage.web.console.scope import Scope
 from moorage.web.console.shapes import Attention, Concern, ConcernKind
 from moorage_schemas.quantities import readable
@@ -164,9 +163,7 @@ def _excess(node: Node, key: str, over: int) -> str:
 
 
 def _hot(state: ClusterState) -> Iterator[Concern]:
-    nodes = _by_id(state.nodes.values()) if has_reports(state) else ()
-    heats = ((node.id, heat.heat_of(state, node)) for node in nodes if not node.down)
-    hot = [(name, found) for name, found in heats if heat.is_hot(found)]
+    hot = sorted(pair for pair in measured.of_every_node(state).items() if heat.is_hot(pair[1]))
     for name, found in sorted(hot, key=lambda pair: -max(h.share for h in pair[1].values())):
         shares = " and ".join(f"{each.share:.0%} of its {what}" for what, each in found.items())
         yield {"node": name, "detail": f"Its work uses {shares}."}

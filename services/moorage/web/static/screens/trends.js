@@ -6,7 +6,7 @@ import { el } from "../dom.js";
 import { amount, duration, inOrder, number, own } from "../format.js";
 import { filterChip, heading, note, picker } from "../widgets.js";
 
-export const TREND_SECONDS = 15;
+export const TREND_SECONDS = 30;
 const SPANS = ["day", "hour", "week", "month"];
 const resourcesOf = ({ points }) => inOrder(points.flatMap(({ capacity, booked }) => Object.keys({ ...capacity, ...booked })));
 
