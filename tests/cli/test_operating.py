@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
+from moorage.cli.remote import Remote
 from moorage.client import BlockingClient
 from moorage.client.owner import OwnerToken
 
@@ -260,3 +261,21 @@ def test_waiting_for_a_start_takes_the_drivers_word(pool, moorage):
         assert "no disk" in moorage("place bad cpu=1 --on z=a --wait", 3).stderr
     pool.send({"type": "observed", "id": "db", "generation": 99})
     assert {each["type"] for each in pool.items("history", id="db")} == {"placed", "accepted"}
+
+
+@pytest.mark.parametrize("is_placed_again", [False, True])
+def test_a_start_that_fails_before_the_first_look_ends_the_wait(
+    pool, moorage, monkeypatch, is_placed_again
+):
+    pool.send({"type": "node", "id": "a", "facts": {}})
+    pool.send({"type": "heartbeat", "node": "a", "agent": "x"})
+    poll = Remote.poll
+
+    def fail_first(remote, view, name, done, seconds):
+        pool.send({"type": "start_failed", "id": name, "generation": 1, "detail": "no disk"})
+        if is_placed_again:
+            poll(remote, view, name, lambda request: not request["waiting"], seconds)
+        return poll(remote, view, name, done, seconds)
+
+    monkeypatch.setattr(Remote, "poll", fail_first)
+    assert "no disk" in moorage("place bad cpu=1 --on z=a --timeout 20", 3).stderr

@@ -7,6 +7,8 @@ from moorage.cli.exits import NOT_YET, give_up
 from moorage.cli.remote import Remote
 from moorage.model.plain_json import Json
 
+BACK_OFF_LOOK_SECONDS = 1.0
+
 
 def send_and_await(
     remote: Remote, command: Json, has_ended: Callable[[Json], bool], seconds: float
@@ -15,12 +17,23 @@ def send_and_await(
     name, deadline = command["id"], time.monotonic() + seconds
     before = remote.find(name) if seconds and remote.client.reads_state else None
     answer = remote.send_before_poll(seconds, **command)
-    request = remote.poll("request", name, has_ended, seconds)
     if not seconds:
-        return request
+        return remote.client.read("request", id=name)
     from moorage.client.resizing import UNCONFIRMED_SECONDS
     from moorage.client.starting import Starting
 
+    def follow(starting: Starting, seconds: float, to_the_end: bool = False) -> None:
+        remote.follow(starting, seconds, to_the_end)
+        if starting.refusal:
+            give_up(f"It failed to start, and will be tried again. {starting.refusal}", NOT_YET)
+
+    def has_nodes(request: Json) -> bool:
+        if request.get("reason") == "back_off":  # a quick driver fails between two looks
+            follow(failures, BACK_OFF_LOOK_SECONDS, to_the_end=True)
+        return has_ended(request)
+
+    failures = Starting(name, answer["seq"] - 1, {})
+    request = remote.poll("request", name, has_nodes, seconds)
     known = {member["generation"] for member in before["members"]} if before else set()
     new = [member for member in request["members"] if member["generation"] not in known]
     nodes = {each: remote.client.read("node", id=each) for each in {m["node"] for m in new}}
@@ -33,9 +46,7 @@ def send_and_await(
             and (node["facts"] is not None) == confirms
         }
         starting, left = Starting(name, answer["seq"] - 1, awaited), deadline - time.monotonic()
-        remote.follow(starting, left if confirms else min(left, UNCONFIRMED_SECONDS))
-        if starting.refusal:
-            give_up(f"It failed to start, and will be tried again. {starting.refusal}", NOT_YET)
+        follow(starting, left if confirms else min(left, UNCONFIRMED_SECONDS))
         if confirms and not starting.is_settled:
             give_up(f"{name} has its nodes, but its driver has yet to start it.", NOT_YET)
     return remote.find(name) or request  # it may have ended meanwhile

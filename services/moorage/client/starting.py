@@ -21,16 +21,18 @@ class Starting:
 
     def follow(self, event: Json) -> None:
         self.seq, index = event["seq"], event.get("index")
-        if event.get("id") != self._id or index not in self._open:
+        if event.get("id") != self._id:
             return
         kind = event["type"]
-        if kind == "placed" and event["generation"] == self._open[index]:
+        if kind == "start_failed":  # of any copy: it may have failed before it was seen placed
+            self.refusal = (
+                self.refusal or f"{self._id}[{index}] on {event['node']}: {event['detail']}"
+            )
+        elif index not in self._open:
+            return
+        elif kind == "placed" and event["generation"] == self._open[index]:
             self._placed.add(index)
             if event.get("adopted"):
                 del self._open[index]
-        elif index not in self._placed:
-            return
-        elif kind == "start_failed":
-            self.refusal = f"{self._id}[{index}] on {event['node']}: {event['detail']}"
-        elif kind == "observed" or kind in _ENDS:
+        elif index in self._placed and (kind == "observed" or kind in _ENDS):
             del self._open[index]
