@@ -199,7 +199,7 @@ def a_members_day(console):
     expect(console.card("Why it waits")).to_contain_text("An operator could")
     press("Preview")
     apply("giant would have 1 running")
-    expect(console.card("Members")).to_contain_text("giantarunning")
+    expect(console.card("Members")).to_contain_text("0arunning")
     press("Scale")
     keys.type("2\n")
     expect(dialog).to_contain_text("1 running, 1 waiting")

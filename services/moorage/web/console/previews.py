@@ -11,8 +11,10 @@ import orjson
 from moorage.model import indexes
 from moorage.model.effects import MemberStopped
 from moorage.model.entities import Request
+from moorage.model.moves import Move
 from moorage.model.plain_json import Json, encoded
 from moorage.model.principals import Principal
+from moorage.model.tables import PlanStep
 from moorage.model.wire import Command, invalid_because
 from moorage.placement.plan_reports import figures_of
 from moorage.prediction.preview import Outcome, rehearse
@@ -51,8 +53,7 @@ def preview(
         raise NeedsSolver
     answer, outcome = _rehearsed(selector, by, commands, about, solves)
     if searches == commands[:1] == commands and outcome.steps and not outcome.stops:
-        steps = outcome.steps
-        moves = [{"id": s.id, "index": s.index, "from": s.source, "to": s.to} for s in steps]
+        moves = [*map(_route, outcome.steps)]
         fixed, _ = _rehearsed(selector, by, [commands[0] | {"moves": moves}], about, solves)
         return answer if fixed["rejected"] else fixed  # as a plan too long for one record is
     return answer
@@ -69,37 +70,17 @@ def _rehearsed(
     has_figures = by.sees_all and not kinds.isdisjoint(_MOVING)
     before, moves_before = figures_of(selector) if has_figures else None, state.moves
 
-    def is_visible(request: Request | None) -> bool:
-        return by.sees_all or (request is not None and request.spec.tenant == by.tenant)
-
     with Rehearsal(selector) as rehearsal:
         effort: Effort = "as placement" if solves else "chains"
-        known = [name for name in about if is_visible(state.requests.get(name))]
+        known = [name for name in about if _may_see(by, state.requests.get(name))]
         outcome = rehearse(rehearsal, _read(commands, by), known, effort)
         if rehearsal.gaps and not solves:
             raise NeedsSolver
-        rejection, find = outcome.rejection, state.requests.get
-        lists: dict[str, list[Any]] = {
-            "results": [_result(selector, name) for name in outcome.subjects],
-            "starts": [
-                {"id": each.id, "index": each.index, "node": each.node}
-                for each in outcome.starts
-                if is_visible(find(each.id))
-            ],
-            "stops": [_ending(each) for each in outcome.stops if is_visible(each.member.request)],
-            "moves": [
-                {"id": each.id, "index": each.index, "from": each.source, "to": each.to}
-                for each in outcome.moves
-                if is_visible(find(each.id))
-            ],
-            "blocked": _blocked(selector, outcome) if by.sees_all else [],
-            "violations": [],
-        }
+        rejection = outcome.rejection
+        lists = _effects(selector, by, Outcome([]) if rejection else outcome)
         after = figures_of(selector) if has_figures and not rejection else None
         if after and after["violations"]:
             lists["violations"] = [*attention.broken_rules(state), *attention.overfilled(state)]
-        if rejection:
-            lists = {name: [] for name in lists}
 
     # Where a member starts, and who else then can, may change without making the plan another.
     promised = [
@@ -123,6 +104,31 @@ def _rehearsed(
         "after": after,
     }
     return cast(Preview, answer), outcome
+
+
+def _may_see(by: Principal, request: Request | None) -> bool:
+    return by.sees_all or (request is not None and request.spec.tenant == by.tenant)
+
+
+def _effects(selector: NodeSelector, by: Principal, outcome: Outcome) -> dict[str, list[Any]]:
+    """While the rehearsal still stands."""
+    find = selector.state.requests.get
+    return {
+        "results": [_result(selector, name) for name in outcome.subjects],
+        "starts": [
+            {"id": each.id, "index": each.index, "node": each.node}
+            for each in outcome.starts
+            if _may_see(by, find(each.id))
+        ],
+        "stops": [_ending(each) for each in outcome.stops if _may_see(by, each.member.request)],
+        "moves": [_route(each) for each in outcome.moves if _may_see(by, find(each.id))],
+        "blocked": _blocked(selector, outcome) if by.sees_all else [],
+        "violations": [],
+    }
+
+
+def _route(move: Move | PlanStep) -> Json:
+    return {"id": move.id, "index": move.index, "from": move.source, "to": move.to}
 
 
 def _result(selector: NodeSelector, name: str) -> Result:

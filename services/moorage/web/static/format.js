@@ -9,8 +9,14 @@ const isBytes = (resource) => resource === "memory" || resource === "disk";
 
 export const number = (value) => thousandths.format(value);
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-export const member = ({ id, index }) => (index ? `${id}[${index}]` : id);
+export const member = ({ id, index, isOneOfMany }) => (index || isOneOfMany ? `${id}[${index}]` : id);
 export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}${text.endsWith(".") ? "" : "."}`;
+
+/** So that beside web[1], the first member is web[0] and not the whole of web. */
+export function numbered(members) {
+  const many = new Set(members.filter(({ index }) => index).map(({ id }) => id));
+  return members.map((each) => ({ ...each, isOneOfMany: each.index === 0 && many.has(each.id) }));
+}
 
 /** Only what is exactly full is called 100%. */
 export function percent(fraction, digits = 0) {

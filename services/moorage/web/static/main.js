@@ -178,7 +178,8 @@ async function begin() {
     session.caller = null;
   }
   dialog.close();
-  search.blur();
+  // A box keeps its text for as long as it has the focus.
+  if (document.activeElement.matches("input")) document.activeElement.blur();
   arrive();
 }
 

@@ -45,7 +45,7 @@ function placeCommand({ id, count, cpu, memory, more, tenant, priority, tags, la
   };
 }
 
-const named = (subject) => (subject.index === undefined ? subject.id : `${subject.id}[${subject.index}]`);
+const named = ({ id, index }) => (index === undefined ? id : `${id}[${index}]`);
 const onMembers = (type, verb, more) => (subject) => ({
   title: `${verb} ${named(subject)}`, verb, commands: () => [{ type, id: subject.id, index: subject.index }], ...more,
 });

@@ -1,7 +1,7 @@
 // A preview from the server, in words and tables.
 
 import { el } from "../dom.js";
-import { amounts, counted, number, percent, sentence } from "../format.js";
+import { amounts, counted, number, numbered, percent, sentence } from "../format.js";
 import { concernWords } from "../screens/attention.js";
 import { ROUTE } from "../screens/moves.js";
 import { table } from "../table.js";
@@ -18,6 +18,7 @@ const work = { title: "Work", style: "name", cell: requestLink };
 const onNode = (title) => ({ title, style: "name", cell: ({ node }) => nodeLink(node) });
 
 const isRebalance = ({ commands }) => commands.some(({ type }) => type === "rebalance");
+const isRepair = ({ commands }) => commands.some(({ goal }) => goal === "repair");
 export const canApply = (plan) => !plan.rejected && !(isRebalance(plan) && !plan.counts.moves);
 
 function headline(plan) {
@@ -34,7 +35,7 @@ function result(each) {
 }
 
 function figures({ before, after }) {
-  const rows = FIGURES.filter(([, name]) => before[name] !== after[name] || (name === "violations" && after[name]));
+  const rows = FIGURES.filter(([, name]) => before[name] !== after[name]);
   const side = (title, pool) => ({ title, style: "figure", cell: ([, name, show]) => show(pool[name]) });
   return rows.length && table([{ title: "The pool", cell: ([title]) => title }, side("Before", before), side("After", after)], rows);
 }
@@ -44,7 +45,7 @@ export function planView(plan) {
   const part = (name, title, show) =>
     plan.counts[name] && [
       title && el("h3", title),
-      show(plan[name]),
+      show(numbered(plan[name])),
       plan.counts[name] > plan[name].length && note(`And ${number(plan.counts[name] - plan[name].length)} more.`),
     ];
   const concerns = (cases) => cases.map((each) => el("div.row", concernWords(each)));
@@ -57,9 +58,9 @@ export function planView(plan) {
     !plan.exact && el("p.warn", "The search was cut short, so more may follow."),
     part("blocked", "Work that could not leave", concerns),
     plan.after && figures(plan),
-    part("violations", "Violations that would remain", concerns),
+    (isRepair(plan) || plan.after?.violations > plan.before?.violations) && part("violations", "Violations that would remain", concerns),
     part("stops", "Stops", (stops) => table([work, onNode("On"), how], stops)),
     part("moves", "Moves", (moves) => table([...ROUTE, why], moves)),
-    part("starts", "Starts", (starts) => [table([work, onNode("Best node now")], starts)]),
+    part("starts", "Starts", (starts) => table([work, onNode("Best node now")], starts)),
   ];
 }

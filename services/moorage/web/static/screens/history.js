@@ -3,7 +3,7 @@
 import { changed, param } from "../address.js";
 import { el } from "../dom.js";
 import { eventChip, eventWords } from "../events.js";
-import { moment } from "../format.js";
+import { moment, numbered } from "../format.js";
 import { ROWS, table } from "../table.js";
 import { card, heading, note } from "../widgets.js";
 
@@ -21,7 +21,7 @@ export function readHistory(read, subject, limit = 15) {
 function historyTable({ items, next, whole_since: wholeSince }) {
   const step = (text, before) => el("a.button", { href: changed({ before }) }, text);
   return [
-    items.length ? table(COLUMNS, items) : note("Nothing is recorded."),
+    items.length ? table(COLUMNS, numbered(items)) : note("Nothing is recorded."),
     !next && wholeSince && note(`Events before ${moment(wholeSince)} may be missing.`),
     el("div.pager", param("before") && step("Latest", null), next && step("Older", next)),
   ];

@@ -2,7 +2,7 @@
 
 import { param } from "../address.js";
 import { el } from "../dom.js";
-import { age, amounts, member, number, percent } from "../format.js";
+import { age, amounts, member, number, numbered, percent } from "../format.js";
 import { seesAll } from "../session.js";
 import { pagedTable } from "../table.js";
 import { action, card, chip, facts, gauge, heading, note, requestLink, resourceGauges, stateChip, tenantLink } from "../widgets.js";
@@ -31,7 +31,7 @@ export async function node(read) {
   const id = param("node");
   const [shown, past] = await Promise.all([readOne(read, "node", id), readHistory(read, { node: id })]);
   if (!shown) return gone("node", id, past);
-  const work = [...shown.work, ...shown.stopped.map((each) => ({ ...each, isStopped: true }))];
+  const work = numbered([...shown.work, ...shown.stopped.map((each) => ({ ...each, isStopped: true }))]);
   const columns = [
     { title: "Member", style: "name", cell: requestLink },
     { title: "State", cell: memberState },

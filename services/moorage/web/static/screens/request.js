@@ -66,7 +66,7 @@ export async function request(read) {
   const why = shown.waiting && !isAgent() && (await readOne(read, "why", id));
   const members = [...shown.members, ...shown.stopped_members.map((each) => ({ ...each, isStopped: true }))].sort((a, b) => a.index - b.index);
   const columns = [
-    { title: "Member", style: "name", cell: ({ index }) => (shown.count > 1 ? `${id}[${index}]` : id) },
+    { title: "Index", cell: ({ index }) => String(index) },
     { title: "Node", style: "name", cell: ({ node }) => node && nodeLink(node) },
     { title: "State", cell: memberState },
     usedColumn(members),
