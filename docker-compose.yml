@@ -62,6 +62,13 @@ services:
       <<: *health
       test: [CMD, moorage, service, batch, --check]
 
+  usage:
+    <<: *service
+    command: [service, usage]
+    healthcheck:
+      <<: *health
+      test: [CMD, moorage, service, usage, --check]
+
   web:
     <<: *service
     command: [service, web]

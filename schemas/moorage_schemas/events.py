@@ -208,6 +208,20 @@ class MoveEvent(MemberEvent):
     to: Target
 
 
+class MoveUse(Open):
+    """The forecasts behind a move by measured use, in cores or bytes."""
+
+    resource: Literal["cpu", "memory"] = Field(description="The one for which it moves.")
+    member: int | float = Field(description="What the member uses.")
+    from_used: int | float = Field(description="What all on its node use.")
+    from_deviation: int | float = Field(description="How far that strays.")
+    from_capacity: int | float = Field(description="What that node physically has.")
+    to_used: int | float = Field(description="What all on the destination use.")
+    to_capacity: int | float = Field(description="What that physically has.")
+    gain: int | float = Field(description="How much less demand is expected to go unserved.")
+    price: int | float = Field(description="What the move had to gain.")
+
+
 class MoveStarted(MoveEvent):
     """Move this member, then send `move_done` or `move_failed`. It holds room on both nodes."""
 
@@ -221,6 +235,8 @@ class MoveStarted(MoveEvent):
     tenant: str = Field(description="Its owner.")
     generation: int = Field(description="As in its `placed`. A move does not change it.")
     meta: dict[str, Any] | None = Field(default=None, description="The request's `meta`.")
+    why: str | None = Field(default=None, description="For a move by use: `use` in a sentence.")
+    use: MoveUse | None = Field(default=None, description="For a move by use: its figures.")
 
 
 class Moved(MoveEvent):
@@ -275,6 +291,9 @@ class Figures(Open):
     violations: int = Field(description="How many violations there are.")
     soft_violations: int = Field(default=0, description="How far soft rules are from holding.")
     keeps_headroom: bool | None = Field(default=None, description="Left out if none is set.")
+    unserved: dict[str, int | float] | None = Field(
+        default=None, description="When balancing by use: the demand expected to go unserved."
+    )
 
 
 class Victim(Open):

@@ -16,9 +16,9 @@ import httpx
 import psutil
 import pytest
 
+from moorage.adapters.faust_agent import INBOX_BYTES, Inbox
 from moorage.adapters.watchdog import HALT
 from moorage.adapters.worker import Worker
-from moorage.validation.agent import INBOX_BYTES, Inbox
 from tests.live.client import Client, kinds, node, place
 from tests.live.test_moves import expect
 from tests.live.test_process import administer, halts, ready

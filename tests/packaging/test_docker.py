@@ -12,7 +12,7 @@ import yaml
 from moorage.client import BlockingClient
 from tests.packaging.image import build
 from tests.packaging.support import ROOT, run, run_example
-from tests.stack import SERVICES, Kafka, Redis, Stack, require, wait_until
+from tests.stack import EVERY_SERVICE, Kafka, Redis, Stack, require, wait_until
 from tests.stack.process import HOST, free_ports
 
 pytestmark = pytest.mark.live
@@ -66,9 +66,9 @@ def test_the_image_runs_the_example_and_caches_in_its_users_home(image, example_
 
 def test_every_service_has_a_container_that_is_checked_and_can_be_scaled():
     found = containers()
-    assert set(found) == {"kafka", "redis", "web", *SERVICES}
+    assert set(found) == {"kafka", "redis", "web", *EVERY_SERVICE}
     assert all(container["healthcheck"]["test"] for container in found.values())
-    for name in SERVICES:
+    for name in EVERY_SERVICE:
         assert not {"container_name", "ports", "user"} & set(found[name])
 
 
@@ -85,7 +85,7 @@ def test_only_http_can_be_reached_from_the_host():
     closed = found["networks"]["closed"]
     assert closed["internal"]
     assert closed["driver_opts"] == {"com.docker.network.bridge.inhibit_ipv4": "true"}
-    for name in ("kafka", "redis", *SERVICES):
+    for name in ("kafka", "redis", *EVERY_SERVICE):
         container = found["services"][name]
         assert (list(container["networks"]), published(container)) == (["closed"], [])
 
@@ -109,7 +109,7 @@ def test_each_container_run_as_a_process_serves_a_producer_on_the_host(image, se
     found = containers(OPEN, MOORAGE_KAFKA_PORT=str(kafka.port))
     _, host_port, container_port = published(found["kafka"])[0].split(":")
     inner, controller, http = free_ports(3)
-    names = [*SERVICES, "web"]
+    names = [*EVERY_SERVICE, "web"]
     stand_ins = {  # for Docker's network, its port forwarding and the volume
         f"//:{container_port}": f"//{HOST}:{host_port}",
         "//:19092": f"//{HOST}:{inner}",

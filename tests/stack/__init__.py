@@ -6,9 +6,10 @@
 from tests.stack.kafka import Kafka
 from tests.stack.process import MissingProgram, Process, StackError, require, wait_until
 from tests.stack.redis import Redis
-from tests.stack.services import SERVICES, Stack
+from tests.stack.services import EVERY_SERVICE, SERVICES, Stack
 
 __all__ = [
+    "EVERY_SERVICE",
     "SERVICES",
     "Kafka",
     "MissingProgram",

@@ -18,6 +18,8 @@ from tests.stack.process import HOST, PATIENCE_SECONDS, Process, StackError, fre
 from tests.stack.redis import Redis
 
 SERVICES = ("request", "placement", "validation", "migration", "batch")
+"""Those that answer commands, which is all that most tests need."""
+EVERY_SERVICE = (*SERVICES, "usage")
 MOORAGE = str(Path(sys.executable).with_name("moorage"))
 REQUESTS, EVENTS = "moorage.requests", "moorage.events"
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 import redis
 
-from tests.stack import SERVICES, wait_until
+from tests.stack import EVERY_SERVICE, wait_until
 
 WITH_STACK = Path(__file__).parents[2] / "scripts/with-stack"
 TELL = "import json, os, sys, time; print(json.dumps(dict(os.environ)), flush=True)"
@@ -62,7 +62,7 @@ def test_the_command_gets_a_stack_that_is_gone_afterwards(
     for url in (kafka, environment["MOORAGE_REDIS"], environment["MOORAGE_URL"]):
         socket.create_connection((urlsplit(url).hostname, urlsplit(url).port)).close()
     started = children(script)
-    assert len(started) == len(["kafka", "redis", *SERVICES, "web", "the command"])
+    assert len(started) == len(["kafka", "redis", *EVERY_SERVICE, "web", "the command"])
 
     if number:
         script.send_signal(number)
@@ -75,7 +75,7 @@ def test_the_command_gets_a_stack_that_is_gone_afterwards(
     assert script.wait(60) == status
     assert not alive(started)
     kept = {path.name for path in Path(environment["MOORAGE_STACK_LOGS"]).iterdir()}
-    assert kept == {f"{name}.log" for name in ("kafka", "redis", *SERVICES, "web")}
+    assert kept == {f"{name}.log" for name in ("kafka", "redis", *EVERY_SERVICE, "web")}
     said = capfd.readouterr().err
     assert f"the logs are kept in {environment['MOORAGE_STACK_LOGS']}" in said
     assert ("redis ended with status 0\n--- the end of redis.log" in said) == (not number)

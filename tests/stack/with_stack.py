@@ -16,7 +16,7 @@ from aiokafka.errors import KafkaError
 from tests.stack.kafka import Kafka
 from tests.stack.process import STOP_SECONDS, StackError
 from tests.stack.redis import Redis
-from tests.stack.services import Stack
+from tests.stack.services import EVERY_SERVICE, Stack
 
 USAGE = """\
 usage: scripts/with-stack COMMAND [ARGUMENT...]
@@ -75,7 +75,7 @@ def _start_stack(cleanup: contextlib.ExitStack) -> Stack:
         cleanup.callback(server.kill)  # its data is about to be deleted
         server.start()
     stack = cleanup.enter_context(Stack(kafka, redis, folder))
-    stack.start()
+    stack.start(EVERY_SERVICE)
     stack.environment["MOORAGE_TOKEN"] = os.environ.get("MOORAGE_TOKEN") or secrets.token_hex(16)
     url = stack.start_web()
     _say(f"ready: {url}, Kafka at {kafka.address}, Redis at {redis.url}, logs in {folder}")

@@ -145,6 +145,13 @@ class Configure(BaseCommand):
     balance_moves_per_hour: Budget | None = Field(
         default=None, description="The most moves an hour for `auto_balance`. At first, 10."
     )
+    balance_by: Literal["use", "bookings"] | None = Field(
+        default=None, description='Whether `usage` reports steer work. At first "use": they do.'
+    )
+    move_price: Annotated[Weight, Field(ge=0.001)] | None = Field(
+        default=None,
+        description="The cores of unserved demand that a move by use must save. At first, 0.06.",
+    )
     default_resources: Resources | None = Field(
         default=None, description="Added to each new request that does not name the resource."
     )

@@ -94,7 +94,7 @@ def new_app(
 
 
 async def start(app: Any) -> None:
-    """Return once it has joined its group. The caller must seek each partition that it is given."""
+    """Return once it has joined its group. aiokafka finds the group's offsets by itself."""
 
     async def stay() -> None:
         """Faust would seek the group's offsets, and crash if their broker were away."""

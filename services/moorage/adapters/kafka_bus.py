@@ -53,11 +53,15 @@ def partition_for(key: bytes, partitions: int) -> int:
 
 class KafkaBus:
     def __init__(
-        self, settings: Settings, partitions: int, record_limits: Mapping[str, int] | None = None
+        self,
+        settings: Settings,
+        partitions: int,
+        record_limits: Mapping[str, int] | None = None,
+        usage_partitions: int = 1,
     ) -> None:
         """`record_limits` has each topic's `max.message.bytes`. Left out, Kafka's default."""
         self._settings, self._record_limits = settings, record_limits or {}
-        self.partitions = partitions
+        self.partitions, self._usage_partitions = partitions, usage_partitions
         self._producers = _Producers(settings)
         self._offsets = new_consumer(settings)
         self._timestamp: int | None = None
@@ -73,6 +77,9 @@ class KafkaBus:
 
     def partition_of(self, pool: str) -> int:
         return partition_for(pool.encode(), self.partitions)
+
+    def usage_partition_of(self, pool: str) -> int:
+        return partition_for(pool.encode(), self._usage_partitions)
 
     def part_bytes(self, topic: str) -> int:
         return min(PART_BYTES, self._most_bytes(topic))

@@ -34,6 +34,7 @@ from moorage.messaging.protocol import (
     PROPOSALS,
     REQUESTS,
     STATE,
+    USAGE,
     Halt,
 )
 from moorage.model.plain_json import Json
@@ -73,6 +74,8 @@ _STATE_CONFIG = _BROKERS_TIME | {
     "delete.retention.ms": str(COMPACTION_LAG_MS),
 }
 _CONFIGS = TOPICS | {STATE: _STATE_CONFIG}
+_USAGE_CONFIG = _KEPT | {"retention.ms": "3600000", "segment.ms": "600000"}
+"""Old reports are of little use, and losing them loses only accuracy."""
 _TEAM_REQUESTS = _KEPT | {"compression.type": "uncompressed", "max.message.bytes": str(2 * _MIB)}
 """The broker unpacks what a team sends, so no small batch can fill a service's memory."""
 
@@ -118,12 +121,12 @@ class KafkaTopics:
 
     async def record_limits(self, team: Team | None = None) -> dict[str, int]:
         """Return the most bytes that each topic takes in one batch of records, as compressed."""
-        configs = await self.configs([*_CONFIGS, *(_configs_of(team) if team else ())])
+        configs = await self.configs([*_CONFIGS, USAGE, *(_configs_of(team) if team else ())])
         return {name: int(config["max.message.bytes"]) for name, (config, _) in configs.items()}
 
     async def group_offsets(self, group: str, topic: str) -> dict[int, int]:
         """Return where the group would go on in each partition, or -1 if it has handled nothing."""
-        count = (await self.describe()).get(topic, {}).get("partitions", 0)
+        count = (await self.describe([topic])).get(topic, {}).get("partitions", 0)
         wanted = [TopicPartition(topic, partition) for partition in range(count)]
         found = await self._ask(
             lambda: self._admin.list_consumer_group_offsets(group, partitions=wanted)
@@ -181,6 +184,18 @@ class KafkaTopics:
                 f"{STATE} has cleanup.policy={policy}, so Kafka would delete rows that a recovery "
                 f"needs. Delete it, and start again or make it with {command}."
             )
+
+    async def create_usage(self, partitions: int) -> int:
+        """Create the usage topic if it is missing. Return its partition count, which may be any."""
+        try:
+            found = await self._create({USAGE: partitions}, {USAGE: _USAGE_CONFIG})
+        except Halt as why:
+            raise Halt(
+                f"{why} Let this user create, read and write {USAGE}, or make it with "
+                f"`kafka-topics.sh --bootstrap-server {self._settings.kafka_address} --create "
+                f"--topic {USAGE} --partitions {partitions} --config retention.ms=3600000`."
+            ) from None
+        return int(found[USAGE]["partitions"])
 
     async def create_for(self, team: Team) -> dict[str, str]:
         """Create those of its topics that are missing. Return the id of each."""

@@ -6,7 +6,7 @@ from zlib import crc32
 
 import psutil
 
-from moorage.messaging.protocol import COMMANDS, PROPOSALS, REQUESTS
+from moorage.messaging.protocol import COMMANDS, PROPOSALS, REQUESTS, USAGE
 
 TOPIC_OF = {
     "request": REQUESTS,
@@ -14,6 +14,7 @@ TOPIC_OF = {
     "validation": PROPOSALS,
     "migration": PROPOSALS,
     "batch": PROPOSALS,
+    "usage": USAGE,
 }
 
 

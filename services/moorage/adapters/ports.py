@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Protocol, TypeVar
@@ -77,9 +77,11 @@ class Feed(Protocol):
 
 class Bus(Protocol):
     partitions: int
-    """Of every topic but that of requests."""
+    """Of every topic but those of requests and usage."""
 
     def partition_of(self, pool: str) -> int: ...
+
+    def usage_partition_of(self, pool: str) -> int: ...
 
     def part_bytes(self, topic: str) -> int:
         """The most to put in the value of one record."""
@@ -124,6 +126,9 @@ class Store(Protocol):
         """May raise `Damaged`, as may `table` and `commit`."""
 
     async def table(self, pool: str, table: str) -> dict[bytes, bytes]: ...
+
+    async def rows(self, pool: str, keys: Mapping[str, Sequence[str]]) -> list[list[bytes | None]]:
+        """Of each of these tables, the rows that have those keys."""
 
     async def raise_epoch(self, only_from: int | None = None) -> Head:
         """Void every proposal in flight. With `only_from`, do so only if that is the epoch."""

@@ -20,7 +20,7 @@ from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import Settings
 from moorage.adapters.watchdog import HALT, UNHEALTHY, Watchdog, halt_now
 from moorage.adapters.worker import Worker
-from moorage.messaging.protocol import STATE
+from moorage.messaging.protocol import STATE, USAGE
 
 WATCH_SECONDS = 2.0
 
@@ -60,7 +60,8 @@ async def _run(settings: Settings, services: Mapping[str, Service]) -> None:
             log.warning("Redis can lose what was announced. Set: %s.", ", ".join(unsafe))
         await persist(topics.start)
         partitions = await persist(partial(establish_layout, topics, redis))
-        bus = KafkaBus(settings, partitions, await persist(topics.record_limits))
+        of_usage = await persist(partial(topics.create_usage, partitions))
+        bus = KafkaBus(settings, partitions, await persist(topics.record_limits), of_usage)
         opened.push_async_callback(bus.close)
         await persist(bus.start)
         for name in services:
@@ -95,8 +96,11 @@ class _Health:
     async def look(self, topics: KafkaTopics, redis: RedisServer) -> None:
         try:
             partitions = await check_layout(topics, redis)
-            if not await topics.describe([STATE]):  # validation fills it again
+            found = await topics.describe([STATE, USAGE])
+            if STATE not in found:  # validation fills it again
                 await topics.create_state(partitions)
+            if USAGE not in found:
+                await topics.create_usage(partitions)
             members = {each: await topics.is_member(each.group) for each in self.workers.values()}
         except Unavailable:
             self.clear()

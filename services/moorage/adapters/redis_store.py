@@ -1,7 +1,7 @@
 """The committed state, in Redis. docs/operations.md lists the keys."""
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.resources import files
 from itertools import compress
@@ -113,6 +113,13 @@ class RedisStore:
         reading = self._client.pipeline(transaction=False).hgetall(self.table_key(pool, table))
         with self._reaching():
             return self._rows(pool, table, *await reading.execute(raise_on_error=False))
+
+    async def rows(self, pool: str, keys: Mapping[str, Sequence[str]]) -> list[list[bytes | None]]:
+        together = self._client.pipeline(transaction=True)
+        for table, wanted in keys.items():
+            together.hmget(self.table_key(pool, table), wanted)
+        with self._reaching():
+            return cast("list[list[bytes | None]]", await together.execute())
 
     async def raise_epoch(self, only_from: int | None = None) -> Head:
         with self._reading(self._head):

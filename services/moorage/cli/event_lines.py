@@ -67,7 +67,8 @@ def event_line(event: Json) -> Text:
         words.append(f"({event['reason']})")
     elif event["type"] == "drift":
         words.append(f"({event['kind']})")
-    said = " ".join(filter(None, words)) + (f": {event['detail']}" if "detail" in event else "")
+    detail = event.get("detail", event.get("why"))
+    said = " ".join(filter(None, words)) + ("" if detail is None else f": {detail}")
     return Text.assemble((f"{event['type']:<9} ", STYLES.get(event["type"], "cyan")), inert(said))
 
 
@@ -101,6 +102,8 @@ def plan_summary(event: Json) -> str:
         f"nodes in use {before['nodes_in_use']:,} to {after['nodes_in_use']:,}, "
         f"violations {before['violations']:,} to {after['violations']:,}"
     )
+    if unserved := before.get("unserved"):
+        said += f", unserved {amounts_in_words(unserved)} to {amounts_in_words(after['unserved'])}"
     if before.get("soft_violations") or after.get("soft_violations"):
         said += f", soft violations {before['soft_violations']:,} to {after['soft_violations']:,}"
     if event["dry_run"] and event["moves"]:  # otherwise each move gets its own line

@@ -17,7 +17,7 @@ from moorage.cli.tls import Tls, checked_tls, tls_options
 if TYPE_CHECKING:
     from moorage.adapters.settings import Settings
 
-NAMES = ("request", "placement", "validation", "migration", "batch")
+NAMES = ("request", "placement", "validation", "migration", "batch", "usage")
 
 
 @click.command()
@@ -40,8 +40,8 @@ def service(
 ) -> None:
     """Run a live service on Kafka and Redis.
 
-    NAME is request, placement, validation, migration or batch, or all to run them in one process.
-    It creates the topics, waits for the servers, and stops on SIGTERM or Ctrl-C.
+    NAME is request, placement, validation, migration, batch or usage, or all to run them in one
+    process. It creates the topics, waits for the servers, and stops on SIGTERM or Ctrl-C.
 
     NAME web serves the HTTP API and the dashboard in front of them. It is not part of all.
 
@@ -84,7 +84,7 @@ def service(
 
     from moorage.cli.wiring import serve
 
-    if name in ("migration", "batch"):
+    if name in ("migration", "batch", "usage"):
         os.nice(15)  # on shared cores, a search must not slow a placement
     serve(settings, names)
 

@@ -47,7 +47,8 @@ def _placement() -> Service:
 
 
 def _validation() -> Service:
-    from moorage.validation.agent import run_agent
+    from moorage.adapters.faust_agent import run_agent
+    from moorage.validation.agent import validate
     from moorage.validation.recorder import Recorder
     from moorage.validation.service import ValidationWorker
 
@@ -58,7 +59,22 @@ def _validation() -> Service:
             recorder = Recorder(bus, store, history, partition, settings.history_bytes)
             return ValidationWorker(bus, store, partition, recorder, redis.trends(partition))
 
-        await run_agent(servers.settings, worker, new_validation)
+        await run_agent(
+            servers.settings, worker, lambda number, inbox: validate(new_validation(number), inbox)
+        )
+
+    return run
+
+
+def _usage() -> Service:
+    from moorage.adapters.faust_agent import run_agent
+    from moorage.usage.service import UsageWorker
+
+    async def run(servers: Servers, worker: Worker) -> None:
+        settings, bus, redis = servers
+        await run_agent(
+            settings, worker, lambda _, inbox: UsageWorker(bus, redis.store, inbox).run()
+        )
 
     return run
 
@@ -94,6 +110,7 @@ SERVICES = {
     "validation": _validation,
     "migration": _migration,
     "batch": _batch,
+    "usage": _usage,
 }
 
 

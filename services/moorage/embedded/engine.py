@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from moorage.model import reports
 from moorage.model.cluster_state import ClusterState
+from moorage.model.commands import Sample
 from moorage.model.memory import RELOADS
+from moorage.model.principals import Principal
 from moorage.model.rows import StoredRows, load_state
 from moorage.model.vacancy import is_quick_to_load, is_vacant, rows_of_vacant
 from moorage.model.wire import Command, Decision, Refusal, confirmation_of
 from moorage.placement.placer import Placer
 from moorage.placement.pools import one_too_many
 from moorage.request.intake import read_command
+from moorage.usage.seats import seats_in
+from moorage.usage.stream import Forecaster, commands_of, samples_of
 from moorage.validation.validator import Validator
 
 Decide = Callable[[Sequence[Refusal]], Decision | None]
@@ -49,8 +54,11 @@ class Pool:
         )
         self.validator = Validator(load_state(name, tables) if tables else ClusterState(name))
         self.manual_moves = manual_moves
+        self._forecaster = Forecaster()
 
     def handle(self, command: Command) -> list[bytes]:
+        if command.kind == "usage":
+            return self._take_usage(command)
         placer, validator, at = self.placer, self.validator, command.at or 0.0
         earlier = self.pass_time(at) if at > placer.state.clock else None
         # Nearly every first try holds, and `_commit` would add a tenth to its cost.
@@ -65,6 +73,18 @@ class Pool:
             events += self._finish()
         return earlier + events if earlier else events
 
+    def report(
+        self, samples: Sequence[Sample], at: float | None = None, by: Principal | None = None
+    ) -> list[bytes]:
+        """Let time pass until `at`, and play the usage stream."""
+        state = self.placer.state
+        now = max(state.clock, at or 0.0)
+        events = self.pass_time(now) if now > state.clock else []
+        news = self._forecaster.take(samples, seats_in(state, samples), now, at, by)
+        for command in commands_of(state.pool, news):  # with no news, it still sets the clock
+            events += self._commit(partial(self.placer.decide, command, now))
+        return events + self._finish()
+
     def refuse(self, decide: Decide) -> list[bytes]:
         """Announce another's decision, which changes nothing."""
         return self._commit(decide)
@@ -76,6 +96,15 @@ class Pool:
             events += self._commit(partial(self.placer.tick, due)) + self._finish()
             if self.placer.due() == due:
                 break
+        return events
+
+    def _take_usage(self, command: Command) -> list[bytes]:
+        at = command.at or 0.0
+        events = self.pass_time(at) if at > self.placer.state.clock else []
+        if answer := reports.receipt(command):
+            events += self._commit(partial(self.placer.decide, answer, at))
+        if reports.is_heard(command):
+            events += self.report(samples_of(command), command.at, command.by)
         return events
 
     def _finish(self) -> list[bytes]:

@@ -9,6 +9,7 @@ from moorage import observe
 from moorage.embedded.data_file import DataFile, Update
 from moorage.embedded.engine import Decide, confirmations, decide_and_validate
 from moorage.messaging.clock import Clock
+from moorage.model import reports
 from moorage.model.memory import RELOADS
 from moorage.model.rows import StoredRows, load_state, take_changed_rows, take_state
 from moorage.model.tables import ASKING_TABLES
@@ -18,6 +19,8 @@ from moorage.placement.partition import IDLE_TIMER_SECONDS
 from moorage.placement.placer import Placer
 from moorage.placement.pools import one_too_many
 from moorage.search.selector import NodeSelector
+from moorage.usage.seats import seats_in
+from moorage.usage.stream import Forecaster, commands_of, live_time, samples_of
 from moorage.validation.validator import Validator
 
 BACKLOG_BYTES = 16 * 2**20
@@ -33,6 +36,7 @@ class LivePool:
         """By asking table, the decisions that its copy of the state lacks, as JSON Lines."""
         self._decisions: list[Decision] = []
         self._events: list[bytes] = []
+        self._forecaster = Forecaster()
 
     def decide(self, decide: Decide) -> list[bytes]:
         def counted(refusals: Sequence[Refusal]) -> Decision | None:
@@ -46,6 +50,14 @@ class LivePool:
         self.placer.state.seq = self.validator.state.seq  # for the views
         self._events += events
         return events
+
+    def report(self, report: Command, now: float, lead: float) -> None:
+        """Play the usage stream."""
+        samples, at = samples_of(report), live_time(report.at, now, lead)
+        seats = seats_in(self.placer.state, samples)
+        news = self._forecaster.take(samples, seats, now, at, report.by)
+        for command in commands_of(report.pool, news) if news else ():
+            self.decide(partial(self.placer.decide, command, now))
 
     def take_update(self) -> Update | None:
         state, events, self._events = self.validator.state, self._events, []
@@ -104,7 +116,8 @@ class Site:
         """Fire the timers, decide the commands and commit. Returns each one's first event."""
         leads = self._leads
         touched = {name for name, due in self._timers.items() if due <= now}
-        answers, in_use = [], self._in_use
+        answers: list[bytes | None] = []
+        in_use = self._in_use
         try:
             for name in touched:
                 pool = self._pool(name)
@@ -112,6 +125,15 @@ class Site:
             for command in commands:
                 touched.add(name := command.pool)
                 pool, was_vacant = self._pool(name), name not in in_use
+                if command.kind == "usage":
+                    lead = leads.get(name, 0)
+                    if reports.is_heard(command):
+                        pool.report(command, now + lead, lead)
+                    if (receipt := reports.receipt(command)) is None:
+                        seq = pool.validator.state.seq
+                        answers.append(reports.acknowledgement(name, seq, now + lead))
+                        continue
+                    command = receipt
                 placer = (one_too_many(command, len(in_use)) if was_vacant else None) or pool.placer
                 events = pool.decide(partial(placer.decide, command, now + leads.get(name, 0)))
                 answers.append(events[0] if events else None)

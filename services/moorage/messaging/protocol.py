@@ -29,6 +29,7 @@ COMMANDS = "moorage.commands"
 PROPOSALS = "moorage.proposals"
 EVENTS = "moorage.events"
 STATE = "moorage.state"
+USAGE = "moorage.usage"
 
 PART_BYTES = 512 * 1024
 """The most in one record of an internal topic, unless the topic takes less."""

@@ -14,6 +14,7 @@ from moorage.migration.algorithms.trials import replay
 from moorage.migration.goals.balance import balance
 from moorage.migration.goals.base import Goal, Plan
 from moorage.migration.goals.blockage import blockage
+from moorage.migration.goals.cooling import cool, steer_clear_of_heat
 from moorage.migration.goals.drain import Emptied, could_be_emptied, move_what_can_go
 from moorage.migration.goals.drain_evictions import drain_by_evictions
 from moorage.migration.goals.headroom import keeping_headroom, restore_headroom
@@ -38,6 +39,7 @@ from moorage.model.plan_requests import (
 )
 from moorage.model.reservations import lift_for
 from moorage.model.tables import member_of
+from moorage.model.usage import goes_by_use
 from moorage.search import policy
 from moorage.search.sandbox import Sandbox, TrialMove
 from moorage.search.selector import NodeSelector
@@ -72,6 +74,13 @@ class Planner:
             start = box.mark()
             self._use_policy("adaptive" if state.settings.policy == "adaptive" else "spread")
             self._find_moves(box, asked)
+            if (
+                isinstance(asked, ForDrain)
+                and box.steps
+                and goes_by_use(state)
+                and not answer.victims
+            ):
+                steer_clear_of_heat(box, start, asked.avoid)
             steps = list(box.steps)
             answer.steps = [(m.request.id, m.index, to.id) for m, _, to in steps]
             if not isinstance(asked, ForRoom | ForResize):
@@ -110,6 +119,9 @@ class Planner:
             case ForResize():
                 if request := box.state.requests.get(asked.subject):
                     self._resize(box, request, asked.resources)
+            case ForBalance() if goes_by_use(box.state):
+                box.keeps_soft_rules = True
+                cool(box, _most_moves(asked), asked.automatic)
             case ForBalance():
                 box.keeps_soft_rules = True
                 with keeping_headroom(box):

@@ -16,6 +16,8 @@ def as_seen_by(reader: Principal, event: Json) -> Json | None:
         return event if _answers(reader, event) else None
     if reader.sees_all:
         return event
+    if "use" in event:  # a node's load is mostly that of others' work
+        event = {name: value for name, value in event.items() if name not in ("why", "use")}
     if reader.role == "member" and event.get("tenant") == reader.tenant:
         return _anonymous(reader, event)
     if reader.role == "agent" and event["type"] == "reconciling":  # its `detail` names work

@@ -126,6 +126,8 @@ class StartMove(_Change, tag="move"):
     step: str | None = None
     later: Sequence[Destination] = ()
     """The moves that will meet the minimum counts which this one leaves unmet."""
+    reasons: Json | None = None
+    """More fields for the event."""
 
 
 class AdvanceMove(_Change, tag="advance"):

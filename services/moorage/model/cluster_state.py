@@ -61,6 +61,8 @@ class ClusterState(IndexedState):
         """Those made since the store last took note."""
         self.journal: list[Effect | None] = []
         """What each change since the last `settle` did."""
+        self.pressed_nodes: dict[Node, None] = {}
+        """Those of `touched_nodes` whose `pressure` was written."""
 
     def apply(self, change: Change) -> None:
         """Make any change. The commonest have methods of their own, which save a step."""
@@ -187,6 +189,7 @@ class ClusterState(IndexedState):
         """For a copy that neither a search nor a store follows."""
         self.changes.clear()
         self.touched_nodes.clear()
+        self.pressed_nodes.clear()
         self.described_nodes.clear()
         self.touched_tenants.clear()
         self.tag_counts.touched.clear()
@@ -246,6 +249,8 @@ class ClusterState(IndexedState):
         elif table is self.tables.stopping:
             self._index_stops(key, cast("list[UnconfirmedStop] | None", before), -1)
             self._index_stops(key, cast("list[UnconfirmedStop] | None", row), 1)
+        elif table is self.tables.pressure and key in self.nodes:
+            self.touched_nodes[self.nodes[key]] = self.pressed_nodes[self.nodes[key]] = None
         elif table is self.tables.homes:
             self._keep(key, cast("Home | None", before), -1)
             self._keep(key, cast("Home | None", row), 1)

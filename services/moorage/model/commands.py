@@ -265,7 +265,7 @@ class Forecasts(_Body, tag="forecasts"):
     """From the usage stream."""
 
     rows: list[tuple[str, int, int, Forecast]]
-    """Each member's id and index, the `order` of its request, and its forecast."""
+    """Each member's id and index, its generation, and its forecast."""
 
 
 class Schedule(_Patch, tag="schedule"):

@@ -31,6 +31,12 @@ class Principal(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=Fal
         """Of the pools that it may read."""
         return self.role in ("admin", "operator", "viewer")
 
+    def speaks_for(self, node: str, tenant: str) -> bool:
+        """Whether it may report the use of that tenant's member on that node."""
+        if self.role == "agent":
+            return node == self.node
+        return tenant == self.tenant if self.role == "member" else self.role != "viewer"
+
     def may_use(self, pool: str) -> bool:
         return self.pool in (None, pool) and (pool != ACCESS_POOL or self.role == "admin")
 

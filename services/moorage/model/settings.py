@@ -30,6 +30,8 @@ class Settings(Struct, frozen=True, dict=True):
     auto_balance: bool = False
     balance_above: int | float = 0.1
     balance_moves_per_hour: int = 10
+    balance_by: Literal["use", "bookings"] = "use"
+    move_price: int | float = 0.06
     default_resources: dict[str, int] = field(default_factory=dict)
     unscheduled_resources: list[str] = field(default_factory=list)
     sharing: dict[str, str] = field(default_factory=dict)

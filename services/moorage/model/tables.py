@@ -9,7 +9,7 @@ from typing import Annotated, Any, Generic, TypeVar
 from msgspec import Meta, Struct, convert, field
 
 from moorage.model.facts import Volume
-from moorage.model.forecasts import Forecast
+from moorage.model.forecasts import Forecast, Pressure
 from moorage.model.moves import Move
 from moorage.model.plan_requests import PlanRequest
 from moorage.model.principals import Token
@@ -85,6 +85,8 @@ class PlanStep(_Row, frozen=True, array_like=True):
     to: str
     frees: Room
     takes: Room
+    reasons: dict[str, Any] | None = None
+    """More fields for its `move_started`."""
 
 
 class FailedMoves(_Row, frozen=True):
@@ -244,6 +246,10 @@ class Tables:
         """By `ID/INDEX`, when automatic balancing moved that member."""
         self.forecasts: Table[Forecast] = table("forecasts", Forecast)
         """By `ID/INDEX`, for running members. Read them with `usage.py`."""
+        self.pressure: Table[Pressure] = table("pressure", Pressure)
+        """By node, for those that may run short."""
+        self.left: Table[tuple[str, float]] = table("left", tuple[str, float])
+        """By `ID/INDEX`, the node that a move by use took that member from, and when."""
 
         self.agents: Table[Agent] = table("agents", Agent)
         self.fences: Table[Fence] = table("fences", Fence)

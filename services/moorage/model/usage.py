@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node
-from moorage.model.forecasts import Estimate
+from moorage.model.forecasts import Estimate, share_key
 from moorage.model.tables import member_key
 
 
@@ -22,6 +22,16 @@ class NodeUse(NamedTuple):
 
 def has_reports(state: ClusterState) -> bool:
     return bool(state.tables.forecasts)
+
+
+def goes_by_use(state: ClusterState) -> bool:
+    """Whether balancing and drains weigh the reports."""
+    return has_reports(state) and state.settings.balance_by == "use"
+
+
+def usual_share(state: ClusterState, resource: str) -> float | None:
+    """How much of its booking a member usually uses. None if that resource is not reported."""
+    return state.tables.counters.get(share_key(resource))
 
 
 def estimate_of(state: ClusterState, member: Member, resource: str) -> Estimate | None:

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 from moorage.messaging.envelopes import Sender, pack_commands
 from moorage.messaging.leader_epochs import LeaderEpochs, Position, is_after
 from moorage.messaging.protocol import Head, Keyed
+from moorage.model import reports
 from moorage.model.principals import Principal, principal_in
 from moorage.model.wire import Command
 from moorage.request.intake import read_command
@@ -64,20 +65,30 @@ class Forwarder:
         self._sent: dict[int, Position] = {}
         self.unanswered: dict[int, _Unanswered] = {}
         self.next_offset = start
+        self.reports: list[tuple[str, Keyed]] = []
+        """For the usage topic, each with its pool. Whoever sends them empties this."""
 
     def route(self, records: Iterable[Request]) -> dict[int, list[Keyed]]:
         """Make the envelopes for each partition of the commands topic."""
         source, partition_of = self._source, self._partition_of
         routed: defaultdict[tuple[int, int], list[Command]] = defaultdict(list)
         epoch, until = 0, -1.0
+        latest = dict(self._sent)
         for record in records:
             if (offset := record.offset) >= until:
                 epoch, until = self._epochs.of(offset), self._epochs.next_start(offset)
             if offset >= self.next_offset:
                 by = self._team or (principal_in(record.headers) if record.headers else None)
                 command = read_command(record.value, (source, offset), record.key, by)
-                routed[partition_of(command.pool), epoch].append(command)
-                self.next_offset = offset + 1
+                target, self.next_offset = partition_of(command.pool), offset + 1
+                if command.kind != "usage":
+                    routed[target, epoch].append(command)
+                    continue
+                if earlier := routed.get((target, epoch)):
+                    latest[target] = Position(epoch, earlier[-1].origin[1])
+                self._divert(command, Sender(source, epoch, latest.get(target)))
+                if receipt := reports.receipt(command):
+                    routed[target, epoch].append(receipt)
         envelopes: defaultdict[int, list[Keyed]] = defaultdict(list)
         for (target, epoch), commands in routed.items():
             sender = Sender(source, epoch, self._sent.get(target))
@@ -86,6 +97,12 @@ class Forwarder:
             last = self._sent[target] = Position(epoch, newest)
             self.unanswered.setdefault(target, _Unanswered(first, last)).last = last
         return envelopes
+
+    def _divert(self, report: Command, sender: Sender) -> None:
+        """The sender names the command before it, which may be what starts its members."""
+        if reports.is_heard(report):
+            records = pack_commands([report], self._part_bytes, sender)
+            self.reports += ((report.pool, record) for record in records)
 
     def note_head(self, target: int, head: Head) -> bool:
         """Return whether that partition has yet to answer anything."""

@@ -3,14 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 
 from moorage import observe
 from moorage.adapters.log_watch import LogWatch
 from moorage.adapters.ports import Bus, Feed, Record, Store, Stuck, Unavailable, persist
 from moorage.messaging.leader_epochs import UNKNOWN, Position
-from moorage.messaging.protocol import COMMANDS, REQUESTS, Halt, Head
+from moorage.messaging.protocol import COMMANDS, REQUESTS, USAGE, Halt, Head, Keyed
 from moorage.model.principals import Principal
 from moorage.request.forwarding import Forwarder
 
@@ -22,6 +22,7 @@ SEND_SECONDS = 3.0
 TEAM_COMMANDS = 1000
 TEAM_BYTES = 2**20
 TURN_SECONDS = 0.02
+UNSENT_REPORT_BYTES = 32 * 2**20
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,39 @@ async def forward_team(
     await _TeamWorker(bus, store_of, feed, topic, source, team).run()
 
 
+class _Reports:
+    """Sends to the usage topic in the background. No command waits for a report, or fails by it."""
+
+    def __init__(self, bus: Bus) -> None:
+        self._bus, self._bytes = bus, 0
+        self._unsent: dict[int, list[Keyed]] = {}
+        self._sending: asyncio.Task[None] | None = None
+
+    def offer(self, reports: Iterable[tuple[str, Keyed]]) -> None:
+        for pool, record in reports:
+            if self._bytes < UNSENT_REPORT_BYTES:
+                self._bytes += len(record[1])
+                self._unsent.setdefault(self._bus.usage_partition_of(pool), []).append(record)
+        if self._sending and self._sending.done():
+            self._sending.result()
+            self._sending = None
+        self._sending = self._sending or asyncio.create_task(self._send())
+
+    def close(self) -> None:
+        if self._sending:
+            self._sending.cancel()
+
+    async def _send(self) -> None:
+        while self._unsent:
+            records = self._unsent.pop(partition := next(iter(self._unsent)))
+            self._bytes -= sum(len(value) for _, value in records)
+            try:
+                await self._bus.send(USAGE, partition, records)
+            except Unavailable as why:
+                log.warning("Dropped %d usage reports: %s", len(records), why)
+                await asyncio.sleep(SEND_SECONDS)
+
+
 class _RequestWorker:
     def __init__(
         self,
@@ -52,6 +86,7 @@ class _RequestWorker:
         self._bus, self._feed, self._store = bus, feed, store_of(feed.partition)
         self._targets = [*map(store_of, range(bus.partitions))]
         self._watch = LogWatch(bus, self._store, topic, feed.partition)
+        self._reports = _Reports(bus)
         self._answered: Position | None = None
         self._saved: Position | None = None
         self._late: dict[int, asyncio.Task[int]] = {}
@@ -60,11 +95,10 @@ class _RequestWorker:
         """Those of their partitions for which more has come. It is read again afterwards."""
 
     async def run(self) -> None:
-        while True:
-            why = await persist(self.serve)
-            log.info(
-                "Partition %d of %s is read again: %s.", self._feed.partition, self._topic, why
-            )
+        where = f"Partition {self._feed.partition} of {self._topic}"
+        with closing(self._reports):
+            while True:
+                log.info("%s is read again: %s.", where, await persist(self.serve))
 
     async def serve(self) -> str:
         """Forward from the first command that has no answer. Return why that must be done anew."""
@@ -146,6 +180,9 @@ class _RequestWorker:
             else:
                 send = partial(self._bus.send, COMMANDS, target, envelopes, since)
                 started[target] = self._late[target] = asyncio.create_task(persist(send))
+        if forwarder.reports:
+            self._reports.offer(forwarder.reports)
+            forwarder.reports = []
         if started:
             await asyncio.wait(started.values(), timeout=SEND_SECONDS)
         for target, sending in started.items():

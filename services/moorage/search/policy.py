@@ -22,6 +22,7 @@ import orjson
 from msgspec.structs import replace
 
 from moorage.model.cluster_state import ClusterState
+from moorage.model.forecasts import MEASURED
 from moorage.model.plain_json import Json
 from moorage.model.terms import size_of
 from moorage.search.claims import unit_of
@@ -125,6 +126,7 @@ def terms(columns: Columns, **instead: object) -> Floats:
         len(prices),
         len(claiming),
         len(names),
+        *_floor_rows(columns, is_tight=instead.get("policy") == "pack"),
         *map(columns.resource_row, names),
     ]
     for size, (price, nearly) in prices.items():
@@ -138,6 +140,14 @@ def terms(columns: Columns, **instead: object) -> Floats:
         values += worth, device_table.kinds[kind], device_table.field(resource), amount, unit
         values += _inverses(size, names)
     return np.array(values, np.float32)
+
+
+def _floor_rows(columns: Columns, is_tight: bool) -> list[int]:
+    """A search that packs tightly does so to find any way at all, so it heeds no heat."""
+    if is_tight or not columns.state.tables.pressure:
+        return [0] * 2 * len(MEASURED)
+    pairs = zip(map(columns.resource_row, MEASURED), columns.floor_rows(), strict=True)
+    return [row for pair in pairs for row in pair]
 
 
 @lru_cache(maxsize=4096)

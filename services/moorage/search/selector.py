@@ -15,6 +15,7 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.constraints import Bound
 from moorage.model.entities import Node, Request, Spec
 from moorage.model.equipment import write_grant
+from moorage.model.forecasts import MEASURED
 from moorage.model.tables import Home
 from moorage.search.choosers import Chooser
 from moorage.search.claims import as_grant
@@ -24,6 +25,7 @@ from moorage.search.kernels.compiled import Floats, Ints, Mask
 from moorage.search.kernels.layout import (
     BLOCK,
     DEVICE_SIZES,
+    FLOORS,
     IMPERFECT,
     LEAST_PENALTY,
     NOWHERE,
@@ -159,9 +161,19 @@ class NodeSelector:
             ranks = keys[: len(verdicts)] // IMPERFECT
             level = (ranks == ranks[slot]) & (verdicts == verdicts[slot])
             slots = np.flatnonzero(level & allowed if len(allowed) else level)
-            chosen = self.chooser.choose(columns, spec, slots)
+            chosen = self.chooser.choose(columns, spec, self._cool_among(spec, slots))
             key = key if chosen is None else chosen
         return columns.nodes[key & SLOTS]
+
+    def _cool_among(self, spec: Spec, slots: Ints) -> Ints:
+        """Those that it would leave above their floors, unless there is none."""
+        if not self.policy[FLOORS + 1]:
+            return slots
+        rows, asked = self.policy[FLOORS:POLICY_TERMS].astype(np.int64), dict(spec.amounts)
+        cells = self.columns.values[np.ix_(rows, slots)]
+        left = cells[::2] - [[asked.get(name, 0)] for name in MEASURED]
+        cool: Ints = slots[((left >= cells[1::2]) | (cells[1::2] == 0)).all(axis=0)]
+        return cool if len(cool) else slots
 
     def _likely(self, query: Query) -> tuple[Ints, int]:
         """The slots to try first, and the least penalty of any other; -1 if it is forbidden."""

@@ -1,82 +1,18 @@
-"""The Faust agent that feeds the proposals topic to the validation workers.
+"""Serves one partition of the proposals topic, as the Faust agent delivers it.
 
-Its one stream only sorts records into an inbox for each partition, so that none waits for another.
 Offsets are only a hint. The chain in Redis drops a proposal that comes twice, and one that Faust
 skips is proposed again.
 """
 
 import asyncio
-import tempfile
-from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
-from typing import Any
 
-from aiokafka.errors import KafkaError
-
-from moorage.adapters import faust_app
-from moorage.adapters.kafka_connection import reaching, take_leave
-from moorage.adapters.kafka_group import COMMIT_SECONDS
-from moorage.adapters.ports import Record, persist
-from moorage.adapters.settings import Settings
-from moorage.adapters.worker import Worker
-from moorage.messaging.protocol import Halt
+from moorage.adapters.faust_agent import Inbox
 from moorage.validation.service import ValidationWorker
 
 SWEEP_SECONDS = 1.0
-INBOX_BYTES = 16 * 1024 * 1024
-"""Past this, Faust fetches no more of that partition."""
-RECORD_BYTES = 1024
-"""What a record takes beside its value."""
-
-
-class Inbox:
-    """The records of one partition that Faust has delivered, and validation has yet to handle."""
-
-    def __init__(self, consumer: Any, where: Any) -> None:
-        self.uncommitted: int | None = None
-        self._consumer, self._where = consumer, where
-        self._records: deque[Record] = deque()
-        self._bytes = 0
-        self._arrived = asyncio.Event()
-
-    def put(self, record: Record) -> None:
-        self._records.append(record)
-        self._bytes += _size(record)
-        self._arrived.set()
-        if self._bytes > INBOX_BYTES:
-            # Unlike `pause_partitions`, this drops none that has been fetched.
-            self._consumer.on_buffer_full(self._where)
-
-    async def take(self, until: float) -> Record | None:
-        """The next record, or None if there is none by that time on the loop's clock."""
-        if not self._records:
-            self._arrived.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout_at(until):
-                    await self._arrived.wait()
-        if not self._records:
-            return None
-        record = self._records.popleft()
-        self._bytes -= _size(record)
-        if self._bytes <= INBOX_BYTES // 2:
-            self._consumer.on_buffer_drop(self._where)
-        return record
-
-    async def seek(self, offset: int) -> None:
-        self._records.clear()
-        self._bytes, self.uncommitted = 0, offset
-        self._consumer.on_buffer_drop(self._where)
-        await self._consumer.seek_wait({self._where: offset})
-
-
-def _size(record: Record) -> int:
-    return RECORD_BYTES + len(record.value or b"")
 
 
 async def validate(validation: ValidationWorker, inbox: Inbox) -> None:
-    """Serve one partition."""
     loop = asyncio.get_running_loop()
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(validation.keep_mirrored())
@@ -89,74 +25,3 @@ async def validate(validation: ValidationWorker, inbox: Inbox) -> None:
             while loop.time() < next_sweep and (record := await inbox.take(next_sweep)):
                 await validation.handle(record)
                 inbox.uncommitted = record.offset + 1
-
-
-async def run_agent(
-    settings: Settings, worker: Worker, new_validation: Callable[[int], ValidationWorker]
-) -> None:
-    """Validate the partitions that the group gives this process, until cancelled or halted."""
-    await persist(partial(_run_app, settings, worker, new_validation))
-
-
-async def _run_app(
-    settings: Settings, worker: Worker, new_validation: Callable[[int], ValidationWorker]
-) -> None:
-    """Faust gives up when a broker goes away at the wrong moment. Then a new app takes over."""
-    inboxes: dict[Any, Inbox] = {}
-    rebalanced = asyncio.Event()
-
-    async def sort(stream: Any) -> None:
-        async for event in stream.events():
-            if inbox := inboxes.get(event.message.tp):
-                inbox.put(event.message)
-
-    async def on_assigned(_: object, partitions: set[Any], **__: object) -> None:
-        inboxes.update({where: Inbox(app.consumer, where) for where in partitions})
-
-    async def on_revoked(*_: object, **__: object) -> None:
-        rebalanced.clear()
-        inboxes.clear()
-        await worker.revoke()
-
-    async def follow_assignments() -> None:
-        while await rebalanced.wait():
-            rebalanced.clear()
-            await worker.revoke()
-            jobs = {
-                where.partition: partial(validate, new_validation(where.partition), inbox)
-                for where, inbox in inboxes.items()
-            }
-            worker.assign(jobs)
-
-    async def commit() -> None:
-        offsets = {}
-        for where, inbox in inboxes.items():
-            if inbox.uncommitted is not None:
-                offsets[where], inbox.uncommitted = inbox.uncommitted, None
-        if offsets:
-            await faust_app.commit(app, offsets)
-
-    with tempfile.TemporaryDirectory(prefix="moorage-faust-") as folder:
-        app = faust_app.new_app(settings.kafka, worker, folder, rebalanced.set)
-        app.agent(app.topic(worker.topic, acks=False), name="validate", concurrency=1)(sort)
-        app.on_partitions_assigned.connect(on_assigned)
-        app.on_partitions_revoked.connect(on_revoked)
-        try:
-            with reaching(settings):
-                await faust_app.start(app)
-                following = asyncio.create_task(follow_assignments())
-                try:
-                    while not (app.crashed or following.done()):
-                        await faust_app.check(app)
-                        await commit()
-                        await asyncio.sleep(COMMIT_SECONDS)
-                finally:
-                    following.cancel()
-                reason = app.crash_reason or following.exception()
-                raise (
-                    reason if isinstance(reason, KafkaError) else Halt(f"Faust stopped: {reason!r}")
-                )
-        finally:
-            await worker.revoke()
-            await take_leave(commit())
-            await take_leave(app.stop())

@@ -19,6 +19,7 @@ from moorage.model.tables import Agent, Home, TenantTerms, member_key
 
 STOP_DETAILS = {"generation", "status", "detail"}
 """What an agent's report may add."""
+MOVE_REASONS = {"why", "use"}
 
 
 def placed(member: Member, definitions: Mapping[str, str]) -> Json:

@@ -307,7 +307,10 @@ class Validator:
         state.apply(change)
         if at_stake and minimums.moves_to_mend(state, at_stake, change.later) is None:
             raise Objection(change.id, f"moving {member.name} would leave a minimum count unmet")
-        return events.move_started(member, change.number, state.tables.moves[str(change.number)])
+        if change.reasons and not change.reasons.keys() <= events.MOVE_REASONS:
+            raise Objection(change.id, "a move's reasons would rewrite its event")
+        event = events.move_started(member, change.number, state.tables.moves[str(change.number)])
+        return event | change.reasons if change.reasons else event
 
     def _advance_move(self, change: AdvanceMove) -> Json | None:
         move = self.state.tables.moves[str(change.number)]

@@ -26,7 +26,7 @@ from moorage.validation.objection import Objection
 class Writes:
     def __init__(self, state: ClusterState) -> None:
         self._state, tables = state, state.tables
-        about_nodes = tables.drains, tables.agents, tables.drift, tables.avoided
+        about_nodes = tables.drains, tables.agents, tables.drift, tables.avoided, tables.pressure
         about_silence = tables.fences, tables.absences
         about_requests = tables.resizes, tables.back_offs, tables.restarts, tables.overdue
         self._allowed: dict[str, Container[str]] = {
@@ -135,7 +135,7 @@ class Writes:
         if put.table in (tables.homes.name, tables.definitions.name):
             request_id, index = member_of(put.key)
             return state.requests[request_id].phase(index) != "gone"
-        if put.table == tables.forecasts.name:
+        if put.table in (tables.forecasts.name, tables.left.name):
             return state.member(*member_of(put.key)) is not None
         if put.table == tables.plans.name:
             return put.key.isdecimal()

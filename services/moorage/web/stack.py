@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from functools import partial
+from itertools import groupby
 from typing import TypeVar
 
 from moorage.adapters.kafka_bus import partition_for
@@ -17,10 +18,12 @@ from moorage.history.search import Query
 from moorage.history.segments import Unreadable
 from moorage.history.trends import SpanName
 from moorage.messaging.protocol import EVENTS, Damaged, Halt, PoolMark
+from moorage.model import reports
 from moorage.model.cluster_state import ClusterState
 from moorage.model.plain_json import encoded
 from moorage.model.principals import Principal, Token
 from moorage.model.rows import StoredRows, take_state
+from moorage.request.intake import read_command
 from moorage.search.selector import NodeSelector
 from moorage.web.backend import Backend, Down, Gone
 from moorage.web.history import read_history
@@ -47,6 +50,14 @@ async def open_stack(settings: Settings) -> AsyncIterator[Backend]:
         await backend.close()
 
 
+def _pool_of_quiet_report(by: Principal, record: bytes) -> str | None:
+    """Of a `usage` command that will get no event to wait for."""
+    if b'"usage"' not in record:
+        return None
+    command = read_command(record, (), by=by)
+    return command.pool if command.kind == "usage" and not reports.receipt(command) else None
+
+
 class StackBackend:
     def __init__(self, settings: Settings) -> None:
         self._redis, self._redis_address = RedisServer(settings), settings.redis_address
@@ -61,8 +72,19 @@ class StackBackend:
         await asyncio.gather(self._kafka.close(), self._redis.close(), *replicas)
 
     async def submit(self, records: Sequence[bytes], by: Principal) -> list[bytes]:
+        answers: list[bytes] = []
         with self._translating():
-            return [*map(encoded, await self._kafka.submit(records, by))]
+            for pool, run in groupby(records, partial(_pool_of_quiet_report, by)):
+                if pool is None:
+                    answers += map(encoded, await self._kafka.submit([*run], by))
+                    continue
+                mark = await self._mark(pool)
+                for record in run:
+                    await self._kafka.post(pool, record, by)
+                    answers.append(
+                        reports.acknowledgement(pool, mark.seq if mark else 0, time.time())
+                    )
+        return answers
 
     async def tokens(self) -> Mapping[str, Token]:
         """Redis is asked each time, but they are loaded again only after a change."""

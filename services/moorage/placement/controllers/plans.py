@@ -262,7 +262,10 @@ class Plans(Controller):
         if member.node.id != row.source or checker.move_objection(member, to, grant):
             return False
         mark, at_stake = state.mark(), minimums.stakes(member, to)
-        move = StartMove(row.id, row.index, state.moves + 1, to.id, grant, plan.row.cause, step.key)
+        move = StartMove(
+            row.id, row.index, state.moves + 1, to.id, grant, plan.row.cause, step.key,
+            reasons=row.reasons,
+        )  # fmt: skip
         state.apply(move)
         if not (at_stake and minimums.broken(at_stake)):
             return True

@@ -22,6 +22,7 @@ class Policy(Controller):
         """`learn` is due once so many requests have been admitted."""
         watch.on_row(self._learned, self._on_lesson)
         watch.on_row(self.state.tables.settings, self._on_setting)
+        watch.on_row(self.state.tables.pressure, self._on_pressure)
         watch.on(NodeChanged, self._on_node, when=self._learned)
         self._apply_settings()
 
@@ -45,7 +46,7 @@ class Policy(Controller):
     def roll_back(self, tables: Container[str]) -> None:
         if self._learned.name in tables or self.state.tables.settings.name in tables:
             self._apply_settings()
-        elif self._learned.get("claiming"):
+        elif self._learned.get("claiming") or self.state.tables.pressure.name in tables:
             self.reconcile()
 
     def _on_lesson(self, *_: object) -> None:
@@ -59,7 +60,11 @@ class Policy(Controller):
         self._apply_settings()
 
     def _on_node(self, _: NodeChanged) -> None:
-        self.has_work = bool(self._learned.get("claiming"))  # those terms depend on the devices
+        self.has_work |= bool(self._learned.get("claiming"))  # those terms depend on the devices
+
+    def _on_pressure(self, key: str, before: object) -> None:
+        """Floors are weighed only while some node has a row."""
+        self.has_work |= before is None or not self.state.tables.pressure
 
     def _apply_settings(self) -> None:
         self._on_lesson()

@@ -13,11 +13,14 @@ from moorage.model.plan_requests import (
     PlanAnswer,
 )
 from moorage.model.tables import member_key
+from moorage.model.usage import goes_by_use
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
+from moorage.placement.controllers.forecasts import REVIEWED
 from moorage.placement.controllers.plans import Plans, rehearse
 from moorage.placement.controllers.searches import Searches
 from moorage.placement.paging import emit_in_parts
+from moorage.placement.payoffs import payoff_of
 from moorage.placement.plan_reports import figures_of, moves_of, quality_of
 from moorage.placement.rejection import rejected
 from moorage.scheduling.headroom.guard import guard_of
@@ -27,6 +30,8 @@ from moorage.search.selector import NodeSelector
 
 SEARCHES_FOR_ONE_REBALANCE = 3
 BALANCE_EVERY_SECONDS = 60
+LEAST_PAUSE_SECONDS, MEMBERS_A_SECOND = 2, 200
+"""By use, a smaller pool may search more often: one second for so many members."""
 BALANCED_REST_SECONDS = 86_400
 """What automatic balancing has moved, it leaves alone for this long."""
 _GOALS: dict[str, tuple[type[ForRebalance], str]] = {
@@ -38,7 +43,7 @@ _GOALS: dict[str, tuple[type[ForRebalance], str]] = {
 
 
 class Rebalancing(Controller):
-    """Owns `balanced`."""
+    """Owns `balanced`, and writes the rows of `left`."""
 
     def __init__(
         self, selector: NodeSelector, watch: Watch, searches: Searches, plans: Plans
@@ -46,7 +51,7 @@ class Rebalancing(Controller):
         super().__init__(selector, watch)
         self._searches, self._plans = searches, plans
         self._moved = self.state.tables.balanced
-        self._even_at = -1, -1
+        self._even_at: tuple[float, ...] = ()
         watch.on_row(self.state.tables.settings, self._on_setting)
 
     def rebalance(self, body: commands.Rebalance, ref: str | None) -> None:
@@ -72,8 +77,17 @@ class Rebalancing(Controller):
             return
         _, figure = _GOALS[asked.cause]
         is_optional = after["violations"] >= before["violations"]
-        if after[figure] - softens >= before[figure] or (is_optional and gained < 0):
+        helps = after[figure] - softens < before[figure]
+        if by_use := isinstance(asked, ForBalance) and goes_by_use(state):
+            steps, gain, *unserved = payoff_of(state, steps)
+            before, after = before | {"unserved": unserved[0]}, after | {"unserved": unserved[1]}
+            helps = gain > 0
+        if not helps or (is_optional and gained < 0):
             steps, after = [], before
+        for step in steps if by_use and not asked.dry_run else ():
+            state.put(
+                state.tables.left, member_key(step.id, step.index), (step.source, state.clock)
+            )
         if asked.automatic:
             for step in steps:
                 state.put(self._moved, member_key(step.id, step.index), state.clock)
@@ -97,22 +111,37 @@ class Rebalancing(Controller):
         now = state.clock
         if not settings.auto_balance or tables.counters.get("balance_at", 0) > now:
             return
-        state.put(tables.counters, "balance_at", now + BALANCE_EVERY_SECONDS)
         for key in sorted(k for k, at in self._moved.items() if now - at > BALANCED_REST_SECONDS):
             state.put(self._moved, key, None)
         budget = settings.balance_moves_per_hour
         budget -= sum(now - at < 3600 for at in self._moved.values())
-        if loads.unevenness(self.selector.columns) <= settings.balance_above:
+        may_ask = budget > 0 and not (settings.paused or tables.plan_requests or tables.plans)
+        by_use, pause = goes_by_use(state), BALANCE_EVERY_SECONDS
+        if by_use and may_ask:
+            pause = min(pause, LEAST_PAUSE_SECONDS + len(tables.forecasts) // MEMBERS_A_SECOND)
+        state.put(tables.counters, "balance_at", now + pause)
+        if not self._is_worth_a_search():
             self._even_at = self._version()
-        elif budget > 0 and not (settings.paused or tables.plan_requests or tables.plans):
+        elif may_ask and by_use:
+            self._even_at = self._version()  # if no move pays, none will until that changes
+            self._searches.ask(ForBalance(automatic=True, max_moves=budget))
+        elif may_ask:
             # Going well below the threshold keeps the next small change from crossing it again.
             until = settings.balance_above / 2
             self._searches.ask(ForBalance(automatic=True, max_moves=budget, until=until))
 
-    def _version(self) -> tuple[int, int]:
+    def _is_worth_a_search(self) -> bool:
+        state = self.state
+        if goes_by_use(state):
+            price = state.settings.move_price
+            return any(sum(row.unserved) > price for row in state.tables.pressure.values())
+        return loads.unevenness(self.selector.columns) > state.settings.balance_above
+
+    def _version(self) -> tuple[float, ...]:
         """It changes with anything that could make an even pool uneven."""
         self.selector.columns.sync()
-        return self.selector.columns.now, self._searches.revision
+        reviewed = self.state.tables.counters.get(REVIEWED, 0)
+        return self.selector.columns.now, self._searches.revision, reviewed
 
     def _on_setting(self, name: str, _: object) -> None:
         if not self.state.settings.auto_balance:

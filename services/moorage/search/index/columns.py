@@ -10,6 +10,7 @@ import numpy as np
 
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Node, Spec
+from moorage.model.forecasts import MEASURED
 from moorage.model.nodes import PHYSICAL, TAINTS, Physical
 from moorage.model.room import beyond
 from moorage.model.tag_count import DomainCounts
@@ -36,6 +37,7 @@ class Columns:
         """Rises when nodes join, leave or are described anew."""
         self._unlike: Ints | None = None
         self._most_mirrored = 10_000
+        self._floor_rows: list[int] = []
         self._start_over()
 
     def sync(self) -> None:
@@ -59,6 +61,8 @@ class Columns:
                 now += 1
             self.now = now
             state.touched_nodes.clear()
+            while state.pressed_nodes:
+                self._write_floors(state.pressed_nodes.popitem()[0])
             if len(state.touched_tenants) > 1:  # only a store reads them, and from another copy
                 state.touched_tenants.clear()
         if touched := state.tag_counts.touched:
@@ -102,6 +106,14 @@ class Columns:
             for node in self.state.nodes.values():
                 self._write_resource(node, name, row)
         return row
+
+    def floor_rows(self) -> list[int]:
+        """The rows that hold each node's `Pressure.floors`."""
+        if not self._floor_rows:
+            self._floor_rows = [self._new_row() for _ in MEASURED]
+            for node in self.state.nodes.values():
+                self._write_floors(node)
+        return self._floor_rows
 
     def demands(self, amounts: Iterable[tuple[str, int]]) -> Ints:
         """For each resource, its row and the amount."""
@@ -153,6 +165,7 @@ class Columns:
         self.weights: Floats = np.zeros((FIXED_ROWS, 0), np.float32)
         """The inverse of each node's limit."""
         self._scope_rows: dict[str, int] = {}
+        self._floor_rows = []
         self._codes: dict[str, int] = {}
         self._label_users: Counter[str] = Counter()
         self._counted: dict[Node, tuple[int, dict[str, int], dict[str, str]]] = {}
@@ -211,6 +224,7 @@ class Columns:
                 self._cells[self._scope_rows[scope]][slot] = self.code(domain)
         self.domains.enter(slot, node.domains)
         self._cells[OPEN][slot] = node.open
+        self._write_floors(node)
         self._cells[PACE][slot] = self.paces.setdefault(node.pace, len(self.paces))
         names = [name for name, limit in node.limits.items() if limit]
         names += (name for device in node.fields.get("devices", ()) for name in device["capacity"])
@@ -226,6 +240,13 @@ class Columns:
         self._cells[row][node.slot] = node.free.get(name, 0)
         if limit := node.limits.get(name):
             self.weights[row, node.slot] = 1 / limit
+
+    def _write_floors(self, node: Node) -> None:
+        if not self._floor_rows or self.state.nodes.get(node.id) is not node:
+            return
+        cells, (cpu, memory) = self._cells, self._floor_rows
+        pressure = self.state.tables.pressure.get(node.id)
+        cells[cpu][node.slot], cells[memory][node.slot] = pressure.floors if pressure else (0, 0)
 
     def _new_row(self) -> int:
         row = len(self.values)

@@ -34,7 +34,9 @@ EITHER, BOTH = 5, 6
 
 # A policy: its terms, and the rows that its sizes name.
 SIGN, PERFECT_FIT, BY_FULLEST, EXTRA_WEIGHT, SAMPLING = range(5)
-SIZES, DEVICE_SIZES, ROWS, POLICY_TERMS = range(5, 9)
+SIZES, DEVICE_SIZES, ROWS, FLOORS = range(5, 9)
+POLICY_TERMS = FLOORS + 4
+"""At `FLOORS`, for CPU and memory: the row of what is free, and that of its floors or 0."""
 # Then each size that has a price: these, and its inverse amounts.
 PRICE, NEARLY, PRICED_TERMS = range(3)
 # Then each size that claims a device: these, and its inverse amounts.

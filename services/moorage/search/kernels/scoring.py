@@ -16,6 +16,7 @@ from moorage.search.kernels.layout import (
     DYNAMIC,
     EXTRA_WEIGHT,
     EXTRAS,
+    FLOORS,
     IMPERFECT,
     NEARLY,
     NOWHERE,
@@ -47,6 +48,8 @@ NEARLY_A_COPY = 0.5
 """What it costs, in copies, to fill a node that is left to open up."""
 DEAREST = 12.0
 """Above any difference in utilisation, and below the weight of an extra resource."""
+HOT, HOTTER, HOTTEST = 14.0, 8.0, 32.0
+"""For a node under its floor, which outweighs any price; for each whole node under; at most."""
 MOST_EXTRAS = 4
 SCRATCH_ROWS = 5
 
@@ -96,6 +99,23 @@ def _price_lost_copies(
 @inner
 def amount_on(columns: Ints, query: Ints, amount: int, node: int) -> int:
     return amount if amount >= 0 else int(query[query[BY_PACE] + columns[PACE, node]])
+
+
+@inner
+def _weigh_heat(
+    columns: Ints, weights: Floats, query: Ints, policy: Floats, score: Floats, first: int,
+    width: int,
+) -> None:  # fmt: skip
+    for at in range(FLOORS, POLICY_TERMS, 2):
+        row, floors, amount = int(policy[at]), int(policy[at + 1]), integer(0)
+        for pair in range(DEMANDS, query[CLAIMS], 2):
+            if query[pair] == row:
+                amount = query[pair + 1]
+        for node in range(first, first + width):
+            floor = columns[floors, node]
+            under = floor - columns[row, node] + amount_on(columns, query, amount, node)
+            if floor and under > 0:
+                score[node - first] += HOT + min(HOTTER * under * weights[row, node], HOTTEST)
 
 
 @inner
@@ -198,6 +218,8 @@ def score_run(
         score[i] = one - sign * (mean + by_fullest * (min(fullest[i], mean) - mean)) + aside
     if policy[SIZES]:
         _price_lost_copies(columns, query, policy, scratch, first, width)
+    if policy[FLOORS + 1]:
+        _weigh_heat(columns, weights, query, policy, score, first, width)
     if devices is not None:
         _weigh_devices(columns, devices, workspace, query, policy, score, out, first, width)
     most = np.float32((1 << SCORE_BITS) - 64)
