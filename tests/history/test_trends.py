@@ -1,8 +1,14 @@
 """Samples become steps, in a store that does not grow."""
 
+import asyncio
+
+import orjson
+
 from moorage.embedded.data_file import DataFile
 from moorage.history import trends
+from moorage.model.principals import OWNER
 from moorage.web.console.trends import over
+from moorage.web.local import local_backend
 from tests.support.harness import Harness, node, place, release
 from tests.support.hosts import do
 
@@ -36,9 +42,24 @@ def test_a_step_has_means_peaks_and_moves_and_outlasts_a_restart(tmp_path):
         sample(at)
     assert len(file.trends.steps("default", "hour")) == HOUR.steps
     assert len(points(file, harness, 3 * 3600 + 1800)) == HOUR.steps // 2
-    file.trends.drop_removed_pools()  # this file has none of its nodes
-    assert not file.trends.steps("default", "hour")
     file.close()
+
+
+def test_a_server_samples_the_pools_that_have_nodes(tmp_path, monkeypatch):
+    async def stored_after(backend, command, is_expected):
+        await backend.submit([orjson.dumps(command)], OWNER)
+        while bool(await backend.trends("default", "week")) != is_expected:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+    async def serve():
+        async with local_backend(tmp_path / "data") as backend, asyncio.timeout(120):
+            await stored_after(backend, node("a", cpu=1), True)
+            await stored_after(backend, do("remove_node", node="a"), False)
+
+    monkeypatch.setattr(trends, "SAMPLE_SECONDS", 0.01)
+    monkeypatch.setattr("sys.setswitchinterval", lambda _: None)
+    monkeypatch.setattr("moorage.web.local.tune_collector", lambda: None)
+    asyncio.run(serve())
 
 
 def test_use_that_was_not_reported_is_unknown_and_damage_is_a_gap():

@@ -1,1 +1,1 @@
-"""HTTP and the dashboard. They pass commands on and show the state; they decide nothing."""
+"""HTTP and the console. They pass commands on and show the state; they decide nothing."""

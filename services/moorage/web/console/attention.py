@@ -35,7 +35,7 @@ def attention(
     limit: int = 5,
 ) -> Attention:
     state = selector.state
-    answer: Attention = {"seq": state.seq, "groups": []}
+    answer: Attention = {"seq": state.seq, "groups": [], "is_complete": True}
     for name, find in _finders(selector, scope, max(now, state.clock)).items():
         if kind in (None, name) and (found := list(find())):
             items = found[offset : offset + limit]
@@ -44,6 +44,8 @@ def attention(
             answer["groups"].append(
                 {"kind": name, "is_urgent": name in _URGENT, "total": len(found), "items": items}
             )
+    if scope.is_whole and kind in (None, "failover"):
+        answer["is_complete"] = failover.survives(selector)["survives"] is not None
     return answer
 
 

@@ -95,6 +95,9 @@ class Concerns(TypedDict):
 
 class Attention(Stamped):
     groups: Annotated[list[Concerns], Field(description="The most pressing first. None is empty.")]
+    is_complete: Annotated[
+        bool, Field(description="False while a large pool's failover is still being worked out.")
+    ]
 
 
 class Point(TypedDict):

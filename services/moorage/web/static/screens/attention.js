@@ -4,7 +4,7 @@ import { choice, offset } from "../address.js";
 import { el } from "../dom.js";
 import { age, number } from "../format.js";
 import { ROWS, pager } from "../table.js";
-import { action, chip, heading, joined, link, nodeLink, requestLink } from "../widgets.js";
+import { action, chip, heading, joined, link, nodeLink, note, requestLink } from "../widgets.js";
 import { settleButtons } from "./moves.js";
 
 const rebalance = (text, goal) => action(text, "rebalance", { goal }, { style: "small" });
@@ -43,9 +43,10 @@ function group({ kind, is_urgent: isUrgent, total, items }, isWhole) {
   );
 }
 
-export function attentionCard({ groups }, isWhole = false) {
-  const body = groups.length ? groups.map((each) => group(each, isWhole)) : el("p.all-well", "Nothing needs attention.");
-  return el("section.card.attention", { "aria-label": "Needs attention" }, groups.length && !isWhole && el("h2", "Needs attention"), body);
+export function attentionCard({ groups, is_complete: isComplete }, isWhole = false) {
+  const body = groups.length ? groups.map((each) => group(each, isWhole)) : isComplete && el("p.all-well", "Nothing needs attention.");
+  const doubt = !isComplete && note("Whether a failure would be survived is still being worked out.");
+  return el("section.card.attention", { "aria-label": "Needs attention" }, groups.length && !isWhole && el("h2", "Needs attention"), body, doubt);
 }
 
 export async function attention(read) {
