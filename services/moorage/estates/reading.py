@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from moorage.estates import proxmox, rvtools
+from moorage.estates import kubernetes, proxmox, rvtools
 from moorage.estates.estate import Estate, Pool
 from moorage.estates.files import ExportFile, load
 from moorage.estates.overcommit import assumptions
@@ -20,7 +20,7 @@ class Reader(Protocol):
         """Of all the files that it recognises. Raises InputError."""
 
 
-READERS: list[Reader] = [proxmox, rvtools]
+READERS: list[Reader] = [kubernetes, proxmox, rvtools]
 
 
 def read_estate(
