@@ -101,6 +101,8 @@ class ControlPlane:
     def __init__(self, cleanup, tuned):
         self._cleanup, self._tuned, self._token = cleanup, tuned, secrets.token_urlsafe()
         self._folder = Path(cleanup.enter_context(TemporaryDirectory(dir=MEMORY_DISK)))
+        self.access = self._folder / "access.json"
+        """A kubeconfig, once the scheduler has been started."""
         etcd_port, peer_port, self._port = free_ports(3)
         self._url, etcd_url = f"https://{HOST}:{self._port}", f"http://{HOST}:{etcd_port}"
         self._start_etcd(etcd_url, f"http://{HOST}:{peer_port}")
@@ -140,7 +142,7 @@ class ControlPlane:
         }
         if self._tuned:
             settings |= {"percentageOfNodesToScore": 1, "parallelism": 2}
-        (self._folder / "access.json").write_bytes(orjson.dumps(access))
+        self.access.write_bytes(orjson.dumps(access))
         (self._folder / "settings.json").write_bytes(orjson.dumps(settings))
         # That level of that file logs one line for each binding, and nothing more.
         return self._start(

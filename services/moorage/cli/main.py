@@ -4,6 +4,7 @@ import click
 
 from moorage.cli import apply, changes, nodes, pool, power, recovery, requests, tenants, top
 from moorage.cli.agent import agent
+from moorage.cli.audit import audit
 from moorage.cli.connect import connect, disconnect
 from moorage.cli.drain import drain
 from moorage.cli.fence import fence
@@ -28,6 +29,7 @@ def main(context: click.Context) -> None:
 
     \b
     Examples:
+      moorage audit examples/cluster
       moorage serve
       moorage node add oak cpu=16 memory=64Gi
       moorage place web cpu=2 memory=4Gi --count 3
@@ -51,6 +53,7 @@ for command in (
     *recovery.COMMANDS,
     apply.apply,
     import_,
+    audit,
     drain,
     history,
     token,
