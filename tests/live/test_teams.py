@@ -370,6 +370,9 @@ def test_tokens_hold_on_every_web_worker(stack):
 
     headers = {"authorization": f"Bearer {tokens['ann']}"}
     with httpx.Client(base_url=two, headers=headers, trust_env=False, timeout=20) as http:
+        page = http.get("/v1/events/page", params={"pool": pool, "wait": 15}).json()
+        assert page["next"] > 0
+        assert {event["by"] for event in page["items"]} <= {"ann"}
         with http.stream("GET", "/v1/events", params={"pool": pool, "after": 0}) as stream:
             lines = stream.iter_lines()
             assert "ann-" in next(line for line in lines if line.startswith("data:"))

@@ -107,6 +107,12 @@ def test_waits_are_given_by_size_and_tenant(simulate, tmp_path):
     assert "Tenant," in simulate("--policy pack").stdout
 
 
+def test_the_columns_of_a_node_list_can_be_mapped(simulate, tmp_path):
+    (tmp_path / "nodes.csv").write_text("id,cpu,ram\na,4,8192\n")
+    answer = json.loads(simulate("--policy pack --json --node-column memory=ram:Mi").stdout)
+    assert answer["simulated"]["Nodes"] == "1 \u00d7 cpu=4, memory=8 GiB"
+
+
 def test_many_sizes_are_put_in_bands(simulate, tmp_path):
     rows = "".join(f"0,9,{n / 5}\n" for n in range(1, 21))
     (tmp_path / "trace.csv").write_text("arrival,lifetime,cpu\n" + rows)

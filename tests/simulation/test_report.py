@@ -43,7 +43,8 @@ def test_json_has_the_median_and_95th_percentile_of_every_figure(outcomes):
     pack, odd = json.loads(json.dumps(report.as_json(outcomes)))["variants"]
     assert pack["blocked"] == {"median": 50, "p95": 95}
     assert (odd["name"], odd["seeds"]) == (ODD_NAME, 101)
-    assert set(pack) == {"name", "seeds", *Result._fields} - {"series", "outages", "span_seconds"}
+    figures = {field for field in Result._fields if not field.startswith("unserved")}
+    assert set(pack) == {"name", "seeds", *figures} - {"series", "outages", "span_seconds"}
 
 
 def test_csv_keeps_every_digit_and_runs_no_formula(outcomes):

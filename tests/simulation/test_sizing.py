@@ -63,6 +63,14 @@ def test_an_overfilled_node_is_not_enough(simulate):
     assert simulate(commands, "")["placed_anew"] == 0
 
 
+def test_a_closed_node_is_neither_counted_nor_copied(simulate):
+    commands = [node("shut", closed=True, source="pve"), node("a", source="pve")]
+    commands += [adopt(f"vm{n}", "shut", 8) for n in range(3)]
+    commands += [{"type": "prune", "source": "pve", "of": "nodes", "keep": ["a", "shut"]}]
+    found = simulate(commands, "--max-blocked 0")
+    assert (found["nodes"], found["placed_anew"], found["refused"]) == (3, 3, 0)
+
+
 def test_work_that_cannot_move_keeps_its_node(simulate):
     commands = [*zoned(4), adopt("a", "n1", movable=False), adopt("b", "n3", movable=False)]
     assert simulate(commands, "--max-blocked 0")["nodes"] == 2
@@ -133,6 +141,12 @@ def test_what_no_number_of_nodes_mends_is_named(simulate, monkeypatch):
     huge = {"type": "place", "id": "huge", "resources": {"cpu": 9}}
     assert "'huge' is blocked: needs 9 cpu" in simulate([node("a"), huge], "--max-moves 0", 2)
     assert "every node" in simulate(ESTATE, "--max-moves 0 --fail zone=east,zone=west", 2)
+
+
+def test_one_pool_of_several_can_be_chosen(simulate):
+    commands = [*ESTATE, node("t", pool="test"), adopt("only", "t", pool="test")]
+    assert "--pool, such as 'default' or 'test'" in simulate(commands, "", 2)
+    assert simulate(commands, "--pool test")["arrivals"] == 1
 
 
 def test_rejected_commands_are_counted(simulate):

@@ -73,14 +73,16 @@ def always_kept(scenario: Scenario) -> set[str]:
 
 
 def cluster_of(count: int, scenario: Scenario) -> list[Json]:
-    """That many nodes, with each kind in proportion. A copy is in the domains of its model."""
-    # Labels such as a rack can make every node a kind of its own, so they only order alike ones.
-    in_turn = _interleaved(scenario.nodes, lambda node: node | {"id": ""})
-    in_turn = _interleaved(in_turn, lambda node: _kind_of(node, scenario.failures))
+    """That many, with each open kind in proportion. A copy is in the domains of its model."""
     always = always_kept(scenario)
-    kept = {node["id"] for node in sorted(in_turn, key=lambda n: n["id"] not in always)[:count]}
+    opened = [node for node in scenario.nodes if not node.get("closed")] or scenario.nodes
+    # Labels such as a rack can make every node a kind of its own, so they only order alike ones.
+    in_turn = _interleaved(opened, lambda node: node | {"id": ""})
+    in_turn = _interleaved(in_turn, lambda node: _kind_of(node, scenario.failures))
+    others = [node["id"] for node in in_turn if node["id"] not in always]
+    kept = always.union(others[: max(count - len(always), 0)])
     nodes = [node for node in scenario.nodes if node["id"] in kept]
-    for index in range(len(nodes), count):
+    for index in range(len(in_turn), len(in_turn) + count - len(nodes)):
         model = in_turn[index % len(in_turn)]
         # With its model's source, a copy would be pruned as a node that the source does not list.
         copy = {name: value for name, value in model.items() if name != "source"}
@@ -103,7 +105,7 @@ def _interleaved(nodes: Sequence[Json], kind_of: Callable[[Json], Json]) -> list
 
 def _kind_of(node: Json, failures: Sequence[Failure]) -> Json:
     keys = {"zone", *(key for failure in failures for key, _ in failure.labels)}
-    capacity = (node.get("capacity") or {}).items()
+    capacity = sorted((node.get("capacity") or {}).items())
     return {
         "capacity": {name: published(name, stored(name, amount)) for name, amount in capacity},
         "overcommit": {

@@ -81,6 +81,8 @@ FIGURES = {
         Figure("never_restarted", "Never restarted", number),
         Figure("placed_anew", "Adopted, placed anew", number),
         Figure("refused", "Commands rejected", number),
+        Figure("unserved_cpu", "CPU unserved", percent),
+        Figure("unserved_memory", "Memory unserved", percent),
     )
 }
 _ONLY_WITH = {
@@ -93,13 +95,22 @@ WAIT_FIGURES = [FIGURES[field] for field in Waits._fields]
 BREAKDOWNS = {"by_size": "Size", "by_tenant": "Tenant"}
 
 
+def measured(outcomes: Outcomes) -> list[Figure]:
+    first = next(iter(outcomes.values()))[0]
+    return [figure for field, figure in FIGURES.items() if getattr(first, field) is not None]
+
+
+def unserved_figures(outcomes: Outcomes) -> list[Figure]:
+    return [figure for figure in measured(outcomes) if figure.field.startswith("unserved_")]
+
+
 def worth_showing(outcomes: Outcomes) -> list[Figure]:
-    """Without those about something that never happened."""
+    """Unserved demand first, and none about something that never happened."""
     results = [result for each in outcomes.values() for result in each]
     return [
         figure
-        for field, figure in FIGURES.items()
-        if field not in _ONLY_WITH or any(getattr(each, _ONLY_WITH[field]) for each in results)
+        for figure in dict.fromkeys(unserved_figures(outcomes) + measured(outcomes))
+        if not (cause := _ONLY_WITH.get(figure.field)) or any(getattr(r, cause) for r in results)
     ]
 
 

@@ -17,12 +17,16 @@ def read_workload(
     columns: Mapping[str, str] | None = None,
     wait: bool = True,
     hints: Hints = NO_HINTS,
+    pool: str | None = None,
 ) -> Workload:
     """The kind of input goes by the ending of its name. Raises InputError."""
     name = str(path).lower().removesuffix(".gz")
     with opened(path) as file, collector_paused():
-        if not name.endswith((".toml", ".jsonl", ".ndjson", ".json")):
+        is_script = name.endswith((".jsonl", ".ndjson", ".json"))
+        if pool and not is_script:
+            raise ValueError("only a command file has pools to choose from")
+        if not is_script and not name.endswith(".toml"):
             return read_trace(file, columns or {}, wait, hints)
         if columns:
             raise ValueError("only a CSV trace has columns to map")
-        return read_distribution(file, wait) if name.endswith(".toml") else Script(file, wait)
+        return read_distribution(file, wait) if name.endswith(".toml") else Script(file, wait, pool)

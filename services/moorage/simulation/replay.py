@@ -7,7 +7,6 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain, count, islice
 
 import orjson
@@ -19,6 +18,8 @@ from moorage.model.plain_json import Json
 from moorage.model.terms import text_of
 from moorage.model.wire import Command, confirmation_of, event_heads
 from moorage.simulation import adoptions, waits
+from moorage.simulation.blocking import Blocking
+from moorage.simulation.demand import STEP, Meter
 from moorage.simulation.gauges import Gauges, Reading, nodes_in_use, reading
 from moorage.simulation.result import Outage, Result
 from moorage.simulation.scenario import Failure, Scenario, command
@@ -32,22 +33,6 @@ _FAILURE = "failure"
 
 class OverLimitError(Exception):
     """The replay passed one of its scenario's limits. The text says how."""
-
-
-@dataclass(slots=True)
-class _Blocked:
-    body: str
-    arrived: float
-    since: float
-    """When its present wait began."""
-    seconds: float = 0.0
-    delay: float | None = None
-    """How late it first started."""
-    departure: Command | None = None
-    """The release that came before it had started."""
-    placed: bool = False
-    was_running: bool = False
-    """Whether it is adopted work that had to be placed anew."""
 
 
 def replay(
@@ -65,7 +50,9 @@ def replay(
         raise InputError("the workload has no requests")
     run = _Replay(workload, scenario, first, watch)
     if scenario.limits and (share := scenario.limits.blocked_share) is not None:
-        run.most_blocked = share * sum(len(run.made_by(c)) for c in workload.commands(seed)) + 1e-9
+        run.most_blocked = (
+            share * sum(len(workload.made_by(c)) for c in workload.commands(seed)) + 1e-9
+        )
     run.set_up(nodes)
     run.play(chain([first], commands))
     return run.result(workload.weights())
@@ -89,9 +76,9 @@ class _Replay:
         self.agenda: list[tuple[float, int, Command]] = []
         """The driver's own commands: ends of moves, failures and late departures."""
         self.order = count()
-        self.blocked: list[_Blocked] = []
-        self.present: dict[str, _Blocked] = {}
-        self.waiting: dict[str, _Blocked] = {}
+        self.blocking = Blocking()
+        self.present, self.waiting = self.blocking.present, self.blocking.waiting
+        self.meter = Meter(workload.demand) if workload.demand else None
         self.most_blocked = math.inf
         self.arrivals: Counter[str] = Counter()
         """By body."""
@@ -101,18 +88,9 @@ class _Replay:
         """They wait until the adoptions that follow have taken their own room."""
         self.running_before: set[str] = set()
         self.outages: list[Outage] = []
-        self.down: set[tuple[str, int]] = set()
-        """Lost members that have not restarted."""
+        self.down: dict[str, set[int]] = {}
+        """By request, the lost members that have not restarted."""
         self.lost = self.restarted = self.placed_anew = self.refused = 0
-
-    def made_by(self, given: Command) -> dict[str, str]:
-        """The body of each request that a command sets running, by its id."""
-        if given.kind == "place":
-            return {given.id: given.body}
-        if given.kind == "place_spec":
-            return {given.id + suffix: body for suffix, body in orjson.loads(given.body)["items"]}
-        adoption = self.workload.adoptions.get(given.origin)
-        return {given.id: adoption.anew.body} if adoption and not adoption.is_stopped else {}
 
     def set_up(self, nodes: list[Json]) -> None:
         self.pool.handle(command("configure", self.scenario.settings))
@@ -124,7 +102,7 @@ class _Replay:
         self._send_all(islice(commands, self.workload.opening))
         for index, failure in enumerate(self.scenario.failures):
             self._plan(failure.at, Command(_FAILURE, self.state.pool, str(index)))
-        self._send_all(commands)
+        self._send_all(self.meter.demand.woven_into(commands) if self.meter else commands)
         if self.agenda:
             self._catch_up(self.now)
         self.means, self.span = self.gauges.means(self._reading()), self.now
@@ -150,8 +128,17 @@ class _Replay:
             elif kind == "adopt" and self._displaces(given):
                 self._advance(at)
                 continue
+            elif kind == STEP and self.meter:
+                self._measure(self.meter, int(given.id), at)
+                continue
             self._send(given, at)
         self._place_displaced()
+
+    def _measure(self, meter: Meter, step: int, at: float) -> None:
+        self._advance(at)
+        meter.judge(step, self.state)
+        if meter.demand.is_fed:
+            self._note(self.pool.report(meter.demand.samples(step), at), None)
 
     def _displaces(self, adopt: Command) -> bool:
         adoption, is_sizing = self.workload.adoptions[adopt.origin], bool(self.scenario.limits)
@@ -210,9 +197,8 @@ class _Replay:
     def _fail(self, failure: Failure, at: float) -> None:
         nodes = self.state.nodes.values()
         if failed := [n.id for n in nodes if failure.takes(n.id, n.fields.get("labels", {}))]:
-            self._send(
-                Command("node_down", self.state.pool, "", text_of({"node": failed}), at=at), at
-            )
+            body = text_of({"node": failed})
+            self._send(Command("node_down", self.state.pool, "", body, at=at), at)
 
     def _reading(self) -> Reading:
         return reading(self.pool.placer.selector.columns, len(self.waiting), self.moves)
@@ -229,7 +215,7 @@ class _Replay:
         admitted = self.state.admitted
         self._note(self.pool.handle(given), given)
         if self.state.admitted > admitted:
-            self.arrivals.update(self.made_by(given).values())
+            self.arrivals.update(self.workload.made_by(given).values())
         if given.id in self.present and given.id not in self.state.requests:
             self._forget(given.id)
 
@@ -251,13 +237,16 @@ class _Replay:
         resizing = cause is not None and cause.kind == "resize" and cause.id == request_id
         if kind == "placed":
             request = self.state.requests.get(request_id)
-            if request_id in self.waiting and request and not request.unplaced():
-                self._start(request_id)
-            if (member := (request_id, event["index"])) in self.down:
-                self.down.remove(member)
+            has_started = request_id in self.waiting and request and not request.unplaced()
+            if has_started and (departure := self.blocking.start(request_id, self.now)):
+                self._plan(*departure)
+            if event["index"] in self.down.get(request_id, ()):
+                self.down[request_id].remove(event["index"])
+                if not self.down[request_id]:
+                    del self.down[request_id]
                 self.restarted += 1
         elif kind == "lost":
-            self.down.add((request_id, event["index"]))
+            self.down.setdefault(request_id, set()).add(event["index"])
             self.lost += 1
         elif kind == "accepted" and event.get("command") == "node_down":
             self.outages.append(Outage(self.now, len(event.get("nodes", [None]))))
@@ -275,8 +264,10 @@ class _Replay:
         elif kind == "rejected" and cause and event["reason"] == "no_room":
             # The request of a resize goes on, so what is turned away needs a name of its own.
             name = "" if resizing else request_id
-            if resizing or (cause.kind != "adopt" and self.made_by(cause)):
-                self._block(name, self.made_by(cause).get(name, _NOTHING), True, event, True)
+            if resizing or (cause.kind != "adopt" and self.workload.made_by(cause)):
+                self._block(
+                    name, self.workload.made_by(cause).get(name, _NOTHING), True, event, True
+                )
                 self._forget(name)
         elif kind == "rejected" and cause and cause.kind not in _HARMLESS_IF_REJECTED:
             self.refused += 1
@@ -286,39 +277,17 @@ class _Replay:
     ) -> None:
         if request_id in self.waiting:
             return
-        if (blocked := self.present.get(request_id)) is None:
-            # Work that was lost or evicted had started on time.
-            blocked = _Blocked(body, self.now, self.now, delay=None if arriving else 0.0)
-            blocked.was_running = request_id in self.running_before
-            self.present[request_id] = blocked
-            self.blocked.append(blocked)
-        blocked.since, blocked.placed = self.now, False
-        self.waiting[request_id] = blocked
+        blocked = self.blocking.block(request_id, body, arriving, self.now)
+        blocked.was_running |= request_id in self.running_before
         self.gauges.note_waiting(len(self.waiting), self.now)
         limits = self.scenario.limits
         must_fit = limits and (limits.blocked_share is None or request_id in self.running_before)
-        if len(self.blocked) > self.most_blocked or (must_fit and for_capacity):
+        if len(self.blocking.all) > self.most_blocked or (must_fit and for_capacity):
             raise OverLimitError(f"{event['id']!r} is blocked: {event['detail']}")
 
-    def _start(self, request_id: str) -> None:
-        blocked = self._end_wait(request_id)
-        blocked.placed = True
-        if blocked.delay is None:
-            blocked.delay = self.now - blocked.arrived
-            if release := blocked.departure:
-                self._plan((release.at or 0.0) + blocked.delay, release)
-
-    def _end_wait(self, request_id: str) -> _Blocked:
-        blocked = self.waiting.pop(request_id)
-        blocked.seconds += self.now - blocked.since
-        return blocked
-
     def _forget(self, request_id: str) -> None:
-        if request_id in self.waiting:
-            self._end_wait(request_id)
-        self.present.pop(request_id, None)
-        if self.down:  # its name may be used again
-            self.down = {member for member in self.down if member[0] != request_id}
+        self.blocking.forget(request_id, self.now)
+        self.down.pop(request_id, None)  # its name may be used again
 
     def _move(self, event: Json) -> None:
         memory = int(event["resources"].get("memory", 0))
@@ -332,17 +301,17 @@ class _Replay:
 
     def result(self, bodies: Iterable[str]) -> Result:
         series = self.gauges.series(self._reading(), self.now)
-        for request_id in list(self.waiting):
-            self._end_wait(request_id)
-        seconds: dict[str, list[float]] = {}
-        for blocked in self.blocked:
-            seconds.setdefault(blocked.body, []).append(blocked.seconds)
-        whole = waits.summary(self.arrivals.total(), [each.seconds for each in self.blocked])
-        never_placed = sum(not blocked.placed for blocked in self.blocked)
+        seconds, blocked = self.blocking.close(self.now), self.blocking.all
+        whole = waits.summary(self.arrivals.total(), [each.seconds for each in blocked])
+        never_placed = sum(not each.placed for each in blocked)
         limits, means = self.scenario.limits, self.means
-        is_dropped = any(each.was_running and each.delay is None for each in self.blocked)
+        is_dropped = any(each.was_running and each.delay is None for each in blocked)
         if limits and (is_dropped or (limits.blocked_share is None and never_placed)):
             raise OverLimitError("some work never finds a place")
+        unserved = self.meter.shares() if self.meter else {}
+        most = limits.unserved_share if limits else None
+        if most is not None and (worst := max(unserved.values(), default=0)) > most:
+            raise OverLimitError(f"{worst:.2%} of demand goes unserved")
         return Result(
             **whole._asdict(),
             never_placed=never_placed,
@@ -362,4 +331,7 @@ class _Replay:
             refused=self.refused,
             outages=self.outages,
             span_seconds=self.span,
+            unserved_cpu=unserved.get("cpu"),
+            unserved_memory=unserved.get("memory"),
+            unserved_series=self.meter.series() if self.meter else None,
         )

@@ -15,11 +15,11 @@ from moorage.formats.words import inert
 from moorage.simulation import plots
 from moorage.simulation.figures import (
     BREAKDOWNS,
-    FIGURES,
     WAIT_FIGURES,
     Spread,
     breakdown,
     caption,
+    measured,
     most_seeds,
     wait_tables,
     worth_showing,
@@ -49,7 +49,8 @@ def print_report(console: Console, summary: Summary, outcomes: Outcomes) -> None
 def print_table(console: Console, outcomes: Outcomes) -> None:
     """A column for each variant, in as many tables as the terminal's width needs."""
     names = list(outcomes)
-    abreast = max(1, (console.width - 23) // _COLUMN_WIDTH)
+    longest = max(len(word) for name in names for word in name.split())
+    abreast = max(1, (console.width - 23) // max(longest + 3, _COLUMN_WIDTH))
     for start in range(0, len(names), abreast):
         shown = names[start : start + abreast]
         table = Table(box=box.SIMPLE_HEAD, show_edge=False)
@@ -80,7 +81,7 @@ def as_json(outcomes: Outcomes) -> dict[str, Any]:
             {
                 "name": name,
                 "seeds": len(results),
-                **{field: figure.over(results)._asdict() for field, figure in FIGURES.items()},
+                **{each.field: each.over(results)._asdict() for each in measured(outcomes)},
                 **{field: _breakdown_as_json(results, field) for field in BREAKDOWNS},
             }
             for name, results in outcomes.items()
@@ -97,10 +98,11 @@ def _breakdown_as_json(results: list[Result], field: str) -> list[dict[str, Any]
 
 def write_csv(file: TextIO, outcomes: Outcomes) -> None:
     writer = csv.writer(file, lineterminator="\n")
-    columns = [f"{field}_{part}" for field in FIGURES for part in Spread._fields]
+    figures = measured(outcomes)
+    columns = [f"{figure.field}_{part}" for figure in figures for part in Spread._fields]
     writer.writerow(["variant", "seeds", *columns])
     for name, results in outcomes.items():
-        values = [f"{value:.15g}" for figure in FIGURES.values() for value in figure.over(results)]
+        values = [f"{value:.15g}" for figure in figures for value in figure.over(results)]
         writer.writerow([as_text(inert(name)), len(results), *values])
 
 
@@ -135,6 +137,7 @@ def _render(template: str, path: Path, outcomes: Outcomes, **more: object) -> No
         outcomes=outcomes,
         caption=caption(outcomes),
         seeds=most_seeds(outcomes),
+        trade_offs=plots.trade_offs(outcomes),
         headline=plots.headline(outcomes),
         **more,
     )

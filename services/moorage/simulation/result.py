@@ -50,6 +50,11 @@ class Result(NamedTuple):
     outages: Sequence[Outage] = ()
     span_seconds: float = 0.0
     """Until the workload's last command."""
+    unserved_cpu: float | None = None
+    """A share of the demand. None if it was not measured."""
+    unserved_memory: float | None = None
+    unserved_series: dict[str, list[float]] | None = None
+    """Points of time, and of each measured resource."""
 
 
 Outcomes = dict[str, list[Result]]

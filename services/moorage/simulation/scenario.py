@@ -12,6 +12,7 @@ import orjson
 
 from moorage.embedded.engine import Pool
 from moorage.formats.reading import InputError, checked_command
+from moorage.formats.sheets import TIME_UNITS, split_unit
 from moorage.model.plain_json import Json
 from moorage.model.wire import Command
 from moorage.search.choosers import BUILT_IN
@@ -39,6 +40,7 @@ class Limits(NamedTuple):
     blocked_share: float | None = None
     """With None, a request may wait for moves, but not for capacity."""
     moves: int | None = None
+    unserved_share: float | None = None
 
 
 class Scenario(NamedTuple):
@@ -56,8 +58,13 @@ def command(kind: str, fields: Json) -> Command:
     return checked_command(fields | {"type": kind})
 
 
-def read_variants(policies: Sequence[str], settings: Sequence[str]) -> dict[str, Json]:
-    """Each policy with each combination of the values given as NAME=VALUE, by a name to show."""
+def read_variants(
+    policies: Sequence[str], settings: Sequence[str], by_use: bool = False
+) -> dict[str, Json]:
+    """Each policy with each combination of the values given as NAME=VALUE, by a name to show.
+
+    Where use is measured, balancing is on unless it is set, and doing without is compared too.
+    """
     names = [name.strip() for text in policies for name in text.split(",")]
     choices: dict[str, list[str]] = {"policy": names}
     for text in settings:
@@ -67,7 +74,11 @@ def read_variants(policies: Sequence[str], settings: Sequence[str]) -> dict[str,
                 f"--set takes a setting and its value, as in patience=60, not {text!r}"
             )
         choices.setdefault(name, []).append(value)
-    choices["policy"] = names or list(BUILT_IN)
+    choices["policy"] = names or (["adaptive"] if by_use else list(BUILT_IN))
+    if by_use and "auto_balance" not in choices:
+        fixed = [each for each in settings if len(choices[each.partition("=")[0].strip()]) == 1]
+        on = read_variants(choices["policy"], ["auto_balance=true", *settings])
+        return on | read_variants(choices["policy"], ["auto_balance=false", *fixed])
     if math.prod(map(len, choices.values())) > MOST_VARIANTS:
         raise InputError(f"--policy and --set make more than {MOST_VARIANTS} variants")
     variants = {}
@@ -97,6 +108,25 @@ def read_move_rate(text: str) -> float | None:
         if rate := orjson.loads(node.body)["capacity"].get("memory"):
             return float(rate)
     raise InputError(f"--move-rate takes memory a second, as in 500Mi, or instant, not {text!r}")
+
+
+def read_amounts(flag: str, field: str, text: str) -> Json:
+    """From NAME=VALUE,... They are checked as that field of a node."""
+    pairs = [part.partition("=") for part in text.split(",")]
+    amounts = {name.strip(): _value(value.strip()) for name, _, value in pairs}
+    try:
+        command("node", {"id": "-", field: amounts})
+    except InputError as error:
+        raise InputError(f"{flag} takes a list such as cpu=4, not {text!r}: {error}") from None
+    return amounts
+
+
+def read_step(text: str) -> float:
+    number, unit = split_unit(text)
+    with suppress(ValueError, KeyError):
+        if 0 < (seconds := float(number) * TIME_UNITS[unit.lower() or "s"]) <= 86400:
+            return seconds
+    raise InputError(f"--usage-step takes a time of up to a day, as in 30s or 5min, not {text!r}")
 
 
 def read_failure(text: str, nodes: Sequence[Json]) -> Failure:

@@ -13,6 +13,7 @@ from moorage.model.terms import text_of
 from moorage.model.wire import Command, invalid_because
 from moorage.request.intake import read_command
 from moorage.simulation.adoptions import read_adoption
+from moorage.simulation.demand import reported_in
 from moorage.simulation.workload import Workload
 from moorage_schemas.fields import DEFAULT_POOL
 
@@ -25,10 +26,10 @@ _NAMES_A_NODE = {
 class Script(Workload):
     """The commands of one pool, in the order of their file. They run in the default pool."""
 
-    def __init__(self, file: BufferedIOBase, wait: bool) -> None:
+    def __init__(self, file: BufferedIOBase, wait: bool, pool: str | None = None) -> None:
         super().__init__()
         self._commands: list[Command] = []
-        self._pool: str | None = None
+        self._pool, self._is_pool_chosen = pool, pool is not None
         self._first: float | None = None
         self._clock = 0.0
         self._started = False
@@ -45,9 +46,10 @@ class Script(Workload):
                 if line.strip():
                     self._take(line, number)
         if not self._commands:
-            raise ValueError("it has no work to replay")
+            raise ValueError("it has no work to replay" + f" in the pool {pool!r}" * bool(pool))
         self._settle_cluster()
         self.began = self._first or 0.0
+        self.demand = reported_in(self._commands)
 
     def commands(self, seed: int) -> Iterable[Command]:
         return iter(self._commands)
@@ -64,7 +66,10 @@ class Script(Workload):
             raise ValueError(f"line {number}: {layout_advice(line) or cause}")
         self._pool = self._pool or command.pool
         if command.pool != self._pool:
-            raise ValueError(f"line {number}: a simulation has one pool, but this is a second")
+            if self._is_pool_chosen:
+                return
+            cause = "a simulation has one pool, but this is a second; choose one with --pool"
+            raise ValueError(f"line {number}: {cause}, such as {self._pool!r} or {command.pool!r}")
         if kind == "node":
             head = ("pool", "at", "ref", "once")
             fields = {name: v for name, v in orjson.loads(line).items() if name not in head}

@@ -9,12 +9,23 @@ from typing import NamedTuple
 
 from moorage.formats.words import counted
 from moorage.simulation.clusters import worded_mix
-from moorage.simulation.figures import FIGURES, duration, moment, most_seeds, percent, size
+from moorage.simulation.figures import (
+    FIGURES,
+    duration,
+    moment,
+    most_seeds,
+    percent,
+    size,
+    unserved_figures,
+)
 from moorage.simulation.result import Outcomes, Result
 from moorage.simulation.scenario import Limits, Scenario
 from moorage.simulation.workload import Workload
 
 MOST_NAMED = 3
+CLOSE = 1.25
+"""A variant that leaves at most so many times as much unserved is worth naming for fewer moves."""
+_RESOURCES = {"unserved_cpu": "CPU", "unserved_memory": "memory"}
 _RANKED_BY = ("never_placed", "blocked", "mean_wait_seconds", "moves")
 
 
@@ -49,6 +60,10 @@ def summarise(study: Study) -> Summary:
     study = study._replace(outcomes=outcomes, sized=sized)
     if sized:
         best, lead = min(sized, key=lambda name: len(sized[name].nodes)), [*_sizing(study)]
+    elif figures := unserved_figures(outcomes):
+        fields = [*(figure.field for figure in figures), "moves"]
+        ranked = sorted(outcomes, key=lambda name: [_median(outcomes[name], f) for f in fields])
+        best, lead = ranked[0], _serving(outcomes, ranked)
     else:
         best = min(outcomes, key=lambda name: [_median(outcomes[name], f) for f in _RANKED_BY])
         lead = _blocking(outcomes, best)
@@ -99,9 +114,35 @@ def _limits(limits: Limits) -> str:
         words = [f"at most {limits.blocked_share * 100:g}% of requests blocked"]
     else:
         words = ["no request blocked"]
+    if limits.unserved_share is not None:
+        words.insert(0, f"at most {limits.unserved_share * 100:g}% of demand unserved")
     if limits.moves is not None:
         words.append(f"at most {counted(limits.moves, 'move')}" if limits.moves else "no move")
     return _listed(words)
+
+
+def _serving(outcomes: Outcomes, ranked: list[str]) -> list[str]:
+    figures = unserved_figures(outcomes)
+
+    def shares(name: str) -> list[float]:
+        return [_median(outcomes[name], figure.field) for figure in figures]
+
+    def moves(name: str) -> int:
+        return _count(outcomes[name], "moves")
+
+    def left(name: str) -> str:
+        pairs = zip(figures, shares(name), strict=True)
+        words = [f"{percent(share)} of {_RESOURCES[figure.field]}" for figure, share in pairs]
+        return f"{_listed(words)} demand unserved, with {counted(moves(name), 'move')}"
+
+    best, worst = ranked[0], ranked[-1]
+    if left(best) == left(worst):
+        return [f"Running {_listed(ranked)} left {left(best)}{' each' * (len(ranked) > 1)}."]
+    sentences = [f"The most was served under {best}, which left {left(best)}."]
+    close = [name for name in ranked if sum(shares(name)) <= CLOSE * sum(shares(best))]
+    if (thrifty := min(close, key=moves)) not in (best, worst):
+        sentences.append(f"Close behind, {thrifty} left {left(thrifty)}.")
+    return [*sentences, f"The least was served under {worst}, which left {left(worst)}."]
 
 
 def _blocking(outcomes: Outcomes, best: str) -> list[str]:

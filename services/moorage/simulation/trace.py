@@ -32,9 +32,9 @@ _FIELDS = _TIMES | {
 
 
 class Trace(Workload):
-    def __init__(self, lives: list[Life], lifetimes: bool) -> None:
+    def __init__(self, lives: list[Life], lifetimes: bool, began: float = 0.0) -> None:
         super().__init__()
-        self.lives, self.lifetimes = lives, lifetimes
+        self.lives, self.lifetimes, self.began = lives, lifetimes, began
 
     def commands(self, seed: int) -> Iterable[Command]:
         return in_time_order(self.lives)
@@ -50,9 +50,9 @@ def read_trace(
     if "arrival" not in sheet.columns:
         raise TableError(
             f"row {sheet.header.line}: no column is the arrival; "
-            "rename one, or map it as arrival=COLUMN"
+            "rename one, or map it as arrival=COLUMN; a table of measured use goes after --usage"
         )
-    arrivals, ends = _times(sheet)
+    arrivals, ends, began = _times(sheet)
     bodies = _bodies(sheet, wait)
     lines = [row.line for row in sheet.rows]
     # Ties go by id, or else by content, so that the order of the rows never matters.
@@ -67,7 +67,7 @@ def read_trace(
         (arrivals[n], ends[n], names[n] if names else f"request-{rank}", bodies[n], lines[n])
         for rank, n in enumerate(order, 1)
     ]
-    return Trace(lives, lifetimes="end" not in sheet.columns)
+    return Trace(lives, lifetimes="end" not in sheet.columns, began=began)
 
 
 def _names(sheet: Sheet) -> list[str]:
@@ -77,12 +77,13 @@ def _names(sheet: Sheet) -> list[str]:
         for name, row in zip(names, sheet.rows, strict=True):
             if not name or lines.setdefault(name, row.line) != row.line:
                 cause = f"{name[:40]!r} is also in row {lines[name]}" if name else "it is empty"
-                raise sheet.fault(row, "id", f"{cause}; to number the rows instead, map id=-")
+                advice = "to number the rows instead, map id=-; measured use goes after --usage"
+                raise sheet.fault(row, "id", f"{cause}; {advice}")
     return names
 
 
-def _times(sheet: Sheet) -> tuple[list[float], list[float | None]]:
-    """Arrivals and ends, in seconds from the first arrival."""
+def _times(sheet: Sheet) -> tuple[list[float], list[float | None], float]:
+    """Arrivals and ends, in seconds from the first arrival, and the time of that."""
     given = [field for field in ("lifetime", "end", "lifetime_low") if field in sheet.columns]
     if len(given) > 1:
         cause = f"both this and the {given[0]} say when work leaves; drop one by mapping"
@@ -105,7 +106,7 @@ def _times(sheet: Sheet) -> tuple[list[float], list[float | None]]:
     if "censored" in sheet.columns:
         stays = sheet.read("censored", _yes)
         ends = [None if stay else end for stay, end in zip(stays, ends, strict=True)]
-    return arrivals, ends
+    return arrivals, ends, first
 
 
 def _since(first: float, times: list[float | None]) -> list[Any]:

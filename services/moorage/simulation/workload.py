@@ -9,6 +9,7 @@ import orjson
 from moorage.model.plain_json import Json
 from moorage.model.wire import Command, Origin
 from moorage.simulation.adoptions import Adoption
+from moorage.simulation.demand import Demand
 from moorage_schemas.fields import DEFAULT_POOL
 from moorage_schemas.limits import MAX_EXPECTED_SIZES
 from moorage_schemas.quantities import published
@@ -34,6 +35,7 @@ class Workload(ABC):
         """How many commands it takes to record the work that runs at the start."""
         self.began = 0.0
         """The time of its start on its file's own clock."""
+        self.demand: Demand | None = None
 
     @abstractmethod
     def commands(self, seed: int) -> Iterable[Command]:
@@ -42,6 +44,15 @@ class Workload(ABC):
     @abstractmethod
     def weights(self) -> Mapping[str, float]:
         """How often each body of a `place` comes, adopted work's included."""
+
+    def made_by(self, given: Command) -> dict[str, str]:
+        """The body of each request that a command sets running, by its id."""
+        if given.kind == "place":
+            return {given.id: given.body}
+        if given.kind == "place_spec":
+            return {given.id + suffix: body for suffix, body in orjson.loads(given.body)["items"]}
+        adoption = self.adoptions.get(given.origin)
+        return {given.id: adoption.anew.body} if adoption and not adoption.is_stopped else {}
 
     def sizes(self) -> list[Json]:
         """The commonest sizes, as `expected_sizes` takes them."""
