@@ -133,6 +133,7 @@ class Host:
         options = {"uri": self.uri, "migrate_uri": self.uri, "type": "qemu", "shared_pools": "nas"}
         command = [program, "agent", "--node", self.name, "--state", self.ledger.parent]
         command += ["--poll", "0.3", "--heartbeat", "1", "--driver", "libvirt"]
+        command += ["--usage-every", "1"] if program == MOORAGE else []
         command += [f"--option={name}={value}" for name, value in (options | self.options).items()]
         log = self.site.root / f"agent-{self.name}.log"
         self.agent = spawn(log, command, env=self.site.environment | self.token)

@@ -136,6 +136,21 @@ def test_a_guest_outlives_a_shutdown_a_crash_and_a_save(site):
     assert (site.nas / "web").exists()
 
 
+def test_a_guest_is_measured_wherever_it_runs_but_not_while_it_is_paused(site):
+    site.volume("busy", content=bytes.fromhex("ebfe").ljust(510, b"\0") + bytes.fromhex("55aa"))
+    domain, member = start(site, "busy", volume="busy"), ("busy", 0)
+    use = until("a report", lambda: site.client.read("request", id="busy").get("measured"))
+    assert 0.3 < use["cpu"]["used"] < 2, "it spins, and on a busy host its waiting counts"
+    assert 0 < use["memory"]["used"] <= 32 * MIB
+    on_oak, on_elm = libvirt_driver(site.oak), libvirt_driver(site.elm)
+    assert on_oak.read_usage([])[member].waited_seconds > 0
+    domain.suspend()
+    assert on_oak.read_usage([]) == {}
+    site.event(site.send("move", id="busy", to="elm"), "moved")
+    site.elm.guests("busy")[0].resume()
+    assert (on_oak.read_usage([]), [*on_elm.read_usage([])]) == ({}, [member])
+
+
 def test_a_host_that_reboots_runs_its_guests_again(site):
     plain = start(site, "plain")
     site.send("cordon", node="elm")
