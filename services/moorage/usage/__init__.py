@@ -1,0 +1,1 @@
+"""The usage stream: it turns reports of what members use into forecasts."""
