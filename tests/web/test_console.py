@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 from tests.support.harness import adopt, node, place, rule
 from tests.support.hosts import do
+from tests.support.usage import HOT, host, usage, vm
 from tests.web.browser import Console, a_members_day, an_operators_day, chromium, open_console
 
 pytestmark = pytest.mark.live
@@ -106,6 +107,22 @@ def test_a_plan_is_marked_old_or_else_done_as_shown(console):
     console.apply("move 2 members")
     moves = console.read("moves")["items"]
     assert [each["id"] + each["from"] + each["to"] for each in moves] == shown
+
+
+def test_a_hot_node_is_cooled_and_an_oversized_request_resized(console):
+    console.send(host("a"), host("b"), *(vm(name, name[0]) for name in HOT), usage(**HOT))
+    console.visit()
+    hot = console.main.locator(".concern", has_text="a Its work uses 130% of its cpu")
+    console.press("Rebalance", hot)
+    expect(console.dialog).to_contain_text("Demand expected to go unserved")
+    console.apply("a3aba uses 10.4 of its 8 cores")
+    assert "10.4 of its 8" in console.read("history", id="a3")["items"][-1]["why"]
+
+    console.tab("Use")
+    console.page.get_by_label("Measured for").select_option("any time")
+    console.press("Resize", console.main.get_by_role("row").filter(has_text="b1"))
+    console.apply("b1 would have 1 running")
+    assert console.read("request", id="b1")["resources"]["cpu"] < 4
 
 
 def test_markup_stays_text_on_every_screen_and_a_hopeless_repair_says_what_remains(console):

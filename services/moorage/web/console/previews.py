@@ -91,6 +91,8 @@ def _rehearsed(
         [each["node"] for each in lists["blocked"]],
         "rebalance" in kinds and (moves_before if lists["moves"] else before),
     ]
+    if before and after:
+        before, after = _with_payoff(outcome, lists["moves"], before, after)
     answer = {
         "seq": state.seq,
         "plan": sha256(orjson.dumps(promised, bytes.decode, orjson.OPT_SORT_KEYS)).hexdigest()[:32],
@@ -104,6 +106,21 @@ def _rehearsed(
         "after": after,
     }
     return cast(Preview, answer), outcome
+
+
+def _with_payoff(
+    outcome: Outcome, moves: list[Json], before: Json, after: Json
+) -> tuple[Json, Json]:
+    """Of balancing by use: each move gains its `why`, and the figures what goes unserved."""
+    reasons = {(s.id, s.index, s.to): s.reasons["why"] for s in outcome.steps if s.reasons}
+    for move in moves:
+        if why := reasons.get((move["id"], move["index"], move["to"])):
+            move["why"] = why
+    for event in outcome.events:
+        if event["type"] == "planned" and "unserved" in event["before"]:
+            before = before | {"unserved": event["before"]["unserved"]}
+            after = after | {"unserved": event["after"]["unserved"]}
+    return before, after
 
 
 def _may_see(by: Principal, request: Request | None) -> bool:

@@ -30,6 +30,9 @@ export function amount(resource, value) {
   return `${number(+(value / 1024 ** power).toFixed(1))} ${BYTE_UNITS[power]}`;
 }
 
+/** Of what is measured, which is never exact. */
+export const roughly = (resource, value) => amount(resource, value < 1 ? +value.toFixed(2) : +value.toFixed(1));
+
 /** Exactly, as a command would have it. */
 export function quantity(resource, value) {
   const power = isBytes(resource) && value ? [4, 3, 2].find((each) => value % 1024 ** each === 0) : 0;
@@ -41,8 +44,8 @@ export function inOrder(names) {
   return [...new Set(names)].sort((a, b) => rank(a) - rank(b) || a.localeCompare(b));
 }
 
-export const amounts = (resources) =>
-  inOrder(Object.keys(resources)).map((name) => `${amount(name, resources[name])} ${name}`).join(", ");
+export const amounts = (resources, show = amount) =>
+  inOrder(Object.keys(resources)).map((name) => `${show(name, resources[name])} ${name}`).join(", ");
 
 export function duration(seconds) {
   const [size, unit] = [[86_400, "d"], [3600, "h"], [60, "min"]].find(([each]) => seconds >= 2 * each) ?? [1, "s"];

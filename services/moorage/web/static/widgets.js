@@ -2,7 +2,7 @@
 
 import { changed, to } from "./address.js";
 import { el } from "./dom.js";
-import { amount, inOrder, member, number, own, percent } from "./format.js";
+import { amount, inOrder, member, number, own, percent, roughly } from "./format.js";
 import { maySend } from "./session.js";
 
 const TONES = new Map(Object.entries({
@@ -65,7 +65,7 @@ export function resourceGauges({ capacity, used, measured }) {
     return el(
       "div.resource",
       gauge(name, `${amount(name, booked)} of ${amount(name, total)} booked${share}`, booked / total),
-      use && gauge("", `${amount(name, use.used)} of ${amount(name, use.physical)} used · ${percent(use.share)}`, use.share, toneOf(use.share) || "used"),
+      use && gauge("", `${roughly(name, use.used)} of ${amount(name, use.physical)} used · ${percent(use.share)}`, use.share, toneOf(use.share) || "used"),
     );
   });
 }

@@ -1,13 +1,14 @@
 // A preview from the server, in words and tables.
 
 import { el } from "../dom.js";
-import { amounts, counted, number, numbered, percent, sentence } from "../format.js";
+import { amounts, counted, number, numbered, percent, roughly, sentence } from "../format.js";
 import { concernWords } from "../screens/attention.js";
 import { ROUTE } from "../screens/moves.js";
 import { table } from "../table.js";
 import { chip, nodeLink, note, requestLink } from "../widgets.js";
 
 const FIGURES = [
+  ["Demand expected to go unserved", "unserved", (value) => amounts(value, roughly)],
   ["Unevenness", "unevenness", (value) => percent(value, 1)],
   ["Nodes in use", "nodes_in_use", number],
   ["Violations", "violations", number],
@@ -35,7 +36,7 @@ function result(each) {
 }
 
 function figures({ before, after }) {
-  const rows = FIGURES.filter(([, name]) => before[name] !== after[name]);
+  const rows = FIGURES.filter(([, name]) => JSON.stringify(before[name]) !== JSON.stringify(after[name]));
   const side = (title, pool) => ({ title, style: "figure", cell: ([, name, show]) => show(pool[name]) });
   return rows.length && table([{ title: "The pool", cell: ([title]) => title }, side("Before", before), side("After", after)], rows);
 }
@@ -53,6 +54,7 @@ export function planView(plan) {
   const why = plan.moves.some((move) => move.why) && { title: "Why", style: "prose", cell: (move) => move.why };
   return [
     el("p.headline", headline(plan)),
+    !plan.counts.moves && plan.before?.unserved && note("This pool balances by measured use, and no move would serve enough more of it to pay."),
     part("results", null, (results) => results.map(result)),
     plan.paused && plan.counts.moves && el("p.warn", "Moves are paused. These begin once the pool is resumed."),
     !plan.exact && el("p.warn", "The search was cut short, so more may follow."),

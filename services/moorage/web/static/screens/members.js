@@ -1,7 +1,7 @@
 // The columns that a node's and a request's members share.
 
 import { el } from "../dom.js";
-import { amounts } from "../format.js";
+import { amounts, roughly } from "../format.js";
 import { action, nodeLink, stateChip } from "../widgets.js";
 
 export function memberState({ isStopped, incoming, moving_to: to, cores, devices }) {
@@ -15,7 +15,7 @@ export function memberState({ isStopped, incoming, moving_to: to, cores, devices
 const means = (measured) => Object.fromEntries(Object.entries(measured).map(([name, { used }]) => [name, used]));
 
 export const usedColumn = (members) =>
-  members.some(({ measured }) => measured) && { title: "Used", style: "wide", cell: ({ measured }) => measured && amounts(means(measured)) };
+  members.some(({ measured }) => measured) && { title: "Used", style: "wide", cell: ({ measured }) => measured && amounts(means(measured), roughly) };
 
 export function memberButtons({ id, index, isStopped, incoming, moving_to: to }) {
   const button = (text, name) => action(text, name, { id, index }, { style: "small" });

@@ -22,11 +22,12 @@ export async function nodes(read) {
   const query = { ...asked(["booked", "id", "state", "members", "used"]), state: choice("state", [null, ...STATES]), label: param("label") };
   const page = await read("tables/nodes", query);
   const resources = inOrder(page.resources);
+  const isMeasured = (name) => page.items.some((node) => own(node.measured, name));
   const booked = (name) => ({
-    title: name, sort: "booked", resource: name, style: name === query.resource ? "" : "wide", cell: (node) => meter(own(node.fullness, name)),
+    title: isMeasured(name) ? `${name} booked` : name, sort: "booked", resource: name, style: name === query.resource ? "" : "wide", cell: (node) => meter(own(node.fullness, name)),
   });
   const used = (name) =>
-    page.items.some((node) => node.measured?.[name]) &&
+    isMeasured(name) &&
     { title: `${name} used`, sort: "used", resource: name, style: "wide", cell: (node) => meter(node.measured?.[name]?.share) };
   const columns = [
     { title: "Node", sort: "id", style: "name", cell: (node) => nodeLink(node.id) },

@@ -2,7 +2,7 @@
 
 import { param } from "../address.js";
 import { el } from "../dom.js";
-import { age, amount, amounts, counted, inOrder, member, moment, number, own, sentence } from "../format.js";
+import { age, amount, amounts, counted, inOrder, member, moment, number, own, roughly, sentence } from "../format.js";
 import { isAgent } from "../session.js";
 import { pagedTable } from "../table.js";
 import { action, card, chip, facts, gauge, heading, nodeLink, note, tenantLink } from "../widgets.js";
@@ -38,7 +38,7 @@ function sizeCard({ resources, measured }) {
   const line = (name) => {
     const [booked, use] = [resources[name], own(measured, name)];
     const row = el("div.spread", el("span", name), el("b", amount(name, booked)));
-    return el("div.resource", row, use && gauge("", `${amount(name, use.used)} used, ${amount(name, use.peak)} at its peak`, use.used / booked, "used"));
+    return el("div.resource", row, use && gauge("", `${roughly(name, use.used)} used, ${roughly(name, use.peak)} at its peak`, use.used / booked, "used"));
   };
   return card("Each member", null, inOrder(Object.keys(resources)).map(line), !measured && note("No use has been reported."));
 }

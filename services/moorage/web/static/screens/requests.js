@@ -2,7 +2,7 @@
 
 import { choice, param } from "../address.js";
 import { el } from "../dom.js";
-import { age, amount, amounts, counted, number } from "../format.js";
+import { age, amount, amounts, counted, number, roughly } from "../format.js";
 import { seesAll } from "../session.js";
 import { asked, pager, table } from "../table.js";
 import { action, chipLink, filterBox, filterChip, heading, nodeLinks, note, picker, requestLink, stateChip, tenantLink } from "../widgets.js";
@@ -25,7 +25,7 @@ export function requestTable(requests, { query, isBrief = false }) {
   const used = (name) =>
     requests.some(({ measured }) => measured?.[name]) && {
       title: `${name} used`, sort: "used", resource: name, style: "figure.wide",
-      cell: ({ measured }) => (measured?.[name] ? amount(name, measured[name].used * measured[name].reporting) : el("span.muted", "–")),
+      cell: ({ measured }) => (measured?.[name] ? roughly(name, measured[name].used * measured[name].reporting) : el("span.muted", "–")),
     };
   const sorted = (sort) => !isBrief && sort;
   const columns = [
