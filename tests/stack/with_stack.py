@@ -26,7 +26,7 @@ them and deletes their data. If one of them dies, the end of its log is printed.
 in a temporary folder whose name is printed. COMMAND has the project's environment on its PATH, and
 gets
 
-  MOORAGE_URL         the URL of the HTTP API and the dashboard
+  MOORAGE_URL         the URL of the HTTP API and the console
   MOORAGE_TOKEN       an admin's token for them
   MOORAGE_KAFKA       the broker's address
   MOORAGE_REDIS       the URL of Redis

@@ -123,7 +123,7 @@ def test_a_bad_post_gets_a_sentence_and_does_nothing(http, body, headers, status
     assert get(http, "/v1/status")["seq"] == 0
 
 
-def test_a_byte_order_mark_and_the_dashboards_own_origin_are_fine(http, shared_server):
+def test_a_byte_order_mark_and_the_consoles_own_origin_are_fine(http, shared_server):
     body, headers = json.dumps(OAK).encode("utf-8-sig"), JSON | {"origin": shared_server}
     assert http.post("/v1/commands", content=body, headers=headers).json()["type"] == "accepted"
 
@@ -165,7 +165,7 @@ def test_services_that_are_down_give_503():
     assert (http.get("/healthz").status_code, http.get("/readyz").status_code) == (200, 503)
 
 
-def test_a_token_guards_all_but_the_dashboards_files_and_health():
+def test_a_token_guards_all_but_the_consoles_files_and_health():
     http = TestClient(create_app(Unreachable(), "secret"), "http://moorage.example")
     for path in "/v1/pools", "/metrics":
         for given, status in (b"", 401), (b"Bearer \xe9", 401), (b"bearer secret", 200):

@@ -129,7 +129,7 @@ async def _serve(
         # In one write, since a script may close the pipe once it has the address.
         lines = [f"Moorage is at {_url(tls, *listener.getsockname()[:2])}"]
         if owner:
-            lines.append(f"Sign in to its dashboard with {sign_in.link(owner, time.time())}")
+            lines.append(f"Sign in to its console with {sign_in.link(owner, time.time())}")
             if tls:
                 lines.append("In that link, put the name on its certificate for the address.")
         click.echo("\n".join(lines))

@@ -74,7 +74,7 @@ def serve(
 ) -> None:
     """Run all of Moorage in one process, with no Kafka.
 
-    It serves HTTP and the dashboard, prints their URL, and stops on SIGTERM or Ctrl-C.
+    It serves HTTP and the console, prints their URL, and stops on SIGTERM or Ctrl-C.
 
     \b
     Examples:

@@ -43,7 +43,7 @@ def service(
     NAME is request, placement, validation, migration, batch or usage, or all to run them in one
     process. It creates the topics, waits for the servers, and stops on SIGTERM or Ctrl-C.
 
-    NAME web serves the HTTP API and the dashboard in front of them. It is not part of all.
+    NAME web serves the HTTP API and the console in front of them. It is not part of all.
 
     \b
     MOORAGE_KAFKA               bootstrap servers (localhost:9092)

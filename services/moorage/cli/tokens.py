@@ -106,7 +106,7 @@ def show(url: str) -> None:
 @click.command(params=[url_option()])
 @click.option("--name", metavar="HOST", help="With TLS, the name on the server's certificate.")
 def link(url: str, name: str | None) -> None:
-    """Print a link that signs a browser in to your own server's dashboard, once.
+    """Print a link that signs a browser in to your own server's console, once.
 
     \b
     Example:
