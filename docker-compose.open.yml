@@ -1,5 +1,5 @@
 # Publishes Kafka and Redis on 127.0.0.1, for producers and consumers on the host.
-# They ask for no password, so every user of the host may then do anything. See docs/docker.md.
+# They ask for no password, so every user of the host may then do anything. See docs/running.md.
 
 services:
   kafka:

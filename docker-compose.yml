@@ -1,4 +1,4 @@
-# Moorage on one machine. See docs/docker.md.
+# Moorage on one machine. See docs/running.md.
 # Kafka and Redis ask for no password, so only the containers can reach them.
 
 x-unprivileged: &unprivileged
@@ -79,7 +79,7 @@ services:
       # Docker forwards to the container's own address.
       MOORAGE_HTTP: 0.0.0.0:7420
       # One that it made for itself would be lost with the container.
-      MOORAGE_TOKEN: "${MOORAGE_TOKEN:?set it to a secret, as docs/docker.md shows}"
+      MOORAGE_TOKEN: "${MOORAGE_TOKEN:?set it to a secret, as docs/running.md shows}"
     healthcheck:
       <<: *health
       test: [CMD, moorage, service, web, --check]

@@ -90,7 +90,7 @@ def test_what_was_answered_survives_kill_9(serve):
 @pytest.mark.live
 def test_the_documented_backup_ends_under_steady_writes(serve, tmp_path):
     require("sqlite3", "SQLite's shell (Debian: sqlite3)")
-    manual = (Path(__file__).parents[2] / "docs" / "serve.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "running.md").read_text()
     command = re.search(r"sqlite3 site\.db [^`\n]+", manual)[0]
     server = serve("--data", tmp_path / "site.db")
     http = connect(server.url)

@@ -1,4 +1,4 @@
-"""One partition's history, in Redis. docs/history.md lists the keys."""
+"""One partition's history, in Redis. docs/monitoring.md lists the keys."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager

@@ -1,4 +1,4 @@
-"""The committed state, in Redis. docs/operations.md lists the keys."""
+"""The committed state, in Redis. docs/storage.md lists the keys."""
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
