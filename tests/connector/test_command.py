@@ -54,6 +54,23 @@ def test_a_move_outlasts_a_killed_connector(lab, pve, start):
     assert ("vm:100 to pve2 is done" in log, SECRET in log) == (True, False)
 
 
+def test_a_move_outlasts_the_server_which_never_confirms_it_by_itself(lab, pve, serve):
+    pve.add(100)
+    first = serve("--confirm-moves")
+    with BlockingClient(first.url, timeout=60) as lab.client:
+        lab.connect(acts=True)
+        lab.move(100, "pve2")
+        first.kill()
+        first.wait()
+        serve("--confirm-moves", "--port", first.url.rpartition(":")[2].strip("/"))
+        lab.turn()
+        assert (len(lab.moves()), lab.booked()) == (1, {"vm:100": "pve1"})
+
+        pve.finish()
+        lab.turn()
+        assert (lab.booked(), len(pve.migrations)) == ({"vm:100": "pve2"}, 1)
+
+
 @pytest.mark.parametrize("role", ["operator", "viewer"])
 def test_it_needs_an_operator_s_token(lab, pve, shared_server, role):
     pve.add(100)

@@ -171,13 +171,15 @@ def test_what_ties_a_guest_to_its_node_is_found(lab, pve, config, tie):
     assert (lab.client.read("request", id="vm:100")["facts"] or {}).get("tied_by") == tie
 
 
-def test_usage_is_sent(lab, pve, monkeypatch):
-    sent, send_many = [], lab.client.send_many
-    monkeypatch.setattr(lab.client, "send_many", lambda some: sent.extend(some) or send_many(some))
+def test_usage_reaches_the_pool(lab, pve):
     pve.add(100, cores=4)
     lab.connect()
-    [usage] = [each for each in sent if each["type"] == "usage"]
-    assert usage["members"] == [{"id": "vm:100", "cpu": 2, "memory": 4 * GIB}]
+
+    def measured():
+        return lab.client.read("request", id="vm:100")["members"][0].get("measured")
+
+    lab.until(measured)
+    assert [measured()[name]["used"] for name in ("cpu", "memory")] == [2, 4 * GIB]
 
 
 def test_a_pool_has_one_connector_and_one_cluster(lab, pve):

@@ -141,7 +141,10 @@ class Site:
                     self._note_vacancy(name)
             for name in touched if self._confirm_moves else ():
                 pool = self._pool(name)
-                while done := confirmations(pool.placer.state):
+                # A connector reports what its cluster did, and nobody may answer for it.
+                while not pool.placer.state.settings.connector and (
+                    done := confirmations(pool.placer.state)
+                ):
                     for command in done:
                         pool.decide(partial(pool.placer.decide, command, now + leads.get(name, 0)))
             updates = {name: new for name in touched if (new := self.pools[name].take_update())}
