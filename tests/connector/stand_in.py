@@ -69,7 +69,9 @@ class StandIn:
         self.nodes = {name: {} for name in ("pve1", "pve2", "pve3")}
         """What differs in each one's entry of /cluster/resources."""
         self.offline, self.guests, self.tasks = set(), {}, []
-        self.rules, self.groups, self.options = [], [], {}
+        self.rules, self.groups, self.options, self.replication = [], [], {}, []
+        self.error = "bridge 'vmbr1' does not exist"
+        """The first in the log of a task."""
         self.privileges = AUDITOR | {"VM.Migrate"}
         self.queued, self.migrations, self.exchanges = [], [], []
         self.faults = {}
@@ -90,6 +92,10 @@ class StandIn:
     def add(self, vmid, node="pve1", **fields):
         self.guests[vmid] = Guest(vmid, node, **fields)
         return self.guests[vmid]
+
+    def replicate(self, guest, target):
+        job = {"id": f"{guest.vmid}-0", "type": "local", "guest": guest.vmid, "jobnum": 0}
+        self.replication.append(job | {"source": guest.node, "target": target})
 
     def running_tasks(self):
         return [each for each in self.tasks if "endtime" not in each]
@@ -139,6 +145,7 @@ class StandIn:
             ("GET", "/cluster/status"): self._status,
             ("GET", "/cluster/options"): lambda: self.options,
             ("GET", "/cluster/resources"): lambda: [*self._resources()],
+            ("GET", "/cluster/replication"): lambda: self.replication,
             ("GET", "/cluster/ha/resources"): self._ha_resources,
             ("GET", "/cluster/ha/groups"): self._ha_groups,
             ("GET", "/nodes/{node}/qemu/{vmid}/config"): self._config,
@@ -221,9 +228,9 @@ class StandIn:
             "local_resources": [key for key in guest.config if key.startswith("hostpci")],
             "mapped-resources": [],
             "mapped-resource-info": {},
-            "has-dbus-vmstate": 1,
         }
         if self.version > 8:
+            answer["has-dbus-vmstate"] = 1
             answer |= {"allowed_nodes": others, "not_allowed_nodes": {n: {} for n in others}}
         if self.version > 8 and guest.hastate:
             answer["dependent-ha-resources"] = [each.sid for each in self._together(guest)]
@@ -256,7 +263,7 @@ class StandIn:
 
     def _log(self, node, upid, limit):
         [task] = [each for each in self.tasks if each["upid"] == upid]
-        lines = "starting migration", "12:00:01 ERROR: bridge 'vmbr1' does not exist"
+        lines = "starting migration", f"12:00:01 ERROR: {self.error}"
         return [
             {"n": n, "t": t} for n, t in enumerate((*lines, f"TASK ERROR: {task['status']}"), 1)
         ]

@@ -288,3 +288,42 @@ def test_automatic_balancing_leaves_a_person_s_move_alone_for_a_day(lab, pve, gu
     assert lab.send("move", id="vm:100", to="pve1").reason == "refused"
     lab.turn(86_401)
     assert lab.send("move", id="vm:100", to="pve1").type == "move_started"
+
+
+def test_a_drain_does_not_start_again_a_migration_that_a_person_has_stopped(lab, pve, guest):
+    lab.send("drain", node="pve1")
+    lab.until(lab.moves)
+    lab.turn()
+    pve.error = "online migrate failure - interrupted by signal"
+    pve.finish("migration problems")
+    lab.turn()
+    lab.connect(acts=True)
+    assert "stopped its migration during the drain" in " ".join(drain(lab, "pve1"))
+    assert len(pve.migrations) == 1
+
+    lab.send("uncordon", node="pve1")
+    lab.turn()
+    assert lab.send("move", id="vm:100", to="pve2").type == "move_started"
+
+
+@pytest.mark.parametrize("copies_disks", [False, True])
+def test_a_replicated_guest_moves_and_restarts_only_where_its_replica_is(lab, pve, copies_disks):
+    guest = pve.add(100, hastate="started", config={"scsi1": "local-lvm:vm-100-disk-1"})
+    pve.replicate(guest, "pve3")
+    lab.connect(acts=True, copies_disks=copies_disks)
+    assert not lab.client.read("request", id="vm:100")["facts"]
+    assert lab.send("move", id="vm:100", to="pve2").reason == "refused"
+
+    lab.move(100, "pve3")
+    pve.ha_takes_its_turn()
+    pve.finish()
+    lab.turn()
+    lab.turn()
+    assert pve.migrations == [(100, "pve3", "with-local-disks")]
+    assert lab.send("move", id="vm:100", to="pve1").type == "move_started"
+
+
+def test_a_disk_that_replication_skips_ties_its_guest(lab, pve):
+    pve.replicate(pve.add(100, config={"scsi1": "local-lvm:vm-100-disk-1,replicate=0"}), "pve3")
+    lab.connect(acts=True)
+    assert "tied_by" in lab.client.read("request", id="vm:100")["facts"]

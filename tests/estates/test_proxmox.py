@@ -234,3 +234,11 @@ def test_the_cluster_s_status_names_the_pool(read):
 def test_what_cannot_be_read_is_refused_with_its_place(read, documents, words):
     with pytest.raises(InputError, match=words):
         read(*documents)
+
+
+def test_a_guest_on_local_storage_may_restart_where_it_is_replicated(read):
+    rows = [*HOSTS, *(store("zfs", name, 0) for name in "abc"), *map(guest, (100, 101, 102))]
+    job = {"type": "local", "jobnum": 0, "source": "a", "target": "c"}
+    jobs = [job | {"id": "100-0", "guest": 100}, job | {"id": "101-0", "guest": 101, "disable": 1}]
+    events = loaded(read(rows, jobs)).send({"type": "node_down", "node": "a"})
+    assert [(e["id"], e["node"]) for e in events if e["type"] == "placed"] == [("vm:100", "c")]

@@ -91,7 +91,7 @@ class Api:
         return {name for name, propagates in found.get(path, {}).items() if propagates}
 
     def cluster(self) -> Cluster:
-        paths = "/cluster/resources", "/cluster/ha/resources"
+        paths = "/cluster/resources", "/cluster/ha/resources", "/cluster/replication"
         lists = {path: self._get(path, list[Json]) for path in paths}
         if managed := lists["/cluster/ha/resources"]:
             try:

@@ -5,7 +5,7 @@ They are those of an import, less what the pool has already been told and still 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from statistics import median_high
 
@@ -20,7 +20,7 @@ REST_SECONDS = 86_400
 USAGE_EVERY_SECONDS = 9
 """Proxmox measures every ten, and turns come faster than that while a guest moves."""
 ARRIVED = "arrived"
-"""In a guest's `meta`, which outlasts the connector: where and when someone else last moved it."""
+"""In a guest's `meta`, which outlasts the connector: where someone else last moved or kept it."""
 
 
 class Mirror:
@@ -28,6 +28,8 @@ class Mirror:
         self._overcommit = overcommit
         self._sent: dict[tuple[str, str], Json] = {}
         self._arrivals: dict[str, Json] = {}
+        self._interrupted: dict[str, Json] = {}
+        """Such records, until the pool has them."""
         self._missing: set[str] = set()
         self._seq, self._usage_at = 0, float("-inf")
 
@@ -40,20 +42,44 @@ class Mirror:
     def as_held(self, pool: Pool, snapshot: Json, balances: bool, now: float) -> Pool:
         """With each guest held in place that a standing drain or `auto_balance` would move back."""
         booked = {each["id"]: each for each in snapshot["allocations"]}
-        draining = {each["id"] for each in snapshot["nodes"] if each["state"] == "draining"}
+        draining = _draining(snapshot)
+        self._interrupted = {
+            id: record
+            for id, record in self._interrupted.items()
+            if id in booked and booked[id].get("meta", {}).get(ARRIVED) != record
+        }
         self._arrivals, work = {}, []
         for each in pool.work:
-            arrival = _arrival(each, booked.get(each.id), each.node in draining, now)
-            if arrival:
+            is_draining, cause = each.node in draining, None
+            arrival = self._interrupted.get(each.id)
+            if arrival := arrival or _arrival(each, booked.get(each.id), is_draining, now):
                 self._arrivals[each.id] = arrival
-            is_recent = arrival and arrival["node"] == each.node and now < arrival["until"]
-            cause = None
-            if is_recent and arrival and arrival["during_drain"]:
-                cause = "someone else moved it here during the drain; move it in Proxmox"
-            elif is_recent and balances and each.node not in draining:
-                cause = "someone else moved it here within a day, and auto_balance is on"
+            if arrival and arrival["node"] == each.node and now < arrival["until"]:
+                deed = "stopped its migration" if "interrupted" in arrival else "moved it here"
+                if arrival["during_drain"]:
+                    cause = f"someone else {deed} during the drain; move it in Proxmox"
+                elif balances and not is_draining:
+                    cause = f"someone else {deed} within a day, and auto_balance is on"
             work.append(replace(each, cannot_migrate=each.cannot_migrate or cause))
         return replace(pool, work=work)
+
+    def hold(
+        self,
+        ids: Collection[str],
+        pool: Pool,
+        cluster: Cluster,
+        snapshot: Json,
+        balances: bool,
+        now: float,
+    ) -> list[Json]:
+        """Of guests whose migrations someone has stopped. Send these with the moves' failures, or
+        a drain tries again at once."""
+        own = replace(pool, work=[each for each in pool.work if each.id in ids])
+        for each in own.work:
+            record = _resting(each.node, each.node in _draining(snapshot), now)
+            self._interrupted[each.id] = record | {"interrupted": True}
+        own = self.as_held(own, snapshot, balances, now)
+        return self._of_work(own, cluster, snapshot | {"moves": []})
 
     def changes(self, pool: Pool, cluster: Cluster, snapshot: Json, now: float) -> list[Json]:
         if snapshot["seq"] < self._seq:
@@ -99,7 +125,7 @@ class Mirror:
             command = commands.work_command(pool, work, reach)
             if arrival := self._arrivals.get(work.id):
                 command["meta"] |= {ARRIVED: arrival}
-            if ties := _ties(work, cluster.configs.get(work.id, {}), local, command["movable"]):
+            if ties := _ties(work, cluster, local, command["movable"]):
                 command["facts"] = ties
             truth = work.node, work.resources if work.running else None
             if self._is_news(command) or records.get(work.id) != truth:
@@ -120,18 +146,27 @@ def _ratios(pool: Pool, known: Mapping[str, Json]) -> Mapping[str, float]:
     return usual if ratios else pool.overcommit
 
 
+def _draining(snapshot: Json) -> set[str]:
+    return {each["id"] for each in snapshot["nodes"] if each["state"] == "draining"}
+
+
+def _resting(node: str | None, is_draining: bool, now: float) -> Json:
+    return {"node": node, "until": int(now) + REST_SECONDS, "during_drain": is_draining}
+
+
 def _arrival(work: Work, record: Json | None, is_draining: bool, now: float) -> Json | None:
     if not (record and work.running):
         return None
     if record["node"] != work.node and not record["moving_to"]:
-        return {"node": work.node, "until": int(now) + REST_SECONDS, "during_drain": is_draining}
+        return _resting(work.node, is_draining, now)
     known: Json | None = record.get("meta", {}).get(ARRIVED)
     return known and known | {"during_drain": known["during_drain"] and is_draining}
 
 
-def _ties(work: Work, config: Mapping[str, object], local: set[str], is_movable: bool) -> Json:
+def _ties(work: Work, cluster: Cluster, local: set[str], is_movable: bool) -> Json:
     """Says what keeps it on its node. Disks that a migration copies are still lost with it."""
-    needs = needs_in(config)
-    own = sorted(local & (needs.disks | needs.images))
+    needs = needs_in(cluster.configs.get(work.id, {}))
+    disks = needs.unreplicated if work.id in cluster.replicas else needs.disks
+    own = sorted(local & (disks | needs.images))
     cause = work.tied_by or (own and f"the local storage {', '.join(own)}")
     return {"starts_only_here" if is_movable else "tied_by": cause} if cause else {}

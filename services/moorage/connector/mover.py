@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import assert_never
@@ -19,6 +20,8 @@ from moorage.model.plain_json import Json
 PATIENCE_SECONDS = 300
 """How long a move waits to begin for what may pass, such as a backup's lock."""
 DETAIL_CHARACTERS = 1000
+_INTERRUPTED = re.compile("interrupted by signal|received interrupt")
+"""What a task says when someone stops it."""
 Tasks = Mapping[int, Sequence[Task]]
 """By move. One is missing if its source did not answer."""
 
@@ -30,9 +33,11 @@ class Mover:
         self._api, self._acts, self._copies_disks = api, acts, copies_disks
         self._attempts: dict[tuple[int, float], Attempt] = {}
         self._turn_began = time.monotonic()
+        self.interrupted: set[str] = set()
+        """The guests whose migrations this turn has found to be stopped by someone."""
 
     def note(self, open_moves: Sequence[Json], now: float, are_inherited: bool) -> None:
-        known, self._turn_began = self._attempts, time.monotonic()
+        known, self._turn_began, self.interrupted = self._attempts, time.monotonic(), set()
         self._attempts = {
             _key(each): known.get(_key(each)) or Attempt(now, are_inherited) for each in open_moves
         }
@@ -92,7 +97,7 @@ class Mover:
         if found := [*preconditions.of_the_cluster(cluster, work, guest, to)]:
             return _after(attempt, min(found, key=lambda each: each.may_pass), now)
         answer = self._api.precondition(guest, to)
-        found += preconditions.of_proxmox(cluster, answer, to, self._copies_disks)
+        found += preconditions.of_proxmox(cluster, guest, answer, to, self._copies_disks)
         # HA takes along the guests that must stay with it, and would restart a container for that.
         followers = [cluster.guests[sid] for sid in answer.dependants if sid in cluster.guests]
         followers = [each for each in followers if each.is_running and each.node != to]
@@ -101,7 +106,7 @@ class Mover:
         for each in followers:
             against = [*preconditions.of_the_cluster(cluster, work, each, to)] or [
                 *preconditions.of_proxmox(
-                    cluster, self._api.precondition(each, to), to, self._copies_disks
+                    cluster, each, self._api.precondition(each, to), to, self._copies_disks
                 )
             ]
             also = f"HA would also move {each.sid}"
@@ -135,6 +140,8 @@ class Mover:
                 yield {"type": "move_done", "move": move["move"]}
             case Failed(words, task):
                 detail = f"{words}{self._first_error(task) if task else ''}"[:DETAIL_CHARACTERS]
+                if _INTERRUPTED.search(detail):
+                    self.interrupted.add(move["id"])
                 log.warning("The move of %s has failed: %s.", about, detail)
                 yield {"type": "move_failed", "move": move["move"], "detail": detail}
             case Wait(words) if words and words != attempt.said:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from moorage.connector.records import Precondition
 from moorage.estates.estate import Work
+from moorage.estates.proxmox_config import needs_in
 from moorage.estates.proxmox_records import Cluster, Guest
 from moorage_schemas.quantities import readable
 
@@ -44,7 +45,7 @@ def of_the_cluster(
 
 
 def of_proxmox(
-    cluster: Cluster, answer: Precondition, to: str, copies_disks: bool
+    cluster: Cluster, guest: Guest, answer: Precondition, to: str, copies_disks: bool
 ) -> Iterator[Objection]:
     """HA migrates by force and with local disks, so for its guests nothing else checks these."""
     if not answer.running:
@@ -56,13 +57,20 @@ def of_proxmox(
         yield Objection(f"Proxmox does not allow {to}")
     if answer.local_resources:
         yield Objection(f"it has the host's {', '.join(answer.local_resources)}")
+    replicas = cluster.replicas.get(guest.sid)
+    if replicas and to not in replicas:
+        yield Objection(f"its disks are not replicated to {to}")
+    unreplicated = needs_in(cluster.configs.get(guest.sid, {})).unreplicated
     needed: Counter[str] = Counter()
     for disk in answer.local_disks:
+        storage = disk.volid.partition(":")[0]
         if disk.cdrom and "cloudinit" not in disk.volid:
             yield Objection(f"it has the local CD image {disk.volid}")
+        elif replicas and storage not in unreplicated:
+            continue  # only its latest changes are copied
         elif not copies_disks:
             yield Objection(f"it has the local disk {disk.volid}, and --copy-disks is off")
-        needed[disk.volid.partition(":")[0]] += disk.size or 0
+        needed[storage] += disk.size or 0
     free = {each.storage: each.maxdisk - each.disk for each in cluster.stores if each.node == to}
     for storage, size in needed.items():
         if size > free.get(storage, 0):

@@ -93,7 +93,10 @@ class Connector:
         # The records first, so that what follows the end of a move is planned on the truth.
         for refused in self._send(self._mirror.changes(pool, cluster, snapshot, now)):
             self._mirror.note_refused(refused)
-        self._send(self._mover.advance(moves, tasks, cluster, work, now))
+        ends = [*self._mover.advance(moves, tasks, cluster, work, now)]
+        if stopped := self._mover.interrupted:
+            ends += self._mirror.hold(stopped, estate.pools[0], cluster, snapshot, balances, now)
+        self._send(ends)
         self._in_step_at = now
 
     def _take_pool(self, wanted: Json, now: float) -> None:

@@ -13,7 +13,16 @@ from msgspec import Struct, ValidationError, convert
 from moorage.estates.estate import Estate
 from moorage.estates.files import ExportFile
 from moorage.estates.proxmox_cluster import estate_of
-from moorage.estates.proxmox_records import Cluster, Guest, HaGroup, HaResource, HaRule, Host, Store
+from moorage.estates.proxmox_records import (
+    Cluster,
+    Guest,
+    HaGroup,
+    HaResource,
+    HaRule,
+    Host,
+    ReplicationJob,
+    Store,
+)
 from moorage.formats.reading import InputError
 from moorage.model.plain_json import Json
 
@@ -99,7 +108,19 @@ def cluster_in(lists: Mapping[str, Iterable[Any]]) -> Cluster:
         ha_rules=[*found[HaRule].values()],
         ha_groups=[*found[HaGroup].values()],
         ha_resources=[*found[HaResource].values()],
+        replicas=_replicas(found[ReplicationJob].values(), found[Guest]),
     )
+
+
+def _replicas(
+    jobs: Iterable[ReplicationJob], guests: Mapping[object, Guest]
+) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = {}
+    for job in jobs:
+        if (guest := guests.get(job.guest)) and not (job.disable or job.remove_job):
+            other = job.source if job.target == guest.node else job.target
+            found.setdefault(guest.sid, {guest.node}).add(other or guest.node)
+    return found
 
 
 def _rows(file: ExportFile) -> list[Any] | None:
@@ -135,6 +156,8 @@ def _kind_of(row: Json) -> type[Struct] | None:
     kind = str(row.get("type"))
     if kind == "cluster":
         return _Named
+    if kind == "local" and "guest" in row:
+        return ReplicationJob
     if kind in _RESOURCES:
         return None if kind == "node" and "node" not in row else _RESOURCES[kind]
     is_of_ha = kind.endswith("-affinity") or kind in ("vm", "ct", "group") or "digest" in row
@@ -156,5 +179,7 @@ def _key(record: Struct) -> object:
             return record.group
         case HaResource():
             return record.sid
+        case ReplicationJob():
+            return record.id
         case _:
             return None

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from moorage.estates import overcommit
 from moorage.estates.estate import Estate, Node, Origin, Pool, Work, some
-from moorage.estates.proxmox_config import needs_in
+from moorage.estates.proxmox_config import Needs, needs_in
 from moorage.estates.proxmox_ha import HaTerms, Terms
 from moorage.estates.proxmox_records import Cluster, Guest, Host, split
 from moorage_schemas.fields import DEFAULT_POOL
@@ -55,6 +55,10 @@ class _Storage:
             self.by_node[each.node] |= {self.name(each.storage, each.node), each.storage}
             if {"images", "rootdir"} & {*split(each.content)}:
                 self.for_guests[each.node].add(each.storage)
+        self._replicated = cluster.replicas
+        for sid, nodes in cluster.replicas.items():
+            for node in nodes:
+                self.by_node[node].add(_replica(sid))
 
     def name(self, storage: str, node: str) -> str:
         return storage if storage in self.shared else f"{node}/{storage}"
@@ -64,13 +68,23 @@ class _Storage:
 
     def guess(self, guest: Guest) -> set[str]:
         """An export does not say where disks are: on shared storage, if its node has any."""
+        if guest.sid in self._replicated:
+            return {_replica(guest.sid)}
         there = self.for_guests[guest.node]
         return {self.name(each, guest.node) for each in there & self.shared or there}
 
-    def of_disks(self, guest: Guest, disks: set[str]) -> set[str]:
+    def of_disks(self, guest: Guest, needs: Needs) -> set[str]:
+        disks, replica = needs.disks, set()
+        if guest.sid in self._replicated:
+            disks, replica = needs.unreplicated | disks & self.shared, {_replica(guest.sid)}
         if self._copies_disks and guest.type == "qemu":
-            return disks
-        return {self.name(each, guest.node) for each in disks}
+            return disks | replica
+        return {self.name(each, guest.node) for each in disks} | replica
+
+
+def _replica(sid: str) -> str:
+    """A guest's replicated disks count as a storage that only some nodes reach."""
+    return f"replica of {sid}"
 
 
 def _node(host: Host, storage: _Storage) -> Node:
@@ -88,7 +102,7 @@ def _work(cluster: Cluster, guest: Guest, ha: Terms, storage: _Storage) -> Work:
     needed = storage.guess(guest)
     if guest.sid in cluster.configs:
         images = {storage.name(each, guest.node) for each in needs.images}
-        needed = storage.of_disks(guest, needs.disks) | images
+        needed = storage.of_disks(guest, needs) | images
     cpu = CPU_WITH_NO_LIMIT if _has_no_cpu_limit(cluster, guest) else _cores(guest.maxcpu)
     reasons = (
         guest.type == "lxc" and RESTARTS,
@@ -133,7 +147,12 @@ def _has_no_cpu_limit(cluster: Cluster, guest: Guest) -> bool:
 
 def _assumed(cluster: Cluster, guests: list[Guest], storage: _Storage) -> Iterator[str]:
     yield "A node's CPUs are its threads, as in Proxmox, and it keeps no memory for itself."
-    guessed = [each for each in guests if each.sid not in cluster.configs]
+    if replicated := [_name(each) for each in guests if each.sid in cluster.replicas]:
+        yield (
+            f"The replicas of {some('guest', replicated)} are taken to be usable. Such a guest "
+            "moves and restarts only on a node that has one."
+        )
+    guessed = [g for g in guests if g.sid not in cluster.configs and g.sid not in cluster.replicas]
     if local := {each.node for each in guessed if storage.is_all_local(each.node)}:
         yield f"With no shared storage, the guests of {some('node', local)} stay where they are."
     if any(each.node not in local for each in guessed):

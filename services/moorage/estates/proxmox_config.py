@@ -19,6 +19,8 @@ _SPICE_OR_SOCKET = re.compile(r"(host=)?spice\b.*|socket", re.IGNORECASE)
 class Needs:
     disks: set[str] = field(default_factory=set)
     """The storage that holds them."""
+    unreplicated: set[str] = field(default_factory=set)
+    """The storage of those that a replication job would skip."""
     images: set[str] = field(default_factory=set)
     """The storage of its CD images, which no migration copies."""
     tied_by: str | None = None
@@ -48,3 +50,5 @@ def _add_volume(needs: Needs, key: str, drive: dict[str, str]) -> None:
         needs.images.add(storage)
     else:
         needs.disks.add(storage)
+        if drive.get("replicate", "1").lower() in ("0", "no", "off", "false"):
+            needs.unreplicated.add(storage)

@@ -6,7 +6,7 @@ Perl writes a boolean as 0 or 1 and some numbers as text, so these are converted
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -110,6 +110,17 @@ class HaResource(Struct, frozen=True):
     failback: bool = True
 
 
+class ReplicationJob(Struct, frozen=True):
+    """Once HA has recovered a guest on the `target`, the `source` has the replica."""
+
+    id: Name
+    guest: int
+    target: Name
+    source: str | None = None
+    disable: bool = False
+    remove_job: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Cluster:
     name: str | None = None
@@ -120,6 +131,8 @@ class Cluster:
     ha_rules: Sequence[HaRule] = ()
     ha_groups: Sequence[HaGroup] = ()
     ha_resources: Sequence[HaResource] = ()
+    replicas: Mapping[str, Set[str]] = field(default_factory=dict)
+    """By `sid`, the nodes that have a copy of a replicated guest's local disks, its own too."""
     configs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Guests' configurations, by `sid`. No export has them."""
     balances: bool = False
