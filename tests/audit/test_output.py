@@ -1,6 +1,7 @@
 """`moorage audit` from the command line: its lines, its page and its scripts."""
 
 import csv
+import errno
 import json
 import os
 import re
@@ -203,10 +204,21 @@ def test_kubernetes_has_a_plan_only_to_switch_off(run):
         ("missing.csv", 2, "Cannot read missing.csv"),
         ("empty.jsonl", 1, "there is no node"),
         ("empty.jsonl --html empty.jsonl", 2, "would be overwritten"),
-        ("empty.jsonl --html no/a.html", 2, "its folder does not exist"),
+        ("empty.jsonl --html no/a.html", 2, "its folder is missing"),
+        ("empty.jsonl --html a.pdf", 2, "it would hold HTML"),
         ("empty.jsonl --goal repair", 2, "--plan"),
     ],
 )
 def test_a_mistake_is_named(run, line, status, cause):
     Path("empty.jsonl").touch()
     assert cause in run(f"audit {line}", status).stderr
+
+
+def test_a_closed_pipe_does_not_cost_the_page(run, monkeypatch):
+    def closed(*_):
+        raise BrokenPipeError(errno.EPIPE, "Broken pipe")
+
+    monkeypatch.setattr("moorage.cli.audit._print", closed)
+    Path("pool.jsonl").write_text('{"type": "node", "id": "oak", "capacity": {"cpu": 1}}')
+    run("audit pool.jsonl --html audit.html", 1)
+    assert "oak" in Path("audit.html").read_text(encoding="utf-8")

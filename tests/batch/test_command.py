@@ -73,6 +73,7 @@ def test_names_stay_text_in_the_chart_and_on_a_terminal(tmp_path):
         (["--machines", "2"], "3 machines, not 2"),
         (["--seconds", "nan"], "finite"),
         (["--gantt", "plan.png"], ".svg"),
+        (["--csv", "plan.xlsx"], ".csv"),
         (["--at", "3"], "go together"),
         (["--csv", "no/such/plan.csv"], "folder is missing"),
     ],

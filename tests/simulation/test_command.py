@@ -85,6 +85,9 @@ def test_sizing_finds_the_fewest_nodes(simulate, flags, fewest):
         ("--csv trace.csv", "overwritten"),
         ("--html nowhere/out.html", "folder"),
         ("--picture out.png", "SVG"),
+        ("--html out.PDF", "HTML"),
+        ("--html out.svg", "HTML"),
+        ("--csv out.xlsx", "CSV"),
     ],
 )
 def test_bad_input_gets_one_sentence(simulate, flags, cause):

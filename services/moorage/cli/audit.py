@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,6 +13,7 @@ import click
 
 from moorage.cli.exits import REFUSED, give_up
 from moorage.cli.importing import file_options, read_files
+from moorage.cli.outputs import check_outputs
 from moorage.formats.words import counted, inert
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def audit(
 
     if goal and not plan:
         raise click.UsageError("--goal says which moves --plan writes, so give that too.")
-    _check_outputs([each for each in (html, plan) if each], files)
+    check_outputs([(html, ".html"), (plan, None)], files)
     sources = read_files(files, flags, None, "Nothing was audited.")
     commands = (each.command for each in sources.commands())
     try:
@@ -89,25 +89,13 @@ def audit(
             )
     except InputError as error:
         give_up(f"Nothing was audited: {error}.", REFUSED)
-    _print(found, as_json, in_full)
-    if html:
-        from moorage.audit.page import page
-
-        names = ["standard input" if each == "-" else Path(each).resolve().name for each in files]
-        _write(html, page(found, names, date.today()).encode(), "the page")
-    if plan:
-        _write_plan(plan, found, goal or "balance")
-
-
-def _check_outputs(outputs: list[Path], inputs: tuple[str, ...]) -> None:
-    """Before the work, which may take a while."""
-    taken = set(map(os.path.realpath, inputs))
-    for path in outputs:
-        if not path.resolve().parent.is_dir():
-            give_up(f"Cannot write {path}: its folder does not exist.")
-        if os.path.realpath(path) in taken:
-            give_up(f"Cannot write {path}: it is named twice, and would be overwritten.")
-        taken.add(os.path.realpath(path))
+    try:
+        _print(found, as_json, in_full)
+    finally:  # a closed pipe does not cost the files
+        if html:
+            _write_page(html, found, files)
+        if plan:
+            _write_plan(plan, found, goal or "balance")
 
 
 @contextmanager
@@ -144,6 +132,13 @@ def _print(found: Audit, as_json: bool, in_full: bool) -> None:
         from moorage.cli.layout import show
 
         show(audit_lines(found, in_full))
+
+
+def _write_page(path: Path, found: Audit, files: tuple[str, ...]) -> None:
+    from moorage.audit.page import page
+
+    names = ["standard input" if each == "-" else Path(each).resolve().name for each in files]
+    _write(path, page(found, names, date.today()).encode(), "the page")
 
 
 def _write_plan(path: Path, found: Audit, goal: Goal) -> None:

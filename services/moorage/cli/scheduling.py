@@ -3,7 +3,6 @@
 import io
 import json
 import math
-import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ import numpy as np
 
 from moorage.batch.problem import Problem, Schedule, Times
 from moorage.batch.redo import GONE, Slot, redo, wait_for_left_out
+from moorage.cli.outputs import check_outputs
 from moorage.formats import batch_file
 from moorage.formats.batch_file import Batch, Booking
 from moorage.formats.gantt import gantt
@@ -51,7 +51,7 @@ class Refusal(click.ClickException):
 
 
 def run_schedule(options: Options) -> None:
-    _check_outputs(options)
+    check_outputs([(options.csv, ".csv"), (options.gantt, ".svg")], [options.file])
     batch, last = _load(options), []
     if options.redo:
         with _reading(options.redo) as table:
@@ -160,19 +160,6 @@ def _by_machine(flag: str, text: str) -> dict[str, float]:
             raise Refusal(f"{flag}, item {index + 1}: name each machine once, or name none.")
         values[name or str(index)] = value
     return values
-
-
-def _check_outputs(options: Options) -> None:
-    """Before the search, so that none is wasted."""
-    if options.gantt and Path(options.gantt).suffix.lower() not in (".svg", ""):
-        raise Refusal("--gantt writes SVG, so its name must end in .svg.")
-    taken = {os.path.realpath(options.file)}
-    for path in filter(None, (options.csv, options.gantt)):
-        if (real := os.path.realpath(path)) in taken:
-            raise Refusal(inert(f"Cannot write {path}: it is the input or the other output."))
-        if not os.path.exists(path) and not os.access(os.path.dirname(real), os.W_OK):
-            raise Refusal(inert(f"Cannot write {path}: its folder is missing or read-only."))
-        taken.add(real)
 
 
 def _save(path: str, text: str) -> None:

@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from moorage.cli.exits import give_up
+from moorage.cli.outputs import check_outputs
 from moorage.formats.inventory import read_nodes
 from moorage.formats.reading import InputError
 from moorage.formats.tables import Hints
@@ -70,8 +71,11 @@ class Options(NamedTuple):
 
 
 def run_simulation(options: Options) -> None:
+    check_outputs(
+        [(options.csv, ".csv"), (options.html, ".html"), (options.picture, ".svg")],
+        [options.file, *options.nodes, *map(usage.path_of, options.usage)],
+    )
     try:
-        _check_outputs(options)
         _write(options, _simulate(options, *_prepare(options)))
     except InputError as error:
         give_up(f"Cannot simulate: {str(error).removesuffix('.')}.")
@@ -81,20 +85,6 @@ def run_simulation(options: Options) -> None:
         raise
     except OSError as error:
         give_up(f"Cannot use {error.filename or 'a file'}: {error.strerror or error}.")
-
-
-def _check_outputs(options: Options) -> None:
-    """Now, and not after a long run."""
-    if options.picture and not options.picture.lower().endswith(".svg"):
-        raise InputError("--picture writes SVG, so its name must end in .svg")
-    inputs = filter(None, (options.file, *options.nodes, *map(usage.path_of, options.usage)))
-    taken = {Path(name).resolve() for name in inputs}
-    for name in filter(None, (options.csv, options.html, options.picture)):
-        if (path := Path(name).resolve()) in taken:
-            raise InputError(f"{name} is named twice, and would be overwritten")
-        if not path.parent.is_dir():
-            raise InputError(f"the folder of {name} does not exist")
-        taken.add(path)
 
 
 def _prepare(options: Options) -> tuple[Workload, dict[str, Scenario], list[tuple[str, str]]]:
