@@ -112,3 +112,7 @@ def test_a_failure_is_marked_at_its_time_and_its_losses_are_shown(tmp_path):
 def test_moves_are_plotted_only_if_there_were_any():
     assert "Moves" in plots.headline({"pack": [result()]})
     assert "Moves" not in plots.headline({"pack": [result()._replace(moves=0)]})
+
+
+def test_long_waits_are_given_in_larger_units():
+    assert "13.4 days" in printed({"pack": [result()._replace(mean_wait_seconds=1_157_876.7)]})

@@ -127,6 +127,19 @@ def test_the_answer_survives_the_loss_of_a_zone(simulate, given):
     )
 
 
+@pytest.mark.parametrize("later", [[], [{"type": "release", "id": "vm4", "at": 600}]])
+def test_a_share_of_blocked_requests_does_not_excuse_work_lost_for_good(simulate, later):
+    found = simulate(ESTATE + later, "--max-blocked 50% --fail zone=west@60")
+    assert (found["nodes"], found["never_restarted"]) == (5, 0)
+
+
+def test_stopped_work_survives_its_zone_but_work_that_cannot_move_does_not(simulate, monkeypatch):
+    monkeypatch.setattr("moorage.simulation.sizing._most", lambda given: 16)
+    flags = "--max-blocked 0 --fail zone=west@60"
+    assert simulate([*zoned(2), adopt("a", "n1", stopped=True)], flags)["nodes"] == 2
+    assert "not movable" in simulate([*zoned(2), adopt("a", "n1", movable=False)], flags, 2)
+
+
 def test_a_node_that_joins_later_fails_with_its_zone(simulate):
     later = node("late", labels={"zone": "west"}, at=10)
     place = {"type": "place", "id": "b", "resources": {"cpu": 8}, "at": 20}

@@ -34,15 +34,11 @@ def number(value: float) -> str:
     return f"{value:,.1f}".removesuffix(".0")
 
 
-def _seconds(value: float) -> str:
-    return "<0.1 s" if 0 < value < 0.05 else f"{number(value)} s"
-
-
 def duration(seconds: float) -> str:
     for length, unit in (86400, "days"), (3600, "h"), (60, "min"):
         if seconds >= (length if unit == "h" else 2 * length):
             return f"{number(seconds / length)} {unit}"
-    return _seconds(seconds)
+    return "<0.1 s" if 0 < seconds < 0.05 else f"{number(seconds)} s"
 
 
 def moment(seconds: float) -> str:
@@ -67,15 +63,15 @@ FIGURES = {
         Figure("arrivals", "Arrivals", number),
         Figure("blocked", "Blocked", number),
         Figure("never_placed", "Never placed", number),
-        Figure("mean_wait_seconds", "Mean wait", _seconds),
-        Figure("p95_wait_seconds", "Wait, 95th percentile", _seconds),
+        Figure("mean_wait_seconds", "Mean wait", duration),
+        Figure("p95_wait_seconds", "Wait, 95th percentile", duration),
         Figure("moves", "Moves", number),
         Figure("memory_moved_bytes", "Memory moved", size),
         Figure("unevenness", "Unevenness", "{:.3f}".format),
         Figure("utilisation", "Utilisation", "{:.1%}".format),
         Figure("nodes_in_use", "Nodes in use", number),
         Figure("peak_nodes_in_use", "Peak nodes in use", number),
-        Figure("longest_wait_seconds", "Longest wait", _seconds),
+        Figure("longest_wait_seconds", "Longest wait", duration),
         Figure("evictions", "Evictions", number),
         Figure("lost", "Members lost", number),
         Figure("never_restarted", "Never restarted", number),

@@ -90,6 +90,7 @@ class _Replay:
         self.outages: list[Outage] = []
         self.down: dict[str, set[int]] = {}
         """By request, the lost members that have not restarted."""
+        self.left_while_down: str | None = None
         self.lost = self.restarted = self.placed_anew = self.refused = 0
 
     def set_up(self, nodes: list[Json]) -> None:
@@ -287,7 +288,8 @@ class _Replay:
 
     def _forget(self, request_id: str) -> None:
         self.blocking.forget(request_id, self.now)
-        self.down.pop(request_id, None)  # its name may be used again
+        if self.down.pop(request_id, None):  # its name may be used again
+            self.left_while_down = request_id
 
     def _move(self, event: Json) -> None:
         memory = int(event["resources"].get("memory", 0))
@@ -299,6 +301,9 @@ class _Replay:
         if rate:
             self._plan(self.now + memory / rate, confirmation_of(self.state.pool, event["move"]))
 
+    def _never_restarted(self) -> str | None:
+        return next(iter(self.down), self.left_while_down)
+
     def result(self, bodies: Iterable[str]) -> Result:
         series = self.gauges.series(self._reading(), self.now)
         seconds, blocked = self.blocking.close(self.now), self.blocking.all
@@ -308,6 +313,8 @@ class _Replay:
         is_dropped = any(each.was_running and each.delay is None for each in blocked)
         if limits and (is_dropped or (limits.blocked_share is None and never_placed)):
             raise OverLimitError("some work never finds a place")
+        if limits and self.scenario.failures and (name := self._never_restarted()):
+            raise OverLimitError(f"{name!r} never restarts after its node fails")
         unserved = self.meter.shares() if self.meter else {}
         most = limits.unserved_share if limits else None
         if most is not None and (worst := max(unserved.values(), default=0)) > most:
