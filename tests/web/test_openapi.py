@@ -117,6 +117,23 @@ def test_a_generated_client_leaves_the_tenant_to_its_token(generated, owner):
     assert (answer.type_, answer.tenant) == ("placed", "blue")
 
 
+@pytest.mark.live
+def test_a_generated_client_applies_the_plan_that_it_previewed(generated, owner):
+    models = generated("models")
+    preview, apply = (generated(f"api.default.{name}").sync for name in ("preview", "apply"))
+    for name in "oak", "elm":
+        send(owner, {"type": "node", "pool": "plan", "id": name, "capacity": {"cpu": 2}})
+        send(
+            owner,
+            {"type": "adopt", "pool": "plan", "id": name, "node": name, "resources": {"cpu": 1}},
+        )
+    with signed(generated, owner) as api:
+        shown = preview(client=api, pool="plan", body=models.DrainCommand(node="oak"))
+        assert isinstance(shown.commands[0], models.DrainCommand)
+        assert apply(client=api, pool="plan", plan=shown.plan, body=shown.commands)
+    assert owner.get("/v1/moves?pool=plan").json()["items"][0]["to"] == "elm"
+
+
 def test_a_page_of_events_passes_those_that_its_reader_may_not_see(owner):
     send(owner, {"type": "place", "pool": "shared", "id": "secret", "resources": {"cpu": 1}})
     with client(owner.base_url, create(owner, "red-ci", "member", tenant="red")) as red:
@@ -131,6 +148,14 @@ def test_every_route_of_the_api_is_described_with_the_shape_of_its_answer(docume
         assert each.get("description"), each["operationId"]
         answers = each["responses"]["200"]["content"].values()
         assert all(answer["schema"] for answer in answers), each["operationId"]
+
+
+def test_every_parameter_is_explained_and_every_body_has_an_example(document):
+    for each in operations(document):
+        for parameter in each.get("parameters", ()):
+            assert parameter.get("description"), (each["operationId"], parameter["name"])
+        if body := each.get("requestBody"):
+            assert body["content"]["application/json"]["examples"], each["operationId"]
 
 
 def test_every_example_is_valid_and_every_message_has_one(document):

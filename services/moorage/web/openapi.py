@@ -67,7 +67,9 @@ def add_messages(routes: Json) -> Json:
     schemas |= wording.units(_QUANTITY, _AMOUNT)
     for page in "History", "EventPage":
         schemas[page]["properties"]["items"]["items"] = message("Event")
-    schemas["Fix"]["properties"]["commands"]["items"] = message("Command")
+    for plan in "Fix", "Preview":
+        schemas[plan]["properties"]["commands"]["items"] = message("Command")
+    schemas["OversizedRequest"]["properties"]["command"] = message("ResizeCommand")
     schemas["RequestDetail"]["properties"]["rules"]["items"] = message("Rule")
     document["components"] = {
         "schemas": dict(sorted(schemas.items())),
@@ -87,7 +89,7 @@ def add_messages(routes: Json) -> Json:
 
 def _answer_name(name: str) -> str:
     """FastAPI calls a page of moves `Page_Move_`, and puts its module before a repeated name."""
-    return _pascal(re.sub(r"^Page_(\w+)_$", r"\1Page", name).removeprefix("moorage__web__"))
+    return _pascal(re.sub(r"^(Page|Table)_(\w+)_$", r"\2\1", name).removeprefix("moorage__web__"))
 
 
 def _pascal(words: str) -> str:
@@ -170,7 +172,8 @@ def _with_units(schema: Json) -> Json:
 def _complete(path: str, operation: Json) -> None:
     if not path.startswith(("/v1/", "/metrics")):
         operation["security"] = []
+    meanings = wording.PARAMETERS | wording.PARAMETERS_OF.get(path, {})
     for parameter in operation.get("parameters", ()):
         parameter["schema"] = _each_schema(parameter["schema"], _with_units)
-        if words := wording.PARAMETERS.get(parameter["name"]):
+        if words := meanings.get(parameter["name"]):
             parameter.setdefault("description", words)

@@ -9,6 +9,7 @@ T = TypeVar("T")
 Amounts = dict[str, int | float]
 Time = Annotated[float, Field(description="Seconds on the pool's clock: Unix time on a server.")]
 Share = Annotated[float, Field(description="A fraction: 1 is the whole.")]
+Amount = Annotated[int | float, Field(description="Cores of cpu, or bytes of memory.")]
 NodeState = Literal["open", "cordoned", "draining", "down", "unreachable", "reconciling"]
 
 
@@ -49,8 +50,8 @@ class Maintenance(Stamped):
 class NodeUse(TypedDict):
     """The recent mean of one resource, against what there is without overcommit."""
 
-    used: int | float
-    physical: int | float
+    used: Amount
+    physical: Amount
     share: Share
     reporting: int
     silent: Annotated[int, Field(description="Members whose use is unknown, and not in `used`.")]
@@ -59,17 +60,17 @@ class NodeUse(TypedDict):
 class MemberUse(TypedDict):
     """`used` is the recent mean. `peak` fades to half in a week."""
 
-    used: int | float
-    deviation: int | float
-    peak: int | float
+    used: Amount
+    deviation: Amount
+    peak: Amount
     since: Time
 
 
 class RequestUse(TypedDict):
     """`used` is the mean of the members that report, and `peak` their highest."""
 
-    used: int | float
-    peak: int | float
+    used: Amount
+    peak: Amount
     reporting: int
 
 
@@ -99,7 +100,7 @@ class Status(Stamped, PoolMeasured):
     reconciling: list[str]
     failover: NotRequired[Survival]
     fences: NotRequired[dict[str, str | None]]
-    connector_heard: NotRequired[float | None]
+    connector_heard: NotRequired[Time | None]
     unevenness: float
     capacity: Amounts
     used: Amounts

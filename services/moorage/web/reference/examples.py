@@ -30,6 +30,12 @@ def add_to(document: Json) -> None:
     _show(submit["requestBody"], one=place, several=[node, place])
     _show(submit["responses"]["200"], one=placed, several=[accepted, placed])
     _show(trial["requestBody"], one=place)
+    for path in "/v1/preview", "/v1/apply":
+        _show(document["paths"][path]["post"]["requestBody"], one=commands["drain"])
+    _show(
+        document["paths"]["/v1/maintenance"]["post"]["requestBody"],
+        one=given["others"]["Maintained"],
+    )
 
 
 def _show(message: Json, **examples: object) -> None:

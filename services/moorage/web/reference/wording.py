@@ -29,15 +29,25 @@ PARAMETERS = {
     "pool": "The pool. An unknown one is empty.",
     "id": "Its name in the pool.",
     "limit": "The most items in a page.",
-    "after": "A `seq`. Left out, the stream begins now.",
     "last-event-id": "As `after`, which it overrides. A browser sends it when it reconnects.",
-    "state": "Only those with a member in this state.",
     "tag": "Only those with this tag.",
     "tenant": "Only those of this tenant.",
-    "by": "The label to group by.",
-    "order": "Which come first.",
+    "order": "The direction of the sort.",
+    "sort": "The column to sort by.",
 }
-"""For those that do not describe themselves."""
+"""For those that do not describe themselves, and mean the same on every route."""
+
+PARAMETERS_OF = {
+    "/v1/events": {"after": "A `seq`. Left out, the stream begins now."},
+    "/v1/requests": {"state": "Only requests with a member in this state."},
+    "/v1/map": {"by": "The label to group by."},
+    "/v1/top": {"by": "The resource to rank by."},
+    "/v1/tables/nodes": {"state": "Only nodes in this state."},
+    "/v1/tables/requests": {"state": "Only requests with a member in this state."},
+    "/v1/destinations": {"id": "The request.", "index": "Which of its members, from 0."},
+    "/v1/attention": {"kind": "Only this kind, whose cases `offset` then pages through."},
+    "/v1/trends": {"span": "How far back to look."},
+}
 
 
 def units(quantity: Json, amount: Json) -> Json:
