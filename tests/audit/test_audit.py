@@ -218,3 +218,51 @@ def test_a_risk_that_comes_only_of_the_assumed_ratio_says_so(tmp_path):
     assert (found.survives, found.failover[0].is_only_cpu) == (False, True)
     assert found.failover[0].at_risk[0].stuck[0].name.startswith("mail (10")
     assert "only by the assumed limit on CPU" in said(found)
+
+
+def test_an_export_with_measured_use_is_still_evened_out(tmp_path):
+    found = exported(tmp_path, [*map(host, "abc"), *(guest(100 + n) for n in range(3))])
+    assert (found.hosts[0].used["cpu"], len(found.balance.moves)) == (3, 2)
+
+
+@pytest.mark.parametrize(("count", "spare"), [(3, 0), (4, 0), (5, 1), (8, 2)])
+def test_proxmox_keeps_its_quorum_through_one_more_failure(tmp_path, count, spare):
+    found = exported(tmp_path, [*map(host, "abcdefgh"[:count]), guest(100)])
+    assert (len(found.switch_off.nodes), found.switch_off.limited_by) == (spare, "quorum")
+    assert found.failover[0].loses_quorum == []
+
+
+@pytest.mark.parametrize("others", [[], [host("c", status="offline")]])
+def test_room_without_quorum_is_not_called_safe(tmp_path, others):
+    found = exported(tmp_path, [host("a"), host("b"), *others, guest(100)])
+    assert (found.survives, found.failover[0].loses_quorum) == (True, ["a", "b"])
+    assert "Without a or b, the cluster has no quorum" in said(found)
+    assert "survives" not in Wording(found).verdict()
+
+
+def test_the_control_plane_is_never_switched_off(tmp_path):
+    role = "node-role.kubernetes.io/control-plane"
+    items = [k8s.node("cp", {role: ""}, taints=[{"key": role, "effect": "NoSchedule"}])]
+    items += [*map(k8s.node, "abc"), k8s.pod("etcd", "cp", owner="Node"), k8s.pod("web", "a")]
+    found = exported(tmp_path, k8s.listing(*items))
+    assert (found.switch_off.nodes, found.failover[0].loses_quorum) == (["b"], ["cp"])
+
+
+def using(cores, count):
+    members = [{"id": f"v{number}", "cpu": cores} for number in range(count)]
+    return {"type": "usage", "members": members}
+
+
+def test_hosts_stay_on_for_the_use_that_was_measured():
+    pool = [*(each | {"overcommit": {"cpu": 4}} for each in hosts(6)), *one_each(6, cpu=4)]
+    assert len(audited([*pool, using(1, 6)]).switch_off.nodes) == 4
+    found = audited([*pool, using(4, 6)]).switch_off
+    assert (len(found.nodes), found.limited_by, found.overloads) == (2, "use", [])
+
+
+def test_a_plan_that_overloads_a_host_says_so():
+    pool = [each | {"overcommit": {"cpu": 4}} for each in hosts(2)] + one_each(2, cpu=6)
+    pool.append(adopt("idle", "n0", {"cpu": 20}, movable=False))
+    found = audited([*pool, using(5, 2)])
+    assert found.balance.overloads == ["n1"]
+    assert "1 node (n1) would then be overloaded" in said(found)

@@ -15,7 +15,7 @@ import pytest
 
 from moorage.audit.scripts import powershell_quoted, sh_quoted
 from tests.cli.conftest import moorage  # noqa: F401
-from tests.estates.test_proxmox import guest, host
+from tests.estates.test_proxmox import guest, host, related
 from tests.support import kubernetes as k8s
 
 ROOT = Path(__file__).parents[2]
@@ -178,6 +178,16 @@ def test_each_proxmox_guest_is_migrated_from_its_node(run, here):
     vmids = [each["origin"]["id"] for each in pool["balance"]["moves"]]
     assert len(vmids) == 2
     assert done.splitlines() == [f"{lead}migrate|{vmid}|{odd}|--online|" for vmid in vmids]
+
+
+def test_a_guest_that_ha_brings_along_is_only_waited_for(run):
+    nodes = [host("a", maxmem=32 << 30), *map(host, "bcde")]
+    guests = [guest(100 + n, "aabcde"[n], hastate="started") for n in range(6)]
+    Path("resources.json").write_text(json.dumps(nodes + guests))
+    Path("rules.json").write_text(json.dumps([related("positive", 100, 101)]))
+    run("audit . --plan p --goal switch-off")
+    lines = re.findall(r"^(on|arrived) .*'qemu-server/10[01]", Path("p").read_text(), re.M)
+    assert lines == ["on", "arrived"]
 
 
 def test_an_inventory_gets_moorages_own_commands(run):

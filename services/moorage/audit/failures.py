@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Generator, Sequence
 
 from moorage.audit.findings import Failover, Remedy, Risk, Stuck
+from moorage.audit.quorum import Quorum
 from moorage.audit.subject import Subject
 from moorage.model.changes import SetNode
 from moorage.model.cluster_state import ClusterState
@@ -43,7 +44,7 @@ def scopes_of(state: ClusterState, asked: Collection[str]) -> list[str]:
 
 def failover(subject: Subject, scope: str, advance: Callable[[float], None]) -> Failover:
     state, domains = subject.state, domains_of(subject.state, scope)
-    at_risk, exact = [], True
+    at_risk, exact, quorum = [], True, Quorum(subject)
     for number, loss in enumerate(_losses(subject, domains, CHECK_WORK, SOLVER_UNTIL), 1):
         if loss.stuck:
             exact &= loss.is_exact
@@ -59,6 +60,9 @@ def failover(subject: Subject, scope: str, advance: Callable[[float], None]) -> 
         at_risk=at_risk,
         remedy=_remedy(subject, scope, at_risk),
         is_only_cpu=_is_only_cpu(subject, scope, at_risk),
+        loses_quorum=[
+            name for name, ids in domains.items() if len(domains) > 1 and quorum.is_lost_with(ids)
+        ],
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from moorage.estates.estate import Origin, System
 from moorage.model.plain_json import Json
@@ -23,6 +24,8 @@ class Move(Workload):
     source: str
     to: str
     origin: Origin | None
+    is_brought_along: bool = False
+    """Proxmox's HA manager makes it with an earlier move, to keep the two guests together."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -72,6 +75,8 @@ class Failover:
     remedy: Remedy | None = None
     is_only_cpu: bool = False
     """All that is movable would restart, but for the overcommit of CPU that was assumed."""
+    loses_quorum: list[str] = field(default_factory=list)
+    """The domains without which the cluster restarts nothing, whatever room it has."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -91,6 +96,8 @@ class Plan:
     optimal: bool = False
     puts_at_risk: list[str] = field(default_factory=list)
     """The scopes at which a loss would then strand work that it does not strand now."""
+    overloads: list[str] = field(default_factory=list)
+    """The nodes whose work would then be measured to use more than they have, and is not now."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -128,7 +135,10 @@ class SwitchOff:
     """If false, more might be spared."""
     stopped: int = 0
     """Workloads that are powered off on those nodes. They are not moved."""
+    limited_by: Literal["quorum", "use"] | None = None
+    """What keeps nodes on that the bookings could do without."""
     puts_at_risk: list[str] = field(default_factory=list)
+    overloads: list[str] = field(default_factory=list)
 
 
 @dataclass(kw_only=True, slots=True)

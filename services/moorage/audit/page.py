@@ -30,7 +30,7 @@ def page(audit: Audit, files: Sequence[str], today: date) -> str:
         pools=pools,
         files=files,
         today=f"{today.day} {today:%B %Y}",
-        verdict=_verdict(audit),
+        verdict=_verdict(audit) if len(pools) > 1 else pools[0][0].verdict(),
         amount=amount,
         share=share,
         counted=counted,
@@ -46,7 +46,8 @@ def _fullness(host: Host) -> float:
 
 def _verdict(audit: Audit) -> str:
     """For several pools."""
-    total, failing = len(audit.pools), sum(not pool.survives for pool in audit.pools)
+    total, by_node = len(audit.pools), (pool.failover[0] for pool in audit.pools)
+    failing = sum(bool(each.at_risk or each.loses_quorum) for each in by_node)
     broken = sum(bool(pool.rules.broken) for pool in audit.pools)
     spare = sum(len(pool.switch_off.nodes) for pool in audit.pools)
     return " ".join([

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from moorage.audit.failures import newly_at_risk
 from moorage.audit.findings import Failover, Plan
+from moorage.audit.measured import overloaded
 from moorage.audit.subject import Subject
 from moorage.migration.planner import Planner
 from moorage.model.changes import Destination, Emit
@@ -20,6 +21,8 @@ def planned(subject: Subject, fields: Json, keep_headroom: bool = False) -> Json
     with subject.rehearsal() as rehearsal:
         if keep_headroom and not state.settings.headroom:
             rehearsal.send(subject.command({"type": "configure", "headroom": {}}))
+        # An export has one sample of each workload's use, which is too little to move it by.
+        rehearsal.send(subject.command({"type": "configure", "balance_by": "bookings"}))
         first = len(state.changes)
         rehearsal.send(subject.command({"type": "rebalance", "dry_run": True} | fields))
         asks = state.tables.plan_requests
@@ -36,6 +39,7 @@ def plan(subject: Subject, goal: str, max_moves: int | None, failovers: Sequence
     """Rules come before N+1, but evenness does not spend it."""
     keep_headroom = goal == "balance" and not failovers[0].remedy
     event = planned(subject, {"goal": goal, "max_moves": max_moves}, keep_headroom)
+    overloads = overloaded(subject.state)
     with subject.after(event["steps"]) as moves:
         return Plan(
             moves=moves,
@@ -43,4 +47,5 @@ def plan(subject: Subject, goal: str, max_moves: int | None, failovers: Sequence
             after=event["after"],
             optimal=event.get("optimal", False),
             puts_at_risk=newly_at_risk(subject, failovers) if moves else [],
+            overloads=sorted(overloaded(subject.state) - overloads),
         )

@@ -12,7 +12,7 @@ from moorage.formats.words import counted, inert
 Goal = Literal["balance", "repair", "switch-off", "largest"]
 
 _POWERCLI = """\
-# Run it in PowerCLI, after Connect-VIServer.
+# Run it in PowerCLI, after Connect-VIServer. Where DRS is fully automated, it may undo the moves.
 $ErrorActionPreference = 'Stop'
 
 # -Name would take [, ], * and ? for wildcards, and names may repeat.
@@ -135,10 +135,10 @@ def _powercli(move: Move) -> str:
 def _proxmox(move: Move) -> str:
     assert move.origin
     vmid, to = move.origin.id or "", sh_quoted(move.to)
-    return (
-        f"on {sh_quoted(move.source)} qm migrate {sh_quoted(vmid)} {to} --online; "
-        f"arrived {to} {sh_quoted(f'qemu-server/{vmid}.conf')}  {_comment(move.origin.name)}"
-    )
+    wait = f"arrived {to} {sh_quoted(f'qemu-server/{vmid}.conf')}  {_comment(move.origin.name)}"
+    if move.is_brought_along:
+        return f"{wait}, which HA brings along"
+    return f"on {sh_quoted(move.source)} qm migrate {sh_quoted(vmid)} {to} --online; {wait}"
 
 
 def sh_quoted(word: str) -> str:

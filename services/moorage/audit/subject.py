@@ -10,6 +10,7 @@ from typing import TypedDict, get_args
 
 from moorage.audit.findings import Move
 from moorage.estates.estate import COMES_WITH_ITS_NODE, Origin, Pool, System
+from moorage.estates.proxmox_ha import TAG
 from moorage.formats.reading import checked_command
 from moorage.model.changes import Destination
 from moorage.model.entities import Member, Node
@@ -102,7 +103,18 @@ class Subject:
     def after(self, steps: Iterable[Destination]) -> Iterator[list[Move]]:
         """Inside, those of the moves that placement would accept have been made."""
         with Sandbox(self.selector, with_plugin=True) as box:
-            yield [self.move(s.id, s.index, s.source, s.to) for s in rehearse(box, steps)]
+            moves = [self.move(s.id, s.index, s.source, s.to) for s in rehearse(box, steps)]
+            if self.system == "proxmox":
+                self._mark_followers(moves)
+            yield moves
+
+    def _mark_followers(self, moves: list[Move]) -> None:
+        bound_for: dict[str, str] = {}
+        for move in moves:
+            rules = self.state.requests[move.id].spec.fields.get("rules", ())
+            tags = [r["tag"] for r in rules if r["kind"] == "affinity" and r["tag"].startswith(TAG)]
+            move.is_brought_along = any(bound_for.get(tag) == move.to for tag in tags)
+            bound_for |= dict.fromkeys(tags, move.to)
 
 
 def steps_of(moves: Iterable[Move]) -> list[Destination]:

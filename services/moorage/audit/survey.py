@@ -9,7 +9,7 @@ from functools import partial
 
 import orjson
 
-from moorage.audit import failures, rebalancing
+from moorage.audit import failures, measured, rebalancing
 from moorage.audit.findings import Audit, Host, PoolAudit, Waiting
 from moorage.audit.largest import largest
 from moorage.audit.rules import rules
@@ -18,7 +18,7 @@ from moorage.audit.switch_off import switch_off
 from moorage.embedded.engine import Pool
 from moorage.estates.estate import Estate
 from moorage.formats.reading import InputError, checked_command
-from moorage.model import indexes, usage
+from moorage.model import indexes
 from moorage.model.entities import Node, Request, Spec
 from moorage.model.plain_json import Json
 from moorage.placement.rejection import Rejection
@@ -44,6 +44,8 @@ ASSUMED = (
     "be after moving other work. Whether anything is set up to restart it is not checked.",
     "Work takes all that it has booked, however little it uses, and none while powered off.",
     "The largest new workload has no rules, and may use the room that N+1 needs.",
+    "Storage that the hosts themselves serve, such as vSAN or Ceph, outlasts those that fail or "
+    "are switched off.",
 )
 
 
@@ -159,10 +161,6 @@ def _hosts(subject: Subject) -> list[Host]:
             else subject.closures.get(node.id) or "cordoned"
         )
 
-    def used(node: Node) -> dict[str, int]:
-        uses = {name: usage.node_use(state, node, name) for name in ("cpu", "memory")}
-        return {name: int(use.used) for name, use in uses.items() if use.reporting}
-
     return [
         Host(
             name=node.id,
@@ -171,7 +169,7 @@ def _hosts(subject: Subject) -> list[Host]:
             capacity=_published(node.fields.get("capacity", {})),
             limit=_published(node.limits),
             booked=_published(node.used()),
-            used=_published(used(node)),
+            used=_published(measured.used_on(state, node)),
         )
         for node in sorted(state.nodes.values(), key=lambda node: node.id)
     ]

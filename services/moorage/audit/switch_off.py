@@ -9,9 +9,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Literal
 
+from moorage.audit import measured
 from moorage.audit.failures import Key, first_new_loss, newly_at_risk, stranded
 from moorage.audit.findings import Failover, SwitchOff
+from moorage.audit.quorum import Quorum, is_control_plane
 from moorage.audit.rebalancing import planned
 from moorage.audit.subject import Subject
 from moorage.migration.planner import Planner
@@ -38,9 +41,11 @@ def switch_off(subject: Subject, failovers: Sequence[Failover]) -> SwitchOff:
     is_tight = open_nodes - len(nodes) <= event.get("fewest_nodes", 0) + 1
     is_plain = not known and all(n.open or not subject.guests(n) for n in state.nodes.values())
     exact = is_tight and is_plain
+    nodes, limit = _within_limits(subject, nodes)
+    exact = limit == "quorum" or (exact and not limit)
     if not nodes:
-        return SwitchOff(exact=exact)
-    drained = _drain(subject, nodes)
+        return SwitchOff(exact=exact, limited_by=limit)
+    drained, overloads = _drain(subject, nodes), measured.overloaded(state)
     for steps in [drained] * (len(drained) <= len(packing)) + [packing]:
         shortfall = guard_of(subject.selector).shortfall()
         with subject.after(steps) as moves, _closed(subject, nodes):
@@ -57,7 +62,9 @@ def switch_off(subject: Subject, failovers: Sequence[Failover]) -> SwitchOff:
                     for node in nodes
                     for request, _ in homes.members_at_home_on(state, node.id)
                 ),
+                limited_by=limit,
                 puts_at_risk=newly_at_risk(subject, failovers[1:]),
+                overloads=sorted(measured.overloaded(state) - overloads),
             )
     return SwitchOff(exact=False)
 
@@ -67,7 +74,7 @@ def _not_needed(subject: Subject, packing: list[Destination], known: set[Key]) -
     busy = {node: len(subject.guests(node)) for node in state.nodes.values()}
     suspects: list[str] = []
     with subject.after(packing):
-        nodes = [node for node in busy if node.open and not subject.guests(node)]
+        nodes = [n for n in busy if n.open and not (subject.guests(n) or is_control_plane(n))]
         # Of those that would do as a spare, the largest is kept, and then the one that saves moves.
         nodes.sort(key=lambda n: (n.limits.get("memory", 0), n.limits.get("cpu", 0), busy[n]))
         while nodes:
@@ -77,6 +84,19 @@ def _not_needed(subject: Subject, packing: list[Destination], known: set[Key]) -
                 break
             nodes.remove(max(reversed(nodes), key=lambda n: _could_take(n, stuck or ())))
     return nodes
+
+
+def _within_limits(
+    subject: Subject, spare: list[Node]
+) -> tuple[list[Node], Literal["quorum", "use"] | None]:
+    """The first of them, so that after one more failure there is quorum, and enough for the use."""
+    count, use = len(spare), measured.total_use(subject.state)
+    others = [*{node for node in subject.state.nodes.values() if node.open}.difference(spare)]
+    while count and not measured.bear_after_a_loss(others + spare[count:], use):
+        count -= 1
+    if subject.system == "proxmox" and count > (most := max(Quorum(subject).to_spare - 1, 0)):
+        return spare[:most], "quorum"
+    return spare[:count], "use" if count < len(spare) else None
 
 
 def _could_take(node: Node, stuck: Iterable[Spec]) -> int:
@@ -117,7 +137,7 @@ def _without_daemons(subject: Subject) -> Iterator[None]:
     state = subject.state
     with state.trial():
         for node in list(state.nodes.values()):
-            if taken := _stop_daemons(subject, node):
+            if not is_control_plane(node) and (taken := _stop_daemons(subject, node)):
                 ratios = node.fields.get("overcommit", {})
                 capacity = {
                     name: max(amount - int(taken[name] / ratios.get(name, 1)), 0)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from moorage.audit.findings import Amounts, Failover, Fit, Host, Move, Plan, PoolAudit
+from moorage.audit.findings import Amounts, Failover, Fit, Host, Move, Plan, PoolAudit, SwitchOff
 from moorage.formats.words import counted
 from moorage.model.nodes import NODE
 from moorage.scheduling.obstacles import some_of
@@ -15,6 +15,11 @@ from moorage_schemas.quantities import readable
 Tone = Literal["good", "warning", "bad", "plain"]
 NAMED = 3
 _NOUNS = {"vmware": ("host", "VM"), "proxmox": ("host", "guest"), "kubernetes": ("node", "pod")}
+_LIMITS = {
+    "quorum": "With fewer on, the next failure would cost the cluster its quorum, unless those "
+    "that go are also removed from it.",
+    "use": "Fewer could hold the bookings, but not what the work was measured to use.",
+}
 _RESOURCES = {"cpu": "CPU", "memory": "memory"}
 
 
@@ -65,6 +70,19 @@ class Wording:
                 parts.append(f"{word} {words}" + f", {used / whole:.0%} used" * bool(used))
         return "; ".join(parts)
 
+    def verdict(self) -> str:
+        """The main findings, for someone who reads no further."""
+        pool = self.pool
+        risky = [self._domain(e.scope) for e in pool.failover if e.at_risk or e.loses_quorum]
+        is_safe = pool.survives and not pool.failover[0].loses_quorum
+        spare, rules = len(pool.switch_off.nodes), self._rules()
+        return " ".join([
+            f"The cluster survives the loss of any one {self.host}." if is_safe else "",
+            f"The loss of one {' or one '.join(risky)} could leave {self.vm}s down." * bool(risky),
+            rules.sentences[0] if pool.rules.broken else "No rule is broken.",
+            f"{counted(spare, self.host)} could be switched off." if spare else "",
+        ]).strip()  # fmt: skip
+
     def answers(self) -> list[Answer]:
         found = [*map(self._failover, self.pool.failover), self._rules()]
         found += [self._largest()] if self.pool.largest else []
@@ -79,18 +97,22 @@ class Wording:
         answer = Answer(
             f"Losing a {noun}", f"Which {noun} can I not afford to lose?", "good", "None", []
         )
-        if found.survives:
+        if found.survives and found.loses_quorum:
+            answer.tone, answer.short = "warning", _which(found.loses_quorum, found.domains)
+            answer.sentences.append(f"There is room for the {self.vm}s of any one {noun}.")
+        elif found.survives:
             answer.sentences.append(f"Any one {noun} can fail, and all its {self.vm}s restart.")
         else:
-            names = _either([risk.domain for risk in found.at_risk])
+            names = _either(domains := [risk.domain for risk in found.at_risk])
             most, several = len(found.at_risk[0].stuck), len(found.at_risk) > 1
-            answer.tone, answer.short = "bad", f"{len(found.at_risk):,} of {found.domains:,}"
+            answer.tone, answer.short = "bad", _which(domains, found.domains)
             answer.sentences.append(
                 f"Without {names}, {'up to ' * (several and most > 1)}"
                 f"{counted(most, self.vm)} could not restart."
             )
             rows = [[r.domain, s.name, s.reason] for r in found.at_risk for s in r.stuck]
-            answer.tables.append(Table("What stays down", ["Without", self.vm, "Why"], rows))
+            title = "What stays down once the rest has restarted"
+            answer.tables.append(Table(title, ["Without", self.vm, "Why"], rows))
         if found.is_only_cpu:
             is_all = all(each.movable for risk in found.at_risk for each in risk.stuck)
             answer.tone = "warning" if is_all else "bad"
@@ -103,6 +125,14 @@ class Wording:
             answer.sentences.append(
                 f"{counted(remedy.add_nodes, f'more {self.host}')} like {remedy.like}{own}"
                 f"{',' * (',' in own)} would mend {'that' if remedy.is_whole else 'part of that'}."
+            )
+        if found.loses_quorum:
+            voter = "a QDevice has a vote"
+            if self.pool.system == "kubernetes":
+                voter = "etcd and an API server also run elsewhere"
+            answer.sentences.append(
+                f"Without {_either(found.loses_quorum)}, the cluster has no quorum and restarts "
+                f"nothing, unless {voter}."
             )
         if found.unlabelled:
             count = counted(found.unlabelled, self.host)
@@ -145,7 +175,7 @@ class Wording:
         if soft and not hard:
             what = "all but some preferences" if plan.before["violations"] else "part of that"
         yield f"{counted(len(plan.moves), 'move')} would mend {what}."
-        yield from self._risks(plan.puts_at_risk)
+        yield from self._risks(plan)
 
     def _largest(self) -> Answer:
         first = self.pool.largest[0]
@@ -179,6 +209,7 @@ class Wording:
         )
         if not count:
             why = "None: it lacks N+1 as it is." if self.pool.failover[0].remedy else None
+            why = f"None. {_LIMITS[found.limited_by]}" if found.limited_by else why
             none = "None, keeping N+1." if found.exact else "No way was found that keeps N+1."
             answer.sentences.append(why or none)
             return answer
@@ -187,9 +218,11 @@ class Wording:
         answer.sentences.append(
             f"{counted(count, self.host)} ({some_of(found.nodes, NAMED)}) could go {moves}, {kept}."
         )
-        if not found.exact:
+        if found.limited_by:
+            answer.sentences.append(_LIMITS[found.limited_by])
+        elif not found.exact:
             answer.sentences.append("More may be possible.")
-        answer.sentences += self._risks(found.puts_at_risk)
+        answer.sentences += self._risks(found)
         if found.stopped:
             stopped = counted(found.stopped, f"powered-off {self.vm}")
             answer.sentences.append(f"That leaves {stopped} there.")
@@ -212,7 +245,7 @@ class Wording:
         answer.sentences.append(
             f"{answer.short} would lower unevenness from {before:.1%} to {after:.1%}."
         )
-        answer.sentences += self._risks(plan.puts_at_risk)
+        answer.sentences += self._risks(plan)
         answer.tables += self._moves("Moves that even it out", plan.moves)
         return answer
 
@@ -223,10 +256,13 @@ class Wording:
         sentence = f"{short} {_are(count)} waiting for a {self.host}."
         return Answer("Waiting", "What has yet to start?", "warning", short, [sentence], [table])
 
-    def _risks(self, scopes: Sequence[str]) -> Iterator[str]:
-        if scopes:
-            domains = " or a ".join(map(self._domain, scopes))
+    def _risks(self, plan: Plan | SwitchOff) -> Iterator[str]:
+        if plan.puts_at_risk:
+            domains = " or a ".join(map(self._domain, plan.puts_at_risk))
             yield f"The loss of a {domains} could then leave {self.vm}s down."
+        if plan.overloads:
+            hosts = f"{counted(len(plan.overloads), self.host)} ({some_of(plan.overloads, NAMED)})"
+            yield f"By the use that was measured, {hosts} would then be overloaded."
 
     def _moves(self, title: str, moves: Sequence[Move]) -> list[Table]:
         rows = [[each.name, each.source, each.to] for each in moves]
@@ -252,6 +288,10 @@ def _shape(resources: Amounts) -> str:
 
 def _fit(fit: Fit) -> str:
     return f"{_shape(fit.resources)} on {fit.node}"
+
+
+def _which(names: list[str], total: int) -> str:
+    return names[0] if len(names) == 1 else f"{len(names):,} of {total:,}"
 
 
 def _either(names: list[str]) -> str:

@@ -11,6 +11,8 @@ from moorage.estates.estate import some
 from moorage.estates.proxmox_records import Cluster, Guest, HaRule, split
 from moorage.model.plain_json import Json
 
+TAG = "ha:"
+"""Begins the tags that stand for HA rules."""
 KEPT_WHOLE_BY_ONE_TAG = 3
 """`affinity` asks for one companion, so four guests could part into two pairs."""
 
@@ -68,12 +70,12 @@ class HaTerms:
                 for guest in guests:
                     self._keep_on_nodes(rule, guest)
             case "resource-affinity", "negative":
-                self._relate("anti_affinity", f"ha:{rule.rule}", guests)
+                self._relate("anti_affinity", f"{TAG}{rule.rule}", guests)
             case "resource-affinity", "positive":
-                self._relate("affinity", f"ha:{rule.rule}", guests)
+                self._relate("affinity", f"{TAG}{rule.rule}", guests)
                 running = [each for each in guests if each.is_running]
                 for pair in pairwise(running if len(running) > KEPT_WHOLE_BY_ONE_TAG else ()):
-                    self._relate("affinity", f"ha:{rule.rule}:{pair[0].vmid}", list(pair))
+                    self._relate("affinity", f"{TAG}{rule.rule}:{pair[0].vmid}", list(pair))
             case _:
                 self._skipped["of a kind that Moorage does not know"].add(rule.rule)
         if any(sid not in self._cluster.guests for sid in sids):
