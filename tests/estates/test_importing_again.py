@@ -8,7 +8,7 @@ import pytest
 from moorage.estates import commands
 from moorage.estates.estate import Node, Origin, Pool, Work
 from moorage.model.principals import Principal
-from tests.support.harness import Harness, adopt, node, place
+from tests.support.harness import Harness, adopt, configure, node, place
 
 APART = {"tags": ["db"], "rules": [{"kind": "anti_affinity", "tag": "db"}]}
 
@@ -206,3 +206,35 @@ def test_whatever_happened_meanwhile_the_pool_ends_as_the_last_export_says(seed)
             {"type": "resize", "id": name, "resources": {"cpu": 4}, "wait": False},
         ]
         pool.send(*chance.sample(meanwhile, 2))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("a", ("ab", vm("x", "a", 4), vm("y", "b", 4))),  # a new host, already full
+        ("ab", ("ab", vm("x", "b", 4), vm("y", "a", 4))),  # a swap
+    ],
+)
+def test_waiting_work_does_not_take_room_that_is_free_only_during_an_import(before, after):
+    work = [vm(name, on, 4) for name, on in zip("xy", before, strict=False)]
+    pool = Harness(*export(before, *work), place("own", {"cpu": 3}))
+    assert "violation" not in kinds(pool.send(*export(*after)))
+    assert running(pool).keys() == {"x", "y"}
+    pool.send(*export("abc", *after[1:]))
+    assert running(pool)["own"] == ("c", 3)
+
+
+def test_a_drain_does_not_move_work_to_a_new_host_before_its_vms_are_known():
+    pool = Harness(*export("a", vm("x", "a", 4)), {"type": "drain", "node": "a"}, manual_moves=True)
+    pool.send(*export("ab", vm("x", "a", 4), vm("y", "b", 4)))
+    assert not pool.state.tables.moves
+    pool.send(*export("abc", vm("x", "a", 4), vm("y", "b", 4)))
+    assert pool.state.requests["x"].members[0].destination.id == "c"
+
+
+def test_an_import_that_is_cut_off_holds_the_queue_for_only_a_minute():
+    pool = Harness(*export("a", vm("x", "a", 4)), place("own", {"cpu": 3}))
+    pool.send(*export("ab")[:2], configure() | {"at": 59})
+    assert "own" not in running(pool)
+    pool.send(configure() | {"at": 61})
+    assert running(pool)["own"] == ("b", 3)

@@ -42,6 +42,7 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
         case c.Release():
             lifecycle.end(state, subject, body.index, "released")
         case c.DescribeNode() if "source" in body.fields:
+            manager.importing.begin()
             imports.describe_node(state, subject, body.fields)
         case c.DescribeNode():
             if not body.fields.get("keep"):  # as an agent's is
@@ -50,6 +51,7 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
         case c.Heartbeat():
             manager.heartbeats.beat(body, command.origin)
         case c.Adopt() if "source" in body.fields:
+            manager.importing.begin()
             imports.adopt(manager.facts, command, body.fields)
         case c.Adopt():
             adoption.adopt(manager.facts, command, body)
@@ -65,6 +67,8 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
             lifecycle.end(state, subject, None, "forgotten")
         case c.Prune():
             imports.prune(manager.moves, body)
+            if body.of == "nodes" and body.through is None:
+                manager.importing.end()
         case c.Update():
             with manager.failovers.keeping_headroom():
                 requests.update(state, command, body)

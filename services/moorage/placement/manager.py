@@ -26,6 +26,7 @@ from moorage.placement.controllers.failovers import Failovers
 from moorage.placement.controllers.fences import Fences
 from moorage.placement.controllers.forecasts import Forecasts
 from moorage.placement.controllers.heartbeats import Heartbeats
+from moorage.placement.controllers.importing import Importing
 from moorage.placement.controllers.making_room import MakingRoom
 from moorage.placement.controllers.moves import Moves
 from moorage.placement.controllers.plans import Plans
@@ -67,12 +68,13 @@ class ControllerManager:
         self.restarts = Restarts(selector, watch, scheduler)
         self.deadlines = Deadlines(selector, watch)
         self.batches = Batches(selector, watch)
+        self.importing = Importing(selector, watch)
         searches.seekers = [self.drains, self.making_room]
         self._controllers: list[Controller] = [
             self.moves, plans, self.heartbeats, self.fences, self.deadlines,
             *([] if is_rehearsal else [Waits(selector, watch, scheduler)]),
             self.restarts, self.batches, self.resizes, self.drains, self.making_room, searches,
-            self.forecasts, self.rebalancing, self.failover_checks, self.policy,
+            self.forecasts, self.rebalancing, self.failover_checks, self.policy, self.importing,
         ]  # fmt: skip
         self._timed = [each for each in self._controllers if type(each).due is not Controller.due]
         self._reconciling = [
@@ -86,6 +88,8 @@ class ControllerManager:
         """Do all that follows from the changes made so far."""
         state, plans, scheduler = self.state, self.plans, self.scheduler
         self.watch.deliver()
+        if self.importing.is_under_way and not self.is_rehearsal:
+            return None
         while plans.can_advance or scheduler.has_work:
             plans.advance()
             scheduler.run_queue()
@@ -106,7 +110,8 @@ class ControllerManager:
         return None
 
     def due(self) -> float | None:
-        soonest = self.scheduler.reservations.patience.due()
+        patience = self.scheduler.reservations.patience
+        soonest = None if self.importing.is_under_way else patience.due()
         for controller in self._timed:
             if (due := controller.due()) is not None and (soonest is None or due < soonest):
                 soonest = due
@@ -116,7 +121,8 @@ class ControllerManager:
         for controller in self._timed:
             controller.on_timer()
             self.watch.deliver()
-        if not self.scheduler.has_work:  # or those who wait have their turns first
+        # Otherwise those who wait have their turns first.
+        if not (self.scheduler.has_work or self.importing.is_under_way):
             self.scheduler.reservations.review()
 
     def roll_back(self, mark: int) -> None:
