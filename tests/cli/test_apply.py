@@ -106,6 +106,22 @@ def test_a_row_that_would_shrink_a_node_below_its_work_needs_telling_twice(moora
     assert json.loads(moorage("status --json").stdout)["capacity"] == {"cpu": 4}
 
 
+def test_a_blank_name_is_caught_when_the_work_comes_in_the_same_file(moorage, server):
+    moorage("node add a cpu=16")
+    said = moorage("apply - --format csv", 1, "host,vm,cpu\na,,2\na,x,10").stderr
+    assert "line 2 would leave a with 2 cpu, 500% full" in said
+    for _ in range(2):  # the second time, x must not be counted twice
+        moorage("apply - --format csv", input="host,vm,cpu\na,x,10")
+    moorage("apply - --format csv", input="host,vm,cpu\na,,12\na,x,10")
+
+
+def test_an_export_goes_to_the_pool_that_is_named_or_says_where_it_went(moorage, server):
+    command = f"apply '{EXAMPLES / 'rvtools'}' --cluster Test"
+    assert "moorage status --pool Test" in moorage(command).stdout
+    assert "moorage status" not in moorage(f"{command} --pool default").stdout
+    assert json.loads(moorage("status --json").stdout)["nodes"] == 2
+
+
 def test_an_export_is_applied_again_unless_it_would_empty_its_pool(moorage, server, tmp_path):
     def apply(on, count, status=0):
         vms = [vm(f"v{n}", on) for n in range(count)]

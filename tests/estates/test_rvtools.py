@@ -8,6 +8,7 @@ import pytest
 from moorage.estates.commands import commands
 from moorage.estates.reading import read_estate
 from moorage.estates.sources import Flags, read_sources
+from moorage.formats import workbooks
 from moorage.formats.reading import InputError
 from tests.estates.exports import host, save_csv, save_workbook, vm
 
@@ -206,6 +207,33 @@ def test_a_workbook_is_not_unpacked_past_the_limit_whatever_size_it_states(tmp_p
     path.write_bytes(data)
     with pytest.raises(InputError, match=said):
         read_estate([path])
+
+
+def test_a_workbook_whose_shared_texts_fill_gigabytes_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(workbooks, "MAX_UNPACKED_BYTES", 200_000)
+    vms = [vm(f"v{n}", "a.example", Annotation="x" * 30_000) for n in range(7)]
+    read_estate([save_workbook(tmp_path / "less.xlsx", vInfo=vms[:6], vHost=HOSTS)])
+    with pytest.raises(InputError, match="unpacks to"):
+        read_estate([save_workbook(tmp_path / "more.xlsx", vInfo=vms, vHost=HOSTS)])
+
+
+def test_a_workbook_is_read_though_its_zip_headers_differ_in_their_times(tmp_path):
+    path = save_workbook(tmp_path / "export.xlsx", vInfo=VMS, vHost=HOSTS)
+    clean, data = read_estate([path]), bytearray(path.read_bytes())
+    with zipfile.ZipFile(path) as archive:
+        for part in archive.infolist():
+            data[part.header_offset + 10] += 1
+    path.write_bytes(data)
+    assert read_estate([path]) == clean
+
+
+def test_a_vm_that_shares_a_virtual_bus_cannot_migrate(read):
+    disks = [
+        {"VM": "büro", "Shared Bus": "virtualSharing"},
+        {"VM": "old", "Shared Bus": "noSharing"},
+    ]
+    found = adoptions(read(vHost=HOSTS, vInfo=VMS, vDisk=disks))
+    assert [name for name, each in found.items() if "cannot_migrate" in each] == ["büro"]
 
 
 def test_other_tabs_are_passed_over_and_other_tables_are_not(tmp_path):

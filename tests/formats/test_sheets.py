@@ -162,3 +162,8 @@ def test_what_may_be_computed_from_the_times_is_refused_until_told(content, name
         batch(content)
     assert batch(content, keep=[name]).etc.shape == kept
     assert sum(batch(content, skip=[name]).etc.shape) == sum(kept) - 1
+
+
+def test_an_empty_size_in_a_trace_is_named(caplog):
+    read_trace(io.BytesIO(b"id,arrival,cpu,memory\na,0,,1Gi"), {}, True)
+    assert "row 2, column 3 ('cpu'): it is empty" in caplog.text

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
+from click.core import ParameterSource
 
 from moorage.cli.exits import REFUSED, give_up
 from moorage.cli.importing import file_options, print_commands, read_files, tell_of
@@ -40,7 +42,8 @@ def apply(remote: Remote, files: tuple[str, ...], flags: Flags, dry_run: bool, f
     from moorage.cli import apply_checks
 
     client = remote.client
-    pool = None if client.pool == "default" else client.pool
+    is_told = click.get_current_context().get_parameter_source("pool") != ParameterSource.DEFAULT
+    pool = client.pool if is_told else None
     sources = read_files(files, flags, pool, "Nothing was sent.")
     tell_of(sources.estate)
     if dry_run:
@@ -51,17 +54,34 @@ def apply(remote: Remote, files: tuple[str, ...], flags: Flags, dry_run: bool, f
     sent = list(sources.commands())
     answers = [plain(answer) for answer in client.send_many(each.command for each in sent)]
     answered = list(zip(sent, answers, strict=True))
-    for each, answer in answered:
-        if remote.as_json:
+    if remote.as_json:
+        for each, answer in answered:
             remote.show(answer | ({"line": each.line} if each.line else {}), "event")
-        elif answer["type"] == "rejected":
-            click.echo(inert(f"{each.place}: rejected: {answer['detail']}"), err=True)
-    if not remote.as_json:
+    else:
+        _list_rejections(answered)
         _sum_up(answered)
     if client.reads_state and (broken := apply_checks.violations(remote, answered)):
         click.echo(f"{counted(len(broken), 'violation')}:", err=True)
         _list([f"  {event['pool']}: {event['detail']}" for event in broken])
-    sys.exit(REFUSED if any(answer["type"] == "rejected" for answer in answers) else 0)
+    if any(answer["type"] == "rejected" for answer in answers):
+        sys.exit(REFUSED)
+    names = [each.name for each in sources.estate.pools]
+    if names and client.pool not in names and not remote.as_json:
+        click.echo(inert(f"See a pool with: moorage status --pool {shlex.quote(names[0])}"))
+    return None
+
+
+def _list_rejections(answered: Sequence[tuple[Sourced, Json]]) -> None:
+    """All those of lines that someone wrote. An export may have thousands with one cause."""
+    of_exports = []
+    for each, answer in answered:
+        if answer["type"] == "rejected":
+            line = f"{each.place}: rejected: {answer['detail']}"
+            if each.line:
+                click.echo(inert(line), err=True)
+            else:
+                of_exports.append(line)
+    _list(of_exports)
 
 
 def _sum_up(answered: Sequence[tuple[Sourced, Json]]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
@@ -22,14 +23,32 @@ def harms(client: BlockingClient, sources: Sources) -> Iterator[str]:
         yield from _losses(client, pool)
     if rows := [e for e in sources.others if e.form == "csv" and e.command["type"] == "node"]:
         live = {node["id"]: node for node in client.items("nodes")}
+        rows = [row for row in rows if row.command["id"] in live]
+        arriving = _arriving(client, sources) if rows else {}
         for row in rows:
-            if node := live.get(row.command["id"]):
-                yield from _overfills(row, node)
+            node = live[row.command["id"]]
+            taken = _stored(node["used"]) + arriving.get(node["id"], Counter())
+            yield from _overfills(row, node, taken)
 
 
-def _overfills(row: Sourced, node: Json) -> Iterator[str]:
-    for name, amount in node["used"].items():
-        used, size = stored(name, amount), stored(name, row.command["capacity"].get(name, 0))
+def _arriving(client: BlockingClient, sources: Sources) -> dict[str, Counter[str]]:
+    """By node, what the running work in the tables takes that the pool does not have yet."""
+    work = [e.command for e in sources.others if e.form == "csv" and e.command["type"] == "adopt"]
+    known = {item["id"] for item in client.items("requests")} if work else ()
+    taken: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for each in work:
+        if each["id"] not in known and not each.get("stopped"):
+            taken[each["node"]] += _stored(each["resources"])
+    return taken
+
+
+def _stored(amounts: Json) -> Counter[str]:
+    return Counter({name: stored(name, amount) for name, amount in amounts.items()})
+
+
+def _overfills(row: Sourced, node: Json, taken: Counter[str]) -> Iterator[str]:
+    for name, used in taken.items():
+        size = stored(name, row.command["capacity"].get(name, 0))
         limit = size * node.get("overcommit", {}).get(name, 1)
         if round(limit) < min(used, stored(name, node["capacity"].get(name, 0))):
             left = f"{readable(name, size)} {name}" if size else f"no {name}"

@@ -124,6 +124,9 @@ def import_(files: tuple[str, ...], flags: Flags, pool: str | None) -> None:
       moorage import RVTools_export_all.xlsx --cluster Prod --overcommit cpu=6
     """
     sources = read_files(files, flags, pool)
+    if not (sources.estate.pools or sources.others):
+        names = ", ".join("standard input" if name == "-" else name for name in files)
+        give_up(f"{names}: there is nothing to import; did the export fail?", REFUSED)
     tell_of(sources.estate)
     in_pool = {"pool": pool} if pool else {}
     print_commands(each.command | in_pool | each.command for each in sources.commands())

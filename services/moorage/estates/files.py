@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
@@ -18,6 +19,8 @@ from moorage.formats.workbooks import Workbook, is_workbook
 
 MAX_EXPORT_BYTES = 1 << 30
 _ENDINGS_IN_A_FOLDER = (".csv", ".xlsx", ".xls", ".json", ".cfg")
+_FIELD_OF_AN_EXPORT = re.compile(r'"(?:apiVersion|maxmem|maxcpu|digest|sid)" ?:')
+_KUBECTL_YAML = re.compile(r"apiVersion: v1\s+items:")
 
 
 class ExportFile:
@@ -53,8 +56,30 @@ class ExportFile:
         except ValueError as error:
             raise self.fault(str(error)) from None
 
+    def damage(self) -> str | None:
+        """Of a file that no reader takes: why, if it was meant to be an export."""
+        if _KUBECTL_YAML.match(self.text):
+            return "it is kubectl's YAML; export it with `-o json`"
+        is_json_lines = not _json_fault(self.text.lstrip().partition("\n")[0])
+        if is_json_lines or not _FIELD_OF_AN_EXPORT.search(self.text):
+            return None
+        if error := _json_fault(self.text):
+            return (
+                f"line {error.lineno}, column {error.colno}: it looks like an export that was "
+                f"cut off, or has other output in it ({error.msg}); export it again"
+            )
+        return None
+
     def fault(self, cause: str) -> InputError:
         return InputError(f"{self.name}: {cause}")
+
+
+def _json_fault(text: str) -> orjson.JSONDecodeError | None:
+    try:
+        orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        return error
+    return None
 
 
 def load(paths: Iterable[str | Path]) -> list[ExportFile]:

@@ -61,7 +61,7 @@ def read(files: Sequence[ExportFile]) -> Estate:
     ]
     left_out.append(
         "RVTools does not export the rules that tie VMs to hosts. Networks, passed-through "
-        "devices, CPU compatibility and resource pools are not carried over."
+        "devices, CPU compatibility, reservations and resource pools are not carried over."
     )
     assumed = [*overcommit.assumptions(pools), *_assumptions(exports, reader.hosts, pools)]
     if reader.renamed:

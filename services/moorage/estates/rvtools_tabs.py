@@ -57,7 +57,7 @@ FIELDS = {
     },
     "vCPU": _OF_A_VM | {"cpus": "cpus", "used_mhz": "overall overallcpuusage"},
     "vMemory": _OF_A_VM | {"memory": "sizemib sizemb", "consumed": "consumed"},
-    "vDisk": _OF_A_VM | {"path": "diskpath path"},
+    "vDisk": _OF_A_VM | {"path": "diskpath path", "bus": "sharedbus"},
     "vDatastore": {"name": "name", "hosts": "hosts", "vcenter": "visdkserver"},
 }
 MAPPABLE = {"owner": "vInfo", "tags": "vInfo", "rack": "vHost", "zone": "vHost"}
@@ -91,14 +91,12 @@ class Tab(NamedTuple):
     columns: dict[str, int]
 
     def records(self) -> Iterator[Record]:
-        width = len(self.header.cells)
+        needed = max(self.columns.values()) + 1
         try:
             for row in self.table.rows():
                 if row.line <= self.header.line or row.cells == self.header.cells:
                     continue
-                if any(row.cells[width:]) or len(row.cells) <= max(self.columns.values()):
-                    cause = f"the row has {len(row.cells)} cells, but the header has {width}"
-                    raise row.fault(min(width, len(row.cells)), cause)
+                row.require_width(self.header, needed)
                 yield Record(self, row.line, {f: row.cells[n] for f, n in self.columns.items()})
         except TableError as error:
             raise InputError(f"{self.place}: {error}") from None
@@ -132,9 +130,9 @@ class Record:
         if _GROUPED.fullmatch(cell):
             return float(re.sub(r"\D", "", cell))
         try:
-            return self.tab.table.number(Row(self.line, [cell]), 0)
-        except TableError as error:
-            raise self.fault(field, str(error).partition(": ")[2]) from None
+            return self.tab.table.value_of(cell)
+        except ValueError as error:
+            raise self.fault(field, str(error)) from None
 
     def fault(self, field: str, cause: str) -> InputError:
         tab, column = self.tab, self.tab.columns[field]

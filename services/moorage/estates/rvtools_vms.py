@@ -46,7 +46,8 @@ class Vm:
     def __init__(self, info: Record, others: Mapping[str, VmIndex]) -> None:
         self.info, self.name = info, info["vm"]
         self._cpu, self._memory = others["vCPU"].one_of(info), others["vMemory"].one_of(info)
-        paths = (each["path"] for each in (info, *others["vDisk"].all_of(info)))
+        self._disks = others["vDisk"].all_of(info)
+        paths = (each["path"] for each in (info, *self._disks))
         self.datastores = {match[1] for path in paths if (match := _DATASTORE.match(path))}
         self.host_name = self._having("host")["host"]
 
@@ -85,6 +86,7 @@ class Vm:
 
     def work(self, host: Host, resources: Mapping[str, float], rules: Sequence[Json]) -> Work:
         info, is_running = self.info, self.is_running()
+        shares_a_bus = any(disk["bus"].casefold() == "virtualsharing" for disk in self._disks)
         return Work(
             id=self.name,
             origin=Origin(
@@ -98,6 +100,7 @@ class Vm:
             rules=rules,
             # Of one that its own host is not said to reach, the export cannot be trusted.
             storage=tuple(sorted(self.datastores & host.datastores)),
+            cannot_migrate="it uses virtual SCSI bus sharing" if shares_a_bus else None,
             priority=PRIORITIES.get(info["restart"].casefold(), 0),
             usage=self._usage(host) if is_running else {},
         )

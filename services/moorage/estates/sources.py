@@ -5,12 +5,12 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import NamedTuple
 
 from moorage.estates.commands import pool_commands
-from moorage.estates.estate import Estate
+from moorage.estates.estate import Estate, some
 from moorage.estates.files import ExportFile, load
 from moorage.estates.reading import adjusted, estate_in, reader_of
 from moorage.formats.manifest import read_manifest
@@ -20,6 +20,8 @@ from moorage.formats.workbooks import is_workbook
 from moorage.model.plain_json import Json
 
 _FORMS = {".yaml": "yaml", ".yml": "yaml", ".csv": "csv", ".tsv": "csv"}
+_LIKELY_TABLES = (".txt", ".xls")
+"""Excel gives its tab-separated text the first ending, and other programs give it the second."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +70,7 @@ def read_sources(
     """Every command is checked. `reading` is entered with each file's name. Raises InputError."""
     exports: list[ExportFile] = []
     others: list[Sourced] = []
+    passed_over: list[str] = []
     files = load(paths)
     for file in files:
         with reading(file.name):
@@ -76,11 +79,21 @@ def read_sources(
                 exports.append(file)
             elif file.is_named:
                 others += _commands_in(file, flags)
+            elif cause := file.damage():
+                raise file.fault(cause)
+            else:
+                passed_over.append(file.name)
+    for file in files if exports else ():
+        if file.is_named and file not in exports and not file.data.strip():
+            raise file.fault("it is empty, as a failed export is")
     estate = Estate(pools=())
     if exports or not any(file.is_named for file in files):
         estate = adjusted(estate_in(exports), flags.clusters, pool, flags.overcommit)
     elif flags.clusters or flags.overcommit:
         raise InputError("--cluster and --overcommit are for exports, and no file is one")
+    if passed_over:
+        sentence = f"In a folder only exports are read, and not {some('file', passed_over)}."
+        estate = replace(estate, left_out=[*estate.left_out, sentence])
     for each in Sources(estate, ()).commands():
         try:
             checked_body(each.command)
@@ -90,11 +103,16 @@ def read_sources(
     return Sources(estate, others)
 
 
-def _commands_in(file: ExportFile, flags: Flags) -> list[Sourced]:
+def _form_of(file: ExportFile) -> str:
     ending = PurePath(file.name.lower().removesuffix(".gz")).suffix
-    form = flags.form or ("csv" if is_workbook(file.data) else _FORMS.get(ending, "jsonl"))
+    is_table = ending in _LIKELY_TABLES and file.text.lstrip()[:1] not in "{["
+    return "csv" if is_table or is_workbook(file.data) else _FORMS.get(ending, "jsonl")
+
+
+def _commands_in(file: ExportFile, flags: Flags) -> list[Sourced]:
+    form = flags.form or _form_of(file)
     try:
         numbered = read_manifest(io.BytesIO(file.data), form, flags.columns, flags.hints)
     except ValueError as error:
-        raise file.fault(str(error)) from None
+        raise file.fault(file.damage() or str(error)) from None
     return [Sourced(command, form, file.name, line) for line, command in numbered]

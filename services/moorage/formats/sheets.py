@@ -115,12 +115,7 @@ class Sheet:
         )
 
     def number(self, cell: str) -> float:
-        if self.is_plain(cell):
-            return float(cell)
-        try:
-            return self.table.number(Row(0, [cell]), 0)
-        except TableError as error:
-            raise ValueError(str(error).partition(": ")[2]) from None
+        return float(cell) if self.is_plain(cell) else self.table.value_of(cell)
 
     def count(self, cell: str) -> int:
         count = self.number(cell or "1")
@@ -269,12 +264,9 @@ class Sheet:
         return Column(place, unit.lower() or (ending if ending in units else ""))
 
     def _check_widths(self) -> None:
-        width = len(self.header.cells)
         needed = max((column.place + 1 for column in self.columns.values()), default=0)
         for row in self.rows:
-            if len(row.cells) != width and (len(row.cells) < needed or any(row.cells[width:])):
-                cause = f"the row has {len(row.cells)} cells, but the header has {width}"
-                raise row.fault(min(width, len(row.cells)), cause)
+            row.require_width(self.header, needed)
 
 
 def _letters(heading: str) -> str:

@@ -10,6 +10,7 @@ from itertools import chain, islice
 from typing import BinaryIO, NamedTuple
 
 from moorage.formats.text import decode
+from moorage.formats.words import counted
 from moorage.formats.workbooks import Cells, Workbook, is_workbook
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
@@ -85,6 +86,13 @@ class Row(NamedTuple):
         """An error about the cell at this index."""
         return TableError(f"row {self.line}, column {column + 1}: {cause}")
 
+    def require_width(self, header: Row, needed: int = 0) -> None:
+        """It must have the `needed` first cells, and nothing beyond the header's last."""
+        count, width = len(self.cells), len(header.cells)
+        if count != width and (count < needed or any(self.cells[width:])):
+            cause = f"the row has {counted(count, 'cell')}, but the header has {width}"
+            raise self.fault(min(width, count), cause)
+
     def columns(self, *names: str) -> list[int]:
         """Where a header has these columns, in whatever letter case."""
         found = [heading(cell) for cell in self.cells]
@@ -123,18 +131,24 @@ class Table:
         return chain(top, rows)
 
     def number(self, row: Row, column: int) -> float:
-        """A cell's value, by the decimal mark that the whole table uses."""
-        cell = _GROUPING_SPACES.sub("", row.cells[column])
+        try:
+            return self.value_of(row.cells[column])
+        except ValueError as error:
+            raise row.fault(column, str(error)) from None
+
+    def value_of(self, cell: str) -> float:
+        """By the decimal mark that the whole table uses. Raises ValueError with the cause."""
+        cell = _GROUPING_SPACES.sub("", cell)
         if not is_number(cell):
-            raise row.fault(column, f"{cell[:40]!r} is not a number" if cell else "it is empty")
+            raise ValueError(f"{cell[:40]!r} is not a number" if cell else "it is empty")
         point = self.decimal_mark
         # Only the spreadsheets that part cells by semicolons group thousands by points.
         doubtful = "," in cell or self.separator == ";"
         if point is None and doubtful and EITHER_WAY.fullmatch(cell):
-            raise row.fault(column, either_way(cell))
+            raise ValueError(either_way(cell))
         point = point or "."
         if not _NUMBER_WITH[point].fullmatch(cell):
-            raise row.fault(column, f"{cell[:40]} lacks the decimal mark {point!r} of other cells")
+            raise ValueError(f"{cell[:40]} lacks the decimal mark {point!r} of other cells")
         return float(cell.replace("," if point == "." else ".", "").replace(",", "."))
 
     @cached_property

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import io
+import re
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date, time, timedelta
@@ -16,6 +18,9 @@ MAX_CELLS = 20_000_000
 
 _ZIP, _OLE = b"PK\3\4", b"\xd0\xcf\x11\xe0"
 _CHUNK_BYTES = 1 << 20
+_TIME_IN_HEADER = slice(10, 14)
+_SHARED_TEXT = re.compile(rb"<(?:\w+:)?si[\s/>]")
+_USE_OF_SHARED_TEXT = re.compile(rb"""t=["']s["'][^<>]{0,200}>\s*<[\w:]*v>(\d{1,9})""")
 
 
 class Cells(NamedTuple):
@@ -36,7 +41,9 @@ class Workbook:
 
         with _refusing():
             if data.startswith(_ZIP):
-                _check_unpacked_size(data)
+                with zipfile.ZipFile(io.BytesIO(data)) as archive:
+                    _check(archive)
+                    data = _with_times_alike(data, archive)
             self._book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         sheets = [s for s in self._book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
         self.names = [sheet.name for sheet in sheets]
@@ -70,16 +77,37 @@ def _refusing() -> Iterator[None]:
         raise ValueError(f"it is not a workbook that can be read ({error})") from None
 
 
-def _check_unpacked_size(data: bytes) -> None:
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if (size := sum(part.file_size for part in archive.infolist())) > MAX_UNPACKED_BYTES:
-            most = f"{MAX_UNPACKED_BYTES >> 30} GiB"
-            raise ValueError(f"it unpacks to {size / 2**30:,.1f} GiB; the limit is {most}")
-        # zipfile stops at a part's stated size and checks it there. calamine would read on.
-        for part in archive.infolist():
-            with archive.open(part) as file:
-                while file.read(_CHUNK_BYTES):
-                    pass
+def _check(archive: zipfile.ZipFile) -> None:
+    parts = archive.infolist()
+    if not any(part.filename.endswith(".xml") for part in parts):
+        raise ValueError("it is a zip archive and not a workbook; unpack it first")
+    _require_within_limit(sum(part.file_size for part in parts))
+    # zipfile stops at a part's stated size and checks it there. calamine would read on.
+    lengths: list[int] = []
+    uses = Counter[bytes]()
+    for part in parts:
+        with archive.open(part) as file:
+            if part.filename.lower().endswith("sharedstrings.xml"):
+                lengths = [*map(len, _SHARED_TEXT.split(file.read(part.file_size))[1:])]
+            while chunk := file.read(_CHUNK_BYTES):
+                uses.update(_USE_OF_SHARED_TEXT.findall(chunk))
+    # A text is stored once, but calamine copies it into each cell that shows it.
+    _require_within_limit(sum(lengths[int(n)] * uses[n] for n in uses if int(n) < len(lengths)))
+
+
+def _require_within_limit(size: int) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        most = f"{MAX_UNPACKED_BYTES >> 30} GiB"
+        raise ValueError(f"it unpacks to {size / 2**30:,.1f} GiB; the limit is {most}")
+
+
+def _with_times_alike(data: bytes, archive: zipfile.ZipFile) -> bytes:
+    """A zip file dates each part twice. Some of RVTools' differ, which calamine refuses."""
+    mended = bytearray(data)
+    for part in archive.infolist():
+        header = memoryview(mended)[part.header_offset :]
+        header[_TIME_IN_HEADER] = part.FileHeader()[_TIME_IN_HEADER]
+    return bytes(mended)
 
 
 def _as_text(cell: object) -> str:

@@ -132,6 +132,8 @@ def _yes(cell: str) -> bool:
 
 def _bodies(sheet: Sheet, wait: bool) -> list[str]:
     resources = sheet.resources()
+    for name in ("cpu", "memory"):
+        sheet.note_empty(name, f"the work takes no {name}")
     parsers: dict[str, Any] = {"tags": names_in, "tenant": from_text, "count": sheet.count}
     others = {name: sheet.read(name, p) for name, p in parsers.items() if name in sheet.columns}
     if "runs_for" in sheet.columns:

@@ -76,9 +76,7 @@ def _by_layout(table: Table, told: Told) -> list[Readings]:
         raise TableError("it is empty")
     header, *below = rows
     for row in below:
-        if any(row.cells[len(header.cells) :]):
-            cause = f"the row has {len(row.cells)} cells, but the first has {len(header.cells)}"
-            raise row.fault(len(header.cells), cause)
+        row.require_width(header)
         row.cells.extend([""] * (len(header.cells) - len(row.cells)))
     first, *others = header.cells
     if first and not recognise(first) and all(_is_reading(cell) for cell in others):
