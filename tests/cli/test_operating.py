@@ -43,6 +43,13 @@ def nodes_of(pool, name):
     return [member["node"] for member in pool.read("request", id=name)["members"]]
 
 
+def test_forget_drops_a_request_and_has_nobody_stop_it(pool, moorage):
+    moorage("place router cpu=1")
+    assert json.loads(moorage("forget router --json").stdout)["type"] == "forgotten"
+    moorage("requests router", 1)
+    moorage("forget router", 1)
+
+
 def test_a_rule_flag_never_does_nothing_in_silence(pool, moorage):
     for flag in ("", "--dry-run"):
         assert "add --tag x" in moorage(f"place web cpu=1 -n 2 --apart x {flag}", 2).stderr

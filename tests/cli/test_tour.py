@@ -1,7 +1,6 @@
 """The README, the tour and the worked examples, run as they are written."""
 
 import json
-import os
 import re
 import shlex
 import subprocess
@@ -11,43 +10,22 @@ from pathlib import Path
 import pytest
 
 from moorage.cli.event_lines import event_line
+from tests.support.guides import ROOT, Guide
 
-ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()
 TOUR = (ROOT / "docs/tour.md").read_text()
 COMING_FROM = (ROOT / "docs/coming-from.md").read_text()
 PROGRAM = Path(sys.executable).with_name("moorage")
-STEPS = re.findall(r"^\$ moorage (.+)\n((?:(?!\$ |```).*\n)*)", TOUR, re.MULTILINE)
-LEFT_WAITING = 3
 
 
-def take_the_tour(url):
-    assert len(STEPS) > 10
-    for line, shown in STEPS:
-        done = subprocess.run(
-            [PROGRAM, *shlex.split(line)],
-            env={
-                "MOORAGE_URL": url,
-                "PYTHONUTF8": "1",
-                "XDG_CONFIG_HOME": os.environ["XDG_CONFIG_HOME"],
-            },
-            capture_output=True,
-            encoding="utf-8",
-            timeout=90,
-        )
-        expected = LEFT_WAITING if line.startswith("place render") else 0
-        assert done.returncode == expected, (line, done.stdout, done.stderr)
-        assert shown in done.stdout, line
+def test_the_tour_in_one_process(serve, tmp_path):
+    Guide("docs/tour.md", tmp_path, MOORAGE_URL=serve("--confirm-moves").url).follow()
 
 
-def test_the_tour_in_one_process(serve):
-    take_the_tour(serve("--confirm-moves").url)
-
-
-def test_the_tour_on_kafka(stack):
+def test_the_tour_on_kafka(stack, tmp_path):
     executor = stack.run("executor", [sys.executable, ROOT / "examples/executor.py", "default"])
     try:
-        take_the_tour(stack.start_web())
+        Guide("docs/tour.md", tmp_path, MOORAGE_URL=stack.start_web()).follow()
     finally:
         executor.kill()
 

@@ -2,7 +2,7 @@
 
 In a `console` block, each `$ ` line is a command, and the lines below it are part of what it
 prints. There a line of `...` stands for any lines, and `…` for any text within a line. A command
-must succeed, unless it ends with a comment such as `# exits 3`. `export` sets a variable.
+must succeed, unless it ends with a comment such as `# exits 3`. `export` and `unset` work.
 
 Any other block that begins with `# NAME.EXT` or `#!` and then `# NAME` is a file to save.
 """
@@ -23,7 +23,7 @@ from moorage.cli.main import main
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)
-STEP = re.compile(r"^\$ ((?:.*\\\n)*.+)\n((?:(?!\$ ).*\n)*)", re.M)
+STEP = re.compile(r"^\$ (.*<<'END'\n(?:.*\n)*?END|(?:.*\\\n)*.+)\n((?:(?!\$ ).*\n)*)", re.M)
 FILE = re.compile(r"#!.*\n# ([\w.-]+)$|# ([\w-]+\.\w+)$", re.M)
 PATIENCE_S = 90
 
@@ -90,6 +90,9 @@ class Guide:
             )
             self.variables[exported[1]] = value
             return status, ""
+        if line.startswith("unset "):
+            del self.variables[line.split()[1]]
+            return 0, ""
         if line.startswith("moorage ") and not re.search(r"[|<>$;&*]", re.sub("'.*?'", "", line)):
             with chdir(self.folder):
                 words = shlex.split(line, comments=True)[1:]

@@ -109,12 +109,15 @@ def _connector(pool: Json) -> Lines:
 
 
 def _survival(pool: Json) -> Lines:
-    if not ((found := pool.get("failover")) and pool["running"]):
+    headroom = pool["settings"]["headroom"]
+    if not ((found := pool.get("failover")) and (pool["running"] or headroom)):
         return
     loss = f"any {counted(found['failures'], found['scope'])}"
-    kept = "" if pool["settings"]["headroom"] else " It keeps no headroom."
+    kept = "" if headroom else " It keeps no headroom."
     yield Text()
-    if found["survives"]:
+    if not pool["running"]:
+        yield text(f"It keeps headroom for the loss of {loss}.")
+    elif found["survives"]:
         yield text(f"Its movable work could restart after the loss of {loss}.{kept}")
     elif found["survives"] is None:
         yield text(f"Whether it would survive the loss of {loss} is still being worked out.")

@@ -145,6 +145,18 @@ def release(remote: Remote, name: str, index: int | None) -> None:
 
 
 @remote_command
+@request_id
+def forget(remote: Remote, name: str) -> None:
+    """Drop a request from the pool, and leave its work running.
+
+    \b
+    Example:
+      moorage forget router
+    """
+    remote.tell(f"Forgot {name}. Nothing was stopped.", type="forget", id=name)
+
+
+@remote_command
 @click.argument("name", metavar="[ID]", required=False, shell_complete=ids_of("requests"))
 @click.option(
     "--state", type=click.Choice(["waiting", "running", "stopped"]), help="List only these."
@@ -187,4 +199,4 @@ def why(remote: Remote, name: str) -> None:
                 remote.show(latest, "lately")
 
 
-COMMANDS = place, release, requests, why
+COMMANDS = place, release, forget, requests, why
