@@ -7,14 +7,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 
 from moorage.cli.event_lines import event_line
+from moorage.cli.main import main
 from tests.support.guides import ROOT, Guide
 
 README = (ROOT / "README.md").read_text()
 TOUR = (ROOT / "docs/tour.md").read_text()
 COMING_FROM = (ROOT / "docs/coming-from.md").read_text()
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 PROGRAM = Path(sys.executable).with_name("moorage")
 
 
@@ -66,9 +69,31 @@ def anchors(page):
 
 def test_every_link_leads_to_a_file_and_a_heading():
     broken = []
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+    for page in PAGES:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
+
+
+def unknown_words(line):
+    command, words = main, line.partition(" -- ")[0].split()
+    while isinstance(command, click.Group) and words and re.fullmatch("[a-z][a-z-]*", words[0]):
+        if not (command := command.commands.get(name := words.pop(0))):
+            return [name]
+    flags = {
+        "--help",
+        *(flag for each in command.params for flag in each.opts + each.secondary_opts),
+    }
+    return [word for word in words if re.fullmatch("--[a-z-]+", word) and word not in flags]
+
+
+def test_every_command_and_flag_in_the_manual_exists():
+    command_line = re.compile(r"(?:`|^|\$ |\$\(|\| |uv run )moorage ([^`|)#;&\n]+)", re.M)
+    assert [
+        (page.name, line)
+        for page in PAGES
+        for line in command_line.findall(page.read_text("utf-8").replace("\\\n", ""))
+        if unknown_words(line)
+    ] == []

@@ -1,7 +1,7 @@
 """The same world with a fencer, whose every step may fail or come late.
 
 Hosts fall silent while their guests run on, networks split, and power switches do not answer. The
-fencer keeps to the protocol of docs/fencing.md, and the real pool decides what stands.
+fencer keeps to the protocol of docs/failover.md, and the real pool decides what stands.
 """
 
 from tests.agent.fleet.world import NODES, World, power_cut
