@@ -46,11 +46,23 @@ async def _ask(session, phase, encoded, tally):
 
 
 async def _follow(session, events, phase, tally):
-    async with aclosing(events):
-        async for text in events:
-            tally.add(text)
-            if tally.is_complete:
-                return
-            if phase.needs_executor and (moves := MOVE_STARTED.findall(text)):
-                done = [{"type": "move_done", "move": int(move)} for move in moves]
-                await session.send(session.encode(done))
+    started = asyncio.Queue()
+    executor = asyncio.create_task(_confirm(session, started))
+    try:
+        async with aclosing(events):
+            async for text in events:
+                tally.add(text)
+                if tally.is_complete:
+                    return
+                for move in MOVE_STARTED.findall(text) if phase.needs_executor else ():
+                    started.put_nowait(int(move))
+    finally:
+        if not executor.cancel():
+            executor.result()
+
+
+async def _confirm(session, started):
+    """Confirm all the moves that have started, while the events go on being read."""
+    while True:
+        moves = [await started.get(), *(started.get_nowait() for _ in range(started.qsize()))]
+        await session.send(session.encode([{"type": "move_done", "move": n} for n in moves]))

@@ -1,7 +1,10 @@
 """Drains of several nodes, with evictions, blocked, and as dry runs."""
 
+from unittest.mock import patch
+
 import pytest
 
+from moorage.prediction import answers
 from moorage.web import views
 from tests.support.harness import Harness, adopt, configure, node, place, rule
 from tests.support.state import StoredHarness, picture
@@ -277,3 +280,54 @@ def test_moves_that_can_run_side_by_side_do(others):
         vm("y", "b", 1), vm("z", "d", 2), manual_moves=True,
     )  # fmt: skip
     assert sorted(to for _, to in moves(pool.send(drain("a", "b")))) == ["c", "d"]
+
+
+def drained_at_once(pool, *nodes):
+    """The events of separate drains that all arrive before a search ends, and how many it took."""
+    events = pool.send_together(*map(drain, nodes))
+    with patch.object(answers, "answer", wraps=answers.answer) as answer:
+        events += pool.send(configure())
+    return events, answer.call_count
+
+
+def test_drains_that_wait_together_share_a_search_but_not_a_plan():
+    work = [vm(f"{name}{n}", name, 2) for name in "abcd" for n in range(2)]
+    pool = Harness(*hosts(a=4, b=4, c=4, d=4, y=8, z=8), *work, manual_moves=True)
+    pool.send(configure(paused=True))
+    _, searches = drained_at_once(pool, *"abcd")
+    assert searches == 2, "the first is asked for alone, as it comes"
+    assert sorted(plan.subject for plan in pool.state.tables.plans.values()) == [*"abcd"]
+
+    pool.send({"type": "uncordon", "node": "c"})
+    pool.pool.manual_moves = False
+    events = pool.send(configure(paused=False))
+    assert sorted(event["node"] for event in of(events, "drained")) == [*"abd"]
+    assert sorted(name for name, _ in moves(events)) == ["a0", "a1", "b0", "b1", "d0", "d1"]
+
+
+def test_a_drain_that_needs_a_chain_or_is_blocked_holds_up_none_that_waited_with_it():
+    pool = Harness(
+        *hosts(a=1, b=1, c=4, d=9, e=1, y=5, z=5),
+        *(
+            vm(f"{name}0", name, cpu)
+            for name, cpu in {"a": 1, "b": 1, "c": 4, "d": 9, "e": 1}.items()
+        ),
+        vm("y0", "y", 1),
+        vm("z0", "z", 2),
+    )
+    events, _ = drained_at_once(pool, *"abcde")
+    assert sorted(event["node"] for event in of(events, "drained")) == [*"abce"]
+    assert {event["node"] for event in of(events, "drain_blocked")} == {"d"}
+
+
+def test_drains_in_one_search_keep_rules_between_their_members():
+    apart = {"tags": ["db"], "rules": [rule("anti_affinity", "db", "rack")]}
+    racks = [
+        node(name, {"rack": rack}, cpu=2)
+        for name, rack in {"a": "1", "b": "2", "c": "3", "x": "4", "y": "4", "z": "5"}.items()
+    ]
+    pool = Harness(*racks, vm("a0", "a", 1), vm("b0", "b", 1, **apart), vm("c0", "c", 1, **apart))
+    events, _ = drained_at_once(pool, *"abc")
+    homes = dict(moves(events))
+    assert len(moves(events)) == len(of(events, "drained")) == 3
+    assert [homes["b0"], homes["c0"]].count("z") == 1

@@ -72,6 +72,7 @@ class Harness:
         placer, validator = self.pool.placer, self.pool.validator
         read = (read_command(orjson.dumps(command), ()) for command in commands)
         answers = [validator.replay(placer.decide(command, 0))[0] for command in read]
+        self._seqs["default"] = self.state.seq
         return list(map(orjson.loads, answers))
 
     def _send(self, command):

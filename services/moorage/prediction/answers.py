@@ -6,9 +6,10 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
+from moorage.migration.drain_series import plan_in_turn
 from moorage.migration.planner import Planner
 from moorage.model.cluster_state import ClusterState
-from moorage.model.plan_requests import ForDrainPreview, ForFailover, PlanAnswer
+from moorage.model.plan_requests import ForDrain, ForDrainPreview, ForFailover, PlanAnswer
 from moorage.model.wire import Command, answer_to
 from moorage.prediction.drain_preview import preview_drain
 from moorage.prediction.failover import check_failover
@@ -31,6 +32,8 @@ def answer(selector: NodeSelector, key: str) -> Command:
                 found = check_failover(selector, asked)
             elif isinstance(asked, ForDrainPreview):
                 found = preview_drain(selector, asked)
+            elif isinstance(asked, ForDrain) and asked.then:
+                found = plan_in_turn(selector, asked)
             else:
                 found = Planner(selector).search(asked)
     except Exception as error:  # a search must never stop its pool

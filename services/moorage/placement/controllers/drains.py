@@ -9,6 +9,7 @@
 from __future__ import annotations
 
 from collections.abc import Container
+from itertools import islice, takewhile
 
 from msgspec.structs import replace
 
@@ -23,7 +24,7 @@ from moorage.model.tables import Drain, PlanStep, member_key
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.controllers.plans import Plans, rehearse
-from moorage.placement.controllers.searches import Searches, victims_of
+from moorage.placement.controllers.searches import Searches, take_number, victims_of
 from moorage.placement.paging import emit_in_parts
 from moorage.placement.plan_reports import quality_of
 from moorage.placement.rejection import known_node, rejected
@@ -33,6 +34,8 @@ from moorage.search.sandbox import Sandbox
 from moorage.search.selector import NodeSelector
 
 CAUSE = "drain"
+MOST_IN_SERIES = 32
+"""Further drains in one search. More would hold back the moves of the first."""
 
 
 class Drains(Controller):
@@ -83,25 +86,60 @@ class Drains(Controller):
         for node_id in sorted(self._table):
             if self.state.nodes[node_id].members:
                 groups.setdefault(self._group_of(node_id), []).append(node_id)
-        for group in sorted(groups, key=lambda each: self._tried.get(each, -1)):
-            tried = self._tried.get(group)
-            is_due = tried is None or (tried < searches.revision and searches.may_search_again)
-            if is_due and not self._plans.is_serving(CAUSE, group):
-                self._tried[group] = searches.revision
-                return ForDrain(
-                    subject=group,
-                    nodes=groups[group],
-                    evict=self._may_evict(groups[group]),
-                    avoid=self._table[groups[group][0]].avoid,
-                    brief=searches.is_brief,
-                    quick=tried is not None and not searches.may_solve,
-                )
-        return None
+        due = (
+            ForDrain(
+                subject=group,
+                nodes=groups[group],
+                evict=self._may_evict(groups[group]),
+                avoid=self._table[groups[group][0]].avoid,
+                brief=searches.is_brief,
+                quick=group in self._tried and not searches.may_solve,
+            )
+            for group in sorted(groups, key=lambda each: self._tried.get(each, -1))
+            if self._is_due(group)
+        )
+        if (first := next(due, None)) is None:
+            return None
+        untried = takewhile(lambda each: each.subject not in self._tried, due)
+        then = [replace(each, quick=True, evict=False) for each in islice(untried, MOST_IN_SERIES)]
+        self._tried[first.subject] = searches.revision
+        return replace(first, then=then)
 
     def is_held_back(self) -> bool:
         return bool(self._table) and not self._searches.may_search_again
 
     def take_answer(self, asked: ForDrain, answer: PlanAnswer) -> None:
+        self._take_plan(asked, answer)
+        for further, plan in zip(asked.then, answer.then, strict=False):
+            self._take_plan(replace(further, number=take_number(self.state)), plan)
+
+    def take_preview(self, asked: ForDrainPreview, answer: PlanAnswer) -> None:
+        if answer.error:
+            self.state.apply(rejected("internal", f"the dry run of a drain failed: {answer.error}"))
+        else:
+            fields: Json = answer.report | ({"for": asked.ref} if asked.ref else {})
+            emit_in_parts(self.state, "planned", fields, "moves", fields.pop("moves"))
+
+    def reconcile(self) -> None:
+        to_check, self._to_check, self.has_work = self._to_check, {}, False
+        for node_id in (each for each in to_check if each in self._table):
+            node, row = self.state.nodes[node_id], self._table[node_id]
+            unbooked = audit.unbooked_work(self.state, node)
+            if not (node.members or unbooked):
+                self._end(node_id)
+                self.state.emit("drained", node=node_id)
+            elif not node.members or (row.stuck and unbooked != row.unbooked):
+                self._report_blocked(node)
+
+    def roll_back(self, tables: Container[str]) -> None:
+        self._tried, self._to_check = dict.fromkeys(map(self._group_of, self._table), 0), {}
+
+    def _is_due(self, group: str) -> bool:
+        searches, tried = self._searches, self._tried.get(group)
+        is_new = tried is None or (tried < searches.revision and searches.may_search_again)
+        return is_new and not self._plans.is_serving(CAUSE, group)
+
+    def _take_plan(self, asked: ForDrain, answer: PlanAnswer) -> None:
         state = self.state
         names = [
             each
@@ -124,27 +162,6 @@ class Drains(Controller):
             return
         for node in nodes:
             self._report_blocked(node, answer)
-
-    def take_preview(self, asked: ForDrainPreview, answer: PlanAnswer) -> None:
-        if answer.error:
-            self.state.apply(rejected("internal", f"the dry run of a drain failed: {answer.error}"))
-        else:
-            fields: Json = answer.report | ({"for": asked.ref} if asked.ref else {})
-            emit_in_parts(self.state, "planned", fields, "moves", fields.pop("moves"))
-
-    def reconcile(self) -> None:
-        to_check, self._to_check, self.has_work = self._to_check, {}, False
-        for node_id in (each for each in to_check if each in self._table):
-            node, row = self.state.nodes[node_id], self._table[node_id]
-            unbooked = audit.unbooked_work(self.state, node)
-            if not (node.members or unbooked):
-                self._end(node_id)
-                self.state.emit("drained", node=node_id)
-            elif not node.members or (row.stuck and unbooked != row.unbooked):
-                self._report_blocked(node)
-
-    def roll_back(self, tables: Container[str]) -> None:
-        self._tried, self._to_check = dict.fromkeys(map(self._group_of, self._table), 0), {}
 
     def _rehearse(self, nodes: list[Node], answer: PlanAnswer) -> list[PlanStep]:
         """The steps, if they still help. Then their victims have been evicted."""
