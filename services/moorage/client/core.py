@@ -77,7 +77,7 @@ class Client:
 
     async def send_many(self, commands: Iterable[Command]) -> list[AnyEvent]:
         """Send them in order, and return the first event of each."""
-        records = [self._record(command) for command in commands]
+        records = self._records(commands)
         async with aclosing(self._transport.submit_all(batches(records))) as answered:
             return [_typed(answer) async for answers in answered for answer in answers]
 
@@ -98,7 +98,7 @@ class Client:
         command = {"type": "place", "id": id, **fields}
         if resources is not None:
             command["resources"] = dict(resources)
-        [[answer]] = [each async for each in self._transport.submit_all([[self._record(command)]])]
+        [[answer]] = [each async for each in self._transport.submit_all([self._records([command])])]
         if answer["type"] == "rejected":
             raise _not_placed(id, answer, [])
         progress = Progress(id, fields.get("count", 1), fields.get("wait", True))
@@ -162,7 +162,7 @@ class Client:
 
     async def try_place(self, command: Command) -> Json:
         """Say where a `place` command would go, or why it would wait. Nothing changes."""
-        fields = {"type": "place", "pool": self.pool} | _fields(command)
+        fields = {"type": "place", "pool": self.pool, **_fields(command)}
         return cast(Json, await self._http().call("try", {"pool": fields["pool"]}, dump(fields)))
 
     async def plan_maintenance(
@@ -180,12 +180,16 @@ class Client:
                     if progress.is_settled:
                         return
 
-    def _record(self, command: Command) -> bytes:
-        fields, key = {"pool": self.pool} | _fields(command), os.urandom(12).hex()
-        for name in "ref", "once":
-            if fields.get(name) is None:
-                fields[name] = key
-        return dump(fields)
+    def _records(self, commands: Iterable[Command]) -> list[bytes]:
+        keys = ("ref", "once") if self._transport.may_repeat else ("ref",)
+        records, call = [], os.urandom(12).hex()
+        for number, command in enumerate(commands):
+            fields = {"pool": self.pool, **_fields(command)}
+            for name in keys:
+                if fields.get(name) is None:
+                    fields[name] = f"{call}{number}"
+            records.append(dump(fields))
+        return records
 
     def _http(self) -> HttpTransport:
         if not isinstance(self._transport, HttpTransport):
@@ -196,9 +200,9 @@ class Client:
         return self._transport
 
 
-def _fields(command: Command) -> Json:
-    if isinstance(command, dict | Mapping):
-        return dict(command)
+def _fields(command: Command) -> Mapping[str, Any]:
+    if isinstance(command, (dict, Mapping)):
+        return command
     return command.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
 

@@ -68,6 +68,8 @@ def _trusting(ca: str | None, url: httpx.URL) -> ssl.SSLContext | bool:
 
 
 class HttpTransport:
+    may_repeat = True
+
     def __init__(self, address: str, token: str | None, timeout: float, ca: str | None) -> None:
         url = read_url(address)
         headers = {"Content-Type": "application/json"}

@@ -80,6 +80,8 @@ def _keyed(pool: str, record: bytes) -> tuple[bytes, bytes]:
 
 
 class KafkaTransport:
+    may_repeat = False  # its producer is idempotent
+
     def __init__(self, access: KafkaAccess, timeout: float, team: Team | None = None) -> None:
         self._access, self._team = access, team
         self._requests, self._events = (team.requests, team.events) if team else (REQUESTS, EVENTS)

@@ -7,6 +7,9 @@ Json = dict[str, Any]
 
 
 class Transport(Protocol):
+    may_repeat: bool
+    """Whether its retries could deliver a command twice, unless that has a `once` key."""
+
     def submit_all(self, batches: Iterable[Sequence[bytes]]) -> AsyncGenerator[list[Json]]:
         """Send commands in order, and yield for each batch the first event of each."""
 
