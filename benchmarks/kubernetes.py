@@ -40,12 +40,32 @@ def version():
     return subprocess.check_output([program("kube-scheduler"), "--version"], text=True).split()[-1]
 
 
-def rate(commands, tuned):
-    """Pods bound a second, from the first to the last."""
+def nodes_and_pods(commands):
     pods = [as_pod(each) for each in commands if each["type"] == "place"]
     nodes = [as_node(each) for each in commands if each["type"] == "node"]
     if len(pods) + len(nodes) < len(commands):
         raise NotDone("kube-scheduler is given no releases: use fewer requests or more nodes")
+    return nodes, pods
+
+
+def latencies(commands, per_second):
+    """Tuned: the seconds from when each pod is due to be created until it is bound."""
+    nodes, pods = nodes_and_pods(commands)
+    with contextlib.ExitStack() as cleanup:
+        plane = ControlPlane(cleanup, tuned=True)
+        plane.create("/api/v1/nodes", nodes)
+        scheduler, began = plane.start_scheduler(), time.time()
+        due = [began + number / per_second for number in range(len(pods))]
+        for at, pod in zip(due, pods, strict=True):
+            time.sleep(max(at - time.time(), 0))
+            plane.http.post(PODS, json=pod).raise_for_status()
+        bound = sorted(bindings(scheduler, len(pods)))
+    return [stamp.timestamp() - at for stamp, at in zip(bound, due, strict=True)]
+
+
+def rate(commands, tuned):
+    """Pods bound a second, from the first to the last."""
+    nodes, pods = nodes_and_pods(commands)
     with contextlib.ExitStack() as cleanup:
         plane = ControlPlane(cleanup, tuned)
         plane.create("/api/v1/nodes", nodes)

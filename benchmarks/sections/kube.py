@@ -9,6 +9,7 @@ from tests.stack import MissingProgram
 
 NODES, CAPACITY, LONG_RUN = 5000, size(32, 128), 50_000
 PODS = {"plain": 10_000, "anti_affinity": 3000}
+TARGETS = {"plain": 45_000, "anti_affinity": 30_000}
 TITLES = {"plain": "Plain", "anti_affinity": "Anti-affine"}
 MOORAGE, TUNED = "Moorage", "kube-scheduler, tuned"
 METHOD = """\
@@ -48,7 +49,7 @@ def measure(servers, options, findings):
             sustained = servers.rate("kafka", features.workload(name, nodes, LONG_RUN, CAPACITY))
             note(f"Moorage, {LONG_RUN:,} pods", name, sustained)
         what = f"Kafka to Kafka, {nodes:,} nodes, {TITLES[name].lower()}"
-        findings.target(what, sustained, " a second", least=20_000)
+        findings.target(what, sustained, " a second", least=TARGETS[name])
     servers.stop()
     try:
         if not options.no_peer:
@@ -57,7 +58,7 @@ def measure(servers, options, findings):
                 for row, tuned in ("kube-scheduler, default", False), (TUNED, True):
                     note(row, name, kubernetes.rate(workload.commands, tuned))
                 what = f"Beside tuned kube-scheduler, {TITLES[name].lower()}"
-                findings.target(what, rows[MOORAGE][name] / rows[TUNED][name], " times", least=30)
+                findings.target(what, rows[MOORAGE][name] / rows[TUNED][name], " times", least=50)
     except MissingProgram as missing:
         findings.tell("kube-scheduler is left out", missing)
         findings.add("kube-scheduler was not installed, so its rows are left out.")

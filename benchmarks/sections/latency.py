@@ -7,20 +7,23 @@ from contextlib import aclosing, suppress
 
 import numpy as np
 
-from benchmarks import features, workloads
+from benchmarks import features, kubernetes, workloads
 from benchmarks.findings import rounded, table
 from benchmarks.measure import percentiles
 from benchmarks.phases import Phase, Tally
 from benchmarks.play import play
+from tests.stack import MissingProgram
 
 NODES, WARM_UP_SECONDS, SECONDS, SINGLES = 5000, 8, 20, 300
-RUNS = [(5000, 2, (99, 25)), (5000, 0, None), (50, 0, (50, 10))]
-"""A rate, the producer's `linger_ms`, and as a target a percentile and its most milliseconds."""
+BUSY, QUIET, MOST_P99_MS = 5000, 50, 20
+RUNS = [(BUSY, 2), (BUSY, 0), (QUIET, 0)]
+"""A rate, and the producer's `linger_ms`."""
 METHOD = """\
 Plain requests on {nodes:,} nodes. Through Kafka they are sent on a timetable, whether or not \
 earlier ones have been answered, and timed from when each was due until its event is read. They \
 are timed for {seconds} s, after {warm_up} s that warm the broker up. The producer's linger \
-counts. To `moorage serve` they are sent one after another."""
+counts. To `moorage serve` they are sent one after another. Tuned kube-scheduler gets the same \
+timetable, and is timed until it logs the binding, so its figure leaves out telling anyone."""
 
 
 def measure(servers, options, findings):
@@ -30,19 +33,27 @@ def measure(servers, options, findings):
         findings.tell(title, percentiles(seconds))
         figures = np.percentile(seconds, [50, 99, 100]) * 1000
         rows.append([title, f"{len(seconds):,}", *(f"{rounded(ms)} ms" for ms in figures)])
+        return figures[:2]
 
     ways = options.way or ["kafka", "serve"]
-    for rate, linger_ms, target in RUNS if "kafka" in ways else ():
+    for rate, linger_ms in RUNS if "kafka" in ways else ():
         untimed = rate * WARM_UP_SECONDS
         count = untimed + (options.requests or rate * SECONDS)
         workload = features.workload("plain", nodes, count, members_a_node=30)
         servers.prepare("kafka", len(workload.commands))
         seconds = asyncio.run(on_timetable(servers, workload, rate, linger_ms))[untimed:]
-        note(f"Kafka to Kafka, {rate:,} a second, `linger_ms={linger_ms}`", seconds)
-        if target:
-            percentile, most = target
-            what = f"Request to event at {rate:,} a second, p{percentile}"
-            findings.target(what, np.percentile(seconds, percentile) * 1000, " ms", most=most)
+        p50, p99 = note(f"Kafka to Kafka, {rate:,} a second, `linger_ms={linger_ms}`", seconds)
+        what = f"Request to event at {rate:,} a second"
+        if rate == BUSY and linger_ms:
+            findings.target(f"{what}, p99", p99, " ms", most=MOST_P99_MS)
+        elif rate == QUIET and not options.no_peer:
+            servers.stop()
+            with suppress(MissingProgram):
+                theirs = kubernetes.latencies(workload.commands, rate)[untimed:]
+                most, _ = note(f"kube-scheduler, {rate} a second", theirs)
+                findings.target(
+                    f"{what}, p50, beside kube-scheduler", p50, " ms", most=round(most, 2)
+                )
     if "serve" in ways:
         servers.prepare("serve")
         alone, beside_searches = asyncio.run(singly(servers, nodes))

@@ -10,7 +10,8 @@ from benchmarks.servers import FAILURES, WAYS
 SIZES, REQUESTS = (10, 5000, 100_000), 10_000
 LARGE, LARGE_WAYS = 100_000, ("kafka", "run")
 SEARCHES = ("drains", "schedules")
-MOST_TIMES_SLOWER, PATIENCE_SECONDS = 5, 60
+MOST_TIMES_SLOWER, PATIENCE_SECONDS = 4, 60
+USUAL, LEAST_SHARE, LEAST_MOVES = 5000, 80, 3000
 CANNOT = {("simulate", "many_pools"): "A simulation has one pool."}
 METHOD = """\
 Commands a second, about {requests:,} requests to a cell, each cell in a new pool. A gang \
@@ -55,6 +56,8 @@ def measure(servers, options, findings):
             *(f"A dash: {why}" for (way, n), why in CANNOT.items() if way in columns and n in names)
         )
         judge(findings, nodes, columns)
+        if nodes == USUAL:
+            judge_ways(findings, columns)
 
 
 def cell(servers, findings, way, name, nodes, requests, repeat):
@@ -100,3 +103,14 @@ def judge(findings, nodes, columns):
         if any(None in rates.values() for rates in columns.values()):
             what += ", failed cells aside"
         findings.target(what, times, " times slower than plain", most=MOST_TIMES_SLOWER)
+
+
+def judge_ways(findings, columns):
+    kafka = columns.get("kafka", {}).get("plain")
+    for way in "client", "http":
+        if kafka and (rate := columns.get(way, {}).get("plain")):
+            what = f"{WAYS[way]}, plain, beside Kafka"
+            findings.target(what, 100 * rate / kafka, "% of the rate", least=LEAST_SHARE)
+    for way in "kafka", "client", "http":
+        if rate := columns.get(way, {}).get("drains"):
+            findings.target(f"Moves in drains: {WAYS[way]}", rate, " a second", least=LEAST_MOVES)
