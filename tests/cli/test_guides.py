@@ -1,4 +1,4 @@
-"""The task guides, followed as they are written."""
+"""The tour and the task guides, followed as they are written. Each keeps to its own pool."""
 
 import pytest
 
@@ -12,7 +12,7 @@ def url(tmp_path_factory):
         yield start("--confirm-moves").url
 
 
-@pytest.mark.parametrize("page", ["failover", "maintenance", "teams"])
+@pytest.mark.parametrize("page", ["tour", "failover", "maintenance", "teams"])
 def test_the_guide(page, url, tmp_path):
     guide = Guide(f"docs/{page}.md", tmp_path, MOORAGE_URL=url, XDG_STATE_HOME=str(tmp_path))
     while guide.steps:

@@ -21,10 +21,6 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 PROGRAM = Path(sys.executable).with_name("moorage")
 
 
-def test_the_tour_in_one_process(serve, tmp_path):
-    Guide("docs/tour.md", tmp_path, MOORAGE_URL=serve("--confirm-moves").url).follow()
-
-
 def test_the_tour_on_kafka(stack, tmp_path):
     executor = stack.run("executor", [sys.executable, ROOT / "examples/executor.py", "default"])
     try:
