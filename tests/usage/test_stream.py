@@ -76,6 +76,20 @@ def test_use_beyond_the_booking_is_believed_only_the_second_time():
     assert cpu(pool).mean > 6500
 
 
+def test_a_first_report_beyond_the_booking_leaves_no_trace_unless_it_is_borne_out():
+    pool = evenly_booked(usage(0, a1=15, a2=7), *reports(minutes(5, 10), a1=1, a2=6))
+    assert (cpu(pool).mean, cpu(pool).peak) == (1000, 1000)
+    assert cpu(pool).deviation < 300
+    assert (cpu(pool, "a2").since, cpu(pool, "a2").peak) == (0, pytest.approx(7000, rel=0.01))
+
+
+def test_short_bursts_beyond_the_booking_count_once_they_recur():
+    pool = Harness(host("a"), vm("a1", "a", 0.1))
+    pool.send(*(usage(60 * n, a1=3 if n % 3 == 2 else 0.1) for n in range(120)))
+    assert cpu(pool).mean == pytest.approx(1070, rel=0.15)
+    assert cpu(pool).peak > 2900
+
+
 @pytest.mark.parametrize("cores", [-1, "lots", True, 1e300])
 def test_a_malformed_report_is_refused_with_its_place(cores):
     [event] = quietly(evenly_booked(), usage(a1=1, a2=cores))

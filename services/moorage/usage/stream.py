@@ -108,7 +108,7 @@ def _add(
     measured = now if at is None else min(at, now)
     if track and at is not None and measured <= track.at:  # late, or a repeat
         return
-    if track is None or measured - track.at > LONGEST_SILENCE_SECONDS:
+    if track is None or measured - track.at > LONGEST_SILENCE_SECONDS or track.is_belied_by(amount):
         tracks[resource] = Track.first(resource, amount, seat.booked(resource), measured)
     else:
         track.add(amount, max(measured, track.at))

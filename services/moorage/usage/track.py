@@ -5,7 +5,7 @@ Reports weigh by the time that they cover, so the forecast is the same however o
 
 from __future__ import annotations
 
-from math import expm1, sqrt
+from math import exp, expm1, sqrt
 
 from moorage.model.forecasts import Estimate
 from moorage.usage.daily import HOUR, Daily, level_at
@@ -31,15 +31,17 @@ LONGEST_SILENCE_SECONDS = 86_400.0
 
 class Track:
     __slots__ = (
-        "_count", "_daily", "_gap", "_last", "_mean", "_usual", "_variance", "at", "booked", "peak",
-        "since",
+        "_count", "_daily", "_gap", "_highest", "_mean", "_usual", "_variance", "at", "booked",
+        "peak", "since",
     )  # fmt: skip
 
     def __init__(self, known: Estimate, booked: int, count: int) -> None:
         self._mean, self._variance = float(known.mean), float(known.deviation) ** 2
         self.peak, self.since, self.at = float(known.peak), known.since, known.at
         self.booked = booked
-        self._count, self._last, self._gap = count, known.mean, 0.0
+        self._count, self._gap = count, 0.0
+        self._highest = float(known.mean)
+        """Of the recent reports as they came, believed or not."""
         self._daily = Daily(known.daily)
         self._usual = float(level_at(known.daily, known.at)) if known.daily else None
         """What the mean would be, had each report been just as the pattern has it."""
@@ -57,12 +59,17 @@ class Track:
         """From the pool's row, after the stream has restarted."""
         return cls(known, booked, 1 + int((known.at - known.since) // 60))
 
+    def is_belied_by(self, reported: int) -> bool:
+        """Whether all it knows is one report beyond the booking, which this does not bear out."""
+        return self._count == 1 and self._highest > max(self.booked, 2 * reported)
+
     def add(self, reported: int, at: float) -> None:
-        # Use beyond the booking is believed only when the next report bears it out.
-        amount = min(reported, max(self.booked, self._last))
+        # Use beyond the booking is believed only the second time: once may be a meter's fault.
+        amount = min(reported, max(self.booked, self._highest))
         seconds = at - self.at
         self._count += 1
-        self._last, self._gap, self.at = reported, min(seconds, HOUR), at
+        self._highest = max(reported, self._highest * exp(-seconds / VARIANCE_SECONDS))
+        self._gap, self.at = min(seconds, HOUR), at
         # While it is young this is a plain average. One report after a silence is not all of it.
         covered = min(seconds, MEAN_SECONDS)
         weight = max(1 / self._count, -expm1(-covered / MEAN_SECONDS))
