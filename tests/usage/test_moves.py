@@ -101,6 +101,19 @@ def test_nothing_goes_back_within_a_day(is_automatic):
     assert len(set(moved)) == len(moved) > 1
 
 
+def test_a_member_moves_again_after_an_hour_at_a_higher_price_but_never_back():
+    pinned = [vm(f"{name}0", name, 8, movable=False) for name in "abc"]
+    pool, started = Harness(*map(host, "abc"), *pinned, vm("roamer", "a"), AUTO), []
+    for at in minutes(0, 12 * 60):  # whichever node it is on grows hot
+        here = pool.state.member("roamer", 0).node.id
+        events = pool.send(usage(at, roamer=4, **{f"{n}0": 8 * (n == here) for n in "abc"}))
+        started += [event for event in events if event["type"] == "move_started"]
+    earlier, later = started
+    assert {earlier["to"], later["to"]} == {"b", "c"}
+    assert 3600 <= later["at"] - earlier["at"] < 2 * 3600
+    assert later["use"]["price"] == pytest.approx(3 * earlier["use"]["price"], rel=0.02)
+
+
 def test_a_daily_peak_is_met_before_it_comes():
     pool, events = evenly_booked(), []
     for at in range(0, 2 * DAY + 3 * 3600, 900):

@@ -39,7 +39,7 @@ from moorage.model.plan_requests import (
 )
 from moorage.model.reservations import lift_for
 from moorage.model.tables import member_of
-from moorage.model.usage import goes_by_use
+from moorage.model.usage import goes_by_use, resting
 from moorage.search import policy
 from moorage.search.sandbox import Sandbox, TrialMove
 from moorage.search.selector import NodeSelector
@@ -69,8 +69,7 @@ class Planner:
         self._is_quick = isinstance(asked, ForRoom | ForDrain) and asked.quick
         self._any_will_do = isinstance(asked, ForRoom) and asked.any_will_do
         is_automatic = isinstance(asked, ForBalance) and asked.automatic
-        resting = map(member_of, state.tables.balanced if is_automatic else ())
-        with Sandbox(self.selector, resting) as box:
+        with Sandbox(self.selector, map(member_of, resting(state) if is_automatic else ())) as box:
             start = box.mark()
             self._use_policy("adaptive" if state.settings.policy == "adaptive" else "spread")
             self._find_moves(box, asked)

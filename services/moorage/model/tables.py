@@ -248,8 +248,8 @@ class Tables:
         """By `ID/INDEX`, for running members. Read them with `usage.py`."""
         self.pressure: Table[Pressure] = table("pressure", Pressure)
         """By node, for those that may run short."""
-        self.left: Table[tuple[str, float]] = table("left", tuple[str, float])
-        """By `ID/INDEX`, the node that a move by use took that member from, and when."""
+        self.left: Table[dict[str, float]] = table("left", dict[str, float])
+        """By `ID/INDEX`, the nodes that moves by use have taken that member from, and when."""
 
         self.agents: Table[Agent] = table("agents", Agent)
         self.fences: Table[Fence] = table("fences", Fence)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node
 from moorage.model.forecasts import Estimate, share_key
 from moorage.model.tables import member_key
+
+REST_SECONDS = 3600
 
 
 class NodeUse(NamedTuple):
@@ -27,6 +30,24 @@ def has_reports(state: ClusterState) -> bool:
 def goes_by_use(state: ClusterState) -> bool:
     """Whether balancing and drains weigh the reports."""
     return has_reports(state) and state.settings.balance_by == "use"
+
+
+def resting(state: ClusterState) -> list[str]:
+    """The keys of the members that `auto_balance` has moved too lately to move again.
+
+    By use that is an hour. After a longer rest the members that matter would all be out of reach,
+    and many small ones would move in their place.
+    """
+    moved = state.tables.balanced
+    if not goes_by_use(state):
+        return [*moved]
+    return [key for key, at in moved.items() if state.clock - at < REST_SECONDS]
+
+
+def nodes_left_by(state: ClusterState, member: Member) -> Collection[str]:
+    """Those that moves by use have taken it from in the last day."""
+    left = state.tables.left.get(member_key(member.request.id, member.index))
+    return left.keys() - {member.node.id} if left else ()
 
 
 def usual_share(state: ClusterState, resource: str) -> float | None:

@@ -14,7 +14,7 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node
 from moorage.model.forecasts import MEASURED, Forecast, booking
 from moorage.model.tables import member_key
-from moorage.model.usage import physical, usual_share
+from moorage.model.usage import nodes_left_by, physical, usual_share
 
 Array = NDArray[np.float64]
 
@@ -27,6 +27,8 @@ SOFTNESS = 0.6
 CAUTION, LEAST_SHARE = 1.5, 0.1
 GIB_OF_A_SECOND_PRICE = 50
 """A member with so much memory to copy costs twice `move_price`."""
+PRICE_OF_MOVING_AGAIN = 3
+"""Times the usual one, for a member that has already moved by use in the last day."""
 _UNKNOWN = 0, 0, 0, 0, -1.0
 _NO_FORECAST = Forecast()
 
@@ -106,8 +108,11 @@ class Demand:
 
     def prices(self) -> Array:
         """What moving each member must save."""
-        gib = self.booked[:, MEASURED.index("memory")]
-        return np.asarray(self._state.settings.move_price * (1 + gib / GIB_OF_A_SECOND_PRICE))
+        state, gib = self._state, self.booked[:, MEASURED.index("memory")]
+        prices: Array = state.settings.move_price * (1 + gib / GIB_OF_A_SECOND_PRICE)
+        if state.tables.left:
+            prices[[bool(nodes_left_by(state, m)) for m in self.members]] *= PRICE_OF_MOVING_AGAIN
+        return prices
 
     def relief(self, members: int | NDArray[np.int64]) -> Array:
         """By resource, how much less would go unserved on their nodes without each of them."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from moorage.migration.algorithms.trials import replay
 from moorage.model.entities import Member, Node
-from moorage.model.tables import member_key
+from moorage.model.usage import nodes_left_by
 from moorage.scheduling.headroom.guard import guard_of
 from moorage.search.demand import Array, Demand, planned_homes
 from moorage.search.sandbox import Mark, Sandbox
@@ -46,7 +47,9 @@ class _Homes:
         self._slots = np.array([node.slot for node in nodes], np.int64)
         box.work += len(self.demand.members) // 2
 
-    def below(self, position: int, burden: float) -> Iterator[tuple[Node, float]]:
+    def below(
+        self, position: int, burden: float, avoid: Collection[str]
+    ) -> Iterator[tuple[Node, float]]:
         """The best few that have room, break no rule, and would bear less than that burden."""
         box, demand, member = self._box, self.demand, self.demand.members[position]
         box.work += 10 + len(self._slots) // 50
@@ -62,8 +65,8 @@ class _Homes:
         rows, burdens = rows[chosen], burdens[chosen]
         # Where it would harm none of several, the coolest leaves the most for what comes next.
         order = np.lexsort((_fullness(demand, rows), burdens.round(4)))
-        for at in order[:ATTEMPTS].tolist():
-            yield demand.nodes[rows[at]], burdens.item(at)
+        ranked = ((demand.nodes[rows[at]], burdens.item(at)) for at in order)
+        yield from islice((each for each in ranked if each[0].id not in avoid), ATTEMPTS)
 
 
 def _fullness(demand: Demand, rows: NDArray[np.int64]) -> Array:
@@ -84,8 +87,7 @@ def cool(box: Sandbox, max_moves: int, is_automatic: bool) -> None:
     ages = np.array([member.generation for member in members], np.int64)
 
     def is_allowed(member: Member, node: Node) -> bool:
-        left = box.state.tables.left.get(member_key(member.request.id, member.index))
-        if (left and left[0] == node.id) or not box.allows(member, node):
+        if not box.allows(member, node):
             return False
         mark = box.mark()
         box.shift(member, node)
@@ -108,7 +110,8 @@ def cool(box: Sandbox, max_moves: int, is_automatic: bool) -> None:
             if not (member.node.open and box.movable(member)):
                 is_free[position] = False
                 continue
-            for node, burden in homes.below(position, (hope - to_beat) / WARINESS):
+            left = nodes_left_by(box.state, member)
+            for node, burden in homes.below(position, (hope - to_beat) / WARINESS, left):
                 if is_allowed(member, node):
                     best = _Move(hope - WARINESS * burden, position, node)
                     break
@@ -135,9 +138,8 @@ def steer_clear_of_heat(box: Sandbox, start: Mark, avoid: Collection[str]) -> No
         is_tied = member.request.spec.minimums or moves_of[member] > 1
         if burden > NEGLIGIBLE and not is_tied:
             soft_cost = box.soft_cost_of(member, to)
-            for node, _ in homes.below(position, burden - NEGLIGIBLE):
-                is_as_good = node.id not in avoid and box.soft_cost_of(member, node) <= soft_cost
-                if is_as_good and box.allows(member, node):
+            for node, _ in homes.below(position, burden - NEGLIGIBLE, avoid):
+                if box.soft_cost_of(member, node) <= soft_cost and box.allows(member, node):
                     to, is_allowed = node, True
                     break
         if not is_allowed:

@@ -81,8 +81,10 @@ class Forecasts(Controller):
         estimates = (each for row in self._rows.values() for each in (row.cpu, row.memory))
         if not any(each and each.until > now - FORGET_SECONDS for each in estimates):
             return self._forget()
-        for key in sorted(k for k, (_, at) in tables.left.items() if now - at > NO_RETURN_SECONDS):
-            state.put(tables.left, key, None)
+        for key, left in sorted(tables.left.items()):
+            recent = {node: at for node, at in left.items() if now - at <= NO_RETURN_SECONDS}
+            if recent != left:
+                state.put(tables.left, key, recent or None)
         demand = Demand(state, state.nodes.values())
         if self._learn_shares(demand):
             demand = Demand(state, state.nodes.values())

@@ -33,7 +33,7 @@ BALANCE_EVERY_SECONDS = 60
 LEAST_PAUSE_SECONDS, MEMBERS_A_SECOND = 2, 200
 """By use, a smaller pool may search more often: one second for so many members."""
 BALANCED_REST_SECONDS = 86_400
-"""What automatic balancing has moved, it leaves alone for this long."""
+"""What automatic balancing has moved by bookings, it leaves alone for this long."""
 _GOALS: dict[str, tuple[type[ForRebalance], str]] = {
     "balance": (ForBalance, "unevenness"),
     "consolidate": (ForConsolidation, "nodes_in_use"),
@@ -85,9 +85,8 @@ class Rebalancing(Controller):
         if not helps or (is_optional and gained < 0):
             steps, after = [], before
         for step in steps if by_use and not asked.dry_run else ():
-            state.put(
-                state.tables.left, member_key(step.id, step.index), (step.source, state.clock)
-            )
+            key, left = member_key(step.id, step.index), state.tables.left
+            state.put(left, key, left.get(key, {}) | {step.source: state.clock})
         if asked.automatic:
             for step in steps:
                 state.put(self._moved, member_key(step.id, step.index), state.clock)
