@@ -44,15 +44,19 @@ def moorage(day, **settings):
     return balance
 
 
+def _words(settings):
+    return ", ".join(f"{name} {value}" for name, value in settings.items())
+
+
 def beside_peers(day, unserved, moves):
     print("\n| Balancer | Settings | Unserved | Moves | Moorage's share of that |")
     print("| --- | --- | --- | --- | --- |")
+    alone = *day.score(lambda *_: ()), "turned off"
     for name, (peer, settings) in PEERS.items():
-        scores = [(*day.score(peer(day, *each)), each) for each in settings]
+        scores = [(*day.score(peer(day, **each)), _words(each)) for each in settings]
         rows = {
             "its defaults": scores[0],
-            "best in as many moves": min(each for each in scores if each[1] <= moves),
-            "best in twice as many": min(each for each in scores if each[1] <= 2 * moves),
+            "best in as many moves": min(each for each in [*scores, alone] if each[1] <= moves),
             "best of all": min(scores),
         }
         for what, (short, count, chosen) in rows.items():

@@ -90,14 +90,27 @@ def proxlb(day, balanciness, hours, larger_first):
     return balance
 
 
+def _grid(**values):
+    return [dict(zip(values, each, strict=True)) for each in product(*values.values())]
+
+
 PEERS = {
     "Proxmox's rule": (
         proxmox,
         [
-            (0.3, 0.1),
-            *product([0.01, 0.02, 0.025, 0.03, 0.035, 0.04, 0.05], [0.05, 0.1, 0.125, 0.15, 0.2]),
+            {"threshold": 0.3, "margin": 0.1},
+            *_grid(
+                threshold=[0.01, 0.02, 0.025, 0.03, 0.035, 0.04, 0.05],
+                margin=[0.05, 0.1, 0.125, 0.15, 0.2],
+            ),
         ],
     ),
-    "ProxLB": (proxlb, [(10, 12, False), *product([10, 20, 30, 40], [1, 4], [False, True])]),
+    "ProxLB": (
+        proxlb,
+        [
+            {"balanciness": 10, "hours": 12, "larger_first": False},
+            *_grid(balanciness=[10, 20, 30, 40], hours=[1, 4], larger_first=[False, True]),
+        ],
+    ),
 }
 """The first of each one's settings are its defaults."""
