@@ -1,7 +1,7 @@
 """The console on a large pool: how soon it answers, and what an open one costs placement.
 
-It runs a real `moorage serve` and Chromium. Each figure also has the server's processor time, which
-other load on the machine hardly changes. Placement is timed with and without a console by turns.
+It runs a real `moorage serve` and Chromium. Each figure also has their processor time, which other
+load on the machine hardly changes. Placement is timed with and without a console by turns.
 """
 
 import os
@@ -55,6 +55,12 @@ class Site:
         return time.perf_counter() - began, sum(self._server.cpu_times()[:2]) - before, result
 
 
+def browser_seconds():
+    """By process, since they come and go."""
+    own = (each for each in psutil.Process().children(recursive=True) if "chrom" in each.name())
+    return {each.pid: sum(each.cpu_times()[:2]) for each in own}
+
+
 def fill(site):
     """A fifth of the members have a rule, and all report their use."""
     work = workloads.plain(MEMBERS * 4 // 5) + workloads.anti_affine(MEMBERS // 5, "g")
@@ -87,9 +93,12 @@ def time_screens(page, site):
         times = []
         for _ in range(TRIES):
             prepare()
-            times.append(site.timed(work)[:2])
-        wall, cpu = map(median, zip(*times, strict=True))
-        report(name, f"{wall:.2f} s, with {cpu:.2f} s of the server's")
+            before = browser_seconds()
+            wall, server, _ = site.timed(work)
+            browser = sum(now - before.get(pid, 0) for pid, now in browser_seconds().items())
+            times.append((wall, server, browser))
+        wall, server, browser = map(median, zip(*times, strict=True))
+        report(name, f"{wall:.2f} s; the server used {server:.2f} s and Chromium {browser:.2f} s")
 
     def search(text):
         page.get_by_label("Search").fill(text)

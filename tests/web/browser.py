@@ -71,6 +71,9 @@ class Console:
         self.page.keyboard.press("Enter")
         self.expect_live()
 
+    def revoke(self, role):
+        self.send(do("revoke_token", f"{self.pool}-{role}", pool=ACCESS_POOL))
+
     def visit(self, **view):
         """By the link that `moorage serve` prints."""
         link = sign_in.link(find_server("127.0.0.1", httpx.URL(self.url).port), time.time())
@@ -210,9 +213,18 @@ def a_members_day(console):
     keys.press("/")
     keys.type("their")
     expect(main).to_contain_text("Nothing in this pool matches “their”")
-    for name in "Requests", "Nodes", "History":
-        console.tab(name)
-        expect(main).to_contain_text("a" if name == "Nodes" else "giant")
+    own = {"Requests": "giant", "Nodes": "Yours", "Trends": "wait", "History": "stopped giant"}
+    for name, words in own.items():
+        console.page.get_by_role("navigation").get_by_role("link", name=name).press("Enter")
+        expect(main).to_contain_text(words)
         expect(main).not_to_contain_text("their")
     console.page.goto(f"{console.url}/?request=theirs")
     expect(main).to_contain_text("no such request")
+
+    console.find("giant")
+    press("Start")
+    expect(dialog).to_contain_text("start 1 member")
+    console.revoke("member")
+    expect(console.page.get_by_label("Token")).to_be_focused()
+    expect(console.page.locator("body")).not_to_contain_text("giant", use_inner_text=True)
+    assert console.page.title() == "Moorage"

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.harness import adopt, node, place, rule
+from tests.support.harness import adopt, configure, node, place, rule
 from tests.support.hosts import do
 from tests.support.usage import HOT, host, usage, vm
 from tests.web.browser import Console, a_members_day, an_operators_day, chromium, open_console
@@ -125,6 +125,36 @@ def test_a_hot_node_is_cooled_and_an_oversized_request_resized(console):
     assert console.read("request", id="b1")["resources"]["cpu"] < 4
 
 
+def test_a_fix_that_states_a_fact_waits_until_the_operator_has_seen_it(console):
+    dialog = console.dialog
+    console.send(node("a", cpu=2), place("w", {"cpu": 2}), place("late", {"cpu": 2}))
+    console.visit(request="late")
+    console.press("Preview", console.main.locator(".row", has_text="Add 1 node"))
+    console.plan()
+    expect(dialog.locator("#plan")).to_be_empty()
+    expect(dialog.locator("#apply")).to_be_disabled()
+    dialog.get_by_label("I have seen that this is already so").check()
+    console.plan()
+    console.apply("late would have 1 running")
+    expect(console.card("Members")).to_contain_text("running")
+
+
+def test_the_pages_of_a_node_and_a_request_say_what_is_wrong_with_them(console):
+    console.send(
+        *(node(name, cpu=4) for name in "ab"), adopt("w", "a"), configure(move_timeout=0.001)
+    )
+    console.send(do("move", "w", to="b"), adopt("huge", "b", {"cpu": 5}))
+    trouble = console.card("Needs attention")
+    console.visit(node="b")
+    expect(trouble).to_contain_text("It has booked 6 of 4 cpu")
+    trouble.get_by_role("link", name="w", exact=True).click()
+    expect(console.title).to_have_text("w")
+    console.press("It did not", trouble)
+    console.apply("")
+    expect(trouble).to_have_count(0)
+    assert console.read("request", id="w")["members"][0]["node"] == "a"
+
+
 def test_markup_stays_text_on_every_screen_and_a_hopeless_repair_says_what_remains(console):
     main, apart = console.main, {"tags": [MARKUP], "rules": [rule("anti_affinity", MARKUP)]}
     console.pool = MARKUP
@@ -163,6 +193,17 @@ def test_on_a_phone_a_tapped_node_is_in_view_and_no_screen_is_too_wide(browser, 
             console.tab(tab)
 
 
+def test_one_slow_read_does_not_freeze_the_screen(console):
+    def slowly(route):
+        route.fulfill(response=route.fetch(), headers={"server-timing": "cpu;dur=60000"})
+
+    console.page.route("**/v1/tables/nodes*", slowly, times=1)
+    console.send(node("a", cpu=1))
+    console.visit(view="nodes")
+    console.send(node("b", cpu=1))
+    expect(console.column(1)).to_have_text(["a", "b"])
+
+
 def test_more_tabs_than_a_browser_has_connections_all_stay_live(console):
     console.send(node("a", cpu=1))
     tabs = [Console(console.page.context.new_page(), console.url, console.pool) for _ in range(7)]
@@ -184,14 +225,21 @@ def test_a_token_that_may_not_act_is_offered_nothing(console, scope):
         expect(console.main.get_by_role("button")).to_have_count(0)
 
 
-def test_signing_in_and_losing_the_server(browser, serve):
+def test_signing_in_to_imported_clusters_and_losing_the_server(browser, serve):
     server = serve()
-    with open_console(browser, server.url, "default") as console:
+    with open_console(browser, server.url, "east") as console:
         page, alert = console.page, console.page.get_by_role("alert")
-        console.send(node("a", cpu=1))
+        far = node("pve1", cpu=1), adopt("vm:100", "pve1", meta={"name": "payroll"})
+        console.send(node("a", cpu=1), *(each | {"pool": "west"} for each in far))
         page.goto(link := server.stdout.readline().split()[-1])
         console.expect_live()
-        assert page.url == f"{server.url}/"
+        assert page.url == f"{server.url}/?pool=east"
+        page.get_by_label("Search").fill("payroll")
+        expect(console.card("Requests in west")).to_contain_text("vm:100 payrollrunningon pve1")
+        console.main.get_by_role("link", name="pve1").click()
+        expect(console.card("Work")).to_contain_text("vm:100 payroll")
+        expect(page.get_by_label("Pool")).to_have_value("west")
+
         console.press("Sign out", page)
         page.get_by_label("Token").fill("wrong")
         page.keyboard.press("Enter")

@@ -115,6 +115,21 @@ def test_one_search_finds_every_kind_and_the_best_match_first():
     assert "tenant" not in own
 
 
+def test_an_imported_guest_is_found_by_the_name_in_its_meta():
+    harness = Harness(
+        node("pve1", cpu=9),
+        adopt("vm:100", "pve1", meta={"kind": "qemu", "name": "Payroll"}),
+        adopt("payroll-old", "pve1", meta={"name": ["not", "text"]}),
+    )
+    (found,) = show(harness, search.search, "payroll", 10)["groups"]
+    for page in found, show(harness, tables.requests, tables.Window(True, text="payroll")):
+        assert [(each["id"], each["names"], each["nodes"]) for each in page["items"]] == [
+            ("vm:100", ["Payroll"], ["pve1"]),
+            ("payroll-old", [], ["pve1"]),
+        ]
+    assert not show(harness, search.search, "payroll", 10, by=RED)["groups"]
+
+
 def test_a_quiet_pool_needs_no_attention():
     assert not concerns(Harness(node("a", cpu=2), node("b", cpu=2), place("w")))
 
@@ -152,6 +167,27 @@ def test_every_kind_of_trouble_is_listed_and_a_member_hears_of_its_own():
     assert found["overfilled"]["items"][0]["detail"] == "It has booked 6 of 4 cpu."
     assert "waiting" not in concerns(harness, 10)
     assert list(concerns(harness, 1000, RED)) == ["violation"]
+    for kinds, where, name, expected in (
+        ((), "d", None, ["stalled"]),
+        (("overfilled", "drift"), "a", None, ["overfilled"]),
+        ((), None, "db1", ["violation"]),
+    ):
+        groups = show(harness, attention.attention, 1000, kinds, 0, 5, where, name)["groups"]
+        assert [each["kind"] for each in groups if each["kind"] != "failover"] == expected
+
+
+def test_the_silence_of_every_agent_needs_attention_though_no_node_is_called_unreachable():
+    harness = Harness(node("a", cpu=1), node("b", cpu=1), beat("a"), beat("b"))
+    assert not concerns(harness, 29)
+    assert list(concerns(harness, 31)) == ["unheard"]
+    harness.send(do("node_down", node=["a", "b"]))
+    assert list(concerns(harness, 31)) == ["down"]
+
+
+def test_a_watched_pool_needs_attention_for_a_silent_connector_and_not_for_being_paused():
+    harness = Harness(node("a", cpu=1), configure(connector={"cluster": "lab"}))
+    assert not concerns(harness, 299)
+    assert "stopped reading lab" in concerns(harness, 301)["unheard"]["items"][0]["detail"]
 
 
 def test_a_silent_node_is_unreachable_and_then_to_be_fenced():

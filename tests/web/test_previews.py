@@ -106,6 +106,14 @@ def test_a_member_is_refused_what_it_may_not_send_and_learns_nothing_by_a_shared
     assert previewed(harness, spec, by=red)["results"] == []
 
 
+def test_a_repeat_of_a_members_own_command_shows_nothing_of_whoever_has_the_name_now():
+    harness, red = lopsided(), Principal("red-ci", "member", "red")
+    first = place("db", once="key")
+    harness.send_as(red, first, do("release", "db"))
+    harness.send(place("db", {"cpu": 7}, tenant="blue"))
+    assert previewed(harness, first, by=red)["results"] == []
+
+
 def test_over_http_an_old_plan_is_refused_and_bad_commands_are_named(shared_server):
     with httpx.Client(base_url=f"{shared_server}/v1", auth=OwnerToken(), timeout=90) as http:
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from operator import attrgetter
 
 from moorage.model import audit, checker, heat
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node
 from moorage.model.equipment import SEAT, SEPARATOR
+from moorage.model.settings import CONNECTOR_HEARD, CONNECTOR_TIMEOUT_SECONDS
 from moorage.scheduling.diagnosis import diagnose
 from moorage.search.selector import NodeSelector
 from moorage.web import failover, fullness, measured, views
@@ -17,7 +18,10 @@ from moorage.web.console.shapes import Attention, Concern, ConcernKind
 from moorage_schemas.quantities import readable
 
 LONG_WAIT_SECONDS = 300
-_URGENT = "failover", "fenced", "unreachable", "reconciling", "stalled", "violation", "overfilled"
+_URGENT = (
+    "unheard", "failover", "fenced", "unreachable", "reconciling", "stalled", "violation",
+    "overfilled",
+)  # fmt: skip
 _DRIFT = {
     "missing": "is booked there, but does not run",
     "unbooked": "runs there, but is not booked",
@@ -30,21 +34,31 @@ def attention(
     selector: NodeSelector,
     scope: Scope,
     now: float,
-    kind: ConcernKind | None = None,
+    kinds: Collection[ConcernKind] = (),
     offset: int = 0,
     limit: int = 5,
+    node: str | None = None,
+    request_id: str | None = None,
 ) -> Attention:
+    """With no `kinds`, all of them."""
+
+    def is_asked_for(case: Mapping[str, object]) -> bool:
+        nodes = None, case.get("node"), case.get("to")
+        return node in nodes and request_id in (None, case.get("id"))
+
     state = selector.state
     answer: Attention = {"seq": state.seq, "groups": [], "is_complete": True}
-    for name, find in _finders(selector, scope, max(now, state.clock)).items():
-        if kind in (None, name) and (found := list(find())):
+    finders = _finders(selector, scope, max(now, state.clock))
+    kinds = kinds or finders.keys()
+    for name, find in finders.items():
+        if name in kinds and (found := [*filter(is_asked_for, find())]):
             items = found[offset : offset + limit]
             for item in items if name == "waiting" else ():  # too slow to word for all
                 item["detail"] = diagnose(selector, state.requests[item["id"]]).detail
             answer["groups"].append(
                 {"kind": name, "is_urgent": name in _URGENT, "total": len(found), "items": items}
             )
-    if scope.is_whole and kind in (None, "failover"):
+    if scope.is_whole and "failover" in kinds:
         answer["is_complete"] = failover.survives(selector)["survives"] is not None
     return answer
 
@@ -62,6 +76,7 @@ def _finders(
         return find if scope.is_whole else tuple
 
     return {
+        "unheard": of_the_pool(lambda: _unheard(state, now)),
         "failover": of_the_pool(lambda: _failover(selector)),
         "fenced": of_the_pool(lambda: _fenced(state)),
         "unreachable": lambda: _unreachable(state, scope),
@@ -77,6 +92,21 @@ def _finders(
         "waiting": lambda: _long_waits(state, scope, now),
         "paused": of_the_pool(lambda: _paused(state)),
     }
+
+
+def _unheard(state: ClusterState, now: float) -> Iterator[Concern]:
+    """A pool that hears nothing at all calls no node unreachable, so that would go unseen."""
+    agents = ((state.nodes[name], row.heard) for name, row in state.tables.agents.items())
+    last = max((at for n, at in agents if not (n.down or n.fields.get("silent"))), default=now)
+    if now - last > state.settings.agent_timeout:
+        detail = "No agent reports. See that the agents run, and that they can reach the server."
+        yield {"detail": detail, "since": last}
+    last = state.tables.counters.get(CONNECTOR_HEARD, now)
+    if (connector := state.settings.connector) and now - last > CONNECTOR_TIMEOUT_SECONDS:
+        detail = (
+            f"The connector has stopped reading {connector['cluster']}, so these figures are old."
+        )
+        yield {"detail": detail, "since": last}
 
 
 def _failover(selector: NodeSelector) -> Iterator[Concern]:
@@ -200,7 +230,9 @@ def _long_waits(state: ClusterState, scope: Scope, now: float) -> Iterator[Conce
 
 
 def _paused(state: ClusterState) -> Iterator[Concern]:
-    if state.settings.paused:
+    """A pool that is only watched is always paused."""
+    connector = state.settings.connector
+    if state.settings.paused and (not connector or connector["acts"]):
         yield {"detail": "The pool starts no move until it is resumed."}
 
 

@@ -130,8 +130,10 @@ def _may_see(by: Principal, request: Request | None) -> bool:
 def _effects(selector: NodeSelector, by: Principal, outcome: Outcome) -> dict[str, list[Any]]:
     """While the rehearsal still stands."""
     find = selector.state.requests.get
+    # A repeat with a `once` key is not refused, though its id may have passed to another tenant.
+    subjects = (name for name in outcome.subjects if not find(name) or _may_see(by, find(name)))
     return {
-        "results": [_result(selector, name) for name in outcome.subjects],
+        "results": [_result(selector, name) for name in subjects],
         "starts": [
             {"id": each.id, "index": each.index, "node": each.node}
             for each in outcome.starts

@@ -20,6 +20,9 @@ from moorage_schemas.limits import MAX_NAME_CHARACTERS
 
 Offset = Annotated[int, Query(ge=0, le=MAX_SEQ, description="How many rows to pass over.")]
 Resource = Annotated[str | None, name("What the sort is of.")]
+Kinds = Annotated[
+    list[shapes.ConcernKind] | None, Query(description="Only this kind. It may be repeated.")
+]
 About = Annotated[str | None, name("A request to follow too, such as that of a fix.")]
 
 
@@ -117,12 +120,15 @@ def _overview(reader: Reader) -> APIRouter:
     async def needs_attention(
         by: By,
         pool: Name = DEFAULT_POOL,
-        kind: shapes.ConcernKind | None = None,
+        kind: Kinds = None,
         offset: Offset = 0,
         limit: Limit = 5,
+        node: Annotated[str | None, name("Only the cases about this node.")] = None,
+        id: Annotated[str | None, name("Only the cases about this request.")] = None,
     ) -> Response:
         """What needs a person's attention, with up to `limit` cases of each kind."""
-        return await reader.show(by, pool, attention.attention, time.time(), kind, offset, limit)
+        asked = kind or (), offset, limit, node, id
+        return await reader.show(by, pool, attention.attention, time.time(), *asked)
 
     @routes.get("/trends", response_model=shapes.Trends)
     async def pool_trends(

@@ -9,10 +9,10 @@ from heapq import nsmallest
 from typing import Any, cast
 
 from moorage.model.cluster_state import ClusterState
-from moorage.model.entities import Request, Spec
+from moorage.model.entities import Request
 from moorage.search.selector import NodeSelector
 from moorage.web import views
-from moorage.web.console.scope import NODES_NAMED, Scope, phases_of
+from moorage.web.console.scope import Scope, other_names, phases_of
 from moorage.web.console.shapes import Found, Hit
 
 _MEMBER = re.compile(r"(.+)\[\d+\]")
@@ -44,7 +44,7 @@ def search(selector: NodeSelector, scope: Scope, text: str, limit: int) -> Found
 
     kinds: dict[str, tuple[list[_Match], Callable[[str], Hit]]] = {
         "request": (
-            _requests(scope, specs, text),
+            _requests(scope, text),
             lambda name: _request(state, scope, scope.requests[name]),
         ),
         "node": (_matches(state.nodes, text), node),
@@ -69,28 +69,25 @@ def _matches(names: Iterable[str], text: str) -> list[_Match]:
     ]
 
 
-def _requests(scope: Scope, specs: Iterable[Spec], text: str) -> list[_Match]:
+def _requests(scope: Scope, text: str) -> list[_Match]:
     found = _matches(scope.requests, text)
     if not found and (member := _MEMBER.fullmatch(text)):
         found = _matches(scope.requests, member[1])
-    known = {name for _, _, name in found}
-    for spec in specs:
-        if (facts := spec.terms.facts) and (by_name := _matches(facts.names, text)):
-            others = (key for key in spec.requests if key in scope.requests and key not in known)
-            found += ((min(by_name)[0], len(key), key) for key in others)
-    return found
+    best = {match[2]: match for match in found}
+    for key, request in scope.requests.items():
+        if (names := other_names(request)) and (by_name := _matches(names, text)):
+            match = *min(by_name)[:2], key
+            best[key] = min(match, best.get(key, match))
+    return [*best.values()]
 
 
 def _request(state: ClusterState, scope: Scope, request: Request) -> Hit:
-    phases, nodes = phases_of(request), scope.nodes_of(state, request)
-    facts = request.spec.terms.facts
+    phases = phases_of(request)
     hit = {
         "id": request.id,
         "count": sum(phases.values()),
         "state": next((name for name in ("waiting", "running") if phases[name]), "stopped"),
         "tenant": request.spec.tenant,
-        "nodes": nodes[:NODES_NAMED],
-        "node_count": len(nodes),
-        "names": list(facts.names) if facts else [],
+        **scope.whereabouts(state, request),
     }
     return cast(Hit, hit)

@@ -40,9 +40,14 @@ class NodeTable(Table[NodeRow]):
     resources: Annotated[list[str], Field(description="All that `fullness` names in this pool.")]
 
 
-class RequestRow(RequestSummary):
+class Whereabouts(TypedDict):
     nodes: Annotated[list[str], Field(description="The first few that its members are on.")]
     node_count: int
+    names: Annotated[list[str], Field(description="What its hypervisor calls it, if not its id.")]
+
+
+class RequestRow(RequestSummary, Whereabouts):
+    pass
 
 
 class Destination(TypedDict):
@@ -81,7 +86,7 @@ class Concern(TypedDict):
 
 
 ConcernKind = Literal[
-    "failover", "fenced", "unreachable", "down", "reconciling", "stalled", "violation",
+    "unheard", "failover", "fenced", "unreachable", "down", "reconciling", "stalled", "violation",
     "overfilled", "hot", "blocked", "drift", "failing", "waiting", "paused",
 ]  # fmt: skip
 

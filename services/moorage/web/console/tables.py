@@ -16,7 +16,7 @@ from moorage.model.reservations import urgency
 from moorage.search import loads
 from moorage.search.selector import NodeSelector
 from moorage.web import fullness, shapes, views
-from moorage.web.console.scope import NODES_NAMED, Scope
+from moorage.web.console.scope import Scope, other_names
 from moorage.web.console.shapes import Destination, NodeRow, NodeTable, RequestRow, Table
 
 T = TypeVar("T")
@@ -60,7 +60,7 @@ def nodes(
     if label is not None:
         rows = [each for each in rows if views.has_label(each, label)]
     if text := window.text.casefold():
-        rows = [each for each in rows if any(text in word.casefold() for word in _words(each))]
+        rows = [each for each in rows if _holds(_words(each), text)]
 
     def used(node: Node) -> float:
         heats = {} if node.down else heat.heat_of(pool, node)
@@ -88,6 +88,10 @@ def nodes(
     }
 
 
+def _holds(words: Iterable[str], text: str) -> bool:
+    return text in "\n".join(words).casefold()
+
+
 def _words(node: Node) -> list[str]:
     labels = (f"{key}={value}" for key, value in node.fields.get("labels", {}).items())
     return [node.id, *labels, *node.taints]
@@ -107,8 +111,8 @@ def requests(
     pool, resource = selector.state, resource or "cpu"
     rows = [scope.requests[key] for key in views.matching(pool, scope.requests, state, tag, tenant)]
     if text := window.text.casefold():
-        holds = cache(lambda spec: any(text in w.casefold() for w in (spec.tenant, *spec.tags)))
-        rows = [each for each in rows if text in each.id.casefold() or holds(each.spec)]
+        in_spec = cache(lambda spec: _holds((spec.tenant, *views.tags_of(spec)), text))
+        rows = [r for r in rows if in_spec(r.spec) or _holds((r.id, *other_names(r)), text)]
     standing = cache(lambda name: [-share for share in shares.weighted_shares(pool, name)] + [1])
 
     def turn(request: Request) -> tuple[object, ...]:
@@ -121,9 +125,7 @@ def requests(
         return sum(e.mean for m in members if (e := usage.current_estimate(pool, m, resource)))
 
     def row(request: Request) -> RequestRow:
-        names = scope.nodes_of(pool, request)
-        summary = views.request_summary(selector, request)
-        return {**summary, "nodes": names[:NODES_NAMED], "node_count": len(names)}
+        return {**views.request_summary(selector, request), **scope.whereabouts(pool, request)}
 
     keys: dict[RequestSort, Callable[[Request], Any]] = {
         "id": attrgetter("id"),

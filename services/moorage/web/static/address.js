@@ -1,7 +1,8 @@
 // The address holds the whole view, so that links, a reload and Back keep it.
 
 export const param = (name) => new URLSearchParams(location.search).get(name);
-export const pool = () => param("pool") || "default";
+export const USUAL_POOL = "default";
+export const pool = () => param("pool") || USUAL_POOL;
 export const offset = (name = "offset") => Math.max(0, Math.min(1e9, Number.parseInt(param(name)) || 0));
 
 /** One of the choices, or the first, so that an edited address still shows something. */

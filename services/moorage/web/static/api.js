@@ -37,7 +37,7 @@ async function call(url, { token = sessionStorage.getItem(TOKEN_KEY), method, js
 }
 
 function route(path, query) {
-  const given = Object.entries(query).filter(([, value]) => value != null);
+  const given = Object.entries(query).flatMap(([name, values]) => [values ?? []].flat().map((value) => [name, value]));
   return `v1/${path}?${new URLSearchParams(given)}`;
 }
 

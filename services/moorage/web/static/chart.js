@@ -4,6 +4,7 @@ import { el } from "./dom.js";
 import { moment } from "./format.js";
 
 const SIZE = 1000;
+const FEWEST_STEPS = 10;
 
 function timeLabel(time, seconds) {
   const options = seconds > 2 * 86_400 ? { month: "short", day: "numeric" } : { hour: "2-digit", minute: "2-digit" };
@@ -25,10 +26,12 @@ function runsOf(points, step, read) {
 }
 
 /** `series` are `{ name, style, read(point) }`, and `show` words a value. */
-export function chart(title, { points, step, since }, series, show) {
+export function chart(title, { points, step, since: earliest }, series, show) {
   const latest = points.at(-1);
   const known = series.filter(({ read }) => points.some((point) => read(point) != null));
   const highest = Math.max(0, ...known.flatMap(({ read }) => points.map((point) => read(point) ?? 0)));
+  // A young pool's few steps would be a sliver at the edge of the whole span.
+  const since = Math.max(earliest, Math.min(points[0].at, latest.at - FEWEST_STEPS * step));
   const seconds = latest.at + step - since;
   const x = (time) => ((SIZE * (time - since)) / seconds).toFixed(1);
   const y = (value) => (SIZE - (SIZE * value) / (highest || 1)).toFixed(1);

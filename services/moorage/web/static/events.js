@@ -13,7 +13,7 @@ const NOT_OF_A_REQUEST = ["node", "tenant", "schedule"];
 /** In the words of the commands that a person gave. Events' own are an executor's orders. */
 function kindOf(event) {
   if (event.type === "released" && event.kept) return "stopped";
-  if (event.adopted) return "found";
+  if (event.adopted) return "adopted";
   const other = { removed: "released", pending: "waiting", accepted: event.command }[event.type];
   return (other ?? event.type).replaceAll("_", " ");
 }
@@ -29,7 +29,7 @@ export function eventWords(event) {
     joined([
       isOfRequest ? requestLink(event) : event.command !== "node" && event.id,
       nodes.length && [isOfRequest && "on ", joined(nodes.slice(0, 10).map(nodeLink))],
-      event.move && ["from ", nodeLink(event.from), " to ", nodeLink(event.to), event.cause && ` (${event.cause.replace("_", " ")})`],
+      event.move && ["from ", nodeLink(event.from), " to ", nodeLink(event.to), event.cause && event.cause !== "move" && ` (${event.cause.replace("_", " ")})`],
       isResize && `to ${amounts(event.resources)}`,
       event.command === "scale" && event.count && `to ${number(event.count)}`,
       event.status != null && `with status ${event.status}`,

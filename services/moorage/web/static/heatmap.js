@@ -7,6 +7,7 @@ import { TITLE_HEIGHT, layOut, neighbour } from "./layout.js";
 const ROOM = 560; // the max-height of .map
 const STOPS = [0, 0.5, 0.75, 0.9, 1]; // as in .ramp
 const SHADES = 101;
+const NAMED_SIZE = 70;
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 function readTheme() {
@@ -41,10 +42,18 @@ function drawCell(pen, theme, cell, size) {
     pen.roundRect(x, y, size, size, size / 8);
     pen.fill();
   }
-  if (state !== "open") return drawMark(pen, theme, state, x + size / 2, y + size / 2, size);
-  if (size < 36) return;
+  const hasName = size >= NAMED_SIZE;
+  const [centre, middle] = [x + size / 2, y + size / 2 - 8 * hasName];
   pen.fillStyle = shade.ink;
-  pen.fillText(share === null ? "–" : percent(share), x + size / 2, y + size / 2 + 1);
+  if (state !== "open") drawMark(pen, theme, state, centre, middle, Math.min(size, 44));
+  else if (size >= 36) pen.fillText(share === null ? "–" : percent(share), centre, middle + 1);
+  if (hasName) pen.fillText(shortName(pen, cell.id, size - 8), centre, middle + 22);
+}
+
+/** Hosts share their domain, so that goes first. */
+function shortName(pen, id, width) {
+  const host = /^[^.]*[a-z][^.]*(?=\.)/i.exec(id)?.[0] ?? id;
+  return shortened(pen, pen.measureText(id).width <= width ? id : host, width);
 }
 
 function drawMark(pen, theme, state, x, y, size) {

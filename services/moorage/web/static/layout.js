@@ -1,6 +1,6 @@
 // Where each node's square goes: one block for each group, with squares as large as will fit.
 
-const PITCHES = [56, 44, 34, 26, 20, 16, 13, 11, 10, 9, 8, 7];
+const PITCHES = [104, 80, 56, 44, 34, 26, 20, 16, 13, 11, 10, 9, 8, 7];
 const NARROWEST_BLOCK = 56;
 const GAP = 10;
 const MARGIN = 4;

@@ -9,8 +9,18 @@ const QUIET_MS = 10_000;
 const RETRY_MS = 2000;
 // After a read it rests so many times as long as that took the server, which placement shares.
 const REST_RATIO = 50;
+// One slow read, such as the one that loads the server's kernels, says little about the next.
+const MOST_GROWTH = 4;
 
-export const restAfter = (cost) => Math.max(LEAST_REST_MS, REST_RATIO * cost);
+export class Pace {
+  #lastCost = 0;
+
+  restAfter(cost) {
+    const usual = Math.min(cost, MOST_GROWTH * this.#lastCost);
+    this.#lastCost = cost;
+    return Math.max(LEAST_REST_MS, REST_RATIO * usual);
+  }
+}
 
 export class Live {
   #seq = null;
@@ -18,6 +28,7 @@ export class Live {
   #rest = 0;
   #turn = 0;
   #timer = 0;
+  #pace = new Pace();
 
   /** `pulse()` gives the seq, and `draw(isCurrent)` its cost. `onState` hears how it goes. */
   constructor({ pulse, draw, onState }) {
@@ -54,7 +65,7 @@ export class Live {
     if (!isDue || !isCurrent()) return;
     const cost = await this.draw(isCurrent);
     if (!isCurrent()) return;
-    [this.#seq, this.#readAt, this.#rest] = [seq, performance.now(), restAfter(cost)];
+    [this.#seq, this.#readAt, this.#rest] = [seq, performance.now(), this.#pace.restAfter(cost)];
     this.onState("live");
   }
 }

@@ -1,7 +1,7 @@
 // Joins the address, the server and the screens.
 
 import { ActionDialog } from "./actions/dialog.js";
-import { changed, param, pool, to } from "./address.js";
+import { USUAL_POOL, changed, param, pool, to } from "./address.js";
 import { dropToken, get, hasToken, keepToken, signIn } from "./api.js";
 import { byId, el, fill } from "./dom.js";
 import { Live } from "./live.js";
@@ -44,6 +44,13 @@ async function draw(isCurrent) {
   const { key, screen } = currentScreen();
   const [content, { pools }] = await Promise.all([screen(read).catch(explain), read("pools")]);
   if (!isCurrent()) return cost;
+  // An import names its pools after its clusters, and then the usual one is empty.
+  if (!param("pool") && pools.length && !pools.includes(USUAL_POOL)) {
+    dialog.close();
+    kept.clear();
+    history.replaceState(null, "", changed({ pool: pools[0] }));
+    return draw(isCurrent);
+  }
   drawHeader(pools);
   const [isFirst, isAnother] = [shown === undefined, shown !== key];
   if (isAnother) main.replaceChildren();
@@ -87,6 +94,8 @@ function showConnection(state, error) {
   } else if (isLocked) {
     dialog.close();
     main.replaceChildren();
+    document.title = "Moorage";
+    byId("toast").hidden = true;
     session.caller = shown = shownAt = undefined;
     byId("refused").hidden = !(badLink || hasToken());
     fill(byId("refused"), badLink ?? "The server refused that token.");

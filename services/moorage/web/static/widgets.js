@@ -13,10 +13,16 @@ const TONES = new Map(Object.entries({
 export const link = (params, ...text) => el("a", { href: to(params) }, text);
 export const nodeLink = (id) => link({ node: id }, id);
 export const requestLink = (work) => link({ request: work.id }, member(work));
+/** What a hypervisor calls the work, where that is not its id. */
+export function otherName({ id, names, meta }) {
+  const text = names?.join(", ") || meta?.name;
+  return typeof text === "string" && !id.includes(text) && el("span.muted", ` ${text}`);
+}
+export const namedLink = (work) => [requestLink(work), otherName(work)];
 export const tenantLink = (tenant) => link({ view: "requests", tenant }, tenant);
 export const joined = (parts, separator = ", ") => parts.filter(Boolean).map((each, i) => [i && separator, each]);
-export const nodeLinks = ({ nodes, node_count: count }) =>
-  [joined(nodes.map(nodeLink)), count > nodes.length && el("span.muted", ` and ${number(count - nodes.length)} more`)];
+export const nodeLinks = ({ nodes, node_count: count }, where) =>
+  [joined(nodes.map((node) => link({ ...where, node }, node))), count > nodes.length && el("span.muted", ` and ${number(count - nodes.length)} more`)];
 
 export const note = (...text) => el("p.muted", text);
 export const chip = (text, tone = "") => el(`span.chip.${tone}`, text);

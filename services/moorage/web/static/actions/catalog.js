@@ -45,6 +45,16 @@ function placeCommand({ id, count, cpu, memory, more, tenant, priority, tags, la
   };
 }
 
+const STATES_A_FACT = ["heartbeat", "move_done", "node", "node_down", "stopped"];
+
+function fix({ id, detail, commands }) {
+  const ofFacts = commands.some(({ type }) => STATES_A_FACT.includes(type)) && {
+    warning: "This changes only the pool's records of machines and what runs on them. If those are wrong, work goes where it cannot run, or runs twice.",
+    fields: [{ name: "isTrue", label: "I have seen that this is already so", type: "checkbox", required: true }],
+  };
+  return { title: `Let ${id} start`, verb: "Apply", intro: detail, about: id, commands: () => commands, ...ofFacts };
+}
+
 const named = ({ id, index }) => (index === undefined ? id : `${id}[${index}]`);
 const onMembers = (type, verb, more) => (subject) => ({
   title: `${verb} ${named(subject)}`, verb, commands: () => [{ type, id: subject.id, index: subject.index }], ...more,
@@ -99,7 +109,7 @@ export const ACTIONS = {
     };
   },
   move: ({ id, index }) => ({
-    title: `Move ${member({ id, index })}`,
+    title: `Move ${named({ id, index })}`,
     verb: "Move",
     fields: [{
       name: "to",
@@ -143,5 +153,5 @@ export const ACTIONS = {
     commands: (values) => [{ type: "rebalance", goal: values.goal, ...(values.most && { max_moves: Number(values.most) }) }],
   }),
   resume: () => ({ title: "Resume moves", verb: "Resume", commands: () => [{ type: "configure", paused: false }] }),
-  fix: ({ id, detail, commands }) => ({ title: `Let ${id} start`, verb: "Apply", intro: detail, about: id, commands: () => commands }),
+  fix,
 };

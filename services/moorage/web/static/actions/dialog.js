@@ -5,7 +5,7 @@ import { post } from "../api.js";
 import { byId, el, fill } from "../dom.js";
 import { eventChip, eventWords } from "../events.js";
 import { sentence } from "../format.js";
-import { restAfter } from "../live.js";
+import { Pace } from "../live.js";
 import { note } from "../widgets.js";
 import { ACTIONS } from "./catalog.js";
 import { canApply, planView } from "./plan.js";
@@ -23,7 +23,7 @@ function field({ label, choices, suggest, whenNone, ...attributes }) {
   suggest?.().then((pairs) => {
     fill(list, pairs.map(([each, text]) => el("option", { value: each }, text)));
     if (!pairs.length) input.parentElement.after(el("p.warn", whenNone));
-    else if (!input.value) input.value = pairs[0][0];
+    else if (!input.value) input.setRangeText(pairs[0][0], 0, 0, "select"); // so that typing replaces it
   }, () => {}); // the plan will say what is wrong
   return [el("label", label, input), list];
 }
@@ -37,6 +37,7 @@ export class ActionDialog {
   /** Rises with each question, so that a late answer is known. */
   #turn = 0;
   #checkAt = 0;
+  #pace = null;
   #toast = 0;
 
   /** `onDone` is given the address to go to, if there is one. */
@@ -75,7 +76,7 @@ export class ActionDialog {
     if (!this.#element.open || !plan || seq <= plan.seq || performance.now() < this.#checkAt) return;
     this.#checkAt = Infinity;
     const answer = await post("preview", this.#query(), plan.commands).catch(() => null);
-    this.#checkAt = performance.now() + restAfter(answer?.cost ?? 0);
+    this.#checkAt = performance.now() + this.#pace.restAfter(answer?.cost ?? 0);
     if (!answer || turn !== this.#turn) return;
     if (answer.body.plan === plan.plan) this.#show(answer.body);
     else this.#outdate(POOL_CHANGED);
@@ -95,9 +96,9 @@ export class ActionDialog {
     fill(byId("plan"), note("Working out the plan…"));
     const turn = this.#turn;
     try {
-      const { body, cost } = await post("preview", this.#query(), this.#action.commands(this.#values()));
+      const { body } = await post("preview", this.#query(), this.#action.commands(this.#values()));
       if (turn !== this.#turn) return;
-      this.#checkAt = performance.now() + restAfter(cost);
+      [this.#checkAt, this.#pace] = [0, new Pace()];
       this.#show(body);
       // One Tab short of applying it, so that a held Enter cannot.
       if (canApply(body)) byId("show-plan").focus();

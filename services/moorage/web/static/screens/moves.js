@@ -2,7 +2,7 @@
 
 import { changed, param } from "../address.js";
 import { el } from "../dom.js";
-import { age } from "../format.js";
+import { age, numbered } from "../format.js";
 import { ROWS, table } from "../table.js";
 import { action, heading, nodeLink, note, requestLink, stateChip } from "../widgets.js";
 
@@ -30,7 +30,7 @@ export async function moves(read) {
     heading("Moves", null, action("Rebalance", "rebalance", {}, { style: "primary" })),
     el(
       "section.card",
-      page.items.length ? table(columns, page.items) : note("Nothing is moving."),
+      page.items.length ? table(columns, numbered(page.items)) : note("Nothing is moving."),
       el("div.pager", param("after") && step("Oldest", null), page.next && step("Newer", page.next)),
     ),
   ];

@@ -5,7 +5,8 @@ import { el } from "../dom.js";
 import { age, amounts, member, number, numbered, percent } from "../format.js";
 import { seesAll } from "../session.js";
 import { pagedTable } from "../table.js";
-import { action, card, chip, facts, gauge, heading, note, requestLink, resourceGauges, stateChip, tenantLink } from "../widgets.js";
+import { action, card, chip, facts, gauge, heading, namedLink, note, resourceGauges, stateChip, tenantLink } from "../widgets.js";
+import { troubleOf } from "./attention.js";
 import { gone, historyCard, readHistory, readOne } from "./history.js";
 import { memberButtons, memberState, usedColumn } from "./members.js";
 import { labelChips } from "./nodes.js";
@@ -29,11 +30,11 @@ const device = (each) =>
 
 export async function node(read) {
   const id = param("node");
-  const [shown, past] = await Promise.all([readOne(read, "node", id), readHistory(read, { node: id })]);
+  const [shown, past, trouble] = await Promise.all([readOne(read, "node", id), readHistory(read, { node: id }), troubleOf(read, { node: id })]);
   if (!shown) return gone("node", id, past);
   const work = numbered([...shown.work, ...shown.stopped.map((each) => ({ ...each, isStopped: true }))]);
   const columns = [
-    { title: "Member", style: "name", cell: requestLink },
+    { title: "Member", style: "name", cell: namedLink },
     { title: "State", cell: memberState },
     seesAll() && { title: "Tenant", style: "name.wide", cell: ({ tenant }) => tenant && tenantLink(tenant) },
     { title: "Booked", style: "wide", cell: ({ resources }) => resources && amounts(resources) },
@@ -48,6 +49,7 @@ export async function node(read) {
   );
   return [
     heading(id, [stateChip(shown.state), shown.hot && stateChip("hot")], buttons(shown)),
+    trouble,
     el(
       "div.columns.side-first",
       el(

@@ -2,7 +2,7 @@
 
 import { param, pool, to } from "../address.js";
 import { el } from "../dom.js";
-import { age, number, percent } from "../format.js";
+import { age, counted, number, percent } from "../format.js";
 import "../heatmap.js";
 import { isAgent, seesAll, session } from "../session.js";
 import { action, card, chip, gauge, heading, link, note, picker, requestLink, resourceGauges, tenantLink } from "../widgets.js";
@@ -29,6 +29,13 @@ function tiles(status) {
     tile("Moving", number(status.moving), status.settings.paused ? "moves are paused" : "in flight", { view: "moves" }),
     seesAll() && tile("Unevenness", percent(status.unevenness, 1), "of bookings", { view: "nodes" }),
   );
+}
+
+function standing({ headroom, connector }) {
+  return [
+    connector && chip(`${connector.acts ? "mirrors" : "only watches"} ${connector.cluster}`, "calm"),
+    headroom?.failures && chip(`keeps headroom for ${counted(headroom.failures, headroom.scope)}`, "calm"),
+  ];
 }
 
 function firstSteps() {
@@ -76,7 +83,7 @@ function waitingCard(page) {
         el("span", requestLink(request), el("span.muted", ` ${number(request.waiting)} of ${number(request.count)}, for ${age(request.since)}`)),
         chip(request.reason, "warn"),
       ),
-      note(request.detail),
+      el("p.muted.brief", request.detail),
     ),
   );
   return card("Next in the queue", seeAll({ view: "requests", state: "waiting" }, page), rows.length ? rows : note("Nothing is waiting."));
@@ -101,7 +108,7 @@ export async function overview(read) {
     seesAll() ? read("map", { by: param("by"), resource }) : read("tables/requests", { ...ranked("size"), limit: 10 }),
   ]);
   const first = (title) => [
-    heading(title, null, action("Rebalance", "rebalance"), action("Place work", "place", {}, { style: "primary" })),
+    heading(title, standing(status.settings), action("Rebalance", "rebalance"), action("Place work", "place", {}, { style: "primary" })),
     attentionCard(concerns),
     tiles(status),
   ];

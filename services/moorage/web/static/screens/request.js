@@ -5,7 +5,8 @@ import { el } from "../dom.js";
 import { age, amount, amounts, counted, inOrder, member, moment, number, own, roughly, sentence } from "../format.js";
 import { isAgent } from "../session.js";
 import { pagedTable } from "../table.js";
-import { action, card, chip, facts, gauge, heading, nodeLink, note, tenantLink } from "../widgets.js";
+import { action, card, chip, facts, gauge, heading, nodeLink, note, otherName, tenantLink } from "../widgets.js";
+import { troubleOf } from "./attention.js";
 import { gone, historyCard, readHistory, readOne } from "./history.js";
 import { memberButtons, memberState, usedColumn } from "./members.js";
 import { phaseChips, tagChips } from "./requests.js";
@@ -54,14 +55,13 @@ const aboutCard = (request) =>
     ["Tenant", tenantLink(request.tenant)],
     ["Priority", `${number(request.priority)}${request.evictable ? ", evictable" : ""}`],
     ["Tags", request.tags.length && el("div.chips", tagChips(request))],
-    ["Names", request.facts?.names?.join(", ")],
     ["On exit", request.on_exit],
     ["Stopping", request.stopping.map((each) => `${member(each)} on ${each.node}`).join(", ")],
   ), request.meta && [el("h3", "Meta"), el("pre", JSON.stringify(request.meta, null, 2))]);
 
 export async function request(read) {
   const id = param("request");
-  const [shown, past] = await Promise.all([readOne(read, "request", id), readHistory(read, { id })]);
+  const [shown, past, trouble] = await Promise.all([readOne(read, "request", id), readHistory(read, { id }), troubleOf(read, { id })]);
   if (!shown) return gone("request", id, past);
   const why = shown.waiting && !isAgent() && (await readOne(read, "why", id));
   const members = [...shown.members, ...shown.stopped_members.map((each) => ({ ...each, isStopped: true }))].sort((a, b) => a.index - b.index);
@@ -80,7 +80,8 @@ export async function request(read) {
     action("Release", "release", { id }, { style: "danger" }),
   ];
   return [
-    heading(id, phaseChips(shown), buttons),
+    heading(id, [otherName({ ...shown, names: shown.facts?.names }), phaseChips(shown)], buttons),
+    trouble,
     el(
       "div.columns",
       el(

@@ -5,7 +5,7 @@ import { el } from "../dom.js";
 import { age, amount, amounts, counted, number, roughly } from "../format.js";
 import { seesAll } from "../session.js";
 import { asked, pager, table } from "../table.js";
-import { action, chipLink, filterBox, filterChip, heading, nodeLinks, note, picker, requestLink, stateChip, tenantLink } from "../widgets.js";
+import { action, chipLink, filterBox, filterChip, heading, namedLink, nodeLinks, note, picker, stateChip, tenantLink } from "../widgets.js";
 
 const STATES = ["running", "waiting", "stopped"];
 
@@ -14,7 +14,7 @@ export const phaseChips = (request) =>
 export const tagChips = ({ tags }, most) => tags.slice(0, most).map((tag) => chipLink({ view: "requests", tag }, tag));
 
 function whereOrWhy(request) {
-  return [nodeLinks(request), request.detail && el("div.muted", `For ${age(request.since)}: ${request.detail}`)];
+  return [nodeLinks(request), request.detail && el("div.muted.brief", `For ${age(request.since)}: ${request.detail}`)];
 }
 
 export function requestTable(requests, { query, isBrief = false }) {
@@ -29,11 +29,11 @@ export function requestTable(requests, { query, isBrief = false }) {
     };
   const sorted = (sort) => !isBrief && sort;
   const columns = [
-    { title: "Request", sort: sorted("id"), style: "name", cell: requestLink },
+    { title: "Request", sort: sorted("id"), style: "name", cell: namedLink },
     { title: "State", sort: sorted("urgency"), cell: (request) => el("div.chips", phaseChips(request)) },
     { title: "Where", style: "prose", cell: whereOrWhy },
     ...(isBrief
-      ? [{ title: "Each member", style: "wide", cell: ({ resources }) => amounts(resources) }]
+      ? [{ title: "Each member", style: "figure.wide", cell: ({ resources }) => amounts(resources) }]
       : [
         seesAll() && { title: "Tenant", sort: "tenant", style: "name.wide", cell: ({ tenant }) => tenantLink(tenant) },
         { title: "Members", sort: "members", style: "figure.wide", cell: ({ count }) => number(count) },

@@ -36,7 +36,7 @@ export async function trends(read) {
   const charts = [
     ...resourcesOf(trend).map((name) => resourceChart(trend, name)),
     waitingChart(trend),
-    chart("Longest wait", trend, [{ name: "now", style: "waits", read: (point) => point.longest_wait }], duration),
+    chart("Longest wait", trend, [{ name: "waited", style: "waits", read: (point) => point.longest_wait }], duration),
     movesChart(trend),
   ];
   return [

@@ -2,7 +2,7 @@
 
 import { choice } from "../address.js";
 import { el } from "../dom.js";
-import { amount, amounts, counted, number, roughly } from "../format.js";
+import { amount, amounts, counted, number, numbered, roughly } from "../format.js";
 import { seesAll } from "../session.js";
 import { ROWS, table } from "../table.js";
 import { action, card, heading, link, meter, nodeLink, note, picker, requestLink } from "../widgets.js";
@@ -44,7 +44,7 @@ export async function usage(read) {
   const all = (view) => link({ view, sort: "used", resource: by }, "All");
   return [
     head,
-    el("div.pair", seesAll() && card("Hottest nodes", all("nodes"), table(nodes, top.nodes)), card("Hottest members", all("requests"), table(members, top.members))),
+    el("div.pair", seesAll() && card("Hottest nodes", all("nodes"), table(nodes, top.nodes)), card("Hottest members", all("requests"), table(members, numbered(top.members)))),
     oversizedCard(oversized),
   ];
 }
