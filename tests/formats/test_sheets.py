@@ -36,6 +36,10 @@ def batch(content, **hints):
     ("content", "said", "flags", "memory"),
     [
         ("name,memory,owner\na,4Gi,shop", "look like VMs.*node=name", "--column node=name", 4),
+        ("server,memory,tags\na,4Gi,x", "look like VMs.*node=server", "--column node=server", 4),
+        ("memory,owner\n4Gi,shop", "look like VMs.*tenant=-", "--column tenant=-", 4),
+        ("node,memory\nProd Total,8Gi\na,8Gi", "row of totals", "--skip 'Prod Total'", 8),
+        ("node,memory\na,8Gi\nTotal: 1,8Gi", "row of totals", "--skip 'Total: 1'", 8),
         ("name,memory,powerstate\na,4Gi,on", "look like VMs", "--column node=name", 4),
         ("node,memory\na,1048576", "memory:Mi for 1 TiB", "--column memory=memory:Mi", 1024),
         ("node,ram\na,8192", "as memory=ram:Mi for 8 GiB$", "--column memory=ram:Mi", 8),
@@ -167,3 +171,16 @@ def test_what_may_be_computed_from_the_times_is_refused_until_told(content, name
 def test_an_empty_size_in_a_trace_is_named(caplog):
     read_trace(io.BytesIO(b"id,arrival,cpu,memory\na,0,,1Gi"), {}, True)
     assert "row 2, column 3 ('cpu'): it is empty" in caplog.text
+
+
+def test_what_only_work_has_is_named_as_unused_in_a_table_of_nodes():
+    result = run("node,cpu,owner,status\ntotal-recall,4,ops,off")
+    assert "not used: 'owner', 'status'" in result.stderr
+    assert json.loads(result.stdout)["id"] == "total-recall"
+
+
+def test_a_state_is_the_power_state_only_if_it_says_off():
+    listed = "Name,VMHost,NumCpu,Status,State\nx,a,1,fine,Running\ny,a,1,fine,Off"
+    assert [each.get("stopped") for each in read(listed)] == [None, True]
+    assert "not used: 'Status'" in run(listed).stderr
+    assert [each.get("stopped") for each in read(listed, "--column power=-")] == [None, None]

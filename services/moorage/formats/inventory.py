@@ -27,15 +27,18 @@ _FIELDS = {
     "taints": "taints taint",
     **{f"label:{name}": name for name in _LABELS},
 }
+_MAYBE_POWER = ("state", "status")
 _INVENTORY_FIELDS = _FIELDS | {
-    "id": _FIELDS["id"].removeprefix("id name "),
+    "id": _FIELDS["id"].removeprefix("id name ") + " vm_host esx_host esxi_host",
     "name": "id name",
     "work": "work workload vm vm_name container instance request",
     "tenant": "tenant owner project",
     "tags": "tags tag",
     "power": "power powerstate power_state",
     "template": "template is_template",
+    **{name: name for name in _MAYBE_POWER},
 }
+_SURELY_NODES = re.compile(r"node.*|(?:vm|esxi?)?_?host")
 _ONLY_OF_WORK = ("tenant", "tags", "power", "template")
 _IS_OFF = {
     **dict.fromkeys(("on", "poweredon", "running"), False),
@@ -63,11 +66,13 @@ def read_inventory(
     """Each `node` command and then each `adopt`, with its line. Raises TableError."""
     sheet = Sheet(file, _INVENTORY_FIELDS, columns, (), hints)
     found = sheet.columns
-    _require_hosts_of_work(sheet)
     if "name" in found and "work" not in found:  # beside a column of hosts, it names the work
         found["work" if "id" in found else "id"] = found.pop("name")
     if "work" not in found:
+        _require_nodes(sheet, columns)
+        sheet.drop((*_ONLY_OF_WORK, *_MAYBE_POWER))
         return _from_sheet(sheet)
+    _find_power(sheet, columns)
     if "id" not in found:
         raise sheet.fault(sheet.header, "work", "work needs a column named node or host")
     nodes, work = copy(sheet), copy(sheet)
@@ -80,18 +85,32 @@ def read_inventory(
     return _from_sheet(nodes) + _running_work(work)
 
 
-def _require_hosts_of_work(sheet: Sheet) -> None:
-    """A column of plain names holds nodes, unless the other columns are those of work."""
-    if "name" in sheet.columns and not sheet.columns.keys() & {"id", "work"}:
-        signs = [field for field in _ONLY_OF_WORK if _first_with(sheet, field)]
-        if signs:
-            names = [sheet.header.cells[sheet.columns[field].place] for field in ("name", *signs)]
-            raise sheet.fault(
-                sheet.header,
-                signs[0],
-                "the rows look like VMs or other work, but no column says on which host they run; "
-                f"add one named host or, if they are nodes, map node={names[0]}",
-            )
+def _require_nodes(sheet: Sheet, mapping: Mapping[str, str]) -> None:
+    """Of a table with no column of work. A "name", "server" or "hostname" may as well be a VM's."""
+    name = sheet.heading_of("id") if "id" in sheet.columns else ""
+    is_told = heading(name) in map(heading, mapping.values())
+    signs = [field for field in _ONLY_OF_WORK if _first_with(sheet, field)]
+    if signs and not (is_told or _SURELY_NODES.fullmatch(heading(name))):
+        flags = f"node={name}" if name else " and ".join(f"{field}=-" for field in signs)
+        raise sheet.fault(
+            sheet.header,
+            signs[0],
+            "the rows look like VMs or other work, but no column says on which host they run; "
+            f"add one named host or, if they are nodes, map {flags}",
+        )
+
+
+def _find_power(sheet: Sheet, mapping: Mapping[str, str]) -> None:
+    """A "state" or "status" may be anything. It is the power state if it says of any row "off"."""
+    for field in (each for each in _MAYBE_POWER if each in sheet.columns):
+        is_open = "power" not in sheet.columns and "power" not in mapping
+        if is_open and any(_IS_OFF.get(_word(cell)) for cell in sheet.cells(field)):
+            sheet.columns["power"] = sheet.columns.pop(field)
+    sheet.drop(_MAYBE_POWER)
+
+
+def _word(cell: str) -> str:
+    return heading(cell).replace("_", "")
 
 
 def _first_with(sheet: Sheet, field: str) -> Row | None:
@@ -101,7 +120,7 @@ def _first_with(sheet: Sheet, field: str) -> Row | None:
 
 def is_off(power_state: str) -> bool:
     """Raises ValueError for a word that says neither."""
-    if (verdict := _IS_OFF.get(heading(power_state).replace("_", ""))) is None:
+    if (verdict := _IS_OFF.get(_word(power_state))) is None:
         raise ValueError(f"{power_state[:40]!r} is not poweredOn, poweredOff or suspended")
     return verdict
 

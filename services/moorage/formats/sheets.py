@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from io import BufferedIOBase
 from typing import BinaryIO, NamedTuple, TypeVar, cast
 
@@ -89,8 +89,7 @@ class Sheet:
         self._check_widths()
 
     def fault(self, row: Row, field: str, cause: str) -> TableError:
-        place = self.columns[field].place
-        name = self.header.cells[place][:40]
+        place, name = self.columns[field].place, self.heading_of(field)[:40]
         return TableError(f"row {row.line}, column {place + 1} ({name!r}): {cause}")
 
     def cells(self, field: str) -> list[str]:
@@ -122,6 +121,16 @@ class Sheet:
         if not 1 <= count <= MAX_COUNT or count % 1:
             raise ValueError(f"{cell[:40]} is not a whole number from 1 to {MAX_COUNT:,}")
         return int(count)
+
+    def heading_of(self, field: str) -> str:
+        return self.header.cells[self.columns[field].place]
+
+    def drop(self, fields: Iterable[str]) -> None:
+        """Name those of these columns that it has as unused, and forget them."""
+        present = [field for field in fields if field in self.columns]
+        _note_unused([repr(self.heading_of(field)[:40]) for field in present])
+        for field in present:
+            del self.columns[field]
 
     def note_empty(self, field: str, meaning: str) -> None:
         """Name the rows that have nothing in a column."""
@@ -168,8 +177,7 @@ class Sheet:
         bare = self.read(name, lambda cell: self.number(cell) if is_number(cell) else 0)
         if 0 < (most := max(bare, default=0)) < least_bytes:
             first = next(n for n, value in enumerate(bare) if value > 0)
-            column = self.header.cells[self.columns[name].place]
-            cause = sizes.ask_for_unit(name, column, bare[first], most)
+            cause = sizes.ask_for_unit(name, self.heading_of(name), bare[first], most)
             raise self.fault(self.rows[first], name, cause)
 
     def _leave_out_totals(self) -> None:
@@ -180,7 +188,11 @@ class Sheet:
             raise TableError("--skip leaves no row")
         names = [_name_of(row) for row in self.rows]
         for name in dict.fromkeys(names):
-            if not name[-1].isdigit() and is_summary(name) and not hints.keeps(name):
+            if (
+                (" " in name or not name[-1].isdigit())
+                and is_summary(name)
+                and not hints.keeps(name)
+            ):
                 row = self.rows[names.index(name)]
                 cause = f"this looks like a row of totals; {skip_or_keep(name)}"
                 raise row.fault(row.cells.index(name), cause)
@@ -246,8 +258,7 @@ class Sheet:
                 raise self.fault(header, field, cause)
             else:
                 self.columns[field] = Column(place, found[1])
-        if unused:
-            log.warning("columns not used: %s (map one as NAME=COLUMN)", ", ".join(unused))
+        _note_unused(unused)
 
     def _mapped(self, field: str, target: str) -> Column:
         name, unit = target, ""
@@ -267,6 +278,11 @@ class Sheet:
         needed = max((column.place + 1 for column in self.columns.values()), default=0)
         for row in self.rows:
             row.require_width(self.header, needed)
+
+
+def _note_unused(names: list[str]) -> None:
+    if names:
+        log.warning("columns not used: %s (map one as NAME=COLUMN)", ", ".join(names))
 
 
 def _letters(heading: str) -> str:

@@ -33,6 +33,8 @@ _SUMMARY = re.compile(
     r"(?:(?:grand|sub|row|column)_?)?(?:totals?|sums?|totale|totaal|totalt|summe|summa|gesamt"
     r"|gesamtergebnis|somme|suma|soma|average|avg|mean|median|\u03c3|\u2211)_?[:.=]?"
 )
+_TOTAL_OF = re.compile(r"(?:grand |sub ?)?totals?[ :(].*|.* (?:sub)?totals?:?", re.IGNORECASE)
+"""Such as "Total (2 hosts)", or a spreadsheet's subtotal "Prod Total"."""
 _YES = frozenset(
     {
         "true",
@@ -224,7 +226,7 @@ def is_yes(cell: str) -> bool:
 
 def is_summary(name: str) -> bool:
     """Whether a row or a column of this name would sum up the others."""
-    return bool(_SUMMARY.fullmatch(heading(name)))
+    return bool(_SUMMARY.fullmatch(heading(name)) or _TOTAL_OF.fullmatch(name))
 
 
 def skip_or_keep(name: str) -> str:
