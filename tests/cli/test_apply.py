@@ -135,3 +135,11 @@ def test_an_export_is_applied_again_unless_it_would_empty_its_pool(moorage, serv
     assert "lacks 10 workloads" in apply("a", 1, 1).stderr
     assert "none of the 1 node (a)" in apply("b", 11, 1).stderr
     assert json.loads(moorage("status --json --pool Lab").stdout)["running"] == 11
+
+
+def test_clusters_of_two_systems_share_a_pool_only_when_told_twice(moorage, server):
+    pve = '[{"type":"node","id":"node/p","node":"p","maxcpu":8,"maxmem":68719476736}]'
+    moorage(f"apply '{EXAMPLES / 'rvtools'}' --cluster Test --pool default")
+    assert "holds a cluster from vmware" in moorage("apply -", 1, pve).stderr
+    moorage("apply - --force", input=pve)
+    moorage("apply -", input=pve)

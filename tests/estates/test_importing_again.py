@@ -238,3 +238,19 @@ def test_an_import_that_is_cut_off_holds_the_queue_for_only_a_minute():
     assert "own" not in running(pool)
     pool.send(configure() | {"at": 61})
     assert running(pool)["own"] == ("b", 3)
+
+
+@pytest.mark.parametrize(("size", "rules"), [(3, {}), (1, APART)])
+def test_work_that_only_waits_in_its_source_gives_way_to_what_runs_there(size, rules):
+    waiting = vm("waits", None, size, **rules)
+    pool = Harness(*export("a", waiting))
+    assert running(pool).keys() == {"waits"}
+    assert "violation" not in kinds(pool.send(*export("a", waiting, vm("x", "a", size, **rules))))
+    assert (running(pool).keys(), pool.state.requests["waits"].unplaced()) == ({"x"}, 1)
+
+
+def test_an_export_with_a_pod_that_preempts_ends_alike_each_time():
+    sent = export("a", vm("low", "a", 4, evictable=True), vm("high", None, 3, priority=5))
+    pool = Harness(*sent)
+    assert "violation" not in kinds(pool.send(*sent))
+    assert running(pool) == {"high": ("a", 3)}

@@ -62,11 +62,19 @@ def _overfills(row: Sourced, node: Json, taken: Counter[str]) -> Iterator[str]:
 def _losses(client: BlockingClient, pool: Pool) -> Iterator[str]:
     """An export of another cluster of the same name, or of only a part of this one."""
 
-    def imported(view: str) -> set[str]:
-        items = client.items(view, pool=pool.name)
-        return {item["id"] for item in items if item.get("source") == pool.system}
+    def imported(view: str) -> defaultdict[str | None, set[str]]:
+        by_source: defaultdict[str | None, set[str]] = defaultdict(set)
+        for item in client.items(view, pool=pool.name):
+            by_source[item.get("source")].add(item["id"])
+        return by_source
 
-    if not (nodes := imported("nodes")):
+    known = imported("nodes")
+    if not (nodes := known.get(pool.system)):
+        if others := sorted(filter(None, known)):
+            yield (
+                f"The pool {pool.name} holds a cluster from {others[0]}, and the export would add "
+                f"one from {pool.system} to it. Give that a --pool of its own."
+            )
         return
     if nodes.isdisjoint(node.name for node in pool.nodes):
         yield (
@@ -74,7 +82,7 @@ def _losses(client: BlockingClient, pool: Pool) -> Iterator[str]:
             "would remove them. If it is of another cluster, give that a --pool of its own."
         )
         return
-    work = imported("requests")
+    work = imported("requests")[pool.system]
     gone = work.difference((each.id for each in pool.work), pool.unseen)
     if len(gone) >= FEW_GONE and 2 * len(gone) > len(work):
         yield (

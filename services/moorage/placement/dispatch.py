@@ -66,7 +66,7 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
         case c.Forget():
             lifecycle.end(state, subject, None, "forgotten")
         case c.Prune():
-            imports.prune(manager.moves, body)
+            imports.prune(manager.scheduler, manager.moves, body)
             if body.of == "nodes" and body.through is None:
                 manager.importing.end()
         case c.Update():

@@ -11,7 +11,7 @@ from typing import cast
 
 import orjson
 
-from moorage.model import audit, commands, homes
+from moorage.model import audit, checker, commands, homes
 from moorage.model.changes import Admit, Adopt, Emit, SetNode
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Node, Request
@@ -141,7 +141,7 @@ def describe_node(state: ClusterState, node_id: str, fields: Json) -> None:
         state.apply(SetNode(node_id, cast(NodeFields, fields)))
 
 
-def prune(moves: Moves, body: commands.Prune) -> None:
+def prune(scheduler: Scheduler, moves: Moves, body: commands.Prune) -> None:
     state, keep = moves.state, set(body.keep)
 
     def is_gone(name: str) -> bool:
@@ -170,7 +170,28 @@ def prune(moves: Moves, body: commands.Prune) -> None:
             said = node.fields["imported"] | {"closed": True, "owns_cordon": True}
             state.apply(SetNode(node.id, node.fields | {"cordoned": True, "imported": said}))
     if body.through is None:
+        _place_anew(scheduler, body.source)
         _report_violations(state, body.source)
+
+
+def _place_anew(scheduler: Scheduler, source: str) -> None:
+    """What only waits in its source gives way to what really runs where Moorage had put it."""
+    state = scheduler.selector.state
+    misplaced = [
+        request
+        for request in _work_of(state, source)
+        if not request.was_adopted
+        if any(_is_unsound(member.node) for member in request.members.values())
+    ]
+    for request in misplaced:
+        lifecycle.end(state, request.id, None, "forgotten", reports=False)
+    for request in misplaced:
+        again = Command("place", state.pool, request.id, request.asked, meta=request.meta)
+        requests.place(scheduler, again, request.id, request.asked)
+
+
+def _is_unsound(node: Node) -> bool:
+    return bool(audit.overfill(node)) or any(map(checker.unmet, node.members))
 
 
 def _report_violations(state: ClusterState, source: str) -> None:
