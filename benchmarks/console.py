@@ -155,7 +155,8 @@ def main():
             fill(site)
             with chromium() as browser, tab(browser, site) as page:
                 time_screens(page, site)
-                time_placement(page, site)
+                if ROUNDS:
+                    time_placement(page, site)
         finally:
             serve.kill()
 

@@ -7,17 +7,18 @@ import orjson
 from moorage.embedded.data_file import DataFile
 from moorage.history import trends
 from moorage.model.principals import OWNER
-from moorage.web.console.trends import over
+from moorage.web.console.trends import over, present
 from moorage.web.local import local_backend
 from tests.support.harness import Harness, node, place, release
 from tests.support.hosts import do
+from tests.support.usage import host, usage, vm
 
 HOUR = trends.SPANS["hour"]
 
 
 def points(file, harness, now, tenant=None):
     stored = file.trends.steps("default", "hour")
-    return over(HOUR, stored, 0, trends.sample(harness.state, now), tenant)["points"]
+    return over(HOUR, stored, *present(harness.pool.placer.selector, now, tenant), tenant)["points"]
 
 
 def test_a_step_has_means_peaks_and_moves_and_outlasts_a_restart(tmp_path):
@@ -42,6 +43,15 @@ def test_a_step_has_means_peaks_and_moves_and_outlasts_a_restart(tmp_path):
         sample(at)
     assert len(file.trends.steps("default", "hour")) == HOUR.steps
     assert len(points(file, harness, 3 * 3600 + 1800)) == HOUR.steps // 2
+    file.close()
+
+
+def test_the_present_use_of_a_pool_or_a_tenant_is_what_a_sample_would_store(tmp_path):
+    work = vm("web", "a", tenant="red"), vm("db", "a", tenant="blue")
+    harness, file = Harness(host("a"), *work, usage(web=1.5, db=2)), DataFile(tmp_path / "data")
+    file.trends.record({"default": trends.for_storing(harness.state, 0)})
+    for tenant, cores in (None, 3.5), ("red", 1.5):
+        assert [each["used"] for each in points(file, harness, 1, tenant)] == [{"cpu": cores}] * 2
     file.close()
 
 

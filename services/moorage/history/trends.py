@@ -15,6 +15,7 @@ from msgspec import DecodeError, Raw, Struct, field, json
 
 from moorage.model import shares
 from moorage.model.cluster_state import ClusterState
+from moorage.model.entities import Request
 from moorage.model.forecasts import MEASURED
 from moorage.model.usage import current_estimate, has_reports
 from moorage.model.wire import encode
@@ -81,14 +82,17 @@ class Step(Struct):
         return Levels() if text is None else json.decode(text, type=Levels)
 
 
-def sample(state: ClusterState, now: float) -> Sample:
-    """A tenant's levels are of its own work, without that of the tenants under it."""
+def sample(state: ClusterState, now: float, measured: Iterable[Request]) -> Sample:
+    """A tenant's levels are of its own work, without that of the tenants under it.
+
+    Use is slow to add up, so only that of the `measured` requests is.
+    """
     pool, tenants = Levels(capacity=_published(state.capacity)), defaultdict[str, Levels](Levels)
     for tenant, usage in state.usage.items():
         if booked := _published(usage):
             tenants[tenant].booked = booked
             _add(pool.booked, booked)
-    for tenant, used in _used(state).items():
+    for tenant, used in _used(state, measured).items():
         tenants[tenant].used = {name: float(published(name, n)) for name, n in used.items()}
         _add(pool.used, tenants[tenant].used)
     for request in state.pending:
@@ -102,10 +106,10 @@ def sample(state: ClusterState, now: float) -> Sample:
     return Sample(now, state.moves, pool, dict(tenants))
 
 
-def _used(state: ClusterState) -> dict[str, Counter[str]]:
+def _used(state: ClusterState, requests: Iterable[Request]) -> dict[str, Counter[str]]:
     """By tenant, what its members that report are measured to use."""
     used = defaultdict[str, Counter[str]](Counter)
-    for request in state.requests.values() if has_reports(state) else ():
+    for request in requests if has_reports(state) else ():
         for member in request.members.values():
             for name in MEASURED:
                 if estimate := current_estimate(state, member, name):
@@ -114,7 +118,7 @@ def _used(state: ClusterState) -> dict[str, Counter[str]]:
 
 
 def for_storing(state: ClusterState, now: float) -> Sample:
-    whole = sample(state, now)
+    whole = sample(state, now, state.requests.values())
     if len(whole.tenants) <= MOST_TENANTS:
         return whole
     largest = nlargest(MOST_TENANTS, whole.tenants, lambda name: shares.dominant(state, name)[0])

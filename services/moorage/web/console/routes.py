@@ -141,7 +141,9 @@ def _overview(reader: Reader) -> APIRouter:
         restricted.require_pool(by, pool)
         tenant = restricted.tenant_for(by, tenant)
         async with reader.turns.turn(by, turns.READ):
-            seq, now = await backend.view(pool, lambda each: trends.present(each, time.time()))
+            seq, now = await backend.view(
+                pool, lambda each: trends.present(each, time.time(), tenant)
+            )
             stored = await backend.trends(pool, span)
             found = await asyncio.to_thread(trends.over, SPANS[span], stored, seq, now, tenant)
         return as_json(orjson.dumps(found))

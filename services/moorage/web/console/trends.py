@@ -6,11 +6,19 @@ from collections.abc import Iterable
 
 from moorage.history import trends
 from moorage.search.selector import NodeSelector
+from moorage.web import measured
 from moorage.web.console.shapes import Point, Trends
 
 
-def present(selector: NodeSelector, now: float) -> tuple[int, trends.Sample]:
-    return selector.state.seq, trends.sample(selector.state, now)
+def present(selector: NodeSelector, now: float, tenant: str | None) -> tuple[int, trends.Sample]:
+    """The whole pool's use comes from the sum that the overview's other views share."""
+    state = selector.state
+    own = (spec for spec in state.specs.values() if spec.tenant == tenant)
+    sample = trends.sample(state, now, (each for spec in own for each in spec.requests.values()))
+    if tenant is None:
+        uses = measured.of_pool(state).get("measured", {})
+        sample.pool.used = {name: float(use["used"]) for name, use in uses.items()}
+    return state.seq, sample
 
 
 def over(
