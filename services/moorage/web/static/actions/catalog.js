@@ -49,7 +49,7 @@ const STATES_A_FACT = ["heartbeat", "move_done", "node", "node_down", "stopped"]
 
 function fix({ id, detail, commands }) {
   const ofFacts = commands.some(({ type }) => STATES_A_FACT.includes(type)) && {
-    warning: "This changes only the pool's records of machines and what runs on them. If those are wrong, work goes where it cannot run, or runs twice.",
+    warning: "Moorage takes your word for what this says of machines and their work. If it is not so, work goes where it cannot run, or runs twice.",
     fields: [{ name: "isTrue", label: "I have seen that this is already so", type: "checkbox", required: true }],
   };
   return { title: `Let ${id} start`, verb: "Apply", intro: detail, about: id, commands: () => commands, ...ofFacts };

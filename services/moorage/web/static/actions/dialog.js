@@ -100,6 +100,7 @@ export class ActionDialog {
       if (turn !== this.#turn) return;
       [this.#checkAt, this.#pace] = [0, new Pace()];
       this.#show(body);
+      byId("plan").firstElementChild.scrollIntoView({ block: "nearest" });
       // One Tab short of applying it, so that a held Enter cannot.
       if (canApply(body)) byId("show-plan").focus();
     } catch (error) {

@@ -108,7 +108,7 @@ export async function overview(read) {
     seesAll() ? read("map", { by: param("by"), resource }) : read("tables/requests", { ...ranked("size"), limit: 10 }),
   ]);
   const first = (title) => [
-    heading(title, standing(status.settings), action("Rebalance", "rebalance"), action("Place work", "place", {}, { style: "primary" })),
+    heading(title, standing(status.settings), action("Rebalance", "rebalance"), !status.settings.connector && action("Place work", "place", {}, { style: "primary" })),
     attentionCard(concerns),
     tiles(status),
   ];
