@@ -2,16 +2,35 @@
 
 import os
 import signal
+import sys
 
 import pytest
 
+from moorage.model.memory import tune_collector
 from tests.stack import Kafka, MissingProgram, Redis, Stack
+
+MOST_WORKERS = 4
+"""Each may start a Kafka broker of its own."""
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "live: needs programs that uv does not install")
     # Unwind as on Ctrl-C, so that no server outlives the run.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Container images often set this, and each of hundreds of processes would compile Moorage anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
+
+
+def pytest_xdist_auto_num_workers(config):
+    """The whole suite runs in parallel, and chosen files in one process. `-n` overrides this."""
+    if config.args_source is pytest.Config.ArgsSource.ARGS:
+        return 0
+    return min((os.cpu_count() or 1) + 1, MOST_WORKERS)  # one more, since some tests mostly wait
+
+
+def pytest_collection_finish():
+    tune_collector()  # or the collector goes over the thousands of tests again and again
 
 
 @pytest.hookimpl(tryfirst=True)

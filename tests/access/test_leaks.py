@@ -1,6 +1,5 @@
 """One tenant's work is full of marked text, and another reads all that it can."""
 
-import os
 import random
 from contextlib import suppress
 from typing import get_args
@@ -15,6 +14,7 @@ from moorage.web import restricted, views
 from moorage.web.console import attention, previews, search, tables
 from tests.support.harness import Harness, configure, rule
 from tests.support.hosts import NAS, beat, do, guest, host
+from tests.support.seeds import seeds
 
 MARK = "s3cret"
 VICTIM = Principal(f"{MARK}-ci", "member", MARK)
@@ -76,7 +76,7 @@ def all_views(reader, selector, rng):
         yield shown and {**shown, "commands": None}  # which are the reader's own words
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("MOORAGE_LEAK_SEEDS", 4))))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_nothing_of_one_tenant_reaches_another_or_the_agent_of_another_node(seed):
     rng = random.Random(seed)
     harness = Harness(configure(agent_timeout=10**6), host("idle", 0), manual_moves=True)

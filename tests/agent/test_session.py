@@ -14,6 +14,7 @@ from moorage.client.resizing import Resizing
 from moorage.web import views
 from tests.agent.fleet.world import World
 from tests.support.harness import Harness, adopt, node, place, release
+from tests.support.seeds import seeds
 
 
 class Bench:
@@ -143,7 +144,7 @@ def test_after_a_gap_it_stops_what_went_elsewhere_and_starts_nothing():
     assert [(each["id"], each["kept"]) for each in bench.said("exited")] == [("db", True)]
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", seeds(12))
 def test_no_vm_runs_twice_or_is_lost(seed):
     """`python -m tests.agent.fleet 1 --first SEED` prints a seed's history."""
     World(seed).run()

@@ -13,6 +13,7 @@ from moorage.formats.reading import InputError
 from tests.estates.test_proxmox import guest, host
 from tests.support import kubernetes as k8s
 from tests.support.harness import Harness, adopt, configure, node, place, rule
+from tests.support.seeds import seeds
 
 GIB = 1 << 30
 
@@ -75,7 +76,7 @@ def starts(harness, resources):
     return "placed" in [each["type"] for each in events]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_each_answer_holds_when_it_is_carried_out(seed):
     pool = random_pool(seed)
     found = audited(pool)

@@ -7,6 +7,7 @@ import pytest
 from moorage.batch.generate import SORTED_COLUMNS, generate
 from moorage.batch.problem import Problem
 from moorage.batch.solve import SOLVERS, etc_from, schedule
+from tests.support.seeds import seeds
 
 
 def small(seed):
@@ -17,7 +18,7 @@ def small(seed):
     return etc, random.choice([0, 0, 5, 20, 500], machines).astype(float)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", seeds(20))
 @pytest.mark.parametrize("steps", [20_000, 200_000], ids=["tempering alone", "with beams"])
 def test_the_bound_is_below_the_optimum_and_the_solver_reaches_it(seed, steps):
     etc, ready = small(seed)

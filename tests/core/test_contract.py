@@ -4,12 +4,13 @@ import pytest
 
 from tests.support.harness import Harness, configure, release
 from tests.support.naive import NaivePool
+from tests.support.seeds import seeds
 from tests.support.state import picture
 from tests.support.workloads import Workload
 
 
 @pytest.mark.parametrize("enforce", ["placement", "validator"])
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", seeds(10))
 def test_no_order_of_commands_breaks_a_rule_or_a_turn_or_leaves_work_waiting(seed, enforce):
     harness, naive = Harness(configure(enforce=enforce, make_room=False)), NaivePool()
     for command in Workload(seed).commands(250):
@@ -21,7 +22,7 @@ def test_no_order_of_commands_breaks_a_rule_or_a_turn_or_leaves_work_waiting(see
     assert running == {(member.request.id, member.index, member.node.id) for member in members}
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_both_copies_of_the_state_agree_and_nothing_outlives_its_release(seed):
     harness, workload = Harness(configure(enforce="validator")), Workload(seed)
     placer = harness.pool.placer

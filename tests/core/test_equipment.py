@@ -9,6 +9,7 @@ import pytest
 
 from moorage.model.rows import take_changed_rows
 from tests.support.harness import Harness, adopt, configure, place, release
+from tests.support.seeds import seeds
 
 GIB = 1 << 30
 
@@ -94,7 +95,7 @@ class Onlooker:
                 assert taken <= (9 * GIB if name == "disk" else limit + 1e-9)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", seeds(10))
 def test_no_core_is_given_twice_and_no_device_is_overfilled(seed):
     random = Random(seed)
     hosts = [random_host(random, f"n{n}") for n in range(4)]

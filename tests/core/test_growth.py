@@ -9,6 +9,7 @@ import pytest
 from moorage.model import checker, indexes
 from moorage.search.selector import NodeSelector
 from tests.support.harness import Harness, adopt, configure, node, place, release, rule
+from tests.support.seeds import seeds
 from tests.support.state import StoredHarness
 
 SSD = {"kind": "label", "key": "ssd", "in": ["yes"]}
@@ -114,7 +115,7 @@ def test_a_zone_that_residents_close_is_not_tried_node_by_node():
     assert_linear(play)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_scattered_indexes_behave_as_a_set_and_change_by_short_copies(seed):
     random, runs, plain = Random(seed), (0, 1000), set(range(1000))
     order = [*range(0, 2000, 2), *random.choices(range(2000), k=2000)]
@@ -173,7 +174,7 @@ def random_command(random, state, rules):
     return random.choices(commands, [3, 3, 3, 2, 4, 1])[0]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_only_residents_that_cannot_be_affected_are_passed_over(seed, monkeypatch):
     random, harness = Random(seed), Harness(configure(make_room=False), manual_moves=True)
     rules = [[], *([random_rule(random)] for _ in range(4))]

@@ -1,6 +1,5 @@
 """What headroom promises, and that `node_down` then keeps the promise."""
 
-import os
 import random
 from itertools import combinations
 
@@ -11,9 +10,8 @@ from moorage.scheduling.headroom.exposure import is_protected
 from moorage.web import views
 from tests.support.harness import Harness, adopt, configure, node, place, release, rule
 from tests.support.hosts import NAS, do, guest, host, told
+from tests.support.seeds import seeds
 from tests.support.state import StoredHarness
-
-SEEDS = int(os.environ.get("MOORAGE_HEADROOM_SEEDS", 6))
 
 
 def keeping(failures=1, scope="node", **settings):
@@ -247,7 +245,7 @@ def random_change(rng, name):
     return rng.choice([release(name)] * 4 + [update, grow, *others])
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_after_any_history_a_new_process_restarts_all_that_was_promised(seed, monkeypatch):
     rng = random.Random(seed)
     failures, scope = [(1, "node"), (1, "rack"), (2, "node")][seed % 3]

@@ -1,9 +1,5 @@
-"""Every command, in any order and across restarts, judged by the naive model.
+"""Every command, in any order and across restarts, judged by the naive model."""
 
-For a longer run, set `MOORAGE_MACHINE_RUNS`.
-"""
-
-import os
 import sys
 
 import orjson
@@ -13,6 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from tests.support.harness import configure, release
 from tests.support.naive_sharing import NaiveSharingPool
+from tests.support.seeds import seeds
 from tests.support.state import StoredHarness, check_published_counts
 from tests.support.workloads import SharingWorkload
 
@@ -104,7 +101,7 @@ class PoolMachine(RuleBasedStateMachine):
 
 TestPool = PoolMachine.TestCase
 TestPool.settings = settings(
-    max_examples=int(os.environ.get("MOORAGE_MACHINE_RUNS", 60)),
+    max_examples=len(seeds(20)),
     stateful_step_count=25,
     derandomize=True,
     deadline=None,

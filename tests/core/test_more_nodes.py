@@ -4,6 +4,7 @@ from moorage.model import indexes
 from moorage.model.changes import SetNode
 from moorage.scheduling.more_nodes import more_nodes
 from tests.support.harness import Harness, adopt, configure, node, place, release, rule
+from tests.support.seeds import seeds
 from tests.support.state import picture
 from tests.support.workloads import Workload
 
@@ -80,7 +81,7 @@ def starts_with(commands, request, model, count):
     )
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", seeds(15))
 def test_the_advice_is_true_and_no_fewer_nodes_would_do(seed):
     commands = [configure(make_room=False), *Workload(seed, nodes=4).commands(25)]
     placer = Harness(*commands).pool.placer

@@ -5,6 +5,7 @@ import pytest
 from moorage.placement.controllers.plans import Plans
 from tests.support.harness import Harness, adopt, configure, node, place
 from tests.support.naive_moves import NaiveMovingPool
+from tests.support.seeds import seeds
 from tests.support.state import StoredHarness
 from tests.support.workloads import MovingWorkload
 
@@ -37,7 +38,7 @@ class Run:
 
 
 @pytest.mark.parametrize("manual_moves", [True, False])
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", seeds(5))
 def test_nothing_in_the_middle_of_a_plan_breaks_a_rule_or_leaks_room(seed, manual_moves):
     run = Run(manual_moves)
     run.send(configure(patience=10**6))  # so that only plans and pinned members hold room

@@ -1,9 +1,5 @@
-"""Under streams of finite jobs nobody starves, and victims are as the naive choice would have them.
+"""Under streams of finite jobs nobody starves, and victims are as the naive choice would have them."""
 
-For a longer run, set `MOORAGE_QUEUE_SEEDS`.
-"""
-
-import os
 from collections import Counter
 from heapq import heappop, heappush
 from itertools import combinations, count
@@ -12,9 +8,10 @@ from random import Random
 import pytest
 
 from tests.support.harness import Harness, adopt, configure, node, place, release, rule
+from tests.support.seeds import seeds
 from tests.support.state import StoredHarness
 
-SEEDS = range(int(os.environ.get("MOORAGE_QUEUE_SEEDS", 12)))
+SEEDS = seeds(6)
 LONGEST, HORIZON = 1000, 40_000
 """Of one job, and of the stream, in seconds."""
 

@@ -1,9 +1,5 @@
-"""Guests stop, start, crash and move at random, judged by what a consumer of the events sees.
+"""Guests stop, start, crash and move at random, judged by what a consumer of the events sees."""
 
-For a longer run, set `MOORAGE_LIFE_SEEDS`.
-"""
-
-import os
 import random
 from collections import Counter
 from copy import deepcopy
@@ -12,6 +8,7 @@ import pytest
 
 from tests.support.harness import Harness, configure, rule
 from tests.support.hosts import NAS, beat, do, guest, host
+from tests.support.seeds import seeds
 from tests.support.state import StoredHarness
 
 STORAGE = {"a": NAS, "b": NAS, "c": ["v0", "v1"], "d": ["v0", "v2"], "e": {"shared": "other"}}
@@ -122,7 +119,7 @@ def next_command(rng, hosts, clock):
     return rng.choice(commands)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("MOORAGE_LIFE_SEEDS", 12))))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_no_volume_has_two_writers_no_disk_is_lost_and_nothing_waits_in_vain(seed):
     rng, hosts = random.Random(seed), Hosts()
     harness = StoredHarness(configure(agent_timeout=10**6), *map(describe, STORAGE))

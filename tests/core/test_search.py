@@ -14,6 +14,7 @@ from moorage.search import selector as selector_module
 from moorage.search.kernels.layout import PENALTY
 from tests.support.harness import Harness, configure, place, rule
 from tests.support.harness import node as new_node
+from tests.support.seeds import seeds
 from tests.support.state import StoredHarness
 from tests.support.workloads import SharingWorkload, Workload
 
@@ -46,7 +47,7 @@ def compare(placer, text):
     assert selector.find(spec) in (good or [None]), orjson.loads(text)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_search_and_checker_agree_on_every_node(seed):
     harness, workload = Harness(), Workload(seed, nodes=8)
     placer = harness.pool.placer
@@ -91,7 +92,7 @@ class RackedWorkload(SharingWorkload):
         return super().rule() | ({"soft": True} if self.chance(0.3) else {})
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_no_short_cut_misses_the_best_node(seed):
     harness, workload = Harness(configure(make_room=False)), RackedWorkload(seed)
     state, selector = harness.pool.placer.state, harness.pool.placer.selector

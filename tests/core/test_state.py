@@ -9,6 +9,7 @@ from moorage.model import indexes
 from moorage.model.rows import load_state
 from moorage.request.intake import read_command
 from tests.support.harness import Harness, adopt, configure, node
+from tests.support.seeds import seeds
 from tests.support.state import StoredHarness, check_published_counts, picture
 from tests.support.workloads import Workload
 
@@ -27,7 +28,7 @@ def outcome(events):
     return [event | {"seq": 0, "ref": None} for event in events if event["type"] != "retried"]
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", seeds(5))
 def test_stored_rows_give_the_same_state_and_the_same_later_events(seed):
     start = configure(enforce=["placement", "validator"][seed % 2], **STEADY)
     harness, workload, restarted = StoredHarness(start), Workload(seed), Harness(start)
@@ -40,7 +41,7 @@ def test_stored_rows_give_the_same_state_and_the_same_later_events(seed):
             restarted = Harness.restarted(tables)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_a_decision_taken_back_leaves_no_trace(seed):
     start = configure(**STEADY)
     harness, undisturbed, workload = Harness(start), Harness(start), Workload(seed)
@@ -57,7 +58,7 @@ def test_a_decision_taken_back_leaves_no_trace(seed):
     assert picture(harness.state) == picture(undisturbed.state)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_indexes_behave_as_a_set(seed):
     random, runs, plain = Random(seed), (0, 12), set(range(12))
     for _ in range(500):

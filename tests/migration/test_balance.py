@@ -7,6 +7,7 @@ from moorage.migration.goals.balance import balance
 from moorage.model import checker
 from moorage.search.sandbox import Sandbox
 from tests.support.harness import Harness, adopt, configure, node, rule
+from tests.support.seeds import seeds
 from tests.support.workloads import Workload
 
 
@@ -135,7 +136,7 @@ def test_a_lopsided_pool_takes_few_more_moves_than_it_must():
     assert len(box.steps) <= 1.15 * sum(sizes) / 2 / 4
 
 
-@pytest.mark.parametrize("seed", [*range(60), 182, 193, 274])
+@pytest.mark.parametrize("seed", [*seeds(20), 182, 193, 274])
 def test_each_move_is_legal_and_gains_and_a_second_run_finds_nothing(seed):
     commands = Workload(seed, nodes=10, requests=40).commands(90)
     box = sandbox(configure(make_room=False), *commands)

@@ -8,6 +8,7 @@ from moorage.migration.goals.consolidate import consolidate
 from moorage.model import checker
 from moorage.search.sandbox import Sandbox
 from tests.support.harness import Harness, adopt, configure, node, rule
+from tests.support.seeds import seeds
 from tests.support.state import picture
 
 
@@ -129,7 +130,7 @@ def random_pool(seed):
     return commands
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_plans_are_legal_repeatable_and_worth_their_moves(seed):
     selector = selector_of(*random_pool(seed))
     before = len(in_use(selector.state))

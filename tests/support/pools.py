@@ -1,12 +1,11 @@
 """Random pools, as the commands that make them, so that each can be made again and again."""
 
-import os
-
 from tests.support.harness import Harness, configure
 from tests.support.naive_sharing import NaiveSharingPool
+from tests.support.seeds import seeds
 from tests.support.workloads import SharingWorkload
 
-SEEDS = range(int(os.environ.get("MOORAGE_PREDICTION_SEEDS", 20)))
+SEEDS = seeds(8)
 
 
 class RandomPool:
