@@ -1,4 +1,4 @@
-"""Under streams of finite jobs nobody starves, and victims are as the naive choice would have them."""
+"""Under streams of finite jobs nobody starves, and victims are those of the naive choice."""
 
 from collections import Counter
 from heapq import heappop, heappush

@@ -1,6 +1,5 @@
 """Whatever fails, nothing is lost or doubled; and the simulation would notice if it were."""
 
-import os
 import re
 from collections import Counter
 from dataclasses import replace
@@ -18,14 +17,14 @@ from moorage.validation.publisher import Publisher
 from tests.faults.servers import State
 from tests.faults.worker import FAULTS
 from tests.faults.world import MISHAPS, SERVICES, World
+from tests.support.seeds import seeds
 
-SEEDS = int(os.environ.get("MOORAGE_FAULT_SEEDS", "80"))
 SEEDS_TO_NOTICE = 40
 
 
 def test_no_fault_loses_or_doubles_anything():
     faults, events = set(), Counter()
-    for seed in range(SEEDS):
+    for seed in seeds(80):
         world = World(seed).run()
         faults |= {(fault, service) for _, fault, service, _ in world.history}
         for audit in world.audits.values():

@@ -1,6 +1,5 @@
 """The solver alone, with no plan from chains to start from."""
 
-import os
 import subprocess
 import sys
 from collections import Counter
@@ -26,8 +25,9 @@ from tests.migration.test_exact import pool_of, random_job, random_pool, sized, 
 from tests.support import brute
 from tests.support import hosts as facts
 from tests.support.harness import Harness, adopt, configure, node, place, rule
+from tests.support.seeds import seeds
 
-SEEDS = range(int(os.environ.get("MOORAGE_SOLVER_SEEDS", 40)))
+SEEDS = seeds(40)
 WORK = 20_000
 
 
