@@ -8,7 +8,7 @@ import pytest
 from moorage.model import indexes
 from moorage.model.rows import load_state
 from moorage.request.intake import read_command
-from tests.support.harness import Harness, adopt, configure, node
+from tests.support.harness import Harness, adopt, configure, node, place, rule
 from tests.support.seeds import seeds
 from tests.support.state import StoredHarness, check_published_counts, picture
 from tests.support.workloads import Workload
@@ -74,3 +74,21 @@ def test_a_resize_is_judged_straight_after_a_restart():
     resize = {"type": "resize", "id": "x", "resources": {"cpu": 4, "slots": 1}}
     (event,) = Harness.restarted(harness.save()).send(resize)
     assert event["reason"] == "no_room"
+
+
+def test_specs_that_differ_only_in_size_share_their_rules_and_outlive_each_other():
+    def apart(name, cpu):
+        return place(name, {"cpu": cpu}, tags=["db"], rules=[rule("anti_affinity", "db")])
+
+    pool = Harness(node("a", cpu=8), node("b", cpu=8), apart("first", 1), apart("second", 2))
+    first, second = (pool.state.requests[name].spec for name in ("first", "second"))
+    assert first is not second
+    assert first.rules is second.rules
+    taken = pool.state.requests["second"].members[0].node.id
+    pool.send({"type": "release", "id": "first"})
+    pool.send({"type": "cordon", "node": "a" if taken == "b" else "b"})
+    (event,) = pool.send(place("tagged", tags=["db"]))
+    assert (event["type"], event["reason"]) == ("pending", "rules")
+    pool.send({"type": "release", "id": "tagged"})
+    pool.send({"type": "release", "id": "second"}, configure())
+    assert not pool.state.tag_counts.all

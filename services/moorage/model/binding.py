@@ -14,10 +14,12 @@ from moorage.model.tag_counts import TagCounts
 
 def bind_rules(spec: Spec, tag_counts: TagCounts, domain_sets: DomainSets, hosts: Hosts) -> None:
     """Give a new spec its rules, and enter them in the indexes."""
+    if spec.tags and (model := tag_counts.bound_alike(spec)):
+        return _bind_like(spec, model, tag_counts, domain_sets)
     tag_counts.add_carrier(spec)
     facts = spec.terms.facts
     if not (spec.sources or facts):
-        return
+        return None
     sources = list(flattened(spec.sources))
     reads: list[TagCount] = []
     rules: list[Rule] = [Needs(facts, hosts)] if facts and facts.needs_anything else []
@@ -38,6 +40,17 @@ def bind_rules(spec: Spec, tag_counts: TagCounts, domain_sets: DomainSets, hosts
         elif isinstance(rule, Group) and not soft:
             _watch_minimums(spec, rule)
     spec.rules, spec.soft_rules, spec.reads = tuple(rules), tuple(soft_rules), tuple(reads)
+    return None
+
+
+def _bind_like(spec: Spec, model: Spec, tag_counts: TagCounts, domain_sets: DomainSets) -> None:
+    """The members of a group often differ only in size. Their specs share all of the rules."""
+    spec.tags, spec.sources = model.tags, model.sources
+    spec.rules, spec.soft_rules, spec.minimums = model.rules, model.soft_rules, model.minimums
+    spec.depends_on, spec.wakes_on_arrivals = model.depends_on, model.wakes_on_arrivals
+    tag_counts.add_like(spec, model)
+    if spec.wakes_on_arrivals or spec.soft_rules:
+        domain_sets.take_like(spec, model)
 
 
 def _translate(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from enum import IntEnum, auto
+from types import MappingProxyType
 from typing import NamedTuple
 
 import orjson
@@ -157,6 +159,38 @@ NO_PINS: dict[int, Pin] = {}
 """Shared, and so never written to."""
 
 
+NO_MEMBERS: Mapping[int, Member] = MappingProxyType({})
+
+
+class OnlyMember(Mapping[int, "Member"]):
+    """What runs of a request for one member. A dict would take more than the two together."""
+
+    __slots__ = ("member",)
+
+    def __init__(self, member: Member) -> None:
+        self.member = member
+
+    def __getitem__(self, index: int) -> Member:
+        if index != self.member.index:
+            raise KeyError(index)
+        return self.member
+
+    def __contains__(self, index: object) -> bool:
+        return index == self.member.index
+
+    def __iter__(self) -> Iterator[int]:
+        return iter((self.member.index,))
+
+    def __len__(self) -> int:
+        return 1
+
+    def values(self) -> ValuesView[Member]:
+        return {0: self.member}.values()
+
+    def items(self) -> ItemsView[int, Member]:
+        return {self.member.index: self.member}.items()
+
+
 class Request:
     __slots__ = (
         "asked", "id", "members", "meta", "order", "pins", "served", "since", "spec",
@@ -180,9 +214,14 @@ class Request:
         """The members that may start anywhere."""
         self.pins = NO_PINS
         """By index, the other waiting members."""
-        self.members: dict[int, Member] = {}
+        self.members = NO_MEMBERS
+        """Those that run, by index. A start or a stop may replace the mapping."""
         self.stopped: Indexes = ()
         """The members that neither run nor wait, until they are started."""
+
+    def newest_first(self) -> Iterator[Member]:
+        members = self.members
+        return reversed(members.values()) if type(members) is dict else iter(members.values())
 
     def phase(self, index: int) -> Phase:
         if index in self.members:

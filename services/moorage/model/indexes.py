@@ -42,7 +42,11 @@ Indexes = tuple[int, ...] | Split
 
 
 def size(runs: Indexes) -> int:
-    return runs.size if isinstance(runs, Split) else sum(runs[1::2]) - sum(runs[::2])
+    if isinstance(runs, Split):
+        return runs.size
+    if len(runs) <= 2:
+        return runs[1] - runs[0] if runs else 0
+    return sum(runs[1::2]) - sum(runs[::2])
 
 
 def holds(runs: Indexes, index: int) -> bool:

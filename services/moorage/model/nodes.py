@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import filterfalse, islice
 from math import ceil
 from sys import intern
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict, TypeVar
 
 from moorage.model.equipment import SEAT, SEATS, SEPARATOR, device_key
 from moorage.model.facts import FACTS, NO_FACTS, HostFacts, storage_domains
@@ -22,6 +22,12 @@ TAINTS = f"{SEPARATOR}taints"
 NO_TAINTS: frozenset[str] = frozenset()
 PHYSICAL = f"{SEPARATOR}physical"
 """So is what it physically has of the resources that it overcommits."""
+
+
+_NOTHING: dict[Any, Any] = {}
+"""Shared, and so never written to."""
+
+T = TypeVar("T")
 
 
 class Physical(NamedTuple):
@@ -77,16 +83,20 @@ class Machine:
 
     def __init__(self, node_id: str, fields: NodeFields) -> None:
         self.id = node_id
-        self.held: dict[str, int] = {}
+        self.held: dict[str, int] = _NOTHING
         """Room that is kept for work to come. It is not part of `free`."""
-        self.kept: dict[str, int] = {}
+        self.kept: dict[str, int] = _NOTHING
         """The local storage of members that do not run. It is in use, like that of the others."""
-        self.cores: dict[int, int] = {}
+        self.cores: dict[int, int] = _NOTHING
         """For each dedicated core, its holders: one, unless an adoption says otherwise."""
         self.describe(fields)
 
     def describe(self, fields: NodeFields) -> None:
         """Take on a new description. Its members must have left, to be charged afresh."""
+        if "capacity" in fields:
+            fields["capacity"] = _shared(tuple(fields["capacity"].items()))
+        if "labels" in fields:
+            fields["labels"] = _shared(tuple(fields["labels"].items()))
         self.fields = fields
         self.slot = fields["slot"]
         self.down = fields.get("down", False)
@@ -102,7 +112,7 @@ class Machine:
         if fields.get("taints"):
             self.taints = frozenset(fields["taints"])
             self.domains[TAINTS] = json.dumps(fields["taints"])
-        self.limits = {intern(name): amount for name, amount in fields.get("capacity", {}).items()}
+        self.limits: dict[str, int] = fields.get("capacity", _NOTHING)
         self.whole_cores = self.limits.get("cpu", 0) // 1000
         ratios = fields.get("overcommit", {})
         self.physical: Physical | None = None
@@ -113,11 +123,11 @@ class Machine:
             self.domains[PHYSICAL] = json.dumps(self.physical)
         for name, ratio in ratios.items():
             if name in self.limits:
-                self.limits[name] = int(self.limits[name] * _exact(ratio))
+                self.limits = self.limits | {name: int(self.limits[name] * _exact(ratio))}
         self.pace: tuple[float, float] = fields.get("core_speed", 1), ratios.get("cpu", 1)
         """All that decides what `ecu` and `cores` cost here."""
         self.free = dict(self.limits)
-        self.devices: dict[str, str] = {}
+        self.devices: dict[str, str] = {} if "devices" in fields else _NOTHING
         """The kind of each."""
         for device in fields.get("devices", ()):
             self.devices[device["id"]] = device["kind"]
@@ -137,9 +147,11 @@ class Machine:
         return offer
 
     def hold(self, amounts: dict[str, int], step: int) -> None:
+        self.held = self.held or {}
         self._set_aside(self.held, amounts, step)
 
     def keep(self, amounts: dict[str, int], step: int) -> None:
+        self.kept = self.kept or {}
         self._set_aside(self.kept, amounts, step)
 
     def _set_aside(self, total: dict[str, int], amounts: dict[str, int], step: int) -> None:
@@ -185,6 +197,7 @@ class Machine:
         return used
 
     def dedicate(self, cores: list[int], step: int) -> None:
+        self.cores = self.cores or {}
         for core in cores:
             self.cores[core] = self.cores.get(core, 0) + step
             if not self.cores[core]:
@@ -192,6 +205,12 @@ class Machine:
 
     def spare_cores(self, count: int) -> list[int]:
         return list(islice(filterfalse(self.cores.__contains__, range(self.whole_cores)), count))
+
+
+@lru_cache(maxsize=4096)
+def _shared(items: tuple[tuple[str, T], ...]) -> dict[str, T]:
+    """One copy for all the nodes that have the same, and so never written to."""
+    return {intern(name): value for name, value in items}
 
 
 @lru_cache(maxsize=4096)

@@ -6,7 +6,7 @@ All waiting requests stand in one order, so no two holders can keep each other o
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from math import inf
 
 from moorage.model import holds
@@ -123,12 +123,12 @@ def lift_for(state: ClusterState, request: Request) -> bool:
     return bool(keys)
 
 
-@contextmanager
-def lifted_for(state: ClusterState, request: Request) -> Iterator[None]:
+def lifted_for(state: ClusterState, request: Request) -> AbstractContextManager[None]:
     """Delete for a while every hold that it may use."""
-    behind, backfilled = others_holds(state, request) if state.tables.reservations else ([], [])
-    with lifted(state, own_holds(state, request) + behind + backfilled):
-        yield
+    if not state.tables.reservations:
+        return nullcontext()
+    behind, backfilled = others_holds(state, request)
+    return lifted(state, own_holds(state, request) + behind + backfilled)
 
 
 @contextmanager

@@ -5,12 +5,15 @@ Usage, tag counts and shares are written for people and tools to read. Loading r
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from operator import attrgetter
 from sys import intern
-from typing import assert_never, cast
+from typing import Any, assert_never, cast
 
 import orjson
+from msgspec import Raw, Struct
+from msgspec.json import Decoder
 
 from moorage.model import shares
 from moorage.model.changes import (
@@ -34,7 +37,7 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Awaiting, Member, Node, Pin, Request
 from moorage.model.memory import RELOADS, ROWS_OF_AN_EMPTY_POOL
 from moorage.model.nodes import NodeFields
-from moorage.model.plain_json import Json, encoded
+from moorage.model.plain_json import encoded
 from moorage.model.tables import TABLE_NAMES
 from moorage.model.tag_count import TagCount
 from moorage.model.terms import read_terms
@@ -50,6 +53,31 @@ StoredRows = Mapping[str, dict[bytes, bytes]]
 Rows = dict[str, dict[str, bytes | None]]
 
 
+class _RequestRow(Struct, omit_defaults=True, gc=False):
+    spec: Raw
+    order: int
+    since: float
+    waiting: tuple[int, ...] = ()
+    served: float | None = None
+    stranded: tuple[tuple[int, str], ...] = ()
+    stopped: tuple[int, ...] = ()
+    meta: str | None = None
+    asked: str | None = None
+
+
+_NO_GRANT = Raw()
+
+
+class _MemberRow(Struct, omit_defaults=True, gc=False):
+    node: str
+    generation: int
+    ends: float | None = None
+    grant: Raw = _NO_GRANT
+
+
+_read_request_row, _read_member_row = Decoder(_RequestRow).decode, Decoder(_MemberRow).decode
+
+
 def load_state(pool: str, tables: StoredRows) -> ClusterState:
     return take_state(pool, copy_of(tables))
 
@@ -63,11 +91,11 @@ def take_state(pool: str, tables: StoredRows) -> ClusterState:
     RELOADS.make_way(pool, sum(map(len, tables.values())) + ROWS_OF_AN_EMPTY_POOL)
     state = ClusterState(pool)
 
-    def read(table: str) -> Iterator[tuple[str, Json]]:
+    def read(table: str, parse: Callable[[bytes], Any] = orjson.loads) -> Iterator[tuple[str, Any]]:
         rows = tables.get(table, {})
         while rows:
             key, row = rows.popitem()
-            yield key.decode(), orjson.loads(row)
+            yield key.decode(), parse(row)
         rows.clear()
 
     # Counts by node are kept for every tag, so only the others can be stale.
@@ -81,15 +109,18 @@ def take_state(pool: str, tables: StoredRows) -> ClusterState:
     for table in TABLE_NAMES:
         for key, value in sorted(read(table)):
             state.apply(Put(table, key, value))
-    for request_id, row in read("requests"):
+    times: dict[float, float] = {}
+    for request_id, row in read("requests", _read_request_row):
+        row.since = times.setdefault(row.since, row.since)  # many came at the same time
         state.register(_read_request(state, request_id, row))
     members = []
-    for key, row in read("allocations"):
+    for key, row in read("allocations", _read_member_row):
         request_id, _, index = key.rpartition("/")
-        request, node = state.requests[request_id], state.nodes[row["node"]]
-        grant = intern(orjson.dumps(row["grant"]).decode()) if "grant" in row else None
-        members.append(Member(request, int(index), node, row["generation"], grant))
-        members[-1].ends = row.get("ends", 0.0)
+        request, node = state.requests[request_id], state.nodes[row.node]
+        grant = intern(_compact(row.grant)) if row.grant else None
+        members.append(member := Member(request, int(index), node, row.generation, grant))
+        if row.ends:
+            member.ends = row.ends
     members.sort(key=attrgetter("generation"))
     for member in members:
         state.seat(member)
@@ -105,7 +136,7 @@ def take_state(pool: str, tables: StoredRows) -> ClusterState:
 
 def take_changed_rows(state: ClusterState) -> Rows:
     """Every row that has changed since the last call; None deletes one."""
-    rows: Rows = {table: {} for table in TABLES}
+    rows: Rows = defaultdict(dict)
     for table, key in state.stale_rows:
         rows[table][key] = None
     state.stale_rows = []
@@ -114,10 +145,12 @@ def take_changed_rows(state: ClusterState) -> Rows:
         node = state.nodes.get(touched.id)
         rows["nodes"][touched.id] = _node_row(node) if node else None
     for counts, domain in state.tag_counts.touched:
-        if isinstance(counts, TagCount) and (tag_key := _tag_key(counts, domain)):
+        # Counts across tenants are sums of these, and are not stored.
+        if type(counts) is TagCount and counts.owner:
             tag_count = state.tag_counts.all.get((counts.tag, counts.scope, counts.tenants))
             count = tag_count and tag_count.at.get(domain)
-            rows["tags"][tag_key] = b"%d" % count if count else None
+            key = encode((counts.owner, counts.tag, counts.scope, domain)).decode()
+            rows["tags"][key] = b"%d" % count if count else None
     tenants = {*state.touched_tenants, *rows["tenants"]}
     if state.described_nodes:
         tenants |= state.usage.keys()
@@ -126,7 +159,7 @@ def take_changed_rows(state: ClusterState) -> Rows:
     for tenant in tenants:
         standing = shares.standing(state, tenant)
         rows["shares"][tenant] = encoded(standing) if standing else None
-    rows["pool"] = {name: encoded(getattr(state, name)) for name in _COUNTERS}
+    rows["pool"] = {name: encode(getattr(state, name)) for name in _COUNTERS}
     state.forget_changes()
     return {table: changed for table, changed in rows.items() if changed}
 
@@ -139,12 +172,12 @@ def _add_written_rows(state: ClusterState, rows: Rows) -> None:
     written: dict[tuple[str, str], None] = {}
     for change in state.changes:
         match change:
-            case Start() | Stop() | Adopt() | Shift():
-                request_ids[change.id] = members[change.id, change.index] = None
             case Admit():
                 spec = state.specs.get(change.spec)
                 size = spec.size if spec else read_terms(change.spec).size
                 request_ids[change.id] = written[tables.arrivals.name, size] = None
+            case Start() | Stop() | Adopt() | Shift():
+                request_ids[change.id] = members[change.id, change.index] = None
             case Put():
                 written[change.table, change.key] = None
             case Drop() | Respec() | Recall() | Halt() | Resume():
@@ -172,50 +205,42 @@ def _node_row(node: Node) -> bytes:
 
 
 def _member_row(member: Member) -> bytes:
-    row = {"node": member.node.id, "generation": member.generation}
-    if member.ends:
-        row["ends"] = member.ends
-    return encoded(row | {"grant": orjson.Fragment(member.grant)} if member.grant else row)
+    grant = Raw(member.grant) if member.grant else _NO_GRANT
+    return encode(_MemberRow(member.node.id, member.generation, member.ends or None, grant))
 
 
 def _request_row(request: Request) -> bytes:
     text = request.spec.text
-    row: Json = {"spec": orjson.Fragment(text), "order": request.order, "since": request.since}
-    if request.waiting:
-        row |= {"waiting": [*request.waiting], "served": request.served}
+    row = _RequestRow(Raw(text), request.order, request.since)
+    if request.waiting or request.pins:
+        row.waiting, row.served = tuple(request.waiting), request.served
     if request.pins:
         pins = sorted(request.pins.items())
-        row["served"] = request.served
-        row["stranded"] = [(index, _PIN_MARKS[pin.awaiting] + pin.node) for index, pin in pins]
+        row.stranded = tuple((index, _PIN_MARKS[pin.awaiting] + pin.node) for index, pin in pins)
     if request.stopped:
-        row["stopped"] = [*request.stopped]
-    if request.meta is not None:
-        row["meta"] = request.meta
+        row.stopped = tuple(request.stopped)
+    row.meta = request.meta
     if request.asked != text:
-        row["asked"] = request.asked
-    return encoded(row)
+        row.asked = request.asked
+    return encode(row)
 
 
-def _read_request(state: ClusterState, request_id: str, row: Json) -> Request:
-    spec = state.spec(orjson.dumps(row["spec"]).decode())
-    asked = row.get("asked", spec.text)
-    request = Request(request_id, spec, asked, row.get("meta"), row["order"], row["since"])
-    request.waiting = tuple(row.get("waiting", ()))
-    request.stopped = tuple(row.get("stopped", ()))
-    if not (request.waiting or "stranded" in row):
+def _read_request(state: ClusterState, request_id: str, row: _RequestRow) -> Request:
+    spec = state.specs.get(str(row.spec, "utf-8")) or state.spec(_compact(row.spec))
+    request = Request(request_id, spec, row.asked or spec.text, row.meta, row.order, row.since)
+    request.waiting, request.stopped = row.waiting, row.stopped
+    if not (row.waiting or row.stranded):
         return request
-    for index, text in row.get("stranded", ()):
+    for index, text in row.stranded:
         awaiting = next(each for each, mark in _PIN_MARKS.items() if text.startswith(mark))
         state.set_pin(request, index, Pin(text.removeprefix(_PIN_MARKS[awaiting]), awaiting))
-    request.served = row.get("served", request.since)
+    request.served = request.since if row.served is None else row.served
     state.count_waiting(request, request.unplaced())
     return request
 
 
-def _tag_key(tag_count: TagCount, domain: str) -> str | None:
-    """Counts across tenants are sums of these, and are not stored."""
-    owner = tag_count.owner
-    return owner and orjson.dumps((owner, tag_count.tag, tag_count.scope, domain)).decode()
+def _compact(value: Raw) -> str:
+    return orjson.dumps(orjson.loads(memoryview(value))).decode()
 
 
 def _stale_tag_rows(state: ClusterState, stored: list[bytes]) -> list[tuple[str, str]]:

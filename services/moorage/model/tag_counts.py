@@ -23,7 +23,7 @@ class TagCounts:
         self.touched_specs: dict[Spec, None] = {}
         """Those that are gone, or of which the rules of others now ask something else."""
         self._carriers: dict[str, dict[str, dict[Spec, None]]] = {}
-        self._by_owner: dict[tuple[str, str | None], dict[TagCount, None]] = {}
+        self._by_owner: dict[tuple[str, str | None], tuple[TagCount, ...]] = {}
         self._ids = count(1)
         self.suspects = Suspects[Member]()
 
@@ -33,11 +33,29 @@ class TagCounts:
             # Every tag is counted by node, rule or no rule: those counts are published.
             self._find(tag, NODE, only(tenant))
             self._carriers.setdefault(tag, {}).setdefault(tenant, {})[spec] = None
-            spec.counted_in += tuple(self._by_owner[tag, tenant])
+            spec.counted_in += self._by_owner[tag, tenant]
             if wide := self._by_owner.get((tag, None)):
                 spec.counted_in += tuple(
                     tag_count for tag_count in wide if tag_count.covers(tenant)
                 )
+
+    def bound_alike(self, spec: Spec) -> Spec | None:
+        """The latest spec with its first tag, if binding this one would give just the same."""
+        tenants = self._carriers.get(spec.tags[0])
+        if not (tenants and (specs := tenants.get(spec.tenant))) or len(spec.sources) > FEW_RULES:
+            return None
+        last = next(reversed(specs))
+        if last.terms.facts or spec.terms.facts or last.tolerates != spec.tolerates:
+            return None
+        return last if last.tags == spec.tags and last.sources == spec.sources else None
+
+    def add_like(self, spec: Spec, model: Spec) -> None:
+        """Enter a spec wherever the one that `bound_alike` gave is."""
+        spec.counted_in, spec.reads, spec.maximums = model.counted_in, model.reads, model.maximums
+        for tag in spec.tags:
+            self._carriers[tag][spec.tenant][spec] = None
+        for counts in spec.reads + spec.maximums:
+            counts.users += 1
 
     def watch(self, tag: str, scope: str, tenants: Tenants) -> TagCount:
         tag_count = self._find(tag, scope, tenants)
@@ -112,15 +130,6 @@ class TagCounts:
                 if not tag_count.watchers[domain]:
                     del tag_count.watchers[domain]
 
-    def every_count(self) -> Iterator[DomainCounts]:
-        for tag_count in self.all.values():
-            yield from (
-                tag_count,
-                tag_count.leaving,
-                *tag_count.maximums.values(),
-                *tag_count.soft_bounds.values(),
-            )
-
     def members(self, tag_count: TagCount) -> Iterator[Member]:
         for spec in self.carriers_of(tag_count):
             for request in spec.requests.values():
@@ -163,7 +172,8 @@ class TagCounts:
         if (tag_count := self.all.get((tag, scope, tenants))) is None:
             tag_count = TagCount(next(self._ids), tag, scope, tenants, self.suspects)
             self.all[tag, scope, tenants] = tag_count
-            self._by_owner.setdefault((tag, tag_count.owner), {})[tag_count] = None
+            owner = tag, tag_count.owner
+            self._by_owner[owner] = (*self._by_owner.get(owner, ()), tag_count)
             if tag in self._carriers:
                 self._count_afresh(tag_count)
         return tag_count
@@ -180,10 +190,9 @@ class TagCounts:
     def _drop(self, tag_count: TagCount) -> None:
         del self.all[tag_count.tag, tag_count.scope, tag_count.tenants]
         self.suspects.crossed.pop(tag_count, None)
-        siblings = self._by_owner[tag_count.tag, tag_count.owner]
-        del siblings[tag_count]
-        if not siblings:
-            del self._by_owner[tag_count.tag, tag_count.owner]
+        owner = tag_count.tag, tag_count.owner
+        if siblings := tuple(each for each in self._by_owner.pop(owner) if each is not tag_count):
+            self._by_owner[owner] = siblings
         for spec in self.carriers_of(tag_count):
             spec.counted_in = tuple(other for other in spec.counted_in if other is not tag_count)
             self.touched_specs[spec] = None

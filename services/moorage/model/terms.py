@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from sys import intern
 from typing import Annotated, Literal
 
@@ -46,11 +46,30 @@ class Terms(Struct, dict=True):
     cannot_migrate: str | None = None
     source: str | None = None
 
-    @cached_property
-    def is_movable(self) -> bool:
-        return self._is_portable and not self.cannot_migrate
+    def __post_init__(self) -> None:
+        facts = self.facts
+        is_portable = self._is_portable()
+        self.is_movable = is_portable and not self.cannot_migrate
+        self.starts_anywhere = is_portable and not (facts and facts.starts_only_here)
+        """Whether a member that has run may start on another node."""
+        self.published: dict[str, int | float] = {}
+        """Its resources in the units of events."""
+        asked = {"vdisks": IO_VDISKS[self.io]} | self.resources if self.io else self.resources
+        charged: dict[str, int] = {}
+        for name, amount in asked.items():
+            name = intern(name)  # as nodes do, so that a look-up ends without comparing text
+            self.published[name] = published(name, amount)
+            if amount and name not in self.unscheduled:
+                charged[name] = amount
+        self.ecu = charged.pop("ecu", 0)
+        self.amounts: Amounts = tuple(charged.items())
+        """What a member is charged on any node, before `ecu`, cores and devices."""
+        self.claims: list[Claim] = list(map(read_claim, self.devices))
+        self.usage = self._usage()
+        """What a member counts towards its tenant's share and quota."""
+        self.size = self._size()
+        """The room that it asks for, as far as the policy learns it."""
 
-    @cached_property
     def _is_portable(self) -> bool:
         """Unless it says otherwise, work with a disk is not: its data would stay behind."""
         if self.facts and self.facts.tie:
@@ -59,27 +78,7 @@ class Terms(Struct, dict=True):
             return not (self.resources.get("disk") or self.devices)
         return self.movable
 
-    @cached_property
-    def starts_anywhere(self) -> bool:
-        """Whether a member that has run may start on another node."""
-        return self._is_portable and not (self.facts and self.facts.starts_only_here)
-
-    @cached_property
-    def claims(self) -> list[Claim]:
-        return list(map(read_claim, self.devices))
-
-    @cached_property
-    def ecu(self) -> int:
-        return self._charged.get("ecu", 0)
-
-    @cached_property
-    def amounts(self) -> Amounts:
-        """What a member is charged on any node, before `ecu`, cores and devices."""
-        return tuple(item for item in self._charged.items() if item[0] != "ecu")
-
-    @cached_property
-    def usage(self) -> Amounts:
-        """What a member counts towards its tenant's share and quota."""
+    def _usage(self) -> Amounts:
         if not (self.ecu or self.cores or self.claims):
             return self.amounts
         total = Counter(dict(self.amounts)) + Counter(ecu=self.ecu, cpu=1000 * self.cores)
@@ -87,9 +86,7 @@ class Terms(Struct, dict=True):
             total.update(dict(claim.options[0].amounts))
         return tuple(total.items())
 
-    @cached_property
-    def size(self) -> str:
-        """The room that it asks for, as far as the policy learns it."""
+    def _size(self) -> str:
         if not self.devices:
             return size_of(self.resources)
         claim = self.devices[0]
@@ -97,26 +94,11 @@ class Terms(Struct, dict=True):
         device = claim["kind"][0], first, claim["resources"][first], "span" in claim
         return orjson.dumps({"resources": self.resources, "device": device}).decode()
 
-    @cached_property
-    def published(self) -> dict[str, int | float]:
-        """Its resources in the units of events."""
-        return {name: published(name, amount) for name, amount in self._asked.items()}
-
     def announced_bytes(self, request_id: str, meta: str | None) -> int:
         """Roughly, what the events that place all its members repeat in all."""
         repeated = request_id, self.tenant, self.published, self.devices
         cores = CORE_BYTES * self.cores
         return self.count * (len(orjson.dumps(repeated)) + len((meta or "").encode()) + cores)
-
-    @cached_property
-    def _asked(self) -> dict[str, int]:
-        return {"vdisks": IO_VDISKS[self.io]} | self.resources if self.io else self.resources
-
-    @cached_property
-    def _charged(self) -> dict[str, int]:
-        # Nodes intern these names too, so each look-up of one ends without comparing text.
-        asked = self._asked.items()
-        return {intern(name): n for name, n in asked if n and name not in self.unscheduled}
 
 
 read_terms = lru_cache(maxsize=1024)(Decoder(Terms).decode)
@@ -125,6 +107,8 @@ read_terms = lru_cache(maxsize=1024)(Decoder(Terms).decode)
 @lru_cache(maxsize=16)  # one process may hold several copies of a pool, which read it in turn
 def read_spec(text: str) -> tuple[Terms, Sequence[str], Sequence[Json]]:
     """Its terms, its tags and its rules."""
+    if '"tags"' not in text and '"rules"' not in text:
+        return read_terms(text), (), ()
     fields: Json = orjson.loads(text)
     tags, rules = fields.pop("tags", ()), fields.pop("rules", ())
     return read_terms(text_of(fields) if tags or rules else text), tags, rules

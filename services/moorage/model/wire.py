@@ -53,7 +53,7 @@ class Decision(Struct, array_like=True, gc=False):
     def writes_to(self, tables: Container[str]) -> bool:
         """Whether it writes a row of one of these, other than by deleting it."""
         for change in self.changes:
-            if isinstance(change, Put) and change.table in tables and change.row is not None:
+            if type(change) is Put and change.table in tables and change.row is not None:
                 return True
         return False
 

@@ -100,6 +100,10 @@ def lack_of_equipment(selector: NodeSelector, spec: Spec, need: int) -> Obstacle
 
 def is_too_large(selector: NodeSelector, spec: Spec) -> bool:
     """Whether no open node could hold one member even when empty, rules aside."""
+    selector.columns.sync()
+    first = selector.columns.nodes[0]
+    if first and first.open and not spec.equipped and room.could_hold(spec, first):
+        return False
     for tried, node in enumerate(_large_enough(selector, spec), 1):
         if len(spec.claims) < 2 or tried > SHAPES_TRIED or _holds_all_claims(selector, spec, node):
             return False

@@ -177,7 +177,7 @@ def _round(
             break
         size = _bundle(selector, request, minimums, most - started, relaxed, first, possible)
         started += size
-        for member in islice(reversed(request.members.values()), size):
+        for member in islice(request.newest_first(), size):
             for rule, lacks in zip(minimums, lacking, strict=True):
                 lacks[selector.beside(member.node, rule.tag_count.scope)] -= 1
         tried = untried
@@ -226,7 +226,7 @@ def _past_fellows(
 
 
 def _all_met(request: Request, latest: int) -> bool:
-    members = reversed(request.members.values())
+    members = request.newest_first()
     return not any(checker.unmet(member) for member in islice(members, latest))
 
 

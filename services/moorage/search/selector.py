@@ -80,7 +80,7 @@ class NodeSelector:
         """Kept here by `scheduling/headroom`, since it too follows the columns."""
 
     def set_policy(self, policy: Floats) -> None:
-        if not np.array_equal(policy, self.policy):
+        if policy.tobytes() != self.policy.tobytes():
             self.policy = policy
             self._sampling, self._weighs_devices = (
                 bool(policy[SAMPLING]),

@@ -144,6 +144,11 @@ class DomainSets:
         domain_set.users.add(user)
         return domain_set
 
+    def take_like(self, user: Hashable, model: Hashable) -> None:
+        for domain_set in self._sets.values():
+            if model in domain_set.users:
+                domain_set.users.add(user)
+
     def release(self, user: Hashable) -> None:
         for domain_set in self._sets.values():
             domain_set.users.discard(user)

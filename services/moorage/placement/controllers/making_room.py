@@ -179,13 +179,16 @@ class MakingRoom(Controller):
 
     def _next_new(self) -> Request | None:
         """Take the next that is owed a first search, however many others have failed."""
-        lines = self._new_lines
+        lines, pinned = self._new_lines, None
         for line in [each for each in islice(lines, SHORT_QUEUE) if not each.requests]:
             del lines[line]
-        waiting = (each for each in islice(lines, SHORT_QUEUE) if each.requests)
-        first = min(waiting, key=self._queue.rank, default=None)
+        waiting = [each for each in islice(lines, SHORT_QUEUE) if each.requests]
+        first = (
+            waiting[0] if len(waiting) == 1 else min(waiting, key=self._queue.rank, default=None)
+        )
         rank = partial(urgency, self.state)
-        pinned = max(islice(self._pinned, SHORT_QUEUE), key=rank, default=None)
+        if self._pinned:
+            pinned = max(islice(self._pinned, SHORT_QUEUE), key=rank)
         if pinned and not (first and rank(first.first()) > rank(pinned)):
             del self._pinned[pinned]
             is_worth_it = self._worth_a_search(pinned) and self._may_search_first(pinned)
@@ -227,7 +230,7 @@ class MakingRoom(Controller):
         if not waiting:
             return None
         self._searches.allowance -= COST_OF_A_LOOK
-        may_evict = any(evictions.evictable_for(state, waiting[0]))
+        may_evict = bool(state.evictable) and any(evictions.evictable_for(state, waiting[0]))
         # With no room reserved, all of a line are alike, and in a full pool most stop here.
         if not (may_evict or state.tables.reservations or self._has_room(waiting[0])):
             return None

@@ -24,6 +24,7 @@ from moorage.search.kernels.layout import BLOCK, EXTRAS, FIXED_ROWS, MEMBERS, NO
 
 ORDINARY = frozenset({"cpu", "memory", "disk", "vdisks", "iops", "bandwidth", "slots"})
 """Any other resource, such as `gpu`, is one of a node's `EXTRAS`."""
+MOST_MIRRORED = 10_000
 
 
 class Columns:
@@ -36,7 +37,8 @@ class Columns:
         self.descriptions = 0
         """Rises when nodes join, leave or are described anew."""
         self._unlike: Ints | None = None
-        self._most_mirrored = 10_000
+        self._mirrored: set[int] = set()
+        """The ids of the counts that the table has a copy of."""
         self._floor_rows: list[int] = []
         self._start_over()
 
@@ -142,10 +144,10 @@ class Columns:
         """Forget the values and counts that have come and gone, once they are the most."""
         if len(self._codes) + self._names() > 4 * self._label_users.total() + 10_000:
             self._start_over()
-        elif len(self._mirrored) > self._most_mirrored:
-            self.sync()
-            self._mirrored &= {counts.id for counts in self.state.tag_counts.every_count()}
-            self._most_mirrored = 2 * len(self._mirrored) + 10_000
+        elif len(self._mirrored) > MOST_MIRRORED:  # those in use are copied again
+            self.table = CountTable()
+            self._mirrored.clear()
+            self.layout += 1
 
     def _start_over(self) -> None:
         self.nodes: list[Node | None] = []
@@ -153,8 +155,7 @@ class Columns:
         """What all the nodes have of each resource."""
         self.resource_rows: dict[str, int] = {}
         self.table = CountTable()
-        self._mirrored: set[int] = set()
-        """The ids of the counts that the table has a copy of."""
+        self._mirrored.clear()
         self.device_table = DeviceTable()
         self.domains = Domains(self.state.nodes)
         self.taints: dict[str, frozenset[str]] = {}
