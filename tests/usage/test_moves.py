@@ -1,9 +1,11 @@
 """Moves by measured use, and how it steers new work and drains."""
 
 import random
+import re
 
 import pytest
 
+from moorage.cli.event_lines import plan_summary
 from moorage.model.audience import as_seen_by
 from moorage.model.principals import Principal
 from tests.support.harness import Harness, configure, node, place, rule
@@ -36,6 +38,13 @@ def test_one_move_cools_an_evenly_booked_pool_and_says_why():
     assert saved == pytest.approx(use["gain"], abs=0.01)
     assert use["gain"] > 2 > use["price"] > 0
     assert not moves(pool.send(REBALANCE))
+
+
+def test_a_plan_by_use_is_summed_up_by_the_demand_that_it_serves():
+    said = plan_summary(first("planned", evenly_booked().send(usage(**HOT), REBALANCE)))
+    assert re.search(r"; unserved demand 2\.\d+ cpu to 0 cpu, nodes in use", said)
+    quiet = evenly_booked().send(usage(**dict.fromkeys(HOT, 0.1)), REBALANCE)
+    assert "; unserved demand none," in plan_summary(first("planned", quiet))
 
 
 def test_only_those_who_see_the_whole_pool_are_told_why():

@@ -93,17 +93,26 @@ def _particulars(answer: Json) -> str:
     return "".join(f" {name}" if value is None else f" {name}={value}" for name, value in changed)
 
 
+def _balance_in_words(before: Json, after: Json) -> str:
+    """A plan by use is not judged by the evenness of bookings, and may well lessen it."""
+    if "unserved" not in before:
+        return f"unevenness {before['unevenness']:.3f} to {after['unevenness']:.3f}"
+    changes = [
+        " to ".join(amounts_in_words({name: each["unserved"][name]}) for each in (before, after))
+        for name, amount in before["unserved"].items()
+        if amount or after["unserved"][name]
+    ]
+    return f"unserved demand {' and '.join(changes) or 'none'}"
+
+
 def plan_summary(event: Json) -> str:
     before, after = event["before"], event["after"]
     said = (
         f"{event['goal']}{' (dry run)' if event['dry_run'] else ''}: "
-        f"{plan_quality(event)}; "
-        f"unevenness {before['unevenness']:.3f} to {after['unevenness']:.3f}, "
+        f"{plan_quality(event)}; {_balance_in_words(before, after)}, "
         f"nodes in use {before['nodes_in_use']:,} to {after['nodes_in_use']:,}, "
         f"violations {before['violations']:,} to {after['violations']:,}"
     )
-    if unserved := before.get("unserved"):
-        said += f", unserved {amounts_in_words(unserved)} to {amounts_in_words(after['unserved'])}"
     if before.get("soft_violations") or after.get("soft_violations"):
         said += f", soft violations {before['soft_violations']:,} to {after['soft_violations']:,}"
     if event["dry_run"] and event["moves"]:  # otherwise each move gets its own line
