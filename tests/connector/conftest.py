@@ -24,7 +24,7 @@ def certificates(tmp_path_factory):
 def pve(certificates):
     with closing(StandIn(certificates)) as cluster:
         yield cluster
-    if path := os.environ.get("MOORAGE_PROXMOX_SCHEMA"):
+    if path := os.environ.get(f"MOORAGE_PROXMOX_SCHEMA_{cluster.version}"):
         assert vendor_schema.faults(path, cluster.exchanges) == []
 
 

@@ -37,6 +37,17 @@ def test_a_move_is_followed_to_its_end(lab, pve, guest, turn):
     assert (len(lab.events("moved")), len(lab.events("placed"))) == (1, 1)
 
 
+def test_version_8_moves_a_replicated_guest_and_says_why_a_move_failed(lab, pve):
+    pve.version = 8
+    pve.replicate(pve.add(100, config={"scsi1": "local-lvm:vm-100-disk-1"}), "pve2")
+    lab.connect(acts=True)
+    for status in "migration aborted", "OK":
+        lab.move(100, "pve2")
+        pve.finish(status)
+        lab.turn()
+    assert ("vmbr1" in lab.failure(), lab.booked()) == (True, {"vm:100": "pve2"})
+
+
 def test_a_move_that_was_ordered_while_the_connector_was_down_is_made(lab, pve, guest):
     lab.send("move", id="vm:100", to="pve2")
     lab.connect(acts=True)
@@ -327,3 +338,16 @@ def test_a_disk_that_replication_skips_ties_its_guest(lab, pve):
     pve.replicate(pve.add(100, config={"scsi1": "local-lvm:vm-100-disk-1,replicate=0"}), "pve3")
     lab.connect(acts=True)
     assert "tied_by" in lab.client.read("request", id="vm:100")["facts"]
+
+
+def test_headroom_holds_back_a_move_but_not_what_a_person_starts(lab, pve):
+    pve.add(100, memory=50)
+    pve.add(101, "pve2", memory=20)
+    pve.add(102, "pve2", memory=20)
+    lab.connect(acts=True)
+    lab.send("configure", headroom={"failures": 1})
+    assert "headroom" in lab.send("move", id="vm:101", to="pve3").detail
+
+    pve.add(103, "pve3", memory=60)
+    lab.turn()
+    assert (lab.booked()["vm:103"], pve.migrations) == ("pve3", [])

@@ -2,7 +2,9 @@
 
 That is api-viewer/apidata.js in Proxmox's pve-docs, and is not part of this project:
 
-    MOORAGE_PROXMOX_SCHEMA=pve-docs/api-viewer/apidata.js pytest tests/connector
+    MOORAGE_PROXMOX_SCHEMA_9=pve-docs/api-viewer/apidata.js pytest tests/connector
+
+MOORAGE_PROXMOX_SCHEMA_8 is for the tests in which the stand-in plays that version.
 """
 
 import json
@@ -43,8 +45,9 @@ def faults(path, exchanges):
 
 
 def _is_in_the_source(fault):
-    """The schema describes the value of `not_allowed_nodes` without the node that is its key."""
-    return re.fullmatch(r"\.not_allowed_nodes\.pve\d is not declared", fault)
+    """The schema describes the value of `not_allowed_nodes` without the node that is its key.
+    That of version 8 omits a storage's `shared`, which PVE/API2Tools.pm has long returned."""
+    return re.fullmatch(r"\.(not_allowed_nodes\.pve\d|shared) is not declared", fault)
 
 
 def _in_call(schema, given):
