@@ -10,6 +10,7 @@ from moorage.audit.wording import Wording
 from moorage.estates.commands import commands
 from moorage.estates.reading import read_estate
 from moorage.formats.reading import InputError
+from tests.estates import exports as rv
 from tests.estates.test_proxmox import guest, host
 from tests.support import kubernetes as k8s
 from tests.support.harness import Harness, adopt, configure, node, place, rule
@@ -267,3 +268,11 @@ def test_a_plan_that_overloads_a_host_says_so():
     found = audited([*pool, using(5, 2)])
     assert found.balance.overloads == ["n1"]
     assert "1 node (n1) would then be overloaded" in said(found)
+
+
+def test_a_vcls_vm_is_no_risk_keeps_no_host_on_and_is_never_moved(tmp_path):
+    agents = [rv.vm(f"vCLS ({number})", name, Memory=65536) for number, name in enumerate("abc")]
+    estate = read_estate([rv.save_csv(tmp_path, vHost=[*map(rv.host, "abc")], vInfo=agents)])
+    (found,) = audit(commands(estate), estate).pools
+    assert (found.survives, found.switch_off.moves) == (True, [])
+    assert found.switch_off.nodes

@@ -103,7 +103,7 @@ def _losses(
 ) -> Generator[Loss, None, None]:
     limits = subject.allowance(work), subject.allowance(solver_until)
     with subject.rehearsal() as rehearsal:
-        for loss in losses(rehearsal, domains, *limits):
+        for loss in losses(rehearsal, domains, *limits, subject.daemons):
             yield loss._replace(stuck=[s for s in loss.stuck if s.id not in subject.daemons])
 
 

@@ -23,6 +23,8 @@ from moorage.search.selector import NodeSelector
 
 SOLVER_SHARE = 0.25
 """Of the work that a server would give the solver, which may take ten seconds a search."""
+LARGE_POOL, LARGE_POOL_SHARE = 600, 0.05
+"""Among more nodes than this, the solver changes an answer by little."""
 LEAST_WORK = 2_000
 
 
@@ -52,6 +54,8 @@ class Description:
             if kind and name:
                 origin = Origin(kind=str(kind), name=str(name), id=own_id and str(own_id))
                 self.origins[command["id"]] = origin
+            if kind in COMES_WITH_ITS_NODE:
+                command = command | {"movable": False}
         is_pending = is_exported and command["type"] == "place"
         (self.pending if is_pending else self.commands).append(command)
 
@@ -61,7 +65,8 @@ class Subject:
         """`weight` is the pool's part of the whole audit. Searches get work in proportion."""
         self.selector, self.state = selector, selector.state
         self.system, self._origins = described.system, described.origins
-        self.solver_share, self._weight = SOLVER_SHARE * weight, weight
+        share = LARGE_POOL_SHARE if len(self.state.nodes) > LARGE_POOL else SOLVER_SHARE
+        self.solver_share, self._weight = share * weight, weight
         self._uses = Counter(each.name for each in self._origins.values())
         self.daemons = {
             key for key, each in self._origins.items() if each.kind in COMES_WITH_ITS_NODE

@@ -27,6 +27,9 @@ from moorage.scheduling.headroom.guard import guard_of
 from moorage.scheduling.pins import could_return
 from moorage.scheduling.stopping import stop_members
 
+MANY_MOVES = 2_000
+"""A drain of so many is slow to plan, and is worth it only if the packing makes many more."""
+
 
 def switch_off(subject: Subject, failovers: Sequence[Failover]) -> SwitchOff:
     state, by_node = subject.state, failovers[0]
@@ -45,12 +48,16 @@ def switch_off(subject: Subject, failovers: Sequence[Failover]) -> SwitchOff:
     exact = limit == "quorum" or (exact and not limit)
     if not nodes:
         return SwitchOff(exact=exact, limited_by=limit)
-    drained, overloads = _drain(subject, nodes), measured.overloaded(state)
-    for steps in [drained] * (len(drained) <= len(packing)) + [packing]:
+    ways, overloads = [packing], measured.overloaded(state)
+    needed = sum(len(subject.guests(node)) for node in nodes)
+    if needed < MANY_MOVES or len(packing) > 1.5 * needed or limit:
+        drained = _drain(subject, nodes)
+        ways[:0] = [drained] * (len(drained) <= len(packing))
+    for steps in ways:
         shortfall = guard_of(subject.selector).shortfall()
         with subject.after(steps) as moves, _closed(subject, nodes):
             if any(node.members for node in nodes) or (
-                steps is drained and _lacks(subject, known, shortfall, []) is not None
+                steps is not packing and _lacks(subject, known, shortfall, []) is not None
             ):
                 continue
             return SwitchOff(

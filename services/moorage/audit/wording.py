@@ -222,10 +222,10 @@ class Wording:
             answer.sentences.append(_LIMITS[found.limited_by])
         elif not found.exact:
             answer.sentences.append("More may be possible.")
-        answer.sentences += self._risks(found)
         if found.stopped:
             stopped = counted(found.stopped, f"powered-off {self.vm}")
             answer.sentences.append(f"That leaves {stopped} there.")
+        answer.sentences += self._risks(found)
         if count > NAMED:
             rows = [[name] for name in found.nodes]
             answer.tables.append(Table("To switch off", [self.host], rows, is_plan=True))
@@ -237,8 +237,9 @@ class Wording:
         answer = Answer("Balance", "Which moves would even it out?", "plain", "None", [])
         before, after = plan.before["unevenness"], plan.after["unevenness"]
         if not plan.moves:
+            keeps = "" if self.pool.failover[0].remedy else " and keeps N+1"
             answer.sentences.append(
-                f"Unevenness is {before:.1%}. No move was found that lowers it."
+                f"Unevenness is {before:.1%}. No move was found that lowers it{keeps}."
             )
             return answer
         answer.short = counted(len(plan.moves), "move")

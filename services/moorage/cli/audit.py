@@ -75,10 +75,11 @@ def audit(
     if goal and not plan:
         raise click.UsageError("--goal says which moves --plan writes, so give that too.")
     check_outputs([(html, ".html"), (plan, None)], files)
-    sources = read_files(files, flags, None, "Nothing was audited.")
-    commands = (each.command for each in sources.commands())
     try:
         with _progress() as tell:
+            sources = read_files(files, flags, None, "Nothing was audited.")
+            commands = (each.command for each in sources.commands())
+            tell("starting (a first run compiles)", 0)
             import numba  # noqa: F401 (it loads faster here than deep in a chain of imports)
 
             from moorage.audit import survey
@@ -110,7 +111,7 @@ def _progress() -> Iterator[Callable[[str, float], None]]:
         BarColumn(30), TaskProgressColumn(), TimeElapsedColumn(), what,
         console=console, transient=True, refresh_per_second=4, redirect_stdout=False,
     )  # fmt: skip
-    task = bar.add_task("starting (a first run compiles)", total=1)
+    task = bar.add_task("reading the files", total=1)
     with ExitStack() as stack:
         # Compiled code and the solver would delay a KeyboardInterrupt, or swallow it.
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:

@@ -15,8 +15,8 @@ from moorage.model.plain_json import Json
 System = Literal["vmware", "proxmox", "kubernetes"]
 Amounts = Mapping[str, float]
 NAMES_SHOWN = 3
-COMES_WITH_ITS_NODE = ("daemon", "static", "terminating")
-"""Kinds of pod that nobody would start elsewhere, so that they are no loss when their node goes."""
+COMES_WITH_ITS_NODE = ("daemon", "static", "terminating", "vcls")
+"""Kinds of work that nobody would move or restart, so they are no loss when their node goes."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -15,6 +15,8 @@ from moorage.model.plain_json import Json
 
 PRIORITIES = {"disabled": -3, "lowest": -2, "low": -1, "high": 1, "highest": 2}
 """For HA's restart priorities. Medium is 0."""
+_VCLS = re.compile(r"vCLS(-[0-9a-f-]{36}| \(\d+\))")
+"""The names that vCenter gives the agent VMs of its cluster services."""
 _RULE_KINDS = {"affinity": "affinity", "antiaffinity": "anti_affinity"}
 _DATASTORE = re.compile(r"\[(.+?)\]")
 
@@ -90,7 +92,10 @@ class Vm:
         return Work(
             id=self.name,
             origin=Origin(
-                kind="vm", name=self.name, id=info["id"] or None, scope=info["vcenter"] or None
+                kind="vcls" if _VCLS.fullmatch(self.name) else "vm",
+                name=self.name,
+                id=info["id"] or None,
+                scope=info["vcenter"] or None,
             ),
             node=host.name,
             resources=resources,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from moorage.model.cluster_state import ClusterState
@@ -14,6 +14,7 @@ from moorage.model.terms import text_of
 from moorage.model.wire import Command
 from moorage.prediction.rehearsal import Effort, Rehearsal
 from moorage.scheduling.diagnosis import diagnose, diagnose_pinned
+from moorage.scheduling.stopping import stop_members
 from moorage.search.selector import NodeSelector
 
 MOST_WORK = 3_000_000
@@ -50,31 +51,46 @@ def domains_of(state: ClusterState, scope: str) -> dict[str, list[str]]:
 
 
 def losses(
-    rehearsal: Rehearsal, domains: dict[str, list[str]], most_work: int, solver_until: int
+    rehearsal: Rehearsal,
+    domains: dict[str, list[str]],
+    most_work: int,
+    solver_until: int,
+    unmissed: Container[str] = (),
 ) -> Iterator[Loss]:
-    """Each is undone before it is yielded. The limits are on the rehearsal's `work`."""
+    """Each is undone before it is yielded. The limits are on the rehearsal's `work`.
+
+    The requests in `unmissed` serve only their own node, and just stop with it.
+    """
     state = rehearsal.state
     # If a request that waits now could evict, a member that has restarted may be stopped again.
     first = max(state.pending, key=lambda request: request.spec.priority, default=None)
     may_evict = bool(first and (state.tenants.guarantees or any(evictable_for(state, first))))
     for domain, node_ids in domains.items():
-        if not any(state.nodes[node_id].members for node_id in node_ids):
+        members = [each for node_id in node_ids for each in state.nodes[node_id].members]
+        stopping = [each for each in members if each.request.id in unmissed]
+        if len(members) == len(stopping):
             yield Loss(domain, [], True)
             continue
         misses = rehearsal.misses
-        stuck, is_exact = _lose(rehearsal, node_ids, may_evict, most_work, "chains")
+        stuck, is_exact = _lose(rehearsal, node_ids, stopping, may_evict, most_work, "chains")
         if rehearsal.misses > misses and rehearsal.work < solver_until:
-            stuck, is_exact = _lose(rehearsal, node_ids, may_evict, most_work, "any plan")
+            stuck, is_exact = _lose(rehearsal, node_ids, stopping, may_evict, most_work, "any plan")
         elif rehearsal.misses > misses and stuck:
             is_exact = False
         yield Loss(domain, stuck, is_exact)
 
 
 def _lose(
-    rehearsal: Rehearsal, node_ids: list[str], may_evict: bool, most_work: int, effort: Effort
+    rehearsal: Rehearsal,
+    node_ids: list[str],
+    stopping: list[Member],
+    may_evict: bool,
+    most_work: int,
+    effort: Effort,
 ) -> tuple[list[StuckMember], bool]:
     """Who is left waiting, and whether the work sufficed. The solver is slow, so it goes second."""
     with rehearsal.attempt():
+        stop_members(rehearsal.state, stopping, "released", then="stop")
         loss = _Casualties(rehearsal.selector)
         is_over = _never if may_evict else loss.is_made_good
         rehearsal.send(Command("node_down", rehearsal.state.pool, body=text_of({"node": node_ids})))
