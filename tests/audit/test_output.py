@@ -12,11 +12,13 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
+from rich.console import Console
 
 from moorage.audit.scripts import powershell_quoted, sh_quoted
 from tests.cli.conftest import moorage  # noqa: F401
 from tests.estates.test_proxmox import guest, host, related
 from tests.support import kubernetes as k8s
+from tests.support.guides import Guide
 
 ROOT = Path(__file__).parents[2]
 CLUSTER = ROOT / "examples/cluster"
@@ -232,3 +234,13 @@ def test_a_closed_pipe_does_not_cost_the_page(run, monkeypatch):
     Path("pool.jsonl").write_text('{"type": "node", "id": "oak", "capacity": {"cpu": 1}}')
     run("audit pool.jsonl --html audit.html", 1)
     assert "oak" in Path("audit.html").read_text(encoding="utf-8")
+
+
+def test_the_guide(tmp_path):
+    Guide("docs/audit.md", tmp_path).follow()
+
+
+def test_a_terminal_is_shown_the_progress(run, monkeypatch):
+    monkeypatch.setattr(Console, "is_terminal", True)
+    assert "reading the files" in run(f"audit {CLUSTER} --json").stderr
+    assert run("audit missing.csv", 2).stderr.endswith("No such file or directory.\n")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import signal
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -118,7 +120,11 @@ def _progress() -> Iterator[Callable[[str, float], None]]:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             stack.callback(signal.signal, signal.SIGINT, signal.default_int_handler)
         if console.is_terminal:
+            # Warnings and errors would land on the bar's line, so they wait until it is gone.
+            console.file, said = sys.stderr, io.StringIO()
+            stack.callback(lambda: click.echo(said.getvalue(), err=True, nl=False))
             stack.enter_context(bar)
+            stack.enter_context(redirect_stderr(said))
             console.show_cursor()  # Ctrl-C leaves no chance to bring it back
         yield lambda doing, done: bar.update(task, description=inert(doing), completed=done)
 
