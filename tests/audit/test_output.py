@@ -16,7 +16,7 @@ from rich.console import Console
 
 from moorage.audit.scripts import powershell_quoted, sh_quoted
 from tests.cli.conftest import moorage  # noqa: F401
-from tests.estates.test_proxmox import guest, host, related
+from tests.estates.test_proxmox import guest, host, related, store
 from tests.support import kubernetes as k8s
 from tests.support.guides import Guide
 
@@ -190,6 +190,16 @@ def test_a_guest_that_ha_brings_along_is_only_waited_for(run):
     run("audit . --plan p --goal switch-off")
     lines = re.findall(r"^(on|arrived) .*'qemu-server/10[01]", Path("p").read_text(), re.M)
     assert lines == ["on", "arrived"]
+
+
+def test_a_replicated_guest_takes_its_disks_to_its_replica(run):
+    rows = [*map(host, "abc"), *(store("zfs", name, 0) for name in "abc"), guest(100), guest(101)]
+    job = {"id": "100-0", "type": "local", "guest": 100, "source": "a", "target": "c"}
+    Path("resources.json").write_text(json.dumps(rows))
+    Path("replication.json").write_text(json.dumps([job]))
+    run("audit . --plan p")
+    moves = re.findall("qm migrate [^;]+", Path("p").read_text())
+    assert moves == ["qm migrate '100' 'c' --online --with-local-disks"]
 
 
 def test_an_inventory_gets_moorages_own_commands(run):

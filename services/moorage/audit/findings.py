@@ -26,6 +26,8 @@ class Move(Workload):
     origin: Origin | None
     is_brought_along: bool = False
     """Proxmox's HA manager makes it with an earlier move, to keep the two guests together."""
+    is_replicated: bool = False
+    """Proxmox must be told to take its local disks along."""
 
 
 @dataclass(kw_only=True, slots=True)

@@ -7,8 +7,7 @@ from collections.abc import Collection
 from moorage.model import usage
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Node
-
-MEASURED = "cpu", "memory"
+from moorage.model.forecasts import MEASURED
 
 
 def used_on(state: ClusterState, node: Node) -> dict[str, int]:

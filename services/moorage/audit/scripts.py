@@ -138,7 +138,8 @@ def _proxmox(move: Move) -> str:
     wait = f"arrived {to} {sh_quoted(f'qemu-server/{vmid}.conf')}  {_comment(move.origin.name)}"
     if move.is_brought_along:
         return f"{wait}, which HA brings along"
-    return f"on {sh_quoted(move.source)} qm migrate {sh_quoted(vmid)} {to} --online; {wait}"
+    flags = "--online" + " --with-local-disks" * move.is_replicated
+    return f"on {sh_quoted(move.source)} qm migrate {sh_quoted(vmid)} {to} {flags}; {wait}"
 
 
 def sh_quoted(word: str) -> str:

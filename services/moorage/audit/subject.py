@@ -10,6 +10,7 @@ from typing import TypedDict, get_args
 
 from moorage.audit.findings import Move
 from moorage.estates.estate import COMES_WITH_ITS_NODE, Origin, Pool, System
+from moorage.estates.proxmox_cluster import replica_of
 from moorage.estates.proxmox_ha import TAG
 from moorage.formats.reading import checked_command
 from moorage.model.changes import Destination
@@ -73,7 +74,9 @@ class Subject:
         }
         """Work that serves only its own node, so that nothing is lost when both go."""
         export = described.export
-        self.ties = {each.id: each.tied_by for each in export.work} if export else {}
+        work = export.work if export else ()
+        self.ties = {each.id: each.tied_by for each in work}
+        self._replicated = {each.id for each in work if replica_of(each.id) in each.storage}
         self.closures = {each.name: each.closed for each in export.nodes} if export else {}
 
     def allowance(self, work: int) -> int:
@@ -102,7 +105,8 @@ class Subject:
 
     def move(self, request_id: str, index: int, source: str, to: str) -> Move:
         origin = self._origins.get(request_id)
-        return Move(**self.named(request_id, index), source=source, to=to, origin=origin)
+        named, is_replicated = self.named(request_id, index), request_id in self._replicated
+        return Move(**named, source=source, to=to, origin=origin, is_replicated=is_replicated)
 
     @contextmanager
     def after(self, steps: Iterable[Destination]) -> Iterator[list[Move]]:

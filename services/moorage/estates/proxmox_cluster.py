@@ -58,7 +58,7 @@ class _Storage:
         self._replicated = cluster.replicas
         for sid, nodes in cluster.replicas.items():
             for node in nodes:
-                self.by_node[node].add(_replica(sid))
+                self.by_node[node].add(replica_of(sid))
 
     def name(self, storage: str, node: str) -> str:
         return storage if storage in self.shared else f"{node}/{storage}"
@@ -69,20 +69,20 @@ class _Storage:
     def guess(self, guest: Guest) -> set[str]:
         """An export does not say where disks are: on shared storage, if its node has any."""
         if guest.sid in self._replicated:
-            return {_replica(guest.sid)}
+            return {replica_of(guest.sid)}
         there = self.for_guests[guest.node]
         return {self.name(each, guest.node) for each in there & self.shared or there}
 
     def of_disks(self, guest: Guest, needs: Needs) -> set[str]:
         disks, replica = needs.disks, set()
         if guest.sid in self._replicated:
-            disks, replica = needs.unreplicated | disks & self.shared, {_replica(guest.sid)}
+            disks, replica = needs.unreplicated | disks & self.shared, {replica_of(guest.sid)}
         if self._copies_disks and guest.type == "qemu":
             return disks | replica
         return {self.name(each, guest.node) for each in disks} | replica
 
 
-def _replica(sid: str) -> str:
+def replica_of(sid: str) -> str:
     """A guest's replicated disks count as a storage that only some nodes reach."""
     return f"replica of {sid}"
 
@@ -154,7 +154,10 @@ def _assumed(cluster: Cluster, guests: list[Guest], storage: _Storage) -> Iterat
         )
     guessed = [g for g in guests if g.sid not in cluster.configs and g.sid not in cluster.replicas]
     if local := {each.node for each in guessed if storage.is_all_local(each.node)}:
-        yield f"With no shared storage, the guests of {some('node', local)} stay where they are."
+        yield (
+            f"With no shared storage, the guests of {some('node', local)} stay where they are, "
+            "but for any that an export of /cluster/replication lists."
+        )
     if any(each.node not in local for each in guessed):
         yield (
             "The export does not say where disks are, or who has a host's devices. Guests are "
