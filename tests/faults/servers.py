@@ -90,6 +90,9 @@ class State:
     def table(self, pool, table):
         return dict(self._tables.get(pool, {}).get(table, {}))
 
+    def size(self, pool):
+        return sum(len(self.table(pool, name)) for name in ("nodes", "requests", "allocations"))
+
     def raise_epoch(self, only_from=None):
         if only_from in (None, self._head.epoch):
             self._head = replace(self._head, epoch=self._head.epoch + 1)

@@ -9,12 +9,13 @@ from unittest.mock import patch
 
 import orjson
 
-from moorage.adapters import answering
+from moorage.adapters import answering, ports
 from moorage.adapters.ports import off_loop, persist
 from moorage.messaging import protocol
 from moorage.messaging.leader_epochs import Position
 from moorage.messaging.protocol import COMMANDS, EVENTS, PROPOSALS, REQUESTS, STATE
 from moorage.migration import service as migration
+from moorage.model.memory import Reloads
 from moorage.placement import partition as proposing
 from moorage.placement.service import PlacementWorker
 from moorage.prediction.answers import answerer
@@ -43,7 +44,8 @@ async def run_request(worker):
 
 
 async def run_placement(worker):
-    await PlacementWorker(Bus(worker), Store(worker), Feed(worker, COMMANDS), worker.host).run()
+    standby, feed = worker.world.standbys.get("placement"), Feed(worker, COMMANDS)
+    await PlacementWorker(Bus(worker), Store(worker), feed, worker.host, standby).run()
 
 
 async def run_migration(worker):
@@ -52,7 +54,8 @@ async def run_migration(worker):
 
 async def run_validation(worker):
     """What the Faust agent does, which includes dropping records in a rebalance."""
-    shell = ValidationWorker(Bus(worker), Store(worker), worker.partition)
+    standby = worker.world.standbys.get("validation")
+    shell = ValidationWorker(Bus(worker), Store(worker), worker.partition, standby=standby)
     feed = Feed(worker, PROPOSALS)
 
     async def consume():
@@ -95,7 +98,7 @@ class World:
         # Each run leaves some faults out, or the drastic ones would hide the subtle.
         self.faults = {fault for fault in (*FAULTS, *MISHAPS) if random.random() < 0.75}
         self.fault_rate = random.choice([0.03, 0.1, 0.2])
-        self.history = []
+        self.history, self.standbys, self._latest = [], {}, {}
         self._heard, self._sent = Counter(), 0
 
     def clock(self):
@@ -111,6 +114,7 @@ class World:
         choice = self.random.choice
         replacements = [
             (answering, "aside", off_loop),
+            (ports, "RELOADS", Reloads()),  # or a run would depend on those before it
             (mirror, "CHECKPOINT_SECONDS", choice([0.5, 2, mirror.CHECKPOINT_SECONDS])),
             (proposing, "PROPOSAL_CHANGES", choice([6, proposing.PROPOSAL_CHANGES])),
             (proposing, "PRESSING_COMMANDS", choice([1, 1, proposing.PRESSING_COMMANDS])),
@@ -139,6 +143,8 @@ class World:
                 audit.recount(self.states[self.partition_of(pool)].snapshot(pool).tables)
             self._check_late_consumer()
             self._check_clocks()
+            for partition in range(self.partitions):  # a full pool may go on asking for searches
+                self._latest["placement", partition].task.cancel()
             await asyncio.sleep(mirror.CHECKPOINT_SECONDS * 2 + 20)
             for task in asyncio.all_tasks() - {asyncio.current_task()}:
                 task.cancel()
@@ -146,7 +152,7 @@ class World:
 
     async def _keep_served(self, tasks, service, partition):
         while True:
-            worker = Worker(self, service, partition)
+            worker = self._latest[service, partition] = Worker(self, service, partition)
             worker.task = tasks.create_task(SERVICES[service](worker))
             await worker.replaced.wait()
             await asyncio.sleep(self.random.uniform(0, 0.5))

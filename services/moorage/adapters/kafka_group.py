@@ -18,7 +18,8 @@ from moorage.adapters.worker import Worker
 
 SESSION_SECONDS = 6
 """How long a dead worker keeps its partitions. Brokers allow no less by default."""
-HEARTBEAT_SECONDS = 1
+HEARTBEAT_SECONDS = 0.5
+"""A spare hears of a death only in the answer to one."""
 POLL_SECONDS = 100 * 365 * 86_400
 """A consumer leaves its group after this long without a read. But a spare never reads, nor does a
 worker that waits for Redis or a search, so `Worker` judges progress instead."""
@@ -39,7 +40,7 @@ async def _serve_with_one_consumer(settings: Settings, worker: Worker, work: Wor
         group_id=worker.group,
         isolation_level="read_committed",
         session_timeout_ms=SESSION_SECONDS * 1000,
-        heartbeat_interval_ms=HEARTBEAT_SECONDS * 1000,
+        heartbeat_interval_ms=int(HEARTBEAT_SECONDS * 1000),
         max_poll_interval_ms=POLL_SECONDS * 1000,
         # A partition that was busy when a fetch went out waits this long for the next one.
         fetch_max_wait_ms=100,

@@ -6,11 +6,13 @@ import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
+from functools import partial
 from typing import Protocol, TypeVar
 
 from moorage.messaging.leader_epochs import LeaderEpochs, Position
 from moorage.messaging.losses import Loss
 from moorage.messaging.protocol import Announcement, Commit, Head, PoolMark, Snapshot
+from moorage.model.memory import RELOADS
 
 T = TypeVar("T")
 
@@ -127,6 +129,9 @@ class Store(Protocol):
 
     async def table(self, pool: str, table: str) -> dict[bytes, bytes]: ...
 
+    async def size(self, pool: str) -> int:
+        """How many rows of nodes, requests and allocations it has."""
+
     async def rows(self, pool: str, keys: Mapping[str, Sequence[str]]) -> list[list[bytes | None]]:
         """Of each of these tables, the rows that have those keys."""
 
@@ -163,6 +168,13 @@ class Store(Protocol):
         """What `Clock.anchor` last gave."""
 
     async def save_anchor(self, anchor: bytes) -> None: ...
+
+
+async def rows_to_load(store: Store, pool: str) -> Snapshot:
+    """Free any earlier copy of the pool first, or memory would hold that and the rows at once."""
+    if RELOADS.has_had(pool):
+        await off_loop(partial(RELOADS.make_way, pool, await store.size(pool)))
+    return await store.snapshot(pool)
 
 
 async def off_loop(work: Callable[[], T]) -> T:

@@ -114,6 +114,13 @@ class RedisStore:
         with self._reaching():
             return self._rows(pool, table, *await reading.execute(raise_on_error=False))
 
+    async def size(self, pool: str) -> int:
+        each = self._client.pipeline(transaction=False)
+        for table in "nodes", "requests", "allocations":
+            each.hlen(self.table_key(pool, table))
+        with self._reaching():
+            return sum(n for n in await each.execute(raise_on_error=False) if isinstance(n, int))
+
     async def rows(self, pool: str, keys: Mapping[str, Sequence[str]]) -> list[list[bytes | None]]:
         together = self._client.pipeline(transaction=True)
         for table, wanted in keys.items():

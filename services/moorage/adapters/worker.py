@@ -47,6 +47,10 @@ class Worker:
             self._joined()
             log.info("The %s service is ready.", self.service)
 
+    def partitions(self) -> set[int] | None:
+        """None during a rebalance."""
+        return {each.partition for each in self._running.values()} if self._is_assigned else None
+
     async def revoke(self) -> None:
         self._is_assigned = False
         while left := [task for task in self._running if not task.done()]:

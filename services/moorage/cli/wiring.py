@@ -39,29 +39,45 @@ def _request() -> Service:
 
 
 def _placement() -> Service:
-    from moorage.placement.service import PlacementWorker
+    from moorage.placement.service import PlacementWorker, new_standby
     from moorage.search.warming import warm_up
 
     warm_up()
-    return _with_store(lambda bus, store, feed: PlacementWorker(bus, store, feed).run())
+
+    async def run(servers: Servers, worker: Worker) -> None:
+        standby = new_standby(servers.bus, servers.redis.store)
+
+        def serve_partition(bus: Bus, store: Store, feed: Feed) -> Awaitable[None]:
+            return PlacementWorker(bus, store, feed, standby=standby).run()
+
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(standby.run(worker.partitions))
+            await _with_store(serve_partition)(servers, worker)
+
+    return run
 
 
 def _validation() -> Service:
     from moorage.adapters.faust_agent import run_agent
     from moorage.validation.agent import validate
     from moorage.validation.recorder import Recorder
-    from moorage.validation.service import ValidationWorker
+    from moorage.validation.service import ValidationWorker, new_standby
 
     async def run(servers: Servers, worker: Worker) -> None:
+        settings, bus, redis = servers
+        standby = new_standby(bus, redis.store)
+
         def new_validation(partition: int) -> ValidationWorker:
-            settings, bus, redis = servers
             store, history = redis.store(partition), redis.history(partition)
             recorder = Recorder(bus, store, history, partition, settings.history_bytes)
-            return ValidationWorker(bus, store, partition, recorder, redis.trends(partition))
+            trends = redis.trends(partition)
+            return ValidationWorker(bus, store, partition, recorder, trends, standby)
 
-        await run_agent(
-            servers.settings, worker, lambda number, inbox: validate(new_validation(number), inbox)
-        )
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(standby.run(worker.partitions))
+            await run_agent(
+                settings, worker, lambda number, inbox: validate(new_validation(number), inbox)
+            )
 
     return run
 

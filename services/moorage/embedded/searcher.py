@@ -8,7 +8,7 @@ from functools import partial
 from msgspec.json import Decoder
 
 from moorage import observe
-from moorage.messaging.follower import Replica
+from moorage.messaging.follower import Replica, apply_decision
 from moorage.messaging.protocol import Head, Snapshot
 from moorage.model.cluster_state import ClusterState
 from moorage.model.rows import StoredRows
@@ -31,7 +31,7 @@ class Searcher:
             copy = self.copies.pop(pool)
             for line in news.splitlines():
                 for decision in _read_decisions(line):
-                    copy.apply(decision)
+                    apply_decision(copy.state, decision)
         else:
             self.copies.pop(pool, None)
             copy = Replica(pool, Snapshot(head=Head(), tables=news), 0, self._answerer)

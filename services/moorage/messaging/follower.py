@@ -29,13 +29,15 @@ class Replica:
         """The last proposal that the snapshot held."""
         self.used = now
 
-    def apply(self, decision: Decision) -> None:
-        state = self.state
+
+def apply_decision(state: ClusterState, decision: Decision) -> None:
+    """Without judging it."""
+    if decision.clock != state.clock:  # else its requests share the float that is there
         state.clock = decision.clock
-        for change in decision.changes:
-            state.apply(change)
-        state.settle()
-        state.changes.clear()
+    for change in decision.changes:
+        state.apply(change)
+    state.settle()
+    state.changes.clear()
 
 
 class Job(NamedTuple):
@@ -155,7 +157,7 @@ class Follower:
                     self.wanted.add(pool)
             elif replica.loaded < proposal.link.number:
                 try:
-                    replica.apply(decision)
+                    apply_decision(replica.state, decision)
                 except Exception:  # validation has not judged it yet, and will refuse it
                     log.exception("A proposal does not fit the replica of pool %r.", pool)
                     self._reload(pool)

@@ -7,6 +7,7 @@ record without parsing its value.
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
 import orjson
@@ -191,7 +192,7 @@ class Proposal(NamedTuple):
     @property
     def pools(self) -> list[str]:
         """In the order of their first decisions: a set would not replay."""
-        return [*dict.fromkeys(decision.pool for decision in self.decisions)]
+        return [*dict.fromkeys(map(attrgetter("pool"), self.decisions))]
 
 
 class _ProposalRecord(Struct, array_like=True):

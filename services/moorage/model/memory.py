@@ -42,6 +42,9 @@ class Reloads:
         self._pools: set[str] = set()
         self._rows = 0
 
+    def has_had(self, pool: str) -> bool:
+        return pool in self._pools
+
     def make_way(self, pool: str, rows: int) -> None:
         """Before a pool is loaded, collect if earlier copies may be a good part of the heap."""
         if pool in self._pools:

@@ -159,9 +159,20 @@ def take_changed_rows(state: ClusterState) -> Rows:
     for tenant in tenants:
         standing = shares.standing(state, tenant)
         rows["shares"][tenant] = encoded(standing) if standing else None
-    rows["pool"] = {name: encode(getattr(state, name)) for name in _COUNTERS}
+    rows["pool"] |= counter_rows(state)
     state.forget_changes()
     return {table: changed for table, changed in rows.items() if changed}
+
+
+def counter_rows(state: ClusterState) -> dict[str, bytes]:
+    return {name: encode(getattr(state, name)) for name in _COUNTERS}
+
+
+def forget_unread_counts(state: ClusterState) -> None:
+    """Make a copy that has followed another's commits as a load would leave it. Which counts
+    outlive their rules depends on when each was loaded."""
+    state.tag_counts.drop_unread()
+    state.stale_rows = _stale_tag_rows(state, [key.encode() for _, key in state.stale_rows])
 
 
 def _add_written_rows(state: ClusterState, rows: Rows) -> None:

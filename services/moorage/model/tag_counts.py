@@ -103,6 +103,12 @@ class TagCounts:
             if not tag_count.users and not (kept and any(self.carriers_of(tag_count))):
                 self._drop(tag_count)
 
+    def drop_unread(self) -> None:
+        """Those that no rule reads, but for the counts by node that every tag has."""
+        for tag_count in [each for each in self.all.values() if not each.users]:
+            if tag_count.scope != NODE or tag_count.owner is None:
+                self._drop(tag_count)
+
     def count(self, member: Member, step: int) -> None:
         """Add a member to its domains, or with a step of -1 take it out."""
         spec, domains = member.request.spec, member.node.domains

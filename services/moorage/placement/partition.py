@@ -24,6 +24,7 @@ from moorage.model.wire import Decision, Refusal
 from moorage.placement.placer import Placer
 from moorage.placement.pools import one_too_many
 from moorage.placement.rejecting import DAMAGED, RejectingPlacer
+from moorage.search.selector import NodeSelector
 
 MAX_IN_FLIGHT = 3
 PRESSING_COMMANDS = 250
@@ -134,12 +135,18 @@ class Proposer:
         self,
         pool: str,
         link: Link,
-        tables: StoredRows,
+        stored: StoredRows | NodeSelector,
         take_in: Callable[[str, float], None] | None = None,
     ) -> None:
-        """This empties the tables. `take_in` hears of the pool's time, and may give it a lead."""
+        """From its rows, which this empties, or from a standby copy's selector.
+
+        `take_in` hears of the pool's time, and may give it a lead.
+        """
         try:
-            self._placers[pool] = Placer(take_state(pool, tables))
+            if isinstance(stored, NodeSelector):
+                self._placers[pool] = Placer(stored.state, selector=stored)
+            else:
+                self._placers[pool] = Placer(take_state(pool, stored))
         except Exception:
             log.exception("Pool %r is damaged in the store. Its commands are rejected.", pool)
             return self.set_aside(pool, link)

@@ -24,11 +24,13 @@ log = logging.getLogger(__name__)
 
 
 class Placer:
-    def __init__(self, state: ClusterState, idles: bool = True) -> None:
+    def __init__(
+        self, state: ClusterState, idles: bool = True, selector: NodeSelector | None = None
+    ) -> None:
         """With `idles`, time that passes between commands may be spent on searching again."""
         self._idles = idles
         self.state = state
-        self.selector = NodeSelector(state)
+        self.selector = selector or NodeSelector(state)
         self.manager = ControllerManager(self.selector)
         self._once = OnceKeys(state)
 

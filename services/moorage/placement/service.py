@@ -3,14 +3,15 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
 from moorage import observe
 from moorage.adapters.envelope_reading import read_envelope
 from moorage.adapters.host_clock import HostClock
 from moorage.adapters.log_watch import LogWatch
-from moorage.adapters.ports import Bus, Feed, Store, off_loop, oldest_since, persist
+from moorage.adapters.ports import Bus, Feed, Store, off_loop, oldest_since, persist, rows_to_load
+from moorage.adapters.standby import Standby
 from moorage.messaging.clock import Clock
 from moorage.messaging.leader_epochs import Position
 from moorage.messaging.protocol import (
@@ -25,6 +26,8 @@ from moorage.messaging.protocol import (
 )
 from moorage.model.cluster_state import ClusterState
 from moorage.placement.partition import Proposer
+from moorage.search.queries import ALWAYS_WEIGHED
+from moorage.search.selector import NodeSelector
 
 # How often to read the head: when held back by it, with proposals in flight, and with none.
 LOOK_HELD_SECONDS = 0.001
@@ -38,12 +41,30 @@ class _GoBack(Exception):
     """Why the worker must go back to the last commit."""
 
 
+def new_standby(bus: Bus, store_of: Callable[[int], Store]) -> Standby[NodeSelector]:
+    def prepare(state: ClusterState) -> NodeSelector:
+        selector = NodeSelector(state)
+        for name in ALWAYS_WEIGHED:
+            selector.columns.resource_row(name)
+        return selector
+
+    return Standby(bus, store_of, prepare, lambda selector: selector.columns.sync())
+
+
 class PlacementWorker:
     """Serves one partition of the commands topic."""
 
     _clock: Clock
 
-    def __init__(self, bus: Bus, store: Store, feed: Feed, host: HostClock | None = None) -> None:
+    def __init__(
+        self,
+        bus: Bus,
+        store: Store,
+        feed: Feed,
+        host: HostClock | None = None,
+        standby: Standby[NodeSelector] | None = None,
+    ) -> None:
+        self._standby = standby
         self._bus, self._store, self._feed, self._host = bus, store, feed, host or HostClock()
         self._proposer = Proposer(bus.partitions)
         self._log = LogWatch(bus, store, COMMANDS, feed.partition)
@@ -131,11 +152,12 @@ class PlacementWorker:
 
     async def _load(self, pool: str, link: Link) -> None:
         try:
-            tables = (await self._store.snapshot(pool)).tables
+            copy = await self._standby.take(self._feed.partition, pool) if self._standby else None
+            stored = copy or (await rows_to_load(self._store, pool)).tables
         except Damaged as why:
             log.error("Pool %r is damaged in the store. Its commands are rejected. %s", pool, why)
             return self._proposer.set_aside(pool, link)
-        return await off_loop(partial(self._proposer.load, pool, link, tables, self._clock.take_in))
+        return await off_loop(partial(self._proposer.load, pool, link, stored, self._clock.take_in))
 
     async def _read(self, wait: float) -> None:
         """Read on even while held back: the consumer fetches nothing while it holds a record."""

@@ -64,8 +64,11 @@ class Ledger:
         except Exception:
             log.exception("Pool %r is damaged in the store. Only rejections pass.", pool)
             return False
-        self._pools[pool] = state, Validator(state)
+        self.adopt(state)
         return True
+
+    def adopt(self, state: ClusterState) -> None:
+        self._pools[state.pool] = state, Validator(state)
 
     def set_aside(self, pool: str, seq: int, has_counters: bool = True) -> None:
         state = ClusterState(pool)

@@ -3,13 +3,23 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from moorage import observe
 from moorage.adapters.log_watch import LOOK_SECONDS, LogWatch
-from moorage.adapters.ports import Bus, Record, Store, Unavailable, off_loop, oldest_since, persist
+from moorage.adapters.ports import (
+    Bus,
+    Record,
+    Store,
+    Unavailable,
+    off_loop,
+    oldest_since,
+    persist,
+    rows_to_load,
+)
 from moorage.adapters.redis_trends import RedisTrends
+from moorage.adapters.standby import Standby
 from moorage.history import trends
 from moorage.messaging.chain import Assembly, Standing, standing
 from moorage.messaging.leader_epochs import UNKNOWN, Position
@@ -22,12 +32,17 @@ from moorage.messaging.protocol import (
     Unreadable,
     read_part,
 )
+from moorage.model.cluster_state import ClusterState
 from moorage.validation.mirror import Mirror
 from moorage.validation.partition import Ledger, require_counters
 from moorage.validation.publisher import Publisher
 from moorage.validation.recorder import Recorder
 
 log = logging.getLogger(__name__)
+
+
+def new_standby(bus: Bus, store_of: Callable[[int], Store]) -> Standby[ClusterState]:
+    return Standby(bus, store_of, lambda state: state, ClusterState.forget_changes)
 
 
 class ValidationWorker:
@@ -40,8 +55,9 @@ class ValidationWorker:
         partition: int,
         recorder: Recorder | None = None,
         trend_store: RedisTrends | None = None,
+        standby: Standby[ClusterState] | None = None,
     ) -> None:
-        self._recorder, self._trend_store = recorder, trend_store
+        self._recorder, self._trend_store, self._standby = recorder, trend_store, standby
         self._store, self._partition = store, partition
         self._publisher = Publisher(bus, store, partition)
         self._mirror = Mirror(bus, store, partition)
@@ -142,7 +158,11 @@ class ValidationWorker:
             mark = await self._store.mark(pool)
             seq = mark.seq if mark else 0
             try:
-                tables = (await self._store.snapshot(pool)).tables
+                if self._standby and (state := await self._standby.take(self._partition, pool)):
+                    self._mirror.note_damaged(pool, False)
+                    ledger.adopt(state)
+                    continue
+                tables = (await rows_to_load(self._store, pool)).tables
                 require_counters(pool, tables, seq)
                 is_whole, has_counters = await off_loop(partial(ledger.load, pool, tables)), True
             except Damaged as why:
