@@ -23,7 +23,7 @@ from tests.stack import Process
 from tests.stack.services import MOORAGE
 from tests.web.browser import chromium
 
-NODES, MEMBERS, ARRAY, TRIES = 5000, 50_000, 1000, 3
+NODES, MEMBERS, ARRAY, TRIES, TABS = 5000, 50_000, 1000, 3, 6
 ROUNDS, ROUND_SECONDS = (int(os.environ.get("MOORAGE_CONSOLE_ROUNDS", 4)), 20)
 SCREENS = {
     "overview": "",
@@ -77,10 +77,10 @@ def fill(site):
 
 @contextmanager
 def tab(browser, site):
-    with browser.new_page(viewport={"width": 1440, "height": 900}) as page:
-        page.set_default_timeout(120_000)
-        page.add_init_script(f"sessionStorage.setItem('moorage.token', '{site.token}')")
-        yield page
+    with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
+        context.set_default_timeout(120_000)
+        context.add_init_script(f"sessionStorage.setItem('moorage.token', '{site.token}')")
+        yield context.new_page()
 
 
 def load(page, site, view=""):
@@ -111,6 +111,21 @@ def time_screens(page, site):
         show(f"load {name}", lambda view=view: load(page, site, view), change)
     for text in SEARCHES:
         show(f"search {text}", lambda t=text: search(t), lambda: load(page, site, "view=moves"))
+
+
+def time_tabs(page, site):
+    tabs, times = [page, *(page.context.new_page() for _ in range(TABS - 1))], []
+    for each in tabs:
+        load(each, site, "view=nodes&q=new")
+    for number in range(TRIES):
+        site.send([{"type": "node", "id": f"new{number}", "capacity": {"cpu": 1}}])
+        began = time.perf_counter()
+        for each in tabs:
+            each.wait_for_selector(f"a:text-is('new{number}')")
+        times.append(time.perf_counter() - began)
+    for each in tabs[1:]:
+        each.close()
+    report(f"a new node shows in {TABS} tabs", f"{median(times):.2f} s")
 
 
 def time_placement(page, site):
@@ -155,6 +170,7 @@ def main():
             fill(site)
             with chromium() as browser, tab(browser, site) as page:
                 time_screens(page, site)
+                time_tabs(page, site)
                 if ROUNDS:
                     time_placement(page, site)
         finally:
