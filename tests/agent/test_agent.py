@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from moorage.client import BlockingClient
+from tests.stack.process import PATIENCE_SECONDS
 from tests.web.conftest import servers
 
 PROGRAM = Path(__file__).parents[2] / "examples/process_driver.py"
@@ -19,7 +20,7 @@ DRIVER = ("--driver", "exec", "--option", f"program={PROGRAM}")
 
 
 def until(holds):
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while not (found := holds()):
         assert time.monotonic() < deadline
         time.sleep(0.05)
@@ -50,7 +51,7 @@ class Site:
         return self.send("place", id=id, resources={"cpu": cpu}, meta=meta, rules=rules, **fields)
 
     def event(self, type, **fields):
-        wanted, deadline = {"type": type} | fields, time.monotonic() + 30
+        wanted, deadline = {"type": type} | fields, time.monotonic() + PATIENCE_SECONDS
         for event in self.client.events(0):  # heartbeats keep it flowing
             if wanted.items() <= event.model_dump().items():
                 return event
@@ -148,7 +149,7 @@ def test_three_agents(site):
     assert not (site.folder / "ran").exists()
 
     rival = site.agent(home, *DRIVER, state="rival", stderr=subprocess.PIPE, text=True)
-    assert "another agent has the node" in rival.communicate(timeout=30)[1]
+    assert "another agent has the node" in rival.communicate(timeout=PATIENCE_SECONDS)[1]
     assert rival.returncode == 1
     site.event("contested", node=home)
 
@@ -160,7 +161,7 @@ def test_three_agents(site):
     site.runs("low", None)
 
     agents[home].terminate()
-    assert agents[home].wait(30) == 0
+    assert agents[home].wait(PATIENCE_SECONDS) == 0
     assert site.copies("high") and site.copies("kept") == kept
 
 

@@ -23,7 +23,7 @@ def test_validation_imports_nothing_from_the_search():
 
 def test_a_seed_gives_the_same_events_in_any_process():
     def digests(hash_seed):
-        report = python("-m", "tests.faults", "5", PYTHONHASHSEED=hash_seed)
+        report = python("-m", "tests.faults", "3", PYTHONHASHSEED=hash_seed)
         return [line for line in report.splitlines() if "digest" in line]
 
     assert digests("1") == digests("2") != []

@@ -7,6 +7,7 @@ from moorage.request.intake import read_command
 from moorage.web import views
 from tests.support.harness import Harness, adopt, configure, node, place
 from tests.support.pools import SEEDS, RandomPool, running
+from tests.support.seeds import seeds
 from tests.support.state import picture
 
 
@@ -56,9 +57,9 @@ def test_it_says_what_place_does(seed):
         assert bool(answer["rejected"]) == any(e.get("reason") == "no_room" for e in events)
 
 
-@pytest.mark.parametrize("seed", SEEDS[::2])
+@pytest.mark.parametrize("seed", seeds(2))
 def test_predictions_change_neither_the_state_nor_later_events(seed):
-    pool = RandomPool(seed, length=70, manual_moves=seed % 4 == 0)
+    pool = RandomPool(seed, length=70, manual_moves=seed % 2 == 0)
     watched, undisturbed = (Harness(manual_moves=pool.manual_moves) for _ in range(2))
     for number, command in enumerate(pool.commands):
         assert watched.send(command) == undisturbed.send(command)

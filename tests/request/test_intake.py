@@ -356,6 +356,8 @@ GOOD = {
     "quota": [{}, {"cpu": 1}],
     "patience": [0, 30],
     "agent": ["a"],
+    "source": ["s"],
+    "of": ["nodes"],
     "digest": ["0" * 64],
     "role": ["viewer", "operator"],
     "topics": [True, False],

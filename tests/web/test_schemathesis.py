@@ -6,6 +6,8 @@ from pathlib import Path
 
 import httpx
 
+from tests.support.seeds import seeds
+
 
 def test_schemathesis_finds_no_fault(serve, tmp_path):
     served, signed = serve("--token", "sesame").url, {"Authorization": "Bearer sesame"}
@@ -19,7 +21,8 @@ def test_schemathesis_finds_no_fault(serve, tmp_path):
             "--header=Authorization: Bearer sesame",
             "--exclude-path=/v1/events",  # a stream never ends
             "--exclude-path=/v1/events/page",  # it waits for the next event
-            *("--phases=fuzzing", "--max-examples=40", "--seed=1", "--generation-database=none"),
+            *("--phases=fuzzing", "--seed=1", "--generation-database=none"),
+            f"--max-examples={len(seeds(15))}",
             "--suppress-health-check=all",
         ],
         cwd=tmp_path,
