@@ -366,7 +366,7 @@ GOOD = {
     "action": ["stop"],
     "status": [0, -9],
     "running": [[], [{"id": "a", "generation": 1}]],
-    "keep": [True, False],
+    "keep": [True, False, ["a"], []],
 }
 ODD = [None, True, 0, 1, 1.0, -1, 2**63, 1e308, "", "1", "[key]", [], [[]], {}, {"": {}}, {"a": 1}]
 
@@ -383,7 +383,9 @@ def spoilt(value, chance):
 def test_the_short_cut_always_agrees_with_the_full_model():
     chance, kinds = random.Random(2), Counter()
     for _ in range(20_000):
-        kind = chance.choice(["place", "adopt", "schedule", "schedule", "token", *COMMANDS])
+        kind = chance.choice(
+            ["place", "adopt", "schedule", "schedule", "token", "prune", *COMMANDS]
+        )
         command = {"type": kind} | {
             name: chance.choice(GOOD[name])
             for name, field in COMMANDS[kind].model_fields.items()

@@ -24,6 +24,8 @@ from moorage.web.backend import Backend
 from moorage.web.owner import OwnerAccess
 
 MakeBackend = Callable[[], AbstractAsyncContextManager[Backend]]
+IDLE_SECONDS = 75
+"""Longer than clients and proxies keep a connection, or one could close under a new command."""
 GRACE_SECONDS = 3
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -116,6 +118,7 @@ async def _serve(
             log_level="warning",
             access_log=False,
             server_header=False,
+            timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
         server = _Server(config)
