@@ -133,3 +133,12 @@ def test_planned_names_its_command_and_says_how_good_it_is(pool):
     planned = pool.send({"type": "rebalance", "goal": "consolidate", "ref": "mine"})[1]
     said = [planned[name] for name in ("for", "count", "lower_bound", "fewest_nodes", "optimal")]
     assert said == ["mine", 1, 1, 2, True]
+
+
+def test_room_is_made_for_a_request_that_books_nothing():
+    shy = {"rules": [rule("anti_affinity", "db")]}
+    pool = Harness(
+        node("a", cpu=2), node("b", cpu=2), adopt("x", "a", **shy), adopt("y", "b", **shy)
+    )
+    events = pool.send(place("db", {"cpu": 0}, tags=["db"]))
+    assert [event["type"] for event in events] == ["pending", "move_started", "moved", "placed"]

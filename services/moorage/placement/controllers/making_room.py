@@ -99,8 +99,9 @@ class MakingRoom(Controller):
                 self._scheduler.try_start(request, request.need())
             else:
                 self._scheduler.give_turn(request)
-            claims = room_of(islice(request.members.values(), running, None))
-        if not (steps and claims):
+            started = [*islice(request.members.values(), running, None)]
+            claims = room_of(started)
+        if not (steps and started):
             self._searches.note_change()  # they are stale; the allowance bounds how often
             return False
         self._scheduler.reservations.make_way_for_plan(request, {*claims, *(s.to for s in steps)})
