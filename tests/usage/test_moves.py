@@ -8,7 +8,10 @@ import pytest
 from moorage.cli.event_lines import plan_summary
 from moorage.model.audience import as_seen_by
 from moorage.model.principals import Principal
-from tests.support.harness import Harness, configure, node, place, rule
+from moorage.placement.controllers import forecasts
+from moorage.prediction import answers
+from moorage.search.demand import Demand
+from tests.support.harness import Harness, configure, node, place, release, rule
 from tests.support.usage import HOT, evenly_booked, host, minutes, moves, reports, usage, vm
 
 REBALANCE = {"type": "rebalance"}
@@ -238,3 +241,89 @@ def test_random_lives_with_reports_are_never_refused():
         assert state.tables.pressure.keys() <= state.nodes.keys()
     assert "why" in seen
     assert not seen & {"retried", "internal"}
+
+
+def test_a_move_that_no_longer_pays_when_its_plan_arrives_is_not_made():
+    pool = evenly_booked(usage(**HOT))
+    pool.send_together(REBALANCE)
+    placer = pool.pool.placer
+    plan = answers.answer(placer.selector, next(iter(placer.state.tables.plan_requests)))
+    pool.send_together(release("a2"), vm("new", "a", 0.05))
+    assert not [event for event in pool.pool.handle(plan) if b'"move_started"' in event]
+
+
+def test_a_failed_move_is_soon_tried_elsewhere_at_the_usual_price():
+    members = vm("pinned", "a", 8, movable=False), vm("roamer", "a")
+    pool = Harness(*map(host, "abc"), *members, AUTO, manual_moves=True)
+    failed = first("move_started", pool.send(*reports((0, 30, 60), pinned=7, roamer=4)))
+    events = pool.send({"type": "move_failed", "move": 1}, usage(90, pinned=7, roamer=4))
+    again = first("move_started", events + pool.send(configure() | {"at": 150}))
+    assert {failed["to"], again["to"]} == {"b", "c"}
+    assert again["use"]["price"] == failed["use"]["price"]
+
+
+def test_drains_that_share_a_search_do_not_heat_the_same_node():
+    pool = Harness(*map(host, "abcde"), vm("d1", "d", 6), vm("e1", "e", 6))
+    pool.send(vm("a1", "a", 1), vm("b1", "b", 8, "60Gi"), vm("c1", "c", 8, "60Gi"))
+    pool.send(usage(a1=0, b1=7, c1=0.1, d1=5, e1=5))
+    pool.send_together(*({"type": "drain", "node": name} for name in "de"))
+    assert sorted(to for _, _, to in moves(pool.send(configure()))) == ["a", "c"]
+
+
+def measured_pool(**options):
+    chance, names = random.Random(1), [f"{n}{i}" for n in "abcdef" for i in range(8)]
+    pool = Harness(*(host(n, 32) for n in "abcdef"), *(vm(n, n[0], 8) for n in names), **options)
+    used = [{"id": n, "cpu": chance.uniform(0.2, 3), "memory": "3Gi"} for n in names]
+    pool.send({"type": "usage", "members": used})
+    return pool
+
+
+def assert_is_as_if_weighed_afresh(pool):
+    kept = dict(pool.state.tables.pressure)
+    state, controller = pool.pool.placer.state, pool.pool.placer.manager.forecasts
+    controller._weigh(Demand(state, state.nodes.values()))
+    assert kept == dict(state.tables.pressure) != {}
+
+
+def test_a_release_weighs_no_other_member(monkeypatch):
+    pool = measured_pool()
+    pool.send(usage(**{f"a{n}": 8 for n in range(8)}, b5=1))
+    before = dict(pool.state.tables.pressure)
+    assert before["a"].unserved[0] > 1
+    with monkeypatch.context() as patch:
+        patch.setattr(forecasts, "Demand", None)
+        events = pool.send(*map(release, ("a0", "b5", "b6")))
+    assert {event["type"] for event in events} == {"released"}
+    assert pool.state.tables.pressure["a"] != before["a"]
+    assert_is_as_if_weighed_afresh(pool)
+
+
+@pytest.mark.parametrize("end", ["move_done", "move_failed", "release"])
+def test_both_nodes_are_weighed_rightly_however_a_move_ends(end):
+    pool = measured_pool(manual_moves=True)
+    pool.send({"type": "move", "id": "a0", "to": "b"}, release("a1"), release("b1"))
+    fields = {"id": "a0"} if end == "release" else {"move": 1}
+    assert pool.send({"type": end, **fields})[0]["type"] != "rejected"
+    pool.send(release("a2"), release("c2"))
+    assert_is_as_if_weighed_afresh(pool)
+
+
+def test_a_large_pool_is_reviewed_in_slices_with_the_same_result(monkeypatch):
+    def reviewed():
+        sizes.clear()
+        pool = measured_pool()
+        pool.send(*(release(f"{n}0") for n in "abcdef"), usage(60, a1=8, a2=8, b1=8, b2=8))
+        pool.send(configure() | {"at": 1900})  # by then every estimate has run out
+        return dict(pool.state.tables.pressure), pool.state.tables.counters["use_share_cpu"]
+
+    def counted(state, nodes):
+        demand = Demand(state, nodes)
+        sizes.extend([len(demand.members)] * (state.clock >= 600))
+        return demand
+
+    sizes = []
+    monkeypatch.setattr(forecasts, "Demand", counted)
+    whole = reviewed()
+    monkeypatch.setattr(forecasts, "MEMBERS_OF_A_SLICE", 10)
+    assert reviewed() == whole
+    assert max(sizes) == 14

@@ -6,6 +6,7 @@ import orjson
 import pytest
 
 from moorage.model.principals import Principal
+from moorage.usage.backlog import Backlog
 from moorage.usage.stream import live_time
 from tests.support.harness import Harness, release
 from tests.support.state import StoredHarness
@@ -190,3 +191,64 @@ def test_a_live_pool_takes_only_a_real_time_as_when_a_report_was_measured():
     assert live_time(1.8e9 - 60, 1.8e9, 0) == 1.8e9 - 60
     assert live_time(1.8e9 - 60, 1.9e9, 0.1e9) == 1.9e9 - 60
     assert live_time(300, 1.8e9, 0) is None
+
+
+RED = Principal("red's", "member", tenant="red")
+
+
+def test_a_team_cannot_hide_what_its_host_measures():
+    pool = evenly_booked(vm("red", "a", tenant="red"))
+    for at in minutes(1, 60, every=1):
+        pool.send_as(RED, usage(at - 1, red=0))
+        pool.send(usage(at, red=4))
+    assert (cpu(pool, "red").mean, cpu(pool, "red").since) == (4000, 60)
+    pool.send_as(RED, usage(7200, red=0))  # its host has fallen silent
+    assert cpu(pool, "red").at == 7200
+
+
+def test_a_teams_word_says_nothing_of_the_rest_of_the_pool():
+    pool = Harness(host("a"), host("b"), *(vm(n, "a") for n in HOT), vm("red", "b", tenant="red"))
+    dry_run = {"type": "rebalance", "dry_run": True}
+    by_bookings = pool.send(dry_run)[-1]["moves"]
+    pool.send_as(RED, usage(red=4))
+    assert cpu(pool, "red").mean == 4000
+    assert not pool.state.tables.pressure
+    planned = pool.send(dry_run)[-1]
+    assert planned["moves"] == by_bookings != []
+    assert "unserved" not in planned["before"]
+    pool.send(usage(a1=0.4))
+    assert pool.state.tables.counters["use_share_cpu"] == 0.1
+    assert not pool.send(dry_run)[-1]["moves"]
+
+
+def test_after_an_outage_a_silence_is_soon_noticed_as_quickly_as_before():
+    pool = evenly_booked(*reports(minutes(0, 10, 1), a1=1), *reports(minutes(80, 150, 1), a1=1))
+    assert cpu(pool).until <= 150 * 60 + 2400
+
+
+def test_a_repeat_does_not_cut_short_the_life_of_an_hourly_report():
+    pool = evenly_booked(*reports(minutes(0, 180, 60), a1=1), usage(a1=4))
+    assert cpu(pool).mean > 1000
+    assert cpu(pool).until > 240 * 60
+
+
+def test_a_pool_that_is_made_anew_inherits_no_forecast():
+    old, new = evenly_booked(*reports(minutes(0, 60), a1=4)), evenly_booked()
+    new.pool._forecaster = old.pool._forecaster  # the usage service outlives a pool
+    new.send(usage(3900, a1=1))
+    assert (cpu(new).mean, cpu(new).since) == (1000, 3900)
+
+
+def test_reports_that_waited_are_known_by_their_age():
+    backlog = Backlog()
+    waits = [backlog.waited(stamp, 3600 + stamp / 1000) for stamp in range(0, 3601, 30)]
+    assert waits[:-1] == pytest.approx(range(3600, 0, -30), abs=4)
+    assert waits[-1] == 0
+
+
+@pytest.mark.parametrize("ahead", [-7200, 7200])
+def test_a_brokers_wrong_clock_is_not_taken_for_a_backlog(ahead):
+    backlog = Backlog()
+    waits = [backlog.waited(now + ahead, now) for now in range(0, 300, 30)]
+    assert not any(waits[1:])
+    assert backlog.waited(300 + ahead, 900) == 600

@@ -39,6 +39,8 @@ class Forecast(Struct, frozen=True, array_like=True, gc=False):
 
     cpu: Estimate | None = None
     memory: Estimate | None = None
+    is_claimed: bool = False
+    """Only its own tenant says so, and nothing may be inferred from it about other work."""
 
     def of(self, resource: str) -> Estimate | None:
         return self.cpu if resource == "cpu" else self.memory if resource == "memory" else None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Member, Node
-from moorage.model.forecasts import Estimate, share_key
+from moorage.model.forecasts import MEASURED, Estimate, share_key
 from moorage.model.tables import member_key
 
 REST_SECONDS = 3600
@@ -28,8 +28,9 @@ def has_reports(state: ClusterState) -> bool:
 
 
 def goes_by_use(state: ClusterState) -> bool:
-    """Whether balancing and drains weigh the reports."""
-    return has_reports(state) and state.settings.balance_by == "use"
+    """Whether balancing and drains weigh the reports. Tenants' own claims do not turn that on."""
+    is_measured = any(usual_share(state, name) is not None for name in MEASURED)
+    return is_measured and state.settings.balance_by == "use"
 
 
 def resting(state: ClusterState) -> list[str]:

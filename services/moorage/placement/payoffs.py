@@ -11,7 +11,7 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.forecasts import MEASURED
 from moorage.model.plain_json import Json
 from moorage.model.tables import PlanStep
-from moorage.search.demand import AHEAD, NOW, UNITS, VARIANCE, Array, Demand, planned_homes
+from moorage.search.demand import AHEAD, NOW, UNITS, VARIANCE, Array, Demand, planned_demand
 from moorage_schemas.quantities import published
 
 _UNIT_NAMES = "cores", "GiB"
@@ -19,8 +19,7 @@ _UNIT_NAMES = "cores", "GiB"
 
 class Payoff(NamedTuple):
     steps: list[PlanStep]
-    """Each with its reasons."""
-    gain: float
+    """Those before the first that does not pay, each with its reasons."""
     before: Json
     after: Json
     """By resource, the demand that the pool is expected to leave unserved."""
@@ -28,22 +27,21 @@ class Payoff(NamedTuple):
 
 def payoff_of(state: ClusterState, steps: Sequence[PlanStep]) -> Payoff:
     """Of steps that have been rehearsed, on the state as it is without them."""
-    bound_for = planned_homes(state)
-    node_ids = {each: None for step in steps for each in (step.source, step.to)}
-    node_ids |= {each: None for s in state.tables.steps.values() for each in (s.source, s.to)}
-    demand = Demand(state, filter(None, map(state.nodes.get, node_ids)), bound_for)
+    demand = planned_demand(state, (each for step in steps for each in (step.source, step.to)))
+    node_ids = {node.id for node in demand.nodes}
     others = (row.unserved for key, row in state.tables.pressure.items() if key not in node_ids)
     elsewhere = [sum(column) for column in zip((0.0, 0.0), *others, strict=True)]
     before, prices = _amounts(demand.unserved().sum(axis=0) + elsewhere), demand.prices()
     position_of = {(m.request.id, m.index): at for at, m in enumerate(demand.members)}
-    explained, total = [], 0.0
+    explained = []
     for step in steps:
         member, to = position_of[step.id, step.index], demand.row_of[state.nodes[step.to]]
         gains = demand.relief(member) - demand.burden(member, to)
+        if gains.sum() <= prices[member]:  # the pool has changed since the search
+            break
         explained.append(replace(step, reasons=_reasons(demand, member, to, gains, prices[member])))
         demand.move(member, to)
-        total += gains.sum()
-    return Payoff(explained, total, before, _amounts(demand.unserved().sum(axis=0) + elsewhere))
+    return Payoff(explained, before, _amounts(demand.unserved().sum(axis=0) + elsewhere))
 
 
 def _reasons(demand: Demand, member: int, to: int, gains: Array, price: float) -> Json:

@@ -29,6 +29,8 @@ GIB_OF_A_SECOND_PRICE = 50
 """A member with so much memory to copy costs twice `move_price`."""
 PRICE_OF_MOVING_AGAIN = 3
 """Times the usual one, for a member that has already moved by use in the last day."""
+_DEVIATION, _UNTIL, _BOOKED = 2, 4, 5
+"""Among the cells of an estimate. The first four become the terms of its demand."""
 _UNKNOWN = 0, 0, 0, 0, -1.0
 _NO_FORECAST = Forecast()
 
@@ -63,7 +65,7 @@ class Demand:
         self.row_of = {node: row for row, node in enumerate(self.nodes)}
         self.members: list[Member] = []
         cells: list[float] = []
-        homes, forecasts = [], state.tables.forecasts
+        homes, claims, forecasts = [], [], state.tables.forecasts
         for node in self.nodes:
             for seat in node.members:
                 if seat.target:
@@ -73,29 +75,39 @@ class Demand:
                 self.members.append(seat.allocation)
                 homes.append(self.row_of.get(home, self.row_of[node]))
                 forecast = forecasts.get(key, _NO_FORECAST)
+                claims.append(forecast.is_claimed)
                 for resource, e in zip(MEASURED, (forecast.cpu, forecast.memory), strict=True):
                     cells += (e.mean, e.ahead, e.deviation, e.peak, e.until) if e else _UNKNOWN
                     cells.append(booking(terms, node.fields, resource))
-        self.homes = np.array(homes, np.int64)
+        self.homes, self.is_claimed = np.array(homes, np.int64), np.array(claims, np.bool_)
         self._read(np.array(cells, np.float64).reshape(-1, len(MEASURED), 6))
         amounts = [[physical(node, name) for name in MEASURED] for node in self.nodes]
         self.capacity: Array = np.array(amounts, np.float64).reshape(-1, len(MEASURED)) / UNITS
         self.likely_on, self.cautious_on = self._sums(self.likely), self._sums(self.cautious)
 
     def _read(self, cells: Array) -> None:
-        until = cells[..., 4]
-        mean, ahead, deviation, peak, booked = (cells[..., i] / UNITS for i in (0, 1, 2, 3, 5))
-        self.booked, self.is_known, self.is_current = booked, until >= 0, until >= self._state.clock
-        shares = [usual_share(self._state, name) for name in MEASURED]
-        usual = booked * [share or 0.0 for share in shares]
-        guess = booked * [0.0 if share is None else cautious_share(share) for share in shares]
-        ceiling = np.maximum(np.maximum(booked, peak), np.maximum(mean, ahead))
-        known = np.stack([mean, ahead, deviation**2, ceiling], axis=-1)
+        state, until = self._state, cells[..., _UNTIL]
+        figures = cells / UNITS[:, None]
+        self.booked = figures[..., _BOOKED]
+        self.is_known, self.is_current = until >= 0, until >= state.clock
+        known = figures[..., :4].copy()
+        known[..., VARIANCE] **= 2
+        level = np.maximum(known[..., NOW], known[..., AHEAD])
+        ceiling = known[..., CEILING] = np.maximum(
+            np.maximum(self.booked, known[..., CEILING]), level
+        )
+        self.likely: Array = known
+        self.cautious: Array = known
+        if self.is_current.all():
+            return
+        shares = [usual_share(state, name) for name in MEASURED]
+        usual = self.booked * [share or 0.0 for share in shares]
+        guess = self.booked * [0.0 if share is None else cautious_share(share) for share in shares]
         typical = np.stack([usual, usual, (usual / 2) ** 2, ceiling], axis=-1)
-        self.likely: Array = np.where(self.is_known[..., None], known, typical)
-        high = np.minimum(np.maximum(np.maximum(mean, ahead) + deviation, guess), ceiling)
+        self.likely = np.where(self.is_known[..., None], known, typical)
+        high = np.minimum(np.maximum(level + figures[..., _DEVIATION], guess), ceiling)
         wary = np.stack([high, high, self.likely[..., VARIANCE], ceiling], axis=-1)
-        self.cautious: Array = np.where(self.is_current[..., None], known, wary)
+        self.cautious = np.where(self.is_current[..., None], known, wary)
 
     def _sums(self, demands: Array) -> Array:
         sums = np.zeros((len(self.nodes), *demands.shape[1:]))
@@ -132,7 +144,9 @@ class Demand:
         self.homes[member] = row
 
 
-def planned_homes(state: ClusterState) -> dict[str, str]:
-    """Where the plans under way will leave their members."""
-    steps = sorted(state.tables.steps.items(), key=lambda item: [*map(int, item[0].split("/"))])
-    return {member_key(step.id, step.index): step.to for _, step in steps}
+def planned_demand(state: ClusterState, node_ids: Iterable[str]) -> Demand:
+    """Of these nodes and those in plans under way, as the plans will leave them."""
+    rows = sorted(state.tables.steps.items(), key=lambda item: [*map(int, item[0].split("/"))])
+    wanted = dict.fromkeys([*node_ids, *(each for _, s in rows for each in (s.source, s.to))])
+    bound_for = {member_key(step.id, step.index): step.to for _, step in rows}
+    return Demand(state, filter(None, map(state.nodes.get, wanted)), bound_for)

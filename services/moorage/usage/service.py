@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -18,6 +19,7 @@ from moorage.messaging.protocol import COMMANDS, USAGE, Unreadable
 from moorage.model import reports
 from moorage.model.commands import Sample
 from moorage.model.wire import Command
+from moorage.usage.backlog import Backlog
 from moorage.usage.seats import Seat, StoredSeats, rows_wanted
 from moorage.usage.stream import Forecaster, Row, commands_of, live_time, samples_of
 
@@ -35,6 +37,7 @@ class _Report(NamedTuple):
     command: Command
     samples: list[Sample]
     sender: Sender | None
+    waited: float
 
 
 class UsageWorker:
@@ -46,11 +49,12 @@ class UsageWorker:
         self._clocks: dict[int, tuple[float, Clock]] = {}
         """By the partition of a pool: when its clock was read, and that clock."""
         self._host = HostClock()
+        self._backlog = Backlog()
 
     async def run(self) -> None:
         while True:
             records = await self._read()
-            for pool, batch in _by_pool(records).items():
+            for pool, batch in _by_pool(records, self._backlog).items():
                 await persist(partial(self._take, pool, batch))
             if records:
                 self._inbox.uncommitted = records[-1].offset + 1
@@ -83,8 +87,10 @@ class UsageWorker:
         rows: dict[str, Row] = {}
         lead, first = clock.leads.get(pool, 0), 0
         now = clock.now() + lead
-        for command, own, _ in batch:
+        for command, own, _, waited in batch:
             at = live_time(command.at, now, lead)
+            if at is None and waited:  # or old reports would pass for news after an outage
+                at = now - waited
             rows |= forecaster.take(own, seats[first : first + len(own)], now, at, command.by)
             first += len(own)
         if rows:
@@ -110,14 +116,15 @@ class UsageWorker:
                 del self._forecasters[pool]
 
 
-def _by_pool(records: Sequence[Record]) -> dict[str, list[_Report]]:
-    found = defaultdict(list)
+def _by_pool(records: Sequence[Record], backlog: Backlog) -> dict[str, list[_Report]]:
+    found, now = defaultdict(list), time.time()
     for record in records:
+        waited = backlog.waited(record.timestamp, now)  # Faust gives it in seconds
         try:
             commands, sender = unpack_commands(read_label(record.key), record.value)
             for each in commands:
                 if each.kind == "usage" and reports.is_heard(each):
-                    found[each.pool].append(_Report(each, samples_of(each), sender))
+                    found[each.pool].append(_Report(each, samples_of(each), sender, waited))
         except (Unreadable, ValueError) as why:
             log.error("Skipped offset %d of %s: %s.", record.offset, USAGE, why)
     return found
@@ -136,7 +143,7 @@ async def _seats(store: Store, pool: str, samples: list[Sample]) -> list[Seat | 
 
 async def _is_behind(store: Store, batch: list[_Report]) -> bool:
     """Whether a command that was sent before one of these is not yet committed."""
-    awaited = [(s.source, s.after) for _, _, s in batch if s and s.after]
+    awaited = [(s.source, s.after) for _, _, s, _ in batch if s and s.after]
     head = await store.head() if awaited else None
     return bool(head and any(is_after(after, head.watermark(source)) for source, after in awaited))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import cast
 
 from moorage.model.commands import Forecasts, Sample, Usage, read_body
@@ -23,12 +24,26 @@ OTHER_CLOCK_SECONDS = 30 * 86_400.0
 Row = tuple[str, int, int, Forecast]
 
 
+@dataclass(slots=True)
+class _Known:
+    """Of one member."""
+
+    generation: int
+    tracks: dict[str, Track]
+    is_claimed: bool
+    is_stored: bool = False
+    """The pool has had a row of it."""
+
+    def is_measured(self, now: float) -> bool:
+        """Whether someone other than its tenant still reports on it."""
+        return not self.is_claimed and any(now <= t.at + t.life for t in self.tracks.values())
+
+
 class Forecaster:
     """All that it holds may be lost: it goes on from the pool's rows."""
 
     def __init__(self) -> None:
-        self._members: dict[str, tuple[int, dict[str, Track]]] = {}
-        """The generation of each, and its tracks."""
+        self._members: dict[str, _Known] = {}
         self._tidied = 0.0
 
     @property
@@ -46,19 +61,25 @@ class Forecaster:
         """Take in a report that was measured `at` that time. Each sample has its seat in turn."""
         rows: dict[str, Row] = {}
         seen: set[tuple[str, str]] = set()
+        is_claim = bool(by and by.role == "member")
         for sample, seat in zip(samples, seats, strict=True):
             if seat is None or (by and not by.speaks_for(seat.node, seat.terms.tenant)):
                 continue
             key = member_key(sample.id, sample.index)
-            tracks = self._tracks(key, seat)
+            known = self._known(key, seat)
+            if is_claim and known.is_measured(now):  # or a team could hide its load
+                continue
+            if known.is_claimed and not is_claim:
+                known.tracks.clear()
+            known.is_claimed = is_claim
             for resource, amount in zip(MEASURED, (sample.cpu, sample.memory), strict=True):
                 if amount is None or (key, resource) in seen:
                     continue
                 seen.add((key, resource))
-                if by and by.role == "member":  # or a team could drive its neighbours away
+                if is_claim:  # or a team could drive its neighbours away
                     amount = min(amount, seat.booked(resource))
-                _add(tracks, seat, resource, amount, now, at)
-            if forecast := _news(tracks, seat.forecast):
+                _add(known.tracks, seat, resource, amount, now, at)
+            if forecast := _news(known, seat.forecast):
                 rows[key] = sample.id, sample.index, seat.generation, forecast
         self.tidy(now)
         return rows
@@ -73,23 +94,25 @@ class Forecaster:
             for key, entry in self._members.items()
             if any(
                 now - each.at < each.life + min(each.at - each.since, LONGEST_SILENCE_SECONDS)
-                for each in entry[1].values()
+                for each in entry.tracks.values()
             )
         }
 
-    def _tracks(self, key: str, seat: Seat) -> dict[str, Track]:
-        entry = self._members.get(key)
-        if entry is None or entry[0] != seat.generation:
-            known = ((name, (seat.forecast or Forecast()).of(name)) for name in MEASURED)
-            tracks = {name: Track.resumed(each, seat.booked(name)) for name, each in known if each}
-            entry = self._members[key] = seat.generation, tracks
-        tracks = entry[1]
-        for resource, track in [*tracks.items()]:
+    def _known(self, key: str, seat: Seat) -> _Known:
+        known, row = self._members.get(key), seat.forecast or Forecast()
+        # A pool that is made anew counts its generations again, but it has none of the old rows.
+        is_dropped = known and known.is_stored and not seat.forecast
+        if known is None or is_dropped or known.generation != seat.generation:
+            told = ((name, row.of(name)) for name in MEASURED)
+            tracks = {name: Track.resumed(each, seat.booked(name)) for name, each in told if each}
+            known = self._members[key] = _Known(seat.generation, tracks, row.is_claimed)
+        known.is_stored = bool(seat.forecast)
+        for resource, track in [*known.tracks.items()]:
             booked = seat.booked(resource)
             if no_longer_fits(track.peak, track.booked, booked):
-                del tracks[resource]
+                del known.tracks[resource]
             track.booked = booked
-        return tracks
+        return known
 
 
 def commands_of(pool: str, rows: dict[str, Row]) -> list[Command]:
@@ -114,12 +137,13 @@ def _add(
         track.add(amount, max(measured, track.at))
 
 
-def _news(tracks: dict[str, Track], told: Forecast | None) -> Forecast | None:
+def _news(known: _Known, told: Forecast | None) -> Forecast | None:
     """It is set against what is committed, so a forecast that was lost on its way comes again."""
-    for resource, track in tracks.items():
-        estimate = told.of(resource) if told else None
+    for resource, track in known.tracks.items():
+        estimate = told.of(resource) if told and told.is_claimed == known.is_claimed else None
         if estimate is None or track.has_left(estimate, resource):
-            return Forecast(**{name: each.estimate() for name, each in tracks.items()})
+            estimates = {name: each.estimate() for name, each in known.tracks.items()}
+            return Forecast(**estimates, is_claimed=known.is_claimed)
     return None
 
 

@@ -57,7 +57,9 @@ class Track:
     @classmethod
     def resumed(cls, known: Estimate, booked: int) -> Track:
         """From the pool's row, after the stream has restarted."""
-        return cls(known, booked, 1 + int((known.at - known.since) // 60))
+        track = cls(known, booked, 1 + int((known.at - known.since) // 60))
+        track._gap = (known.until - known.at) / MISSED_REPORTS
+        return track
 
     def is_belied_by(self, reported: int) -> bool:
         """Whether all it knows is one report beyond the booking, which this does not bear out."""
@@ -69,7 +71,8 @@ class Track:
         seconds = at - self.at
         self._count += 1
         self._highest = max(reported, self._highest * exp(-seconds / VARIANCE_SECONDS))
-        self._gap, self.at = min(seconds, HOUR), at
+        # A repeat does not make a slow sender a fast one, nor an outage a fast one slow for long.
+        self._gap, self.at = max(min(seconds, HOUR), self._gap - seconds), at
         # While it is young this is a plain average. One report after a silence is not all of it.
         covered = min(seconds, MEAN_SECONDS)
         weight = max(1 / self._count, -expm1(-covered / MEAN_SECONDS))
@@ -105,7 +108,7 @@ class Track:
             or abs(sqrt(self._variance) - told.deviation) > margin
             or abs(self._ahead() - told.ahead) > margin
             or self.peak > 1.25 * told.peak + margin
-            or told.until - self.at < self.life / 2
+            or not self.life / 2 <= told.until - self.at <= 2 * self.life
         )
 
     def _ahead(self) -> float:

@@ -17,8 +17,8 @@ from moorage.migration.algorithms.trials import replay
 from moorage.model.entities import Member, Node
 from moorage.model.usage import nodes_left_by
 from moorage.scheduling.headroom.guard import guard_of
-from moorage.search.demand import Array, Demand, planned_homes
-from moorage.search.sandbox import Mark, Sandbox
+from moorage.search.demand import Array, Demand, planned_demand, unserved
+from moorage.search.sandbox import Mark, Sandbox, TrialMove
 
 ATTEMPTS = 8
 """The destinations tried for one member."""
@@ -43,7 +43,7 @@ class _Homes:
 
     def __init__(self, box: Sandbox) -> None:
         self._box, nodes = box, sorted(box.state.nodes.values(), key=lambda node: node.slot)
-        self.demand = Demand(box.state, nodes, planned_homes(box.state))
+        self.demand = planned_demand(box.state, (node.id for node in nodes))
         self._slots = np.array([node.slot for node in nodes], np.int64)
         box.work += len(self.demand.members) // 2
 
@@ -125,9 +125,19 @@ def cool(box: Sandbox, max_moves: int, is_automatic: bool) -> None:
         is_free[move.member] = False
 
 
+def _burdens_a_node(box: Sandbox, plan: list[TrialMove]) -> bool:
+    """It weighs only the destinations, since most drains need no look at the rest of the pool."""
+    demand = planned_demand(box.state, (step.to.id for step in plan))
+    rows = [demand.row_of[step.to] for step in plan]
+    excess = unserved(demand.cautious_on[rows], demand.capacity[rows])
+    return bool((excess.sum(axis=-1) > NEGLIGIBLE).any())
+
+
 def steer_clear_of_heat(box: Sandbox, start: Mark, avoid: Collection[str]) -> None:
     """Send the moves in the sandbox to cooler nodes, where the plan still holds as a whole."""
     plan = list(box.steps)
+    if not _burdens_a_node(box, plan):
+        return
     box.rewind(start)
     homes, moves_of = _Homes(box), Counter(step.member for step in plan)
     demand = homes.demand

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable
-from math import sqrt
 
+import numpy as np
 from msgspec.structs import replace
 
 from moorage.model import commands
-from moorage.model.cluster_state import ClusterState
 from moorage.model.effects import MemberStopped, MoveAdvanced, MoveStarted, NodeChanged, SpecChanged
 from moorage.model.entities import Node
 from moorage.model.forecasts import MEASURED, Forecast, Pressure, booking, no_longer_fits, share_key
@@ -16,16 +15,22 @@ from moorage.model.tables import member_key
 from moorage.model.usage import goes_by_use, physical, usual_share
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
-from moorage.search.demand import AHEAD, CEILING, NOW, UNITS, VARIANCE, Demand, cautious_share
+from moorage.placement.pressure import ENOUGH_DRIFT, Weighed, weigh
+from moorage.search.demand import (
+    NOW,
+    Array,
+    Demand,
+)
 from moorage.search.selector import NodeSelector
 
 REVIEW_SECONDS = 600
+MEMBERS_OF_A_SLICE, SLICE_SECONDS = 2000, 1
+"""Commands wait while nodes are weighed, so the review of a large pool is spread out."""
 REVIEWED = "use_reviewed"
 FORGET_SECONDS = 86_400
 """A pool in which no report has held for this long goes back to its bookings."""
 NO_RETURN_SECONDS = 86_400
-ENOUGH_DRIFT = 0.01
-"""Of a node's capacity. Until its members' forecasts have changed by that, its row stands."""
+_NONE = Pressure()
 
 
 class Forecasts(Controller):
@@ -37,12 +42,17 @@ class Forecasts(Controller):
         self._drift: dict[str, float] = {}
         self._stale: dict[str, None] = {}
         """The nodes whose pressure must be worked out again."""
+        self._weighed: dict[str, Weighed] = {}
+        self._unreviewed: list[str] = []
+        """The nodes that the review under way has yet to reach."""
+        self._totals = _no_totals()
+        self._slice_at = 0.0
         self._reviewed_rows = len(rows)
         self._wants_review = False
         watch.on(MemberStopped, self._on_stop, when=rows)
         watch.on(SpecChanged, self._on_spec, when=rows)
         watch.on(MoveStarted, self._on_move, when=rows)
-        watch.on(MoveAdvanced, self._on_move, when=rows)
+        watch.on(MoveAdvanced, self._on_advance, when=rows)
         watch.on(NodeChanged, self._on_node, when=rows)
         watch.on_row(self.state.tables.settings, self._on_setting)
 
@@ -53,44 +63,83 @@ class Forecasts(Controller):
             if member and member.generation == generation:
                 self._write(member_key(request_id, index), forecast, member.destination)
         unshared = (name for name in MEASURED if usual_share(state, name) is None)
-        is_news = any(row[3].of(name) for name in unshared for row in body.rows)
+        is_news = any(f.of(name) for name in unshared for *_, f in body.rows if not f.is_claimed)
         self._wants_review |= is_news or len(rows) > 1.5 * self._reviewed_rows
         self.has_work = True
 
     def reconcile(self) -> None:
         state = self.state
         if self._wants_review or not self._rows:
-            self._review()
+            self._review_at_once()
         elif self._stale:
             self._weigh(Demand(state, filter(None, map(state.nodes.get, self._stale))))
         self._stale, self._wants_review, self.has_work = {}, False, False
 
     def due(self) -> float | None:
-        return self.state.tables.counters.get(REVIEWED, 0) + REVIEW_SECONDS if self._rows else None
+        if not self._rows:
+            return None
+        if self._unreviewed:
+            return self._slice_at + SLICE_SECONDS
+        return self.state.tables.counters.get(REVIEWED, 0) + REVIEW_SECONDS
 
     def on_timer(self) -> None:
-        if (due := self.due()) is not None and due <= self.state.clock:
-            self._review()
+        """Look at the whole pool: estimates run out, and the usual share changes, unannounced."""
+        state = self.state
+        if (due := self.due()) is None or due > state.clock:
+            return
+        if not self._unreviewed and len(self._rows) <= MEMBERS_OF_A_SLICE:
+            self._review_at_once()
+        elif self._unreviewed or self._begin_review():
+            self._review_a_slice()
 
     def roll_back(self, tables: Container[str]) -> None:
         self._drift, self._stale, self._wants_review, self.has_work = {}, {}, False, False
+        self._weighed = {}
 
-    def _review(self) -> None:
-        """Look at the whole pool: estimates run out, and the usual share changes, unannounced."""
-        state, tables, now = self.state, self.state.tables, self.state.clock
+    def _review_at_once(self) -> None:
+        if self._begin_review():
+            demand = Demand(self.state, self.state.nodes.values())
+            if self._end_review(_totals(demand)):
+                demand = Demand(self.state, demand.nodes)
+            self._weigh(demand)
+
+    def _review_a_slice(self) -> None:
+        state, nodes, size = self.state, [], 0
+        while self._unreviewed and size < MEMBERS_OF_A_SLICE:
+            if node := state.nodes.get(self._unreviewed.pop()):
+                nodes.append(node)
+                size += 1 + len(node.members)
+        demand = Demand(state, nodes)
+        self._weigh(demand)
+        self._totals, self._slice_at = self._totals + _totals(demand), state.clock
+        if not self._unreviewed and self._end_review(self._totals):
+            self._begin_review()  # every floor depends on the shares
+
+    def _begin_review(self) -> bool:
+        """False if there is nothing left to review."""
+        state, left, now = self.state, self.state.tables.left, self.state.clock
         estimates = (each for row in self._rows.values() for each in (row.cpu, row.memory))
         if not any(each and each.until > now - FORGET_SECONDS for each in estimates):
-            return self._forget()
-        for key, left in sorted(tables.left.items()):
-            recent = {node: at for node, at in left.items() if now - at <= NO_RETURN_SECONDS}
-            if recent != left:
-                state.put(tables.left, key, recent or None)
-        demand = Demand(state, state.nodes.values())
-        if self._learn_shares(demand):
-            demand = Demand(state, state.nodes.values())
-        state.put(tables.counters, REVIEWED, now)
-        self._reviewed_rows = len(self._rows)
-        return self._weigh(demand)
+            self._forget()
+            return False
+        for key, times in sorted(left.items()):
+            recent = {node: at for node, at in times.items() if now - at <= NO_RETURN_SECONDS}
+            if recent != times:
+                state.put(left, key, recent or None)
+        self._unreviewed, self._totals = [*state.nodes], _no_totals()
+        return True
+
+    def _end_review(self, totals: Array) -> bool:
+        """Learn how much of its booking a member usually uses. Returns whether that has changed."""
+        state, has_changed = self.state, False
+        for resource, (members, used, booked) in zip(MEASURED, totals.tolist(), strict=True):
+            share = (round(min(used / booked, 1.0), 2) if booked else 1.0) if members else None
+            if share != usual_share(state, resource):
+                state.put(state.tables.counters, share_key(resource), share)
+                has_changed = True
+        state.put(state.tables.counters, REVIEWED, state.clock)
+        self._unreviewed, self._reviewed_rows = [], len(self._rows)
+        return has_changed
 
     def _forget(self) -> None:
         state, tables = self.state, self.state.tables
@@ -99,31 +148,22 @@ class Forecasts(Controller):
                 state.put(tables.by_name[table.name], key, None)
         for key in REVIEWED, *map(share_key, MEASURED):
             state.put(tables.counters, key, None)
-        self._drift, self._reviewed_rows = {}, 0
-
-    def _learn_shares(self, demand: Demand) -> bool:
-        """How much of its booking a member usually uses. Returns whether that has changed."""
-        state, has_changed = self.state, False
-        for column, resource in enumerate(MEASURED):
-            known, share = demand.is_known[:, column], None
-            if known.any():
-                booked = demand.booked[known, column].sum()
-                used = demand.likely[known, column, NOW].sum()
-                share = round(min(float(used / booked), 1.0), 2) if booked else 1.0
-            if share != usual_share(state, resource):
-                state.put(state.tables.counters, share_key(resource), share)
-                has_changed = True
-        return has_changed
+        self._drift, self._weighed, self._unreviewed, self._reviewed_rows = {}, {}, [], 0
 
     def _weigh(self, demand: Demand) -> None:
-        state, table = self.state, self.state.tables.pressure
-        figures = demand.cautious_on.tolist(), demand.unserved().round(3).tolist()
-        for node, terms, (cores, gib) in zip(demand.nodes, *figures, strict=True):
-            cpu, memory = (_floor(state, node, *each) for each in zip(MEASURED, terms, strict=True))
-            row = Pressure((cores, gib), (cpu, memory)) if goes_by_use(state) else Pressure()
-            if row != table.get(node.id, Pressure()):
-                state.put(table, node.id, None if row == Pressure() else row)
+        by_use = goes_by_use(self.state)
+        for node, weighed in zip(demand.nodes, weigh(demand), strict=True):
+            self._press(node, weighed.pressure(self.state) if by_use else _NONE)
             self._drift.pop(node.id, None)
+            if by_use and not node.moving:  # a mover is booked on two nodes, and counted on one
+                self._weighed[node.id] = weighed
+            else:
+                self._weighed.pop(node.id, None)
+
+    def _press(self, node: Node, row: Pressure) -> None:
+        table = self.state.tables.pressure
+        if row != table.get(node.id, _NONE):
+            self.state.put(table, node.id, None if row == _NONE else row)
 
     def _write(self, key: str, forecast: Forecast | None, node: Node) -> None:
         drift = self._drift.get(node.id, 0.0) + _change(self._rows.get(key), forecast, node)
@@ -141,8 +181,14 @@ class Forecasts(Controller):
         key, left = member_key(member.request.id, member.index), self.state.tables.left
         if key in left:
             self.state.put(left, key, None)
-        if key in self._rows:
-            self._write(key, None, member.node)
+        if forecast := self._rows.get(key):
+            state, node = self.state, member.node
+            state.put(self._rows, key, None)
+            weighed = None if node.id in self._stale else self._weighed.get(node.id)
+            if self._rows and weighed and weighed.take_out(state, member, forecast):
+                self._press(node, weighed.pressure(state))
+            else:
+                self._look_again([node.id])
 
     def _on_spec(self, effect: SpecChanged) -> None:
         before, after = effect.before.terms, effect.request.spec.terms
@@ -153,11 +199,21 @@ class Forecasts(Controller):
                     sizes = booking(before, host, name), booking(after, host, name)
                     if (estimate := forecast.of(name)) and no_longer_fits(estimate.peak, *sizes):
                         forecast = replace(forecast, **{name: None})
-                self._write(key, None if forecast == Forecast() else forecast, member.node)
+                self._write(key, forecast if forecast.cpu or forecast.memory else None, member.node)
                 self._look_again([member.node.id])
 
-    def _on_move(self, effect: MoveStarted | MoveAdvanced) -> None:
-        self._look_again([effect.move.source, effect.move.to])
+    def _on_move(self, effect: MoveStarted) -> None:
+        """From now on the member counts at its destination. The source's row stands until it
+        has left."""
+        self._weighed.pop(effect.move.source, None)
+        self._look_again([effect.move.to])
+
+    def _on_advance(self, effect: MoveAdvanced) -> None:
+        move = effect.move
+        if effect.has_ended:
+            member = self.state.member(move.id, move.index)
+            has_arrived = member and member.node.id == move.to
+            self._look_again([move.source] if has_arrived else [move.source, move.to])
 
     def _on_node(self, effect: NodeChanged) -> None:
         if effect.node.id in self.state.nodes:
@@ -165,23 +221,22 @@ class Forecasts(Controller):
         else:
             self.state.put(self.state.tables.pressure, effect.node.id, None)
             self._drift.pop(effect.node.id, None)
+            self._weighed.pop(effect.node.id, None)
 
     def _on_setting(self, name: str, _: object) -> None:
         if name == "balance_by" and self._rows:
             self._wants_review = self.has_work = True
 
 
-def _floor(state: ClusterState, node: Node, resource: str, demand: list[float]) -> int:
-    """What it would have left to book, once new work had brought it within a deviation of full."""
-    share, unit = usual_share(state, resource), UNITS.item(MEASURED.index(resource))
-    if share is None or not (has := physical(node, resource) / unit):
-        return 0
-    high = max(demand[NOW], demand[AHEAD]) + sqrt(max(demand[VARIANCE], 0))
-    spare = (has - high) / cautious_share(share)
-    if demand[CEILING] <= has:
-        spare = max(spare, has - demand[CEILING])
-    step = max(1, int(ENOUGH_DRIFT * has * unit))
-    return max(0, round((node.unused(resource) - spare * unit) / step) * step)
+def _totals(demand: Demand) -> Array:
+    """By resource: how many members are measured, what they use, and what they book."""
+    counts = demand.is_known & ~demand.is_claimed[:, None]
+    parts = counts, demand.likely[..., NOW] * counts, demand.booked * counts
+    return np.stack([each.sum(axis=0) for each in parts], axis=-1)
+
+
+def _no_totals() -> Array:
+    return np.zeros((len(MEASURED), 3))
 
 
 def _change(before: Forecast | None, after: Forecast | None, node: Node) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from moorage.model import commands
+from moorage.model.effects import MoveAdvanced
 from moorage.model.plan_requests import (
     ForBalance,
     ForConsolidation,
@@ -53,6 +54,7 @@ class Rebalancing(Controller):
         self._moved = self.state.tables.balanced
         self._even_at: tuple[float, ...] = ()
         watch.on_row(self.state.tables.settings, self._on_setting)
+        watch.on(MoveAdvanced, self._on_move, when=self.state.tables.left)
 
     def rebalance(self, body: commands.Rebalance, ref: str | None) -> None:
         kind, _ = _GOALS[body.goal]
@@ -63,12 +65,17 @@ class Rebalancing(Controller):
         if answer.error and not asked.automatic:
             state.apply(rejected("internal", f"the {asked.cause} search failed: {answer.error}"))
             return
+        moves = answer.steps
+        if by_use := isinstance(asked, ForBalance) and goes_by_use(state):
+            with Sandbox(self.selector) as box:
+                steps = rehearse(box, moves)
+            moves = [(step.id, step.index, step.to) for step in payoff_of(state, steps).steps]
         before = figures_of(self.selector)
         guard = guard_of(self.selector)
         shortfall = guard.shortfall()
         with Sandbox(self.selector) as box:
             start = box.mark()
-            steps = rehearse(box, answer.steps)
+            steps = rehearse(box, moves)
             gained = shortfall - guard.shortfall()
             softens = isinstance(asked, ForRepair) and (box.soft_cost(start) < 0 or gained > 0)
             after = figures_of(self.selector) if steps else before
@@ -78,10 +85,10 @@ class Rebalancing(Controller):
         _, figure = _GOALS[asked.cause]
         is_optional = after["violations"] >= before["violations"]
         helps = after[figure] - softens < before[figure]
-        if by_use := isinstance(asked, ForBalance) and goes_by_use(state):
-            steps, gain, *unserved = payoff_of(state, steps)
+        if by_use:
+            steps, *unserved = payoff_of(state, steps)
             before, after = before | {"unserved": unserved[0]}, after | {"unserved": unserved[1]}
-            helps = gain > 0
+            helps = bool(steps)
         if not helps or (is_optional and gained < 0):
             steps, after = [], before
         for step in steps if by_use and not asked.dry_run else ():
@@ -141,6 +148,17 @@ class Rebalancing(Controller):
         self.selector.columns.sync()
         reviewed = self.state.tables.counters.get(REVIEWED, 0)
         return self.selector.columns.now, self._searches.revision, reviewed
+
+    def _on_move(self, effect: MoveAdvanced) -> None:
+        """A move by use that has failed has taken nothing from its node, and earns no rest."""
+        state, move = self.state, effect.move
+        if effect.event != "failed" or move.cause != "balance":
+            return
+        key = member_key(move.id, move.index)
+        if move.source in (left := state.tables.left.get(key, {})):
+            others = {node: at for node, at in left.items() if node != move.source}
+            state.put(state.tables.left, key, others or None)
+            state.put(self._moved, key, None)
 
     def _on_setting(self, name: str, _: object) -> None:
         if not self.state.settings.auto_balance:
