@@ -165,3 +165,22 @@ def test_one_pool_of_several_can_be_chosen(simulate):
 def test_rejected_commands_are_counted(simulate):
     found = simulate([*ESTATE, {"type": "scale", "id": "nobody", "count": 2}], "")
     assert "rejected 1 command" in found["answer"]
+
+
+QUOTA = {"type": "tenant", "id": "red", "quota": {"cpu": 4}}
+
+
+@pytest.mark.parametrize(
+    "terms", [[QUOTA], [QUOTA | {"id": "all"}, {"type": "tenant", "id": "red", "parent": "all"}]]
+)
+def test_no_quota_holds_back_work_that_already_runs(simulate, terms):
+    work = [adopt(f"vm{n}", f"n{n % 8}", tenant="red") for n in range(12)]
+    assert simulate([*zoned(8), *terms, *work], "--max-blocked 0")["nodes"] == 3
+    assert simulate([*zoned(8), *terms, *work], "--nodes 3xcpu=8")["never_placed"] == 0
+
+
+def test_the_quota_still_holds_back_new_work_before_and_after_an_adoption(simulate):
+    new = {"type": "place", "tenant": "red", "resources": {"cpu": 5}}
+    commands = [node("a"), QUOTA, new | {"id": "before"}, adopt("vm", "a", 6, tenant="red", at=5)]
+    found = simulate([*commands, new | {"id": "after", "at": 9}], "--nodes 3xcpu=8")
+    assert (found["placed_anew"], found["never_placed"], found["refused"]) == (1, 2, 0)

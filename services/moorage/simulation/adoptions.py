@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import orjson
@@ -13,6 +14,7 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.plain_json import Json
 from moorage.model.terms import text_of
 from moorage.model.wire import Command
+from moorage.placement.handlers.lifecycle import waiting_members
 from moorage_schemas.commands import Work
 
 _HEAD = {"pool", "at", "ref", "once"}
@@ -79,3 +81,28 @@ def stopped_elsewhere(state: ClusterState, adoption: Adoption) -> Command:
     return replace(
         adoption.anew, kind="adopt", body=text_of(kept | {"node": node.id, "stopped": True})
     )
+
+
+def lifting_quotas(
+    state: ClusterState, adoptions: list[Adoption]
+) -> tuple[list[Command], list[Command]]:
+    """What to send before and after they are placed, since no quota holds back what already runs.
+
+    Work that waits under those quotas is stopped meanwhile, or it would slip through too.
+    """
+    table, lineage = state.tables.tenants, state.tenants.lineage
+    owners = {orjson.loads(each.anew.body).get("tenant", "default") for each in adoptions}
+    limited = {t for owner in owners for t in lineage(owner) if t in table and table[t].quota}
+    held = [
+        (request.id, {"index": index})
+        for request in state.pending
+        if not limited.isdisjoint(lineage(request.spec.tenant))
+        for index in waiting_members(request)
+    ]
+
+    def each_of(kind: str, bodies: Iterable[tuple[str, Json]]) -> list[Command]:
+        return [Command(kind, state.pool, name, text_of(body)) for name, body in bodies]
+
+    lift = each_of("tenant", ((name, {"quota": {}}) for name in sorted(limited)))
+    restore = each_of("tenant", ((name, {"quota": table[name].quota}) for name in sorted(limited)))
+    return each_of("stop", held) + lift, restore + each_of("start", held)

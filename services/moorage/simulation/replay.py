@@ -12,7 +12,7 @@ from itertools import chain, count, islice
 import orjson
 from msgspec.structs import replace
 
-from moorage.embedded.engine import Pool
+from moorage.embedded.engine import Pool, confirmations
 from moorage.formats.reading import InputError
 from moorage.model.plain_json import Json
 from moorage.model.terms import text_of
@@ -149,15 +149,27 @@ class _Replay:
         return True
 
     def _place_displaced(self) -> None:
+        if not self.displaced:
+            return
+        before, after = adoptions.lifting_quotas(self.state, self.displaced)
+        self._send_now(before)
         for adoption in adoptions.largest_first(self.state, self.displaced):
             if adoption.is_stopped:
                 self._send(adoptions.stopped_elsewhere(self.state, adoption), self.now)
                 continue
             self.placed_anew += 1
             self.running_before.add(adoption.anew.id)
-            self._send(replace(adoption.anew, at=self.now), self.now)
+            self._send_now([adoption.anew])
+        # The moves that make room for it cannot take their time, as its quota is about to return.
+        while after and self.state.tables.moves and self.running_before & self.waiting.keys():
+            self._send_now(confirmations(self.state))
+        self._send_now(after)
         self.displaced.clear()
         self.running_before.clear()
+
+    def _send_now(self, commands: list[Command]) -> None:
+        for each in commands:
+            self._send(replace(each, at=self.now), self.now)
 
     def _amended(self, given: Command) -> Command:
         """The settings that are being compared win over the workload's own."""
