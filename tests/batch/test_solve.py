@@ -1,3 +1,4 @@
+from functools import partial
 from itertools import product
 from threading import Event
 
@@ -6,6 +7,7 @@ import pytest
 
 from moorage.batch.generate import SORTED_COLUMNS, generate
 from moorage.batch.problem import Problem
+from moorage.batch.redo import Slot, redo
 from moorage.batch.solve import SOLVERS, etc_from, schedule
 from tests.support.seeds import seeds
 
@@ -92,3 +94,26 @@ def test_a_stop_gives_the_best_so_far():
 def test_a_bad_matrix_is_refused_with_its_place(etc, message):
     with pytest.raises(ValueError, match=message):
         schedule(etc)
+
+
+@pytest.mark.parametrize("solver", ["mct", "tempering"])
+def test_unix_ready_times_give_the_same_schedule_and_gap(solver):
+    etc = np.random.default_rng(1).uniform(1, 100, (30, 5))
+    etc[:, 4] = np.inf  # its ready time is no start of anything
+    ready, now = np.array([0, 8, 0, 16, 0]), 1_800_000_000
+    plain = schedule(etc, ready, solver=solver, steps=2000)
+    late = schedule(etc, ready + now * (np.arange(5) < 4), solver=solver, steps=2000)
+    assert late.assignment.tolist() == plain.assignment.tolist()
+    assert late.makespan - now == pytest.approx(plain.makespan)
+    assert late.gap == pytest.approx(plain.gap, rel=1e-4)
+    assert late.gap > 0.001
+
+
+def test_a_schedule_that_is_made_again_keeps_its_gap_at_unix_times():
+    def gap(now):
+        problem = Problem(np.full((4, 2), 10.0), np.zeros(2))
+        last = [Slot("a", now - 5, now + 5), None, None, None]
+        return redo(problem, "ab", last, now, partial(schedule, solver="mct")).gap
+
+    assert gap(1_800_000_000) == pytest.approx(gap(5), rel=1e-4)
+    assert gap(5) > 0.01

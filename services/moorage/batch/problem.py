@@ -71,8 +71,11 @@ class Schedule(NamedTuple):
     makespan: float
     flowtime: float
     lower_bound: float
+    origin: float = 0.0
+    """The earliest that any task could start."""
 
     @property
     def gap(self) -> float:
-        """How far the makespan is above the bound, as a share of the bound."""
-        return self.makespan / self.lower_bound - 1 if self.lower_bound else 0.0
+        """How far the makespan is above the bound, as a share of the time from origin to bound."""
+        span = self.lower_bound - self.origin
+        return (self.makespan - self.lower_bound) / span if span > 0 else 0.0

@@ -46,12 +46,13 @@ def redo(
             raise ValueError(f"row {task + 1}: no machine can run this task")
         else:
             rest.append(task)
-    bound = float(ends.max(initial=0))
+    bound, origin = float(ends.max(initial=0)), float(now)
     if rest:
         fresh = solve(problem.etc if len(rest) == len(last) else problem.etc[rest], ready)
         assignment[rest], starts[rest], ends[rest] = fresh.assignment, fresh.starts, fresh.ends
-        bound = max(bound, fresh.lower_bound)
-    return Schedule(assignment, starts, ends, float(ends.max(initial=0)), float(ends.sum()), bound)
+        bound, origin = max(bound, fresh.lower_bound), fresh.origin
+    makespan, origin = float(ends.max(initial=0)), float(starts.min(initial=origin))
+    return Schedule(assignment, starts, ends, makespan, float(ends.sum()), bound, origin)
 
 
 def wait_for_left_out(ready: dict[str, float], left_out: Iterable[Slot], now: float) -> None:

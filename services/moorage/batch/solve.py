@@ -57,7 +57,7 @@ def schedule(
 
     Raises ValueError, with the row and column counted from 1, if the input makes no sense.
     """
-    problem = _checked(etc, ready)
+    problem = given = _checked(etc, ready)
     if solver not in SOLVERS:
         raise ValueError(f"there is no solver {solver!r} (known: {', '.join(SOLVERS)})")
     if not 0 <= flowtime_weight <= 1 or (flowtime_weight and solver != "tempering"):
@@ -68,7 +68,11 @@ def schedule(
         return Schedule(np.zeros(0, np.int64), np.zeros(0), np.zeros(0), 0, 0, 0)
     seconds = DEFAULT_SECONDS if seconds is None and steps is None else seconds
     budget = Budget(seconds, steps, seed, stop or Event())
-    budget.report = report or budget.report
+    # The solvers' tolerances are shares of the makespan, which a clock's large times would swamp.
+    origin = float(given.ready[np.isfinite(given.etc).any(axis=0)].min())
+    problem = Problem(given.etc, np.maximum(given.ready - origin, 0))
+    if report:
+        budget.report = lambda share, makespan: report(share, origin + makespan)
 
     known = _HEURISTICS.get(solver, heuristics.mct)(problem)
     if start is not None and solver == "tempering":
@@ -78,10 +82,11 @@ def schedule(
         known = _default(problem, relaxed, known, budget, flowtime_weight)
     elif solver not in _HEURISTICS:
         known = _genetic(problem, budget, solver, similarity, with_min_min)
-    ends, makespan = problem.ends(known), problem.makespan(known)
-    starts = np.maximum(ends - problem.etc[np.arange(len(known)), known], problem.ready[known])
-    bound = makespan if relaxed.bound >= makespan * (1 - 1e-11) else relaxed.bound
-    return Schedule(known, starts, ends, makespan, float(ends.sum()), bound)
+    ends, makespan = given.ends(known), given.makespan(known)
+    starts = np.maximum(ends - given.etc[np.arange(len(known)), known], given.ready[known])
+    is_optimal = relaxed.bound >= problem.makespan(known) * (1 - 1e-11)
+    bound = makespan if is_optimal else min(origin + relaxed.bound, makespan)
+    return Schedule(known, starts, ends, makespan, float(ends.sum()), bound, origin)
 
 
 def _default(

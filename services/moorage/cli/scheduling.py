@@ -230,14 +230,19 @@ def _summary(
 ) -> Iterator[str]:
     yield f"{counted(len(bookings), 'task')} on {counted(machines, 'machine')}, by {options.solver}"
     yield ""
-    yield f"  makespan     {result.makespan:,.10g}"
-    yield f"  lower bound  {result.lower_bound:,.10g}"
+    # Unix times need ten digits for their whole seconds alone.
+    shape = ",.13g" if result.origin >= 1e6 else ",.10g"
+    yield f"  makespan     {result.makespan:{shape}}"
+    yield f"  lower bound  {result.lower_bound:{shape}}"
     yield f"  gap          {result.gap:.3%}"
-    yield f"  flowtime     {result.flowtime:,.10g}"
+    yield f"  flowtime     {result.flowtime:{shape}}"
     if len(bookings) <= LISTED_TASKS:
         yield ""
         ordered = sorted(bookings, key=lambda booking: (booking.machine, booking.start))
-        rows = [batch_file.COLUMNS, *((t, m, f"{s:,.10g}", f"{e:,.10g}") for t, m, s, e in ordered)]
+        rows = [
+            batch_file.COLUMNS,
+            *((t, m, format(s, shape), format(e, shape)) for t, m, s, e in ordered),
+        ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         yield from ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     elif not options.csv:
