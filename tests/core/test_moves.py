@@ -3,6 +3,7 @@
 import pytest
 
 from moorage.placement.controllers.plans import Plans
+from moorage.prediction import answers
 from tests.support.harness import Harness, adopt, configure, node, place
 from tests.support.naive_moves import NaiveMovingPool
 from tests.support.seeds import seeds
@@ -70,3 +71,33 @@ def test_a_plan_that_never_can_start_is_not_searched_for_ever(monkeypatch):
     assert [event["type"] for event in harness.send(place("big", {"cpu": 2}))] == ["pending"]
     assert tries
     assert not harness.state.tables.holds
+
+
+WANTING_MOVES = [("making_room", place("big", {"cpu": 2}))]
+
+
+@pytest.mark.parametrize(("controller", "command"), WANTING_MOVES)
+def test_a_plan_that_is_unusable_though_nothing_changed_backs_off(monkeypatch, controller, command):
+    tries = []
+    name = f"moorage.placement.controllers.{controller}.rehearse"
+    monkeypatch.setattr(name, lambda *_: tries.append(1) or [])
+    harness = Harness(node("a", cpu=2), node("b", cpu=1), adopt("small", "a"))
+    harness.send(configure(patience=10**6), command)
+    assert 1 <= len(tries) <= 2
+    harness.pool.pass_time(3600)
+    assert 10 < len(tries) < 25
+    monkeypatch.undo()
+    harness.pool.pass_time(3901)
+    assert harness.state.requests["small"].members[0].node.id == "b"
+
+
+@pytest.mark.parametrize("command", [command for _, command in WANTING_MOVES])
+def test_a_plan_whose_room_was_taken_meanwhile_is_sought_again_at_once(command):
+    harness = Harness(node("a", cpu=2), node("b", cpu=1), node("c", cpu=1), adopt("small", "a"))
+    harness.send_together(command)
+    placer = harness.pool.placer
+    stale = answers.answer(placer.selector, next(iter(placer.state.tables.plan_requests)))
+    (taken,) = (name for name in "bc" if f'"{name}"' in stale.body)
+    harness.send_together(adopt("thief", taken, movable=False))
+    harness.pool.handle(stale)
+    assert harness.state.requests["small"].members[0].node.id not in ("a", taken)

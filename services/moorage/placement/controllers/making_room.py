@@ -102,7 +102,7 @@ class MakingRoom(Controller):
             started = [*islice(request.members.values(), running, None)]
             claims = room_of(started)
         if not (steps and started):
-            self._searches.note_change()  # they are stale; the allowance bounds how often
+            self._searches.note_unusable_plan()
             return False
         self._scheduler.reservations.make_way_for_plan(request, {*claims, *(s.to for s in steps)})
         self._plans.begin(asked, steps, claims)
@@ -118,7 +118,7 @@ class MakingRoom(Controller):
                 self._note_new(self._queue.line_of(request))
         else:
             self._searches.pay_for_stale_plan()
-            self._searches.note_change()
+            self._searches.note_unusable_plan()
 
     def _on_wait(self, request: Request) -> None:
         if request in self._queue and (line := self._queue.line_of(request)).first() is request:

@@ -16,6 +16,7 @@ from moorage.model.effects import (
     MemberStarted,
     MemberStopped,
     MoveAdvanced,
+    MoveStarted,
     NodeChanged,
     SpecChanged,
     WaitingDropped,
@@ -38,6 +39,7 @@ EARNED_BY_PLAN = 3_000
 EARNED_BY_SECOND = 20_000
 STALE_PLAN = 20_000
 ASK_AGAIN_SECONDS = 60
+FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS = 1, 300
 MOST_OPEN_SEARCHES = 100
 
 
@@ -87,10 +89,17 @@ class Searches(Controller):
         """By subject, the searches that failed without the solver."""
         self.revision = 0
         """Rises with each change that could make a failed search succeed."""
+        self._takings = 0
+        """Rises when room is taken. That helps no search, but may spoil a plan."""
+        self._asked_at = self._retried_at = -1
+        """The `_version` at the last search that a seeker wanted, and after the last back-off."""
+        self._back_off_seconds = 0
+        self._retry_due: float | None = None
         for wanting in self.state.pending, tables.drains:
             for kind in MemberStopped, WaitingDropped, SpecChanged, NodeChanged, MoveAdvanced:
                 watch.on(kind, self.note_change, when=wanting)
             watch.on(MemberStarted, self._on_start, when=wanting)
+            watch.on(MoveStarted, self._note_taking, when=wanting)
         watch.on_row(tables.settings, self.note_change)
         watch.on_row(tables.tenants, self.note_change)
         watch.on_row(tables.avoided, self.note_change)
@@ -126,6 +135,16 @@ class Searches(Controller):
         self.revision += 1
         self.has_work = True
 
+    def note_unusable_plan(self) -> None:
+        """A stale plan is sought again at once. If nothing has changed, the same one would come."""
+        if self._version != self._asked_at:
+            self.note_change()
+        elif self._retry_due is None:
+            longer = min(2 * self._back_off_seconds, LONGEST_BACK_OFF_SECONDS)
+            is_repeat = self._version == self._retried_at
+            self._back_off_seconds = longer if is_repeat else FIRST_BACK_OFF_SECONDS
+            self._retry_due = self.state.clock + self._back_off_seconds
+
     def earn(self, work: float) -> None:
         self.allowance = min(self.allowance + int(work), ALLOWANCE)
         if self._solver_allowance < SOLVER_ALLOWANCE:
@@ -149,6 +168,8 @@ class Searches(Controller):
     def ask(self, request: PlanRequest) -> None:
         state, number = self.state, take_number(self.state)
         state.put(self._table, str(number), replace(request, number=number, since=state.clock))
+        if isinstance(request, ForRoom | ForDrain):
+            self._asked_at = self._version
 
     def close(self, key: str, answer: PlanAnswer) -> PlanRequest | None:
         """The open request that this answers, if there is one."""
@@ -181,11 +202,15 @@ class Searches(Controller):
 
     def due(self) -> float | None:
         if not self._table:
-            return None
-        return min(request.since for request in self._table.values()) + ASK_AGAIN_SECONDS
+            return self._retry_due
+        again = min(request.since for request in self._table.values()) + ASK_AGAIN_SECONDS
+        return again if self._retry_due is None else min(again, self._retry_due)
 
     def on_timer(self) -> None:
         now = self.state.clock
+        if self._retry_due is not None and self._retry_due <= now:
+            self.note_change()
+            self._retry_due, self._retried_at = None, self._version
         for key, request in list(self._table.items()):
             if request.since + ASK_AGAIN_SECONDS <= now:
                 self.state.put(self._table, key, replace(request, since=now))
@@ -193,13 +218,24 @@ class Searches(Controller):
     def roll_back(self, tables: Container[str]) -> None:
         self.allowance, self.revision, self.has_work = ALLOWANCE, 0, False
         self._solver_allowance, self._owed = SOLVER_ALLOWANCE, {}
+        self._asked_at, self._retried_at, self._retry_due = -1, -1, None
+
+    @property
+    def _version(self) -> int:
+        return self.revision + self._takings
+
+    def _note_taking(self, *_: object) -> None:
+        self._takings += 1
 
     def _on_start(self, effect: MemberStarted) -> None:
         """An arrival takes room, but may be the partner that a rule has been waiting for."""
+        self._note_taking()
         if any(tag_count.highest_minimum for tag_count in effect.member.request.spec.counted_in):
             self.note_change()
 
     def _on_holder(self, key: str, before: object) -> None:
-        """What held room or quota has changed or ended."""
-        if before is not None:
+        """What holds room or quota has begun, changed or ended."""
+        if before is None:
+            self._note_taking()
+        else:
             self.note_change()
