@@ -1,6 +1,7 @@
 """A later export corrects the pool, and leaves alone what did not come from its source."""
 
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 import pytest
@@ -9,6 +10,7 @@ from moorage.estates import commands
 from moorage.estates.estate import Node, Origin, Pool, Work
 from moorage.model.principals import Principal
 from tests.support.harness import Harness, adopt, configure, node, place
+from tests.support.state import StoredHarness
 
 APART = {"tags": ["db"], "rules": [{"kind": "anti_affinity", "tag": "db"}]}
 
@@ -232,12 +234,64 @@ def test_a_drain_does_not_move_work_to_a_new_host_before_its_vms_are_known():
     assert pool.state.requests["x"].members[0].destination.id == "c"
 
 
-def test_an_import_that_is_cut_off_holds_the_queue_for_only_a_minute():
-    pool = Harness(*export("a", vm("x", "a", 4)), place("own", {"cpu": 3}))
-    pool.send(*export("ab")[:2], configure() | {"at": 59})
+def half_imported(*more):
+    """The new host b looks empty, and `own` waits. Also returns the rest of the import."""
+    pool = StoredHarness(*export("a", vm("x", "a", 4)), *more, place("own", {"cpu": 3}))
+    sent = export("ab", vm("x", "a", 4), vm("y", "b", 4))
+    pool.send(*sent[:2])
+    return pool, sent[2:]
+
+
+def tick(pool, now):
+    """As a server does, which looks at its timers when it gets to them."""
+    pool.pool.refuse(partial(pool.pool.placer.tick, now))
+
+
+def test_an_import_that_is_cut_off_holds_the_queue_for_only_seconds():
+    pool, rest = half_imported()
+    pool.send(rest[0] | {"at": 3}, configure() | {"at": 7})
     assert "own" not in running(pool)
-    pool.send(configure() | {"at": 61})
+    pool.send(configure() | {"at": 9})
     assert running(pool)["own"] == ("b", 3)
+
+
+def test_a_long_import_stays_covered_but_an_endless_one_does_not():
+    pool, rest = half_imported()
+    pool.send(*(rest[0] | {"at": at} for at in range(0, 600, 4)))
+    assert "own" not in running(pool)
+    pool.send(rest[0] | {"at": 600})
+    assert "own" in running(pool)
+
+
+@pytest.mark.parametrize(("restarts", "back_at"), [(True, 5), (True, 90), (False, 90)])
+@pytest.mark.parametrize("goes_on", [True, False])
+def test_the_pause_outlasts_a_restart_or_a_stall(restarts, back_at, goes_on):
+    pool, rest = half_imported()
+    if restarts:
+        pool = pool.checked_restart()
+    tick(pool, back_at)
+    assert "own" not in running(pool)
+    if goes_on:
+        assert "violation" not in kinds(pool.send(*rest))
+    tick(pool, back_at + 20)
+    assert running(pool).keys() == {"x", "y" if goes_on else "own"}
+    assert not pool.pool.placer.manager.importing.is_under_way
+
+
+def test_lost_work_restarts_during_an_import():
+    pool, _ = half_imported(node("c", cpu=2), place("lost", count=2))
+    events = pool.send({"type": "node_down", "node": "c"})
+    assert [each["node"] for each in events if each["type"] == "placed"] == ["b", "b"]
+    assert "own" not in running(pool)
+
+
+def test_start_and_scale_are_answered_in_full_during_an_import():
+    pool, _ = half_imported(node("c", cpu=1), place("web"), {"type": "stop", "id": "web"})
+    assert "placed" in kinds(pool.send({"type": "start", "id": "web"}))
+    events = pool.send({"type": "scale", "id": "web", "count": 6})
+    assert [each["type"] for each in events] == ["accepted", *["placed"] * 4, "pending"]
+    pool.send(*export("abd", vm("x", "a", 4)))
+    assert not pool.state.pending
 
 
 @pytest.mark.parametrize(("size", "rules"), [(3, {}), (1, APART)])

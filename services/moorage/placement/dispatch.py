@@ -69,6 +69,8 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
             imports.prune(manager.scheduler, manager.moves, body)
             if body.of == "nodes" and body.through is None:
                 manager.importing.end()
+            else:
+                manager.importing.go_on()
         case c.Update():
             with manager.failovers.keeping_headroom():
                 requests.update(state, command, body)

@@ -89,7 +89,8 @@ class ControllerManager:
         state, plans, scheduler = self.state, self.plans, self.scheduler
         self.watch.deliver()
         if self.importing.is_under_way and not self.is_rehearsal:
-            return None
+            scheduler.serve_newcomers()
+            return self.watch.deliver()
         while plans.can_advance or scheduler.has_work:
             plans.advance()
             scheduler.run_queue()

@@ -133,14 +133,24 @@ class Scheduler(Waking):
         is_unsettled = self._start_pinned(evictable)
         self.has_work = is_unsettled or bool(self._freed or self._pins.due)
 
+    def serve_newcomers(self) -> None:
+        """While the queue is paused: what has only just begun to wait is tried, as new work is."""
+        for request in sorted(self._left_waiting, key=partial(urgency, self._state), reverse=True):
+            while request.unplaced() and self.give_turn(request):
+                self._catch_up()
+        self._tell_left_waiting()
+
     def settle(self) -> None:
         """After the last round: tell who is left waiting, and reserve room for the overdue."""
+        self._tell_left_waiting()
+        if self.reservations.has_work():
+            self.reservations.review()
+
+    def _tell_left_waiting(self) -> None:
         left_waiting, self._left_waiting = self._left_waiting, {}
         for request in left_waiting:
             if request.unplaced():
                 self.enqueue(request)
-        if self.reservations.has_work():
-            self.reservations.review()
 
     def roll_back(self, requests: Collection[Request]) -> None:
         """Follow the state back to a point of rest. Only these requests have changed since."""
