@@ -113,9 +113,9 @@ def note_lag(service: str, records: float) -> None:
     _lag.labels(service).set(records)
 
 
-def note_survival(answers: list[bool | None]) -> None:
-    for label, answer in ("yes", True), ("no", False), ("unknown", None):
-        _pools.labels(label).set(answers.count(answer))
+def note_survival(answers: list[str]) -> None:
+    for label in "yes", "no", "single_node", "unknown":
+        _pools.labels(label).set(answers.count(label))
 
 
 def timing_search(kind: str) -> AbstractContextManager[object]:

@@ -52,27 +52,35 @@ def _version(selector: NodeSelector) -> object:
     return selector.columns.now, state.settings, dict(state.tables.tenants), len(state.pending)
 
 
+def _label(selector: NodeSelector) -> str:
+    """Nobody expects one node to survive its own loss, unless headroom has been asked for."""
+    state, answer = selector.state, survives(selector)["survives"]
+    if answer is False and len(state.nodes) == 1 and not state.settings.headroom:
+        return "single_node"
+    return "unknown" if answer is None else "yes" if answer else "no"
+
+
 class Survivals:
     """Each scrape looks at as many pools as it has time for, in turn."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._known: dict[str, bool | None] = {}
+        self._known: dict[str, str] = {}
 
     async def refresh(self) -> None:
         deadline = time.monotonic() + SCRAPE_SECONDS
         try:
             pools = set(await self._backend.pools()) - {ACCESS_POOL}
             known = {name: each for name, each in self._known.items() if name in pools}
-            self._known = dict.fromkeys(sorted(pools - known.keys())) | known
+            self._known = dict.fromkeys(sorted(pools - known.keys()), "unknown") | known
             for name in list(self._known):
-                answer = await self._backend.view(name, survives)
+                answer = await self._backend.view(name, _label)
                 self._known.pop(name, None)
-                self._known[name] = answer["survives"]
+                self._known[name] = answer
                 if time.monotonic() > deadline:
                     break
         except Down:
-            self._known = dict.fromkeys(self._known)
+            self._known = dict.fromkeys(self._known, "unknown")
         observe.note_survival(list(self._known.values()))
 
 
