@@ -197,9 +197,21 @@ def test_a_replicated_guest_takes_its_disks_to_its_replica(run):
     job = {"id": "100-0", "type": "local", "guest": 100, "source": "a", "target": "c"}
     Path("resources.json").write_text(json.dumps(rows))
     Path("replication.json").write_text(json.dumps([job]))
-    run("audit . --plan p")
-    moves = re.findall("qm migrate [^;]+", Path("p").read_text())
-    assert moves == ["qm migrate '100' 'c' --online --with-local-disks"]
+    for source, piped in (".", None), ("-", run("import .").stdout):
+        run(f"audit {source} --plan p", input=piped)
+        moves = re.findall("qm migrate [^;]+", Path("p").read_text())
+        assert moves == ["qm migrate '100' 'c' --online --with-local-disks"]
+        Path("p").unlink()
+
+
+def test_what_import_prints_says_why_a_host_is_closed_and_a_guest_is_tied(run):
+    hosts = [host("a"), host("b"), host("c", status="offline")]
+    rows = [*hosts, *(store("zfs", name, 0) for name in "abc"), guest(100)]
+    Path("resources.json").write_text(json.dumps(rows))
+    piped = json.loads(run("audit - --json", input=run("import .").stdout).stdout)["pools"]
+    assert piped == json.loads(run("audit . --json").stdout)["pools"]
+    assert piped[0]["failover"][0]["loses_quorum"] == ["a", "b"]
+    assert "tied to its host by local storage" in str(piped)
 
 
 def test_an_inventory_gets_moorages_own_commands(run):

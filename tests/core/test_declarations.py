@@ -39,4 +39,5 @@ def test_every_field_that_is_stored_is_declared():
     assert declared(Settings) == sent("configure")
     assert declared(TenantTerms) == sent("tenant")
     assert declared(Terms) | {"tags", "rules"} >= sent("place") | sent("update")
-    assert NodeFields.__annotations__.keys() >= sent("node") - {"keep", "source", "closed"}
+    not_kept = {"keep", "source", "closed", "closed_because"}
+    assert NodeFields.__annotations__.keys() >= sent("node") - not_kept

@@ -52,11 +52,16 @@ class Node(BaseCommand):
         description="The system that it is imported from. What an operator has added then stays.",
     )
     closed: bool = Field(default=False, description="Whether that system has closed it to work.")
+    closed_because: Name | None = Field(
+        default=None, description='Why it is `closed`, such as "offline". Only an audit reads it.'
+    )
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
         if self.closed and not self.source:
             raise EntryError("closed", 'needs a "source"; to close a node yourself, send "cordon"')
+        if self.closed_because and not self.closed:
+            raise EntryError("closed_because", 'needs "closed": true')
         if self.facts and self.source:
             raise EntryError("source", "cannot go with `facts`, which agents send")
         return self

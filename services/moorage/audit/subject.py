@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from typing import TypedDict, get_args
 
 from moorage.audit.findings import Move
-from moorage.estates.estate import COMES_WITH_ITS_NODE, Origin, Pool, System
-from moorage.estates.proxmox_cluster import replica_of
+from moorage.estates.estate import COMES_WITH_ITS_NODE, Origin, System
 from moorage.estates.proxmox_ha import TAG
 from moorage.formats.reading import checked_command
 from moorage.model.changes import Destination
@@ -37,14 +36,17 @@ class Named(TypedDict):
 
 @dataclass
 class Description:
-    """What the input says of a pool. An export's commands say nearly all that it does."""
+    """What the commands say of a pool, which is the same whether `import` printed them or not."""
 
     commands: list[Json] = field(default_factory=list)
     pending: list[Json] = field(default_factory=list)
     """What waits in the other system. To place it would audit a cluster that does not exist."""
     system: System | None = None
     origins: dict[str, Origin] = field(default_factory=dict)
-    export: Pool | None = None
+    metas: dict[str, Json] = field(default_factory=dict)
+    """Of exported work."""
+    closures: dict[str, str | None] = field(default_factory=dict)
+    """By node, why the other system has closed it."""
 
     def take(self, command: Json) -> None:
         is_exported = command.get("source") in get_args(System)
@@ -52,7 +54,10 @@ class Description:
             self.system = command["source"]
             meta = command.get("meta") or {}
             kind, name, own_id = (meta.get(key) for key in ("kind", "name", "id"))
+            if command["type"] == "node":
+                self.closures[command["id"]] = command.get("closed_because")
             if kind and name:
+                self.metas[command["id"]] = meta
                 origin = Origin(kind=str(kind), name=str(name), id=own_id and str(own_id))
                 self.origins[command["id"]] = origin
             if kind in COMES_WITH_ITS_NODE:
@@ -73,11 +78,9 @@ class Subject:
             key for key, each in self._origins.items() if each.kind in COMES_WITH_ITS_NODE
         }
         """Work that serves only its own node, so that nothing is lost when both go."""
-        export = described.export
-        work = export.work if export else ()
-        self.ties = {each.id: each.tied_by for each in work}
-        self._replicated = {each.id for each in work if replica_of(each.id) in each.storage}
-        self.closures = {each.name: each.closed for each in export.nodes} if export else {}
+        self.ties = {key: meta.get("tied_by") for key, meta in described.metas.items()}
+        self._replicated = {key for key, meta in described.metas.items() if meta.get("replicated")}
+        self.closures = described.closures
 
     def allowance(self, work: int) -> int:
         """The pool's part of some work, in the sandbox's units: 100,000 take about a second."""

@@ -64,7 +64,7 @@ def audit(
     progress: Progress = lambda *_: None,
 ) -> Audit:
     """Of the pools that these commands make, those of `exported` included. Raises InputError."""
-    inputs = defaultdict(Description, {p.name: Description(export=p) for p in exported.pools})
+    inputs = defaultdict(Description, {p.name: Description() for p in exported.pools})
     for command in commands:
         inputs[command.get("pool") or DEFAULT_POOL].take(command)
     found = Audit(pools=[], assumed=[*exported.assumed, *ASSUMED], left_out=[*exported.left_out])

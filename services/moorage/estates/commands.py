@@ -30,7 +30,7 @@ def pool_commands(pool: Pool) -> Iterator[Json]:
 
 
 def node_command(pool: Pool, node: Node) -> Json:
-    flags = {"closed": bool(node.closed), "keep": not node.capacity}
+    flags = {"closed": bool(node.closed), "closed_because": node.closed, "keep": not node.capacity}
     return {
         "type": "node",
         "pool": pool.name,
@@ -39,7 +39,7 @@ def node_command(pool: Pool, node: Node) -> Json:
         "overcommit": dict(pool.overcommit),
         "labels": dict(node.labels),
         "taints": list(node.taints),
-        **{name: True for name, is_set in flags.items() if is_set},
+        **{name: value for name, value in flags.items() if value},
         "source": pool.system,
     }
 
@@ -67,6 +67,7 @@ def work_command(pool: Pool, work: Work, reach: Reach | None = None) -> Json:
     }
     origin = work.origin
     known_as = {"kind": origin.kind, "name": origin.name, "id": origin.id, "scope": origin.scope}
+    meta = {**known_as, "tied_by": work.tied_by, "replicated": work.is_replicated}
     return {
         "type": "adopt" if work.node else "place",
         "pool": pool.name,
@@ -74,7 +75,7 @@ def work_command(pool: Pool, work: Work, reach: Reach | None = None) -> Json:
         "resources": dict(work.resources),
         **{name: value for name, value in details.items() if value},
         "movable": not is_tied,
-        "meta": {name: value for name, value in known_as.items() if value},
+        "meta": {name: value for name, value in meta.items() if value},
         "source": pool.system,
     }
 

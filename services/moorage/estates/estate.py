@@ -62,6 +62,8 @@ class Work:
     """It runs only on nodes that reach all of these."""
     tied_by: str | None = None
     """What else keeps it on its node, such as "a PCI device"."""
+    is_replicated: bool = False
+    """Whether other nodes keep copies of its local disks."""
     cannot_migrate: str | None = None
     """Why it cannot move while it runs, though it may restart elsewhere."""
     priority: int = 0

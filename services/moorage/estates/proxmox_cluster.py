@@ -121,6 +121,7 @@ def _work(cluster: Cluster, guest: Guest, ha: Terms, storage: _Storage) -> Work:
         rules=ha.rules,
         storage=needed,
         tied_by=needs.tied_by,
+        is_replicated=guest.sid in cluster.replicas,
         cannot_migrate=next((each for each in reasons if each), None),
         usage=_usage(guest) if guest.is_running else {},
     )

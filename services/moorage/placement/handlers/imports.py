@@ -113,6 +113,7 @@ def describe_node(state: ClusterState, node_id: str, fields: Json) -> None:
     last: Json = now.get("imported", {})
     said: Json = last | {"source": fields.pop("source")}
     is_closed = fields.pop("closed", False)
+    fields.pop("closed_because", None)
     is_unseen = fields.pop("keep", False)
     if is_unseen and node:
         fields = {}
