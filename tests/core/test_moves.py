@@ -73,7 +73,10 @@ def test_a_plan_that_never_can_start_is_not_searched_for_ever(monkeypatch):
     assert not harness.state.tables.holds
 
 
-WANTING_MOVES = [("making_room", place("big", {"cpu": 2}))]
+WANTING_MOVES = [
+    ("making_room", place("big", {"cpu": 2})),
+    ("drains", {"type": "drain", "node": "a"}),
+]
 
 
 @pytest.mark.parametrize(("controller", "command"), WANTING_MOVES)

@@ -158,7 +158,7 @@ class Drains(Controller):
             return
         self._searches.pay_for(answer)
         if answer.steps:
-            self._searches.note_change()  # they are stale; the allowance bounds how often
+            self._searches.note_unusable_plan()
             return
         for node in nodes:
             self._report_blocked(node, answer)
