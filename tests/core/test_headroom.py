@@ -293,3 +293,14 @@ def test_many_failures_in_a_large_pool_are_planned_in_stripes(monkeypatch):
         after = Harness.restarted(stored)
         after.send(do("node_down", node=list(lost)))
         assert len(after.state.requests["web"].members) == running
+
+
+@pytest.mark.parametrize("others", [0, 400])
+def test_status_knows_that_a_waiting_request_would_take_the_quota_of_lost_work(others):
+    pool = Harness(*(node(name, cpu=1000) for name in "abcdefgh"), do("tenant", "t", quota=cpu(2)))
+    pool.send(*[place("other", count=others)] if others else [], place("x", cpu(2), tenant="t"))
+    assert views.status(pool.pool.placer.selector)["failover"]["survives"]
+    pool.send(place("y", cpu(2), tenant="t"), configure(at=1000))
+    home = pool.state.member("x", 0).node.id
+    assert views.status(pool.pool.placer.selector)["failover"]["at_risk"] == [[home]]
+    assert "pending x quota" in told(pool.send(do("node_down", node=home)))

@@ -28,10 +28,13 @@ class Loss(NamedTuple):
 
 
 def check_failover(
-    selector: NodeSelector, asked: ForFailover, most_work: int | None = None
+    selector: NodeSelector,
+    asked: ForFailover,
+    most_work: int | None = None,
+    domains: dict[str, list[str]] | None = None,
 ) -> PlanAnswer:
     most_work = MOST_WORK if most_work is None else most_work
-    domains = domains_of(selector.state, asked.scope)
+    domains = domains_of(selector.state, asked.scope) if domains is None else domains
     answer = PlanAnswer(asked.number, domains=len(domains))
     with Rehearsal(selector) as rehearsal:
         for loss in losses(rehearsal, domains, most_work, most_work - MOST_WORK // 2):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from heapq import nlargest
 from itertools import islice
 
 from moorage.migration.goals.headroom import restore_headroom
 from moorage.model.changes import SetNode
 from moorage.model.cluster_state import ClusterState
+from moorage.model.entities import Node
 from moorage.model.nodes import NODE
 from moorage.model.plan_requests import ForFailover
 from moorage.model.settings import Headroom
@@ -58,14 +60,33 @@ def survival(selector: NodeSelector) -> Survival:
         found.at_risk = guard_of(selector).ask(_at_risk) if at_risk is None else at_risk
     except Unfinished:
         found.survives = None
+    # A packing does not know that, with no headroom, waiting work may take the room or the quota.
+    if state.pending and not (is_small or found.at_risk or state.settings.headroom):
+        found.at_risk = _rehearsed(selector, _most_contested(state)) or []
     if found.at_risk:
         found.survives, found.remedies = False, [*_remedies(selector, headroom, is_small)]
     return found
 
 
-def _rehearsed(selector: NodeSelector) -> list[list[str]] | None:
+def _most_contested(state: ClusterState) -> dict[str, list[str]]:
+    """A few nodes: those with most work under a quota that others wait for, then the busiest."""
+    terms, lineage = state.tables.tenants, state.tenants.lineage
+    waiting = {each for name in {r.spec.tenant for r in state.pending} for each in lineage(name)}
+    wanted = {each for each in waiting if each in terms and terms[each].quota}
+    rivals = {s for s in state.specs.values() if wanted.intersection(lineage(s.tenant))}
+
+    def contest(node: Node) -> tuple[int, int]:
+        count = sum(each.request.spec in rivals for each in node.members) if rivals else 0
+        return count, len(node.members)
+
+    return {node.id: [node.id] for node in nlargest(NAMED, state.nodes.values(), key=contest)}
+
+
+def _rehearsed(
+    selector: NodeSelector, nodes: dict[str, list[str]] | None = None
+) -> list[list[str]] | None:
     requests = selector.state.requests
-    answer = check_failover(selector, ForFailover(scope=NODE), SEARCH_WORK)
+    answer = check_failover(selector, ForFailover(scope=NODE), SEARCH_WORK, nodes)
     failing = [
         [each.domain]
         for each in answer.failures
@@ -92,7 +113,7 @@ def _remedies(selector: NodeSelector, headroom: Headroom, is_small: bool) -> Ite
             return False
 
     if not state.settings.headroom and is_mended():
-        yield "Keep headroom, under which a failed node's work is packed more tightly."
+        yield "Keep headroom, under which lost work restarts first, and is packed tightly."
         return
     if is_small and state.settings.headroom:
         with Sandbox(selector) as box:
