@@ -12,7 +12,7 @@ from moorage.model.right_sizing import DAY_SECONDS, Advice
 from moorage.model.usage import current_estimate, has_reports
 from moorage.search import loads
 from moorage.search.selector import NodeSelector
-from moorage.web import measured, shapes, views
+from moorage.web import measured, shapes, summaries, views
 from moorage_schemas.quantities import published
 
 ROWS = 10
@@ -44,7 +44,7 @@ def top(
         "by": by,
         "reporting": len(known),
         "silent": len(members) - len(known),
-        "nodes": [views.node_summary(state, state.nodes[name], weighed) for _, name in hottest],
+        "nodes": [summaries.node_summary(state, state.nodes[name], weighed) for _, name in hottest],
         "members": [_member(state, member) for _, member in largest],
     }
 

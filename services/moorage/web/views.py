@@ -12,19 +12,14 @@ from msgspec.structs import asdict
 
 from moorage.model import audit, indexes, shares
 from moorage.model.cluster_state import ClusterState
-from moorage.model.constraints.group import distance
-from moorage.model.entities import Member, Node, Request, Spec
-from moorage.model.equipment import device_key, read_grant
-from moorage.model.nodes import NODE
+from moorage.model.entities import Request
+from moorage.model.equipment import device_key
 from moorage.model.settings import CONNECTOR_HEARD
-from moorage.placement.stuck import what_is_stuck
-from moorage.scheduling.diagnosis import diagnose
 from moorage.search import loads
 from moorage.search.selector import NodeSelector
-from moorage.web import fullness, lifecycle, measured, shapes
+from moorage.web import fullness, lifecycle, measured, shapes, summaries
 from moorage.web.failover import survives
 from moorage.web.why import try_place, why
-from moorage_schemas.quantities import published
 
 __all__ = [
     "moves", "node", "node_map", "nodes", "request", "requests", "snapshot", "status", "tenants",
@@ -55,9 +50,9 @@ def totals(selector: NodeSelector) -> shapes.Status:
     moving = len(state.tables.moves)
     settings = asdict(state.settings) | {
         "headroom": to_builtins(state.settings.headroom),
-        "default_resources": _shown(state.settings.default_resources),
+        "default_resources": summaries.amounts(state.settings.default_resources),
         "expected_sizes": [
-            size | {"resources": _shown(size["resources"])}
+            size | {"resources": summaries.amounts(size["resources"])}
             for size in state.settings.expected_sizes
         ],
     }
@@ -73,8 +68,8 @@ def totals(selector: NodeSelector) -> shapes.Status:
         "drift": sum(map(len, state.tables.drift.values())),
         "reconciling": audit.awaited_agents(state),
         "unevenness": loads.unevenness(selector.columns),
-        "capacity": _shown(capacity),
-        "used": _shown({name: used.get(name, 0) for name in capacity}),
+        "capacity": summaries.amounts(capacity),
+        "used": summaries.amounts({name: used.get(name, 0) for name in capacity}),
         "settings": settings,
         "connector_heard": state.tables.counters.get(CONNECTOR_HEARD),
     }
@@ -90,9 +85,13 @@ def nodes(
     state, weighed = selector.state, loads.weighed(selector.columns)
     keys: Iterable[str] = state.tables.drift if drift else state.nodes
     if label is not None:
-        keys = (key for key in keys if has_label(state.nodes[key], label))
+        keys = (key for key in keys if summaries.has_label(state.nodes[key], label))
     return _page(
-        state, keys, after, limit, lambda key: node_summary(state, state.nodes[key], weighed)
+        state,
+        keys,
+        after,
+        limit,
+        lambda key: summaries.node_summary(state, state.nodes[key], weighed),
     )
 
 
@@ -107,21 +106,21 @@ def node(selector: NodeSelector, node_id: str) -> shapes.NodeDetail:
             {
                 "id": name,
                 "kind": device["kind"],
-                "capacity": _shown(capacity),
-                "used": _shown(used),
+                "capacity": summaries.amounts(capacity),
+                "used": summaries.amounts(used),
                 "fullness": fullness.rounded(fullness.of_device(found, device)),
             }
         )
     seats = sorted(found.members, key=lambda seat: seat.generation)
-    work = [_with_use(state, seat) for seat in seats]
-    summary = node_summary(state, found, loads.weighed(selector.columns))
+    work = [summaries.allocation_with_use(state, seat) for seat in seats]
+    summary = summaries.node_summary(state, found, loads.weighed(selector.columns))
     agent = state.tables.agents.get(node_id)
     return {
         **summary,
         "seq": state.seq,
         "agent": agent.agent if agent else None,
         "heard": agent.heard if agent else None,
-        "drain": drain_progress(selector, found),
+        "drain": summaries.drain_progress(selector, found),
         "devices": devices,
         "facts": found.fields.get("facts"),
         "work": work,
@@ -144,7 +143,11 @@ def requests(
     known = selector.state.requests if among is None else among
     keys = matching(selector.state, known, state, tag, tenant)
     return _page(
-        selector.state, keys, after, limit, lambda key: request_summary(selector, known[key])
+        selector.state,
+        keys,
+        after,
+        limit,
+        lambda key: summaries.request_summary(selector, known[key]),
     )
 
 
@@ -173,12 +176,15 @@ def request(selector: NodeSelector, request_id: str) -> shapes.RequestDetail:
     state = selector.state
     found, stops = state.requests[request_id], lifecycle.unconfirmed_stops(state)
     return {
-        **request_summary(selector, found),
+        **summaries.request_summary(selector, found),
         "seq": selector.state.seq,
         "rules": found.spec.fields.get("rules", []),
-        "rules_in_words": _rules_in_words(found),
+        "rules_in_words": summaries.rules_in_words(found),
         "meta": None if found.meta is None else orjson.loads(found.meta),
-        "members": [_with_use(state, member) for _, member in sorted(found.members.items())],
+        "members": [
+            summaries.allocation_with_use(state, member)
+            for _, member in sorted(found.members.items())
+        ],
         "on_exit": found.spec.terms.on_exit,
         "evictable": found.spec.evictable,
         "facts": found.spec.fields.get("facts"),
@@ -210,8 +216,10 @@ def moves(
     is_shown: Callable[[shapes.Move], bool] = bool,
 ) -> shapes.Page[shapes.Move]:
     state = selector.state
-    keys = [key.zfill(16) for key in state.tables.moves if is_shown(_move(state, int(key)))]
-    return _page(state, keys, after, limit, lambda key: _move(state, int(key)))
+    keys = [
+        key.zfill(16) for key in state.tables.moves if is_shown(summaries.move(state, int(key)))
+    ]
+    return _page(state, keys, after, limit, lambda key: summaries.move(state, int(key)))
 
 
 def node_map(
@@ -229,7 +237,7 @@ def node_map(
     resources: set[str] = set()
     heats = measured.of_every_node(state) if with_use else {}
     for each in sorted(state.nodes.values(), key=lambda each: each.slot):
-        name = (_label(each, by) or "") if by else ""
+        name = (summaries.label_of(each, by) or "") if by else ""
         if (group := groups.get(name)) is None:
             group = groups[name] = {
                 "name": name,
@@ -240,13 +248,13 @@ def node_map(
                 "states": [],
             }
         group["ids"].append(each.id)
-        group["utilisation"].append(_utilisation(each, weighed))
+        group["utilisation"].append(summaries.utilisation(each, weighed))
         booked = fullness.shares(each)
         resources.update(booked)
         fullest = resource or max(booked, key=booked.__getitem__, default=None)
         group["fullness"].append(fullness.rounded(booked[fullest]) if fullest in booked else None)
         group["fullest"].append(fullest)
-        group["states"].append(node_state(state, each))
+        group["states"].append(summaries.node_state(state, each))
         if heats:
             group.setdefault("measured", []).append(measured.fullest_share(heats.get(each.id, {})))
     in_order = [groups[name] for name in sorted(groups, key=lambda name: (len(name), name))]
@@ -266,9 +274,9 @@ def snapshot(selector: NodeSelector) -> shapes.Snapshot:
     return {
         "seq": state.seq,
         "pool": state.pool,
-        "nodes": [node_summary(state, each, weighed) for each in state.nodes.values()],
+        "nodes": [summaries.node_summary(state, each, weighed) for each in state.nodes.values()],
         "allocations": [
-            _allocation(member) for each in everyone for member in each.members.values()
+            summaries.allocation(member) for each in everyone for member in each.members.values()
         ],
         "waiting": [
             {"id": each.id, "count": count} for each in everyone if (count := each.unplaced())
@@ -280,26 +288,8 @@ def snapshot(selector: NodeSelector) -> shapes.Snapshot:
             for member in lifecycle.stopped_members(state, each)
         ],
         "stopping": list(lifecycle.unconfirmed_stops(state)),
-        "moves": [_move(state, int(key)) for key in state.tables.moves],
+        "moves": [summaries.move(state, int(key)) for key in state.tables.moves],
     }
-
-
-def has_label(each: Node, label: str) -> bool:
-    """`label` is KEY=VALUE, or a KEY with any value."""
-    name, equals, value = label.partition("=")
-    own = _label(each, name)
-    return own is not None and (not equals or own == value)
-
-
-def tags_of(spec: Spec) -> list[str]:
-    """Without those that stand for its facts."""
-    facts = spec.terms.facts
-    return [tag for tag in spec.tags if not (facts and tag in facts.tags())]
-
-
-def _label(each: Node, name: str) -> str | None:
-    """Not from its `domains`, which also hold its facts."""
-    return each.id if name == NODE else each.fields.get("labels", {}).get(name)
 
 
 def _page(
@@ -316,133 +306,3 @@ def _page(
         "items": [*map(show, chosen[:limit])],
         "next": chosen[-2] if more else None,
     }
-
-
-def _shown(amounts: Mapping[str, int]) -> shapes.Amounts:
-    """A total past 64 bits is given as a float, which JSON can carry."""
-    shown = {name: published(name, amount) for name, amount in sorted(amounts.items())}
-    return {name: float(amount) if amount >= 1 << 63 else amount for name, amount in shown.items()}
-
-
-def node_state(state: ClusterState, each: Node) -> shapes.NodeState:
-    if each.down:
-        return "down"
-    if each.fields.get("silent"):
-        return "unreachable"
-    if each.fields.get("unverified"):
-        return "reconciling"
-    return "draining" if each.id in state.tables.drains else "open" if each.open else "cordoned"
-
-
-def drain_progress(selector: NodeSelector, each: Node) -> shapes.DrainProgress | None:
-    """Until moves have been sought, nothing is known to be stuck."""
-    tables = selector.state.tables
-    if (row := tables.drains.get(each.id)) is None:
-        return None
-    group = row.group or each.id
-    has_plan = any((p.cause, p.subject) == ("drain", group) for p in tables.plans.values())
-    stuck = what_is_stuck(selector, each)[1]
-    # After a plan that leaves work behind, the next search may find more moves or evictions.
-    is_sought = row.stuck is None or row.plan is not None
-    if stuck and is_sought and (row.evict or not has_plan):
-        return {"planned": False, "blocked": False, "stuck": [], "outlook": None, "plan": None}
-    stops = (stop for own in tables.stopping.values() for stop in own if stop.node == each.id)
-    is_stopping = not each.fields.get("silent") and any(not stop.forgotten for stop in stops)
-    is_busy = has_plan or is_stopping or any(seat.allocation.move for seat in each.members)
-    return {
-        "planned": True,
-        "blocked": bool(stuck) and not is_busy,
-        "stuck": stuck,
-        "outlook": row.outlook,
-        "plan": cast("shapes.DrainPlan | None", row.plan if has_plan else None),
-    }
-
-
-def _utilisation(each: Node, weighed: list[str]) -> float:
-    return round(each.utilisation(weighed) or 0.0, 3)
-
-
-def node_summary(state: ClusterState, each: Node, weighed: list[str]) -> shapes.NodeSummary:
-    imported, ratios = each.fields.get("imported"), each.fields.get("overcommit")
-    shown = {
-        "id": each.id,
-        "state": node_state(state, each),
-        "labels": each.fields.get("labels", {}),
-        "taints": sorted(each.taints),
-        "capacity": _shown(each.limits),
-        "used": _shown(each.used()),
-        "members": len(each.members),
-        "utilisation": _utilisation(each, weighed),
-        "drift": lifecycle.drift_on(state, each.id),
-        **measured.of_node(state, each),
-    }
-    if ratios:
-        shown["overcommit"] = ratios
-    if imported:
-        shown["source"] = imported["source"]
-    return cast(shapes.NodeSummary, shown)
-
-
-def _allocation(seat: Member) -> shapes.Allocation:
-    owner = seat.request
-    shown = {
-        "id": owner.id,
-        "index": seat.index,
-        "node": seat.node.id,
-        "tenant": owner.spec.tenant,
-        "resources": owner.spec.published,
-        "generation": seat.generation,
-        "incoming": seat.incoming,
-        "moving_to": seat.destination.id if seat.move else None,
-        **read_grant(seat.grant).shown,
-    }
-    if owner.meta is not None:
-        shown["meta"] = orjson.loads(owner.meta)
-    if (facts := owner.spec.terms.facts) and facts.names:
-        shown["names"] = list(facts.names)
-    if owner.was_adopted:
-        shown["was_adopted"] = True
-    return cast(shapes.Allocation, shown)
-
-
-def _with_use(state: ClusterState, seat: Member) -> shapes.Allocation:
-    return {**_allocation(seat), **measured.of_member(state, seat)}
-
-
-def request_summary(selector: NodeSelector, each: Request) -> shapes.RequestSummary:
-    spec = each.spec
-    shown: shapes.RequestSummary = {
-        "id": each.id,
-        "tenant": spec.tenant,
-        "resources": spec.published,
-        "count": spec.count,
-        "running": len(each.members),
-        "waiting": each.unplaced(),
-        "stopped": indexes.size(each.stopped),
-        "priority": spec.priority,
-        "tags": tags_of(spec),
-        "since": each.since,
-    }
-    if spec.terms.source:
-        shown["source"] = spec.terms.source
-    if uses := measured.of_request(selector.state, each):
-        shown["measured"] = uses
-    if shown["waiting"]:
-        diagnosis = diagnose(selector, each)
-        shown["reason"], shown["detail"] = diagnosis.reason, diagnosis.detail
-    return shown
-
-
-def _rules_in_words(each: Request) -> list[shapes.RuleStanding]:
-    nodes = {member.destination for member in each.members.values()}
-    return [
-        {"rule": rule.describe(), "soft": soft, "holds": not any(distance(rule, n) for n in nodes)}
-        for soft, rules in ((False, each.spec.rules), (True, each.spec.soft_rules))
-        for rule in rules
-    ]
-
-
-def _move(state: ClusterState, number: int) -> shapes.Move:
-    record = to_builtins(state.tables.moves[str(number)])
-    names = ("id", "index", "from", "to", "cause", "state", "since")
-    return cast(shapes.Move, {"move": number} | {name: record[name] for name in names})

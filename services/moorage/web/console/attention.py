@@ -12,7 +12,7 @@ from moorage.model.equipment import SEAT, SEPARATOR
 from moorage.model.settings import CONNECTOR_HEARD, CONNECTOR_TIMEOUT_SECONDS
 from moorage.scheduling.diagnosis import diagnose
 from moorage.search.selector import NodeSelector
-from moorage.web import failover, fullness, measured, views
+from moorage.web import failover, fullness, measured, summaries
 from moorage.web.console.scope import Scope
 from moorage.web.console.shapes import Attention, Concern, ConcernKind
 from moorage_schemas.quantities import readable
@@ -204,7 +204,7 @@ def _hot(state: ClusterState) -> Iterator[Concern]:
 def _blocked(selector: NodeSelector) -> Iterator[Concern]:
     state = selector.state
     for name in sorted(state.tables.drains):
-        drain = views.drain_progress(selector, state.nodes[name])
+        drain = summaries.drain_progress(selector, state.nodes[name])
         if drain and drain["blocked"]:
             outlook = f" {drain['outlook']}" if drain["outlook"] else ""
             yield {"node": name, "detail": f"{'; '.join(drain['stuck'])}.{outlook}"}

@@ -11,7 +11,7 @@ from typing import Any, cast
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Request
 from moorage.search.selector import NodeSelector
-from moorage.web import views
+from moorage.web import summaries
 from moorage.web.console.scope import Scope, other_names, phases_of
 from moorage.web.console.shapes import Found, Hit
 
@@ -27,7 +27,7 @@ def search(selector: NodeSelector, scope: Scope, text: str, limit: int) -> Found
     tags, tenants = Counter[str](), Counter[str]()
     for spec, count in specs.items():
         tenants[spec.tenant] += count
-        for tag in views.tags_of(spec):
+        for tag in summaries.tags_of(spec):
             tags[tag] += count
     if scope.is_whole:
         tenants.update(dict.fromkeys(state.tables.tenants, 0))
@@ -39,7 +39,7 @@ def search(selector: NodeSelector, scope: Scope, text: str, limit: int) -> Found
         return {
             "id": name,
             "count": scope.members_on(found),
-            "state": views.node_state(state, found),
+            "state": summaries.node_state(state, found),
         }
 
     kinds: dict[str, tuple[list[_Match], Callable[[str], Hit]]] = {

@@ -15,7 +15,7 @@ from moorage.model.forecasts import MEASURED
 from moorage.model.reservations import urgency
 from moorage.search import loads
 from moorage.search.selector import NodeSelector
-from moorage.web import fullness, shapes, views
+from moorage.web import fullness, shapes, summaries, views
 from moorage.web.console.scope import Scope, other_names
 from moorage.web.console.shapes import Destination, NodeRow, NodeTable, RequestRow, Table
 
@@ -56,9 +56,9 @@ def nodes(
     full = {each.id: fullness.shares(each) for each in pool.nodes.values()}
     rows = list(pool.nodes.values())
     if state:
-        rows = [each for each in rows if views.node_state(pool, each) == state]
+        rows = [each for each in rows if summaries.node_state(pool, each) == state]
     if label is not None:
-        rows = [each for each in rows if views.has_label(each, label)]
+        rows = [each for each in rows if summaries.has_label(each, label)]
     if text := window.text.casefold():
         rows = [each for each in rows if _holds(_words(each), text)]
 
@@ -67,13 +67,13 @@ def nodes(
         return max((h.share for name, h in heats.items() if resource in (None, name)), default=-1)
 
     def row(node: Node) -> NodeRow:
-        summary = scope.of_node(views.node_summary(pool, node, weighed))
+        summary = scope.of_node(summaries.node_summary(pool, node, weighed))
         shown = {name: fullness.rounded(share) for name, share in full[node.id].items()}
         return cast(NodeRow, summary | {"fullness": shown})
 
     keys: dict[NodeSort, Callable[[Node], Any]] = {
         "id": lambda node: _NUMBER.sub(lambda digits: digits[0].zfill(20), node.id),
-        "state": lambda node: _HEALTH.index(views.node_state(pool, node)),
+        "state": lambda node: _HEALTH.index(summaries.node_state(pool, node)),
         "members": scope.members_on,
         "booked": lambda node: (
             full[node.id].get(resource, -1) if resource else max(full[node.id].values(), default=0)
@@ -111,7 +111,7 @@ def requests(
     pool, resource = selector.state, resource or "cpu"
     rows = [scope.requests[key] for key in views.matching(pool, scope.requests, state, tag, tenant)]
     if text := window.text.casefold():
-        in_spec = cache(lambda spec: _holds((spec.tenant, *views.tags_of(spec)), text))
+        in_spec = cache(lambda spec: _holds((spec.tenant, *summaries.tags_of(spec)), text))
         rows = [r for r in rows if in_spec(r.spec) or _holds((r.id, *other_names(r)), text)]
     standing = cache(lambda name: [-share for share in shares.weighted_shares(pool, name)] + [1])
 
@@ -125,7 +125,7 @@ def requests(
         return sum(e.mean for m in members if (e := usage.current_estimate(pool, m, resource)))
 
     def row(request: Request) -> RequestRow:
-        return {**views.request_summary(selector, request), **scope.whereabouts(pool, request)}
+        return {**summaries.request_summary(selector, request), **scope.whereabouts(pool, request)}
 
     keys: dict[RequestSort, Callable[[Request], Any]] = {
         "id": attrgetter("id"),
