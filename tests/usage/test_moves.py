@@ -262,6 +262,17 @@ def test_a_failed_move_is_soon_tried_elsewhere_at_the_usual_price():
     assert again["use"]["price"] == failed["use"]["price"]
 
 
+def test_a_second_move_may_fail_after_its_source_has_gone_down():
+    pinned = [vm(f"{name}0", name, 8, movable=False) for name in "abc"]
+    pool = Harness(*map(host, "abc"), *pinned, vm("roamer", "a"), manual_moves=True)
+    pool.send(usage(0, roamer=4, a0=8, b0=0, c0=1), REBALANCE, {"type": "move_done", "move": 1})
+    events = pool.send(*reports(minutes(5, 60), roamer=4, a0=8, b0=8, c0=1), REBALANCE)
+    assert moves(events) == [("roamer", "b", "c")]
+    events = pool.send({"type": "node_down", "node": "b"}, {"type": "move_failed", "move": 2})
+    assert not {"rejected", "retried"} & {event["type"] for event in events}
+    assert not pool.state.tables.left
+
+
 def test_drains_that_share_a_search_do_not_heat_the_same_node():
     pool = Harness(*map(host, "abcde"), vm("d1", "d", 6), vm("e1", "e", 6))
     pool.send(vm("a1", "a", 1), vm("b1", "b", 8, "60Gi"), vm("c1", "c", 8, "60Gi"))

@@ -152,7 +152,8 @@ class Rebalancing(Controller):
     def _on_move(self, effect: MoveAdvanced) -> None:
         """A move by use that has failed has taken nothing from its node, and earns no rest."""
         state, move = self.state, effect.move
-        if effect.event != "failed" or move.cause != "balance":
+        is_running = state.member(move.id, move.index)  # not if its node went down meanwhile
+        if effect.event != "failed" or move.cause != "balance" or not is_running:
             return
         key = member_key(move.id, move.index)
         if move.source in (left := state.tables.left.get(key, {})):
