@@ -2,6 +2,7 @@
 
 from unittest.mock import patch
 
+import orjson
 import pytest
 
 from moorage.prediction import answers
@@ -331,3 +332,23 @@ def test_drains_in_one_search_keep_rules_between_their_members():
     homes = dict(moves(events))
     assert len(moves(events)) == len(of(events, "drained")) == 3
     assert [homes["b0"], homes["c0"]].count("z") == 1
+
+
+@pytest.mark.parametrize("again", "ac")
+def test_a_drain_that_is_sent_again_during_its_search_avoids_the_nodes_that_it_now_names(again):
+    def target(*more):
+        work = [vm(f"{name}0", name, 1) for name in "abc"]
+        pool = Harness(*hosts(a=1, b=1, c=1, y=8, z=8), *work, manual_moves=True)
+        pool.send_together(*map(drain, "abc"))
+        placer, events = pool.pool.placer, []
+        while again not in (plan.subject for plan in pool.state.tables.plans.values()):
+            [(key, asked)] = pool.state.tables.plan_requests.items()
+            found = answers.answer(placer.selector, key)
+            if again in (each.subject for each in (asked, *asked.then)):
+                pool.send_together(*more)
+                more = ()
+            events += map(orjson.loads, pool.pool.validator.replay(placer.decide(found, 0)))
+        return dict(moves(events))[f"{again}0"]
+
+    usual = target()
+    assert target(drain(again, avoid=[usual])) != usual

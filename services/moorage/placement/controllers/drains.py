@@ -147,7 +147,7 @@ class Drains(Controller):
             if each in self._table and self._group_of(each) == asked.subject
         ]
         nodes = [state.nodes[each] for each in names]
-        if not nodes:
+        if not nodes or self._table[names[0]].avoid != asked.avoid:  # called off, or sent again
             return
         if steps := self._rehearse(nodes, answer):
             self._plans.begin(asked, steps)
