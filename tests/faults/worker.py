@@ -152,6 +152,8 @@ class Bus:
         log = self._logs[topic, partition]
         for record in await self._call(lambda: log.records[max(start, log.first) : end]):
             yield record
+        if max(start, len(log.records)) < end:
+            raise Unavailable(f"{topic} has shrunk")
 
 
 class Feed:

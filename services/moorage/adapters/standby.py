@@ -4,6 +4,7 @@ The copy is only a cache. Whenever it is in doubt it is dropped, and the pool is
 """
 
 import asyncio
+import gc
 import logging
 from collections.abc import Callable, Collection
 from contextlib import aclosing, suppress
@@ -26,6 +27,7 @@ FOLLOW_SECONDS = 1.0
 SURVEY_SECONDS = 5.0
 RELOAD_SECONDS = 120.0
 """The least between two loads, for each of which Redis pauses."""
+_NOT_IN_KAFKA = "Kafka no longer has the proposals that it needs"
 
 log = logging.getLogger(__name__)
 
@@ -52,10 +54,12 @@ class Standby(Generic[T]):
         self._where: _Where | None = None
         self._kept: tuple[CommittedCopy, T] | None = None
         self._loaded_at = -inf
+        self._served: Callable[[], Collection[int] | None] = tuple
         self._turn = asyncio.Lock()
 
     async def run(self, served: Callable[[], Collection[int] | None]) -> None:
         """`served` gives this worker's partitions, or None during a rebalance."""
+        self._served = served
         clock, before, survey_at = asyncio.get_running_loop().time, None, inf
         while True:
             await asyncio.sleep(FOLLOW_SECONDS)
@@ -74,6 +78,7 @@ class Standby(Generic[T]):
         """The pool as it is committed now, if this is the one that is kept."""
         where = _Where(partition, pool)
         if where != self._where:
+            await self._make_way_for(where)
             return None
         async with self._turn:
             if where != self._where or not (kept := await self._caught_up(where)):
@@ -99,8 +104,21 @@ class Standby(Generic[T]):
             largest = None
         elif largest and self._where in sizes and 2 * sizes[self._where] > sizes[largest]:
             return
+        await self._stand_by_for(largest)
+
+    async def _make_way_for(self, loading: _Where) -> None:
+        """Or memory would hold a large pool that this worker serves, and a copy of another."""
+        if not self._where or self._where.partition in (loading.partition, *(self._served() or ())):
+            return
+        if await self._stores[loading.partition].size(loading.pool) >= LARGE_ROWS:
+            await self._stand_by_for(None)
+
+    async def _stand_by_for(self, where: _Where | None) -> None:
         async with self._turn:
-            self._where, self._kept = largest, None
+            self._where = where
+            if self._kept:
+                self._kept = None
+                await aside(gc.collect)  # a state is full of cycles
 
     async def _keep_up(self, where: _Where) -> None:
         now = asyncio.get_running_loop().time()
@@ -142,8 +160,10 @@ class Standby(Generic[T]):
         if (mark := await store.mark(where.pool)) is None:
             raise Lost("the pool is gone")
         if not copy.is_behind(mark):
-            return copy.skip_to(before)
+            return copy.skip_to(before, mark)
         end = (await store.head()).proposals_offset
+        if await self._bus.end_offset(PROPOSALS, where.partition) < end:  # a scan would wait
+            raise Lost(_NOT_IN_KAFKA)
         records: list[Record] = []
 
         def follow() -> None:
@@ -159,5 +179,5 @@ class Standby(Generic[T]):
                     await aside(follow)
         await aside(follow)
         if copy.is_behind(mark):
-            raise Lost("Kafka no longer has the proposals that it needs")
+            raise Lost(_NOT_IN_KAFKA)
         return None

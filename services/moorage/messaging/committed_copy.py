@@ -29,11 +29,13 @@ class CommittedCopy:
         self._link, self._assembly = snapshot.head.link, Assembly()
         self.offset = snapshot.head.proposals_offset
         """Of the next record that it needs."""
+        self._mark: PoolMark | None = None
+        """The last that it was known to be at."""
 
     def is_behind(self, mark: PoolMark) -> bool:
         """Whether it must `follow` to reach the pool's last commit. Raises Lost if it cannot."""
         if mark.link.number <= self._link.number:
-            if mark.seq > self.state.seq:
+            if mark.seq > self.state.seq or mark.link.epoch > self._link.epoch:
                 raise Lost("the store has been replaced")
             return False
         # Only within one epoch is every proposal up to a commit known to be committed whole.
@@ -50,15 +52,17 @@ class CommittedCopy:
                 raise Lost(f"offset {record.offset} does not fit it: {error!r}") from error
             self.offset = record.offset + 1
             if self._link == mark.link:
-                self.state.seq = mark.seq
+                self.state.seq, self._mark = mark.seq, mark
                 return done
         return len(records)
 
-    def skip_to(self, head: Head) -> None:
-        """No commit up to that head has changed the pool since this copy's last."""
-        if head.number >= self._link.number:
-            self._link, self.offset = head.link, head.proposals_offset
-            self._assembly.clear()
+    def skip_to(self, head: Head, mark: PoolMark) -> None:
+        """It is not behind the mark, which was read just after the head. Raises Lost."""
+        is_same = mark == self._mark if self._mark else mark.seq == self.state.seq
+        if head.number < self._link.number or not is_same:
+            raise Lost("the store has lost commits")
+        self._link, self.offset, self._mark = head.link, head.proposals_offset, mark
+        self._assembly.clear()
 
     def _take(self, record: Record) -> None:
         part = read_part(record.key, record.value)

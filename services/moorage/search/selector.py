@@ -301,13 +301,19 @@ class NodeSelector:
             allowed = self.beside(lone.node, scope, allowed)
         return allowed
 
-    def query(self, spec: Spec, waived: int) -> Query:
-        columns = self.columns
-        columns.sync()
+    def sync(self) -> None:
+        """Take note of the state's changes, which pile up while nothing is searched for."""
+        self.columns.sync()
         while self._stale_specs:
             stale = self._stale_specs.popitem()[0]
             self._queries.pop(stale, None)
             self._waiving.pop(stale, None)
+
+    def query(self, spec: Spec, waived: int) -> Query:
+        columns = self.columns
+        columns.sync()
+        if self._stale_specs:
+            self.sync()
         query = self._waiving.get(spec, _NONE).get(waived) if waived else self._queries.get(spec)
         if query is None or query.layout != columns.layout:
             query = self._translate(spec, waived)

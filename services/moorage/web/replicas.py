@@ -44,7 +44,7 @@ class PoolReplica:
         async with self._turn:
             # Left unset if this is interrupted half way.
             loaded, self._loaded = self._loaded, None
-            if loaded is None or not await self._catch_up(loaded[0], mark):
+            if loaded is None or not await self._catch_up(*loaded, mark):
                 await self._hang_up()
                 loaded = await off_loop(partial(self._load, await self._store.snapshot(self._pool)))
             self._loaded = loaded
@@ -64,12 +64,17 @@ class PoolReplica:
         copy = CommittedCopy(self._pool, snapshot)
         return copy, NodeSelector(copy.state)
 
-    async def _catch_up(self, copy: CommittedCopy, mark: PoolMark) -> bool:
+    async def _catch_up(self, copy: CommittedCopy, selector: NodeSelector, mark: PoolMark) -> bool:
+        def follow(records: Sequence[Record]) -> Sequence[Record]:
+            taken = copy.follow(records, mark)
+            selector.sync()
+            return records[taken:]
+
         try:
             async with asyncio.timeout(FOLLOW_SECONDS):
                 while copy.is_behind(mark):
                     records = self._unread or await self._fetch(copy.offset)
-                    self._unread = records[await off_loop(partial(copy.follow, records, mark)) :]
+                    self._unread = await off_loop(partial(follow, records))
         except (TimeoutError, Unreachable, Lost):
             return False
         return True
