@@ -14,6 +14,7 @@ from moorage.messaging.protocol import PROPOSALS, split_proposal
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Spec
 from moorage.model.memory import collector_paused
+from moorage.model.rows import take_changed_rows
 from moorage.placement import service as placement
 from moorage.placement.partition import Proposer
 from moorage.request.intake import read_command
@@ -23,7 +24,7 @@ from tests.faults.loop import VirtualLoop
 from tests.faults.servers import Log, State
 from tests.faults.worker import Bus, Store
 from tests.recovery.topics import sent_and_read
-from tests.support.harness import node, place, release
+from tests.support.harness import node, place, release, rule
 
 POOL = "followed"
 
@@ -124,6 +125,18 @@ def test_a_copy_keeps_nothing_of_work_that_has_ended(run, service):
     gc.collect()
     assert not alive(Spec, lambda spec: "ended-" in spec.text)
     assert run(spare.take(0, POOL))
+
+
+def test_a_takeover_deletes_the_stored_counts_that_no_rule_reads_any_more(run):
+    site = Site()
+    site.send(node("a", {"rack": "1"}, cpu=1), node("b", {"rack": "2"}, cpu=1))
+    site.send(place("ruled", rules=[rule("anti_affinity", "db", "rack")]), place("x", tags=["db"]))
+    site.send(release("ruled"))
+    spare = run(site.spare(validation))
+    site.send(place("y", tags=["db"]))
+    by_rack = {key.decode() for key in site.states[0].table(POOL, "tags") if b"rack" in key}
+    assert len(by_rack) == 2
+    assert take_changed_rows(run(spare.take(0, POOL)))["tags"] == dict.fromkeys(by_rack)
 
 
 def copies():

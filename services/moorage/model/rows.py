@@ -39,7 +39,7 @@ from moorage.model.memory import RELOADS, ROWS_OF_AN_EMPTY_POOL
 from moorage.model.nodes import NodeFields
 from moorage.model.plain_json import encoded
 from moorage.model.tables import TABLE_NAMES
-from moorage.model.tag_count import TagCount
+from moorage.model.tag_count import TagCount, only
 from moorage.model.terms import read_terms
 from moorage.model.wire import encode
 
@@ -166,6 +166,14 @@ def take_changed_rows(state: ClusterState) -> Rows:
 
 def counter_rows(state: ClusterState) -> dict[str, bytes]:
     return {name: encode(getattr(state, name)) for name in _COUNTERS}
+
+
+def follow_unread_counts(state: ClusterState) -> ClusterState:
+    """For a copy just loaded: the pool's owner may go on storing counts that no rule reads."""
+    for _, key in state.stale_rows:
+        tenant, tag, scope, _ = orjson.loads(key)
+        state.tag_counts.watch(tag, scope, only(tenant)).users -= 1
+    return state
 
 
 def forget_unread_counts(state: ClusterState) -> None:

@@ -33,6 +33,7 @@ from moorage.messaging.protocol import (
     read_part,
 )
 from moorage.model.cluster_state import ClusterState
+from moorage.model.rows import follow_unread_counts
 from moorage.validation.mirror import Mirror
 from moorage.validation.partition import Ledger, require_counters
 from moorage.validation.publisher import Publisher
@@ -42,7 +43,7 @@ log = logging.getLogger(__name__)
 
 
 def new_standby(bus: Bus, store_of: Callable[[int], Store]) -> Standby[ClusterState]:
-    return Standby(bus, store_of, lambda state: state, ClusterState.forget_changes)
+    return Standby(bus, store_of, follow_unread_counts, ClusterState.forget_changes)
 
 
 class ValidationWorker:
