@@ -54,7 +54,7 @@ def test_recovery_and_restores(idle_stack, tmp_path):
         expected = state("late")
         assert "0 faults" in moorage(stack, "doctor")
         assert "one replica" in moorage(stack, "doctor", "--strict", status=1)
-        assert "overwrites nothing" in moorage(stack, "restore", late, status=1)
+        assert "overwrites nothing" in moorage(stack, "restore", late, "--tokens", status=1)
 
         redis.flushall()
         for key, value in backup.items():
@@ -64,7 +64,7 @@ def test_recovery_and_restores(idle_stack, tmp_path):
         assert state("rolled-back") == expected
 
         redis.flushall()
-        assert "seq twice" in moorage(stack, "restore", early, status=1)
+        assert "seq twice" in moorage(stack, "restore", early, "--tokens", status=1)
         moorage(stack, "recover", early)
         assert state("from-export") == expected
 
@@ -76,17 +76,17 @@ def test_recovery_and_restores(idle_stack, tmp_path):
         services.stop()
 
         redis.set("moorage:layout", '{"format": 2}')
-        for command in (["recover"], ["export"], ["doctor"], ["restore", late]):
+        for command in (["recover"], ["export"], ["doctor"], ["restore", late, "--tokens"]):
             assert "has format 2" in moorage(stack, *command, status=1)
 
-    moorage(stack, "restore", late, "--data", tmp_path / "site.db")
+    moorage(stack, "restore", late, "--tokens", "--data", tmp_path / "site.db")
     moorage(stack, "export", tmp_path / "embedded", "--data", tmp_path / "site.db")
     stack.kafka.reset()
     stack.redis.reset()
     asyncio.run(leave_behind(stack.kafka, team.events))
-    assert f"{team.events} has records" in moorage(stack, "restore", late, status=1)
+    assert f"{team.events} has records" in moorage(stack, "restore", late, "--tokens", status=1)
     asyncio.run(delete(stack.kafka, team.events))
-    moorage(stack, "restore", tmp_path / "embedded")
+    moorage(stack, "restore", tmp_path / "embedded", "--tokens")
     assert state("round-trip") == expected
     stack.redis.reset()
     assert "from moorage.state" in moorage(stack, "recover")

@@ -96,14 +96,39 @@ def export(file: str, data: Path | None, pools: tuple[str, ...], history: bool) 
 @click.argument("file", type=click.File("rb"))
 @_data
 @_pools
-def restore(file: BinaryIO, data: Path | None, pools: tuple[str, ...]) -> None:
+@click.option(
+    "--tokens/--no-tokens",
+    default=None,
+    help="Whether the export's tokens work again. Required if it has any.",
+)
+@click.option(
+    "--revoke", multiple=True, metavar="NAME", help="Leave this token out. May be repeated."
+)
+def restore(
+    file: BinaryIO,
+    data: Path | None,
+    pools: tuple[str, ...],
+    tokens: bool | None,
+    revoke: tuple[str, ...],
+) -> None:
     """Add the pools of an export to a store that lacks them."""
     from moorage.recovery import embedded, live
     from moorage.recovery.archive import read_archive
+    from moorage.recovery.tokens import token_names, without_tokens
 
     with _explained():
         archive = read_archive(file, getattr(file, "name", "the input"))
         chosen = (archive.only(pools) if pools else archive).pools
+        chosen = without_tokens(chosen, revoke)
+        if (names := token_names(chosen)) and tokens is None:
+            raise click.ClickException(
+                inert(
+                    f"The export has {counted(len(names), 'token')}, and cannot know of any "
+                    f"revoked since: {', '.join(names)}. Give --no-tokens to let none in, or "
+                    "--tokens, with --revoke NAME for each that must stay out."
+                )
+            )
+        chosen = chosen if tokens else without_tokens(chosen, names)
         if data:
             embedded.restore(data, chosen)
         else:

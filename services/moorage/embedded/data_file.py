@@ -17,6 +17,7 @@ from moorage.embedded.trend_table import TrendTable
 from moorage.history.catalog import DEFAULT_SIZE_BYTES
 from moorage.history.segments import PoolHistory
 from moorage.model.rows import Rows
+from moorage_schemas.commands.tokens import ACCESS_POOL
 
 FORMAT = 2
 """Format 1 had no history, and kept answers to heartbeats among the other events."""
@@ -64,6 +65,8 @@ class DataFile:
                 found = _format_of(path) if path.exists() else 0
                 self._db = sqlite3.connect(path, check_same_thread=False)
                 opened.callback(self._db.close)
+                if found:
+                    self._refuse_backup_with_tokens(path)
                 self.log = EventLog(self._db, kept_event_bytes)
                 if found < FORMAT:
                     self._upgrade(found)
@@ -120,6 +123,15 @@ class DataFile:
                 self.log.append(pool, update.events)
                 if history := histories.get(pool):
                     catalog.restore(pool, history)
+
+    def _refuse_backup_with_tokens(self, path: Path) -> None:
+        """A file that has been served is in WAL mode. What VACUUM INTO writes is not."""
+        (mode,) = self._db.execute("PRAGMA journal_mode").fetchone()
+        if mode != "wal" and self.tables(ACCESS_POOL).get("tokens"):
+            raise Unusable(
+                f"{path} is a backup, whose tokens may have been revoked since; "
+                "`moorage export` it, and `moorage restore` that to another --data."
+            )
 
     def _upgrade(self, found: int) -> None:
         """In one transaction. History then begins with the events that the file has kept."""
