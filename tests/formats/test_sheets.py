@@ -74,6 +74,8 @@ def test_what_is_unclear_is_refused_until_a_flag_settles_it(content, said, flags
         "node;cpu;mem (Gio)\nzürich;16;1,5",
         "node,cpu,memory\nzürich,16,1610612736",
         "Node,CPU,MemoryGiB\nzürich,16,1.5",
+        "Name,NumCpu,MemoryGB\nzürich,16,1.5",
+        "Name,NumCpu,MemoryTotalMB\nzürich,16,1536",
         "No.,HostName,NumCPU,Memory size in MiB,CPU %\n1,zürich,16,1536,40",
         "node,# Cores,Total Memory,memory_gib\nzürich,16,9,1.5",
     ],
@@ -184,3 +186,17 @@ def test_a_state_is_the_power_state_only_if_it_says_off():
     assert [each.get("stopped") for each in read(listed)] == [None, True]
     assert "not used: 'Status'" in run(listed).stderr
     assert [each.get("stopped") for each in read(listed, "--column power=-")] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("heading", "flags", "unit"),
+    [
+        ("memory_gb", "", 10**9),
+        ("Memory (GB)", "", 10**9),
+        ("MemoryGB", "--column memory=MemoryGB:GB", 10**9),
+        ("ReservedGB", "--column memory=ReservedGB", GIB),
+    ],
+)
+def test_gb_is_binary_only_in_a_heading_of_powershells_style(heading, flags, unit):
+    [node] = read(f"node,{heading}\na,8", flags)
+    assert node["capacity"]["memory"] == 8 * unit

@@ -257,7 +257,7 @@ class Sheet:
                 cause = f"both this and {cell!r} could be the {field}; map it as {field}=COLUMN"
                 raise self.fault(header, field, cause)
             else:
-                self.columns[field] = Column(place, found[1])
+                self.columns[field] = Column(place, sizes.unit_meant(cell, found[1]))
         _note_unused(unused)
 
     def _mapped(self, field: str, target: str) -> Column:
@@ -272,7 +272,8 @@ class Sheet:
         # The last word, which may follow the others with no space, as in ReservedGiB.
         words = re.sub(r"(?<=[a-z])(?=[KMGTP]i?B$)|[()\[\]]", " ", name)
         ending = heading(words).rpartition("_")[2]
-        return Column(place, unit.lower() or (ending if ending in units else ""))
+        ending = sizes.unit_meant(self.header.cells[place], ending) if ending in units else ""
+        return Column(place, unit.lower() or ending)
 
     def _check_widths(self) -> None:
         needed = max((column.place + 1 for column in self.columns.values()), default=0)

@@ -19,6 +19,12 @@ _SCALES = {"Gi": 1 << 30, "Mi": 1 << 20, "Ki": 1 << 10}
 _LIKELY_MOST = {"memory": 4 << 40, "disk": 1 << 50}
 
 
+def unit_meant(heading: str, unit: str) -> str:
+    """PowerShell's GB is 2**30 bytes, and a heading such as MemoryGB is written in its style."""
+    is_powershell = re.fullmatch(r"[A-Z][A-Za-z]*[a-z][KMGTP]B", heading.strip())
+    return f"{unit[0]}ib" if is_powershell and unit in UNITS else unit
+
+
 def may_be_grouped(number: str, unit: str, decimal_mark: str | None) -> bool:
     """Whether the point in such as 4.096 may part thousands, whatever the other cells suggest."""
     if decimal_mark == "," or not EITHER_WAY.fullmatch(number):
