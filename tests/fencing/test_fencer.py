@@ -42,6 +42,8 @@ def write(tmp_path):
         ('[hosts.a]\nagent = "sh"', "'hosts' is unknown"),
         ('[nodes.a]\nip = "x"', "nodes.a needs an agent"),
         ('[nodes.a]\nagent = "fence_none"', "not installed"),
+        ('[nodes.a]\nagent = "fence_scsi"', "nodes.a: fence_scsi leaves the host's power on"),
+        ('[defaults]\nagent = "/opt/fence_brocade"\n[nodes.a]', "fence_brocade leaves"),
         ('[nodes.a]\nagent = "sh"\naction = "reboot"', "'action' cannot be given"),
         ('[nodes.a]\nagent = "sh"\npassword = "s3cret\\naction=on"', "one line of text"),
         ('[nodes.a]\nagent = "sh"\nhexadecimal_kg = "s3cret"', "pairs of digits"),

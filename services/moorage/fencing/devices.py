@@ -21,6 +21,16 @@ _SHORTEST_SECRET = 2
 _OLD_NAMES = {"passwd": "password", "passwd_script": "password_script"}
 _KG_KEY = re.compile(r"(?:(?!00)[0-9a-f]{2})*(?:00)*", re.IGNORECASE)
 """The environment, by which it reaches ipmitool, cannot hold a zero byte."""
+_LEAVE_POWER_ON = {
+    f"fence_{name}"
+    for names in (
+        ("scsi", "mpath"),  # storage reservations
+        ("brocade", "cisco_mds", "sanbox2", "ifmib", "aws_vpc_net"),  # ports and networks
+        ("compute", "evacuate", "heuristics_ping"),  # companions of another agent
+    )
+    for name in names
+}
+"""Their `off` succeeds while the host's guests run on, so that they would then run twice."""
 
 
 @dataclass(frozen=True)
@@ -78,9 +88,11 @@ def _table(value: object, where: str) -> dict[str, Any]:
 def _device(fields: dict[str, Any], where: str) -> Device:
     if not isinstance(agent := fields.pop("agent", None), str):
         raise ValueError(f'{where} needs an agent, such as agent = "fence_ipmilan"')
+    _require_power_switch(agent, where)
     search = os.pathsep.join([os.environ.get("PATH", os.defpath), SYSTEM_PROGRAMS])
     if (program := shutil.which(agent, path=search)) is None:
         raise ValueError(f"{where}: the program {agent!r} is not installed (Debian: fence-agents)")
+    _require_power_switch(os.path.realpath(program), where)
     options = {}
     for name, value in sorted(fields.items()):
         if not _NAME.fullmatch(name) or name in _NOT_OPTIONS:
@@ -97,3 +109,11 @@ def _device(fields: dict[str, Any], where: str) -> Device:
     if os.path.basename(program) == "fence_vmware":
         raise ValueError(f"{where}: fence_vmware shows its password to all; use fence_vmware_rest")
     return Device(program, options)
+
+
+def _require_power_switch(program: str, where: str) -> None:
+    if (name := os.path.basename(program)) in _LEAVE_POWER_ON:
+        raise ValueError(
+            f"{where}: {name} leaves the host's power on, so its work would run twice; "
+            "use an agent for its BMC or PDU, such as fence_ipmilan"
+        )
