@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 
+from moorage.adapters import redis_clients
 from moorage.adapters.ports import Stuck, Unavailable, persist
 from moorage.messaging.protocol import Halt
 from moorage.recovery.redis_checks import check_redis
@@ -120,6 +121,30 @@ def test_what_the_replicas_lack_is_not_handed_over_to_be_announced(tmp_path):
     with running(Redis(tmp_path / "a"), Redis(tmp_path / "b")) as (primary, replica):
         replica.follow(primary)
         tell(story, f"{primary.url}?replicas=1")
+
+
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_by_default_a_commit_waits_for_the_replicas_that_are_in_sync(
+    tmp_path, monkeypatch, protocol
+):
+    async def story(server):
+        store = server.store(0)
+        assert await store.commit(commit(1))
+        assert (await check_redis(server))[-1].level == "ok"
+        replica.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(Unavailable, match="reached 0 of 1 replicas"):
+                await store.commit(commit(2))
+            monkeypatch.setattr(redis_clients, "MOST_LAG_SECONDS", -1)  # silent for too long
+            assert await store.commit(commit(3))
+        finally:
+            replica.send_signal(signal.SIGCONT)
+
+    monkeypatch.setattr(redis_clients, "COUNT_SECONDS", 0)
+    monkeypatch.setattr(redis_clients, "MOST_LAG_SECONDS", 60)
+    with running(Redis(tmp_path / "a"), Redis(tmp_path / "b")) as (primary, replica):
+        replica.follow(primary)
+        tell(story, f"{primary.url}?protocol={protocol}")
 
 
 @pytest.mark.parametrize("fault", ["freeze", "switch"])

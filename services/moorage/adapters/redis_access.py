@@ -38,7 +38,7 @@ class _Options(BaseModel):
 
     model_config = ConfigDict(extra="forbid", defer_build=True, allow_inf_nan=False)
 
-    replicas: int = Field(0, ge=0)
+    replicas: int | None = Field(None, ge=0)
     max_connections: int = Field(16, ge=1)
     socket_timeout: float = Field(60, gt=0)
     socket_connect_timeout: float = Field(5, gt=0)
@@ -61,8 +61,8 @@ class RedisAccess:
     socket_path: str | None
     service: str
     """The name under which the sentinels know the primary."""
-    replicas: int
-    """How many must have a write before it counts."""
+    replicas: int | None
+    """How many must have a write before it counts. None for those that are in sync."""
     options: Mapping[str, Any] = field(repr=False)
     """The client's arguments for the login, the database and the limits."""
     tls: Mapping[str, str | None] | None
@@ -89,7 +89,7 @@ def read_redis_access(url: str, environ: Mapping[str, str]) -> RedisAccess:
             "with any special character in its password percent-encoded."
         ) from None
     options = _options(parts, database)
-    replicas = options.pop("replicas")
+    replicas = options.pop("replicas", None)
     if topology == "cluster" and options.pop("db"):
         raise BadSetting("MOORAGE_REDIS names a cluster, which has only database 0.")
     if topology == "cluster" and replicas:

@@ -1,6 +1,7 @@
 """The client library, made to stay with the primary and to share a few connections."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
@@ -29,6 +30,10 @@ from moorage.adapters.redis_sentinels import Sentinels
 ROLE_SECONDS = 0.1
 """How long a connection is trusted to lead to a primary."""
 REPLICATION_MILLISECONDS = 2000
+COUNT_SECONDS = 1.0
+"""How long a count of a primary's replicas is used."""
+MOST_LAG_SECONDS = 5
+"""A replica reports each second. Redis itself lists a dead one as online for a minute."""
 BARRIER_KEY = "moorage:barrier"
 SMALLEST_LIMIT_BYTES = 1 << 20
 """The least to which Redis can limit an argument or a command."""
@@ -87,12 +92,19 @@ async def _is_replica(connection: Any) -> bool:
     return bool(fields.get(b"role") == b"replica")
 
 
+def replicas_in_sync(info: bytes) -> int:
+    """By the answer to INFO replication."""
+    lags = re.findall(rb"^slave\d+:.*\bstate=online\b.*\blag=(\d+)", info, re.MULTILINE)
+    return sum(int(lag) <= MOST_LAG_SECONDS for lag in lags)
+
+
 class _PrimaryClient(Redis):
     """Of one server, or of whichever the sentinels name."""
 
     def __init__(self, access: RedisAccess, options: dict[str, Any]) -> None:
         self._sentinels = Sentinels(access) if access.topology == "sentinel" else None
         self._least_replicas = access.replicas
+        self._in_sync, self._counted_at = 0, -inf
         self._sizes = _SizeWatch(super().execute_command)
         if access.socket_path:
             where = {"connection_class": UnixDomainSocketConnection, "path": access.socket_path}
@@ -123,7 +135,9 @@ class _PrimaryClient(Redis):
     async def _await_replicas(self, connection: Any, has_written: bool) -> None:
         wanted = self._least_replicas
         if self._sentinels:
-            wanted = max(wanted, (await self._sentinels.view()).replicas)
+            wanted = max(wanted or 0, (await self._sentinels.view()).replicas)
+        elif wanted is None:
+            wanted = await self._count_replicas(connection)
         if not wanted:
             return
         if not has_written:  # WAIT covers what came before this connection's last write
@@ -132,6 +146,18 @@ class _PrimaryClient(Redis):
         await connection.send_command("WAIT", wanted, REPLICATION_MILLISECONDS)
         if (reached := await connection.read_response()) < wanted:
             raise exceptions.TimeoutError(f"a write has reached {reached} of {wanted} replicas")
+
+    async def _count_replicas(self, connection: Any) -> int:
+        if (now := time.monotonic()) - self._counted_at >= COUNT_SECONDS:
+            await connection.send_command("INFO", "replication")
+            try:
+                self._in_sync = replicas_in_sync(await connection.read_response())
+            except exceptions.ResponseError as error:
+                if not is_forbidden(error):  # `moorage doctor` warns of that
+                    raise
+                self._in_sync = 0
+            self._counted_at = now
+        return self._in_sync
 
     async def aclose(self, close_connection_pool: bool | None = None) -> None:
         if self._sentinels:

@@ -25,7 +25,7 @@ async def _redis_replication(redis: RedisServer) -> list[Finding]:
         return [Finding("warning", "Redis forbids INFO, so its replication is unchecked.")]
     replicas = max(about.get("connected_slaves", 0) for about in answers)
     awaited, has_sentinels = redis.access.replicas, redis.access.topology == "sentinel"
-    if replicas < awaited:
+    if awaited and replicas < awaited:
         text = (
             f"Commits wait for replicas={awaited}, as MOORAGE_REDIS asks, and Redis has {replicas}."
         )
@@ -33,6 +33,7 @@ async def _redis_replication(redis: RedisServer) -> list[Finding]:
     if not replicas:
         alone = Finding("warning", "Redis has no replica for the sentinels to promote.")
         return [alone] if has_sentinels else []
-    if has_sentinels or replicas == awaited:
+    awaits_all = awaited is None and redis.access.topology != "cluster"
+    if has_sentinels or awaits_all or replicas == awaited:
         return [Finding("ok", "Commits wait for Redis's replicas.")]
     return [Finding("warning", "Redis has replicas. A failover may need `moorage recover`.")]
