@@ -45,9 +45,11 @@ def host(libvirt):
 
 @pytest.fixture
 def make(host, tmp_path):
-    def make(pool="default", **options):
+    def make(pool="default", servers=(), **options):
         options = {"uri": URI, "type": "test", "stop_seconds": "0", **options}
-        return load_plugin(DRIVERS, "libvirt")(Setup(pool, "oak", tmp_path, options), tmp_path)
+        return load_plugin(DRIVERS, "libvirt")(
+            Setup(pool, "oak", tmp_path, options, servers), tmp_path
+        )
 
     return make
 
@@ -344,6 +346,24 @@ def test_a_local_disk_ties_a_guest_down(make, host, disk, shared):
         assert guest(driver).needs_claim
         driver.claim(Key("old-12345678", 0, 1), work(id="old-12345678"))
         assert only(host).autostart() == has_autostart and not guest(driver).needs_claim
+
+
+def test_the_guest_that_runs_moorage_keeps_its_autostart(make, host, libvirt, monkeypatch):
+    def claimed(server):
+        driver = make(servers=(server,), **SHARED)
+        assert guest(driver).needs_claim
+        driver.claim(Key("old-12345678", 0, 1), work(id="old-12345678"))
+        assert not guest(driver).needs_claim
+        return bool(only(host).autostart()), "starts_only_here" in guest(driver).facts
+
+    cards = {"vnet0": {"addrs": [{"addr": "192.0.2.7"}]}}
+    monkeypatch.setattr(libvirt.virDomain, "interfaceAddresses", lambda *_: cards)
+    start_foreign(host).setAutostart(1)
+    assert claimed("192.0.2.8") == (False, False)
+    assert claimed("192.0.2.7") == (True, True)
+    cards.clear()  # as while it boots
+    assert not guest(make(servers=("192.0.2.7",), **SHARED)).needs_claim
+    assert claimed("192.0.2.8") == (False, False)
 
 
 def test_a_released_adoption_keeps_its_definition_and_does_not_boot_with_its_host(make, host):

@@ -25,6 +25,7 @@ from moorage.agent.virt import domain_xml, host_facts, migration, power, statist
 from moorage.agent.virt.connection import Domain, connect, domains, find, libvirt, unless_gone
 from moorage.agent.virt.definitions import Definitions, own_guest
 from moorage.agent.virt.guest_facts import Needs, ending, held_kib
+from moorage.agent.virt.servers import Servers
 from moorage.agent.virt.stamp import Stamp, read_stamp, text
 from moorage.agent.virt.storage import Storage, read_storage
 
@@ -55,6 +56,7 @@ class LibvirtDriver:
         self._booting: dict[str, tuple[float, int]] = {}
         """By UUID: until when a guest has to load its balloon driver, and what it then holds."""
         self._running: set[str] = set()
+        self._servers = Servers(setup.servers)
         self._marking = threading.Lock()
         libvirt.registerErrorHandler(lambda *_: None, None)  # or each error is printed as well
         with connect(self._uri) as host:
@@ -141,10 +143,10 @@ class LibvirtDriver:
                 size = before.size or domain_xml.size_text(work)
                 stamp = stamp._replace(size=size, meta=before.meta or meta)
             needs = Needs(domain, read_storage(host, self._shared))
-            is_wished, is_on = _autostart(domain, needs)
+            is_wished, is_on, serves = _autostart(domain, needs, self._servers)
             if is_on:  # in this order, a crash in between loses nothing
                 handle.setAutostart(1)
-            domain.write_stamp(stamp._replace(autostart=is_wished and not is_on))
+            domain.write_stamp(stamp._replace(autostart=is_wished and not is_on, serves=serves))
             if is_wished and not is_on:
                 handle.setAutostart(0)
 
@@ -225,7 +227,10 @@ class LibvirtDriver:
         facts["needs"] = self._hypervisor.needs(host, domain.definition)
         if domain.running:
             facts["needs_to_move"] = self._hypervisor.needs_to_move(host, domain.now)
-        has_autostart, may_have = bool(domain.handle.autostart()), _autostart(domain, needs)[1]
+        has_autostart = bool(domain.handle.autostart())
+        _, may_have, serves = _autostart(domain, needs, self._servers)
+        if serves and may_have:
+            facts.setdefault("starts_only_here", "libvirt's autostart, since it runs Moorage")
         if has_autostart and not needs.tie:  # until `claim` has taken that over
             facts.setdefault("starts_only_here", "libvirt's autostart")
         if boots:
@@ -234,6 +239,7 @@ class LibvirtDriver:
         memory = promised if time.monotonic() < until else held_kib(domain)
         size = {"cpu": domain_xml.vcpus_of(domain.now)[0], "memory": memory * 1024}
         is_marked = stamp and stamp.uuid and stamp == read_stamp(domain.definition)
+        is_marked = is_marked and stamp and stamp.serves == serves
         cause, status, detail = ending(domain)
         guest = Guest(
             domain.names,
@@ -282,10 +288,12 @@ def _running(domain: Domain | None) -> Domain:
     return domain
 
 
-def _autostart(domain: Domain, needs: Needs) -> tuple[bool, bool]:
-    """Whether its owner wants libvirt's autostart, and whether that may be on.
+def _autostart(domain: Domain, needs: Needs, servers: Servers) -> tuple[bool, bool, str]:
+    """Whether its owner wants libvirt's autostart, whether that may be on, and `Stamp.serves`.
 
     Its host must not boot a guest that is stopped, or that may by then run on another.
     """
     is_wished = bool(domain.handle.autostart() or (domain.stamp and domain.stamp.autostart))
-    return is_wished, is_wished and domain.running and domain.is_defined and bool(needs.tie)
+    serves = servers.name_of(domain) if is_wished and not needs.tie else ""
+    stays_here = bool(needs.tie or serves)
+    return is_wished, is_wished and domain.running and domain.is_defined and stays_here, serves

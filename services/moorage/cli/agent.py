@@ -6,7 +6,7 @@ import os
 import socket
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import click
 
@@ -147,7 +147,8 @@ async def _run(
     folder = Path(os.path.abspath(state or _usual_folder(pool, node)))  # noqa: ASYNC240
     async with AsyncExitStack() as stack:
         state_file = stack.enter_context(closing(StateFile(folder)))
-        desired, setup = state_file.load(pool, node), Setup(pool, node, folder, options)
+        desired = state_file.load(pool, node)
+        setup = Setup(pool, node, folder, options, _hosts_in(url) + _hosts_in(web or ""))
         offer = host.offer(host.detect(folder), reserve)
         if driver == "libvirt" and isolation != "none":
             raise Failure("libvirt confines its guests itself; leave --isolation out")
@@ -168,6 +169,15 @@ async def _run(
         desired.read_from(client.team)
         session = Session(desired, description, heartbeat, bool(driver), max_starting)
         await Agent(client, reader, state_file, session, executor, poll, usage_every).run()
+
+
+def _hosts_in(url: str) -> tuple[str, ...]:
+    """A kafka:// address may list several. The client says what is wrong with a bad one."""
+    try:
+        servers = urlsplit(url.strip()).netloc.split(",")
+        return tuple(filter(None, (urlsplit(f"//{each.strip()}").hostname for each in servers)))
+    except ValueError:
+        return ()
 
 
 def _plugin(group: str, name: str, setup: Any) -> Any:

@@ -29,6 +29,8 @@ class Stamp(NamedTuple):
     size: str = ""
     meta: str = ""
     """With `size`, what the pool last asked for. A start changes only what has changed since."""
+    serves: str = ""
+    """The name at which it was found to run Moorage itself."""
 
     def element(self, tag: str = "guest") -> Element:
         fields = self._asdict()
