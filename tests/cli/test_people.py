@@ -5,6 +5,7 @@ import sys
 
 from click.shell_completion import ShellComplete
 
+from moorage.cli import starts
 from moorage.cli.main import main
 
 
@@ -84,3 +85,43 @@ import moorage.cli.display, moorage.client
 assert not {"numpy", "numba", "faust"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_labels_and_taints_change_one_by_one_and_none_goes_unsaid(moorage, server):
+    def marks():
+        node = json.loads(moorage("nodes a --json").stdout)
+        return node["labels"], node["taints"]
+
+    first = moorage("node add a cpu=4 memory=8Gi -l zone=east -l 'rack=r 1' --taint slow")
+    assert first.stderr == moorage("node add a cpu=8 memory=8Gi").stderr == ""
+    said = moorage("node add a cpu=4 -l zone=west --taint old").stderr.splitlines()
+    assert marks() == ({"zone": "west"}, ["old"])
+    assert said.pop() == "a no longer has any memory."
+    for line in said:
+        moorage(line.partition(": moorage ")[2])
+    assert marks() == ({"zone": "west", "rack": "r 1"}, ["old", "slow"])
+    moorage("node label a row=2 --remove zone")
+    moorage("node taint a --remove old --remove slow")
+    assert marks() == ({"rack": "r 1", "row": "2"}, [])
+    moorage("node label a", 2)
+    moorage("node label a --remove zone", 1)
+    moorage("node label b zone=east", 1)
+    moorage("node down a")
+    assert "a is down" in moorage("node label a zone=east", 1).stderr
+
+
+def test_place_sees_out_the_search_for_a_preemption(moorage, server, monkeypatch):
+    monkeypatch.setattr(starts, "SEARCH_SECONDS", 60)
+    moorage("node add a cpu=4")
+    moorage("place low cpu=4 --evictable")
+    assert "1 running, 0 waiting" in moorage("place high cpu=4 --priority 5").stdout
+
+
+def test_place_says_that_moves_are_making_room(moorage, server, monkeypatch):
+    monkeypatch.setattr(starts, "SEARCH_SECONDS", 60)
+    moorage("apply -", input='{"type": "configure", "make_room": true, "policy": "spread"}')
+    for name in "ab":
+        moorage(f"node add {name} cpu=4")
+        moorage(f"place on-{name} cpu=2")
+    assert "being moved to make room" in moorage("place big cpu=4", 3).stdout
+    assert "make room" not in moorage("place huge cpu=9", 3).stdout

@@ -265,8 +265,16 @@ def requests(items: list[Json]) -> Lines:
     return table(headings, rows, "There are no such requests.")
 
 
+_MAKING_ROOM = {
+    "searching": "Moorage is looking for work to move or evict, and starts it if that makes room.",
+    "moving": "Other work is being moved to make room. It starts when those moves are done.",
+}
+
+
 def request(item: Json) -> Lines:
     yield _standing(item)
+    if step := item.get("making_room"):
+        yield text(_MAKING_ROOM[step])
     heading, uses = usage_display.column(
         f"uses, of {amounts_in_words(item['resources'])}", item["members"]
     )

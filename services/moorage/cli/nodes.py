@@ -1,7 +1,9 @@
-"""`moorage nodes`, `node add`, `node remove`, `node down`, `node up`, `cordon` and `uncordon`."""
+"""`moorage nodes`, the `node` commands, `cordon` and `uncordon`."""
 
 import shlex
 import time
+from contextlib import suppress
+from typing import Any
 
 import click
 
@@ -15,6 +17,7 @@ from moorage.cli.remote import (
     pairs,
     remote_command,
 )
+from moorage.formats.words import inert
 from moorage.model.plain_json import Json
 
 node_id = click.argument("name", metavar="NODE", shell_complete=ids_of("nodes"))
@@ -55,14 +58,92 @@ def add(
     Example:
       moorage node add oak cpu=16 memory=64Gi --label zone=east
     """
-    remote.tell(
-        f"Node {name} is in the pool.",
-        type="node",
-        id=name,
-        capacity=amounts_in(capacity),
-        labels=pairs(label, "zone=east"),
-        taints=list(taint),
-    )
+    from moorage.client import Forbidden, NotFound
+
+    fields: Json = {
+        "capacity": amounts_in(capacity),
+        "labels": pairs(label, "zone=east"),
+        "taints": list(taint),
+    }
+    before = None
+    if remote.client.reads_state:
+        with suppress(NotFound, Forbidden):
+            before = remote.client.read("node", id=name)
+    remote.tell(f"Node {name} is in the pool.", type="node", id=name, **fields)
+    if before:
+        _say_what_went(name, before, remote.client.read("node", id=name))
+
+
+def _say_what_went(name: str, before: Json, after: Json) -> None:
+    """The command replaces each field that it gives, as a whole."""
+    gone = {
+        field: [key for key in before[field] if key not in after[field]]
+        for field in ("labels", "taints", "capacity")
+    }
+    said = []
+    if keys := gone["labels"]:
+        words = shlex.join([name, *(f"{key}={before['labels'][key]}" for key in keys)])
+        said.append(f"Its other labels were removed. To put them back: moorage node label {words}")
+    if keys := gone["taints"]:
+        words = shlex.join([name, *keys])
+        said.append(f"Its other taints were removed. To put them back: moorage node taint {words}")
+    if keys := gone["capacity"]:
+        said.append(f"{name} no longer has any {' or '.join(keys)}.")
+    for line in said:
+        click.echo(inert(line), err=True)
+
+
+_remove = click.option("--remove", multiple=True, metavar="NAME", help="Take this one away.")
+
+
+@remote_command
+@node_id
+@click.argument("labels", nargs=-1, metavar="[KEY=VALUE]...")
+@_remove
+def label(remote: Remote, name: str, labels: tuple[str, ...], remove: tuple[str, ...]) -> None:
+    """Set or remove some of a node's labels, and keep the others.
+
+    \b
+    Example:
+      moorage node label oak rack=r2 --remove spare
+    """
+    added = pairs(labels, "zone=east")
+    had = _to_edit(remote, name, "labels", labels, remove)
+    kept = {key: value for key, value in had.items() if key not in remove}
+    _replace(remote, name, "labels", kept | added)
+
+
+@remote_command
+@node_id
+@click.argument("taints", nargs=-1, metavar="[TAINT]...")
+@_remove
+def taint(remote: Remote, name: str, taints: tuple[str, ...], remove: tuple[str, ...]) -> None:
+    """Add or remove some of a node's taints, and keep the others.
+
+    \b
+    Example:
+      moorage node taint oak gpu --remove slow
+    """
+    had = _to_edit(remote, name, "taints", taints, remove)
+    _replace(remote, name, "taints", sorted({*had} - {*remove} | {*taints}))
+
+
+def _to_edit(
+    remote: Remote, name: str, field: str, added: tuple[str, ...], removed: tuple[str, ...]
+) -> Any:
+    if not (added or removed):
+        raise click.UsageError(f"Give {field} to set, or --remove NAME.")
+    node = remote.client.read("node", id=name)
+    if node["state"] == "down":  # a `node` command would declare it up again
+        give_up(f"{name} is down. If it runs again: moorage node up {shlex.quote(name)}", REFUSED)
+    if missing := [each for each in removed if each not in node[field]]:
+        give_up(f"{missing[0]!r} is not among the {field} of {name}.", REFUSED)
+    return node[field]
+
+
+def _replace(remote: Remote, name: str, field: str, value: object) -> None:
+    answer = remote.send_whole({"type": "node", "id": name, field: value})  # even if it is empty
+    remote.show(answer if remote.as_json else f"Changed the {field} of {name}.", "sentence")
 
 
 @remote_command
@@ -177,6 +258,8 @@ def uncordon(remote: Remote, name: str) -> None:
 
 
 node = click.Group(
-    "node", [add, remove, down, up], help="Add or remove a node, or say that it is down or back."
+    "node",
+    [add, label, taint, remove, down, up],
+    help="Add, change or remove a node, or say that it is down or back.",
 )
 COMMANDS = nodes, node, cordon, uncordon

@@ -8,6 +8,12 @@ from moorage.cli.remote import Remote
 from moorage.model.plain_json import Json
 
 BACK_OFF_LOOK_SECONDS = 1.0
+SEARCH_SECONDS = 3.0
+"""How long a command that does not wait gives the search for evictions or moves that it set off."""
+
+
+def _is_decided(request: Json) -> bool:
+    return request.get("making_room") != "searching"
 
 
 def send_and_await(
@@ -18,7 +24,7 @@ def send_and_await(
     before = remote.find(name) if seconds and remote.client.reads_state else None
     answer = remote.send_before_poll(seconds, **command)
     if not seconds:
-        return remote.client.read("request", id=name)
+        return remote.poll("request", name, _is_decided, SEARCH_SECONDS)
     from moorage.client.resizing import UNCONFIRMED_SECONDS
     from moorage.client.starting import Starting
 

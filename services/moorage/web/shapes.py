@@ -236,6 +236,7 @@ class RequestDetail(RequestSummary, Stamped):
     members: list[Allocation]
     stopped_members: list[StoppedMember]
     stopping: list[UnconfirmedStop]
+    making_room: Literal["searching", "moving"] | None
 
 
 class Tenant(TypedDict):

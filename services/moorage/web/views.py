@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from heapq import nsmallest
-from typing import TypeVar, cast
+from typing import Literal, TypeVar, cast
 
 import orjson
 from msgspec import to_builtins
@@ -14,7 +14,9 @@ from moorage.model import audit, indexes, shares
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Request
 from moorage.model.equipment import device_key
+from moorage.model.plan_requests import ForRoom
 from moorage.model.settings import CONNECTOR_HEARD
+from moorage.scheduling.reservations import has_plan
 from moorage.search import loads
 from moorage.search.selector import NodeSelector
 from moorage.web import fullness, lifecycle, measured, shapes, summaries
@@ -191,7 +193,18 @@ def request(selector: NodeSelector, request_id: str) -> shapes.RequestDetail:
         "failure": lifecycle.last_failure(state, request_id),
         "stopped_members": list(lifecycle.stopped_members(state, found)),
         "stopping": [each for each in stops if each["id"] == request_id],
+        "making_room": _making_room(state, found),
     }
+
+
+def _making_room(state: ClusterState, each: Request) -> Literal["searching", "moving"] | None:
+    if not each.unplaced():
+        return None
+    if has_plan(state, each):
+        return None if state.settings.paused else "moving"
+    asked = state.tables.plan_requests.values()
+    is_sought = any(isinstance(one, ForRoom) and one.subject == each.id for one in asked)
+    return "searching" if is_sought else None
 
 
 def tenants(
