@@ -45,10 +45,10 @@ def host(libvirt):
 
 @pytest.fixture
 def make(host, tmp_path):
-    def make(pool="default", servers=(), **options):
+    def make(pool="default", servers=None, **options):
         options = {"uri": URI, "type": "test", "stop_seconds": "0", **options}
         return load_plugin(DRIVERS, "libvirt")(
-            Setup(pool, "oak", tmp_path, options, servers), tmp_path
+            Setup(pool, "oak", tmp_path, options, servers or {}), tmp_path
         )
 
     return make
@@ -350,7 +350,7 @@ def test_a_local_disk_ties_a_guest_down(make, host, disk, shared):
 
 def test_the_guest_that_runs_moorage_keeps_its_autostart(make, host, libvirt, monkeypatch):
     def claimed(server):
-        driver = make(servers=(server,), **SHARED)
+        driver = make(servers={server: [server]}, **SHARED)
         assert guest(driver).needs_claim
         driver.claim(Key("old-12345678", 0, 1), work(id="old-12345678"))
         assert not guest(driver).needs_claim
@@ -362,7 +362,7 @@ def test_the_guest_that_runs_moorage_keeps_its_autostart(make, host, libvirt, mo
     assert claimed("192.0.2.8") == (False, False)
     assert claimed("192.0.2.7") == (True, True)
     cards.clear()  # as while it boots
-    assert not guest(make(servers=("192.0.2.7",), **SHARED)).needs_claim
+    assert not guest(make(servers={"192.0.2.7": []}, **SHARED)).needs_claim
     assert claimed("192.0.2.8") == (False, False)
 
 

@@ -27,8 +27,8 @@ class Setup(NamedTuple):
     folder: Path
     """For state that must outlive the agent."""
     options: Mapping[str, str]
-    servers: tuple[str, ...] = ()
-    """The names or addresses of the machines at which the agent reaches Moorage."""
+    servers: Mapping[str, Sequence[str]] = {}
+    """The IP addresses of each host name at which the agent reaches Moorage."""
 
 
 class Key(NamedTuple):

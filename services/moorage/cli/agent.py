@@ -148,7 +148,9 @@ async def _run(
     async with AsyncExitStack() as stack:
         state_file = stack.enter_context(closing(StateFile(folder)))
         desired = state_file.load(pool, node)
-        setup = Setup(pool, node, folder, options, _hosts_in(url) + _hosts_in(web or ""))
+        names = _hosts_in(url) + _hosts_in(web or "")
+        servers = await on_thread(lambda: {name: _addresses_of(name) for name in names})
+        setup = Setup(pool, node, folder, options, servers)
         offer = host.offer(host.detect(folder), reserve)
         if driver == "libvirt" and isolation != "none":
             raise Failure("libvirt confines its guests itself; leave --isolation out")
@@ -178,6 +180,13 @@ def _hosts_in(url: str) -> tuple[str, ...]:
         return tuple(filter(None, (urlsplit(f"//{each.strip()}").hostname for each in servers)))
     except ValueError:
         return ()
+
+
+def _addresses_of(name: str) -> list[str]:
+    try:
+        return [str(address[0]) for *_, address in socket.getaddrinfo(name, None)]
+    except (OSError, UnicodeError):  # at boot, the name server may not be up yet
+        return []
 
 
 def _plugin(group: str, name: str, setup: Any) -> Any:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import socket
-from collections.abc import Collection
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from moorage.agent.virt.connection import Domain, libvirt
@@ -16,13 +15,9 @@ _SOURCES = (
 
 
 class Servers:
-    def __init__(self, names: Collection[str]) -> None:
+    def __init__(self, names: Mapping[str, Sequence[str]]) -> None:
         self._names = names
-        self._by_address: dict[str, str] = {}
-        for name in names:
-            with suppress(OSError, UnicodeError):  # at boot, the name server may be a guest too
-                for *_, address in socket.getaddrinfo(name, None):
-                    self._by_address[str(address[0])] = name
+        self._by_address = {address: name for name in names for address in names[name]}
 
     def name_of(self, domain: Domain) -> str:
         """Empty if it is none. The stamp remembers, since a booting guest has no address."""
