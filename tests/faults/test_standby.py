@@ -9,7 +9,7 @@ from moorage.adapters.ports import off_loop
 from moorage.model.rows import load_state
 from moorage.placement import service as placement
 from moorage.validation import service as validation
-from tests.faults.worker import Bus, Store, Worker
+from tests.faults.worker import STOPS, Bus, Store, Worker
 from tests.faults.world import World
 from tests.support.seeds import seeds
 from tests.support.state import picture
@@ -18,8 +18,8 @@ from tests.support.state import picture
 class Spare(Worker):
     """Its calls fail and are late, but it never stops."""
 
-    def _retire(self, after):
-        pass
+    def suffers(self, faults, share=1.0):
+        return super().suffers(["delay"] if faults is STOPS else faults, share)
 
 
 class WorldWithSpares(World):
@@ -59,4 +59,3 @@ def test_a_standby_copy_equals_the_stored_pool_and_nothing_is_lost(monkeypatch):
     for seed in seeds(12):
         WorldWithSpares(seed, taken).run()
     assert taken.keys() == {"placement", "validation"}
-    print(taken)
