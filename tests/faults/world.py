@@ -116,6 +116,7 @@ class World:
             (answering, "aside", off_loop),
             (ports, "RELOADS", Reloads()),  # or a run would depend on those before it
             (mirror, "CHECKPOINT_SECONDS", choice([0.5, 2, mirror.CHECKPOINT_SECONDS])),
+            (mirror, "RECORDS_AT_LEISURE", 5 if self.seed % 2 else mirror.RECORDS_AT_LEISURE),
             (proposing, "PROPOSAL_CHANGES", choice([6, proposing.PROPOSAL_CHANGES])),
             (proposing, "PRESSING_COMMANDS", choice([1, 1, proposing.PRESSING_COMMANDS])),
         ]

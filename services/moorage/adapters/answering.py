@@ -22,8 +22,9 @@ from moorage.messaging.protocol import (
 from moorage.model.tables import PLAN_REQUESTS
 
 READ_SECONDS = 1.0
-READ_GAP_SECONDS = 0.02
-"""Between reads that bring no ask. Following each small proposal alone would slow the others."""
+READ_GAP_SECONDS, IDLE_GAP_SECONDS = 0.02, 0.15
+"""Between reads that bring no ask, while some pool has asked of late, and while none has.
+Following each small proposal alone would slow the other services."""
 RESTART_SECONDS = 0.2
 FIRST_LOOK_SECONDS = 0.005
 LONGEST_LOOK_SECONDS = 0.25
@@ -51,7 +52,8 @@ class AnsweringWorker:
             for pool in sorted(follower.wanted):
                 await self._load(pool)
             if not follower.next_job():
-                await asyncio.sleep(read_at + READ_GAP_SECONDS - loop.time())
+                gap = READ_GAP_SECONDS if follower.replicas else IDLE_GAP_SECONDS
+                await asyncio.sleep(read_at + gap - loop.time())
                 await self._read()
                 read_at = loop.time()
                 follower.drop_idle(loop.time())

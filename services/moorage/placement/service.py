@@ -33,6 +33,8 @@ from moorage.search.selector import NodeSelector
 LOOK_HELD_SECONDS = 0.001
 LOOK_BUSY_SECONDS = 0.025
 LOOK_IDLE_SECONDS = 1.0
+LOOK_FIRST_SECONDS = 0.008
+"""After a proposal that leaves nothing to decide. The commit has usually come by then."""
 
 log = logging.getLogger(__name__)
 
@@ -93,6 +95,9 @@ class PlacementWorker:
         while True:
             pause = LOOK_BUSY_SECONDS if flight.count else LOOK_IDLE_SECONDS
             idle = proposer.idle_seconds(self._clock.now())
+            if flight.count and idle and looked <= sent:  # so that the next need not wait for it
+                pause = LOOK_FIRST_SECONDS
+                looked = sent
             if idle == 0 and proposer.is_held_back:
                 # The longer a commit has taken already, the less one more instant matters.
                 pause = min(max(LOOK_HELD_SECONDS, (looked - sent) / 8), pause)

@@ -29,6 +29,8 @@ MOST_CHANGED_ROWS = 300_000
 """With this many in memory, it does not wait for its time."""
 RECORDS_A_SEND = 2000
 """Commits take their turn between sends."""
+RECORDS_AT_LEISURE, LEISURE_SECONDS = 200, 0.008
+"""Unless it is pressed it sends so few, with a pause after each, that no commit notices."""
 
 log = logging.getLogger(__name__)
 
@@ -54,11 +56,13 @@ class Mirror:
         self._pieces: dict[RowName, int] = {}
         self._damaged: set[str] = set()
         self._restarts = 0
+        self._has_leisure = False
 
     def restart(self, head: Head, events_offset: int) -> None:
         """Follow the commits after this head, all of whose events are published."""
         if self._head is None or self._head.number != head.number:
-            self._end, self._changed, self._changed_rows = None, {}, 0
+            self._end = None if head.number else 0  # before the first commit there are no rows
+            self._changed, self._changed_rows = {}, 0
             self._restarts += 1
         self._head = _published(head, events_offset)
 
@@ -80,21 +84,29 @@ class Mirror:
         (self._damaged.add if is_damaged else self._damaged.discard)(pool)
 
     async def run(self) -> None:
+        writing: asyncio.Task[None] | None = None
+        self._has_leisure = True
         try:
             while True:
                 timer = asyncio.get_running_loop().call_later(CHECKPOINT_SECONDS, self._is_due.set)
                 await self._is_due.wait()
                 timer.cancel()
-                await persist(self.write)
+                await asyncio.shield(writing := asyncio.create_task(persist(self.write)))
                 self._is_due.clear()
         except asyncio.CancelledError:
             # The services may stay down until the proposals since the last checkpoint expire.
-            await asyncio.create_task(self._write_last())
+            self._has_leisure = False
+            await asyncio.create_task(self._write_last(writing))
             raise
+        finally:
+            if writing:
+                writing.cancel()
 
-    async def _write_last(self) -> None:
+    async def _write_last(self, writing: asyncio.Task[None] | None) -> None:
         with suppress(Unavailable, TimeoutError, Halt):
             async with asyncio.timeout(LAST_WRITE_SECONDS):
+                if writing and not writing.done():
+                    await writing
                 await self.write()
 
     async def write(self) -> None:
@@ -123,10 +135,20 @@ class Mirror:
             raise _OutOfStep
         if self._written and _offsets(head) == _offsets(self._written) and not changed:
             return end
+        is_many = self._changed_rows > MOST_CHANGED_ROWS
         self._changed, self._changed_rows = {}, 0
         records = chain.from_iterable(self._records(*each) for each in changed.items())
-        while some := list(islice(records, RECORDS_A_SEND)):
-            end = await self._append(some, end)
+        while True:
+            is_pressed = (
+                is_many or not self._has_leisure or 2 * self._changed_rows > MOST_CHANGED_ROWS
+            )
+            most = RECORDS_A_SEND if is_pressed else RECORDS_AT_LEISURE
+            if some := list(islice(records, most)):
+                end = await self._append(some, end)
+            if len(some) < most:
+                break
+            if not is_pressed:
+                await asyncio.sleep(LEISURE_SECONDS)
         end = await self._append([Checkpoint(end, head).record()], end)
         self._written = head
         return end

@@ -68,7 +68,7 @@ class ValidationWorker:
         """None whenever the store or the outbox may hold something that we have not seen to."""
         self._read: Position | None = None
         """The end of what has been handled, once a sweep has said where to start."""
-        self._has_loaded = False
+        self._has_loaded = asyncio.Event()
         self._turn = asyncio.Lock()
 
     async def handle(self, record: Record) -> None:
@@ -89,12 +89,13 @@ class ValidationWorker:
         """
         async with self._turn:
             await persist(self._keep_up)
-            if not self._has_loaded:
+            if not self._has_loaded.is_set():
                 await persist(self._load_all)
             return await persist(self._find_place)
 
     async def keep_mirrored(self) -> None:
         """Run for as long as the partition is assigned."""
+        await self._has_loaded.wait()  # its first comparison would halve the speed of the load
         await self._mirror.run()
 
     async def keep_recorded(self) -> None:
@@ -152,7 +153,7 @@ class ValidationWorker:
         await self._load(
             await self._catch_up(), (pool for pool in marks if not marks[pool].is_vacant)
         )
-        self._has_loaded = True
+        self._has_loaded.set()
 
     async def _load(self, ledger: Ledger, pools: Iterable[str]) -> None:
         for pool in ledger.missing(pools):

@@ -43,7 +43,8 @@ class Validator:
 
     def replay(self, decision: Decision) -> list[bytes] | Refusal:
         """Apply all of a decision and return its events, or apply none of it and say why."""
-        state, ref, texts = self.state, decision.ref, list[bytes]()
+        state, ref = self.state, decision.ref
+        texts: list[bytes] = []
         seq, clock_before = state.seq, state.clock
         if decision.clock != clock_before:  # else its requests share the float that is there
             state.clock = decision.clock

@@ -82,6 +82,8 @@ class Drains(Controller):
         self._check(*names)
 
     def next_search(self) -> ForDrain | None:
+        if not self._table:
+            return None
         searches, groups = self._searches, dict[str, list[str]]()
         for node_id in sorted(self._table):
             if self.state.nodes[node_id].members:
