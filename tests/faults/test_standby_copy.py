@@ -113,7 +113,7 @@ def test_a_copy_of_commits_that_redis_has_lost_is_not_used(run, pause):
     assert run(spare.take(0, POOL)) is None
 
 
-@pytest.mark.parametrize("service", [validation])
+@pytest.mark.parametrize("service", [placement, validation])
 def test_a_copy_keeps_nothing_of_work_that_has_ended(run, service):
     site = Site()
     spare = run(site.spare(service))

@@ -50,7 +50,7 @@ def new_standby(bus: Bus, store_of: Callable[[int], Store]) -> Standby[NodeSelec
             selector.columns.resource_row(name)
         return selector
 
-    return Standby(bus, store_of, prepare, lambda selector: selector.columns.sync())
+    return Standby(bus, store_of, prepare, NodeSelector.sync)
 
 
 class PlacementWorker:
