@@ -7,7 +7,7 @@ from functools import partial
 from math import inf
 
 from moorage import observe
-from moorage.adapters.ports import Bus, Feed, Record, Store, aside, persist
+from moorage.adapters.ports import Bus, Feed, Store, aside, persist
 from moorage.messaging.envelopes import pack_commands
 from moorage.messaging.follower import Follower, Job
 from moorage.messaging.protocol import (
@@ -16,6 +16,7 @@ from moorage.messaging.protocol import (
     Damaged,
     Keyed,
     Part,
+    Record,
     Unreadable,
     read_part,
 )

@@ -3,9 +3,9 @@
 import logging
 from contextlib import aclosing, suppress
 
-from moorage.adapters.ports import Bus, Record
+from moorage.adapters.ports import Bus
 from moorage.messaging.envelopes import Envelope, Label, read_label, unpack_commands
-from moorage.messaging.protocol import COMMANDS, Unreadable
+from moorage.messaging.protocol import COMMANDS, Record, Unreadable
 
 log = logging.getLogger(__name__)
 

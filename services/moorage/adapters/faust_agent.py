@@ -16,10 +16,10 @@ from aiokafka.errors import KafkaError
 from moorage.adapters import faust_app
 from moorage.adapters.kafka_connection import reaching, take_leave
 from moorage.adapters.kafka_group import COMMIT_SECONDS
-from moorage.adapters.ports import Record, persist
+from moorage.adapters.ports import persist
 from moorage.adapters.settings import Settings
 from moorage.adapters.worker import Worker
-from moorage.messaging.protocol import Halt
+from moorage.messaging.protocol import Halt, Record
 
 INBOX_BYTES = 16 * 1024 * 1024
 """Past this, Faust fetches no more of that partition."""

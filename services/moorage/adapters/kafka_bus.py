@@ -31,10 +31,10 @@ from moorage.adapters.kafka_internals import (
     end_of_epoch,
     end_of_log,
 )
-from moorage.adapters.ports import SINCE_HEADER, Record, Stuck, Unavailable
+from moorage.adapters.ports import SINCE_HEADER, Stuck, Unavailable
 from moorage.adapters.settings import Settings
 from moorage.messaging.leader_epochs import LeaderEpochs, Position
-from moorage.messaging.protocol import PART_BYTES, STATE
+from moorage.messaging.protocol import PART_BYTES, STATE, Record
 
 USUAL_RECORD_LIMIT = 1_000_000
 """Just under Kafka's default."""

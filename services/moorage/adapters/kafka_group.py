@@ -12,9 +12,10 @@ from aiokafka.errors import KafkaError
 from moorage.adapters.kafka_connection import RECORDS_A_READ, new_consumer, reaching, take_leave
 from moorage.adapters.kafka_internals import check_consumer, watch_leader_epochs
 from moorage.adapters.membership import member_name
-from moorage.adapters.ports import Feed, Record, persist
+from moorage.adapters.ports import Feed, persist
 from moorage.adapters.settings import Settings
 from moorage.adapters.worker import Worker
+from moorage.messaging.protocol import Record
 
 SESSION_SECONDS = 6
 """How long a dead worker keeps its partitions. Brokers allow no less by default."""

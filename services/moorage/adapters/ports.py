@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 
 from moorage.messaging.leader_epochs import LeaderEpochs, Position
 from moorage.messaging.losses import Loss
-from moorage.messaging.protocol import Announcement, Commit, Head, PoolMark, Snapshot
+from moorage.messaging.protocol import Announcement, Commit, Head, PoolMark, Record, Snapshot
 from moorage.model.memory import RELOADS
 
 T = TypeVar("T")
@@ -32,19 +32,6 @@ class Unavailable(Exception):
 
 class Stuck(Unavailable):
     """A fault of one partition that only an operator can mend. The others go on."""
-
-
-class Record(Protocol):
-    @property
-    def offset(self) -> int: ...
-    @property
-    def key(self) -> bytes | None: ...
-    @property
-    def value(self) -> bytes | None: ...
-    @property
-    def timestamp(self) -> int: ...
-    @property
-    def headers(self) -> Sequence[tuple[str, bytes | None]]: ...
 
 
 def oldest_since(records: Iterable[Record]) -> int | None:

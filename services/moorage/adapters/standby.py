@@ -13,9 +13,9 @@ from math import inf
 from typing import Generic, NamedTuple, TypeVar
 
 from moorage.adapters.kafka_connection import RECORDS_A_READ
-from moorage.adapters.ports import Bus, Record, Store, Unavailable, aside, rows_to_load
+from moorage.adapters.ports import Bus, Store, Unavailable, aside, rows_to_load
 from moorage.messaging.committed_copy import CommittedCopy, Lost
-from moorage.messaging.protocol import PROPOSALS, Damaged, Snapshot
+from moorage.messaging.protocol import PROPOSALS, Damaged, Record, Snapshot
 from moorage.model.cluster_state import ClusterState
 from moorage.model.rows import counter_rows, forget_unread_counts
 

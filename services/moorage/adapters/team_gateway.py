@@ -20,13 +20,13 @@ from moorage.adapters.kafka_connection import new_consumer, reaching, take_leave
 from moorage.adapters.kafka_group import KafkaFeed
 from moorage.adapters.kafka_internals import check_fetching, watch_leader_epochs
 from moorage.adapters.kafka_topics import KafkaTopics
-from moorage.adapters.ports import Bus, Feed, Record, Unavailable, on_trouble, persist
+from moorage.adapters.ports import Bus, Feed, Unavailable, on_trouble, persist
 from moorage.adapters.process import Servers
 from moorage.adapters.settings import Settings
 from moorage.adapters.team_relay import Bookmarks, Relay
 from moorage.adapters.worker import CANCEL_SECONDS
 from moorage.messaging.leader_epochs import UNKNOWN, Position
-from moorage.messaging.protocol import EVENTS, Damaged, Halt, PoolMark
+from moorage.messaging.protocol import EVENTS, Damaged, Halt, PoolMark, Record
 from moorage.messaging.team_records import Bookmark, source_of
 from moorage.model.principals import Principal, Token
 from moorage.model.rows import take_state

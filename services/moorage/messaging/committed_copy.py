@@ -1,25 +1,15 @@
 """A copy of one pool that follows the proposals, and never past a commit. No I/O happens here."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 from moorage.messaging.chain import Assembly, Standing, standing
 from moorage.messaging.follower import apply_decision
-from moorage.messaging.protocol import Head, PoolMark, Snapshot, Unreadable, read_part
+from moorage.messaging.protocol import Head, PoolMark, Record, Snapshot, Unreadable, read_part
 from moorage.model.rows import take_state
 
 
 class Lost(Exception):
     """The copy cannot be brought up to date, and must be thrown away."""
-
-
-class Record(Protocol):
-    @property
-    def offset(self) -> int: ...
-    @property
-    def key(self) -> bytes | None: ...
-    @property
-    def value(self) -> bytes | None: ...
 
 
 class CommittedCopy:

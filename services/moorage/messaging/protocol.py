@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import orjson
 from msgspec import DecodeError, Struct, convert, to_builtins
@@ -38,6 +38,21 @@ PART_BYTES = 512 * 1024
 
 Keyed = tuple[bytes, bytes]
 """A record to send: `(key, value)`."""
+
+
+class Record(Protocol):
+    """As it is read from a topic."""
+
+    @property
+    def offset(self) -> int: ...
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def value(self) -> bytes | None: ...
+    @property
+    def timestamp(self) -> int: ...
+    @property
+    def headers(self) -> Sequence[tuple[str, bytes | None]]: ...
 
 
 class CommandSource(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import orjson
 
-from moorage.adapters.ports import Record
 from moorage.messaging.chain import Assembly, Standing
 from moorage.messaging.protocol import (
     PROPOSALS,
@@ -20,6 +19,7 @@ from moorage.messaging.protocol import (
     Keyed,
     Link,
     Part,
+    Record,
     Unreadable,
     read_part,
 )

@@ -5,30 +5,17 @@ topic too can lose it.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from moorage.messaging.envelopes import Sender, pack_commands
 from moorage.messaging.leader_epochs import LeaderEpochs, Position, is_after
-from moorage.messaging.protocol import Head, Keyed
+from moorage.messaging.protocol import Head, Keyed, Record
 from moorage.model import reports
 from moorage.model.principals import Principal, principal_in
 from moorage.model.wire import Command
 from moorage.request.intake import read_command
-
-
-class Request(Protocol):
-    """A record of the requests topic."""
-
-    @property
-    def offset(self) -> int: ...
-    @property
-    def key(self) -> bytes | None: ...
-    @property
-    def value(self) -> bytes | None: ...
-    @property
-    def headers(self) -> Sequence[tuple[str, bytes | None]]: ...
 
 
 class _Probe(NamedTuple):
@@ -68,7 +55,7 @@ class Forwarder:
         self.reports: list[tuple[str, Keyed]] = []
         """For the usage topic, each with its pool. Whoever sends them empties this."""
 
-    def route(self, records: Iterable[Request]) -> dict[int, list[Keyed]]:
+    def route(self, records: Iterable[Record]) -> dict[int, list[Keyed]]:
         """Make the envelopes for each partition of the commands topic."""
         source, partition_of = self._source, self._partition_of
         routed: defaultdict[tuple[int, int], list[Command]] = defaultdict(list)

@@ -8,9 +8,9 @@ from functools import partial
 
 from moorage import observe
 from moorage.adapters.log_watch import LogWatch
-from moorage.adapters.ports import Bus, Feed, Record, Store, Stuck, Unavailable, persist
+from moorage.adapters.ports import Bus, Feed, Store, Stuck, Unavailable, persist
 from moorage.messaging.leader_epochs import UNKNOWN, Position
-from moorage.messaging.protocol import COMMANDS, REQUESTS, USAGE, Halt, Head, Keyed
+from moorage.messaging.protocol import COMMANDS, REQUESTS, USAGE, Halt, Head, Keyed, Record
 from moorage.model.principals import Principal
 from moorage.request.forwarding import Forwarder
 

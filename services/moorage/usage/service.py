@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from moorage.adapters.faust_agent import Inbox
 from moorage.adapters.host_clock import HostClock
-from moorage.adapters.ports import Bus, Record, Store, Stuck, persist
+from moorage.adapters.ports import Bus, Store, Stuck, persist
 from moorage.messaging.clock import ANCHOR_SECONDS, Clock
 from moorage.messaging.envelopes import Sender, pack_commands, read_label, unpack_commands
 from moorage.messaging.leader_epochs import is_after
-from moorage.messaging.protocol import COMMANDS, USAGE, Unreadable
+from moorage.messaging.protocol import COMMANDS, USAGE, Record, Unreadable
 from moorage.model import reports
 from moorage.model.commands import Sample
 from moorage.model.wire import Command

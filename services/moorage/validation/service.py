@@ -10,7 +10,6 @@ from moorage import observe
 from moorage.adapters.log_watch import LOOK_SECONDS, LogWatch
 from moorage.adapters.ports import (
     Bus,
-    Record,
     Store,
     Unavailable,
     off_loop,
@@ -29,6 +28,7 @@ from moorage.messaging.protocol import (
     Damaged,
     Part,
     Proposal,
+    Record,
     Unreadable,
     read_part,
 )

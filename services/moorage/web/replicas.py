@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 from aiokafka import TopicPartition
 
 from moorage.adapters.kafka_connection import RECORDS_A_READ
-from moorage.adapters.ports import Record, Store, off_loop
+from moorage.adapters.ports import Store, off_loop
 from moorage.client.errors import Unreachable
 from moorage.client.kafka import KafkaTransport
 from moorage.messaging.committed_copy import CommittedCopy, Lost
-from moorage.messaging.protocol import PROPOSALS, PoolMark, Snapshot
+from moorage.messaging.protocol import PROPOSALS, PoolMark, Record, Snapshot
 from moorage.search.selector import NodeSelector
 
 T = TypeVar("T")
