@@ -7,6 +7,7 @@ from functools import partial
 from math import inf
 
 from moorage import observe
+from moorage.adapters.kafka_connection import RECORDS_A_READ
 from moorage.adapters.ports import Bus, Feed, Store, aside, persist
 from moorage.messaging.envelopes import pack_commands
 from moorage.messaging.follower import Follower, Job
@@ -55,8 +56,8 @@ class AnsweringWorker:
             if not follower.next_job():
                 gap = READ_GAP_SECONDS if follower.replicas else IDLE_GAP_SECONDS
                 await asyncio.sleep(read_at + gap - loop.time())
-                await self._read()
-                read_at = loop.time()
+                is_behind = await self._read() >= RECORDS_A_READ[PROPOSALS]
+                read_at = -inf if is_behind else loop.time()
                 follower.drop_idle(loop.time())
                 continue
             read_at = -inf
@@ -89,10 +90,10 @@ class AnsweringWorker:
         while self._offset < end and not self._follower.is_lost and await self._read():
             pass
 
-    async def _read(self) -> bool:
-        """Follow what has arrived, and return whether anything had."""
+    async def _read(self) -> int:
+        """Follow what has arrived, and return how many records that was."""
         if not (records := await self._feed.read(READ_SECONDS)):
-            return False
+            return 0
         follower, parts = self._follower, self._parts(records)
         if any(map(follower.needs, parts)):
             await aside(partial(self._follow, parts))
@@ -104,7 +105,7 @@ class AnsweringWorker:
             follower.is_lost |= (await self._store.head()).epoch != epoch
         self._offset = records[-1].offset + 1
         self._feed.done(self._offset)  # only so that Kafka's tools show the lag
-        return True
+        return len(records)
 
     def _parts(self, records: Sequence[Record]) -> list[Part]:
         parts = []
