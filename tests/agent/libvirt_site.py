@@ -210,7 +210,12 @@ class Site:
         end(self.server)
         for file in self.root.glob("moorage.db*"):
             file.unlink()
-        shutil.copy(self.root / "backup.db", self.root / "moorage.db")
+        export = self.root / "backup.jsonl"
+        with export.open("wb") as file:
+            command = [MOORAGE, "export", "--data", self.root / "backup.db"]
+            subprocess.run(command, stdout=file, check=True)
+        status, said = self.run("restore", export, "--data", self.root / "moorage.db", "--tokens")
+        assert status == 0, said
         self.serve()
 
     def send(self, type, **fields):

@@ -82,8 +82,8 @@ def test_only_a_power_that_is_seen_to_be_off_counts(write, caplog, script, said)
     [
         ("ipmilan", 'passwd = "s3cret"\nhexadecimal-kg = "73336372657400"\nipmitool_path = "{}"'),
         ("idrac", 'password_script = "echo s3cret"\nipmitool_path = "{}"'),
-        ("ifmib", 'community = "s3cret"\nplug = 1\nsnmpget_path = "{}"'),
-        ("ifmib", 'snmp_version = 3\npassword = "s3cret"\nplug = 1\nsnmpget_path = "{}"'),
+        ("ibmblade", 'community = "s3cret"\nplug = 1\nsnmpget_path = "{}"'),
+        ("ibmblade", 'snmp_version = 3\npassword = "s3cret"\nplug = 1\nsnmpget_path = "{}"'),
     ],
 )
 def test_an_agents_tool_gets_its_secrets_off_the_command_line(dummy, write, agent, options):

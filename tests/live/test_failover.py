@@ -22,7 +22,7 @@ def test_they_leave_a_demoted_node_and_go_on(kafka, tmp_path_factory):
             assert [each["id"] for each in client.items("requests")] == ["before"]
 
             old.do("FAILOVER")  # pauses writes until the replica has them all
-            old.wait_for(lambda: new.do("ROLE")[0] == "master")
+            old.wait_for(new.is_primary)
             new.do("ACL SETUSER", "default", "-psync", "-sync")  # so the old one's reads go stale
             new.do("CLIENT KILL", "TYPE", "replica")
             name.unlink()

@@ -181,7 +181,7 @@ def test_no_confirmed_commit_is_lost_when_the_sentinels_fail_over(tmp_path, faul
                 reading = group.create_task(persist(partial(server.store(0).snapshot, POOL)))
             else:
                 sentinels[0].do("SENTINEL", "FAILOVER", SERVICE)
-            await until(lambda: new.do("ROLE")[0] == "master")
+            await until(new.is_primary)
             before = max(map(len, confirmed))
             async with asyncio.timeout(30):  # less than a socket's timeout
                 await until(lambda: min(map(len, confirmed)) > before + 20)

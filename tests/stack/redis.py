@@ -59,6 +59,12 @@ class Redis(Process):
         options = {"retry": Retry(NoBackoff(), 0), "socket_timeout": 60, **(secured or {})}
         return redis.Redis(HOST, self.port, decode_responses=True, **options)
 
+    def is_primary(self):
+        try:
+            return self.do("ROLE")[0] == "master"
+        except redis.ConnectionError:  # a promotion closes the connections
+            return False
+
     def do(self, *command: object):
         with self.client() as client:
             return client.execute_command(*command)
