@@ -210,10 +210,9 @@ class Site:
         end(self.server)
         for file in self.root.glob("moorage.db*"):
             file.unlink()
-        export = self.root / "backup.jsonl"
-        with export.open("wb") as file:
-            command = [MOORAGE, "export", "--data", self.root / "backup.db"]
-            subprocess.run(command, stdout=file, check=True)
+        (export := self.root / "backup.jsonl").unlink(missing_ok=True)
+        status, said = self.run("export", export, "--data", self.root / "backup.db")
+        assert status == 0, said
         status, said = self.run("restore", export, "--data", self.root / "moorage.db", "--tokens")
         assert status == 0, said
         self.serve()
