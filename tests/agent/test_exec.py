@@ -11,16 +11,53 @@ import pytest
 
 from moorage.agent.exec_driver import ExecDriver
 from moorage.agent.ports import Failure, Key, Seen, Setup, Unsettled
+from moorage.client import BlockingClient
+from moorage.model.principals import digest_of
+from tests.web.conftest import servers
 
 WORK = {"id": "$(touch x); ../y", "index": 0, "generation": 1}
 EXAMPLE = Path(__file__).parents[2] / "examples/process_driver.py"
 
 
-def driver(folder, script, **options):
+def driver(folder, script, node="a", url=None, **options):
     program = folder / "my program"
     program.write_text(f"#!/bin/sh\ncd '{folder}'\n{script}\n")
     program.chmod(0o755)
-    return ExecDriver(Setup("pool", "a", folder, {"program": str(program)} | options))
+    return ExecDriver(Setup("pool", node, folder, {"program": str(program)} | options, url=url))
+
+
+def test_work_of_a_lesser_token_does_not_start_where_it_could_read_an_admins(tmp_path, monkeypatch):
+    def starts(tenant="red", **how):
+        work, ran = WORK | {"tenant": tenant}, tmp_path / "ran"
+        ran.write_text("")
+        program = driver(tmp_path, "echo once >> ran", **how)
+        for act in program.start, lambda work: program.receive(work, {}):
+            try:
+                act(work)
+            except Failure as failure:
+                assert "could read an admin's token" in str(failure)
+        return {"": False, "once\nonce\n": True}[ran.read_text()]
+
+    def issue(name, role, **more):
+        token = {"type": "token", "id": name, "role": role, "digest": digest_of(name.encode())}
+        assert owner.send(token | {"pool": "moorage.access"} | more).type == "accepted"
+
+    with servers(tmp_path) as serve, BlockingClient(url := serve().url, pool="pool") as owner:
+        owner.send({"type": "node", "id": "a", "capacity": {"cpu": 1}})
+        issue("boss", "admin")
+        issue("oak", "agent", node="a")
+        issue("elsewhere", "operator", for_pool="other")
+        assert starts()
+        issue("red-ci", "member", tenant="red")
+        assert not starts() and starts("blue") and starts(trust_work="yes")
+        assert starts(node="of another server")
+        owner.send({"type": "revoke_token", "pool": "moorage.access", "id": "red-ci"})
+        assert not starts()
+
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "another user"))
+        for token, is_safe in ("oak", True), ("boss", False):
+            monkeypatch.setenv("MOORAGE_TOKEN", token)
+            assert starts(url=url) == is_safe
 
 
 def test_the_program_gets_the_event_and_no_token(tmp_path, monkeypatch):

@@ -21,6 +21,7 @@ import psutil
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from moorage.agent.ports import Failure, Json, Key, Member, Reading, Seen, Setup, Unsettled, key_of
+from moorage.agent.privilege import require_no_escalation
 from moorage.agent.process_trees import ProcessTrees
 
 T = TypeVar("T")
@@ -71,6 +72,9 @@ class ExecDriver:
             raise Failure(f"the program {named!r} does not exist, or is not executable")
         self._program, self._setup = os.path.abspath(program), setup
         self._timeouts = {name: _seconds(setup.options, name) for name in TIMEOUTS}
+        if (trust := setup.options.get("trust_work", "no")) not in ("yes", "no"):
+            raise Failure("--option trust_work must be yes or no")
+        self._trusts_work = trust == "yes"
         self._calls, self._folder = setup.folder / "calls", setup.folder / "program"
         for folder in (self._calls, self._folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -146,6 +150,8 @@ class ExecDriver:
         return self._calls / hashlib.sha256(member).hexdigest()
 
     def _act(self, action: str, event: Json) -> None:
+        if action in ("start", "receive") and not self._trusts_work:
+            require_no_escalation(self._setup, event)
         _read(_OBJECT, self._call(action, event) or b"{}")
 
     def _call(self, action: str, event: Json) -> bytes:

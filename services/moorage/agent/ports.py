@@ -29,6 +29,9 @@ class Setup(NamedTuple):
     options: Mapping[str, str]
     servers: Mapping[str, Sequence[str]] = {}
     """The IP addresses of each host name at which the agent reaches Moorage."""
+    url: str | None = None
+    """Where the agent reaches Moorage over HTTP, if it does."""
+    ca: str | None = None
 
 
 class Key(NamedTuple):

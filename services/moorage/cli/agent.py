@@ -150,7 +150,8 @@ async def _run(
         desired = state_file.load(pool, node)
         names = _hosts_in(url) + _hosts_in(web or "")
         servers = await on_thread(lambda: {name: _addresses_of(name) for name in names})
-        setup = Setup(pool, node, folder, options, servers)
+        is_kafka = url.strip().lower().startswith("kafka://")
+        setup = Setup(pool, node, folder, options, servers, web if is_kafka else url, ca)
         offer = host.offer(host.detect(folder), reserve)
         if driver == "libvirt" and isolation != "none":
             raise Failure("libvirt confines its guests itself; leave --isolation out")
@@ -165,7 +166,7 @@ async def _run(
             if isinstance(executor.driver, GuestDriver):
                 description["facts"] = await on_thread(executor.driver.facts)
         client = await stack.enter_async_context(Client(url, pool=pool, ca=ca))
-        reader = None if url.strip().lower().startswith("kafka://") else client
+        reader = None if is_kafka else client
         if web:
             reader = await stack.enter_async_context(Client(web, pool=pool, ca=ca))
         desired.read_from(client.team)

@@ -78,9 +78,23 @@ def announced(server: LocalServer, port: int) -> Iterator[None]:
 def find_server(host: str, port: int) -> LocalServer | None:
     """The one that this user runs there now."""
     for address in () if sys.platform == "win32" else _REACHED_AT.get(host, (host,)):
-        with suppress(OSError, ValueError, TypeError), _record(address, port).open("rb") as file:
-            if _is_private(file) and _is_held(file):
-                return LocalServer(**orjson.loads(file.read()))
+        with suppress(OSError):
+            if server := _running(_record(address, port)):
+                return server
+    return None
+
+
+def own_servers() -> list[LocalServer]:
+    """All that this user runs on this machine now."""
+    with suppress(OSError):
+        return [*filter(None, map(_running, _folder("servers").glob(f"{_this_host()}+*")))]
+    return []
+
+
+def _running(record: Path) -> LocalServer | None:
+    with suppress(OSError, ValueError, TypeError), record.open("rb") as file:
+        if _is_private(file) and _is_held(file):
+            return LocalServer(**orjson.loads(file.read()))
     return None
 
 
