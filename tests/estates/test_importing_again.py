@@ -4,11 +4,14 @@ from dataclasses import replace
 from functools import partial
 from random import Random
 
+import orjson
 import pytest
 
+from moorage.audit.survey import audit
 from moorage.estates import commands
 from moorage.estates.estate import Node, Origin, Pool, Work
 from moorage.model.principals import Principal
+from moorage.prediction import answers
 from tests.support.harness import Harness, adopt, configure, node, place
 from tests.support.state import StoredHarness
 
@@ -278,20 +281,75 @@ def test_the_pause_outlasts_a_restart_or_a_stall(restarts, back_at, goes_on):
     assert not pool.pool.placer.manager.importing.is_under_way
 
 
-def test_lost_work_restarts_during_an_import():
-    pool, _ = half_imported(node("c", cpu=2), place("lost", count=2))
-    events = pool.send({"type": "node_down", "node": "c"})
-    assert [each["node"] for each in events if each["type"] == "placed"] == ["b", "b"]
-    assert "own" not in running(pool)
+@pytest.mark.parametrize("after", [("x", "a"), ("y", "b")])
+@pytest.mark.parametrize(
+    "command",
+    [
+        place("new"),
+        place("new", wait=False),
+        place("new", evictable=False, priority=9),
+        {"type": "start", "id": "off"},
+        {"type": "scale", "id": "web", "count": 2},
+        {"type": "move", "id": "web", "to": "b"},
+        {"type": "node_down", "node": "own"},
+        {"type": "resize", "id": "there", "resources": {"cpu": 2}},
+        {"type": "resize", "id": "there", "resources": {"cpu": 2}, "wait": False},
+    ],
+)
+def test_nothing_takes_the_room_that_the_rest_of_an_import_fills(command, after):
+    off = place("off"), {"type": "stop", "id": "off"}
+    pool = Harness(node("own", cpu=1), *off, place("web"), *export("a"), place("there"))
+    sent = export("ab", vm("x", "a", 3), vm("y", "b", 4))
+    cut = next(n for n, each in enumerate(sent) if (each.get("id"), each.get("node")) == after)
+    pool.send(*sent[:cut])
+    assert not kinds(pool.send(command)) & {"placed", "move_started", "resized"}
+    assert "violation" not in kinds(pool.send(*sent[cut:]))
 
 
-def test_start_and_scale_are_answered_in_full_during_an_import():
-    pool, _ = half_imported(node("c", cpu=1), place("web"), {"type": "stop", "id": "web"})
-    assert "placed" in kinds(pool.send({"type": "start", "id": "web"}))
-    events = pool.send({"type": "scale", "id": "web", "count": 6})
-    assert [each["type"] for each in events] == ["accepted", *["placed"] * 4, "pending"]
-    pool.send(*export("abd", vm("x", "a", 4)))
-    assert not pool.state.pending
+def test_what_an_import_has_held_up_follows_when_it_ends():
+    pool = StoredHarness(*export("a"), place("web"), node("own", cpu=1))
+    pool.send((sent := export("a", vm("x", "a")))[0])
+    assert pool.send(place("at once"))[0]["node"] == "own"
+    for command in place("new"), {"type": "resize", "id": "web", "resources": {"cpu": 2}}:
+        [answer] = pool.send(command)
+        assert answer["type"] == "pending" and answer["detail"].endswith("work until it ends")
+    pool = pool.checked_restart()
+    pool.send(*sent[1:])
+    assert running(pool) == {"at once": ("own", 1), "new": ("a", 1), "web": ("a", 2), "x": ("a", 1)}
+
+
+def test_a_search_that_an_import_overlaps_is_answered_from_the_whole_import():
+    sent = export("ab", vm("x", "a"))
+    pool = Harness(*sent)
+    pool.send_together({"type": "check_failover"}, *sent[:2])
+    [key] = pool.state.tables.plan_requests
+    stale = answers.answer(pool.pool.placer.selector, key)
+    assert not pool.pool.handle(stale)
+    pool.send_together(*sent[2:])
+    [checked] = map(orjson.loads, pool.pool.handle(stale))
+    assert checked["type"] == "failover_checked" and checked["survives"]
+
+
+def test_an_export_without_its_prunes_is_audited_with_open_hosts():
+    sent = [each for each in export("ab", vm("x", "a")) if each["type"] != "prune"]
+    [found] = audit(sent).pools
+    assert found.failover == audit(export("ab", vm("x", "a"))).pools[0].failover
+
+
+def test_a_plan_outlasts_an_import():
+    sent = export("ab", *(vm(name, "a") for name in "wxyz"))
+    pool = Harness(*sent, configure(max_moving=1), manual_moves=True)
+    pool.send({"type": "rebalance"}, *sent)
+    assert "move_started" in kinds(pool.send({"type": "move_done", "move": 1}))
+
+
+def test_a_drain_waits_for_the_second_half_of_a_connectors_swap():
+    connector = configure(connector={"cluster": "proxmox/lab", "acts": True})
+    work = vm("x", "a", 4), vm("y", "b", 4), vm("z", "c", 4), vm("small", "d", 1)
+    pool = Harness(connector, *export("abcd", *work), manual_moves=True)
+    pool.send({"type": "cordon", "node": "d"}, {"type": "drain", "node": "c"})
+    changes = export("abcd", vm("x", "b", 4), vm("y", "a", 4), *work[2:])[4:]
+    assert not kinds(pool.send(*changes)) & {"move_started", "violation"}
 
 
 @pytest.mark.parametrize(("size", "rules"), [(3, {}), (1, APART)])

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from aiokafka.admin import NewPartitions
 
+from tests.estates.test_importing_again import export, vm
 from tests.live.client import Client, kinds, node, place
 from tests.live.test_process import administer, request_partitions
 from tests.stack import wait_until
@@ -135,3 +136,18 @@ def test_the_example_producer_and_consumer(shared_stack):
     events = [json.loads(line) for line in run("consumer.py", "example", "5").splitlines()]
     assert kinds(events) == ["accepted", "accepted", "placed", "placed", "pending"]
     assert {events[2]["node"], events[3]["node"]} == {"host-1", "host-2"}
+
+
+def test_an_import_holds_new_work_until_its_prune_or_its_silence(stack):
+    with Client(stack) as client:
+        sent = export("ab", vm("x", "a", 4), vm("y", "b", 3))
+        check = {"type": "check_failover"}
+        events = client.ask([*sent[:2], place("small"), place("large", 3), check, *sent[2:]])
+        assert "violation" not in kinds(events)
+        client.wait_for(lambda: client.events[-1]["type"] == "failover_checked")
+        assert client.events[-1]["domains"] == 2
+        assert [(e["id"], e["node"]) for e in events if e["type"] == "placed"][-1] == ("small", "b")
+
+        assert kinds(client.ask([export("c")[0]])) == ["accepted"]
+        client.wait_for(lambda: client.events[-1]["type"] == "placed")
+        assert (client.events[-1]["id"], client.events[-1]["node"]) == ("large", "c")

@@ -115,7 +115,7 @@ class Pool:
         while True:
             if moves and not self.manual_moves:
                 commands = confirmations(state)
-            elif plan_requests:
+            elif plan_requests and state.tables.jobs(plan_requests.name):
                 # Imported late: most runs never search, and need not load the planners' kernels.
                 from moorage.prediction import answers
 

@@ -36,7 +36,7 @@ class Searcher:
             self.copies.pop(pool, None)
             copy = Replica(pool, Snapshot(head=Head(), tables=news), 0, self._answerer)
         command = None
-        if jobs := copy.state.tables.by_name[self.table]:
+        if jobs := copy.state.tables.jobs(self.table):
             with observe.timing_search("plan" if self.table == PLAN_REQUESTS else "schedule"):
                 command = copy.answer(min(jobs, key=lambda key: jobs[key].number))
         self.copies[pool] = copy

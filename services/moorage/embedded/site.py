@@ -204,7 +204,7 @@ class Site:
 
     def _note_asks(self, name: str) -> None:
         for table, pools in self.asking.items():
-            if self.pools[name].placer.state.tables.by_name[table]:
+            if self.pools[name].placer.state.tables.jobs(table):
                 pools[name] = None
             else:
                 pools.pop(name, None)

@@ -116,7 +116,7 @@ class Follower:
         jobs = (
             Job(row.since, row.number, pool, key)
             for pool, replica in self.replicas.items()
-            for key, row in replica.state.tables.by_name[self.table].items()
+            for key, row in replica.state.tables.jobs(self.table).items()
         )
         return min((job for job in jobs if not self._is_answered(job)), default=None)
 

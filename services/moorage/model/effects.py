@@ -31,6 +31,12 @@ class NodeChanged(_Effect):
     before: NodeFields | None
     after: NodeFields | None
 
+    @property
+    def is_import_mark(self) -> bool:
+        """An import has closed or reopened it, and that is all. What was promised there stands."""
+        before, after = dict(self.before or {}), dict(self.after or {})
+        return before.pop("importing", None) != after.pop("importing", None) and before == after
+
 
 class RequestAdmitted(_Effect):
     request: Request

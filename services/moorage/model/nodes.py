@@ -22,6 +22,8 @@ TAINTS = f"{SEPARATOR}taints"
 NO_TAINTS: frozenset[str] = frozenset()
 PHYSICAL = f"{SEPARATOR}physical"
 """So is what it physically has of the resources that it overcommits."""
+CLOSERS = "down", "cordoned", "silent", "unverified", "importing"
+"""The fields of a node that each keep new work off it."""
 
 
 _NOTHING: dict[Any, Any] = {}
@@ -71,6 +73,8 @@ class NodeFields(TypedDict):
     """Its agent is unreachable."""
     unverified: NotRequired[bool]
     """The pool's records have gone back in time, and some agent has yet to put them right."""
+    importing: NotRequired[str]
+    """The source whose import is under way, and may yet record more work here."""
     slot: int
     """Its position among the pool's nodes, which breaks ties. A removed node's is used again."""
 
@@ -100,7 +104,7 @@ class Machine:
         self.fields = fields
         self.slot = fields["slot"]
         self.down = fields.get("down", False)
-        self.open = not any(map(fields.get, ("down", "cordoned", "silent", "unverified")))
+        self.open = not any(map(fields.get, CLOSERS))
         self.domains: dict[str, str] = {**fields.get("labels", {}), NODE: self.id}
         self.facts = HostFacts(fields["facts"]) if "facts" in fields else None
         if self.facts:

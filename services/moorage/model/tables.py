@@ -4,6 +4,7 @@ A table is declared here and nowhere else: the stores and the `Put` change find 
 Names, keys and rows are part of the stored format, so a new field needs a default.
 """
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Generic, TypeVar
 
 from msgspec import Meta, Struct, convert, field
@@ -17,6 +18,8 @@ from moorage.model.principals import Token
 Row = TypeVar("Row")
 Room = dict[str, Annotated[int, Meta(ge=0)]]
 """An amount of each of some resources."""
+IMPORTING_UNTIL = "importing_until"
+"""A key that `counters` has while an import is under way."""
 
 
 class Table(dict[str, Row], Generic[Row]):
@@ -120,6 +123,8 @@ class PendingResize(_Row, frozen=True):
     """What each running member holds of its tenant's quota meanwhile, beyond what it uses."""
     lacks_headroom: bool = False
     """It waits for that instead."""
+    awaits_import: bool = False
+    """Or for the end of an import, which has closed a node on which it would grow."""
 
 
 class Agent(_Row, frozen=True):
@@ -269,6 +274,11 @@ class Tables:
         self.batches: Table[WholeBatch] = table("batches", WholeBatch)
         self.batch_parts: Table[str] = table("batch_parts", str)
         self.schedules: Table[KeptSchedule] = table("schedules", KeptSchedule)
+
+    def jobs(self, name: str) -> Mapping[str, Any]:
+        """What an asking table wants answered now. Half an import is no state to search."""
+        is_held = name == PLAN_REQUESTS and IMPORTING_UNTIL in self.counters
+        return {} if is_held else self.by_name[name]
 
     def _declare(self, name: str, row_type: object) -> Table[Any]:
         table = self.by_name[name] = Table[Any](name, row_type)

@@ -42,8 +42,7 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
         case c.Release():
             lifecycle.end(state, subject, body.index, "released")
         case c.DescribeNode() if "source" in body.fields:
-            manager.importing.begin()
-            imports.describe_node(state, subject, body.fields)
+            imports.describe_node(manager.importing, subject, body.fields)
         case c.DescribeNode():
             if not body.fields.get("keep"):  # as an agent's is
                 manager.moves.try_again(node=subject)
@@ -51,8 +50,7 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
         case c.Heartbeat():
             manager.heartbeats.beat(body, command.origin)
         case c.Adopt() if "source" in body.fields:
-            manager.importing.begin()
-            imports.adopt(manager.facts, command, body.fields)
+            imports.adopt(manager.importing, manager.facts, command, body.fields)
         case c.Adopt():
             adoption.adopt(manager.facts, command, body)
         case c.MoveDone():
@@ -66,11 +64,7 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
         case c.Forget():
             lifecycle.end(state, subject, None, "forgotten")
         case c.Prune():
-            imports.prune(manager.scheduler, manager.moves, body)
-            if body.of == "nodes" and body.through is None:
-                manager.importing.end()
-            else:
-                manager.importing.go_on()
+            imports.prune(manager.importing, manager.scheduler, manager.moves, body)
         case c.Update():
             with manager.failovers.keeping_headroom():
                 requests.update(state, command, body)
@@ -158,6 +152,8 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
 
 
 def _take_plan(manager: ControllerManager, key: str, answer: asked.PlanAnswer) -> None:
+    if manager.importing.is_under_way and not manager.is_rehearsal:
+        return  # it is asked for anew afterwards
     match request := manager.searches.close(key, answer):
         case asked.ForRoom():
             manager.making_room.take_answer(request, answer)

@@ -93,7 +93,7 @@ def _open(draft: Draft, is_closed: Callable[[Node], bool]) -> None:
 
 
 def _open_node(draft: Draft, node: Node) -> None:
-    if not node.open:
+    if _is_out_of_reach(node) or node.fields.get("cordoned"):
         verb = "bring back " if _is_out_of_reach(node) else "uncordon "
         if node.down:
             draft.send("node", id=node.id)

@@ -151,7 +151,9 @@ def copy_id(number: int) -> str:
 
 def blank_fields(model: Node, slot: int) -> NodeFields:
     """What a node is, without the state that it is in."""
-    return model.fields | {"slot": slot, "cordoned": False, "down": False, "silent": False}
+    fields = model.fields | {"slot": slot, "cordoned": False, "down": False, "silent": False}
+    fields.pop("importing", None)
+    return fields
 
 
 def _large_enough(selector: NodeSelector, spec: Spec) -> Iterator[Node]:

@@ -13,7 +13,7 @@ from moorage.model.equipment import SEPARATOR
 from moorage.model.holds import node_of
 from moorage.model.reservations import lift_for, lifted, lifted_for
 from moorage.model.room import could_hold, misfit
-from moorage.model.tables import member_of
+from moorage.model.tables import IMPORTING_UNTIL, member_of
 from moorage.scheduling import capacity
 from moorage.scheduling.headroom.guard import guard_of
 from moorage.scheduling.holding import barred_by_holders
@@ -22,6 +22,7 @@ from moorage.scheduling.obstacles import (
     BackingOff,
     Diagnosis,
     Forbidden,
+    ImportUnderWay,
     MovesPaused,
     NoOpenNode,
     NoSuchDevice,
@@ -59,6 +60,8 @@ def diagnose(selector: NodeSelector, request: Request) -> Diagnosis:
         return diagnose_pinned(selector, request, set(request.pins.values()))
     state, spec, need = selector.state, request.spec, request.need()
     quota = _quota(selector, request, need) or _quota_of_partners(selector, request)
+    if IMPORTING_UNTIL in state.tables.counters:  # what room there is will be known only afterwards
+        return Diagnosis(spec, need, [quota or ImportUnderWay()])
     with lifted_for(state, request):
         room = _room(selector, spec, need)
         rules = _rules_besides(selector, spec) if room else _rules(selector, request, need)
@@ -150,6 +153,8 @@ def _objection_at_home(
         condition = "unreachable" if node.fields.get("silent") else "cordoned"
         if not (node.down or node.fields.get("silent") or node.fields.get("cordoned")):
             condition = "closed until every agent has said what runs"
+            if node.fields.get("importing"):
+                condition = "closed until its import ends"
         return f"{node_id} is {'down' if node.down else condition}", "capacity"
     if not could_hold(spec, node):
         return f"it needs {needs(spec)}, which {node_id} could not hold even when empty", "capacity"

@@ -15,6 +15,7 @@ from moorage_schemas.quantities import readable
 Reason = Literal[
     "capacity", "fragmentation", "rules", "quota", "reserved", "stopping", "back_off", "headroom"
 ]
+BEING_IMPORTED = "an import is under way, and its nodes take no more work until it ends"
 
 
 class AwaitingStop(Struct):
@@ -31,6 +32,10 @@ class VolumeHeld(Struct):
 
 class Unreconciled(Struct):
     nodes: list[str]
+
+
+class ImportUnderWay(Struct):
+    pass
 
 
 class BackingOff(Struct):
@@ -133,7 +138,7 @@ Obstacle = (
     AwaitingStop | BackingOff | PinnedTo | OverQuota | RoomHeld | NoOpenNode | TooLarge
     | NoSuchDevice | ShortInTotal | ShortOfCores | ShortOfDevices | ShortOnEachNode | Scattered
     | TooFewDomains | Forbidden | MovesPaused | VolumeHeld | Unreconciled | NoHeadroom
-    | RestStopped
+    | RestStopped | ImportUnderWay
 )  # fmt: skip
 
 
@@ -175,7 +180,7 @@ def reason_for(obstacle: Obstacle) -> Reason:
             return "stopping"
         case VolumeHeld():
             return "stopping" if obstacle.is_stopping else "rules"
-        case Unreconciled():
+        case Unreconciled() | ImportUnderWay():
             return "capacity"
         case BackingOff():
             return "back_off"
@@ -251,6 +256,8 @@ def describe(obstacle: Obstacle, spec: Spec, need: int) -> str:
             return f"{who} has {volume} open on {node}{until}"
         case Unreconciled(nodes):
             return f"the pool has lost records, and waits to hear what runs on {some_of(nodes)}"
+        case ImportUnderWay():
+            return BEING_IMPORTED
         case BackingOff(node, said, has_exited):
             what = "ended" if has_exited else "failed to start"
             return f"it {what} on {node}, and is soon tried again" + (f": {said}" if said else "")

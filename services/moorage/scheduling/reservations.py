@@ -308,7 +308,8 @@ class Reservations:
             self.release(effect.request)
 
     def _on_node(self, effect: NodeChanged) -> None:
-        self._give_up_room(self._holders_on({effect.node.id}))
+        if not effect.is_import_mark:
+            self._give_up_room(self._holders_on({effect.node.id}))
 
     def _on_tenant(self, tenant: str, _: object) -> None:
         lineage, requests = self._state.tenants.lineage, self._state.requests

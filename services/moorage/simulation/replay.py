@@ -97,6 +97,10 @@ class _Replay:
         self.pool.handle(command("configure", self.scenario.settings))
         for node in nodes:
             self.pool.handle(command("node", node | {"at": None}))
+        # Exported nodes take no work until their import has ended.
+        for source in sorted({each["source"] for each in nodes if each.get("source")}):
+            body = text_of({"source": source, "of": "nodes", "keep": [*self.state.nodes]})
+            self.pool.handle(Command("prune", self.state.pool, "", body))
 
     def play(self, commands: Iterator[Command]) -> None:
         """Work that runs at the start is there before any node fails, and so is lost with it."""

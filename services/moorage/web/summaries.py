@@ -52,7 +52,9 @@ def node_state(state: ClusterState, each: Node) -> shapes.NodeState:
         return "unreachable"
     if each.fields.get("unverified"):
         return "reconciling"
-    return "draining" if each.id in state.tables.drains else "open" if each.open else "cordoned"
+    if each.fields.get("cordoned"):
+        return "draining" if each.id in state.tables.drains else "cordoned"
+    return "open" if each.open else "reconciling"  # with the source of an import
 
 
 def drain_progress(selector: NodeSelector, each: Node) -> shapes.DrainProgress | None:

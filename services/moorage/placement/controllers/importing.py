@@ -1,47 +1,71 @@
-"""Keeps waiting work and drains out of the room that is free only halfway through an import.
+"""Keeps work out of the room that is free only halfway through an import.
 
-A new host comes before the VMs on it, and one VM may leave a host before another arrives.
+A new host comes before the VMs on it, and one VM may leave a host before another arrives. So those
+hosts are closed until the import ends. The queue and the drains pause too, or they would evict,
+move or give up for want of them. A search that may have seen them closed is made again.
 """
 
 from __future__ import annotations
 
 from math import ceil
 
+from moorage.model.changes import SetNode
+from moorage.model.entities import Node
+from moorage.model.tables import IMPORTING_UNTIL
+from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
+from moorage.placement.controllers.searches import Searches
+from moorage.search.selector import NodeSelector
 
 QUIET_SECONDS = 5
 """An import that was cut off never sends its last `prune`."""
 LONGEST_SECONDS = 600
 """Or a steady trickle of records would hold the queue for good."""
 LATE_SECONDS = 1
-_SINCE, _UNTIL = "importing_since", "importing_until"
+_SINCE, _UNTIL = "importing_since", IMPORTING_UNTIL
 
 
 class Importing(Controller):
+    """Owns the `importing` of nodes."""
+
     _has_listened = False
     """Whether this process has seen a record, or has waited for one."""
     _has_waited_again = False
+
+    def __init__(self, selector: NodeSelector, watch: Watch, searches: Searches) -> None:
+        super().__init__(selector, watch)
+        self._searches = searches
 
     @property
     def is_under_way(self) -> bool:
         return _UNTIL in self.state.tables.counters
 
-    def begin(self) -> None:
-        """A connector sends single changes, with no `prune` after them."""
-        state = self.state
-        is_room_wanted = state.pending or state.tables.drains
-        if self.is_under_way or (is_room_wanted and not state.settings.connector):
-            self._prolong()
-            self._has_waited_again = False
+    def close(self, node: Node, source: str) -> None:
+        if "importing" not in node.fields:
+            self.state.apply(SetNode(node.id, node.fields | {"importing": source}))
+        self._prolong()
+        self._has_waited_again = False
 
     def go_on(self) -> None:
         if self.is_under_way:
-            self.begin()
+            self._prolong()
+            self._has_waited_again = False
 
-    def end(self) -> None:
-        if self.is_under_way:
+    def end(self, source: str | None = None) -> None:
+        """The import from one source, or all. The pause lasts while any node is closed."""
+        if not self.is_under_way:
+            return
+        state = self.state
+        closed = [node for _, node in sorted(state.nodes.items()) if "importing" in node.fields]
+        ended = [node for node in closed if source in (None, node.fields["importing"])]
+        for node in ended:
+            fields = node.fields.copy()
+            del fields["importing"]
+            state.apply(SetNode(node.id, fields))
+        if len(ended) == len(closed):
             for key in _SINCE, _UNTIL:
-                self.state.put(self.state.tables.counters, key, None)
+                state.put(state.tables.counters, key, None)
+            self._searches.ask_anew()
 
     def due(self) -> float | None:
         return self.state.tables.counters.get(_UNTIL)

@@ -197,7 +197,7 @@ class Plans(Controller):
     def _on_node(self, effect: NodeChanged) -> None:
         """A plan that needs room on a node which has closed is searched for again."""
         node = effect.node
-        if effect.after and node.open:
+        if effect.after and (node.open or effect.is_import_mark):
             return
         for plan in list(self._plans_at.get(node.id, ())):
             if effect.after is None or node.id in plan.row.claims:

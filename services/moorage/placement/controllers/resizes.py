@@ -28,7 +28,7 @@ from moorage.placement.controllers.searches import Searches
 from moorage.placement.rejection import Reason, Rejection, known_request, require_bounded_events
 from moorage.scheduling import capacity
 from moorage.scheduling.headroom.guard import guard_of
-from moorage.scheduling.obstacles import describe_headroom
+from moorage.scheduling.obstacles import BEING_IMPORTED, describe_headroom
 from moorage.search.sandbox import Sandbox
 from moorage.search.selector import NodeSelector
 
@@ -65,6 +65,12 @@ class Resizes(Controller):
             raise Rejection("no_room", over)
         if state.homes_on:
             self._grow_kept_storage(request, spec)
+        if _needs_imported_room(request, spec):
+            if not body.wait:
+                raise Rejection("no_room", BEING_IMPORTED)
+            self._withdraw(request_id)
+            self._await_import(request, body.resources)
+            return
         with lifted_for(state, request):
             lack = room.lack_to_resize(request, spec)
             if not (short := None if lack else self._lack_of_headroom(request, spec)) and not lack:
@@ -105,7 +111,7 @@ class Resizes(Controller):
         wanted = self._table.get(asked.subject)
         if not wanted or wanted.resources != asked.resources or wanted.lacks_headroom:
             return
-        if self._plans.is_serving(CAUSE, asked.subject):
+        if wanted.awaits_import or self._plans.is_serving(CAUSE, asked.subject):
             return
         request = self.state.requests[asked.subject]
         spec = self._resized(request, wanted.resources)
@@ -130,6 +136,8 @@ class Resizes(Controller):
         spec = self._resized(request, wanted.resources)
         if over := self._over_quota(request, spec):  # the quota has been lowered meanwhile
             self._give_up(request, "no_room", over)
+        elif _needs_imported_room(request, spec):
+            self._await_import(request, wanted.resources)
         elif (lack := room.lack_to_resize(request, spec)) is None:
             if short := self._lack_of_headroom(request, spec):
                 self._await_headroom(request, wanted.resources, short)
@@ -142,11 +150,11 @@ class Resizes(Controller):
             self._give_up(request, "no_room", f"{lack}, and {cause_if_short}")
 
     def reconcile(self) -> None:
-        """Try again those that wait for headroom."""
+        """Try again those that wait for headroom or for an import."""
         self.has_work = False
         for request_id, wanted in sorted(self._table.items()):
             request = self.state.requests[request_id]
-            if wanted.lacks_headroom and not self._lacks(request, wanted):
+            if wanted.awaits_import or (wanted.lacks_headroom and not self._lacks(request, wanted)):
                 self._conclude(request, "its room was taken", retry=True)
 
     def _lacks(self, request: Request, wanted: PendingResize) -> bool:
@@ -170,6 +178,12 @@ class Resizes(Controller):
         count = len(request.members)
         self.state.emit("pending", id=request.id, count=count, reason="headroom", detail=detail)
 
+    def _await_import(self, request: Request, resources: dict[str, int]) -> None:
+        growth = shares.growth(request.spec, self._resized(request, resources))
+        self.state.put(self._table, request.id, PendingResize(resources, 0, growth, False, True))
+        why = {"reason": "capacity", "detail": BEING_IMPORTED}
+        self.state.emit("pending", id=request.id, count=len(request.members), **why)
+
     def _note_room(self, *_: object) -> None:
         self.has_work = bool(self._table)
 
@@ -179,7 +193,8 @@ class Resizes(Controller):
             self.state.emit("resized", id=request.id, index=index)
 
     def _search(self, request_id: str, wanted: PendingResize) -> None:
-        self.state.put(self._table, request_id, replace(wanted, tries=wanted.tries + 1))
+        wanted = replace(wanted, tries=wanted.tries + 1, awaits_import=False)
+        self.state.put(self._table, request_id, wanted)
         self._searches.ask(ForResize(subject=request_id, resources=wanted.resources))
 
     def _give_up(self, request: Request, reason: Reason, cause: str) -> None:
@@ -212,3 +227,7 @@ class Resizes(Controller):
     def _over_quota(self, request: Request, spec: Spec) -> str | None:
         overdrafts = shares.overdrafts_to_resize(self.state, request, spec)
         return f"to grow, it {overdrafts[0]}" if overdrafts else None
+
+
+def _needs_imported_room(request: Request, spec: Spec) -> bool:
+    return any("importing" in node.fields for node in room.growth(request, spec))

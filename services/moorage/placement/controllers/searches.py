@@ -171,6 +171,12 @@ class Searches(Controller):
         if isinstance(request, ForRoom | ForDrain):
             self._asked_at = self._version
 
+    def ask_anew(self) -> None:
+        """Under new numbers, so that answers to the old ones are dropped."""
+        for key, request in sorted(self._table.items(), key=lambda each: each[1].number):
+            self.state.put(self._table, key, None)
+            self.ask(request)
+
     def close(self, key: str, answer: PlanAnswer) -> PlanRequest | None:
         """The open request that this answers, if there is one."""
         request = self._table.get(key)

@@ -14,7 +14,7 @@ from moorage.placement.handlers.lifecycle import give_up_waiting
 from moorage.scheduling.cycle import Scheduler
 from moorage.scheduling.diagnosis import diagnose
 from moorage.scheduling.more_nodes import more_nodes
-from moorage.scheduling.obstacles import OverQuota, RoomHeld, VolumeHeld
+from moorage.scheduling.obstacles import ImportUnderWay, OverQuota, RoomHeld, VolumeHeld
 from moorage.search.selector import NodeSelector
 
 KEPT_EXPLANATIONS = 64
@@ -67,7 +67,7 @@ class Waits(Controller):
         diagnosis = diagnose(self.selector, request)
         why: Json = {"reason": diagnosis.reason, "detail": diagnosis.detail}
         if indexes.size(request.waiting) < request.need() or any(
-            isinstance(obstacle, OverQuota | RoomHeld | VolumeHeld)
+            isinstance(obstacle, OverQuota | RoomHeld | VolumeHeld | ImportUnderWay)
             for obstacle in diagnosis.obstacles
         ):
             return why

@@ -22,6 +22,7 @@ from moorage.model.terms import text_of
 from moorage.model.wire import Command
 from moorage.placement import terms
 from moorage.placement.controllers.facts import Facts
+from moorage.placement.controllers.importing import Importing
 from moorage.placement.controllers.moves import Moves
 from moorage.placement.handlers import adoption, lifecycle, nodes, requests
 from moorage.placement.rejection import Rejection, known_node, require_in_range
@@ -34,10 +35,11 @@ _UPDATABLE = ("tags", "rules", "movable", "priority", "evictable", "on_exit", "m
 rules stay even then."""
 
 
-def adopt(facts: Facts, command: Command, fields: Json) -> None:
+def adopt(importing: Importing, facts: Facts, command: Command, fields: Json) -> None:
     state, request_id, meta = facts.state, command.id, command.meta
     before, source = state.requests.get(request_id), fields["source"]
     node = known_node(state, fields["node"])
+    importing.go_on()
     if node.facts or (before and not _may_replace(before, source)):
         # An agent knows its host better than an export does.
         return adoption.adopt(facts, command, commands.Adopt(fields))
@@ -53,6 +55,10 @@ def adopt(facts: Facts, command: Command, fields: Json) -> None:
         is_alike = before.was_adopted and (before.spec.text, before.meta) == (text, meta)
         if _is_being_moved(state, before) or (is_alike and _is_at(state, before, node, is_stopped)):
             return state.emit("accepted", id=request_id)
+        is_as_large = before.spec.published == state.spec(text).published
+        for member in before.members.values():
+            if member.node is not node or is_stopped or not is_as_large:
+                importing.close(member.node, source)
         lifecycle.end(state, request_id, None, "forgotten", reports=False)
     request = state.admit(Admit(request_id, text, meta, command.body))
     if is_stopped:
@@ -106,8 +112,9 @@ def _is_at(state: ClusterState, request: Request, node: Node, is_stopped: bool) 
     return request.phase(0) == phase and homes.last_node(state, request, 0) == node.id
 
 
-def describe_node(state: ClusterState, node_id: str, fields: Json) -> None:
+def describe_node(importing: Importing, node_id: str, fields: Json) -> None:
     """The labels, taints, ratios and cordon that an operator has added stay."""
+    state = importing.state
     node = state.nodes.get(node_id)
     now: Json = dict(node.fields) if node else {"slot": nodes.slot_for(state, node_id, fields)}
     last: Json = now.get("imported", {})
@@ -140,10 +147,12 @@ def describe_node(state: ClusterState, node_id: str, fields: Json) -> None:
     state.emit("accepted", id=node_id)
     if node is None or text_of(fields) != text_of(now):
         state.apply(SetNode(node_id, cast(NodeFields, fields)))
+    importing.close(state.nodes[node_id], said["source"])
 
 
-def prune(scheduler: Scheduler, moves: Moves, body: commands.Prune) -> None:
+def prune(importing: Importing, scheduler: Scheduler, moves: Moves, body: commands.Prune) -> None:
     state, keep = moves.state, set(body.keep)
+    importing.go_on()
 
     def is_gone(name: str) -> bool:
         in_part = (body.after is None or name > body.after) and name <= (body.through or name)
@@ -171,6 +180,7 @@ def prune(scheduler: Scheduler, moves: Moves, body: commands.Prune) -> None:
             said = node.fields["imported"] | {"closed": True, "owns_cordon": True}
             state.apply(SetNode(node.id, node.fields | {"cordoned": True, "imported": said}))
     if body.through is None:
+        importing.end(body.source)
         _place_anew(scheduler, body.source)
         _report_violations(state, body.source)
 

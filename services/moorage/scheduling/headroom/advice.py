@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from moorage.model.changes import SetNode
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Node, Spec
 from moorage.model.equipment import SEPARATOR
-from moorage.model.nodes import NODE, NodeFields
+from moorage.model.nodes import CLOSERS, NODE, NodeFields
 from moorage.model.settings import Headroom
 from moorage.scheduling.pins import could_return
 
@@ -38,7 +40,7 @@ def add_spare(state: ClusterState, model: Node, headroom: Headroom) -> None:
 
 
 def opened(fields: NodeFields) -> NodeFields:
-    return fields | {"cordoned": False, "down": False, "silent": False, "unverified": False}
+    return cast(NodeFields, {name: each for name, each in fields.items() if name not in CLOSERS})
 
 
 def _size(node: Node) -> tuple[bool, int, int, int]:
