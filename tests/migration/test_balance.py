@@ -87,7 +87,7 @@ def test_nodes_that_are_full_of_different_resources_are_uneven():
     )
     assert box.unevenness() > 0.3
     balance(box, 1000)
-    assert fullest(box.state.nodes.values()) < 0.8
+    assert max(map(fullest, box.state.nodes.values())) < 0.8
 
 
 @pytest.mark.parametrize("scarce", ["memory", "licences"])
@@ -150,11 +150,11 @@ def test_each_move_is_legal_and_gains_and_a_second_run_finds_nothing(seed):
     box.rewind(start)
     for member, _, to in steps:
         before, pair = box.unevenness(), (member.node, to)
-        hottest = fullest(pair)
+        hottest = max(map(fullest, pair))
         assert box.movable(member) and box.allows(member, to)
         box.shift(member, to)
         assert box.unevenness() < before
-        assert fullest(pair) <= hottest + 1e-9
+        assert max(map(fullest, pair)) <= hottest + 1e-9
         assert not any(map(checker.unmet, content))
 
     again = Sandbox(box.selector)

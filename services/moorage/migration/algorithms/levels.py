@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from math import sqrt
 
 import numpy as np
@@ -11,13 +10,15 @@ from numpy.typing import NDArray
 from moorage.model.entities import Node
 from moorage.model.equipment import Amounts
 from moorage.search import loads
-from moorage.search.kernels.compiled import Mask
+from moorage.search.kernels.compiled import Ints, Mask, kernel
 from moorage.search.sandbox import Sandbox
 
 Reals = NDArray[np.float64]
 Shares = tuple[float, ...]
 """For each resource that is weighed, a part of one node."""
 ROUNDING = 1e-9
+NO_ROOM = 1e30
+"""The burden of a node that cannot take the member. Kernels know no infinity."""
 
 
 class _Level:
@@ -52,6 +53,13 @@ class Levels:
         self._levels = [_Level(name, row, self.nodes, len(rows)) for name, row in rows.items()]
         self._squares = sum(level.squares for level in self._levels)
         self._fullest: Reals = np.max([level.at for level in self._levels], axis=0)
+        self._at, self._per_unit = np.empty((2, len(rows), len(self.counted)))
+        for level, at, per_unit in zip(self._levels, self._at, self._per_unit, strict=True):
+            at[:], per_unit[:] = level.at, level.per_unit
+            level.at, level.per_unit = at, per_unit
+        self._highest: Reals = np.empty(len(self.counted))
+        self._columns = columns
+        self._demands: dict[Amounts, Ints] = {}
 
     def unevenness(self, after_gain: float = 0.0) -> float:
         return sqrt(max(self._squares - after_gain, 0) / len(self.nodes))
@@ -79,21 +87,25 @@ class Levels:
             relief += level.weight * share * (2 * deviation - share + share / level.count)
         return relief
 
-    def burdens(self, charge: Amounts, left: Shares, source: Node) -> tuple[Reals, Mask]:
-        """For each slot, the part that is lost by arriving there, and whether it gets too full."""
-        amounts = dict(charge)
-        burdens, is_too_full = np.zeros(len(self.counted)), np.zeros(len(self.counted), np.bool_)
-        ceilings = np.maximum(self._fullest, self._fullest.item(source.slot)) + ROUNDING
-        for level, share in zip(self._levels, left, strict=True):
-            added = level.per_unit * amounts.get(level.name, 0)
-            is_too_full |= level.at + added > ceilings
-            halves = added * (0.5 - 0.5 / level.count)
-            halves += level.at
-            halves += share / level.count - level.mean
-            halves *= added
-            halves *= 2 * level.weight
-            burdens += halves
-        return burdens, is_too_full
+    def gains(self, charge: Amounts, source: Node, targets: Mask) -> tuple[Reals, float]:
+        """For each slot, what a move there would gain, or zero if it lacks room or gets too full.
+
+        Also the least burden: the part of a gain that is lost by arriving, on any slot with room.
+        """
+        columns, amounts, left = self._columns, dict(charge), self.shares(charge, source)
+        columns.sync()
+        if (demands := self._demands.get(charge)) is None:
+            demands = self._demands[charge] = columns.demands(charge).reshape(-1, 2)
+        terms = [
+            (amounts.get(e.name, 0), 0.5 - 0.5 / e.count, share / e.count - e.mean, 2 * e.weight)
+            for e, share in zip(self._levels, left, strict=True)
+        ]
+        gains = np.zeros(len(targets))
+        least = _weigh_moves(
+            columns.values, demands, targets, self._at, self._per_unit, np.array(terms),
+            self._fullest, source.slot, self.relief(source, left), self._highest, gains,
+        )  # fmt: skip
+        return gains, least
 
     def spares(self, source: Node, to: Node) -> bool:
         """Whether a move just made has left the fullest weighed resource of the two no fuller."""
@@ -122,9 +134,34 @@ class Levels:
             self._fullest[node.slot] = max(level.at.item(node.slot) for level in self._levels)
 
 
-def fullest(nodes: Iterable[Node]) -> float:
-    """The highest share in use of any resource of theirs, weighed or not."""
-    return max(
-        (1 - node.unused(name) / n for node in nodes for name, n in node.limits.items() if n),
-        default=0,
-    )
+@kernel
+def _weigh_moves(
+    columns: Ints, demands: Ints, targets: Mask, at: Reals, per_unit: Reals, terms: Reals,
+    fullest: Reals, source: int, relief: float, highest: Reals, gains: Reals,
+) -> float:  # fmt: skip
+    """`gains` comes as zeros, and holds the burdens until the last loop."""
+    for slot in range(len(gains)):
+        highest[slot] = 0
+    for level in range(len(terms)):
+        amount, half, offset = terms[level, 0], terms[level, 1], terms[level, 2]
+        weight, shares, units = terms[level, 3], at[level], per_unit[level]
+        for slot in range(len(gains)):
+            added = units[slot] * amount
+            highest[slot] = max(highest[slot], shares[slot] + added)
+            gains[slot] += (added * half + shares[slot] + offset) * added * weight
+    for demand in range(len(demands)):
+        free, wanted = columns[demands[demand, 0]], demands[demand, 1]
+        for slot in range(len(gains)):
+            gains[slot] = gains[slot] if free[slot] >= wanted else NO_ROOM
+    least, ceiling = NO_ROOM, fullest[source]
+    for slot in range(len(gains)):
+        burden = gains[slot] if targets[slot] else NO_ROOM
+        least = min(least, burden)
+        is_spared = highest[slot] <= max(fullest[slot], ceiling) + ROUNDING
+        gains[slot] = max(relief - burden, 0.0) if is_spared else 0.0
+    return least
+
+
+def fullest(node: Node) -> float:
+    """The highest share in use of any resource, weighed or not."""
+    return max([1 - node.unused(name) / n for name, n in node.limits.items() if n], default=0)

@@ -84,12 +84,15 @@ class _Balancer:
         self._moved = set(frozen)
         self._least_burden: dict[tuple[Amounts, Shares], float] = {}
         """By size, as last seen. The cold nodes warm up, so within a sweep these seldom fall."""
+        self._free: dict[Node, dict[Amounts, list[Member]]] = {}
+        """By size and oldest first, the members that may yet move, on the nodes seen so far."""
 
     def run(self, again: bool = False) -> bool:
         """Make moves while any gains, and return whether one did. `again` frees those moved."""
         before = len(self._box.steps)
         if again:
             self._moved = set(self._frozen)
+            self._free.clear()
         while not self._done() and self._sweep():
             pass
         return len(self._box.steps) > before
@@ -103,6 +106,10 @@ class _Balancer:
 
     def _make(self, member: Member, node: Node) -> None:
         source = member.node
+        if sizes := self._free.get(source):
+            sizes[member.charge].remove(member)
+            if not sizes[member.charge]:
+                del sizes[member.charge]
         self._box.shift(member, node)
         self._moved.add(member)
         self.levels.note(source, node)
@@ -130,10 +137,7 @@ class _Balancer:
     def _best_from(self, source: Node) -> Move | None:
         box, levels = self._box, self.levels
         box.work += 1 + len(source.members) // 8
-        sizes: dict[Amounts, list[Member]] = {}
-        for member in source.members:
-            sizes.setdefault(member.charge, []).append(member)
-        hopes = []
+        sizes, hopes = self._free_on(source), []
         for charge, members in sizes.items():
             share = levels.shares(charge, source)
             if (burden := self._least_burden.get((charge, share))) is None:
@@ -150,35 +154,28 @@ class _Balancer:
                 best = move
         return best
 
-    def _gains(self, charge: Amounts, source: Node) -> NDArray[np.float64]:
-        """For each slot that seems to have room, what a move there would gain."""
-        levels, columns = self.levels, self._box.selector.columns
-        self._box.work += 2 + len(self._targets) // 2000
-        columns.sync()
-        roomy = self._targets.copy()
-        for name, amount in charge:
-            row = columns.resource_row(name)
-            roomy &= columns.values[row] >= amount
-        share = levels.shares(charge, source)
-        burdens, is_too_full = levels.burdens(charge, share, source)
-        burdens[~roomy] = inf
-        self._least_burden[charge, share] = float(burdens.min())
-        burdens[is_too_full] = inf
-        return levels.relief(source, share) - burdens
+    def _free_on(self, node: Node) -> dict[Amounts, list[Member]]:
+        if (sizes := self._free.get(node)) is None:
+            sizes = self._free[node] = {}
+            for member in self._box.movable_on(node):
+                if member not in self._moved:
+                    sizes.setdefault(member.charge, []).append(member)
+        return sizes
 
-    def _best_of(self, alike: list[Member], source: Node) -> Move | None:
+    def _gains(self, charge: Amounts, source: Node) -> NDArray[np.float64]:
+        self._box.work += 2 + len(self._targets) // 2000
+        gains, least = self.levels.gains(charge, source, self._targets)
+        self._least_burden[charge, self.levels.shares(charge, source)] = least
+        return gains
+
+    def _best_of(self, free: list[Member], source: Node) -> Move | None:
         """The best move for any of some members of one size."""
-        box = self._box
-        free = [member for member in alike if member not in self._moved and box.movable(member)]
-        if not free:
-            return None
-        gains = self._gains(free[0].charge, source)
-        most = float(gains.max())
+        box, gains = self._box, self._gains(free[0].charge, source)
+        most = gains.item(gains.argmax())
         if not self._enough(most, free[0]):
             return None
         ideal = log(most) - log(box.cost(free[0]))
         # Members of one spec on one node are interchangeable: the newest stands for them all.
-        free.sort(key=lambda member: member.generation)
         best = None
         for member in reversed({member.request.spec: member for member in free}.values()):
             move = self._best_for(member, gains)
@@ -226,9 +223,9 @@ class _Balancer:
         box, source = self._box, member.node
         if node is source or not box.allows(member, node):
             return 0.0
-        mark, ceiling = box.mark(), fullest((source, node)) + ROUNDING
+        mark, ceiling = box.mark(), max(fullest(source), fullest(node)) + ROUNDING
         box.shift(member, node)
-        is_fine = box.sound(mark) and fullest([node]) <= ceiling
+        is_fine = box.sound(mark) and fullest(node) <= ceiling
         gain = self.levels.gain(source, node) if is_fine and self.levels.spares(source, node) else 0
         box.rewind(mark)
         return gain if self._enough(gain, member) else 0.0
