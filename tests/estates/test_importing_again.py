@@ -12,6 +12,8 @@ from moorage.estates import commands
 from moorage.estates.estate import Node, Origin, Pool, Work
 from moorage.model.principals import Principal
 from moorage.prediction import answers
+from moorage.prediction.survival import survival
+from moorage.web.why import why
 from tests.support.harness import Harness, adopt, configure, node, place
 from tests.support.state import StoredHarness
 
@@ -316,6 +318,38 @@ def test_what_an_import_has_held_up_follows_when_it_ends():
     pool = pool.checked_restart()
     pool.send(*sent[1:])
     assert running(pool) == {"at once": ("own", 1), "new": ("a", 1), "web": ("a", 2), "x": ("a", 1)}
+
+
+@pytest.mark.parametrize("is_cut_off", [False, True])
+def test_what_an_import_has_held_up_in_vain_is_told_the_real_cause(is_cut_off):
+    sent = export("a", vm("x", "a", 4))
+    pool = StoredHarness(*sent, place("earlier"), sent[0], place("new"), place("gone"))
+    pool.send({"type": "release", "id": "gone"})
+    pool = pool.checked_restart()
+    events = pool.send(configure() | {"at": 60}) if is_cut_off else pool.send(*sent[1:])
+    assert [(e["id"], e["more_nodes"]) for e in events if e["type"] == "pending"] == [("new", 1)]
+    assert not pool.state.tables.held_up
+
+
+@pytest.mark.parametrize("spare", [0, 3])
+def test_headroom_keeps_its_promise_to_work_that_is_lost_during_an_import(spare):
+    """Oldest first, the small would take the only room that the large can use."""
+    sent = export([host("a", 2)] if spare else [host("a", 3), host("b", 2)])
+    lost = adopt("small", "own", {"cpu": 2}), adopt("large", "own", {"cpu": 3})
+    pool = Harness(*sent, node("own", cpu=5), *lost, configure(policy="spread"))
+    pool.send(node("open", cpu=spare), configure(headroom={"scope": "node", "failures": 1}))
+    events = pool.send(*sent[:-2], {"type": "node_down", "node": "own"}, *sent[-2:])
+    assert running(pool).keys() == {"small", "large"} and "move_started" not in kinds(events)
+
+
+def test_half_an_import_raises_no_alarm_and_fails_no_batch():
+    sent = export("abc", vm("x", "a"))
+    pool = Harness(*sent, *sent[:3], place("new"))
+    selector = pool.pool.placer.selector
+    assert (survival(selector).survives, why(selector, "new")["fixes"]) == (None, [])
+    assert "scheduled" in kinds(pool.send({"type": "schedule", "id": "s", "etc": [[1, 2, 3]]}))
+    pool.send(*sent[3:])
+    assert survival(selector).survives
 
 
 def test_a_search_that_an_import_overlaps_is_answered_from_the_whole_import():

@@ -62,6 +62,23 @@ def test_each_node_is_patched_once_and_left_as_it_was_found(pool):
     assert not Path("x").exists() and not Path("job").exists()
 
 
+def test_it_waits_for_an_import_and_leaves_no_cordon_for_it(pool, monkeypatch):
+    script("")
+    pool.send_many(node(name, cpu=4) | {"source": "lab"} for name in NAMES)
+    assert pool.run("--all --dry-run").stdout.startswith("An import is under way")
+    plan = BlockingClient.plan_maintenance
+
+    def plan_then_end_import(*args, **more):
+        found = plan(*args, **more)
+        if not found["waves"]:
+            pool.send({"type": "prune", "source": "lab", "of": "nodes", "keep": NAMES})
+        return found
+
+    monkeypatch.setattr(BlockingClient, "plan_maintenance", plan_then_end_import)
+    pool.run("--all -- ./patch")
+    assert (sorted(patched()), states(pool)) == (NAMES, {})
+
+
 def test_it_stops_at_a_failure_and_goes_on_from_there(pool):
     script('[ "$(wc -l < log)" != 2 ]')
     assert "failed: the command ended with status 1" in pool.run("--all -- ./patch", 1).stdout

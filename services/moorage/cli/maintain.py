@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 SHOWN_WAVES = 100
 STAGES = {
     "due": "is open again, and not done",
+    "held": "has not begun",
     "draining": "is draining",
     "running": "is empty; running the command",
     "waiting": "is waiting for its agent",
@@ -144,7 +145,9 @@ def _show_plan(remote: Remote, job: Job, at_once: int | None) -> None:
         notes += ["room for its work is not certain"] * (not wave["is_sure"])
         notes += ["no headroom meanwhile"] * (not wave["keeps_headroom"])
         lines.append(f"{number}. {', '.join(wave['nodes'])} ({'; '.join(notes)})")
-    if rest := len(left) - sum(len(wave["nodes"]) for wave in plan["waves"]):
+    if left and not lines:
+        lines.append("An import is under way; the waves can be planned once it has ended.")
+    elif rest := len(left) - sum(len(wave["nodes"]) for wave in plan["waves"]):
         lines.append(f"And {counted(rest, 'more node')}.")
     lines += (f"{name} would fail: {cause}" for name, cause in plan["obstacles"].items())
     if remote.as_json:

@@ -64,11 +64,12 @@ class Rollout:
         patience: Patience,
         report: Callable[[str, str, str], None],
     ) -> None:
-        """`report` is told a node, its stage or "failed", and perhaps a detail."""
+        """`report` is told a node, its stage, "held" or "failed", and perhaps a detail."""
         self._client, self._journal, self._job = client, journal, job
         self._patience, self._report = patience, report
         self._active: dict[str, _Progress] = {}
         self._failures: dict[str, str] = {}
+        self._is_held = False
         self._longest_gap: float = client.read("status")["settings"]["agent_timeout"] / 2
 
     @property
@@ -104,10 +105,16 @@ class Rollout:
             self._fail(name, obstacle)
         if self._failures:
             return
-        names = plan["waves"][0]["nodes"]
-        for name in names:
-            if self._client.read("node", id=name)["state"] != "open":
-                self._job.stays_closed.append(name)
+        names = plan["waves"][0]["nodes"] if plan["waves"] else []
+        states = {name: self._client.read("node", id=name)["state"] for name in names}
+        # That state passes, and must not be taken for a cordon that is to stay.
+        was_held, self._is_held = self._is_held, not names or "reconciling" in states.values()
+        if self._is_held:
+            if not was_held:
+                self._report(self._due()[0], "held", "the pool awaits an import or its agents")
+            time.sleep(POLL_SECONDS)
+            return
+        self._job.stays_closed += [name for name in names if states[name] != "open"]
         self._drain(names)
 
     def _drain(self, names: list[str]) -> None:

@@ -262,6 +262,8 @@ class Tables:
         """By node, the time until which its silence is planned."""
         self.restarts: Table[int] = table("restarts", int)
         """By request, how many of its waiting members ran before, and so may use the headroom."""
+        self.held_up: Table[bool] = table("held_up", bool)
+        """The requests that have begun to wait during the import that is under way."""
         self.back_offs: Table[BackOff] = table("failures", BackOff)
         self.homes: Table[Home] = table("homes", Home)
         """By `member_key`, as are the next two."""
@@ -275,10 +277,13 @@ class Tables:
         self.batch_parts: Table[str] = table("batch_parts", str)
         self.schedules: Table[KeptSchedule] = table("schedules", KeptSchedule)
 
+    @property
+    def is_half_imported(self) -> bool:
+        return IMPORTING_UNTIL in self.counters
+
     def jobs(self, name: str) -> Mapping[str, Any]:
         """What an asking table wants answered now. Half an import is no state to search."""
-        is_held = name == PLAN_REQUESTS and IMPORTING_UNTIL in self.counters
-        return {} if is_held else self.by_name[name]
+        return {} if name == PLAN_REQUESTS and self.is_half_imported else self.by_name[name]
 
     def _declare(self, name: str, row_type: object) -> Table[Any]:
         table = self.by_name[name] = Table[Any](name, row_type)

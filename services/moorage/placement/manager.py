@@ -68,7 +68,7 @@ class ControllerManager:
         self.restarts = Restarts(selector, watch, scheduler)
         self.deadlines = Deadlines(selector, watch)
         self.batches = Batches(selector, watch)
-        self.importing = Importing(selector, watch, searches)
+        self.importing = Importing(selector, watch, searches, scheduler, self.failovers)
         searches.seekers = [self.drains, self.making_room]
         self._controllers: list[Controller] = [
             self.moves, plans, self.heartbeats, self.fences, self.deadlines,

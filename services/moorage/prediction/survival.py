@@ -42,7 +42,7 @@ class Survival:
     scope: str
     failures: int
     survives: bool | None = True
-    """None while a large pool is still being worked out."""
+    """None during an import, and while a large pool is still being worked out."""
     at_risk: list[list[str]] = field(default_factory=list)
     """Some of the sets of domains that it could not lose."""
     remedies: list[str] = field(default_factory=list)
@@ -54,6 +54,8 @@ def survival(selector: NodeSelector) -> Survival:
     found = Survival(headroom.scope, headroom.failures)
     if not (members := sum(len(node.members) for node in state.nodes.values())):
         return found
+    if state.tables.is_half_imported:
+        return Survival(headroom.scope, headroom.failures, None)
     is_small = max(members, len(state.nodes), len(state.pending)) <= FEW_MEMBERS
     at_risk = _rehearsed(selector) if is_small and not state.settings.headroom else None
     try:

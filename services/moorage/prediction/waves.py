@@ -45,6 +45,8 @@ def obstacles(selector: NodeSelector, names: list[str]) -> dict[str, str]:
 def plan(selector: NodeSelector, names: list[str], at_once: int | None, most: int) -> list[Wave]:
     """The first waves. The nodes that are not named count as finished."""
     state, waves = selector.state, list[Wave]()
+    if state.tables.is_half_imported:
+        return waves
     due = {name: state.nodes[name] for name in names}
     # More than a third that were silent together would look like an outage, and stop all fencing.
     widest = min(at_once or MOST_AT_ONCE, MOST_AT_ONCE, max(len(state.nodes) // 3, 1))

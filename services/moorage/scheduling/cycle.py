@@ -136,9 +136,15 @@ class Scheduler(Waking):
     def serve_newcomers(self) -> None:
         """While the queue is paused: what has only just begun to wait is tried, as new work is."""
         for request in sorted(self._left_waiting, key=partial(urgency, self._state), reverse=True):
+            if request.waiting and request.id in self._state.tables.restarts:
+                continue  # one by one, restarts might spoil the packing that headroom has kept
             while request.unplaced() and self.give_turn(request):
                 self._catch_up()
         self._tell_left_waiting()
+
+    def tell_again(self, requests: list[Request]) -> None:
+        """Those that still wait after the next rounds."""
+        self._left_waiting |= dict.fromkeys(each for each in requests if each.unplaced())
 
     def settle(self) -> None:
         """After the last round: tell who is left waiting, and reserve room for the overdue."""

@@ -13,7 +13,7 @@ from moorage.model.equipment import SEPARATOR
 from moorage.model.holds import node_of
 from moorage.model.reservations import lift_for, lifted, lifted_for
 from moorage.model.room import could_hold, misfit
-from moorage.model.tables import IMPORTING_UNTIL, member_of
+from moorage.model.tables import member_of
 from moorage.scheduling import capacity
 from moorage.scheduling.headroom.guard import guard_of
 from moorage.scheduling.holding import barred_by_holders
@@ -60,7 +60,7 @@ def diagnose(selector: NodeSelector, request: Request) -> Diagnosis:
         return diagnose_pinned(selector, request, set(request.pins.values()))
     state, spec, need = selector.state, request.spec, request.need()
     quota = _quota(selector, request, need) or _quota_of_partners(selector, request)
-    if IMPORTING_UNTIL in state.tables.counters:  # what room there is will be known only afterwards
+    if state.tables.is_half_imported:  # what room there is will be known only afterwards
         return Diagnosis(spec, need, [quota or ImportUnderWay()])
     with lifted_for(state, request):
         room = _room(selector, spec, need)

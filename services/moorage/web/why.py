@@ -95,6 +95,8 @@ def _why(rehearsal: Rehearsal, request: Request) -> shapes.Why:
         "reason": diagnosis.reason,
         "detail": diagnosis.detail,
     }
+    if selector.state.tables.is_half_imported:  # it may need no fix at all
+        return answer
     if request.waiting:
         with lifted_for(selector.state, request):
             survey = selector.survey(request.spec)

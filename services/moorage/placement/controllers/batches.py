@@ -15,6 +15,7 @@ from moorage.model.tables import Batch, KeptSchedule, WholeBatch
 from moorage.model.watch import Watch
 from moorage.model.wire import Command
 from moorage.placement.controllers.base import Controller
+from moorage.placement.controllers.importing import is_in_service
 from moorage.placement.paging import in_parts
 from moorage.placement.rejection import Rejection, known_node, rejected
 from moorage.search.selector import NodeSelector
@@ -133,10 +134,8 @@ class Batches(Controller):
         state, terms = self.state, dict(batch.terms)
         pool = sorted(state.nodes.values(), key=lambda node: node.slot)
         named = terms.pop("machines", None)
-        nodes = (
-            [known_node(state, each) for each in named] if named else [n for n in pool if n.open]
-        )
-        if not any(node.open for node in nodes):
+        nodes = [known_node(state, n) for n in named] if named else [*filter(is_in_service, pool)]
+        if not any(map(is_in_service, nodes)):
             raise Rejection("no_room", "there is no open node to run the tasks on")
         there = f"machines names {len(nodes)}" if named else f"the pool has {len(nodes)} open nodes"
         if batch.width not in (None, len(nodes)):
@@ -154,7 +153,7 @@ class Batches(Controller):
             **asdict(replace(batch, terms=terms)),
             number=number,
             machines=[node.id for node in nodes],
-            open=[node.open for node in nodes],
+            open=[*map(is_in_service, nodes)],
             speeds=[node.pace[0] for node in nodes],
             ready=ready,
             alive=[node.id for node in pool if "now" in terms and not node.down],

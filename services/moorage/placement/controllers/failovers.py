@@ -50,6 +50,14 @@ class Failovers(Controller):
         for key in aside:
             state.apply(Resume(*key))
 
+    def restart_owed(self, requests: list[Request]) -> None:
+        """The room that was kept for their lost members was closed when these were lost."""
+        state, owed = self.state, self._table
+        lost = Counter({each: owed[each.id] for each in requests if each.id in owed})
+        if lost and (headroom := state.settings.headroom):
+            self._watch.deliver()
+            restart(self.selector, headroom, [n for n in state.nodes.values() if n.down], lost)
+
     @contextmanager
     def keeping_headroom(self) -> Iterator[None]:
         """Reject a change of terms that spends it, such as work that ceases to give way."""

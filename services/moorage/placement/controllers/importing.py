@@ -2,7 +2,8 @@
 
 A new host comes before the VMs on it, and one VM may leave a host before another arrives. So those
 hosts are closed until the import ends. The queue and the drains pause too, or they would evict,
-move or give up for want of them. A search that may have seen them closed is made again.
+move or give up for want of them. A search that may have seen them closed is made again, and work
+that they have held up is dealt with as if it had only just come.
 """
 
 from __future__ import annotations
@@ -10,11 +11,14 @@ from __future__ import annotations
 from math import ceil
 
 from moorage.model.changes import SetNode
-from moorage.model.entities import Node
+from moorage.model.entities import Node, Request
+from moorage.model.nodes import CLOSERS
 from moorage.model.tables import IMPORTING_UNTIL
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
+from moorage.placement.controllers.failovers import Failovers
 from moorage.placement.controllers.searches import Searches
+from moorage.scheduling.cycle import Scheduler
 from moorage.search.selector import NodeSelector
 
 QUIET_SECONDS = 5
@@ -25,20 +29,29 @@ LATE_SECONDS = 1
 _SINCE, _UNTIL = "importing_since", IMPORTING_UNTIL
 
 
+def is_in_service(node: Node) -> bool:
+    """Whether it is open, or will be when its import ends."""
+    return not any(node.fields.get(name) for name in CLOSERS if name != "importing")
+
+
 class Importing(Controller):
-    """Owns the `importing` of nodes."""
+    """Owns `held_up`, and the `importing` of nodes."""
 
     _has_listened = False
     """Whether this process has seen a record, or has waited for one."""
     _has_waited_again = False
 
-    def __init__(self, selector: NodeSelector, watch: Watch, searches: Searches) -> None:
+    def __init__(
+        self, selector: NodeSelector, watch: Watch, searches: Searches, scheduler: Scheduler,
+        failovers: Failovers,
+    ) -> None:  # fmt: skip
         super().__init__(selector, watch)
-        self._searches = searches
+        self._searches, self._scheduler, self._failovers = searches, scheduler, failovers
+        scheduler.on_wait.append(self._note_waiting)
 
     @property
     def is_under_way(self) -> bool:
-        return _UNTIL in self.state.tables.counters
+        return self.state.tables.is_half_imported
 
     def close(self, node: Node, source: str) -> None:
         if "importing" not in node.fields:
@@ -66,6 +79,7 @@ class Importing(Controller):
             for key in _SINCE, _UNTIL:
                 state.put(state.tables.counters, key, None)
             self._searches.ask_anew()
+            self._take_up()
 
     def due(self) -> float | None:
         return self.state.tables.counters.get(_UNTIL)
@@ -80,6 +94,19 @@ class Importing(Controller):
             self._prolong()
         if self.state.tables.counters[_UNTIL] <= self.state.clock:
             self.end()
+
+    def _note_waiting(self, request: Request) -> None:
+        if self.is_under_way:
+            self.state.put(self.state.tables.held_up, request.id, True)
+
+    def _take_up(self) -> None:
+        """What still cannot start is told the real cause, on which an autoscaler may act."""
+        state, names = self.state, sorted(self.state.tables.held_up)
+        for name in names:
+            state.put(state.tables.held_up, name, None)
+        held_up = [state.requests[name] for name in names if name in state.requests]
+        self._failovers.restart_owed(held_up)
+        self._scheduler.tell_again(held_up)
 
     def _prolong(self) -> None:
         """To a whole second, so that most records write nothing."""

@@ -15,6 +15,7 @@ from moorage.model.moves import PACE, MoveEvent, bulk
 from moorage.model.tables import FailedMoves, member_key, member_of
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
+from moorage.placement.controllers.importing import is_in_service
 from moorage.placement.rejection import Rejection, known_node, known_request
 from moorage.scheduling.headroom.guard import guard_of
 from moorage.scheduling.obstacles import describe_headroom
@@ -135,7 +136,7 @@ class Moves(Controller):
     def _spends_headroom(self, member: Member, to: Node, grant: str | None) -> str | None:
         """A move off a closed node is part of a drain, which may."""
         state, guard = self.state, guard_of(self.selector)
-        if not (state.settings.headroom and member.node.open):
+        if not (state.settings.headroom and is_in_service(member.node)):
             return None
         before = guard.shortfall()
         with state.trial():
