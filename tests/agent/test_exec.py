@@ -45,8 +45,11 @@ def test_work_of_a_lesser_token_does_not_start_where_it_could_read_an_admins(tmp
     with servers(tmp_path) as serve, BlockingClient(url := serve().url, pool="pool") as owner:
         owner.send({"type": "node", "id": "a", "capacity": {"cpu": 1}})
         issue("boss", "admin")
+        issue("spare", "viewer")
         issue("oak", "agent", node="a")
         issue("elsewhere", "operator", for_pool="other")
+        for _ in range(2):  # the second is rejected
+            owner.send({"type": "revoke_token", "pool": "moorage.access", "id": "spare"})
         assert starts()
         issue("red-ci", "member", tenant="red")
         assert not starts() and starts("blue") and starts(trust_work="yes")
@@ -58,6 +61,15 @@ def test_work_of_a_lesser_token_does_not_start_where_it_could_read_an_admins(tmp
         for token, is_safe in ("oak", True), ("boss", False):
             monkeypatch.setenv("MOORAGE_TOKEN", token)
             assert starts(url=url) == is_safe
+
+
+def test_no_work_starts_once_the_users_own_server_has_stopped(tmp_path, monkeypatch):
+    monkeypatch.delenv("MOORAGE_TOKEN", raising=False)
+    with servers(tmp_path) as serve:
+        program = driver(tmp_path, "touch ran", url=serve().url)
+    with pytest.raises(Failure, match="the server has stopped"):
+        program.start(WORK)
+    assert not (tmp_path / "ran").exists()
 
 
 def test_the_program_gets_the_event_and_no_token(tmp_path, monkeypatch):

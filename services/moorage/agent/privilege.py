@@ -28,33 +28,39 @@ def require_no_escalation(setup: Setup, work: Json) -> None:
         try:
             with BlockingClient(url, pool=setup.pool, token=token, ca=setup.ca) as client:
                 issued = client.read("tokens")
-                if not _may_be_anothers(issued, setup.pool, work.get("tenant", "default")):
+                if not (who := _lesser_placer(issued, setup.pool, work.get("tenant", "default"))):
                     continue
                 client.read("node", id=setup.node)
         except (Forbidden, NotFound):  # it is no admin's token, or a server of other nodes
             continue
         except MoorageError as error:
             raise Failure(f"cannot tell who may have placed it ({error}); {REMEDY}") from None
-        raise Failure(f"it could read an admin's token, and others may place work; {REMEDY}")
+        raise Failure(f"it could read an admin's token, and {who} may have placed it; {REMEDY}")
 
 
 def _tokens_in_reach(setup: Setup) -> Iterator[tuple[str, str]]:
     """Each with the address of its server."""
     servers = {server: server.url for server in own_servers()}
     if setup.url:
+        server = None
         with suppress(MoorageError):
             url = read_url(setup.url)
             if server := find_server(url.host, port_of(url)):
                 servers[server] = setup.url  # which has the name on its certificate
         if token := os.environ.get("MOORAGE_TOKEN", "").strip():
             yield setup.url, token
+        elif not server:  # only that server can have let the agent in, and its files are still here
+            raise Failure("cannot tell who may have placed it, since the server has stopped")
     yield from ((address, server.secret) for server, address in servers.items())
 
 
-def _may_be_anothers(issued: Json, pool: str, tenant: str) -> bool:
-    """Work outlasts the token that placed it, and a revoked token leaves only a higher `seq`."""
-    return issued["seq"] > len(issued["items"]) or any(
-        each["role"] == "operator" or (each["role"], each["tenant"]) == ("member", tenant)
-        for each in issued["items"]
-        if each["pool"] in (None, pool)
-    )
+def _lesser_placer(issued: Json, pool: str, tenant: str) -> str | None:
+    for each in issued["items"]:
+        may_place = each["role"] == "operator" or (each["role"], each["tenant"]) == (
+            "member",
+            tenant,
+        )
+        if may_place and each["pool"] in (None, pool):
+            return f"the {each['role']} token {each['id']!r}"
+    # Work outlasts the token that placed it.
+    return "an operator or member token that has ended" if issued["ended"] else None

@@ -31,6 +31,11 @@ class Principal(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=Fal
         """Of the pools that it may read."""
         return self.role in ("admin", "operator", "viewer")
 
+    @property
+    def is_lesser_placer(self) -> bool:
+        """Whether it may say what work runs, and is no admin."""
+        return self.role in ("operator", "member")
+
     def speaks_for(self, node: str, tenant: str) -> bool:
         """Whether it may report the use of that tenant's member on that node."""
         if self.role == "agent":
@@ -41,6 +46,8 @@ class Principal(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=Fal
         return self.pool in (None, pool) and (pool != ACCESS_POOL or self.role == "admin")
 
 
+LESSER_PLACERS = "lesser_placers"
+"""In the access pool's counters: how many such tokens there have ever been."""
 OWNER = Principal("owner", "admin")
 """Whoever has the token that the server was started with."""
 NOBODY = Principal("unknown", "viewer", pool="")

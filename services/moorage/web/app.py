@@ -278,7 +278,7 @@ def _access(reader: Reader) -> APIRouter:
         kinds = (kind for kind in COMMANDS if by.role == "admin" or by.role in RULES[kind])
         return {**tokens.shown(by), "commands": sorted(kinds)}
 
-    @router.get("/tokens", response_model=shapes.Page[shapes.Token])
+    @router.get("/tokens", response_model=shapes.Tokens)
     async def list_tokens(by: By) -> Response:
         """Every token, without its secret. For admins."""
         return await reader.show(by, ACCESS_POOL, tokens.listed)

@@ -398,3 +398,9 @@ class Token(Principal):
     created: Time
     expires: Time | None
     team: str | None
+
+
+class Tokens(Page[Token]):
+    ended: Annotated[
+        int, Field(description="How many operator and member tokens are no longer listed.")
+    ]

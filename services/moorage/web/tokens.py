@@ -10,7 +10,7 @@ from hmac import compare_digest
 
 from moorage.model import audience
 from moorage.model.cluster_state import ClusterState
-from moorage.model.principals import OWNER, Principal, Token, digest_of
+from moorage.model.principals import LESSER_PLACERS, OWNER, Principal, Token, digest_of
 from moorage.search.selector import NodeSelector
 from moorage.web import shapes
 from moorage.web.backend import Backend
@@ -56,7 +56,7 @@ def by_digest(state: ClusterState) -> dict[str, Token]:
     return {token.digest: token for token in state.tables.tokens.values()}
 
 
-def listed(selector: NodeSelector) -> shapes.Page[shapes.Token]:
+def listed(selector: NodeSelector) -> shapes.Tokens:
     tokens = sorted(selector.state.tables.tokens.items())
     items: list[shapes.Token] = [
         {
@@ -67,7 +67,9 @@ def listed(selector: NodeSelector) -> shapes.Page[shapes.Token]:
         }
         for _, each in tokens
     ]
-    return {"seq": selector.state.seq, "items": items, "next": None}
+    issued = int(selector.state.tables.counters.get(LESSER_PLACERS, 0))
+    ended = max(issued - sum(each.principal.is_lesser_placer for _, each in tokens), 0)
+    return {"seq": selector.state.seq, "items": items, "next": None, "ended": ended}
 
 
 def shown(by: Principal) -> shapes.Principal:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from moorage.model import commands
 from moorage.model.cluster_state import ClusterState
-from moorage.model.principals import NOBODY, OWNER, Principal, Token
+from moorage.model.principals import LESSER_PLACERS, NOBODY, OWNER, Principal, Token
 from moorage.model.teams import is_team_id, new_team_id
 from moorage.placement.rejection import Rejection
 from moorage_schemas import limits
@@ -32,6 +32,9 @@ def create(state: ClusterState, name: str, body: commands.CreateToken) -> None:
     expires = None if body.expires_in is None else state.clock + body.expires_in
     team = new_team_id(principal, body.digest, state.clock) if body.topics else None
     _accept(state, token := Token(principal, body.digest, state.clock, expires, team))
+    if principal.is_lesser_placer:
+        counters = state.tables.counters
+        state.put(counters, LESSER_PLACERS, counters.get(LESSER_PLACERS, 0) + 1)
     return state.put(table, name, token)
 
 
