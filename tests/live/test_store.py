@@ -6,7 +6,7 @@ import time
 import pytest
 from redis.crc import key_slot
 
-from moorage.adapters import redis_store
+from moorage.adapters import redis_hashes, redis_store
 from moorage.adapters.ports import Stuck
 from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import read_settings
@@ -21,6 +21,7 @@ from moorage.messaging.protocol import (
     PoolMark,
     Refused,
 )
+from moorage.model.packed import PackedRows, unpacked
 from moorage.model.wire import Refusal
 
 POOL = "}{odd:name"
@@ -38,9 +39,9 @@ def commit(after, rows):
     return Commit(after, head, {POOL: PoolMark(2, head.link)}, {POOL: {"nodes": rows}}, outbox)
 
 
-def with_store(redis, story):
+def with_store(redis, story, options=""):
     async def run():
-        server = RedisServer(read_settings({"MOORAGE_REDIS": redis.url}))
+        server = RedisServer(read_settings({"MOORAGE_REDIS": redis.url + options}))
         try:
             await story(server.store(3))
         finally:
@@ -110,6 +111,32 @@ def test_a_commit_may_be_larger_than_any_argument(redis):
         assert await store.table(POOL, "nodes") == {}
 
     with_store(redis, story)
+
+
+@pytest.mark.parametrize("protocol", [2, 3])
+@pytest.mark.parametrize("read_bytes", [1, 7, 1 << 18])
+def test_a_large_table_arrives_packed_and_whole(redis, monkeypatch, protocol, read_bytes):
+    monkeypatch.setattr(redis_hashes, "PACKED_ABOVE", 20)
+    monkeypatch.setattr(redis_hashes, "READ_BYTES", read_bytes)
+    odd = [b"", b"\r\n", b"*2\r\n$1\r\n", b"\xff" * 120]
+    stored = {
+        table: {b"%d\r\n%b" % (n, table.encode()): odd[n % 4] for n in range(count)}
+        for table, count in [("nodes", 21), ("requests", 20), ("tags", 40)]
+    }
+
+    async def story(store):
+        with redis.client() as client:
+            for table, rows in stored.items():
+                client.hset(store.table_key(POOL, table), mapping=rows)
+        head = await store.raise_epoch()
+        snapshot = await store.snapshot(POOL)
+        found = {table: rows for table, rows in snapshot.tables.items() if rows}
+        assert [*map(type, found.values())] == [PackedRows, dict, PackedRows]
+        assert {table: unpacked(rows) for table, rows in found.items()} == stored
+        assert unpacked(await store.table(POOL, "tags")) == stored["tags"]
+        assert snapshot.head == head == await store.head()
+
+    with_store(redis, story, f"?protocol={protocol}")
 
 
 def test_a_key_of_the_wrong_type_damages_its_pool_and_changes_nothing(redis):

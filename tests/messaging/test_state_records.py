@@ -5,7 +5,7 @@ from moorage.messaging.state_records import Checkpoint, StateReader, row_records
 
 
 def read(*records):
-    reader = StateReader(bytes)
+    reader = StateReader()
     for offset, record in enumerate(records):
         reader.add(offset, *record)
     return reader

@@ -8,7 +8,7 @@ from math import inf
 
 from moorage import observe
 from moorage.adapters.kafka_connection import RECORDS_A_READ
-from moorage.adapters.ports import Bus, Feed, Store, aside, persist
+from moorage.adapters.ports import Bus, Feed, Store, aside, persist, rows_to_load
 from moorage.messaging.envelopes import pack_commands
 from moorage.messaging.follower import Follower, Job
 from moorage.messaging.protocol import (
@@ -79,7 +79,7 @@ class AnsweringWorker:
             await asyncio.sleep(pause)
             pause = min(2 * pause, LONGEST_LOOK_SECONDS)
         try:
-            snapshot = await self._store.snapshot(pool)
+            snapshot = await rows_to_load(self._store, pool)
         except Damaged:  # placement says so
             return follower.wanted.discard(pool)
         now = asyncio.get_running_loop().time()

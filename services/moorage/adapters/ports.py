@@ -13,6 +13,7 @@ from moorage.messaging.leader_epochs import LeaderEpochs, Position
 from moorage.messaging.losses import Loss
 from moorage.messaging.protocol import Announcement, Commit, Head, PoolMark, Record, Snapshot
 from moorage.model.memory import RELOADS
+from moorage.model.packed import StoredTable
 
 T = TypeVar("T")
 
@@ -114,7 +115,7 @@ class Store(Protocol):
     async def snapshot(self, pool: str) -> Snapshot:
         """May raise `Damaged`, as may `table` and `commit`."""
 
-    async def table(self, pool: str, table: str) -> dict[bytes, bytes]: ...
+    async def table(self, pool: str, table: str) -> StoredTable: ...
 
     async def size(self, pool: str) -> int:
         """How many rows of nodes, requests and allocations it has."""

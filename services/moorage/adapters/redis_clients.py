@@ -3,8 +3,8 @@
 import asyncio
 import re
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from math import inf
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -37,6 +37,10 @@ MOST_LAG_SECONDS = 5
 BARRIER_KEY = "moorage:barrier"
 SMALLEST_LIMIT_BYTES = 1 << 20
 """The least to which Redis can limit an argument or a command."""
+
+
+class Irregular(Exception):
+    """Ask again through the library, which follows redirections and words errors."""
 
 
 def connect(access: RedisAccess) -> Any:
@@ -120,6 +124,15 @@ class _PrimaryClient(Redis):
     def pipeline(self, transaction: bool = True, shard_hint: str | None = None) -> Pipeline:
         return _PrimaryPipeline(self, transaction)
 
+    @asynccontextmanager
+    async def connection_for(self, key: str) -> AsyncIterator[Any]:
+        async with self.until_failover():
+            connection = await self.connection_pool.get_connection()  # type: ignore[no-untyped-call]
+            try:
+                yield connection
+            finally:
+                await self.connection_pool.release(connection)
+
     def until_failover(self) -> AbstractAsyncContextManager[None]:
         return self._sentinels.until_failover() if self._sentinels else nullcontext()
 
@@ -193,6 +206,20 @@ class _ClusterClient(RedisCluster):
 
     def pipeline(self, transaction: Any = None, shard_hint: Any = None) -> ClusterPipeline:
         return _ClusterPipeline(self, transaction)  # type: ignore[abstract]
+
+    @asynccontextmanager
+    async def connection_for(self, key: str) -> AsyncIterator[Any]:
+        await self.initialize()
+        try:
+            async with self.pipeline_turns:
+                node = self.nodes_manager.get_node_from_slot(self.keyslot(key))
+                connection = node.acquire_connection()
+                try:
+                    yield connection
+                finally:
+                    node.release(connection)
+        except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:
+            raise Irregular from error  # another node may have taken the slot over
 
 
 class _ClusterPipeline(ClusterPipeline):

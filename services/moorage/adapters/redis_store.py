@@ -12,6 +12,7 @@ from redis.exceptions import ResponseError
 
 from moorage.adapters.commit_arguments import change_arguments, outbox_arguments, read_outbox
 from moorage.adapters.ports import Stuck
+from moorage.adapters.redis_hashes import read_hashes
 from moorage.messaging.leader_epochs import Position
 from moorage.messaging.losses import Loss
 from moorage.messaging.protocol import (
@@ -24,6 +25,7 @@ from moorage.messaging.protocol import (
     PoolMark,
     Snapshot,
 )
+from moorage.model.packed import StoredTable, unpacked
 from moorage.model.rows import TABLES
 
 KEPT_EVENT_BYTES = 8 * 2**20
@@ -97,22 +99,20 @@ class RedisStore:
             return list(compress(pools, await each.execute()))
 
     async def snapshot(self, pool: str) -> Snapshot:
-        together = self._client.pipeline(transaction=True).hgetall(self._head)
-        for table in TABLES:
-            together.hgetall(self.table_key(pool, table))
+        keys = [self._head, *(self.table_key(pool, table) for table in TABLES)]
         with self._reading(self._head):
-            head, *found = await together.execute(raise_on_error=False)
+            head, *found = await read_hashes(self._client, keys)
             if isinstance(head, Exception):
                 raise head
             tables = {
                 name: self._rows(pool, name, rows) for name, rows in zip(TABLES, found, strict=True)
             }
-            return Snapshot(_read_head(head), tables)
+            return Snapshot(_read_head(unpacked(head)), tables)
 
-    async def table(self, pool: str, table: str) -> dict[bytes, bytes]:
-        reading = self._client.pipeline(transaction=False).hgetall(self.table_key(pool, table))
+    async def table(self, pool: str, table: str) -> StoredTable:
         with self._reaching():
-            return self._rows(pool, table, *await reading.execute(raise_on_error=False))
+            (reply,) = await read_hashes(self._client, [self.table_key(pool, table)])
+            return self._rows(pool, table, reply)
 
     async def size(self, pool: str) -> int:
         each = self._client.pipeline(transaction=False)
@@ -226,9 +226,7 @@ class RedisStore:
         )
         return Damaged(pool, table, message)
 
-    def _rows(
-        self, pool: str, table: str, reply: dict[bytes, bytes] | Exception
-    ) -> dict[bytes, bytes]:
+    def _rows(self, pool: str, table: str, reply: StoredTable | Exception) -> StoredTable:
         if isinstance(reply, ResponseError) and "WRONGTYPE" in str(reply):
             raise self._damaged(pool, table)
         if isinstance(reply, Exception):

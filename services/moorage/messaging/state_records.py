@@ -4,17 +4,18 @@ Rows are written as they change, and a *checkpoint* follows each set of them. Th
 checkpoint add up to the rows as of one commit.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Generic, NamedTuple, TypeVar
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import orjson
 
 from moorage.messaging.protocol import STATE, Head, Unreadable, read_json, read_key
+from moorage.model.packed import PackedDict
 
 STATE_FORMAT = 1
 CHECKPOINT_KEY = orjson.dumps([STATE_FORMAT])
 
-T = TypeVar("T")
 StateRecord = tuple[bytes, bytes | None]
 
 
@@ -52,27 +53,17 @@ def count_pieces(row: bytes | None, part_bytes: int) -> int:
     return -(-len(row or b"") // part_bytes)
 
 
-class StateReader(Generic[T]):
-    """Adds up a partition's records. `keep` says what to hold of each value."""
+class CheckpointReader:
+    """Reads a partition's records, and keeps only the last checkpoint."""
 
-    def __init__(self, keep: Callable[[bytes], T]) -> None:
-        self._keep = keep
+    def __init__(self) -> None:
         self.checkpoint: Checkpoint | None = None
-        self.rows: dict[str, dict[str, dict[str, T]]] = {}
-        """As of any checkpoint, by pool, table and key. Of a row in pieces, only the first."""
-        self.further_pieces: dict[RowName, T] = {}
-        self.since: dict[RowName, T | None] = {}
-        """What has come after the checkpoint."""
 
     def add(self, offset: int, key: bytes | None, value: bytes | None) -> None:
         try:
             match read_key(key, STATE, STATE_FORMAT), value:
                 case [str(), str(), str()] | [str(), str(), str(), int()] as name, _:
-                    kept = self._keep(value) if value else None
-                    if self.checkpoint:
-                        self.since[RowName(*name)] = kept
-                    else:  # in the compacted part, which is long and needs no way back
-                        self._put(RowName(*name), kept)
+                    self._add_row(RowName(*name), value or None)
                 case [], bytes():
                     self._add_checkpoint(offset, read_json(value))
         except Unreadable:  # no row can be made of it
@@ -80,11 +71,40 @@ class StateReader(Generic[T]):
 
     def settle(self) -> None:
         """Take in what has come after the checkpoint."""
+
+    def _add_row(self, name: RowName, value: bytes | None) -> None:
+        pass
+
+    def _add_checkpoint(self, offset: int, fields: object) -> None:
+        match fields:
+            case {"offset": int(expected), "head": dict(head)} if expected == offset:
+                self.checkpoint = Checkpoint(offset, Head.from_json(head))
+                self.settle()
+
+
+class StateReader(CheckpointReader):
+    """Adds up the rows."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rows: dict[str, dict[str, dict[str, bytes]]] = {}
+        """As of any checkpoint, by pool, table and key. Of a row in pieces, only the first."""
+        self.further_pieces: dict[RowName, bytes] = {}
+        self.since: dict[RowName, bytes | None] = {}
+        """What has come after the checkpoint."""
+
+    def settle(self) -> None:
         for name, value in self.since.items():
             self._put(name, value)
         self.since = {}
 
-    def _put(self, name: RowName, value: T | None) -> None:
+    def _add_row(self, name: RowName, value: bytes | None) -> None:
+        if self.checkpoint:
+            self.since[name] = value
+        else:  # in the compacted part, which is long and needs no way back
+            self._put(name, value)
+
+    def _put(self, name: RowName, value: bytes | None) -> None:
         pool, table, key, piece = name
         if value is not None and piece:
             self.further_pieces[name] = value
@@ -95,8 +115,27 @@ class StateReader(Generic[T]):
         else:
             self.rows.get(pool, {}).get(table, {}).pop(key, None)
 
-    def _add_checkpoint(self, offset: int, fields: object) -> None:
-        match fields:
-            case {"offset": int(expected), "head": dict(head)} if expected == offset:
-                self.checkpoint = Checkpoint(offset, Head.from_json(head))
-                self.settle()
+
+class HashReader(CheckpointReader):
+    """Keeps the hash of each row's last value, even if that came after the checkpoint."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.hashes: defaultdict[tuple[str, str], PackedDict[int]] = defaultdict(PackedDict)
+        """By pool and table. Of a row in pieces, that of the first."""
+        self.further_pieces: set[RowName] = set()
+        self.unsettled: set[str] = set()
+        """The pools with a record after the checkpoint."""
+
+    def settle(self) -> None:
+        self.unsettled.clear()
+
+    def _add_row(self, name: RowName, value: bytes | None) -> None:
+        pool, table, key, piece = name
+        self.unsettled.add(pool)
+        if not piece:
+            self.hashes[pool, table].put(key, hash(value) if value else None)
+        elif value:
+            self.further_pieces.add(name)
+        else:
+            self.further_pieces.discard(name)

@@ -37,6 +37,7 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Awaiting, Member, Node, Pin, Request
 from moorage.model.memory import RELOADS, ROWS_OF_AN_EMPTY_POOL
 from moorage.model.nodes import NodeFields
+from moorage.model.packed import StoredTable, drain
 from moorage.model.plain_json import encoded
 from moorage.model.tables import TABLE_NAMES
 from moorage.model.tag_count import TagCount, only
@@ -48,7 +49,7 @@ _COUNTERS = ("seq", "clock", "admitted", "generation", "moves")
 _PIN_MARKS = {Awaiting.STOP: "\x1fstopping ", Awaiting.BACK_OFF: "\x1fresting ", Awaiting.ROOM: ""}
 """How a row spells what a pinned member waits for, before the id of its node."""
 
-StoredRows = Mapping[str, dict[bytes, bytes]]
+StoredRows = Mapping[str, StoredTable]
 """A pool's stored rows, by table and field."""
 Rows = dict[str, dict[str, bytes | None]]
 
@@ -82,25 +83,22 @@ def load_state(pool: str, tables: StoredRows) -> ClusterState:
     return take_state(pool, copy_of(tables))
 
 
-def copy_of(tables: StoredRows) -> StoredRows:
-    return {name: dict(rows) for name, rows in tables.items()}
+def copy_of(tables: StoredRows) -> dict[str, dict[bytes, bytes]]:
+    return {name: dict(rows.items()) for name, rows in tables.items()}
 
 
 def take_state(pool: str, tables: StoredRows) -> ClusterState:
-    """The same, but it empties the tables as it goes: a large pool's rows take half a gigabyte."""
+    """The same, but it empties the tables as it goes, which frees their memory."""
     RELOADS.make_way(pool, sum(map(len, tables.values())) + ROWS_OF_AN_EMPTY_POOL)
     state = ClusterState(pool)
 
     def read(table: str, parse: Callable[[bytes], Any] = orjson.loads) -> Iterator[tuple[str, Any]]:
-        rows = tables.get(table, {})
-        while rows:
-            key, row = rows.popitem()
+        for key, row in drain(tables.get(table, {})):
             yield key.decode(), parse(row)
-        rows.clear()
 
     # Counts by node are kept for every tag, so only the others can be stale.
-    tag_keys = [key for key in tables.get("tags", ()) if key.rsplit(b'","', 2)[1:2] != [b"node"]]
-    tables.get("tags", {}).clear()
+    tag_rows = drain(tables.get("tags", {}))
+    tag_keys = [key for key, _ in tag_rows if key.rsplit(b'","', 2)[1:2] != [b"node"]]
     for name, value in read("pool"):
         setattr(state, name, value)
     for node_id, row in sorted(read("nodes"), key=lambda item: item[1]["slot"]):

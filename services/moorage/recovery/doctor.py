@@ -6,6 +6,7 @@ from moorage.adapters.ports import Bus, Store, Stuck
 from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import Settings
 from moorage.messaging.protocol import EVENTS, REQUESTS, STATE, Damaged, Halt, Head
+from moorage.model.rows import copy_of
 from moorage.recovery.archive import PoolCopy
 from moorage.recovery.findings import Finding
 from moorage.recovery.kafka_checks import check_kafka
@@ -59,7 +60,7 @@ async def _pools(bus: Bus, store: Store, partition: int) -> list[Finding]:
         found.append(Finding("fault", text))
     for name, mark in sorted(marks.items()):
         try:
-            pool = PoolCopy(dict((await store.snapshot(name)).tables))
+            pool = PoolCopy(copy_of((await store.snapshot(name)).tables))
         except Damaged as why:
             found.append(Finding("fault", f"Pool {name!r} is damaged. {why}"))
             continue

@@ -20,6 +20,7 @@ from moorage.messaging.protocol import (
     Head,
     PoolMark,
 )
+from moorage.model.packed import unpacked
 from moorage.model.rows import Rows, load_state
 from moorage.model.teams import TEAM_PREFIX, Team
 from moorage.model.vacancy import is_vacant
@@ -70,7 +71,7 @@ async def copy_partition(store: Store, partition: int) -> tuple[Head, dict[str, 
             return head, _with_outbox(pools, outbox)
         for name in stale:
             head, tables = await store.snapshot(name)
-            kept = {table: dict(rows) for table, rows in tables.items() if rows}
+            kept = {table: unpacked(rows) for table, rows in tables.items() if rows}
             pools[name] = PoolCopy(kept, [], partition)
             read_at[name] = max(head.number, marks[name].link.number)
         # `head` is that of the last snapshot, so that pool itself may go on changing.

@@ -11,6 +11,7 @@ from moorage.adapters.state_reading import read_state
 from moorage.messaging.leader_epochs import UNKNOWN, Position
 from moorage.messaging.losses import Loss
 from moorage.messaging.protocol import COMMANDS, EVENTS, PROPOSALS, REQUESTS, STATE, Head
+from moorage.messaging.state_records import CheckpointReader
 from moorage.recovery.findings import Finding
 
 DAY_SECONDS = 86_400
@@ -64,7 +65,8 @@ async def _unmet(
 async def check_state(bus: Bus, stores: dict[int, RedisStore]) -> list[Finding]:
     found = []
     for partition, store in stores.items():
-        state = await read_state(bus, partition, await bus.end_offset(STATE, partition), len)
+        end = await bus.end_offset(STATE, partition)
+        state = await read_state(bus, partition, end, CheckpointReader())
         copied = state.checkpoint.head if state.checkpoint else Head()
         head = await store.head()  # after the topic, as both may be moving on
         if copied.number > head.number:

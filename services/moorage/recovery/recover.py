@@ -12,6 +12,7 @@ from moorage.adapters.settings import Settings
 from moorage.adapters.state_reading import read_state
 from moorage.messaging.losses import Loss
 from moorage.messaging.protocol import EVENTS, PROPOSALS, STATE, Halt, Head, PoolMark
+from moorage.messaging.state_records import StateReader
 from moorage.recovery.archive import Archive, PoolCopy
 from moorage.recovery.histories import restore_histories
 from moorage.recovery.history import note
@@ -75,7 +76,7 @@ async def recover_partitions(bus: Bus, stores: list[Store], archive: Archive | N
 
 
 async def _read_checkpoint(bus: Bus, partition: int) -> list[_Copy]:
-    state = await read_state(bus, partition, await bus.end_offset(STATE, partition), bytes)
+    state = await read_state(bus, partition, await bus.end_offset(STATE, partition), StateReader())
     if state.checkpoint is None:
         return []
     for (pool, table, key, _), piece in sorted(state.further_pieces.items()):

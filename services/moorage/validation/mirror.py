@@ -14,12 +14,14 @@ from moorage.messaging.losses import Loss
 from moorage.messaging.protocol import STATE, Commit, Damaged, Halt, Head, PoolMark
 from moorage.messaging.state_records import (
     Checkpoint,
+    HashReader,
     RowName,
     StateRecord,
     count_pieces,
     row_key,
     row_records,
 )
+from moorage.model.packed import PackedDict, StoredTable, drain
 from moorage.model.rows import TABLES, Rows
 from moorage.validation.partition import require_counters
 
@@ -161,7 +163,8 @@ class Mirror:
     def _records(self, pool: str, tables: Rows) -> Iterator[StateRecord]:
         most, pieces = self._bus.part_bytes(STATE), self._pieces
         for table, rows in tables.items():
-            for key, row in rows.items():
+            while rows:  # each is freed once it is sent, as the next changes pile up meanwhile
+                key, row = rows.popitem()
                 had = pieces.pop(RowName(pool, table, key), 1) if pieces else 1
                 if had == 1 and (row is None or len(row) <= most):
                     yield row_key(pool, table, key), row
@@ -176,7 +179,7 @@ class Mirror:
         Commits go on meanwhile. A row that one of them touches is in `_changed` already, and any
         other is the same whenever it is read.
         """
-        topic = await read_state(self._bus, self._partition, end, hash)
+        topic = await read_state(self._bus, self._partition, end, HashReader())
         marks, head = await self._store.pools(), await self._store.head()
         written = topic.checkpoint.head.number if topic.checkpoint else -1
         if written > head.number:
@@ -184,17 +187,16 @@ class Mirror:
                 f"Redis is behind {STATE}: partition {self._partition} had reached commit "
                 f"{written}, and Redis ends at {head.number}. Run `moorage recover`."
             )
-        stale = {name.pool for name in topic.since} if topic.checkpoint else set(topic.rows)
+        stale = topic.unsettled
         if await self._bus.first_offset(STATE, self._partition):  # which compaction leaves at 0
             stale |= marks.keys()
         stale |= {pool for pool, mark in marks.items() if mark.link.number > written}
-        topic.settle()
         self._pieces = {}
         for name in topic.further_pieces:
             row = name._replace(piece=0)
             self._pieces[row] = max(self._pieces.get(row, 1), name.piece + 1)
         for pool in sorted(stale):
-            await self._compare_pool(pool, marks.get(pool), topic.rows.pop(pool, {}))
+            await self._compare_pool(pool, marks.get(pool), topic)
         # What was read may hold a commit that we have yet to hear of, and may never.
         latest = (await self._store.head()).number
         for _ in range(50):
@@ -205,25 +207,23 @@ class Mirror:
             raise _OutOfStep
         self._written = None if stale or not topic.checkpoint else topic.checkpoint.head
 
-    async def _compare_pool(
-        self, pool: str, mark: PoolMark | None, hashes: dict[str, dict[str, int]]
-    ) -> None:
+    async def _compare_pool(self, pool: str, mark: PoolMark | None, topic: HashReader) -> None:
         for table in TABLES:
-            stored, known = await self._store.table(pool, table), hashes.pop(table, {})
+            stored = await self._store.table(pool, table)
             if pool in self._damaged:
                 raise Damaged(pool, table, f"Pool {pool!r} is damaged. Run `moorage recover`.")
             if table == "pool" and mark:
                 require_counters(pool, {table: stored}, mark.seq)
             differing: dict[str, bytes | None] = {}
-            while stored:
-                for _ in range(min(len(stored), RECORDS_A_SEND)):
-                    name, row = stored.popitem()
-                    key = name.decode()
+            hashes = topic.hashes.pop((pool, table), PackedDict())
+            for known, rows in hashes.beside(await _by_key(stored)):
+                for key, row in rows.items():
                     # A row in pieces is written again, as `known` has only its first.
                     if known.pop(key, None) != hash(row) or (pool, table, key, 0) in self._pieces:
                         differing[key] = row
-                await asyncio.sleep(0)
-            differing |= dict.fromkeys(known)
+                differing |= dict.fromkeys(known)
+                if rows:
+                    await asyncio.sleep(0)
             differing |= {
                 name.key: None
                 for name in self._pieces
@@ -232,6 +232,15 @@ class Mirror:
             if differing:
                 changed = self._changed.setdefault(pool, {})
                 changed[table] = differing | changed.get(table, {})
+
+
+async def _by_key(stored: StoredTable) -> PackedDict[bytes]:
+    rows = PackedDict[bytes]()
+    for done, (key, row) in enumerate(drain(stored), 1):
+        rows.put(key.decode(), row)
+        if not done % RECORDS_A_SEND:
+            await asyncio.sleep(0)
+    return rows
 
 
 def _published(head: Head, events_offset: int) -> Head:
