@@ -5,6 +5,8 @@ from unittest.mock import patch
 import orjson
 import pytest
 
+from moorage.migration import drain_series
+from moorage.model import commands
 from moorage.prediction import answers
 from moorage.web import views
 from tests.support.harness import Harness, adopt, configure, node, place, rule
@@ -296,7 +298,7 @@ def test_drains_that_wait_together_share_a_search_but_not_a_plan():
     pool = Harness(*hosts(a=4, b=4, c=4, d=4, y=8, z=8), *work, manual_moves=True)
     pool.send(configure(paused=True))
     _, searches = drained_at_once(pool, *"abcd")
-    assert searches == 2, "the first is asked for alone, as it comes"
+    assert searches == 1, "even with those that came after it was asked for"
     assert sorted(plan.subject for plan in pool.state.tables.plans.values()) == [*"abcd"]
 
     pool.send({"type": "uncordon", "node": "c"})
@@ -304,6 +306,14 @@ def test_drains_that_wait_together_share_a_search_but_not_a_plan():
     events = pool.send(configure(paused=False))
     assert sorted(event["node"] for event in of(events, "drained")) == [*"abd"]
     assert sorted(name for name, _ in moves(events)) == ["a0", "a1", "b0", "b1", "d0", "d1"]
+
+
+def test_a_long_series_of_drains_is_cut_into_several_searches(monkeypatch):
+    monkeypatch.setattr(drain_series, "MOST_MOVES", 4)
+    work = [vm(f"{name}{n}", name, 1) for name in "abcde" for n in range(2)]
+    pool = Harness(*hosts(a=2, b=2, c=2, d=2, e=2, z=10), *work)
+    events, searches = drained_at_once(pool, *"abcde")
+    assert (searches, len(of(events, "drained")), len(moves(events))) == (3, 5, 10)
 
 
 def test_a_drain_that_needs_a_chain_or_is_blocked_holds_up_none_that_waited_with_it():
@@ -344,7 +354,8 @@ def test_a_drain_that_is_sent_again_during_its_search_avoids_the_nodes_that_it_n
         while again not in (plan.subject for plan in pool.state.tables.plans.values()):
             [(key, asked)] = pool.state.tables.plan_requests.items()
             found = answers.answer(placer.selector, key)
-            if again in (each.subject for each in (asked, *asked.then)):
+            further = commands.read_body(found).then
+            if again in (each.subject for each in (asked, *(a for a, _ in further))):
                 pool.send_together(*more)
                 more = ()
             events += map(orjson.loads, pool.pool.validator.replay(placer.decide(found, 0)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from math import inf
 from sys import maxsize
 from typing import assert_never
@@ -62,14 +62,18 @@ class Planner:
         """The plan does all that any could, so that it is optimal if it meets the bound."""
         self._fewest_nodes: int | None = None
 
-    def search(self, asked: ForMoves) -> PlanAnswer:
+    def search(
+        self, asked: ForMoves, planned: Container[tuple[str, int]] | None = None
+    ) -> PlanAnswer:
+        """`planned` is as for a `Sandbox`."""
         state = self.selector.state
         answer = self._answer = PlanAnswer(asked.number)
         self._work = int(self._share * self._solver_work(asked))
         self._is_quick = isinstance(asked, ForRoom | ForDrain) and asked.quick
         self._any_will_do = isinstance(asked, ForRoom) and asked.any_will_do
         is_automatic = isinstance(asked, ForBalance) and asked.automatic
-        with Sandbox(self.selector, map(member_of, resting(state) if is_automatic else ())) as box:
+        pinned = map(member_of, resting(state) if is_automatic else ())
+        with Sandbox(self.selector, pinned, planned=planned) as box:
             start = box.mark()
             self._use_policy("adaptive" if state.settings.policy == "adaptive" else "spread")
             self._find_moves(box, asked)
@@ -159,13 +163,12 @@ class Planner:
 
     def _drain(self, box: Sandbox, nodes: list[Node], may_evict: bool) -> None:
         hopeful = [node for node in nodes if could_be_emptied(box, node)]
-        goal, ways = Emptied(box, hopeful), []
+        goal = Emptied(box, hopeful)
         for name in "spread", "pack":
             self._use_policy(name)
-            ways.append(goal.way())
-            if goal.judge(ways[-1]):
+            if known := goal.plan():
                 break
-        is_solved = self._take_best(goal, ways) is not None
+        is_solved = self._take(goal, known) is not None
         if is_solved and (box.steps or hopeful == nodes):
             self._is_whole = hopeful == nodes
             return self._buy_evenness(goal) if box.steps else None
@@ -225,7 +228,10 @@ class Planner:
 
     def _take_best(self, goal: Goal, ways: Iterable[list[TrialMove]]) -> Plan | None:
         """Make the best of these plans, or a better one, in the sandbox."""
-        plan, self.least, _ = self._improve(goal, goal.best_of(ways), self._work)
+        return self._take(goal, goal.best_of(ways))
+
+    def _take(self, goal: Goal, known: Plan | None) -> Plan | None:
+        plan, self.least, _ = self._improve(goal, known, self._work)
         if plan:
             replay(goal.box, refine(goal, plan).steps)
         return plan

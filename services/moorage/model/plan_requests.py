@@ -39,8 +39,6 @@ class ForDrain(_Request, frozen=True, kw_only=True, tag="drain"):
     avoid: list[str] = field(default_factory=list)
     brief: bool = False
     quick: bool = False
-    then: list["ForDrain"] = field(default_factory=list)
-    """Further drains, to be planned in the same search while that is simple."""
 
 
 class ForDrainPreview(_Request, frozen=True, kw_only=True, tag="drain_preview"):
@@ -138,5 +136,5 @@ class PlanAnswer(Struct, omit_defaults=True):
     failures: list[FailedDomain] = field(default_factory=list)
     exact: bool = True
     """If false, a failover check ran out of time to search for moves and evictions."""
-    then: list["PlanAnswer"] = field(default_factory=list)
-    """For as many of the further drains as were planned."""
+    then: list[tuple[ForDrain, "PlanAnswer"]] = field(default_factory=list)
+    """Further drains that were waiting and were simple to plan, each with its own answer."""

@@ -32,7 +32,7 @@ def answer(selector: NodeSelector, key: str) -> Command:
                 found = check_failover(selector, asked)
             elif isinstance(asked, ForDrainPreview):
                 found = preview_drain(selector, asked)
-            elif isinstance(asked, ForDrain) and asked.then:
+            elif isinstance(asked, ForDrain):
                 found = plan_in_turn(selector, asked)
             else:
                 found = Planner(selector).search(asked)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from operator import attrgetter
 from typing import NamedTuple, Self
 
@@ -51,8 +51,12 @@ class Sandbox:
         selector: NodeSelector,
         pinned: Iterable[tuple[str, int]] = (),
         with_plugin: bool = False,
+        planned: Container[tuple[str, int]] | None = None,
     ) -> None:
-        """A plug-in policy is too slow for a search, so it chooses only if `with_plugin`."""
+        """A plug-in policy is too slow for a search, so it chooses only if `with_plugin`.
+
+        A caller that knows which members have steps in `planned` saves a reading of them all.
+        """
         state = self.state = selector.state
         self.selector = selector
         self.steps: list[TrialMove] = []
@@ -66,8 +70,9 @@ class Sandbox:
             if node_id in state.nodes:
                 self.targets[state.nodes[node_id].slot] = False
         self._failed = state.tables.failed_moves
-        self._pinned = {(step.id, step.index) for step in state.tables.steps.values()}
-        self._pinned.update(pinned)
+        if planned is None:
+            planned = {(step.id, step.index) for step in state.tables.steps.values()}
+        self.planned, self._pinned = planned, set(pinned)
         self._generation = state.generation
         """Members placed later are only on trial."""
         self.keeps_soft_rules = False
@@ -141,7 +146,8 @@ class Sandbox:
         return (
             not member.move
             and member.generation <= self._generation
-            and (member.request.id, member.index) not in self._pinned
+            and (key := (member.request.id, member.index)) not in self.planned
+            and key not in self._pinned
         )
 
     def cost(self, member: Member) -> int:

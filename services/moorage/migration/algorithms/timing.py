@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from heapq import heappop, heappush
 
 from moorage.model.entities import Member, Node
@@ -29,7 +29,7 @@ def ends(box: Sandbox, steps: list[TrialMove]) -> list[float]:
     for step, earlier in zip(steps, needs, strict=True):
         for number in earlier:
             followers[number].append(step.to)
-    times, busy, done = [0.0] * len(steps), Counter[Node](), set[int]()
+    times, busy, done = [0.0] * len(steps), dict.fromkeys(waiting, 0), set[int]()
     running: list[tuple[float, int]] = []
     now, to_visit = 0.0, list(arrivals)
     while to_visit or running:
@@ -37,15 +37,19 @@ def ends(box: Sandbox, steps: list[TrialMove]) -> list[float]:
             now, number = heappop(running)
             _, source, to = steps[number]
             done.add(number)
-            busy.subtract((source, to))
+            busy[source] -= 1
+            busy[to] -= 1
             to_visit = [source, to, *followers[number]]
         node = to_visit.pop(0)
         for number in list(waiting[node]) if busy[node] < most else ():
+            if busy[node] >= most:
+                break
             member, source, to = steps[number]
             is_next = arrivals[to][-1] == number and done.issuperset(needs[number])
             if is_next and busy[source] < most and busy[to] < most:
                 del waiting[source][number], waiting[to][number], arrivals[to][-1]
-                busy.update((source, to))
+                busy[source] += 1
+                busy[to] += 1
                 times[number] = now + bulk(member.request.spec.usage)
                 heappush(running, (times[number], number))
                 to_visit.append(to)
@@ -54,7 +58,7 @@ def ends(box: Sandbox, steps: list[TrialMove]) -> list[float]:
 
 def prerequisites(steps: list[TrialMove]) -> list[list[int]]:
     """For each step, the earlier ones that must have ended: they make its room, or shun it."""
-    free: dict[Node, Counter[str]] = {}
+    free: dict[Node, dict[str, int]] = {}
     leaving: dict[Node, list[int]] = defaultdict(list)
     counted_on: dict[Node, int] = defaultdict(int)
     latest: dict[Member, int] = {}
@@ -62,16 +66,18 @@ def prerequisites(steps: list[TrialMove]) -> list[list[int]]:
     for number, (member, source, to) in enumerate(steps):
         spec, earlier = member.request.spec, leaving[to]
         if (room := free.get(to)) is None:
-            room = free[to] = Counter(to.free)
-        charge = spec.charge(to)
-        room.subtract(dict(charge))
+            room = free[to] = defaultdict(int, to.free)
+        for name, amount in (charge := spec.charge(to)):
+            room[name] -= amount
         while counted_on[to] < len(earlier) and (
             spec.claims or any(room[name] < 0 for name, _ in charge)
         ):
-            room.update(dict(steps[earlier[counted_on[to]]].member.request.spec.charge(to)))
+            for name, amount in steps[earlier[counted_on[to]]].member.request.spec.charge(to):
+                room[name] += amount
             counted_on[to] += 1
         need = earlier[: counted_on[to]]
-        need += (n for n in earlier[counted_on[to] :] if _shun(member, steps[n].member))
+        if earlier:
+            need += (n for n in earlier[counted_on[to] :] if _shun(member, steps[n].member))
         needs.append([*need, latest[member]] if member in latest else need)
         leaving[source].append(number)
         latest[member] = number

@@ -24,7 +24,7 @@ def blockage(box: Sandbox, nodes: list[Node], is_certain: bool, work: int) -> Bl
         if plan and (in_the_way := [step.member for step in plan.steps if step.member in given_up]):
             return Blockage(is_certain=False, in_the_way=_keys(in_the_way))
         is_certain &= least == inf
-    start, known = box.mark(), goal.best_of([goal.way()])
+    start, known = box.mark(), goal.plan()
     outcome = improve(goal, known, work) if known and known.left > is_certain else Outcome(known, 0)
     replay(box, outcome.plan.steps if outcome.plan else [])
     left = goal.leavers()
@@ -43,7 +43,7 @@ def _with_all_forgiven(box: Sandbox, nodes: list[Node], work: int) -> Outcome:
             if (member := state.member(*member_of(key))) and member.node not in nodes:
                 state.put(state.tables.failed_moves, key, None)
         goal = Emptied(box, nodes)
-        known = goal.best_of([goal.way()])
+        known = goal.plan()
         return Outcome(known, 0) if known else improve(goal, None, work - (box.work - before))
 
 

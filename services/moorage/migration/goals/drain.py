@@ -7,7 +7,7 @@ from collections import Counter
 from moorage.migration.algorithms.bounds import DirectRoom
 from moorage.migration.algorithms.ejection_chains import DEEPEST, ChainSearch
 from moorage.migration.algorithms.trials import replay
-from moorage.migration.goals.base import Goal
+from moorage.migration.goals.base import Goal, Plan
 from moorage.migration.goals.make_room import BY_MOVING
 from moorage.migration.solver.flows import Flows
 from moorage.migration.solver.programme import Sum, total
@@ -59,8 +59,23 @@ class Emptied(Goal):
         self, deepest: int = DEEPEST, lowest_first: bool = False, smallest_first: bool = False
     ) -> list[TrialMove]:
         """As many as short chains can take away. The sandbox is left as it was."""
+        box, start = self.box, self.box.mark()
+        self._take_away(deepest, lowest_first, smallest_first)
+        steps = box.steps[start.steps :]
+        box.rewind(start)
+        return steps
+
+    def plan(self) -> Plan | None:
+        """The usual way, if it is of use."""
+        start = self.box.mark()
+        self._take_away(DEEPEST, lowest_first=False, smallest_first=False)
+        plan = self.made_since(start)
+        self.box.rewind(start)
+        return plan
+
+    def _take_away(self, deepest: int, lowest_first: bool, smallest_first: bool) -> None:
         box = self.box
-        start, chains, stop_at = box.mark(), ChainSearch(box), box.work + DRAIN_WORK
+        chains, stop_at = ChainSearch(box), box.work + DRAIN_WORK
 
         def turn(member: Member) -> tuple[int, int, float, int]:
             priority, size = member.request.spec.priority, member.node.share(member.charge)
@@ -71,9 +86,6 @@ class Emptied(Goal):
             chains.work = MEMBER_WORK if box.work < stop_at else 0
             if member.node in self.nodes:
                 chains.relocate(member, box.targets, deepest)
-        steps = box.steps[start.steps :]
-        box.rewind(start)
-        return steps
 
     def _is_hopeless(self, leavers: list[Member]) -> bool:
         """There is too little room in total, or one of them may use no node, whatever moves."""
@@ -106,8 +118,7 @@ def could_be_emptied(box: Sandbox, node: Node) -> bool:
 def move_what_can_go(box: Sandbox, nodes: list[Node]) -> None:
     """Where not all can go, other work moves only for a node that it lets be emptied."""
     for node in nodes if len(nodes) > 1 else ():
-        goal = Emptied(box, [node])
-        if could_be_emptied(box, node) and goal.judge(steps := goal.way()):
-            replay(box, steps)
+        if could_be_emptied(box, node) and (plan := Emptied(box, [node]).plan()):
+            replay(box, plan.steps)
     goal = Emptied(box, nodes)
     replay(box, max(goal.way(deepest=1), goal.way(deepest=1, smallest_first=True), key=len))

@@ -9,7 +9,6 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from itertools import islice, takewhile
 
 from msgspec.structs import replace
 
@@ -20,7 +19,7 @@ from moorage.model.entities import Node
 from moorage.model.moves import MOST_FAILURES
 from moorage.model.plain_json import Json
 from moorage.model.plan_requests import ForDrain, ForDrainPreview, PlanAnswer
-from moorage.model.tables import Drain, PlanStep, member_key
+from moorage.model.tables import Drain, Plan, PlanStep, member_key
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.controllers.plans import Plans, rehearse
@@ -34,8 +33,6 @@ from moorage.search.sandbox import Sandbox
 from moorage.search.selector import NodeSelector
 
 CAUSE = "drain"
-MOST_IN_SERIES = 32
-"""Further drains in one search. More would hold back the moves of the first."""
 
 
 class Drains(Controller):
@@ -51,6 +48,12 @@ class Drains(Controller):
         self._tried: dict[str, int] = {}
         """By group, the revision at which moves were last sought."""
         self._to_check: dict[str, None] = {}
+        self._groups: dict[str, set[str]] = {}
+        """The nodes of each."""
+        self._unserved: set[str] = set()
+        """The groups that may have no plan."""
+        self._load()
+        watch.on_row(tables.plans, self._on_plan)
         watch.on(MemberStopped, lambda effect: self._check(effect.member.node.id), when=table)
         watch.on(MoveAdvanced, lambda e: self._check(e.move.source, e.move.to), when=table)
         watch.on(NodeChanged, self._on_node, when=table)
@@ -77,43 +80,43 @@ class Drains(Controller):
             if node.id in self._table and (before := self._group_of(node.id)) != group:
                 self._plans.cancel(CAUSE, before)
             row = Drain(stuck=None, evict=body.evict, group=None if node.id == group else group)
-            state.put(self._table, node.id, replace(row, avoid=avoid))
+            self._write(node.id, replace(row, avoid=avoid))
         self._tried.pop(group, None)
         self._check(*names)
 
     def next_search(self) -> ForDrain | None:
-        if not self._table:
+        if not self._unserved:
             return None
-        searches, groups = self._searches, dict[str, list[str]]()
-        for node_id in sorted(self._table):
-            if self.state.nodes[node_id].members:
-                groups.setdefault(self._group_of(node_id), []).append(node_id)
-        due = (
-            ForDrain(
-                subject=group,
-                nodes=groups[group],
-                evict=self._may_evict(groups[group]),
-                avoid=self._table[groups[group][0]].avoid,
-                brief=searches.is_brief,
-                quick=group in self._tried and not searches.may_solve,
-            )
-            for group in sorted(groups, key=lambda each: self._tried.get(each, -1))
-            if self._is_due(group)
+        searches, tried = self._searches, self._tried
+        self._unserved = {g for g in self._unserved if not self._plans.is_serving(CAUSE, g)}
+        before = searches.revision if searches.may_search_again else 0
+        due = [
+            (tried.get(group, -1), nodes, group)
+            for group in self._unserved
+            if tried.get(group, -1) < before
+            if (nodes := sorted(n for n in self._groups[group] if self.state.nodes[n].members))
+        ]
+        if not due:
+            return None
+        _, nodes, group = min(due)
+        is_quick, tried[group] = group in tried and not searches.may_solve, searches.revision
+        return ForDrain(
+            subject=group,
+            nodes=nodes,
+            evict=self._may_evict(nodes),
+            avoid=self._table[nodes[0]].avoid,
+            brief=searches.is_brief,
+            quick=is_quick,
         )
-        if (first := next(due, None)) is None:
-            return None
-        untried = takewhile(lambda each: each.subject not in self._tried, due)
-        then = [replace(each, quick=True, evict=False) for each in islice(untried, MOST_IN_SERIES)]
-        self._tried[first.subject] = searches.revision
-        return replace(first, then=then)
 
     def is_held_back(self) -> bool:
         return bool(self._table) and not self._searches.may_search_again
 
     def take_answer(self, asked: ForDrain, answer: PlanAnswer) -> None:
         self._take_plan(asked, answer)
-        for further, plan in zip(asked.then, answer.then, strict=False):
-            self._take_plan(replace(further, number=take_number(self.state)), plan)
+        for further, plan in answer.then:
+            if not self._plans.is_serving(CAUSE, further.subject):
+                self._take_plan(replace(further, number=take_number(self.state)), plan)
 
     def take_preview(self, asked: ForDrainPreview, answer: PlanAnswer) -> None:
         if answer.error:
@@ -134,12 +137,30 @@ class Drains(Controller):
                 self._report_blocked(node)
 
     def roll_back(self, tables: Container[str]) -> None:
-        self._tried, self._to_check = dict.fromkeys(map(self._group_of, self._table), 0), {}
+        self._load()
+        self._tried, self._to_check = dict.fromkeys(self._groups, 0), {}
 
-    def _is_due(self, group: str) -> bool:
-        searches, tried = self._searches, self._tried.get(group)
-        is_new = tried is None or (tried < searches.revision and searches.may_search_again)
-        return is_new and not self._plans.is_serving(CAUSE, group)
+    def _load(self) -> None:
+        self._groups = {}
+        for node_id in self._table:
+            self._groups.setdefault(self._group_of(node_id), set()).add(node_id)
+        self._unserved = set(self._groups)
+
+    def _write(self, node_id: str, row: Drain | None) -> None:
+        """For a row that comes, goes or may change its group."""
+        if node_id in self._table:
+            self._groups[group := self._group_of(node_id)].remove(node_id)
+            if not self._groups[group]:
+                del self._groups[group]
+                self._unserved.discard(group)
+        self.state.put(self._table, node_id, row)
+        if row:
+            self._groups.setdefault(group := self._group_of(node_id), set()).add(node_id)
+            self._unserved.add(group)
+
+    def _on_plan(self, _: str, before: Plan | None) -> None:
+        if before and before.cause == CAUSE and before.subject in self._groups:
+            self._unserved.add(before.subject)
 
     def _take_plan(self, asked: ForDrain, answer: PlanAnswer) -> None:
         state = self.state
@@ -174,7 +195,7 @@ class Drains(Controller):
         with state.trial() as trial:
             stop_members(state, victims, "evicted")
             present = sum(len(node.members) for node in nodes)
-            with Sandbox(self.selector) as box:
+            with Sandbox(self.selector, planned=self._plans.of_member) as box:
                 steps = rehearse(box, answer.steps)
                 helps = sum(len(node.members) for node in nodes) < present
             movers = (evictions.Claim(state.requests[step.id].spec, 0) for step in steps)
@@ -185,12 +206,12 @@ class Drains(Controller):
 
     def _regroup(self, group: str, names: list[str]) -> None:
         """Those of a group that a new drain leaves out go on under the first of their names."""
-        others = [n for n in sorted(self._table) if self._group_of(n) == group and n not in names]
+        others = sorted(self._groups.get(group, set()).difference(names))
         if others:
             self._plans.cancel(CAUSE, group)
         for node_id in others:
             first = None if node_id == others[0] else others[0]
-            self.state.put(self._table, node_id, replace(self._table[node_id], group=first))
+            self._write(node_id, replace(self._table[node_id], group=first))
 
     def _may_evict(self, node_ids: list[str]) -> bool:
         """Not while the pool is paused, since the move could not follow."""
@@ -216,8 +237,8 @@ class Drains(Controller):
 
     def _end(self, node_id: str) -> None:
         group = self._group_of(node_id)
-        self.state.put(self._table, node_id, None)
-        if group not in map(self._group_of, self._table):
+        self._write(node_id, None)
+        if group not in self._groups:
             self._tried.pop(group, None)
 
     def _report_blocked(self, node: Node, answer: PlanAnswer | None = None) -> None:

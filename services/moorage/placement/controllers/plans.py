@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
@@ -59,26 +58,45 @@ class _Progress:
     steps: dict[_Step, None] = field(default_factory=dict)
     at: dict[str, dict[_Step, None]] = field(default_factory=dict)
     """By node."""
-    of: dict[tuple[str, int], list[_Step]] = field(default_factory=dict)
-    """By member."""
+    arrivals: dict[str, dict[_Step, None]] = field(default_factory=dict)
+    """By node, the steps to it that have yet to start."""
     bound: dict[_Step, None] = field(default_factory=dict)
 
     def peak(self, node_id: str) -> Room:
         """The most that the rest of the plan will add to what a node holds now."""
-        level: Counter[str] = Counter()
-        peak: Counter[str] = Counter()
+        claim, peak = self.row.claims.get(node_id), Room()
+        if not (claim or node_id in self.arrivals):
+            return peak
+        level: Room = {}
         for step in self.at.get(node_id, ()):
             if step.row.source == node_id:
-                level.subtract(step.row.frees)
+                for name, amount in step.row.frees.items():
+                    level[name] = level.get(name, 0) - amount
             elif not step.started:
-                level.update(step.row.takes)
-                peak |= level
-        level.update(self.row.claims.get(node_id))
-        return dict(peak | level)
+                _rise(level, peak, step.row.takes)
+        if claim:
+            _rise(level, peak, claim)
+        return peak
 
-    def arrivals(self, node_id: str) -> Iterable[_Step]:
-        """The steps to a node that have yet to start."""
-        return (s for s in self.at.get(node_id, ()) if s.row.to == node_id and not s.started)
+    def note_start(self, step: _Step) -> None:
+        step.started = True
+        self.forget_arrival(step)
+
+    def forget_arrival(self, step: _Step) -> None:
+        del self.arrivals[step.row.to][step]
+        if not self.arrivals[step.row.to]:
+            del self.arrivals[step.row.to]
+
+    def take_back_start(self, step: _Step) -> None:
+        step.started = False
+        self.arrivals[step.row.to] = {step: None} | self.arrivals.get(step.row.to, {})
+
+
+def _rise(level: Room, peak: Room, amounts: Room) -> None:
+    for name, amount in amounts.items():
+        level[name] = now = level.get(name, 0) + amount
+        if now > peak.get(name, 0):
+            peak[name] = now
 
 
 class Plans(Controller):
@@ -91,6 +109,8 @@ class Plans(Controller):
         self._serving: dict[tuple[str, str], _Progress] = {}
         """By cause and subject."""
         self._steps: dict[str, _Step] = {}
+        self.of_member: dict[tuple[str, int], list[_Step]] = {}
+        """All of a member's steps are in one plan, since no search moves one that has any."""
         self._plans_at: dict[str, dict[_Progress, None]] = {}
         self._to_visit: dict[str, None] = {}
         """Nodes at which a step may have become possible."""
@@ -155,7 +175,7 @@ class Plans(Controller):
 
     def _load(self) -> None:
         tables = self._tables
-        for index in self._plans, self._serving, self._steps, self._plans_at:
+        for index in self._plans, self._serving, self._steps, self.of_member, self._plans_at:
             index.clear()
         for key in sorted(tables.plans, key=int):
             self._enter(key, tables.plans[key])
@@ -165,7 +185,7 @@ class Plans(Controller):
             plan.bound = {self._steps[key]: None for key in plan.row.bound if key in self._steps}
         for move in tables.moves.values():
             if step := self._steps.get(move.step or ""):
-                step.started = True
+                step.plan.note_start(step)
 
     def _on_move(self, effect: MoveAdvanced) -> None:
         if not effect.has_ended:
@@ -202,15 +222,17 @@ class Plans(Controller):
         for plan in list(self._plans_at.get(node.id, ())):
             if effect.after is None or node.id in plan.row.claims:
                 self._end(plan)
-            for step in list(plan.arrivals(node.id)):
+            for step in list(plan.arrivals.get(node.id, ())):
                 self._give_up(step)
 
     def _on_setting(self, name: str, _: object) -> None:
         self._look_again(self._plans_at, self._plans.values())
 
     def _look_again(self, node_ids: Iterable[str], plans: Iterable[_Progress] = ()) -> None:
-        self._to_visit |= dict.fromkeys(node_ids)
-        self._to_review |= dict.fromkeys(plans)
+        for node_id in node_ids:
+            self._to_visit[node_id] = None
+        for plan in plans:
+            self._to_review[plan] = None
         self.can_advance = True
 
     def _wake_steps_of(self, request: Request) -> None:
@@ -218,22 +240,27 @@ class Plans(Controller):
         self._look_again((step.row.to for step in steps), (step.plan for step in steps))
 
     def _steps_of(self, member: Member) -> list[_Step]:
-        key = member.request.id, member.index
-        return [step for plan in self._plans.values() for step in plan.of.get(key, ())]
+        return list(self.of_member.get((member.request.id, member.index), ()))
 
     def _visit(self, node_id: str) -> None:
+        node, most = self.state.nodes.get(node_id), self.state.settings.max_moving
         for plan in list(self._plans_at.get(node_id, ())):
             for step in list(plan.at.get(node_id, ())):
-                if too_busy(self.state, node_id):
+                if node and node.moving >= most:
                     return
-                self._try(step)
+                if not step.started:
+                    self._try(step)
 
     def _try(self, step: _Step) -> None:
         plan, row, state = step.plan, step.row, self.state
-        if step.started or step not in plan.steps or plan.of[row.id, row.index][0] is not step:
+        if (
+            step.started
+            or step not in plan.steps
+            or self.of_member[row.id, row.index][0] is not step
+        ):
             return
         # Arrivals at a node keep their order, so that none takes the room of an earlier one.
-        if too_busy(state, row.source, row.to) or next(iter(plan.arrivals(row.to))) is not step:
+        if next(iter(plan.arrivals[row.to])) is not step or too_busy(state, row.source, row.to):
             return
         member, is_first = state.member(row.id, row.index), step is next(iter(plan.steps))
         if member and member.target:
@@ -244,11 +271,12 @@ class Plans(Controller):
         if member and not is_first and step not in plan.bound and self._needs_partners(member, to):
             return
         with state.trial() as trial:
-            step.started = True
+            plan.note_start(step)
             self._hold(plan, row.to)
-            step.started = bool(member and self._start_move(step, member, to))
-            if step.started:
+            if member and self._start_move(step, member, to):
                 trial.keep()
+            else:
+                plan.take_back_start(step)
         if step.started:
             plan.bound.pop(step, None)
             self._look_again([row.to])
@@ -324,7 +352,7 @@ class Plans(Controller):
         for node_id in node_ids:
             key = holds.plan_key(plan.key, node_id)
             peak = plan.peak(node_id) if node_id in self.state.nodes else {}
-            if peak != self._tables.holds.get(key, {}):
+            if (peak or None) != self._tables.holds.get(key):
                 self.state.put(self._tables.holds, key, peak or None)
             is_done = node_id not in plan.at and node_id not in plan.row.claims
             if is_done and node_id in self._plans_at:
@@ -344,7 +372,8 @@ class Plans(Controller):
     def _enter_step(self, plan: _Progress, key: str, row: PlanStep) -> None:
         step = self._steps[key] = _Step(plan, key, row)
         plan.steps[step] = None
-        plan.of.setdefault((row.id, row.index), []).append(step)
+        plan.arrivals.setdefault(row.to, {})[step] = None
+        self.of_member.setdefault((row.id, row.index), []).append(step)
         for node_id in row.source, row.to:
             plan.at.setdefault(node_id, {})[step] = None
             self._plans_at.setdefault(node_id, {})[plan] = None
@@ -355,9 +384,11 @@ class Plans(Controller):
         self.state.put(self._tables.steps, step.key, None)
         del self._steps[step.key], plan.steps[step]
         plan.bound.pop(step, None)
-        plan.of[row.id, row.index].remove(step)
-        if not plan.of[row.id, row.index]:
-            del plan.of[row.id, row.index]
+        if not step.started:
+            plan.forget_arrival(step)
+        (own := self.of_member[row.id, row.index]).remove(step)
+        if not own:
+            del self.of_member[row.id, row.index]
         for node_id in row.source, row.to:
             del plan.at[node_id][step]
             if not plan.at[node_id]:
