@@ -41,6 +41,8 @@ USUAL_RECORD_LIMIT = 1_000_000
 SEND_SECONDS = 30
 """The producer itself would try for ever, and say nothing."""
 COMPRESSED_ABOVE = 32 * 1024
+SCAN_WAIT_MS = 50
+"""A scan's last fetch finds nothing, and the next scan's first waits behind it."""
 
 Records = Sequence[tuple[bytes, bytes | None]]
 
@@ -64,6 +66,8 @@ class KafkaBus:
         self.partitions, self._usage_partitions = partitions, usage_partitions
         self._producers = _Producers(settings)
         self._offsets = new_consumer(settings)
+        self._idle_scanner: Any = None
+        """The consumer of the last scan that ended well. A standby scans each second."""
         self._timestamp: int | None = None
         """None is this host's time."""
 
@@ -73,7 +77,8 @@ class KafkaBus:
                 await self._offsets.start()
 
     async def close(self) -> None:
-        await asyncio.gather(self._producers.close(), take_leave(self._offsets.stop()))
+        consumers = filter(None, (self._offsets, self._idle_scanner))
+        await asyncio.gather(self._producers.close(), *(take_leave(c.stop()) for c in consumers))
 
     def partition_of(self, pool: str) -> int:
         return partition_for(pool.encode(), self.partitions)
@@ -147,10 +152,9 @@ class KafkaBus:
     ) -> AsyncGenerator[Record]:
         if start >= end:
             return
-        where, consumer = TopicPartition(topic, partition), new_consumer(self._settings)
-        try:
-            with reaching(self._settings):
-                await consumer.start()
+        where = TopicPartition(topic, partition)
+        with reaching(self._settings):
+            async with self._scanner() as consumer:
                 consumer.assign([where])
                 consumer.seek(where, start)
                 while await consumer.position(where) < end:
@@ -161,8 +165,21 @@ class KafkaBus:
                     for record in fetched.get(where, ()):
                         if record.offset < end:
                             yield record
+
+    @asynccontextmanager
+    async def _scanner(self) -> AsyncIterator[Any]:
+        idle, self._idle_scanner = self._idle_scanner, None
+        consumer = idle or new_consumer(self._settings, fetch_max_wait_ms=SCAN_WAIT_MS)
+        try:
+            if not idle:
+                await consumer.start()
+            yield consumer
+            if not self._idle_scanner:
+                consumer.unsubscribe()
+                self._idle_scanner = consumer
         finally:
-            await take_leave(consumer.stop())
+            if consumer is not self._idle_scanner:
+                await take_leave(consumer.stop())
 
     def _most_bytes(self, topic: str) -> int:
         # The rest is for the key, the headers and the batch around them.
