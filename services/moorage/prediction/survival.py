@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from heapq import nlargest
 from itertools import islice
 
 from moorage.migration.goals.headroom import restore_headroom
 from moorage.model.changes import SetNode
 from moorage.model.cluster_state import ClusterState
-from moorage.model.entities import Node
-from moorage.model.nodes import NODE
-from moorage.model.plan_requests import ForFailover
 from moorage.model.settings import Headroom
-from moorage.prediction.failover import check_failover
+from moorage.prediction import node_losses
+from moorage.prediction.node_losses import SEARCH_WORK, Progress
 from moorage.scheduling.headroom.advice import (
     MOST_NEW_NODES,
     add_spare,
@@ -22,7 +19,6 @@ from moorage.scheduling.headroom.advice import (
     opened,
     spares_in_words,
 )
-from moorage.scheduling.headroom.exposure import is_protected
 from moorage.scheduling.headroom.guard import Guard, guard_of
 from moorage.scheduling.headroom.reserve import Reserve, Unfinished
 from moorage.scheduling.obstacles import some_of
@@ -32,7 +28,6 @@ from moorage.search.selector import NodeSelector
 NAMED = 5
 FEW_MEMBERS = 300
 """Up to so many, the real failover is rehearsed where no headroom says what it would do."""
-SEARCH_WORK = 10_000
 MOST_WORK = 20_000
 """For one answer, in the units of `Reserve`: about a fifth of a second."""
 
@@ -57,44 +52,23 @@ def survival(selector: NodeSelector) -> Survival:
     if state.tables.is_half_imported:
         return Survival(headroom.scope, headroom.failures, None)
     is_small = max(members, len(state.nodes), len(state.pending)) <= FEW_MEMBERS
-    at_risk = _rehearsed(selector) if is_small and not state.settings.headroom else None
-    try:
-        found.at_risk = guard_of(selector).ask(_at_risk) if at_risk is None else at_risk
-    except Unfinished:
-        found.survives = None
-    # A packing does not know that, with no headroom, waiting work may take the room or the quota.
-    if state.pending and not (is_small or found.at_risk or state.settings.headroom):
-        found.at_risk = _rehearsed(selector, _most_contested(state)) or []
+    progress = Progress([]) if state.settings.headroom else node_losses.resumed(selector, is_small)
+    if is_small:
+        node_losses.go_on(selector, progress, NAMED)
+    if not is_small or state.settings.headroom or (progress.left and not progress.failing):
+        try:
+            found.at_risk = guard_of(selector).ask(_at_risk)
+        except Unfinished:
+            found.survives = None
+    if not (is_small or found.at_risk):
+        node_losses.go_on(selector, progress, NAMED)
+    found.at_risk = found.at_risk or [[name] for name in sorted(progress.failing)]
     if found.at_risk:
         found.survives, found.remedies = False, [*_remedies(selector, headroom, is_small)]
+    elif progress.left:
+        found.survives = None
+    node_losses.keep(selector, progress)
     return found
-
-
-def _most_contested(state: ClusterState) -> dict[str, list[str]]:
-    """A few nodes: those with most work under a quota that others wait for, then the busiest."""
-    terms, lineage = state.tables.tenants, state.tenants.lineage
-    waiting = {each for name in {r.spec.tenant for r in state.pending} for each in lineage(name)}
-    wanted = {each for each in waiting if each in terms and terms[each].quota}
-    rivals = {s for s in state.specs.values() if wanted.intersection(lineage(s.tenant))}
-
-    def contest(node: Node) -> tuple[int, int]:
-        count = sum(each.request.spec in rivals for each in node.members) if rivals else 0
-        return count, len(node.members)
-
-    return {node.id: [node.id] for node in nlargest(NAMED, state.nodes.values(), key=contest)}
-
-
-def _rehearsed(
-    selector: NodeSelector, nodes: dict[str, list[str]] | None = None
-) -> list[list[str]] | None:
-    requests = selector.state.requests
-    answer = check_failover(selector, ForFailover(scope=NODE), SEARCH_WORK, nodes)
-    failing = [
-        [each.domain]
-        for each in answer.failures
-        if any(is_protected(requests[stuck.id].spec) for stuck in each.stuck)
-    ]
-    return failing[:NAMED] if answer.exact or not failing else None
 
 
 def _at_risk(reserve: Reserve) -> list[list[str]]:

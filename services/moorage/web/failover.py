@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from moorage import observe
 from moorage.prediction import waves
+from moorage.prediction.node_losses import version_of
 from moorage.prediction.survival import survival
 from moorage.search.selector import NodeSelector
 from moorage.web import shapes
@@ -32,7 +33,7 @@ _kept: WeakKeyDictionary[NodeSelector, _Kept] = WeakKeyDictionary()
 
 def survives(selector: NodeSelector) -> shapes.Survival:
     kept, began = _kept.get(selector), time.monotonic()
-    if kept and (kept.version == _version(selector) or began < kept.until):
+    if kept and (kept.version == version_of(selector) or began < kept.until):
         return kept.answer
     cpu = time.thread_time()
     answer = cast(shapes.Survival, asdict(survival(selector)) | {"seq": selector.state.seq})
@@ -42,14 +43,8 @@ def survives(selector: NodeSelector) -> shapes.Survival:
     if answer["survives"] is None:  # go on with it soon
         _kept[selector] = _Kept(answer, None, cost, time.monotonic() + cost)
     else:
-        _kept[selector] = _Kept(answer, _version(selector), cost, until)
+        _kept[selector] = _Kept(answer, version_of(selector), cost, until)
     return answer
-
-
-def _version(selector: NodeSelector) -> object:
-    state = selector.state
-    selector.columns.sync()
-    return selector.columns.now, state.settings, dict(state.tables.tenants), len(state.pending)
 
 
 def _label(selector: NodeSelector) -> str:
