@@ -84,6 +84,23 @@ def test_a_quiet_pool_makes_no_move_however_unevenly_booked():
     assert moves(pool.send(configure(balance_by="bookings"), REBALANCE))
 
 
+def test_a_pool_goes_by_use_only_once_most_of_its_members_are_measured():
+    names = [f"{on}{n}" for on in "abc" for n in range(2)]
+    pool = Harness(*map(host, "abcd"), *(vm(name, name[0]) for name in names))
+
+    def evens_out_bookings():
+        return first("planned", pool.send(REBALANCE | {"dry_run": True}))["count"] > 0
+
+    pool.send(usage(a0=0.1, a1=0.1))
+    assert evens_out_bookings()
+    pool.send(usage(b0=0.1, b1=0.1))
+    assert not evens_out_bookings()
+    for more, goes_back in (range(6), False), (range(6, 12), True):
+        pool.send(*(vm(f"new{n}", "abc"[n % 3]) for n in more))
+        pool.send(configure() | {"at": pool.state.clock + forecasts.REVIEW_SECONDS})
+        assert evens_out_bookings() == goes_back
+
+
 def test_a_full_node_that_is_not_overcommitted_is_never_short():
     pool = Harness(node("a", cpu=8, memory="8Gi"), host("b"), vm("a1", "a"), vm("a2", "a"))
     full = [{"id": name, "cpu": 4, "memory": "4Gi"} for name in ("a1", "a2")]

@@ -216,7 +216,7 @@ def test_a_teams_word_says_nothing_of_the_rest_of_the_pool():
     planned = pool.send(dry_run)[-1]
     assert planned["moves"] == by_bookings != []
     assert "unserved" not in planned["before"]
-    pool.send(usage(a1=0.4))
+    pool.send(usage(a1=0.4, a2=0.4, a3=0.4, b1=0.4))
     assert pool.state.tables.counters["use_share_cpu"] == 0.1
     assert not pool.send(dry_run)[-1]["moves"]
 

@@ -11,6 +11,8 @@ from moorage.model.forecasts import MEASURED, Estimate, share_key
 from moorage.model.tables import member_key
 
 REST_SECONDS = 3600
+TOO_FEW_MEASURED = "use_too_few"
+"""A key that `counters` has while the reports say too little about the pool as a whole."""
 
 
 class NodeUse(NamedTuple):
@@ -29,8 +31,12 @@ def has_reports(state: ClusterState) -> bool:
 
 def goes_by_use(state: ClusterState) -> bool:
     """Whether balancing and drains weigh the reports. Tenants' own claims do not turn that on."""
-    is_measured = any(usual_share(state, name) is not None for name in MEASURED)
-    return is_measured and state.settings.balance_by == "use"
+    return is_measured(state) and state.settings.balance_by == "use"
+
+
+def is_measured(state: ClusterState) -> bool:
+    has_share = any(usual_share(state, name) is not None for name in MEASURED)
+    return has_share and TOO_FEW_MEASURED not in state.tables.counters
 
 
 def resting(state: ClusterState) -> list[str]:

@@ -12,7 +12,7 @@ from moorage.model.effects import MemberStopped, MoveAdvanced, MoveStarted, Node
 from moorage.model.entities import Node
 from moorage.model.forecasts import MEASURED, Forecast, Pressure, booking, no_longer_fits, share_key
 from moorage.model.tables import member_key
-from moorage.model.usage import goes_by_use, physical, usual_share
+from moorage.model.usage import TOO_FEW_MEASURED, goes_by_use, is_measured, physical, usual_share
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.placement.pressure import ENOUGH_DRIFT, Weighed, weigh
@@ -29,6 +29,9 @@ MEMBERS_OF_A_SLICE, SLICE_SECONDS = 2000, 1
 REVIEWED = "use_reviewed"
 FORGET_SECONDS = 86_400
 """A pool in which no report has held for this long goes back to its bookings."""
+MEASURED_TO_BEGIN, MEASURED_TO_GO_ON = 1 / 2, 1 / 4
+"""A pool goes by use with more than these shares of its members measured. They differ so that a
+burst of new work does not switch it back."""
 NO_RETURN_SECONDS = 86_400
 _NONE = Pressure()
 
@@ -131,7 +134,12 @@ class Forecasts(Controller):
 
     def _end_review(self, totals: Array) -> bool:
         """Learn how much of its booking a member usually uses. Returns whether that has changed."""
-        state, has_changed = self.state, False
+        state, counters = self.state, self.state.tables.counters
+        least = MEASURED_TO_GO_ON if is_measured(state) else MEASURED_TO_BEGIN
+        running = sum(len(node.members) for node in state.nodes.values()) - len(state.tables.moves)
+        are_too_few = float(totals[:, 0].max()) <= least * running
+        if has_changed := are_too_few != (TOO_FEW_MEASURED in counters):
+            state.put(counters, TOO_FEW_MEASURED, 1 if are_too_few else None)
         for resource, (members, used, booked) in zip(MEASURED, totals.tolist(), strict=True):
             share = (round(min(used / booked, 1.0), 2) if booked else 1.0) if members else None
             if share != usual_share(state, resource):
@@ -146,7 +154,7 @@ class Forecasts(Controller):
         for table in self._rows, tables.pressure, tables.left:
             for key in sorted(table):
                 state.put(tables.by_name[table.name], key, None)
-        for key in REVIEWED, *map(share_key, MEASURED):
+        for key in REVIEWED, TOO_FEW_MEASURED, *map(share_key, MEASURED):
             state.put(tables.counters, key, None)
         self._drift, self._weighed, self._unreviewed, self._reviewed_rows = {}, {}, [], 0
 
