@@ -41,6 +41,24 @@ def test_stored_rows_give_the_same_state_and_the_same_later_events(seed):
             restarted = Harness.restarted(tables)
 
 
+@pytest.mark.parametrize("soft", [False, True])
+@pytest.mark.parametrize("joiner", ["carrier", "setter"])
+def test_a_group_s_rule_stays_its_own_when_another_has_only_the_tag_or_the_rule(joiner, soft):
+    at_most_one = rule("cardinality", "db", max=1, **({"soft": True} if soft else {}))
+    harness = StoredHarness(configure(**STEADY), *(node(name, cpu=8) for name in "abc"))
+    both = {"tags": ["db"], "rules": [at_most_one]}
+    harness.send(adopt("db1", "a", {"cpu": 1}, **both), adopt("db2", "b", {"cpu": 2}, **both))
+    fields = {"tags": ["db"]} if joiner == "carrier" else {"rules": [at_most_one]}
+    harness.send(adopt("other", "c", {"cpu": 1}, **fields))
+    (tag_count,) = harness.state.tag_counts.all.values()
+    (residents,) = (tag_count.soft_bounds if soft else tag_count.maximums).values()
+    assert "".join(sorted(tag_count.at)) == ("abc" if joiner == "carrier" else "ab")
+    assert "".join(sorted(residents.at)) == ("ab" if joiner == "carrier" else "abc")
+    harness.send({"type": "release", "id": "db1"})
+    assert "a" not in residents.at
+    assert picture(load_state("default", harness.save())) == picture(harness.state)
+
+
 @pytest.mark.parametrize("seed", seeds(4))
 def test_a_decision_taken_back_leaves_no_trace(seed):
     start = configure(**STEADY)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from sys import intern
+
 from moorage.model.constraints import UNBOUNDED, Bound, Group, Label, Needs, Rule, Spread
 from moorage.model.constraints.group import flattened
 from moorage.model.constraints.spread import DomainSets
@@ -68,6 +70,8 @@ def _translate(
         return Group(source, kind == "any", parts)
     tag_count = tag_counts.watch(source["tag"], source["scope"], _tenants(source, spec.tenant))
     reads.append(tag_count)
+    # The rule keeps its source, which need not have copies of these.
+    source["kind"], source["tag"], source["scope"] = intern(kind), tag_count.tag, tag_count.scope
     own = int(source["tag"] in spec.tags and tag_count.covers(spec.tenant))
     if kind == "spread":
         spec.wakes_on_arrivals = True
@@ -93,6 +97,7 @@ def _watch_minimums(spec: Spec, rule: Rule) -> None:
         spec.wakes_on_arrivals = True
     for bound in bounds:
         tag_count = bound.tag_count
+        tag_count.watchers = tag_count.watchers or {}
         tag_count.highest_minimum = max(tag_count.highest_minimum, bound.low)
         if bound is not rule:
             tag_count.nest(

@@ -16,8 +16,8 @@ from moorage.model.nodes import NodeFields
 from moorage.model.tables import Table
 
 
-class _Effect(Struct, gc=False):
-    pass
+class _Effect(Struct):
+    """Not `gc=False`: the journal's last would keep a dropped state through a full collection."""
 
 
 class RowWritten(_Effect):

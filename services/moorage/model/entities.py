@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import ItemsView, Iterator, Mapping, ValuesView
+from collections.abc import Iterator, Mapping
 from enum import IntEnum, auto
-from types import MappingProxyType
 from typing import NamedTuple
 
 import orjson
@@ -124,6 +123,10 @@ class Spec:
         fields: Json = orjson.loads(self.text)
         return fields
 
+    def is_among(self, residents: DomainCounts) -> bool:
+        """Whether these counts of the residents that set a maximum include its members."""
+        return residents in self.maximums or residents in self.counted_in
+
     def charge(self, node: Machine, grant: str | None = None) -> Amounts:
         if not self.equipped:
             return self.amounts
@@ -159,41 +162,9 @@ NO_PINS: dict[int, Pin] = {}
 """Shared, and so never written to."""
 
 
-NO_MEMBERS: Mapping[int, Member] = MappingProxyType({})
-
-
-class OnlyMember(Mapping[int, "Member"]):
-    """What runs of a request for one member. A dict would take more than the two together."""
-
-    __slots__ = ("member",)
-
-    def __init__(self, member: Member) -> None:
-        self.member = member
-
-    def __getitem__(self, index: int) -> Member:
-        if index != self.member.index:
-            raise KeyError(index)
-        return self.member
-
-    def __contains__(self, index: object) -> bool:
-        return index == self.member.index
-
-    def __iter__(self) -> Iterator[int]:
-        return iter((self.member.index,))
-
-    def __len__(self) -> int:
-        return 1
-
-    def values(self) -> ValuesView[Member]:
-        return {0: self.member}.values()
-
-    def items(self) -> ItemsView[int, Member]:
-        return {self.member.index: self.member}.items()
-
-
 class Request:
     __slots__ = (
-        "asked", "id", "members", "meta", "order", "pins", "served", "since", "spec",
+        "asked", "id", "meta", "order", "pins", "running", "served", "since", "spec",
         "stopped", "waiting",
     )  # fmt: skip
 
@@ -214,14 +185,20 @@ class Request:
         """The members that may start anywhere."""
         self.pins = NO_PINS
         """By index, the other waiting members."""
-        self.members = NO_MEMBERS
-        """Those that run, by index. A start or a stop may replace the mapping."""
+        self.running: Member | dict[int, Member] | None = None
+        """Read it as `members`. For one member, a dict would take more than the member does."""
         self.stopped: Indexes = ()
         """The members that neither run nor wait, until they are started."""
 
+    @property
+    def members(self) -> Mapping[int, Member]:
+        """Those that run, by index. A start or a stop may replace the mapping."""
+        running = self.running
+        return {running.index: running} if isinstance(running, Member) else running or {}
+
     def newest_first(self) -> Iterator[Member]:
-        members = self.members
-        return reversed(members.values()) if type(members) is dict else iter(members.values())
+        running = self.running
+        return reversed(running.values() if type(running) is dict else [*self.members.values()])
 
     def phase(self, index: int) -> Phase:
         if index in self.members:
@@ -244,7 +221,7 @@ class Request:
         Members that have ended are not waited for. Stopped ones are, if they run `together`.
         """
         least = self.spec.min_count
-        if least == 1 or self.members:
+        if least == 1 or self.running:
             return 1
         stopped = indexes.size(self.stopped) if self.spec.terms.together else 0
         return min(least, self.unplaced() + stopped) or 1

@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from moorage.model.binding import bind_rules
 from moorage.model.constraints.spread import DomainSets
-from moorage.model.entities import NO_MEMBERS, NO_PINS, Member, Node, OnlyMember, Pin, Request, Spec
+from moorage.model.entities import NO_PINS, Member, Node, Pin, Request, Spec
 from moorage.model.equipment import STORAGE, Amounts, read_grant, storage_in
 from moorage.model.facts import Hosts
 from moorage.model.indexes import Indexes
@@ -126,20 +126,21 @@ class IndexedState:
 
     def member(self, request_id: str, index: int) -> Member | None:
         request = self.requests.get(request_id)
-        if request and type(members := request.members) is OnlyMember:  # which saves two calls
-            return members.member if members.member.index == index else None
-        return request.members.get(index) if request else None
+        running = request.running if request else None
+        if isinstance(running, Member):
+            return running if running.index == index else None
+        return running.get(index) if running else None
 
     def seat(self, member: Member) -> None:
         """Enter a member on its node, and its migration target too. No change is recorded."""
         request, node = member.request, member.node
-        spec, members = request.spec, request.members
-        if type(members) is dict:
-            members[member.index] = member
-        elif members or spec.count > 1:
-            request.members = {**members, member.index: member}
+        spec, running = request.spec, request.running
+        if running is None and spec.count == 1:
+            request.running = member
+        elif isinstance(running, dict):
+            running[member.index] = member
         else:
-            request.members = OnlyMember(member)
+            request.running = {**request.members, member.index: member}
         member.charge = spec.charge(node, member.grant) if spec.equipped else spec.amounts
         node.members[member] = None
         self._charge(member, 1)
@@ -168,10 +169,10 @@ class IndexedState:
             del self.deadlines[bisect_left(self.deadlines, deadline)]
             self._end_timed_usage(member.request.spec)
         del member.node.members[member]
-        if type(members := member.request.members) is dict:
-            del members[member.index]
+        if isinstance(running := member.request.running, dict):
+            del running[member.index]
         else:
-            member.request.members = NO_MEMBERS
+            member.request.running = None
 
     def set_location(self, member: Member, node: Node, grant: str | None, move: int = 0) -> None:
         """Have a member run on one node and, if a move is given, be on its way to another."""
@@ -304,7 +305,7 @@ class IndexedState:
     def _set_waiting(self, request: Request, waiting: Indexes) -> None:
         """A request is kept for as long as any of it runs, waits or is stopped."""
         request.waiting = waiting
-        if waiting or request.members or request.pins or request.stopped:
+        if waiting or request.running or request.pins or request.stopped:
             self.register(request)
         else:
             spec = request.spec

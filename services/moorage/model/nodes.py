@@ -128,7 +128,7 @@ class Machine:
         for name, ratio in ratios.items():
             if name in self.limits:
                 self.limits = self.limits | {name: int(self.limits[name] * _exact(ratio))}
-        self.pace: tuple[float, float] = fields.get("core_speed", 1), ratios.get("cpu", 1)
+        self.pace = _pace(fields.get("core_speed", 1), ratios.get("cpu", 1))
         """All that decides what `ecu` and `cores` cost here."""
         self.free = dict(self.limits)
         self.devices: dict[str, str] = {} if "devices" in fields else _NOTHING
@@ -215,6 +215,12 @@ class Machine:
 def _shared(items: tuple[tuple[str, T], ...]) -> dict[str, T]:
     """One copy for all the nodes that have the same, and so never written to."""
     return {intern(name): value for name, value in items}
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _pace(core_speed: float, cpu_ratio: float) -> tuple[float, float]:
+    """One copy for all the nodes that have the same."""
+    return core_speed, cpu_ratio
 
 
 @lru_cache(maxsize=4096)

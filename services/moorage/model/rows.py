@@ -145,8 +145,9 @@ def take_changed_rows(state: ClusterState) -> Rows:
     for counts, domain in state.tag_counts.touched:
         # Counts across tenants are sums of these, and are not stored.
         if type(counts) is TagCount and counts.owner:
-            tag_count = state.tag_counts.all.get((counts.tag, counts.scope, counts.tenants))
-            count = tag_count and tag_count.at.get(domain)
+            if not (count := counts.at.get(domain)):  # it may have been dropped, and made anew
+                tag_count = state.tag_counts.all.get((counts.tag, counts.scope, counts.tenants))
+                count = tag_count.at.get(domain) if tag_count else None
             key = encode((counts.owner, counts.tag, counts.scope, domain)).decode()
             rows["tags"][key] = b"%d" % count if count else None
     tenants = {*state.touched_tenants, *rows["tenants"]}

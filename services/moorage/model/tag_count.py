@@ -9,6 +9,8 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar  # with a default, which needs Python 3.13
 
+from moorage.model.few import Few
+
 Seat = TypeVar("Seat", default=Any)
 """A member on one node. Rules are defined before members are, and need not know of them."""
 
@@ -37,7 +39,8 @@ class Lowest:
             self.witnesses[domain] = None
 
 
-_NO_LOWEST: dict[Any, Lowest] = {}
+NO_ENTRIES: dict[Any, Any] = {}
+"""Shared, and so never written to."""
 
 
 @dataclass(slots=True)
@@ -86,14 +89,18 @@ class DomainCounts:
         self.scope = scope
         self.at: dict[str, int] = {}
         self.users = 0
-        self.lowest: dict[Any, Lowest] = _NO_LOWEST
+        self.lowest: dict[Any, Lowest] = NO_ENTRIES
         """For each set of domains of a `spread` rule. Replaced, never changed."""
+
+
+_NOBODY = DomainCounts(0, "")
 
 
 class TagCount(DomainCounts, Generic[Seat]):
     """How many allocations carry one tag, and what the rules of those present ask of that."""
 
     __slots__ = (
+        "carriers",
         "highest_minimum",
         "leaving",
         "maximums",
@@ -117,21 +124,30 @@ class TagCount(DomainCounts, Generic[Seat]):
         self.owner = names[0] if len(names) == 1 and not inverted else None
         """The tenant, if it counts the work of just one."""
         self.total = 0
-        self.maximums: dict[tuple[int, str], DomainCounts] = {}
+        self.carriers: Few[Any] = ()
+        """The specs with the tag. Only a count of one tenant's work by node has them."""
+        self.maximums: dict[tuple[int, str], DomainCounts] = NO_ENTRIES
         """For each maximum, how many residents of each domain have a rule with it.
 
         The key's text is empty, or that of a spec with so many rules that it has its own counts.
+        While the carriers, and no others, have the rule, this tag count stands for its residents.
         """
-        self.soft_bounds: dict[tuple[int, str], DomainCounts] = {}
+        self.soft_bounds: dict[tuple[int, str], DomainCounts] = NO_ENTRIES
         """The same for soft rules. A soft minimum is keyed by its negative."""
-        self.watchers: dict[str, dict[Seat, None]] = {}
+        self.watchers: dict[str, dict[Seat, None]] = NO_ENTRIES
         """By domain, the residents that have a hard minimum or an `any` on this count."""
         self.highest_minimum = 0
         self.nested: Nested | None = None
         self.suspects = suspects
         """Shared by all the pool's tag counts."""
-        self.leaving = DomainCounts(-tag_count_id, scope)
+        self.leaving = _NOBODY
         """Those who still count in a domain, but are moving out of it."""
+
+    def own_leaving(self) -> DomainCounts:
+        """`leaving`, to be written to or followed. Until then, tag counts share an empty one."""
+        if self.leaving is _NOBODY:
+            self.leaving = DomainCounts(-self.id, self.scope)
+        return self.leaving
 
     def nest(self, low: int, high: int | None, is_self_affinity: bool) -> None:
         """Note a bound that stands inside a hard `any`."""

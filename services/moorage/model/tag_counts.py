@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import count
+from sys import intern
 
 from moorage.model.entities import Member, Spec
+from moorage.model.few import Few, minus, plus
 from moorage.model.nodes import NODE
 from moorage.model.tag_count import DomainCounts, Nested, Suspects, TagCount, Tenants, only
 
@@ -22,8 +25,10 @@ class TagCounts:
         """Each count that changed, until its reader takes it."""
         self.touched_specs: dict[Spec, None] = {}
         """Those that are gone, or of which the rules of others now ask something else."""
-        self._carriers: dict[str, dict[str, dict[Spec, None]]] = {}
+        self._carried: dict[str, Few[TagCount]] = {}
+        """By tag, the count by node of each tenant that has carriers."""
         self._by_owner: dict[tuple[str, str | None], tuple[TagCount, ...]] = {}
+        """The counts of one tenant at other scopes, and under None those of several."""
         self._ids = count(1)
         self.suspects = Suspects[Member]()
 
@@ -31,9 +36,13 @@ class TagCounts:
         tenant = spec.tenant
         for tag in spec.tags:
             # Every tag is counted by node, rule or no rule: those counts are published.
-            self._find(tag, NODE, only(tenant))
-            self._carriers.setdefault(tag, {}).setdefault(tenant, {})[spec] = None
-            spec.counted_in += self._by_owner[tag, tenant]
+            by_node = self._find(tag, NODE, only(tenant))
+            if by_node.carriers:
+                self._count_residents_apart(by_node)
+            else:
+                self._carried[tag] = plus(self._carried.get(tag, ()), by_node)
+            by_node.carriers = plus(by_node.carriers, spec)
+            spec.counted_in += (by_node, *self._by_owner.get((tag, tenant), ()))
             if wide := self._by_owner.get((tag, None)):
                 spec.counted_in += tuple(
                     tag_count for tag_count in wide if tag_count.covers(tenant)
@@ -41,10 +50,10 @@ class TagCounts:
 
     def bound_alike(self, spec: Spec) -> Spec | None:
         """The latest spec with its first tag, if binding this one would give just the same."""
-        tenants = self._carriers.get(spec.tags[0])
-        if not (tenants and (specs := tenants.get(spec.tenant))) or len(spec.sources) > FEW_RULES:
+        by_node = self.all.get((spec.tags[0], NODE, only(spec.tenant)))
+        if not (by_node and by_node.carriers) or len(spec.sources) > FEW_RULES:
             return None
-        last = next(reversed(specs))
+        last: Spec = next(reversed(by_node.carriers))
         if last.terms.facts or spec.terms.facts or last.tolerates != spec.tolerates:
             return None
         return last if last.tags == spec.tags and last.sources == spec.sources else None
@@ -52,8 +61,9 @@ class TagCounts:
     def add_like(self, spec: Spec, model: Spec) -> None:
         """Enter a spec wherever the one that `bound_alike` gave is."""
         spec.counted_in, spec.reads, spec.maximums = model.counted_in, model.reads, model.maximums
-        for tag in spec.tags:
-            self._carriers[tag][spec.tenant][spec] = None
+        for tag_count in spec.counted_in:
+            if tag_count.carriers:
+                tag_count.carriers = plus(tag_count.carriers, spec)
         for counts in spec.reads + spec.maximums:
             counts.users += 1
 
@@ -63,9 +73,18 @@ class TagCounts:
         return tag_count
 
     def set_maximum(self, spec: Spec, tag_count: TagCount, most: int, soft: bool) -> None:
-        bounds = tag_count.soft_bounds if soft else tag_count.maximums
+        if soft:
+            bounds = tag_count.soft_bounds = tag_count.soft_bounds or {}
+        else:
+            bounds = tag_count.maximums = tag_count.maximums or {}
         private = len(spec.sources) > FEW_RULES
-        key = most, spec.text if private else ""
+        key = (most, spec.text) if private else _shared_key(most)
+        if bounds.get(key, tag_count) is tag_count:
+            if tag_count.carriers == (spec,) and not private:
+                bounds[key] = tag_count
+                return
+            if key in bounds:
+                self._count_residents_apart(tag_count)
         if (counts := bounds.get(key)) is None:
             alike = (
                 [own for own in spec.maximums if own.scope == tag_count.scope] if private else []
@@ -79,23 +98,34 @@ class TagCounts:
             counts.users += 1
             spec.maximums += (counts,)
 
+    def _count_residents_apart(self, tag_count: TagCount) -> None:
+        """Those that set a maximum may no longer be just the carriers."""
+        for bounds in tag_count.maximums, tag_count.soft_bounds:
+            for key in [key for key, counts in bounds.items() if counts is tag_count]:
+                counts = bounds[key] = DomainCounts(next(self._ids), tag_count.scope)
+                counts.at, counts.users = dict(tag_count.at), len(tag_count.carriers)
+                for carrier in tag_count.carriers:
+                    carrier.maximums += (counts,)
+                    self.touched_specs[carrier] = None
+
     def remove(self, spec: Spec) -> None:
         """Forget a spec that no request uses any more."""
         self.touched_specs[spec] = None
-        for tag in spec.tags:
-            tenants = self._carriers[tag]
-            del tenants[spec.tenant][spec]
-            if not tenants[spec.tenant]:
-                del tenants[spec.tenant]
-                if not tenants:
-                    del self._carriers[tag]
+        for tag_count in spec.counted_in:
+            if tag_count.carriers:
+                tag_count.carriers = minus(tag_count.carriers, spec)
+                if not tag_count.carriers and (
+                    left := minus(self._carried.pop(tag_count.tag), tag_count)
+                ):
+                    self._carried[tag_count.tag] = left
         for counts in spec.maximums:
             counts.users -= 1
         for tag_count in spec.reads:
             tag_count.users -= 1
             for bounds in tag_count.maximums, tag_count.soft_bounds:
-                for key in [key for key, counts in bounds.items() if not counts.users]:
-                    del bounds[key]
+                for key, counts in list(bounds.items()):
+                    if not (tag_count.carriers if counts is tag_count else counts.users):
+                        del bounds[key]
         for tag_count in dict.fromkeys(spec.reads + spec.counted_in):
             # One that is cheap to keep outlives its rules, or it would be recounted whenever a
             # short-lived request named a popular tag.
@@ -106,7 +136,7 @@ class TagCounts:
     def drop_unread(self) -> None:
         """Those that no rule reads, but for the counts by node that every tag has."""
         for tag_count in [each for each in self.all.values() if not each.users]:
-            if tag_count.scope != NODE or tag_count.owner is None:
+            if not _lists_carriers(tag_count):
                 self._drop(tag_count)
 
     def count(self, member: Member, step: int) -> None:
@@ -146,7 +176,7 @@ class TagCounts:
         old, new = target.allocation.node.domains, target.node.domains
         if old.get(tag_count.scope) != new.get(tag_count.scope):
             self._step(tag_count, new, step)
-            self._step(tag_count.leaving, old, step)
+            self._step(tag_count.own_leaving(), old, step)
 
     def _note_crossings(self, tag_count: TagCount, nested: Nested, seat: Member, step: int) -> None:
         """Where counting a seat in or out may just have broken a bound."""
@@ -176,12 +206,14 @@ class TagCounts:
 
     def _find(self, tag: str, scope: str, tenants: Tenants) -> TagCount:
         if (tag_count := self.all.get((tag, scope, tenants))) is None:
+            scope = intern(scope)
             tag_count = TagCount(next(self._ids), tag, scope, tenants, self.suspects)
             self.all[tag, scope, tenants] = tag_count
-            owner = tag, tag_count.owner
-            self._by_owner[owner] = (*self._by_owner.get(owner, ()), tag_count)
-            if tag in self._carriers:
-                self._count_afresh(tag_count)
+            if not _lists_carriers(tag_count):
+                owner = tag, tag_count.owner
+                self._by_owner[owner] = (*self._by_owner.get(owner, ()), tag_count)
+                if tag in self._carried:
+                    self._count_afresh(tag_count)
         return tag_count
 
     def _count_afresh(self, tag_count: TagCount) -> None:
@@ -197,7 +229,8 @@ class TagCounts:
         del self.all[tag_count.tag, tag_count.scope, tag_count.tenants]
         self.suspects.crossed.pop(tag_count, None)
         owner = tag_count.tag, tag_count.owner
-        if siblings := tuple(each for each in self._by_owner.pop(owner) if each is not tag_count):
+        siblings = self._by_owner.pop(owner, ())
+        if siblings := tuple(each for each in siblings if each is not tag_count):
             self._by_owner[owner] = siblings
         for spec in self.carriers_of(tag_count):
             spec.counted_in = tuple(other for other in spec.counted_in if other is not tag_count)
@@ -209,11 +242,26 @@ class TagCounts:
     def carriers_of_any(self, tags: Iterable[str]) -> Iterator[Spec]:
         """Of whatever tenant."""
         for tag in sorted(tags):
-            for specs in self._carriers.get(tag, {}).values():
-                yield from specs
+            for by_node in self._carried.get(tag, ()):
+                yield from by_node.carriers
 
     def carriers_of(self, tag_count: TagCount) -> Iterator[Spec]:
-        if carriers := self._carriers.get(tag_count.tag):
-            names, inverted = tag_count.tenants
-            for tenant in filter(tag_count.covers, carriers) if inverted else names:
-                yield from carriers.get(tenant, ())
+        names, inverted = tag_count.tenants
+        if inverted:
+            for each in self._carried.get(tag_count.tag, ()):
+                if each.owner not in names:
+                    yield from each.carriers
+        else:
+            for tenant in names:
+                if by_node := self.all.get((tag_count.tag, NODE, only(tenant))):
+                    yield from by_node.carriers
+
+
+def _lists_carriers(tag_count: TagCount) -> bool:
+    """Whether it is the count that every tag has."""
+    return tag_count.scope == NODE and tag_count.owner is not None
+
+
+@lru_cache(maxsize=256)
+def _shared_key(most: int) -> tuple[int, str]:
+    return most, ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from moorage.model.constraints import UNBOUNDED, Bound, Group, Label, Rule, Spre
 from moorage.model.entities import Spec
 from moorage.model.nodes import NODE, PHYSICAL, TAINTS, cpu_for
 from moorage.model.tag_count import TagCount
+from moorage.model.terms import Terms
 from moorage.search.claims import Options, add_claims
 from moorage.search.index.columns import Columns
 from moorage.search.kernels.compiled import Ints
@@ -57,6 +59,22 @@ class Shape:
         self.seen = -1
 
 
+class Head(NamedTuple):
+    """The start of a query, which is the same for all specs with these terms."""
+
+    terms: Terms
+    layout: int
+    program: tuple[int, ...]
+    static: int
+    causes: tuple[Rule | TagCount | str, ...]
+    claims: tuple[int, int]
+    """Where they begin and end."""
+    options: Options
+    """By where it stands, each option of each claim."""
+    is_oversize: bool
+    """For some node. That is then the first of its `causes`."""
+
+
 class Query:
     __slots__ = (
         "_columns",
@@ -67,19 +85,17 @@ class Query:
         "affinity",
         "array",
         "causes",
-        "claims",
         "crowding",
-        "is_oversize",
+        "head",
         "label",
         "layout",
         "name",
-        "options",
         "self_affinities",
         "shape",
         "skews",
     )  # fmt: skip
 
-    def __init__(self, columns: Columns, spec: Spec, waived: int) -> None:
+    def __init__(self, columns: Columns, spec: Spec, waived: int, head: Head | None) -> None:
         self._columns = columns
         self.shape: Shape | None = None
         self.causes: list[Rule | TagCount | str] = []
@@ -97,17 +113,11 @@ class Query:
         self._required: tuple[Label, ...] = ()
         self._depth, self._fewest = 1, 0
 
-        program = self._program = [0] * DEMANDS
-        claims, by_pace = self.claims = self._add_room(spec)
-        static = len(program)
-        too_small = columns.too_small_for(spec)
-        self.is_oversize = bool(too_small)
-        """For some node. That is then the first of its `causes`."""
-        if too_small:
-            self._add_among(PHYSICAL, too_small, wanted=False)
-            self._close("needing more than a node physically has", soft=False)
-        if columns.taints:
-            self._add_taints(spec)
+        if head is None or head.layout != columns.layout:
+            head = self._make_head(spec)
+        self.head = head
+        program, self.causes = [*head.program], [*head.causes]
+        self._program, (claims, by_pace), static = program, head.claims, head.static
         tag_rules = self._add_labels(spec) if spec.rules or spec.soft_rules else []
         # Each narrow label would make a shape of its own, and cost a scan of the whole pool.
         dynamic = static if self.label else len(program)
@@ -135,8 +145,24 @@ class Query:
             return f"a rule of running work about the tag {cause.tag} at scope {cause.scope}"
         return f"its rule {cause.describe()}"
 
-    def _add_room(self, spec: Spec) -> tuple[int, int]:
-        """Add what it takes of a node. Returns where its claims begin and end."""
+    def _make_head(self, spec: Spec) -> Head:
+        columns = self._columns
+        program = self._program = [0] * DEMANDS
+        claims, options = self._add_room(spec)
+        static = len(program)
+        if too_small := columns.too_small_for(spec):
+            self._add_among(PHYSICAL, too_small, wanted=False)
+            self._close("needing more than a node physically has", soft=False)
+        if columns.taints:
+            self._add_taints(spec)
+        program[COARSE] = 0
+        return Head(
+            spec.terms, columns.layout, tuple(program), static, tuple(self.causes), claims,
+            options, bool(too_small),
+        )  # fmt: skip
+
+    def _add_room(self, spec: Spec) -> tuple[tuple[int, int], Options]:
+        """Add what it takes of a node."""
         columns, program, demands = self._columns, self._program, dict(spec.amounts)
         for name in ALWAYS_WEIGHED:
             if name not in demands and name in columns.capacity:
@@ -147,12 +173,11 @@ class Query:
         for name, amount in demands.items():
             program += columns.resource_row(name), amount
         start = len(program)
-        self.options = add_claims(program, columns, spec) if spec.claims else _NO_OPTIONS
-        """By where it stands, each option of each claim."""
+        options = add_claims(program, columns, spec) if spec.claims else _NO_OPTIONS
         end = len(program)
         for pace in columns.paces if paced else ():
             program.append(plain_cpu + cpu_for(spec.ecu, spec.cores, pace))
-        return start, end
+        return (start, end), options
 
     def _add_taints(self, spec: Spec) -> None:
         tainted = self._columns.taints.items()
@@ -223,7 +248,7 @@ class Query:
     def _add_range(self, tag_count: TagCount, low: int, high: int) -> None:
         row = self._row(tag_count.scope)
         if low > 0:
-            self._columns.mirror(tag_count.leaving)
+            self._columns.mirror(tag_count.own_leaving())
         self._program += WITHIN, row, self._columns.mirror(tag_count), low, high
 
     def _add_residents(self, spec: Spec, waived: int) -> None:
@@ -241,13 +266,14 @@ class Query:
 
     def _add_maximums(self, rules: Iterable[Rule], tag_count: TagCount, soft: bool) -> None:
         """Those that residents set on a tag count, unless the newcomer's own are as strict."""
+        bounds = tag_count.soft_bounds if soft else tag_count.maximums
+        if len(bounds) == 1 and tag_count in bounds.values():  # every carrier has that rule
+            return
         columns, program, strictest = self._columns, self._program, UNBOUNDED
         for rule in rules:
             if isinstance(rule, Bound) and rule.tag_count is tag_count:
                 strictest = min(strictest, rule.high)
-        for (most, _), residents in sorted(
-            (tag_count.soft_bounds if soft else tag_count.maximums).items()
-        ):
+        for (most, _), residents in sorted(bounds.items()):
             if 0 <= most < strictest and (row := self._row(tag_count.scope)) != NOTHING:
                 program += (
                     RESIDENT,

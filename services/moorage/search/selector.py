@@ -37,12 +37,13 @@ from moorage.search.kernels.layout import (
 )
 from moorage.search.kernels.scan import best_key, lawful_key, new_memo, sampled_key, survey
 from moorage.search.kernels.scoring import new_scratch
-from moorage.search.queries import Query, Shape, Waive
+from moorage.search.queries import Head, Query, Shape, Waive
 from moorage.search.refusals import Refusals
 
 CACHE_BYTES = 96 << 20
 CACHE_SHAPES = 4096
 CACHE_QUERIES = 16_384
+CACHE_HEADS = 64
 MANY_MEMBERS = 16
 """So many share the cost of one scan of every node."""
 EVERYWHERE: Mask = np.zeros(0, np.bool_)
@@ -72,6 +73,8 @@ class NodeSelector:
         self._queries: dict[Spec, Query] = {}
         self._waiving: dict[Spec, dict[int, Query]] = {}
         """The rarer translations in which something is waived, by what that is."""
+        self._heads: dict[int, Head] = {}
+        """By the `id` of their terms."""
         self._stale_specs = state.tag_counts.touched_specs
         self._layout = -1
         self._bounds: Mask | None = None
@@ -223,11 +226,11 @@ class NodeSelector:
             return write_grant(cores, [])
         query, device_table = self.query(spec, 0), self.columns.device_table
         rows = devices.grant(
-            device_table.workspace, device_table.values, node.slot, query.array, *query.claims
+            device_table.workspace, device_table.values, node.slot, query.array, *query.head.claims
         )
         first = len(node.devices)
         taken = device_table.workspace[first : first + max(rows, 0)].tolist()
-        return as_grant(self.columns, node, query.options, cores, taken)
+        return as_grant(self.columns, node, query.head.options, cores, taken)
 
     def start(
         self, request: Request, node: Node, index: int | None = None, home: Home | None = None
@@ -250,7 +253,7 @@ class NodeSelector:
         """The same for other values of the columns."""
         columns, device_table = self.columns, self.columns.device_table
         copies, verdicts = np.zeros((2, len(columns.nodes)), np.int64)
-        fitted = device_table.values if query.options else None
+        fitted = device_table.values if query.head.options else None
         survey(
             values,
             columns.table.cells,
@@ -260,7 +263,7 @@ class NodeSelector:
             copies,
             verdicts,
         )
-        if query.is_oversize:
+        if query.head.is_oversize:
             copies[verdicts == ~0] = 0
         return Survey(copies, verdicts, query)
 
@@ -329,7 +332,12 @@ class NodeSelector:
         if len(self._queries) + len(self._waiving) >= CACHE_QUERIES:
             self._queries.clear()
             self._waiving.clear()
-        query = Query(self.columns, spec, waived)
+        heads, terms = self._heads, id(spec.terms)
+        query = Query(self.columns, spec, waived, heads.get(terms))
+        if spec.tags or spec.sources:  # else no other spec has its terms
+            if len(heads) >= CACHE_HEADS:
+                heads.clear()
+            heads[terms] = query.head
         if waived:
             self._waiving.setdefault(spec, {})[waived] = query
         else:

@@ -147,5 +147,5 @@ def _blockers(
         for (most, _), residents in tag_count.maximums.items():
             if domain in residents.at and tag_count.at.get(domain, 0) >= most:
                 near = in_domain(box, tag_count.scope, domain)
-                strict = [other for other in near if residents in other.request.spec.maximums]
+                strict = [other for other in near if other.request.spec.is_among(residents)]
                 yield tag_count, strict, len(strict)

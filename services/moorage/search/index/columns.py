@@ -68,10 +68,10 @@ class Columns:
             if len(state.touched_tenants) > 1:  # only a store reads them, and from another copy
                 state.touched_tenants.clear()
         if touched := state.tag_counts.touched:
-            mirrored = self._mirrored
             for counts, domain in touched:
-                if counts.id in mirrored:
-                    self.table.store(counts.id, self.code(domain), counts.at.get(domain, 0))
+                if counts.id in self._mirrored:
+                    code = self._codes.get(domain) or self.code(domain)
+                    self.table.store(counts.id, code, counts.at.get(domain, 0))
             touched.clear()
 
     def open_nodes(self) -> int:
