@@ -1,10 +1,13 @@
 import tomllib
 from pathlib import Path
+from random import Random
 
 import pytest
 
 from moorage.model.plugins import load_plugin
+from moorage.search import policy
 from tests.support.harness import Harness, configure, node, place, release, rule
+from tests.support.seeds import seeds
 
 EXAMPLE = Path(__file__).parents[2] / "examples/policy_plugin"
 
@@ -54,3 +57,17 @@ def test_room_is_kept_for_a_whole_node_that_is_expected_or_has_been_seen(warning
     harness = Harness(*(node(f"n{n}", cpu=8) for n in range(6)), *warning)
     harness.send(*(place(f"small{n}") for n in range(20)))
     assert harness.send(place("whole", {"cpu": 8}, wait=False))[0]["type"] == "placed"
+
+
+@pytest.mark.parametrize("seed", seeds(20))
+def test_a_small_pool_puts_off_only_lessons_that_would_price_nothing(seed):
+    random = Random(seed)
+    size = {"cpu": random.choice([32, 64]), "memory": f"{random.choice([64, 256])}Gi"}
+    pool = Harness(*(node(f"n{n}", **size) for n in range(random.randint(1, 12))))
+    columns = pool.pool.placer.selector.columns
+    for n in range(16):
+        cpu, gib = (random.choice([1, 2, 4] * 6 + [20]) if n else 1 for _ in "ab")
+        pool.send(place(f"w{n}", {"cpu": cpu, "memory": f"{gib}Gi"}))
+        assert n or not pool.state.tables.learned
+        assert pool.state.tables.learned or not policy.learn(columns)["prices"]
+    assert pool.state.tables.learned

@@ -41,6 +41,9 @@ EXPECTED_WEIGHT = 1000
 ALLOWANCE = 0.003
 """The price of a copy of a whole node, if those copies were all the pool. It is the one dial."""
 LEAST_PRICE, MOST_PRICE = 0.01, 4.0
+SMALL_SHARE = 1 / 8
+"""With this much of the pool in use, by members of at most this much of a node, a copy's price is
+far below the least."""
 CLAIMING_SIZES = 32
 DEVICE_WEIGHT = 12.0
 """For a device's worth of room that the sizes which claim devices could no longer use."""
@@ -68,6 +71,21 @@ def lesson_interval(state: ClusterState) -> int:
     return min(max(16, nodes // 8, sizes // 2), max(1 + state.admitted // 16, nodes // 64))
 
 
+def is_too_early(columns: Columns) -> bool:
+    """Whether a small pool's first arrivals are so few and so small that no room has a price."""
+    state = columns.state
+    if state.tables.learned or state.settings.expected_sizes or lesson_interval(state) > 1:
+        return False
+    columns.sync()
+    taken, nodes = 0.0, state.nodes.values()
+    for size, count in state.tables.arrivals.items():
+        bulk = _bulk(columns, size)
+        if bulk * len(nodes) > SMALL_SHARE or _device(size):
+            return False
+        taken += bulk * count
+    return taken <= SMALL_SHARE and all(node.open for node in nodes)
+
+
 def learn(columns: Columns) -> Json:
     """Fold the latest arrivals into the sizes remembered, and price the room for them."""
     columns.sync()
@@ -86,7 +104,7 @@ def learn(columns: Columns) -> Json:
         )
         weights[size] = max(weights.get(size, 0), weight)
     bulk = {size: _bulk(columns, size) for size, weight in weights.items() if weight > FORGOTTEN}
-    known = sorted((size for size in bulk if bulk[size]), key=lambda size: (bulk[size], size))
+    known = sorted(sorted(filter(bulk.get, bulk)), key=bulk.__getitem__)
     sampling = len(known) > CACHED_SIZES and len(columns.state.nodes) > SAMPLED_ABOVE
     if len(known) > REMEMBERED_SIZES:
         weights = _condensed(known, weights, bulk, REMEMBERED_SIZES // 2)
@@ -151,19 +169,21 @@ def _floor_rows(columns: Columns, is_tight: bool) -> list[int]:
 
 
 @lru_cache(maxsize=4096)
+def _read_size(size: str) -> tuple[dict[str, int], list[Any]]:
+    fields = orjson.loads(size)
+    amounts: dict[str, int] = fields["resources"]
+    if "ecu" in amounts or not all(amounts.values()):
+        amounts = {name: amount for name, amount in amounts.items() if amount and name != "ecu"}
+    return amounts, fields.get("device", [])
+
+
 def _amounts(size: str) -> dict[str, int]:
-    return {
-        name: amount
-        for name, amount in orjson.loads(size)["resources"].items()
-        if amount and name != "ecu"
-    }
+    return _read_size(size)[0]
 
 
-@lru_cache(maxsize=4096)
 def _device(size: str) -> list[Any]:
     """Of its first claim: the kind, the resource, the amount, and whether it may span devices."""
-    device: list[Any] = orjson.loads(size).get("device", [])
-    return device
+    return _read_size(size)[1]
 
 
 def _inverses(size: str, names: list[str]) -> list[float]:
@@ -186,14 +206,16 @@ def _rounded(number: float) -> float:
 def _bulk(columns: Columns, size: str) -> float:
     """The largest share of the pool's resources that a size takes; zero if the pool lacks one."""
     bulk, capacity = 0.0, columns.capacity
-    if device := _device(size):
+    amounts, device = _read_size(size)
+    if device:
         if not (total := columns.device_table.capacity.get((device[0], device[1]))):
             return 0
         bulk = device[2] / total
-    for name, amount in _amounts(size).items():
+    for name, amount in amounts.items():
         if not (total := capacity.get(name)):
             return 0
-        bulk = max(bulk, amount / total)
+        if amount / total > bulk:
+            bulk = amount / total
     return bulk
 
 

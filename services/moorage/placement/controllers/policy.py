@@ -9,6 +9,8 @@ from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
 from moorage.search import policy
 from moorage.search.choosers import BUILT_IN, Chooser
+from moorage.search.kernels.layout import BLOCK
+from moorage.search.queries import ALWAYS_WEIGHED
 from moorage.search.selector import NodeSelector
 
 
@@ -24,12 +26,15 @@ class Policy(Controller):
         watch.on_row(self.state.tables.settings, self._on_setting)
         watch.on_row(self.state.tables.pressure, self._on_pressure)
         watch.on(NodeChanged, self._on_node, when=self._learned)
+        watch.on(NodeChanged, self._index_node)
         self._apply_settings()
 
     def learn(self) -> None:
         state, columns = self.state, self.selector.columns
         if not (state.nodes or state.tables.arrivals):
             return  # the pool holds nothing, and should keep no rows
+        if policy.is_too_early(columns):
+            return
         lesson = policy.learn(columns) if state.settings.policy == "adaptive" else {}
         lesson["next"] = state.admitted + policy.lesson_interval(state)
         for name, value in lesson.items():
@@ -61,6 +66,13 @@ class Policy(Controller):
 
     def _on_node(self, _: NodeChanged) -> None:
         self.has_work |= bool(self._learned.get("claiming"))  # those terms depend on the devices
+
+    def _index_node(self, _: NodeChanged) -> None:
+        """A small pool is indexed as its nodes come, so that its first request need not wait."""
+        if len(self.state.nodes) <= BLOCK:
+            self.selector.columns.sync()
+            for name in ALWAYS_WEIGHED:
+                self.selector.columns.resource_row(name)
 
     def _on_pressure(self, key: str, before: object) -> None:
         """Floors are weighed only while some node has a row."""
