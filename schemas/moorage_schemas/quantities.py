@@ -16,6 +16,7 @@ _QUANTITY = re.compile(
     re.ASCII,
 )
 _PLAIN_CORES = MAX_AMOUNT // 1000
+_KINDS = str, int, float
 _PREFIXES = "KMGTP"
 # Thousandths in each unit. Case matters in one letter alone: "m" is not "M".
 _THOUSANDTHS = {"": 1000, "m": 1, "k": 10**6, "B": 1000} | {
@@ -28,6 +29,11 @@ _THOUSANDTHS = {"": 1000, "m": 1, "k": 10**6, "B": 1000} | {
 
 def stored(name: str, quantity: object) -> int:
     """The bytes or thousandths in a quantity, rounded up. Raises ValueError with the cause."""
+    return _stored(name, quantity if type(quantity) in _KINDS else _text(quantity))
+
+
+@lru_cache(maxsize=8192, typed=True)
+def _stored(name: str, quantity: object) -> int:
     return _parse(name, _text(quantity), MIN_BYTES)
 
 
@@ -37,11 +43,11 @@ def measured(name: str, quantity: object) -> int:
         return round(quantity * 1000)
     if type(quantity) is int and name == "memory" and 0 <= quantity <= MAX_AMOUNT:
         return quantity
-    return _parse.__wrapped__(name, _text(quantity), 0)
+    return _parse(name, _text(quantity), 0)
 
 
 def _text(quantity: object) -> str:
-    if isinstance(quantity, bool) or not isinstance(quantity, int | float | str):
+    if isinstance(quantity, bool) or not isinstance(quantity, _KINDS):
         raise ValueError('must be a number, or text such as "250m" or "2Gi"')
     # A float's shortest text is the decimal that was meant: 0.1 is exactly a tenth.
     text = str(quantity)
@@ -73,7 +79,6 @@ def _trimmed(decimal: str) -> str:
     return decimal.rstrip("0").rstrip(".")
 
 
-@lru_cache(maxsize=4096)
 def _parse(name: str, text: str, least_bytes: int) -> int:
     match = _QUANTITY.fullmatch(text)
     if not match:

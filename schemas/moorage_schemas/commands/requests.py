@@ -65,8 +65,8 @@ class Work(BaseCommand):
 
     @model_validator(mode="after")
     def _check_asks_for_something(self) -> Self:
-        others = (getattr(self, name, None) for name in ("cores", "io", "devices"))
-        if self.resources is None and not any(others):
+        others = "cores", "io", "devices"
+        if self.resources is None and not any(getattr(self, name, None) for name in others):
             raise EntryError("resources", "is required")
         return self
 

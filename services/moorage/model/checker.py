@@ -44,8 +44,7 @@ def objection(spec: Spec, node: Node, source: Node | None = None, after: float =
 def _watchers_objections(
     spec: Spec, node: Node, source: Node | None, after: float
 ) -> Iterator[str]:
-    is_nested = any(tag_count.nested for tag_count in spec.counted_in)
-    if is_nested and (resident := resident_broken_by(spec, node, source, after)):
+    if resident := resident_broken_by(spec, node, source, after):
         yield f"on {node.id} it would break a rule of {resident.name_for(spec)}"
     for lone, scope in () if source else lone_carriers(spec):
         if node.domains.get(scope) != lone.node.domains[scope]:
@@ -61,6 +60,8 @@ def resident_broken_by(
     spec: Spec, node: Node, source: Node | None = None, after: float = inf
 ) -> Member | None:
     """The oldest resident whose `any` would be further from holding after this arrival."""
+    if not _is_near_nested(spec, node):
+        return None
     entered = [(tag_count, _entered(tag_count, node, source)) for tag_count in spec.counted_in]
     # Residents with one spec on the same nodes get the same answer, so check only the oldest.
     oldest: dict[tuple[Spec, Node, Node, bool], Member] = {}
@@ -89,6 +90,16 @@ def resident_broken_by(
         for tag_count, at, total in counted:
             tag_count.at, tag_count.total = at, total
     return min(worse, key=lambda member: member.generation, default=None)
+
+
+def _is_near_nested(spec: Spec, node: Node) -> bool:
+    """Whether some resident's `any` could feel an arrival there at all."""
+    for tag_count in spec.counted_in:
+        if (nested := tag_count.nested) and (
+            nested.is_self_affinity or node.domains.get(tag_count.scope) in tag_count.watchers
+        ):
+            return True
+    return False
 
 
 def _distance(seat: Member, rule: Group) -> int:
@@ -199,12 +210,10 @@ def lone_carriers(spec: Spec) -> list[tuple[Member, str]]:
     """
     found = []
     for tag_count in spec.counted_in:
-        if tag_count.watchers and tag_count.total == 1:
-            for domain in filter(tag_count.staying, tag_count.at):
+        if tag_count.total == 1 and tag_count.watchers:
+            for domain in tag_count.at:
                 for member in tag_count.watchers.get(domain, ()):
-                    if any(
-                        _is_self_affinity(rule, tag_count) for rule in member.request.spec.minimums
-                    ):
+                    if _has_self_affinity(member, tag_count) and tag_count.staying(domain):
                         found.append((member, tag_count.scope))
     return found
 
@@ -232,8 +241,11 @@ def dependants(seats: Iterable[Member]) -> dict[Member, None]:
     return {member: None for member in watchers_near(seats) if not unmet(member)}
 
 
-def _is_self_affinity(rule: Rule, tag_count: TagCount) -> bool:
-    return isinstance(rule, Bound) and rule.is_self_affinity and rule.tag_count is tag_count
+def _has_self_affinity(member: Member, tag_count: TagCount) -> bool:
+    for rule in member.request.spec.minimums:
+        if isinstance(rule, Bound) and rule.is_self_affinity and rule.tag_count is tag_count:
+            return True
+    return False
 
 
 def _entered(tag_count: TagCount, node: Node, other: Node | None) -> str | None:

@@ -1,7 +1,6 @@
 """One spelling for each meaning, so that equal content gives equal text."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 from moorage.model.plain_json import Json
@@ -22,8 +21,6 @@ _DEFAULTS = {
     }
     for kind, model in COMMANDS.items()
 }
-
-_stored = lru_cache(maxsize=4096, typed=True)(stored)
 
 
 def canonical_body(fields: Json) -> str:
@@ -71,7 +68,7 @@ def _sample(member: Json) -> tuple[str, int, int | None, int | None]:
 
 
 def _amounts(resources: Json) -> dict[str, int]:
-    return {name: _stored(name, quantity) for name, quantity in resources.items()}
+    return {name: stored(name, quantity) for name, quantity in resources.items()}
 
 
 def _names(names: list[str]) -> list[str]:

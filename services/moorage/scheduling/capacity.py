@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from moorage.model import room
+from moorage.model import checker, room
 from moorage.model.changes import SetNode
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Node, Request, Spec
@@ -30,6 +30,13 @@ def fits_nowhere(selector: NodeSelector, spec: Spec) -> bool:
     """Whether it asks for more of some resource than any open node has free."""
     columns = selector.columns
     return any(columns.free(name).most < amount for name, amount in spec.amounts)
+
+
+def plainly_fits(state: ClusterState, spec: Spec, node: Node) -> bool:
+    """The checker's word, where that is enough and quicker than the search's."""
+    if spec.equipped or spec.depends_on or state.tables.stopping or state.tables.holds:
+        return False
+    return node.open and not (room.misfit(spec, node, None) or checker.objection(spec, node))
 
 
 def free_on_open_nodes(selector: NodeSelector, name: str) -> Ints:

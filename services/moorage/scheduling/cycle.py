@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from itertools import islice
+from itertools import islice, repeat
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from moorage.model.tag_count import TagCount
 from moorage.model.watch import Watch
 from moorage.scheduling import capacity
 from moorage.scheduling.holding import barred_by_holders
-from moorage.scheduling.line import Line
+from moorage.scheduling.line import Line, WakeOn
 from moorage.scheduling.pins import Pinned, first_pin, overdrafts, start_fewest, start_member
 from moorage.scheduling.waking import Waking
 from moorage.search import coscheduling, gangs
@@ -47,16 +47,17 @@ class Scheduler(Waking):
         self.on_wait: list[Callable[[Request], None]] = [self.reservations.patience.note_waiting]
         """Told when a request begins to wait, or is left waiting with other members than before."""
 
-    def try_start(self, request: Request, most: int) -> int:
+    def try_start(self, request: Request, most: int, only: Node | None = None) -> int:
         """Start as many waiting members as can be, up to `most`. Returns how many did.
 
-        Where none does, nothing is changed, and `diagnosis.diagnose` says why.
+        Where none does, nothing is changed, and `diagnosis.diagnose` says why. `only` saves a
+        search, if the caller knows that no other node has room for a member.
         """
         if self._state.settings.headroom:
             return self.admission.admit(request, most, partial(self._try_start, request))
-        return self._try_start(request, most)
+        return self._try_start(request, most, only)
 
-    def _try_start(self, request: Request, most: int) -> int:
+    def _try_start(self, request: Request, most: int, only: Node | None = None) -> int:
         state = self._state
         if request.pins and (need := request.need()) > 1:
             if overdrafts(state, request):
@@ -67,13 +68,13 @@ class Scheduler(Waking):
             if most < request.need():
                 return 0
         if not state.tables.reservations:
-            return self._start(request, most)
+            return self._start(request, most, only=only)
         return self._let_in(request, most, partial(self._start, request))
 
-    def give_turn(self, request: Request) -> bool:
+    def give_turn(self, request: Request, only: Node | None = None) -> bool:
         """Shares are reckoned anew after each start, so no more start than must go together."""
         if request.waiting or request.need() > 1:
-            return self.try_start(request, gangs.turn_size(request)) > 0
+            return self.try_start(request, gangs.turn_size(request), only) > 0
         pin = first_pin(self._state, request)
         return bool(pin and self._try_pinned(request, *pin))
 
@@ -93,8 +94,7 @@ class Scheduler(Waking):
     def enqueue(self, request: Request) -> None:
         """Let a request wait that has just had its turn."""
         self._catch_up()
-        if line := self.queue.update(request):
-            self.queue.park(line, self._wake_on(line))
+        self.queue.add(request, self._wake_on)
         for listener in self.on_wait:
             listener(request)
 
@@ -106,22 +106,23 @@ class Scheduler(Waking):
         freed, self._freed = self._freed, {}
         if freed:
             self._retry_for_headroom()
-        pinned = self._pins.take_due() if self._pins.due else []
-        # What can run on one node only has the first call on it, unless it could be evicted again.
-        evictable = [each for each in pinned if each[0].spec.evictable]
-        self._start_pinned([each for each in pinned if not each[0].spec.evictable])
+        evictable = self._start_pinned_that_stay() if self._pins.due else []
         held = self.reservations.held_on(freed)
-        hopeful = self._hopeful_holders(freed)
-        queue.activate(list(map(queue.line_of, hopeful)))
+        if hopeful := self._hopeful_holders(freed):
+            queue.activate(list(map(queue.line_of, hopeful)))
         while queue.lines and (line := queue.next(freed, held)):
             if evictable and self._is_due(evictable, line):
                 self._start_pinned(evictable, before=line)
                 held = self.reservations.held_on(freed)
                 continue
-            # The one for which room is held may not be the oldest that asks alike.
-            holders = [holder for holder in hopeful if holder.order in line.requests]
-            holders += self._restarts_in(line)
-            if any(map(self.give_turn, tried := dict.fromkeys([line.first(), *holders]))):
+            tried = {line.first(): None}
+            if hopeful or self._state.tables.restarts:
+                # The one for which room is held may not be the oldest that asks alike.
+                holders = [holder for holder in hopeful if holder.order in line.requests]
+                tried |= dict.fromkeys(holders + self._restarts_in(line))
+            is_one_place = len(freed) == 1 and line.wake_on is WakeOn.ROOM and not self._freed
+            only = next(iter(freed)) if is_one_place else None
+            if any(map(self.give_turn, tried, repeat(only))):
                 self._catch_up()
                 freed |= self._freed
                 held = self.reservations.held_on(freed) if held else held
@@ -130,7 +131,7 @@ class Scheduler(Waking):
                     self.reservations.reconsider(request)
                 queue.pass_over(line, self._wake_on(line))
         queue.end_round()
-        is_unsettled = self._start_pinned(evictable)
+        is_unsettled = bool(evictable) and self._start_pinned(evictable)
         self.has_work = is_unsettled or bool(self._freed or self._pins.due)
 
     def serve_newcomers(self) -> None:
@@ -229,11 +230,16 @@ class Scheduler(Waking):
             ~np.logical_or.reduce([selector.beside(*each) for each in bars])
         )
 
-    def _start(self, request: Request, most: int, with_partners: bool = True) -> int:
+    def _start(
+        self, request: Request, most: int, with_partners: bool = True, only: Node | None = None
+    ) -> int:
         selector, spec, queue = self.selector, request.spec, self.queue
         # While others wait the pool is often full, and this is quicker to learn than by a search.
         if queue.lines and request not in queue and capacity.fits_nowhere(selector, spec):
             return 0
+        if only and most == 1 and capacity.plainly_fits(self._state, spec, only):
+            selector.start(request, only)
+            return 1
         if most > 1 or spec.depends_on:
             started = gangs.start_members(selector, request, request.need(), most, self.waived)
         elif node := selector.find(spec, self.waived):
@@ -257,6 +263,16 @@ class Scheduler(Waking):
         lines = [line for spec in specs for line in self.queue.lines_of(spec)]
         for line in sorted(lines, key=self.queue.rank):
             yield from (each for each in line.oldest(PARTNERS_OF_A_LINE) if each.waiting)
+
+    def _start_pinned_that_stay(self) -> list[Pinned]:
+        """What can run on one node only has the first call on it, unless it could be evicted again.
+
+        Returns those that could.
+        """
+        pinned = self._pins.take_due()
+        evictable = [each for each in pinned if each[0].spec.evictable]
+        self._start_pinned([each for each in pinned if not each[0].spec.evictable])
+        return evictable
 
     def _is_due(self, pinned: list[Pinned], before: Line | None) -> bool:
         """Whether the last of these goes before a line."""

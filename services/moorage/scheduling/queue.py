@@ -22,6 +22,9 @@ from moorage.search.index.columns import Columns
 from moorage.search.kernels.compiled import Ints, grown
 
 MOST_GATES = 32
+# A member of an enum is slow to look up.
+_NOW, _QUOTA = WakeOn.NOW, WakeOn.QUOTA
+_RULED, _ROOM_WONT_HELP = (WakeOn.RULES, WakeOn.ROOM_OR_RULES), (WakeOn.RULES, WakeOn.QUOTA)
 
 
 class Queue:
@@ -50,7 +53,7 @@ class Queue:
         self._clear()
         for request in sorted(requests, key=attrgetter("order")):
             if request.waiting:
-                self._enter(request)
+                self._enter(request, key_of(request))
         self.park_touched(park or (lambda _: WakeOn.NOW))
 
     def _clear(self) -> None:
@@ -88,12 +91,23 @@ class Queue:
         owed, _ = urgency(state, line.first())
         return -owed, -spec.priority, shares.weighted_shares(state, spec.tenant), line.first().order
 
-    def update(self, request: Request, activate: bool = False) -> Line | None:
+    def update(self, request: Request, activate: bool = False) -> None:
         """Put a request in the line that it now belongs in, if any of it waits."""
+        before = self._line_of.get(request)
+        if (line := self._file(request)) and line is not before:
+            self.park(line, WakeOn.NOW if activate else line.wake_on)
+        elif line and activate:
+            self.activate([line])
+
+    def add(self, request: Request, wake_on: Callable[[Line], WakeOn]) -> None:
+        """The same for one that has just had its turn, and so has shown what its line waits for."""
+        if line := self._file(request):
+            self.park(line, wake_on(line))
+
+    def _file(self, request: Request) -> Line | None:
         before = self._line_of.get(request)
         key = key_of(request) if request.waiting else None
         if before and key == before.key:
-            self.activate([before] if activate else ())
             return before
         if before:
             del self._line_of[request], before.requests[request.order]
@@ -101,11 +115,7 @@ class Queue:
                 self.park(before, before.wake_on)  # another may be its first now
             else:
                 self._close(before)
-        if key is None:
-            return None
-        line = self._enter(request)
-        self.park(line, WakeOn.NOW if activate else line.wake_on)
-        return line
+        return self._enter(request, key) if key else None
 
     def park_touched(self, wake_on: Callable[[Line], WakeOn]) -> None:
         """Park afresh each line that has changed since the last call."""
@@ -119,12 +129,12 @@ class Queue:
     def park(self, line: Line, wake_on: WakeOn) -> None:
         self._unmind(line)
         line.wake_on, self._touched[line] = wake_on, None
-        if wake_on is WakeOn.QUOTA:
+        if wake_on is _QUOTA:
             tenant = line.spec.tenant
             if tenant not in self._over_quota:
                 self._over_quota[tenant] = OverQuotaLines(tenant)
             self._over_quota[tenant].add(line)
-        if wake_on in (WakeOn.RULES, WakeOn.ROOM_OR_RULES):
+        if wake_on in _RULED:
             self._ruled[line] = None
             if line.spec.minimums:
                 self._partnered[line] = None
@@ -190,7 +200,7 @@ class Queue:
     def next(self, freed: Collection[Node], held: Sequence[tuple[Request, Node]]) -> Line | None:
         """The line whose turn it is, among those active or that might fit on these nodes."""
         state = self._columns.state
-        for tenant in list(self._relieved):
+        for tenant in list(self._relieved) if self._relieved else ():
             # One at a time: the first to start may use up what the quota has gained.
             lines = self._over_quota.get(tenant)
             if lines and (first := lines.first_within_quota(state)):
@@ -257,8 +267,8 @@ class Queue:
                 line.owed = owed
                 self.park(line, wake_on)
 
-    def _enter(self, request: Request) -> Line:
-        if (line := self.lines.get(key := key_of(request))) is None:
+    def _enter(self, request: Request, key: LineKey) -> Line:
+        if (line := self.lines.get(key)) is None:
             line = self._open(key)
             self._of_tenant.setdefault(line.spec.tenant, {})[line] = None
             self._lines_of.setdefault(line.spec, {})[line] = None
@@ -267,10 +277,11 @@ class Queue:
         return line
 
     def _unmind(self, line: Line) -> None:
-        self._ruled.pop(line, None)
-        self._spreading.pop(line, None)
-        self._partnered.pop(line, None)
-        if line.wake_on is WakeOn.QUOTA:
+        if line in self._ruled:
+            del self._ruled[line]
+            self._spreading.pop(line, None)
+            self._partnered.pop(line, None)
+        if line.wake_on is _QUOTA:
             line.wake_on = WakeOn.ROOM
             self._over_quota[line.spec.tenant].remove(line)
             if not self._over_quota[line.spec.tenant]:
@@ -283,17 +294,17 @@ class Queue:
 
     def _write(self, line: Line, hidden: bool = False) -> None:
         block, row = divmod(line.place, LINES)
-        entry = self._blocks[block, row]
-        if hidden or line.wake_on in (WakeOn.RULES, WakeOn.QUOTA) or not line.requests:
-            entry.fill(NEVER)
+        if hidden or line.wake_on in _ROOM_WONT_HELP or not line.requests:
+            self._blocks[block, row] = NEVER
         else:
-            entry.fill(-1)
+            spec, entry = line.spec, [-1] * (DEMANDS + len(self._room))
             entry[AGE], entry[OWED] = line.first().order, -line.owed
-            entry[SECONDS] = int(line.spec.runs_for) if line.spec.runs_for else NEVER
-            if line.wake_on is not WakeOn.NOW:
+            entry[SECONDS] = int(spec.runs_for) if spec.runs_for else NEVER
+            if line.wake_on is not _NOW:
                 entry[DEMANDS] = 0
-                for name, amount in (*line.spec.amounts, *line.gate):
+                for name, amount in spec.amounts + line.gate:
                     entry[DEMANDS + self._resources[name]] = amount
+            self._blocks[block, row] = entry
         summarise(self._blocks, self._summaries, block)
 
     def _open(self, key: LineKey) -> Line:
@@ -311,7 +322,7 @@ class Queue:
         return line
 
     def _gate(self, spec: Spec) -> Amounts:
-        if not (labels := [rule for rule in spec.rules if isinstance(rule, Label)]):
+        if not (spec.rules and (labels := [r for r in spec.rules if isinstance(r, Label)])):
             return ()
         gate = SEPARATOR + repr([rule.source for rule in labels])
         if gate not in self._gates:

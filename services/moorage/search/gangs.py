@@ -30,23 +30,33 @@ def start_members(
     is_large = need >= LARGE_GANG and need * NODES_A_MEMBER >= len(state.nodes)
     if is_large and room_for(selector, spec, waived).sum() < need:
         return 0
-    mark, minimums = state.mark(), own_minimums(spec)
-    # Where an `any` offers minimums of its own, each is tried in turn as if it were required.
-    groups = [rule for rule in spec.minimums if isinstance(rule, Group)]
-    offered = groups and any(tag_count.highest_minimum > 1 for tag_count in spec.depends_on)
-    choices = [[leaf] for rule in groups for leaf in _own(rule.leaves())] if offered else []
-    for choice in [[], *choices]:
-        bounds = minimums + choice
+    mark, ways = state.mark(), _minimums_to_try(spec)
+    for bounds in ways:
         started = _in_bundles(selector, request, bounds, need, most, waived) if bounds else 0
-        started += one_by_one(selector, request, most - started, waived)
-        if started >= need and (not choices or _all_met(request, started)):
+        if started < most:
+            started += one_by_one(selector, request, most - started, waived)
+        if started >= need and (len(ways) == 1 or _all_met(request, started)):
             return started
         state.rewind(mark)
     return 0
 
 
+def _minimums_to_try(spec: Spec) -> list[list[Bound]]:
+    """Where an `any` offers minimums of its own, each is tried in turn as if it were required."""
+    for tag_count in spec.depends_on:
+        if tag_count.highest_minimum > 1:
+            ways = [minimums := own_minimums(spec)]
+            for rule in spec.minimums:
+                if isinstance(rule, Group):
+                    ways += ([*minimums, leaf] for leaf in _own(rule.leaves()))
+            return ways
+    return [[]]
+
+
 def turn_size(request: Request) -> int:
     """The fewest to start at a time. Under a `min` of their own, that is all that can."""
+    if not request.spec.minimums:
+        return request.need()
     rules = [leaf for rule in request.spec.minimums for leaf in rule.leaves()]
     bundled = any(not rule.is_self_affinity for rule in _own(rules))
     return indexes.size(request.waiting) if bundled else request.need()

@@ -24,16 +24,20 @@ class Group:
         return [leaf for part in self.parts for leaf in part.leaves()]
 
     def admits(self, node: Machine, source: Machine | None = None) -> bool:
-        return (any if self.any else all)(part.admits(node, source) for part in self.parts)
+        for part in self.parts:
+            if part.admits(node, source) == self.any:
+                return self.any
+        return not self.any
 
     def shortfall(self, node: Machine) -> int:
         """How far it is from holding in any way, maximums and labels included."""
         distances = []
         for part in self.parts:
-            distances.append(distance(part, node))
-            if self.any and not distances[-1]:
-                break
-        return self._combined(distances)
+            if far := distance(part, node):
+                distances.append(far)
+            elif self.any:
+                return 0
+        return self._combined(distances) if distances else 0
 
     def overrun(self, node: Machine) -> int:
         return self._combined([part.overrun(node) for part in self.parts])
@@ -54,6 +58,8 @@ Rule = Leaf | Group
 
 def distance(rule: Rule, node: Machine) -> int:
     """How far a rule is from holding for a member that is on the node."""
+    if isinstance(rule, Label):
+        return rule.overrun(node)
     return rule.shortfall(node) + (0 if isinstance(rule, Group) else rule.overrun(node))
 
 

@@ -180,25 +180,28 @@ class MakingRoom(Controller):
 
     def _next_new(self) -> Request | None:
         """Take the next that is owed a first search, however many others have failed."""
-        lines, pinned = self._new_lines, None
-        for line in [each for each in islice(lines, SHORT_QUEUE) if not each.requests]:
-            del lines[line]
-        waiting = [each for each in islice(lines, SHORT_QUEUE) if each.requests]
-        first = (
-            waiting[0] if len(waiting) == 1 else min(waiting, key=self._queue.rank, default=None)
-        )
-        rank = partial(urgency, self.state)
+        first = self._first_new_line()
         if self._pinned:
+            rank = partial(urgency, self.state)
             pinned = max(islice(self._pinned, SHORT_QUEUE), key=rank)
-        if pinned and not (first and rank(first.first()) > rank(pinned)):
-            del self._pinned[pinned]
-            is_worth_it = self._worth_a_search(pinned) and self._may_search_first(pinned)
-            return pinned if is_worth_it else None
+            if not (first and rank(first.first()) > rank(pinned)):
+                del self._pinned[pinned]
+                is_worth_it = self._worth_a_search(pinned) and self._may_search_first(pinned)
+                return pinned if is_worth_it else None
         if first:
-            del lines[first]
+            del self._new_lines[first]
             if self._may_search_first(first.first()):
                 return self._worth_a_search(first)
         return None
+
+    def _first_new_line(self) -> Line | None:
+        lines = self._new_lines
+        if len(lines) == 1 and (only := next(iter(lines))).requests:
+            return only
+        for line in [each for each in islice(lines, SHORT_QUEUE) if not each.requests]:
+            del lines[line]
+        waiting = (each for each in islice(lines, SHORT_QUEUE) if each.requests)
+        return min(waiting, key=self._queue.rank, default=None)
 
     def _may_search_first(self, request: Request) -> bool:
         """Past the overdraft, only a request unlike those that have just had a search gets one."""
@@ -218,23 +221,23 @@ class MakingRoom(Controller):
     def _worth_a_search(self, turn: Line | Request) -> Request | None:
         """The request to search for: a pinned one, or the first in a line that has no plan."""
         state = self.state
-        waiting = []
-        if isinstance(turn, Line) and turn.requests:
-            waiting = [turn.first(), *islice(turn.requests.values(), len(state.tables.plans) + 1)]
-        elif isinstance(turn, Request) and turn.pins and not turn.waiting:
-            waiting = [turn]
-        if waiting and self._scheduler.admission.is_short(waiting[0]):
-            return None  # it has room
-        if waiting and (owed := state.tables.restarts):
-            alike = [each for each in map(state.requests.get, owed) if each and each.waiting]
-            waiting[:0] = [each for each in alike if each.spec is waiting[0].spec]
-        if not waiting:
+        if isinstance(turn, Line):
+            first = turn.first() if turn.requests else None
+        else:
+            first = turn if turn.pins and not turn.waiting else None
+        if first is None or self._scheduler.admission.is_short(first):  # then it has room
             return None
+        waiting = [first]
+        if owed := state.tables.restarts:
+            alike = [each for each in map(state.requests.get, owed) if each and each.waiting]
+            waiting[:0] = [each for each in alike if each.spec is first.spec]
         self._searches.allowance -= COST_OF_A_LOOK
         may_evict = bool(state.evictable) and any(evictions.evictable_for(state, waiting[0]))
         # With no room reserved, all of a line are alike, and in a full pool most stop here.
         if not (may_evict or state.tables.reservations or self._has_room(waiting[0])):
             return None
+        if isinstance(turn, Line):
+            waiting += islice(turn.requests.values(), len(state.tables.plans) + 1)
         request = next((r for r in waiting if not self._plans.is_serving(CAUSE, r.id)), None)
         if request is None or not is_ready(state, request):
             return None

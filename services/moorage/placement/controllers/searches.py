@@ -194,7 +194,7 @@ class Searches(Controller):
     def reconcile(self) -> None:
         """Ask for one search at a time: the next must know what the last one's plan holds."""
         self.earn(EARNED_BY_COMMAND)
-        if any(request.subject for request in self._table.values()):
+        if self._table and any(request.subject for request in self._table.values()):
             return
         for seeker in self.seekers:
             if request := seeker.next_search():
@@ -204,7 +204,9 @@ class Searches(Controller):
                 return
         if self._owed and self.may_shorten and not self.state.tables.plans:
             self.ask(replace(self._owed.pop(next(iter(self._owed))), quick=False, brief=False))
-        self.has_work = bool(self._owed) or any(seeker.is_held_back() for seeker in self.seekers)
+        self.has_work = bool(self._owed)
+        for seeker in self.seekers:
+            self.has_work = self.has_work or seeker.is_held_back()
 
     def due(self) -> float | None:
         if not self._table:

@@ -13,11 +13,11 @@ from random import Random
 
 import numpy as np
 
-from moorage.model import checker, homes, room, shares
-from moorage.model.cluster_state import ClusterState
-from moorage.model.entities import Member, Node, Request, Spec
+from moorage.model import checker, homes, shares
+from moorage.model.entities import Member, Node, Request
 from moorage.model.reservations import lifted_for
 from moorage.model.tag_count import TagCount
+from moorage.scheduling.capacity import plainly_fits
 from moorage.scheduling.headroom.exposure import Exposure, gives_way
 from moorage.scheduling.stopping import stop_members
 from moorage.search import coscheduling, gangs
@@ -35,7 +35,7 @@ NODES_TRIED = 16
 def start_on(selector: NodeSelector, request: Request, node: Node) -> bool:
     """Start one waiting member there, with as few evictions as that takes."""
     state, spec = selector.state, request.spec
-    if _plainly_fits(state, spec, node):
+    if plainly_fits(state, spec, node):
         selector.start(request, node)
         return True
     only = np.zeros(len(selector.columns.nodes), np.bool_)
@@ -138,7 +138,7 @@ def _choices(
     state, spec, nodes = selector.state, request.spec, exposure.nodes
     if way == FIRST_FIT:  # in a large pool one of the last will do, which saves a scan
         last = (node for node in exposure.last_nodes if allowed[node.slot])
-        yield from (node for node in last if _plainly_fits(state, spec, node))
+        yield from (node for node in last if plainly_fits(state, spec, node))
     with lifted_for(state, request):
         copies, verdicts, _ = selector.survey(spec, Waive.MINIMUMS)
     slots = np.flatnonzero(allowed & (copies > 0) & (verdicts >= 0))[::-1]
@@ -153,13 +153,6 @@ def _choices(
         slots = either[random.sample(range(len(either)), min(len(either), NODES_TRIED))]
     yield from filter(None, map(nodes.__getitem__, slots[:NODES_TRIED]))
     yield from filter(None, map(nodes.__getitem__, crowded[: 4 * NODES_TRIED]))
-
-
-def _plainly_fits(state: ClusterState, spec: Spec, node: Node) -> bool:
-    """The checker's word, where that is enough and quicker than the search's."""
-    if spec.equipped or spec.depends_on or state.tables.stopping or state.tables.holds:
-        return False
-    return node.open and not (room.misfit(spec, node, None) or checker.objection(spec, node))
 
 
 def _is_barred(selector: NodeSelector, request: Request, allowed: Mask) -> bool:
