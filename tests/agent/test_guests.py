@@ -192,6 +192,24 @@ def test_a_guest_that_is_started_by_hand_is_booked_and_drained_with_its_autostar
     moved.undefine()
 
 
+def test_a_guest_that_is_marked_as_running_moorage_boots_with_whichever_host_has_it(site):
+    def mark(domain, element):
+        metadata, live_and_saved = 2, 3
+        domain.setMetadata(metadata, element, "server", "urn:moorage:server:1", live_and_saved)
+
+    def fails_over():
+        return site.client.read("request", id=id)["facts"].get("starts_only_here") is None
+
+    id = start_by_hand(site, domain := define(site, "redis"))
+    until("its facts", fails_over)
+    mark(domain, "<server/>")
+    until("its autostart", lambda: domain.autostart() and not fails_over())
+    site.event(site.send("move", id=id, to="elm"), "moved")
+    until("its autostart there", (moved := site.runs(id, site.elm)).autostart)
+    mark(moved, None)
+    until("the pool to take it over", lambda: not moved.autostart() and fails_over())
+
+
 def test_a_guest_that_is_stopped_as_it_moves_ends_up_off_on_one_host(site):
     domain = start(site, "caught")
     domain.migrateSetMaxSpeed(1)

@@ -361,6 +361,9 @@ def test_the_guest_that_runs_moorage_keeps_its_autostart(make, host, libvirt, mo
     start_foreign(host).setAutostart(1)
     assert claimed("192.0.2.8") == (False, False)
     assert claimed("192.0.2.7") == (True, True)
+    with pytest.raises(Failure, match="p2p migration is not supported"):
+        (driver := make(**SHARED)).move(work(id="old-12345678"), MOVE, driver.labels())
+    assert 'autostart="yes"' in only(host).XMLDesc()  # for its destination
     cards.clear()  # as while it boots
     assert not guest(make(servers={"192.0.2.7": []}, **SHARED)).needs_claim
     assert claimed("192.0.2.8") == (False, False)

@@ -25,7 +25,7 @@ from moorage.agent.virt import domain_xml, host_facts, migration, power, statist
 from moorage.agent.virt.connection import Domain, connect, domains, find, libvirt, unless_gone
 from moorage.agent.virt.definitions import Definitions, own_guest
 from moorage.agent.virt.guest_facts import Needs, ending, held_kib
-from moorage.agent.virt.servers import Servers
+from moorage.agent.virt.servers import Servers, is_marked
 from moorage.agent.virt.stamp import Stamp, read_stamp, text
 from moorage.agent.virt.storage import Storage, read_storage
 
@@ -189,7 +189,15 @@ class LibvirtDriver:
         uri = migration.destination(labels)
         # An earlier attempt may have moved it, so a lost connection leaves the move unsettled.
         with connect(self._uri, Unsettled) as host:
+            self._pass_on_autostart(host, work)
             migration.migrate(host, self._pool, work, uri, self._shared)
+
+    def _pass_on_autostart(self, host: Any, work: Json) -> None:
+        """libvirt does not migrate it, so the destination learns of it from the stamp."""
+        with self._marking, unless_gone():
+            domain = find(host, self._pool, work)
+            if domain and domain.stamp and not domain.in_transit and domain.handle.autostart():
+                domain.write_stamp(domain.stamp._replace(autostart=True))
 
     def recall(self, work: Json, labels: Mapping[str, str]) -> None:
         if migration.URI_LABEL not in labels:  # so it never left
@@ -238,8 +246,8 @@ class LibvirtDriver:
         until, promised = self._booting.get(domain.names[1], (0.0, 0))
         memory = promised if time.monotonic() < until else held_kib(domain)
         size = {"cpu": domain_xml.vcpus_of(domain.now)[0], "memory": memory * 1024}
-        is_marked = stamp and stamp.uuid and stamp == read_stamp(domain.definition)
-        is_marked = is_marked and stamp and stamp.serves == serves
+        is_stamped = stamp and stamp.uuid and stamp == read_stamp(domain.definition)
+        is_stamped = is_stamped and stamp and stamp.serves == serves
         cause, status, detail = ending(domain)
         guest = Guest(
             domain.names,
@@ -248,7 +256,7 @@ class LibvirtDriver:
             definition,
             cause,
             detail,
-            needs_claim=not is_marked or has_autostart != may_have,
+            needs_claim=not is_stamped or has_autostart != may_have,
             is_tied=bool(needs.tie),
             in_transit=domain.in_transit,
             forgotten=stamp.key[:2] if stamp and stamp.forgotten else None,
@@ -294,6 +302,7 @@ def _autostart(domain: Domain, needs: Needs, servers: Servers) -> tuple[bool, bo
     Its host must not boot a guest that is stopped, or that may by then run on another.
     """
     is_wished = bool(domain.handle.autostart() or (domain.stamp and domain.stamp.autostart))
+    is_wished = is_wished or is_marked(domain)
     serves = servers.name_of(domain) if is_wished and not needs.tie else ""
     stays_here = bool(needs.tie or serves)
     return is_wished, is_wished and domain.running and domain.is_defined and stays_here, serves

@@ -7,11 +7,18 @@ from contextlib import suppress
 
 from moorage.agent.virt.connection import Domain, libvirt
 
+MARK = "urn:moorage:server:1"
+"""The namespace of an element of a domain's metadata, by which an operator names such a guest."""
 _SOURCES = (
     libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_LEASE,
     libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_ARP,
 )
 """Neither asks the guest, which could stall. Heartbeats keep the server in the ARP table."""
+
+
+def is_marked(domain: Domain) -> bool:
+    """No address shows a guest that is behind a proxy, or that runs only Redis or Kafka."""
+    return any(e.find(f"metadata/{{{MARK}}}*") is not None for e in (domain.now, domain.definition))
 
 
 class Servers:
@@ -21,6 +28,8 @@ class Servers:
 
     def name_of(self, domain: Domain) -> str:
         """Empty if it is none. The stamp remembers, since a booting guest has no address."""
+        if is_marked(domain):
+            return MARK
         if domain.stamp and domain.stamp.serves in self._names:
             return domain.stamp.serves
         for source in _SOURCES if domain.running and self._by_address else ():
