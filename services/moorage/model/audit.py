@@ -26,7 +26,7 @@ def _faulty(specs: Iterable[Spec], fault: Callable[[Member], object]) -> list[Me
     found = [
         member
         for spec in specs
-        for request in spec.requests.values()
+        for request in spec.requests
         for member in request.members.values()
         if fault(member)
     ]
@@ -90,7 +90,7 @@ def soft_distances(state: ClusterState) -> dict[Member, int]:
     """For each member with a soft rule that does not hold, how far they are from holding."""
     found = {}
     for spec in state.specs.values():
-        for request in spec.requests.values() if spec.soft_rules else ():
+        for request in spec.requests if spec.soft_rules else ():
             for member in request.members.values():
                 if far := sum(_soft_distance(rule, member.destination) for rule in spec.soft_rules):
                     found[member] = far

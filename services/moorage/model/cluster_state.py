@@ -46,6 +46,7 @@ from moorage.model.effects import (
     WaitingDropped,
 )
 from moorage.model.entities import Awaiting, Member, Node, Pin, Request, Spec
+from moorage.model.few import plus
 from moorage.model.indexed_state import IndexedState
 from moorage.model.indexes import Indexes
 from moorage.model.moves import TRANSITIONS, Move
@@ -104,7 +105,7 @@ class ClusterState(IndexedState):
         self.admitted += 1
         asked = change.asked or spec.text
         request = Request(request_id, spec, asked, change.meta, self.admitted, self.clock)
-        self.requests[request_id] = spec.requests[request_id] = request
+        self.requests[request_id], spec.requests = request, plus(spec.requests, request)
         self.members_of[spec.tenant] = self.members_of.get(spec.tenant, 0) + spec.count
         self.count_waiting(request, spec.count)
         arrivals = self.tables.arrivals
@@ -401,12 +402,10 @@ class ClusterState(IndexedState):
         members = list(request.members.values())
         for member in members:
             self.unseat(member)
-        del request.spec.requests[request.id]
-        self._count_members(request.spec, -1)
-        self._unused.append(request.spec)
+        self._leave_spec(request)
         request.spec, request.meta = spec, meta
         self.count_waiting(request, 0)
-        self.register(request)
+        self._join_spec(request)
         for member in members:
             self.seat(member)
         return effect

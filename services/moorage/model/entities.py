@@ -11,6 +11,7 @@ import orjson
 from moorage.model import indexes
 from moorage.model.constraints import Rule
 from moorage.model.equipment import Amounts, read_grant
+from moorage.model.few import Few
 from moorage.model.indexes import Indexes
 from moorage.model.lifecycle import Phase
 from moorage.model.nodes import NODE, Machine, NodeFields, cpu_for
@@ -35,7 +36,8 @@ class Node(Machine):
     __slots__ = ("members", "moving")
 
     def __init__(self, node_id: str, fields: NodeFields) -> None:
-        self.members: dict[Member, None] = {}
+        self.members: Few[Member] = ()
+        """A start or a stop may replace the collection."""
         self.moving = 0
         """The moves under way to or from it."""
         super().__init__(node_id, fields)
@@ -103,7 +105,7 @@ class Spec:
         """What it is charged depends on its node."""
         self.wakes_on_arrivals = False
         """An arrival elsewhere may let it start."""
-        self.requests: dict[str, Request] = {}
+        self.requests: Few[Request] = ()
         self.rules: tuple[Rule, ...] = ()
         self.soft_rules: tuple[Rule, ...] = ()
         """`rules` has the hard ones."""

@@ -75,7 +75,7 @@ def evictable_for(state: ClusterState, request: Request) -> Iterator[Spec]:
         credit, spec = Counter(claim.credit), request.spec
         for own in state.evictable:
             if own.tenant == spec.tenant and own.priority < spec.priority:
-                running = sum(len(each.members) for each in own.requests.values())
+                running = sum(len(each.members) for each in own.requests)
                 credit.update({name: amount * running for name, amount in own.usage})
         claim = claim._replace(credit=credit)
     for other in state.evictable:

@@ -8,6 +8,10 @@ Few: TypeAlias = tuple[T, ...] | dict[T, None]
 LONGEST_TUPLE = 16
 
 
+def few(items: list[T]) -> Few[T]:
+    return tuple(items) if len(items) <= LONGEST_TUPLE else dict.fromkeys(items)
+
+
 def plus(items: Few[T], item: T) -> Few[T]:
     """The item must be new. The result replaces `items`."""
     if isinstance(items, tuple):
@@ -20,6 +24,8 @@ def plus(items: Few[T], item: T) -> Few[T]:
 
 def minus(items: Few[T], item: T) -> Few[T]:
     if isinstance(items, tuple):
+        if items[-1] is item:  # as in an undo
+            return items[:-1]
         at = items.index(item)
         return items[:at] + items[at + 1 :]
     del items[item]

@@ -11,6 +11,7 @@ from moorage.model.constraints.spread import DomainSets
 from moorage.model.entities import NO_PINS, Member, Node, Pin, Request, Spec
 from moorage.model.equipment import STORAGE, Amounts, read_grant, storage_in
 from moorage.model.facts import Hosts
+from moorage.model.few import few, minus, plus
 from moorage.model.indexes import Indexes
 from moorage.model.nodes import NodeFields
 from moorage.model.settings import Settings
@@ -106,7 +107,7 @@ class IndexedState:
     def sort_members(self) -> None:
         """Put each node's members oldest first, so that no earlier trial can sway a search."""
         for node in self._unsorted:
-            node.members = dict.fromkeys(sorted(node.members, key=attrgetter("generation")))
+            node.members = few(sorted(node.members, key=attrgetter("generation")))
         self._unsorted.clear()
 
     def spare_slot(self) -> int:
@@ -116,9 +117,21 @@ class IndexedState:
         return self._full_below
 
     def register(self, request: Request) -> None:
-        if request.id not in request.spec.requests:
-            self._count_members(request.spec, 1)
-        self.requests[request.id] = request.spec.requests[request.id] = request
+        if request.id not in self.requests:
+            self.requests[request.id] = request
+            self._join_spec(request)
+
+    def _join_spec(self, request: Request) -> None:
+        spec = request.spec
+        spec.requests = plus(spec.requests, request)
+        self._count_members(spec, 1)
+
+    def _leave_spec(self, request: Request) -> None:
+        spec = request.spec
+        spec.requests = minus(spec.requests, request)
+        self._count_members(spec, -1)
+        if not spec.requests:
+            self._unused.append(spec)
 
     def _count_members(self, spec: Spec, step: int) -> None:
         if count := self.members_of.pop(spec.tenant, 0) + step * spec.count:
@@ -142,7 +155,7 @@ class IndexedState:
         else:
             request.running = {**request.members, member.index: member}
         member.charge = spec.charge(node, member.grant) if spec.equipped else spec.amounts
-        node.members[member] = None
+        node.members = plus(node.members, member)
         self._charge(member, 1)
         if member.ends:
             insort(self.deadlines, (member.ends, request.id, member.index))
@@ -154,7 +167,7 @@ class IndexedState:
             node.moving += 1
             target.node.moving += 1
             target.charge = spec.charge(target.node, target.grant)
-            target.node.members[target] = None
+            target.node.members = plus(target.node.members, target)
             self._charge(target, 1)
 
     def unseat(self, member: Member) -> None:
@@ -162,13 +175,13 @@ class IndexedState:
             member.node.moving -= 1
             target.node.moving -= 1
             self._charge(target, -1)
-            del target.node.members[target]
+            target.node.members = minus(target.node.members, target)
         self._charge(member, -1)
         if member.ends:
             deadline = member.ends, member.request.id, member.index
             del self.deadlines[bisect_left(self.deadlines, deadline)]
             self._end_timed_usage(member.request.spec)
-        del member.node.members[member]
+        member.node.members = minus(member.node.members, member)
         if isinstance(running := member.request.running, dict):
             del running[member.index]
         else:
@@ -308,8 +321,5 @@ class IndexedState:
         if waiting or request.running or request.pins or request.stopped:
             self.register(request)
         else:
-            spec = request.spec
-            del self.requests[request.id], spec.requests[request.id]
-            self._count_members(spec, -1)
-            if not spec.requests:
-                self._unused.append(spec)
+            del self.requests[request.id]
+            self._leave_spec(request)

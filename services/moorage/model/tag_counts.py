@@ -168,7 +168,7 @@ class TagCounts:
 
     def members(self, tag_count: TagCount) -> Iterator[Member]:
         for spec in self.carriers_of(tag_count):
-            for request in spec.requests.values():
+            for request in spec.requests:
                 yield from request.members.values()
 
     def _count_target(self, tag_count: TagCount, target: Member, step: int) -> None:

@@ -74,7 +74,7 @@ def waiting_partners(draft: Draft) -> list[Request]:
     """The waiting requests that carry a tag which this one needs beside it."""
     carriers = (draft.state.tag_counts.carriers_of(each) for each in draft.request.spec.depends_on)
     specs = dict.fromkeys(spec for some in carriers for spec in some)
-    requests = (request for spec in specs for request in spec.requests.values())
+    requests = (request for spec in specs for request in spec.requests)
     return [each for each in requests if each.waiting and each is not draft.request]
 
 

@@ -138,7 +138,7 @@ def _home(box: Sandbox, member: Member, finished: Mask) -> Node | None:
     if to := box.best_home(member, finished) or box.best_home(member):
         return to
     lower = (each for each in state.evictable if each.priority < spec.priority)
-    requests = (r for each in lower if gives_way(state, each) for r in each.requests.values())
+    requests = (r for each in lower if gives_way(state, each) for r in each.requests)
     victims = [m for r in requests for m in r.members.values() if m.node.open and not m.move]
     stop_members(state, victims, "evicted")
     return box.best_home(member, finished) or box.best_home(member)

@@ -175,7 +175,7 @@ class Scheduler(Waking):
     def _retry_for_headroom(self) -> None:
         for spec in self.admission.take_short():
             self.queue.activate(list(self.queue.lines_of(spec)))
-            pins = (pin for each in spec.requests.values() for pin in each.pins.values())
+            pins = (pin for each in spec.requests for pin in each.pins.values())
             self._pins.due |= dict.fromkeys(pin.node for pin in pins)
 
     def _restarts_in(self, line: Line) -> list[Request]:

@@ -192,7 +192,7 @@ def _volume_held(selector: NodeSelector, request: Request, only: Node | None) ->
     for volume in spec.terms.facts.volumes:
         for other in state.tag_counts.carriers_of_any([volume.name]):
             if other.terms.facts and any(map(volume.clashes_with, other.terms.facts.volumes)):
-                for each in (m for r in other.requests.values() for m in r.members.values()):
+                for each in (m for r in other.requests for m in r.members.values()):
                     domain = each.node.domains.get(volume.scope, "")
                     found = VolumeHeld(
                         volume.name, each.request.id, each.node.id, False, other.tenant
@@ -234,7 +234,7 @@ def _quota_of_partners(selector: NodeSelector, request: Request) -> OverQuota | 
     group = {request: None}
     for tag_count in spec.depends_on:
         carriers = (each for each in state.tag_counts.carriers_of(tag_count) if each.minimums)
-        waiting = (r for each in carriers for r in each.requests.values() if r.waiting)
+        waiting = (r for each in carriers for r in each.requests if r.waiting)
         if not tag_count.total and (first := min(waiting, key=lambda r: r.order, default=None)):
             group[first] = None
     overdrafts = shares.overdrafts_to_start_together(state, group) if len(group) > 1 else []

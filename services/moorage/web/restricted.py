@@ -88,7 +88,7 @@ def _own(reader: Principal, state: ClusterState) -> dict[str, Request]:
     """An agent's own requests are those that run on its node, or last did."""
     if reader.role == "member":
         specs = (spec for spec in state.specs.values() if spec.tenant == reader.tenant)
-        return {key: each for spec in specs for key, each in spec.requests.items()}
+        return {each.id: each for spec in specs for each in spec.requests}
     node = state.nodes.get(reader.node or "")
     here = [seat.request for seat in node.members] if node else []
     here += [request for request, _ in members_at_home_on(state, reader.node or "")]

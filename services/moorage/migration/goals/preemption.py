@@ -43,7 +43,7 @@ def victims(box: Evictions) -> list[Member]:
     everyone = [
         member
         for spec in box.specs
-        for request in spec.requests.values()
+        for request in spec.requests
         for member in request.members.values()
         if box.settled(member)
     ]

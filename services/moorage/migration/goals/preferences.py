@@ -43,7 +43,7 @@ def _candidates(box: Sandbox) -> list[Member]:
     specs: dict[Spec, None] = {}
     for tag_count in minded:
         specs |= dict.fromkeys(box.state.tag_counts.carriers_of(tag_count))
-    counted = (m for spec in specs for r in spec.requests.values() for m in r.members.values())
+    counted = (m for spec in specs for r in spec.requests for m in r.members.values())
     members = filter(box.movable, dict.fromkeys([*unhappy, *counted]))
     return sorted(members, key=lambda member: (box.cost(member), -member.generation))
 

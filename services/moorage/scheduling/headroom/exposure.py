@@ -185,14 +185,14 @@ class Exposure:
     def homes_of_hopeless(self) -> list[list[str]]:
         """The domains in which work runs that too few could ever hold, or its quota bars."""
         specs = (s for s, kind in self._kinds.items() if kind.is_hopeless or self._is_over_quota(s))
-        members = (m for spec in specs for r in spec.requests.values() for m in r.members.values())
+        members = (m for spec in specs for r in spec.requests for m in r.members.values())
         domains = {self.domain_of.get(each.node.slot) for each in members}
         return sorted([self.names[each]] for each in domains if each is not None)
 
     def _is_over_quota(self, spec: Spec) -> bool:
         if not (self._state.tables.tenants and spec.requests and is_protected(spec)):
             return False
-        request = next(iter(spec.requests.values()))
+        request = next(iter(spec.requests))
         overdrafts = shares.overdrafts_to_start(self._state, request, 1, minds_reserved=False)
         return any(each.used > each.quota for each in overdrafts)
 
@@ -275,7 +275,7 @@ class Exposure:
                 for spec in self._state.tag_counts.carriers_of(tag_count):
                     self._shape_of.pop(spec, None)
                     if self._kinds.pop(spec, None):
-                        running = (m for r in spec.requests.values() for m in r.members.values())
+                        running = (m for r in spec.requests for m in r.members.values())
                         for each in running:
                             self.to_refresh |= {each.node.slot: None, each.destination.slot: None}
 

@@ -92,7 +92,7 @@ class Guard:
             return False
         rivals = (each for each in self._state.specs.values() if each.priority <= spec.priority)
         return not any(
-            is_protected(each) and any(request.members for request in each.requests.values())
+            is_protected(each) and any(request.members for request in each.requests)
             for each in rivals
         )
 

@@ -14,7 +14,7 @@ def present(selector: NodeSelector, now: float, tenant: str | None) -> tuple[int
     """The whole pool's use comes from the sum that the overview's other views share."""
     state = selector.state
     own = (spec for spec in state.specs.values() if spec.tenant == tenant)
-    sample = trends.sample(state, now, (each for spec in own for each in spec.requests.values()))
+    sample = trends.sample(state, now, (each for spec in own for each in spec.requests))
     if tenant is None:
         uses = measured.of_pool(state).get("measured", {})
         sample.pool.used = {name: float(use["used"]) for name, use in uses.items()}
