@@ -326,6 +326,26 @@ def test_a_release_weighs_no_other_member(monkeypatch):
     assert_is_as_if_weighed_afresh(pool)
 
 
+def test_a_move_weighs_no_other_member(monkeypatch):
+    pool = measured_pool()
+    pool.send(usage(**{f"{host}{n}": 8 for host in "ab" for n in range(8)}))
+    before = dict(pool.state.tables.pressure)
+    with monkeypatch.context() as patch:
+        patch.setattr(forecasts, "Demand", None)
+        events = pool.send({"type": "move", "id": "a0", "to": "b"})
+    assert [event["type"] for event in events] == ["move_started", "moved"]
+    after = pool.state.tables.pressure
+    assert after["a"].unserved < before["a"].unserved and after["b"].unserved > before["b"].unserved
+    assert_is_as_if_weighed_afresh(pool)
+
+
+def test_a_forecast_that_comes_during_a_move_leaves_nothing_behind_on_its_source():
+    pool = measured_pool(manual_moves=True)
+    pool.send({"type": "move", "id": "a0", "to": "b"}, usage(a0=8))
+    pool.send({"type": "move_done", "move": 1})
+    assert_is_as_if_weighed_afresh(pool)
+
+
 @pytest.mark.parametrize("end", ["move_done", "move_failed", "release"])
 def test_both_nodes_are_weighed_rightly_however_a_move_ends(end):
     pool = measured_pool(manual_moves=True)

@@ -9,7 +9,7 @@ from math import sqrt
 import numpy as np
 
 from moorage.model.cluster_state import ClusterState
-from moorage.model.entities import Member
+from moorage.model.entities import Node, Spec
 from moorage.model.forecasts import MEASURED, Forecast, Pressure, booking
 from moorage.model.usage import usual_share
 from moorage.search.demand import (
@@ -41,21 +41,27 @@ class Weighed:
         floors = self._floor(state, 0), self._floor(state, 1)
         return Pressure((round(self.short[0], 3), round(self.short[1], 3)), floors)
 
-    def take_out(self, state: ClusterState, member: Member, forecast: Forecast) -> bool:
-        """Far quicker than to weigh all the others again. False if they have to be."""
-        terms, charge = member.request.spec.terms, dict(member.charge)
+    def count(
+        self, state: ClusterState, node: Node, spec: Spec, forecast: Forecast, step: int
+    ) -> bool:
+        """Add a member, or with a step of -1 take it out.
+
+        Far quicker than to weigh all the others again. False if they have to be.
+        """
+        charge = dict(spec.charge(node))
         for column, name in enumerate(MEASURED):
             if (estimate := forecast.of(name)) and estimate.until >= state.clock:
-                unit, booked = UNITS.item(column), booking(terms, member.node.fields, name)
+                unit, booked = UNITS.item(column), booking(spec.terms, node.fields, name)
+                ceiling = max(booked, estimate.peak, estimate.mean, estimate.ahead)
                 for sums in self.likely[column], self.cautious[column]:
-                    sums[NOW] -= estimate.mean / unit
-                    sums[AHEAD] -= estimate.ahead / unit
-                    sums[VARIANCE] -= (estimate.deviation / unit) ** 2
-                    sums[CEILING] -= max(booked, estimate.peak) / unit
-                self.unused[column] += charge.get(name, 0)
+                    sums[NOW] += step * estimate.mean / unit
+                    sums[AHEAD] += step * estimate.ahead / unit
+                    sums[VARIANCE] += step * (estimate.deviation / unit) ** 2
+                    sums[CEILING] += step * ceiling / unit
+                self.unused[column] -= step * charge.get(name, 0)
             elif usual_share(state, name) is not None:
                 return False
-        if round(max(self.short), 3):
+        if step > 0 or round(max(self.short), 3):
             self.short = unserved(np.array(self.likely), np.array(self.capacity)).tolist()
         return True
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from moorage.model import commands
 from moorage.model.effects import MemberStopped, MoveAdvanced, MoveStarted, NodeChanged, SpecChanged
-from moorage.model.entities import Node
+from moorage.model.entities import Member, Node
 from moorage.model.forecasts import MEASURED, Forecast, Pressure, booking, no_longer_fits, share_key
 from moorage.model.tables import member_key
 from moorage.model.usage import TOO_FEW_MEASURED, goes_by_use, is_measured, physical, usual_share
@@ -65,6 +65,8 @@ class Forecasts(Controller):
             member = state.member(request_id, index)
             if member and member.generation == generation:
                 self._write(member_key(request_id, index), forecast, member.destination)
+                if member.move:  # its source was weighed with another forecast
+                    self._weighed.pop(member.node.id, None)
         unshared = (name for name in MEASURED if usual_share(state, name) is None)
         is_news = any(f.of(name) for name in unshared for *_, f in body.rows if not f.is_claimed)
         self._wants_review |= is_news or len(rows) > 1.5 * self._reviewed_rows
@@ -190,13 +192,21 @@ class Forecasts(Controller):
         if key in left:
             self.state.put(left, key, None)
         if forecast := self._rows.get(key):
-            state, node = self.state, member.node
-            state.put(self._rows, key, None)
-            weighed = None if node.id in self._stale else self._weighed.get(node.id)
-            if self._rows and weighed and weighed.take_out(state, member, forecast):
-                self._press(node, weighed.pressure(state))
-            else:
-                self._look_again([node.id])
+            self.state.put(self._rows, key, None)
+            self._count(member.node.id, member, -1, forecast if self._rows else None)
+
+    def _count(self, node_id: str, member: Member, step: int, forecast: Forecast | None) -> None:
+        """A member has come to a node, or with a step of -1 left it."""
+        state, node = self.state, self.state.nodes.get(node_id)
+        weighed = None if node_id in self._stale else self._weighed.get(node_id)
+        spec = member.request.spec
+        if node and forecast and weighed and weighed.count(state, node, spec, forecast, step):
+            self._press(node, weighed.pressure(state))
+        else:
+            self._look_again([node_id])
+
+    def _forecast_of(self, member: Member) -> Forecast | None:
+        return self._rows.get(member_key(member.request.id, member.index))
 
     def _on_spec(self, effect: SpecChanged) -> None:
         before, after = effect.before.terms, effect.request.spec.terms
@@ -208,20 +218,21 @@ class Forecasts(Controller):
                     if (estimate := forecast.of(name)) and no_longer_fits(estimate.peak, *sizes):
                         forecast = replace(forecast, **{name: None})
                 self._write(key, forecast if forecast.cpu or forecast.memory else None, member.node)
-                self._look_again([member.node.id])
+                self._look_again([member.node.id, member.destination.id])
 
     def _on_move(self, effect: MoveStarted) -> None:
         """From now on the member counts at its destination. The source's row stands until it
         has left."""
-        self._weighed.pop(effect.move.source, None)
-        self._look_again([effect.move.to])
+        self._count(effect.move.to, effect.member, 1, self._forecast_of(effect.member))
 
     def _on_advance(self, effect: MoveAdvanced) -> None:
         move = effect.move
         if effect.has_ended:
             member = self.state.member(move.id, move.index)
-            has_arrived = member and member.node.id == move.to
-            self._look_again([move.source] if has_arrived else [move.source, move.to])
+            if member and member.node.id == move.to:
+                self._count(move.source, member, -1, self._forecast_of(member))
+            else:
+                self._look_again([move.source, move.to])
 
     def _on_node(self, effect: NodeChanged) -> None:
         if effect.node.id in self.state.nodes:
