@@ -57,7 +57,7 @@ STAPLE_PRICE = 4.0
 LAST, ON_A_TIE = 20.0, 4e-6
 """When a node is taken that has a resource, such as a GPU, which the request does not ask for."""
 NO_RECOVERY = 2.0
-CACHED_SIZES, SAMPLED_ABOVE = 80, 16_384
+CACHED_SIZES, SAMPLED_ABOVE = 80, 8192
 """With more sizes on more nodes, most requests would cost a scan of the pool. They get a sample."""
 
 
@@ -65,10 +65,11 @@ def lesson_interval(state: ClusterState) -> int:
     """Requests between two lessons. A lesson reads every node, so larger pools wait longer.
 
     So do those with many sizes. A young pool has much to learn, and few requests over which to
-    spread the cost.
+    spread the cost. The largest must soon learn whether to sample.
     """
     nodes, sizes = len(state.nodes), len(state.tables.learned.get("sizes", ()))
-    return min(max(16, nodes // 8, sizes // 2), max(1 + state.admitted // 16, nodes // 64))
+    young = min(nodes // 64, max(state.admitted, 2 * CACHED_SIZES))
+    return min(max(16, nodes // 8, sizes // 2), max(1 + state.admitted // 16, young))
 
 
 def is_too_early(columns: Columns) -> bool:
