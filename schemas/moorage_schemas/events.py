@@ -88,6 +88,10 @@ class Placed(MemberEvent):
         default=False,
         description="On a node with facts: whether terms limit its tenant's volumes.",
     )
+    terms: dict[str, Any] | None = Field(
+        default=None,
+        description="On a node with facts: the fields with which to `adopt` it after a restore.",
+    )
     was_on: str | None = Field(default=None, description="Another node that may still define it.")
     definition: str | None = Field(default=None, description="As its driver last reported it.")
     granted: dict[str, Any] | None = Field(

@@ -223,3 +223,20 @@ def test_a_header_that_cannot_be_read_gives_no_rights(header):
     assert (principal_in([(name, sound)]), principal_in([("other", b"")])) == (RED, None)
     assert principal_in([(name, header)]) == NOBODY
     assert answer(pool(), NOBODY, place("x")) == "forbidden"
+
+
+@pytest.mark.parametrize("is_restored", [True, False])
+def test_an_agent_recovers_a_guests_terms_only_after_a_restore_and_within_its_tenants(is_restored):
+    own = [rule("anti_affinity", "db"), {"kind": "label", "key": "node", "not_in": ["c"]}]
+    rules = [*own, rule("anti_affinity", "x", tenants="all")]
+    asked = {"tags": ["db"], "rules": rules, "priority": 9, "tolerates": ["gpu", "secret"]}
+    red = {"type": "tenant", "id": "red", "max_priority": 2, "tolerates": ["gpu"]}
+    [placed] = Harness(host("a", vms=NAS)).send(place("vm", tenant="red", **asked))
+    harness = Harness(host("a", vms=NAS), red)
+    harness.send({"type": "heartbeat", "node": "a", "agent": "x", "rolled_back": is_restored})
+    again = adopt("vm", "a", tenant="red", recovered=True, **placed["terms"])
+    [adopted] = harness.send_as(AGENT, again)
+    more = {"priority": 2, "tolerates": ["gpu"]} if is_restored else {}
+    assert adopted["terms"] == {"tags": ["db"], "rules": own} | more
+    assert adopted["tenant"] == ("red" if is_restored else "default")
+    assert answer(harness, AGENT, again | {"id": "other", "meta": {"a": 1}}) == "forbidden"

@@ -51,11 +51,11 @@ def site(running_site):
     until("all to stop", lambda: not any(each.listDomainsID() for each in hosts))
 
 
-def place(site, id, pool="nas", volume=None, **meta):
+def place(site, id, pool="nas", volume=None, terms=None, **meta):
     if not volume:
         site.volume(volume := id)
     meta["disks"] = [{"pool": pool, "volume": volume}]
-    return site.send("place", id=id, resources=SMALL, meta=meta)
+    return site.send("place", id=id, resources=SMALL, meta=meta, **terms or {})
 
 
 def start(site, id, **more):
@@ -230,13 +230,17 @@ def test_a_restore_starts_nothing_twice_and_revives_nothing(site):
     site.event(site.send("move", id="moved", to="elm"), "moved")
     site.send("release", id="released")
     site.send("cordon", node="elm")
-    late = start(site, "late")
+    rules = [{"kind": "anti_affinity", "tag": "db", "scope": "node"}]
+    terms = {"tenant": "red", "tags": ["db"], "rules": rules, "priority": -3}
+    late = start(site, "late", terms=terms)
     until("its definition to go", lambda: not site.oak.guests("released"))
     copies = late.ID(), site.runs("moved", site.elm).ID()
     site.restore()
     assert (site.runs("late", site.oak).ID(), site.runs("moved", site.elm).ID()) == copies
     until("the pool to open", lambda: site.client.read("status")["open_nodes"] == 2)
     assert not site.client.read("request", id="released")["members"]
+    adopted = site.client.read("request", id="late")
+    assert {name: adopted[name] for name in terms} == terms
     assert not site.oak.guests("released") and not site.elm.guests("released")
     stopped = site.send("stop", id="late")
     site.send("start", id="late")

@@ -6,6 +6,8 @@ from xml.etree.ElementTree import fromstring
 
 import pytest
 
+from moorage.agent import offers
+from moorage.agent.desired import DesiredState
 from moorage.agent.ports import DRIVERS, Failure, Key, Setup, Unsettled
 from moorage.model.plugins import load_plugin
 from moorage_schemas.facts import NodeFacts
@@ -157,6 +159,19 @@ def test_a_start_changes_only_what_the_pool_has_changed(make, host):
     assert after.findtext("uuid") == before.findtext("uuid")
     assert after.findall("*/interface/mac")[0].attrib == before.find("*/interface/mac").attrib
     assert only(host).info()[2:4] == [2 * GIB // 1024, 4]
+
+
+@pytest.mark.parametrize("terms", ['{"priority":3}', '{"priority":"x"}', "[1", "[1]"])
+def test_a_guest_is_adopted_anew_with_its_terms_unless_they_are_damaged(make, host, terms):
+    from moorage.agent.virt.connection import Domain
+
+    (driver := make()).start(work(terms={"priority": 3}))
+    domain, is_sound = Domain(only(host)), terms == '{"priority":3}'
+    if not is_sound:
+        domain.write_stamp(domain.stamp._replace(terms=terms))
+    unknown = offers.Answer("found", {"type": "rejected", "reason": "unknown"}, 0)
+    [sent] = offers.offer(DesiredState("default", "oak", "x"), ("web", 0), *driver.list(), unknown)
+    assert (sent["type"], sent.get("priority")) == ("adopt", 3 if is_sound else None)
 
 
 def test_a_clone_is_another_guest(make, host):

@@ -131,6 +131,11 @@ class Adopt(Work):
     definition: Definition | None = Field(
         default=None, description="What its driver needs to start it elsewhere."
     )
+    recovered: bool = Field(
+        default=False,
+        description="Its terms are those that its host has kept. What the sender may not ask for"
+        " is left out, and not refused.",
+    )
 
     @model_validator(mode="after")
     def _check_one_origin(self) -> Self:

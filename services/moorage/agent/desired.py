@@ -23,7 +23,7 @@ Fate = Literal["remove", "discard", "disown"]
 
 WORK_FIELDS = (
     "id", "index", "generation", "tenant", "resources", "meta", "cores", "devices", "definition",
-    "granted", "was_adopted", "confined",
+    "granted", "was_adopted", "confined", "terms",
 )  # fmt: skip
 ORDERS = frozenset({
     "placed", "resized", "released", "removed", "forgotten", "lost", "evicted", "exited",

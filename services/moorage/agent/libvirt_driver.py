@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import orjson
+
 from moorage.agent.ports import (
     Failure,
     Guest,
@@ -119,7 +121,9 @@ class LibvirtDriver:
 
     def _stamp(self, before: Stamp, uuid: str, work: Json) -> Stamp:
         own = before._replace(pool=self._pool, key=key_of(work), uuid=uuid, forgotten=False)
-        return own._replace(tenant=work.get("tenant", before.tenant))
+        terms = before.terms if before.key.id == own.key.id else ""
+        terms = orjson.dumps(work["terms"]).decode() if "terms" in work else terms
+        return own._replace(tenant=work.get("tenant", before.tenant), terms=terms)
 
     def _require_volumes_free(self, host: Any, domain: Domain, storage: Storage) -> None:
         """The pool does not know the volumes of guests that it has no booking for."""
@@ -260,6 +264,7 @@ class LibvirtDriver:
             is_tied=bool(needs.tie),
             in_transit=domain.in_transit,
             forgotten=stamp.key[:2] if stamp and stamp.forgotten else None,
+            terms=stamp.kept_terms() if stamp and domain.is_booked else None,
         )
         unbooked = None if domain.is_booked else {"resources": size}
         return Seen(domain.key, domain.running, None if domain.running else status, unbooked, guest)

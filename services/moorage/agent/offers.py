@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from moorage.agent.desired import DesiredState, MemberState
 from moorage.agent.guests import described
-from moorage.agent.ports import Json, Member, Seen
+from moorage.agent.ports import Guest, Json, Member, Seen
 from moorage.agent.reconciler import about, copy_of
 
 
@@ -57,12 +57,25 @@ def offer(desired: DesiredState, member: Member, seen: Seen, last: Answer | None
 def _adoption(desired: DesiredState, member: Member, seen: Seen, **more: bool) -> list[Json]:
     fields, name = seen.unbooked, member[0]
     if guest := seen.guest:
-        fields = {"resources": guest.size} | described(guest)
+        fields = {"resources": guest.size} | described(guest) | _recovered(guest)
         if member[1]:  # an adoption has one member, which is then matched by this name
             name = guest.names[-1]
     if fields is None:
         return []
     return [fields | more | {"type": "adopt", "id": name, "node": desired.node}]
+
+
+def _recovered(guest: Guest) -> Json:
+    """A damaged record must not keep the guest from being booked."""
+    if not (terms := guest.terms):
+        return {}
+    from moorage_schemas.commands.requests import Adopt  # slow to import, and seldom needed
+
+    try:
+        Adopt.model_validate(terms | {"type": "adopt", "id": "-", "node": "-", "resources": {}})
+    except ValueError:
+        return {}
+    return terms | {"recovered": True}
 
 
 def report(desired: DesiredState, copies: Mapping[Member, Sequence[Seen]]) -> Json:

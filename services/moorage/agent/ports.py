@@ -64,6 +64,8 @@ class Guest(NamedTuple):
     """It is arriving or leaving, so nothing can be said of it yet."""
     forgotten: Member | None = None
     """The member that it was until it was disowned."""
+    terms: Json | None = None
+    """Its `tenant` and the `terms` of its last `placed`, should the pool lose its request."""
 
 
 class Seen(NamedTuple):

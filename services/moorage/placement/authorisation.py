@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.model import homes, shares
-from moorage.model.audit import RECONCILING
+from moorage.model.audit import RECONCILING, RESTORED
 from moorage.model.cluster_state import ClusterState
 from moorage.model.entities import Request
 from moorage.model.facts import VOLUME_TAG, Volume, WorkFacts, in_meta
@@ -222,14 +222,33 @@ def _own_node(state: ClusterState, command: Command, by: Principal) -> Command:
 def _adopt_here(state: ClusterState, command: Command, by: Principal) -> Command:
     fields: Json = orjson.loads(command.body)
     _require_node(by, fields["node"])
+    node = state.nodes.get(fields["node"])
+    taints = node.taints if node else frozenset()
+    if fields.get("recovered") and not command.meta:
+        return replace(command, body=text_of(_believed(state, fields, taints)))
     asked = _Asked.read(fields)
     if asked.priority > 0 or asked.tenants or asked.has_volume_tag or "tenant" in fields:
         raise _forbidden(by, "adopt work with a tenant, a priority or a rule about other tenants")
     # Adopted work may restart on another node, so these would reach beyond its own.
-    node = state.nodes.get(fields["node"])
-    if command.meta or not asked.tolerates <= (node.taints if node else set()):
+    if command.meta or not asked.tolerates <= taints:
         raise _forbidden(by, "adopt work with a meta, or that tolerates other nodes' taints")
     return command
+
+
+def _believed(state: ClusterState, fields: Json, taints: frozenset[str]) -> Json:
+    """After a restore, an agent's word counts for as much as that of the tenant which it names."""
+    is_restored = state.tables.counters.get(RECONCILING) == RESTORED
+    tenant = fields.get("tenant", "default") if is_restored else "default"
+    terms = shares.terms_of(state, tenant) if is_restored else shares.USUAL_TERMS
+    rules = fields.get("rules", ())
+    allowed = {
+        "tenant": None if tenant == "default" else tenant,
+        "priority": min(fields.get("priority", 0), terms.max_priority),
+        "tags": [tag for tag in fields.get("tags", ()) if not tag.startswith(VOLUME_TAG)],
+        "tolerates": sorted(taints.union(terms.tolerates) & {*fields.get("tolerates", ())}),
+        "rules": [r for r in rules if terms.rules_about_others or {*_tenants_in([r])} <= {tenant}],
+    }
+    return {name: v for name, v in (fields | allowed).items() if v or name not in allowed}
 
 
 def _copy_here(state: ClusterState, command: Command, by: Principal) -> Command:

@@ -17,6 +17,8 @@ from moorage.model.moves import TRANSITIONS, Move
 from moorage.model.plain_json import Json
 from moorage.model.tables import Agent, Home, TenantTerms, member_key
 
+_KEPT = "tags", "rules", "movable", "priority", "evictable", "tolerates", "on_exit", "max_moving"
+KEPT_BYTES, KEPT_BYTES_OF_A_REQUEST = 8 * 1024, 8 * 2**20
 STOP_DETAILS = {"generation", "status", "detail"}
 """What an agent's report may add."""
 MOVE_REASONS = {"why", "use"}
@@ -50,6 +52,15 @@ def rights(member: Member, terms: TenantTerms) -> Json:
     """What its driver may give it beyond what its `meta` names."""
     flags = {"was_adopted": member.request.was_adopted, "confined": bool(terms.storage)}
     return {name: True for name, is_set in flags.items() if is_set}
+
+
+def kept_terms(member: Member) -> Json:
+    """For its host to keep, in case the pool is restored from a backup that lacks the request."""
+    spec = member.request.spec
+    terms = {name: value for name, value in spec.fields.items() if name in _KEPT}
+    if len(orjson.dumps(terms)) > min(KEPT_BYTES, KEPT_BYTES_OF_A_REQUEST // spec.count):
+        terms = {name: value for name, value in terms.items() if not isinstance(value, list)}
+    return {"terms": terms}
 
 
 def resized(member: Member, agents: Mapping[str, Agent]) -> Json:

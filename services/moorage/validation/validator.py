@@ -222,6 +222,7 @@ class Validator:
         event = events.placed(member, state.tables.definitions)
         if member.node.facts:
             event |= events.rights(member, shares.terms_of(state, spec.tenant))
+            event |= events.kept_terms(member)
         if state.tables.homes or self._owners.is_in_use:
             self._owners.name_last_node(event, member)
         return event
@@ -235,6 +236,8 @@ class Validator:
             raise Objection(change.id, "only a new request can be adopted, on a node that is up")
         member = self.state.start(change)
         event = events.placed(member, {}) | {"adopted": True}
+        if member.node.facts:
+            event |= events.kept_terms(member)
         self._owners.name_last_node(event, member)
         return event
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 from xml.etree.ElementTree import Element, SubElement, register_namespace, tostring
 
+import orjson
+
 from moorage.agent.ports import Json, Key
 
 NAMESPACE = "urn:moorage:guest:1"
@@ -31,6 +33,15 @@ class Stamp(NamedTuple):
     """With `size`, what the pool last asked for. A start changes only what has changed since."""
     serves: str = ""
     """The name at which it was found to run Moorage itself."""
+    terms: str = ""
+    """As JSON, those of its last `placed`."""
+
+    def kept_terms(self) -> Json:
+        try:
+            terms = {**orjson.loads(self.terms or "{}")}
+        except (ValueError, TypeError):
+            terms = {}
+        return terms if self.tenant in ("", "default") else terms | {"tenant": self.tenant}
 
     def element(self, tag: str = "guest") -> Element:
         fields = self._asdict()

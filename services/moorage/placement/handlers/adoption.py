@@ -28,6 +28,7 @@ def adopt(facts: Facts, command: Command, body: commands.Adopt) -> None:
         return repeat(state, state.requests[request_id], command.body, command.meta)
     node = known_node(state, fields.pop("node"))
     is_stopped, definition = fields.pop("stopped", False), fields.pop("definition", None)
+    fields.pop("recovered", None)
     reported = convert(fields.pop("facts"), WorkFacts) if "facts" in fields else None
     if node.down and not is_stopped:
         raise Rejection("refused", f"{node.id} is down, so nothing runs there")

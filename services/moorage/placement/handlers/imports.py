@@ -46,6 +46,7 @@ def adopt(importing: Importing, facts: Facts, command: Command, fields: Json) ->
     if before:
         fields, meta = _with_updates(before, fields), meta or before.meta
     del fields["node"]
+    fields.pop("recovered", None)
     is_stopped = fields.pop("stopped", False)
     if node.down and not is_stopped:
         raise Rejection("refused", f"{node.id} is down, so nothing runs there")
