@@ -5,8 +5,10 @@ from itertools import combinations
 
 import pytest
 
+from moorage.model.settings import Headroom
 from moorage.scheduling.headroom import guard, reserve
 from moorage.scheduling.headroom.exposure import is_protected
+from moorage.scheduling.headroom.margin import Margin
 from moorage.web import views
 from tests.support.harness import Harness, adopt, configure, node, place, release, rule
 from tests.support.hosts import NAS, do, guest, host, told
@@ -280,6 +282,65 @@ def test_after_any_history_a_new_process_restarts_all_that_was_promised(seed, mo
         for name, count in promised.items():
             request = after.state.requests[name]
             assert len(request.members) >= count, (request.spec.text, told(events), events[-1])
+
+
+def countable_request(rng, name, nodes):
+    tag, scope = f"g{rng.randrange(6)}", rng.choice(["node", "node", "rack"])
+    fields = rng.choice(
+        [{}] * 3
+        + [
+            apart(tag),
+            apart(name, scope) | {"count": rng.randint(2, 4), "min_count": 1},
+            {"tags": [tag]},
+            {"tags": [tag], "rules": [rule("cardinality", tag, max=2)]},
+            {"rules": [rule("anti_affinity", tag, scope)], "movable": rng.random() < 0.5},
+            {"evictable": True, "priority": -1},
+        ]
+    )
+    if "count" in fields or rng.random() < 0.8:
+        return place(name, cpu(rng.randint(1, 3)), wait=False, **fields)
+    return adopt(name, rng.choice(nodes), cpu(rng.randint(1, 3)), **fields)
+
+
+@pytest.mark.parametrize("seed", seeds(4))
+def test_a_pool_whose_margin_is_ample_survives_each_loss_when_that_is_packed(seed, monkeypatch):
+    rng = random.Random(seed)
+    failures, scope = [(1, "node"), (1, "rack"), (2, "node"), (2, "rack")][seed % 4]
+    monkeypatch.setattr(reserve, "MOST_COMBINATIONS", 50)
+    names, headroom = [f"n{i}" for i in range(20)], Headroom(scope, failures)
+    odd = [{}] * 8 + [{"taints": ["spot"]}, {"capacity": cpu(2), "overcommit": cpu(4)}]
+    nodes = (
+        node(name, {"rack": f"r{i // 2}"}, cpu=rng.choice([6, 8])) | rng.choice(odd)
+        for i, name in enumerate(names)
+    )
+    pool = Harness(configure(make_room=False, policy=rng.choice(["pack", "spread"])), *nodes)
+    margin = Margin(selector := pool.pool.placer.selector, headroom)
+    verdicts = {margin.is_ample()}
+    for number in range(120):
+        is_change = pool.state.requests and rng.random() < 0.3
+        change = is_change and random_change(rng, rng.choice(sorted(pool.state.requests)))
+        pool.send(change or countable_request(rng, f"v{number}", names))
+        if not margin.tally:
+            margin = Margin(selector, headroom)
+        verdicts.add(margin.is_ample())
+        if margin.tally:
+            packed = reserve.Reserve(selector, headroom)
+            assert not ([*packed.failing()] or packed.barred or packed.exposure.homes_of_hopeless())
+    assert verdicts == {True, False}
+
+
+@pytest.mark.parametrize("scope", ["node", "rack"])
+def test_a_roomy_pool_packs_no_loss_until_a_rule_could_bar_the_room(scope, monkeypatch):
+    pool = Harness(
+        keeping(scope=scope), *(node(f"n{i}", {"rack": f"r{i // 2}"}, cpu=8) for i in range(24))
+    )
+    domains = 24 if scope == "node" else 12
+    with monkeypatch.context() as patch:
+        patch.setattr(guard, "Reserve", None)
+        events = pool.send(*(place(f"v{n}", **apart("db", scope)) for n in range(2)))
+        assert views.status(pool.pool.placer.selector)["failover"]["survives"]
+    events += pool.send(*(place(f"v{n}", **apart("db", scope)) for n in range(2, domains)))
+    assert [each["type"] for each in events] == ["placed"] * (domains - 1) + ["pending"]
 
 
 def test_many_failures_in_a_large_pool_are_planned_in_stripes(monkeypatch):

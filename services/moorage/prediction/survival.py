@@ -51,6 +51,8 @@ def survival(selector: NodeSelector) -> Survival:
         return found
     if state.tables.is_half_imported:
         return Survival(headroom.scope, headroom.failures, None)
+    if state.settings.headroom and not state.tables.tenants and guard_of(selector).is_ample():
+        return found
     is_small = max(members, len(state.nodes), len(state.pending)) <= FEW_MEMBERS
     progress = Progress([]) if state.settings.headroom else node_losses.resumed(selector, is_small)
     if is_small:

@@ -64,6 +64,16 @@ def gives_way(state: ClusterState, spec: Spec) -> bool:
     return spec.evictable and not is_guaranteed
 
 
+def failure_domains(nodes: Iterable[Node | None], scope: str) -> dict[tuple[bool, str], list[Node]]:
+    """Of those that are up. A node that lacks the scope's label is taken to fail by itself."""
+    domains: dict[tuple[bool, str], list[Node]] = {}
+    for node in nodes:
+        if node and not node.down:
+            name = scope in node.domains, node.domains.get(scope, node.id)
+            domains.setdefault(name, []).append(node)
+    return domains
+
+
 class Exposure:
     def __init__(self, selector: NodeSelector, headroom: Headroom) -> None:
         state = self._state = selector.state
@@ -280,13 +290,10 @@ class Exposure:
                             self.to_refresh |= {each.node.slot: None, each.destination.slot: None}
 
     def _describe_nodes(self, scope: str) -> None:
-        """A node that lacks the scope's label is taken to fail by itself."""
-        domains: dict[tuple[bool, str], list[Node]] = {}
+        domains = failure_domains(self.nodes, scope)
         self._scale: dict[str, int] = {}
         for node in self.nodes:
             if node and not node.down:
-                name = scope in node.domains, node.domains.get(scope, node.id)
-                domains.setdefault(name, []).append(node)
                 most = node.limits | dict(node.physical.amounts if node.physical else ())
                 own = [min(most.get(each, 0), node.limits.get(each, 0)) for each in self._names]
                 self.largest[node.slot] = own * (len(self._levels) + 1)

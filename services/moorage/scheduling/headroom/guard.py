@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 from moorage.model.entities import Spec
 from moorage.model.settings import Headroom
 from moorage.scheduling.headroom.exposure import Outgrown, gives_way, is_protected
+from moorage.scheduling.headroom.margin import Margin
 from moorage.scheduling.headroom.reserve import Reserve
 from moorage.scheduling.obstacles import NoHeadroom
 from moorage.search.kernels.compiled import Mask
@@ -32,6 +33,16 @@ class Guard:
         self._selector, self._state = selector, selector.state
         self._reserve: Reserve | None = None
         self._grounds: object = None
+        self._margin: Margin | None = None
+
+    def is_ample(self) -> bool:
+        """Whether the pool needs no headroom, or has so much that nothing need be packed."""
+        if not (headroom := self._state.settings.headroom):
+            return True
+        margin = self._margin
+        if margin is None or margin.headroom != headroom:
+            margin = self._margin = Margin(self._selector, headroom)
+        return margin.is_ample()
 
     def ask(self, question: Callable[[Reserve], T], of: Headroom | None = None) -> T:
         """Of the pool's headroom, or if it keeps none, of the loss of any one node."""
@@ -48,19 +59,21 @@ class Guard:
 
     def clear_nodes(self) -> Mask | None:
         """With many losses, the nodes that none counts on: work there has few packed again."""
+        if self.is_ample() and self._margin and (tally := self._margin.tally):
+            return tally.clear_nodes() if tally.domains > MANY_LOSSES else None
         columns, reserve = self._selector.columns, self._reserve
         if not reserve or len(reserve.losses) <= MANY_LOSSES or self._state.described_nodes:
             return None
         return reserve.is_clear if len(reserve.is_clear) == len(columns.nodes) else None
 
     def holds(self) -> bool:
-        if not self._state.settings.headroom:
+        if self.is_ample():
             return True
         return self.ask(lambda reserve: next(reserve.failing(is_thorough=True), None) is None)
 
     def shortfall(self) -> int:
         """A measure of what could not restart, which is 0 if the pool keeps its headroom."""
-        if not self._state.settings.headroom:
+        if self.is_ample():
             return 0
         found = self.ask(lambda r: [*map(r.shortfall, islice(r.failing(), LOSSES_WEIGHED))])
         return sum(found) if len(found) < LOSSES_WEIGHED else maxsize
@@ -70,7 +83,7 @@ class Guard:
 
         Work that could never restart holds up nobody else, or one such VM would close the pool.
         """
-        if not (headroom := self._state.settings.headroom):
+        if not (headroom := self._state.settings.headroom) or self.is_ample():
             return None
 
         def find(reserve: Reserve) -> NoHeadroom | None:

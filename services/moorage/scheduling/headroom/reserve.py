@@ -256,14 +256,17 @@ class Reserve:
         return not stuck
 
 
-def _losses(domains: int, failures: int) -> tuple[int, list[tuple[int, ...]]]:
-    """How many stripes the domains form, and each loss as a stripe and the domains that fail.
+def stripes_of(domains: int, failures: int) -> int:
+    """With too many combinations, each domain must fit into each of 2k - 1 stripes alone.
 
-    With too many combinations, each domain must fit into each of 2k - 1 stripes alone. Any k
-    failures then leave each a stripe of its own, in which no other domain has failed.
+    Any k failures then leave each a stripe of its own, in which no other domain has failed.
     """
     failures = min(failures, domains)
-    if failures < 2 or comb(domains, failures) <= MOST_COMBINATIONS:
-        return 1, [(0, *each) for each in combinations(range(domains), failures) if each]
-    stripes = 2 * failures - 1
-    return stripes, [(stripe, each) for each in range(domains) for stripe in range(stripes)]
+    return 1 if failures < 2 or comb(domains, failures) <= MOST_COMBINATIONS else 2 * failures - 1
+
+
+def _losses(domains: int, failures: int) -> tuple[int, list[tuple[int, ...]]]:
+    """How many stripes the domains form, and each loss as a stripe and the domains that fail."""
+    if (stripes := stripes_of(domains, failures)) > 1:
+        return stripes, [(stripe, each) for each in range(domains) for stripe in range(stripes)]
+    return 1, [(0, *each) for each in combinations(range(domains), min(failures, domains)) if each]
