@@ -7,7 +7,7 @@ import pytest
 
 from moorage.agent import state_file
 from moorage.agent.desired import DesiredState
-from moorage.agent.ports import Failure, Key, Seen, Unsettled, key_of
+from moorage.agent.ports import Failure, Guest, Key, Seen, Unsettled, key_of
 from moorage.agent.session import Session
 from moorage.agent.state_file import StateFile
 from moorage.client.resizing import Resizing
@@ -84,6 +84,20 @@ def test_unbooked_work_is_adopted_if_it_has_fields_and_forgotten_work_is_left_al
     bench.seen = [Seen(Key("db", 0, 0), unbooked={"resources": {"cpu": 1}}), Seen(Key("x", 0, 0))]
     assert not bench.run() and [*bench.pool.state.requests] == ["db"]
     assert not bench.run({"type": "forget", "id": "db"}) and not bench.pool.state.requests
+
+
+def test_a_guest_is_not_taken_for_another_by_a_listing_that_its_claim_overtakes():
+    bench, facts = Bench(), {"facts": {"storage": {}, "networks": [], "features": []}}
+    session = bench.session = Session(bench.session.desired, facts, 5)
+    bench.run(adopt("db", "a"))
+    guest = Guest(("db", "1234", "db-1234"), {"cpu": 1, "memory": 0}, {}, needs_claim=True)
+    unmarked = [Seen(Key("db-1234", 0, 1), unbooked={}, guest=guest)]
+    session.begin_round()
+    [claim] = session.plan(unmarked, bench.now)
+    session.begin_round()
+    session.finished(claim, None, bench.now)
+    assert session.plan(unmarked, bench.now) == []
+    assert session.next_command(bench.now) is None
 
 
 def test_a_stop_is_confirmed_only_when_it_worked():

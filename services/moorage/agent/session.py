@@ -52,6 +52,10 @@ class Session:
         """Until when each counts as starting."""
         self._changed: set[Member] | None = None
         """Members that this round's listing may be too old for. None voids the round."""
+        self._claims: dict[Member, Member] = {}
+        """Those under way: by member, what its guest was listed as."""
+        self._outdated: set[Member] = set()
+        """This round's listing may still show a guest as one of these, though it is claimed."""
         self._retries: dict[Member, tuple[Action, float, float]] = {}
         """By member: the action that failed, its pause, and when it is due again."""
         self._is_blind = False
@@ -215,6 +219,7 @@ class Session:
     def begin_round(self) -> None:
         """Call it before the driver is asked what runs."""
         self._changed = set(self._busy) | {member for member, _ in self._notes if member}
+        self._outdated = set(self._claims.values())
 
     def plan(self, seen: Sequence[Seen] | None, now: float) -> list[Action]:
         """The actions to begin, once the ledger is saved. `seen` is None if listing failed."""
@@ -230,6 +235,7 @@ class Session:
         }
         copies = self._copies(seen)
         skipped = changed | self.link.held | self._awaited().keys()
+        skipped |= {m for m, listed in copies.items() if listed[0].key[:2] in self._outdated}
         due = []
         for member, step in self._steps(copies, seen is not None, skipped):
             if not isinstance(step, Action):
@@ -240,6 +246,8 @@ class Session:
         for action in actions:
             reconciler.begin(desired, action)
             self._busy.add(action.member)
+            if action.kind == "claim":
+                self._claims[action.member] = member_of(action.copies[0])
         skipped |= {each.member for each in due if each.member not in self._busy}
         if seen is not None:
             self._prune(copies, skipped)
@@ -352,5 +360,6 @@ class Session:
                 commands = [each for each in commands if each["type"] != "action_failed"]
         self.desired.outbox += [{"once": os.urandom(12).hex()} | each for each in commands]
         self._busy.remove(action.member)
+        self._claims.pop(action.member, None)
         if action.kind == "start":
             self._starting[action.member] = now + BOOT_SECONDS * (self._keeps and not failure)
