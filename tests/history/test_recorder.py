@@ -60,6 +60,7 @@ def play(redis, story, seed=0):
 @pytest.mark.parametrize("seed", range(3))
 def test_nothing_is_lost_or_doubled(redis, seed, monkeypatch):
     monkeypatch.setattr(catalog, "SEGMENT_BYTES", 4000)
+    monkeypatch.setattr(recorder, "SEGMENT_BYTES", 1000)
     monkeypatch.setattr(recorder, "WRITTEN_TOGETHER_BYTES", 3000)
 
     async def story(partition):

@@ -17,7 +17,7 @@ def tune_collector() -> None:
     The state breaks its own cycles when work ends, so reference counts free them.
     """
     gc.freeze()
-    gc.set_threshold(10_000, 5_000, 10)
+    gc.set_threshold(2_500, 20_000, 10)
     # glibc maps each large buffer afresh, such as that of every read from a socket, until it has
     # seen a larger one freed.
     bytes(16 << 20)

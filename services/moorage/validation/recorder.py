@@ -6,10 +6,12 @@ It is handed what this worker publishes, and reads from the topic whatever passe
 import asyncio
 import logging
 import time
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import aclosing, suppress
 from functools import partial
+from itertools import accumulate
 
 from msgspec import DecodeError
 
@@ -17,7 +19,7 @@ from moorage.adapters.ports import Bus, Store, Unavailable, off_loop
 from moorage.adapters.redis_history import RedisHistory
 from moorage.history.catalog import Catalog, Changes
 from moorage.history.entries import read_entry
-from moorage.history.segments import Segment, Unreadable
+from moorage.history.segments import SEGMENT_BYTES, Segment, Unreadable
 from moorage.messaging.protocol import EVENTS, Announcement, Halt
 
 PACE_SECONDS = 0.5
@@ -141,7 +143,9 @@ class Recorder:
         runs = [
             (pool, run, await self._history.blobs(pool, run)) for pool, run in catalog.small_runs()
         ]
-        changes = await off_loop(partial(_take_in, catalog, runs, events))
+        steps = _take_in(catalog, runs, events)
+        while (changes := await off_loop(partial(next, steps))) is None:
+            pass
         if changes.marks or changes.dropped or offset != self._offset:
             if not await self._history.write(self._turn, changes, offset):
                 raise _Overtaken
@@ -166,9 +170,18 @@ class _Batch:
 
 def _take_in(
     catalog: Catalog, runs: Iterable[tuple[str, list[Segment], list[bytes | None]]], events: _Events
-) -> Changes:
+) -> Iterator[Changes | None]:
+    """It pauses after each segment's worth, as a commit may be waiting for the same thread."""
     for run in runs:
         catalog.merge(*run)
+    size_bytes = 0
     for pool, own in events.items():
-        catalog.add(pool, own)
-    return catalog.take_changes(time.time())
+        ends, start = [*accumulate(map(len, own), initial=0)], 0
+        while start < len(own):
+            stop = min(bisect_left(ends, ends[start] + SEGMENT_BYTES), len(own))
+            if size_bytes >= SEGMENT_BYTES:
+                size_bytes = 0
+                yield None
+            catalog.add(pool, own[start:stop])
+            size_bytes, start = size_bytes + ends[stop] - ends[start], stop
+    yield catalog.take_changes(time.time())
