@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from moorage.messaging import clock
+from moorage.messaging import chain, clock
 from moorage.messaging.chain import standing
 from moorage.messaging.leader_epochs import LeaderEpochs
 from moorage.model import checker
@@ -53,6 +53,7 @@ def accept_any_epoch(monkeypatch):
         return standing(link._replace(epoch=committed.epoch), committed)
 
     monkeypatch.setattr(validation, "standing", by_number)
+    monkeypatch.setattr(chain, "standing", by_number)
 
 
 def commit_without_the_guard(monkeypatch):

@@ -60,7 +60,7 @@ class Site:
         self._proposer.receive(store.head().cursor.offset, Envelope(read))
         proposal = sent_and_read(self._proposer.propose(1.0))
         end = self.log.append(split_proposal(proposal))
-        assert store.commit(self._ledger.judge(proposal, end - 1))
+        assert store.commit(self._ledger.judge([(proposal, end - 1)]))
 
     async def spare(self, service):
         spare = service.new_standby(Bus(self), partial(Store, self))

@@ -60,10 +60,11 @@ async def run_validation(worker):
 
     async def consume():
         while True:
-            for record in await persist(lambda: feed.read(60)):
-                if not worker.suffers(["skip"], 0.3):
-                    await shell.handle(record)
-                feed.done(record.offset + 1)
+            records = await persist(lambda: feed.read(60))
+            if kept := [record for record in records if not worker.suffers(["skip"], 0.3)]:
+                await shell.handle(kept)
+            if records:
+                feed.done(records[-1].offset + 1)
 
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(consume())
@@ -118,7 +119,7 @@ class World:
             (mirror, "CHECKPOINT_SECONDS", choice([0.5, 2, mirror.CHECKPOINT_SECONDS])),
             (mirror, "RECORDS_AT_LEISURE", 5 if self.seed % 2 else mirror.RECORDS_AT_LEISURE),
             (proposing, "PROPOSAL_CHANGES", choice([6, proposing.PROPOSAL_CHANGES])),
-            (proposing, "PRESSING_COMMANDS", choice([1, 1, proposing.PRESSING_COMMANDS])),
+            (proposing, "CHANGES_IN_FLIGHT", choice([12, 100, proposing.CHANGES_IN_FLIGHT])),
         ]
         with ExitStack() as stack:
             for replacement in replacements:

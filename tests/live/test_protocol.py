@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from moorage.messaging import protocol
-from moorage.messaging.chain import Assembly, Standing, standing
+from moorage.messaging.chain import Assembly, Standing, next_run, standing
 from moorage.messaging.envelopes import Envelope, Sender
 from moorage.messaging.leader_epochs import Position
 from moorage.messaging.protocol import CommandSource, Cursor, Halt, Head, Link, PoolMark, Proposal
@@ -42,13 +42,18 @@ class Partition:
         self.proposer.receive(len(self.envelopes), envelope)
         self.envelopes.append(envelope)
 
-    def step(self):
+    def propose(self):
         for pool in self.proposer.wanted():
             self.proposer.load(pool, Link(0, 0), copy_of(self.tables[pool]))
-        proposal = protocol.join_parts(parts_of(self.proposer.propose(0.0)))
-        for pool in self.ledger.missing(proposal.pools):
+        return protocol.join_parts(parts_of(self.proposer.propose(0.0)))
+
+    def step(self):
+        return self.commit([self.propose()])
+
+    def commit(self, proposals):
+        for pool in self.ledger.missing({pool for each in proposals for pool in each.pools}):
             self.ledger.load(pool, copy_of(self.tables.get(pool, {})))
-        commit = self.ledger.judge(proposal, 0)
+        commit = self.ledger.judge([(each, each.link.number) for each in proposals])
         self.marks |= commit.pools
         for pool, tables in commit.rows.items():
             for table, rows in tables.items():
@@ -191,6 +196,64 @@ def test_a_refusal_commits_the_prefix_and_the_command_is_decided_again():
     assert both.ledger.head.refused is None
 
 
+def proposed_one_by_one(messages):
+    both, proposals = Partition(), []
+    for first, message in enumerate(messages):
+        both.receive(commands(message, first=first))
+        proposals.append(both.propose())
+    return both, proposals
+
+
+def test_proposals_that_share_a_commit_store_what_they_would_apart():
+    release = {"type": "release", "id": "web"}
+    messages = [node("a"), node("far", pool="other"), place("web"), release, place("db")]
+    (apart, proposals), (together, same) = (proposed_one_by_one(messages) for _ in range(2))
+    events = [event for proposal in proposals for event in apart.commit([proposal])]
+    assert sorted(together.commit(same)) == sorted(events)
+    assert (together.ledger.head, together.marks) == (apart.ledger.head, apart.marks)
+    assert together.tables == apart.tables
+    assert together.rewind() == []
+
+
+def test_a_refusal_voids_the_later_proposals_of_its_commit():
+    both, proposals = proposed_one_by_one(
+        [
+            node("far", pool="other"),
+            {"type": "configure", "enforce": "validator"},
+            node("a"),
+            place("bar", rules=[{"kind": "anti_affinity", "tag": "foo"}]),
+            place("foo", tags=["foo"]),
+            node("b", ref="b"),
+        ]
+    )
+    assert both.commit(proposals) == ["accepted", "accepted", "accepted", "placed"]
+    assert both.ledger.head.link == (1, 5)
+    assert both.rewind() == ["default"]
+    assert both.step() == ["retried", "pending", "b", "placed"]
+
+
+def test_a_run_ends_where_the_chain_does_and_can_be_tried_again():
+    _, proposals = proposed_one_by_one([node(name) for name in "abcd"])
+    a, b, c, d = ([(part, each.link.number) for part in parts_of(each, 40)] for each in proposals)
+
+    def numbers(run):
+        return run.parts, [offset for _, offset in run.proposals]
+
+    begun = next_run(a[:1], Link(0, 0), Assembly())
+    assert numbers(begun) == (1, [])
+    for _ in range(2):
+        run = next_run([*a[1:], *b, *c[:1], *d], Link(0, 0), begun.rest)
+        assert numbers(run) == (len(a) + len(b), [1, 2])
+    assert numbers(next_run(d, Link(0, 2), run.rest)) == (0, [])
+    assert numbers(next_run([*c[1:], *d], Link(0, 2), run.rest)) == (len(c) + len(d) - 1, [3, 4])
+
+    garbled = (b[0][0]._replace(total=1, data=b"?"), 2)
+    run = next_run([*a, garbled], Link(0, 0), Assembly())
+    assert numbers(run) == (len(a), [1])
+    with pytest.raises(protocol.Unreadable):
+        next_run([garbled], Link(0, 1), run.rest)
+
+
 def test_a_pool_is_loaded_again_if_its_proposal_was_lost():
     both = Partition()
     both.receive(commands(node("a", 1)))
@@ -231,11 +294,21 @@ def test_proposals_in_flight_are_bounded():
     flight = Flight()
     for _ in range(MAX_IN_FLIGHT):
         assert not flight.is_full
-        flight.next_link()
+        flight.next_link(1)
     assert flight.is_full
     assert flight.observe(Link(0, 1), 0) is None and not flight.is_full
     assert "epoch" in flight.observe(Link(1, 1), 0)
     assert "went back" in flight.observe(Link(0, 0), 0)
+
+
+def test_changes_in_flight_are_bounded_but_one_proposal_may_always_wait():
+    flight = Flight()
+    flight.next_link(10 * partition.CHANGES_IN_FLIGHT)
+    flight.next_link(partition.CHANGES_IN_FLIGHT - 1)
+    assert not flight.is_full
+    flight.next_link(1)
+    assert flight.is_full
+    assert flight.observe(Link(0, 1), 0) is None and not flight.is_full
 
 
 def test_a_stall_is_given_up_after_longer_each_time():
@@ -243,7 +316,7 @@ def test_a_stall_is_given_up_after_longer_each_time():
     assert flight.observe(Link(0, 0), -1000) is None  # idle time is no stall
     for epoch, patience in enumerate([FIRST_STALL_SECONDS, 2 * FIRST_STALL_SECONDS]):
         flight.restart(committed := Link(epoch, 0))
-        flight.next_link()
+        flight.next_link(1)
         assert flight.observe(committed, 0) is None
         assert flight.observe(committed, patience - 1) is None
         assert "committed nothing" in flight.observe(committed, patience)
@@ -251,7 +324,7 @@ def test_a_stall_is_given_up_after_longer_each_time():
 
 def test_a_large_pool_is_given_time_to_load_before_a_stall():
     flight = Flight()
-    flight.next_link()
+    flight.next_link(1)
     assert flight.observe(Link(0, 0), 0, loading=lambda: 25) is None
     assert flight.observe(Link(0, 0), FIRST_STALL_SECONDS + 24, loading=lambda: 25) is None
     assert flight.observe(Link(0, 0), FIRST_STALL_SECONDS + 25, loading=lambda: 25)

@@ -59,7 +59,7 @@ class Services:
     def commit(self, proposed, publish=True):
         for pool in self.ledger.missing(["default"]):
             self.ledger.load(pool, copy_of(self.tables))
-        commit = self.ledger.judge(*proposed)
+        commit = self.ledger.judge([proposed])
         for table, rows in commit.rows.get("default", {}).items():
             stored = self.tables.setdefault(table, {})
             stored |= {key.encode(): row for key, row in rows.items()}

@@ -1,4 +1,4 @@
--- Commit one proposal, if the chain still ends where validation believes that it does.
+-- Commit some proposals, if the chain still ends where validation believes that it does.
 -- KEYS: the head, the outbox, then each hash to change.
 -- ARGV: the epoch and the number expected; how many outbox entries follow; for each of those its
 -- id, pool, field and events; then lists of changes, each of which is [key, sets, deletes].

@@ -60,6 +60,16 @@ class Inbox:
             self._consumer.on_buffer_drop(self._where)
         return record
 
+    async def take_some(self, until: float, size_bytes: int) -> list[Record]:
+        """As `take`, with those that have come after it, until they are of that size."""
+        records: list[Record] = []
+        while size_bytes > 0 and (self._records or not records):
+            if (record := await self.take(until)) is None:
+                break
+            records.append(record)
+            size_bytes -= _size(record)
+        return records
+
     async def seek(self, offset: int) -> None:
         self._records.clear()
         self._bytes, self.uncommitted = 0, offset

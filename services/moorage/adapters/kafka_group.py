@@ -10,12 +10,12 @@ from aiokafka import ConsumerRebalanceListener
 from aiokafka.errors import KafkaError
 
 from moorage.adapters.kafka_connection import RECORDS_A_READ, new_consumer, reaching, take_leave
-from moorage.adapters.kafka_internals import check_consumer, watch_leader_epochs
+from moorage.adapters.kafka_internals import check_consumer, pace_fetches, watch_leader_epochs
 from moorage.adapters.membership import member_name
 from moorage.adapters.ports import Feed, persist
 from moorage.adapters.settings import Settings
 from moorage.adapters.worker import Worker
-from moorage.messaging.protocol import Record
+from moorage.messaging.protocol import REQUESTS, Record
 
 SESSION_SECONDS = 6
 """How long a dead worker keeps its partitions. Brokers allow no less by default."""
@@ -25,6 +25,9 @@ POLL_SECONDS = 100 * 365 * 86_400
 """A consumer leaves its group after this long without a read. But a spare never reads, nor does a
 worker that waits for Redis or a search, so `Worker` judges progress instead."""
 COMMIT_SECONDS = 1
+GATHER_SECONDS = 0.004
+"""Between batches of requests, each of which costs every service a round trip. It is about the
+time of one, so a producer that waits for its answers is not held up."""
 
 Work = Callable[[Feed], Coroutine[Any, Any, None]]
 
@@ -48,6 +51,8 @@ async def _serve_with_one_consumer(settings: Settings, worker: Worker, work: Wor
     )
     member = _Member(settings, consumer, worker, work)
     watch_leader_epochs(consumer, member.note_leader_epoch)
+    if worker.topic == REQUESTS:
+        pace_fetches(consumer, GATHER_SECONDS)
     consumer.subscribe([worker.topic], listener=member)
     try:
         with reaching(settings):
@@ -72,6 +77,7 @@ class KafkaFeed:
         self.uncommitted: int | None = None
         self._settings, self._consumer, self._where = settings, consumer, where
         self._most_records = RECORDS_A_READ.get(where.topic)
+        self._has_fetched = asyncio.Event()
 
     async def seek(self, offset: int) -> None:
         self._consumer.seek(self._where, offset)
@@ -82,12 +88,20 @@ class KafkaFeed:
                 return int(await self._consumer.position(self._where))
 
     async def read(self, wait_seconds: float) -> Sequence[Record]:
+        """The consumer's own wait would wake the feed of every partition, at each fetch."""
+        until = asyncio.get_running_loop().time() + wait_seconds
+        while not (records := await self._take()) and wait_seconds > 0:
+            try:
+                async with asyncio.timeout_at(until):
+                    await self._has_fetched.wait()
+            except TimeoutError:
+                break
+        return records
+
+    async def _take(self) -> Sequence[Record]:
+        self._has_fetched.clear()
         with reaching(self._settings):
-            fetched = await self._consumer.getmany(
-                self._where,
-                timeout_ms=wait_seconds * 1000,
-                max_records=self._most_records,
-            )
+            fetched = await self._consumer.getmany(self._where, max_records=self._most_records)
         records: Sequence[Record] = fetched.get(self._where, ())
         return records
 
@@ -96,6 +110,7 @@ class KafkaFeed:
 
     def note_leader_epoch(self, epoch: int) -> None:
         self.leader_epoch = max(self.leader_epoch, epoch)
+        self._has_fetched.set()
 
 
 class _Member(ConsumerRebalanceListener):  # type: ignore[misc]

@@ -135,7 +135,7 @@ async def check_consumer(consumer: Any) -> None:
 
 
 def watch_leader_epochs(consumer: Any, note: Callable[[TopicPartition, int], None]) -> None:
-    """Have the highest epoch of each fetch noted, before the consumer returns its records."""
+    """Have the highest epoch of each fetch noted. Any task that runs next can read its records."""
     send = consumer._client.send
 
     async def send_and_look(node: int, request: Any, **options: Any) -> Any:
@@ -148,6 +148,26 @@ def watch_leader_epochs(consumer: Any, note: Callable[[TopicPartition, int], Non
         return answer
 
     consumer._client.send = send_and_look
+
+
+def pace_fetches(consumer: Any, seconds: float) -> None:
+    """Let that long pass between a fetch's answer, if it brought records, and the next fetch.
+
+    Reading less often would not do: the consumer fetches ahead, and holds only what came first.
+    """
+    send, clock, due = consumer._client.send, asyncio.get_running_loop().time, dict[int, float]()
+
+    async def send_when_due(node: int, request: Any, **options: Any) -> Any:
+        if not isinstance(request, FetchRequest):
+            return await send(node, request, **options)
+        if (early := due.pop(node, 0) - clock()) > 0:
+            await asyncio.sleep(early)
+        answer = await send(node, request, **options)
+        if any(each[-1] for _, partitions in answer.topics for each in partitions):
+            due[node] = clock() + seconds
+        return answer
+
+    consumer._client.send = send_when_due
 
 
 def _epochs(batches: bytes) -> Iterator[int]:

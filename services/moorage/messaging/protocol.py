@@ -170,7 +170,7 @@ class Snapshot(NamedTuple):
 
 
 class PoolMark(NamedTuple):
-    """A pool's last event, and the commit that last touched it."""
+    """A pool's last event, and the proposal that last touched it."""
 
     seq: int
     link: Link
@@ -187,7 +187,7 @@ class Announcement(NamedTuple):
 
 
 class Commit(NamedTuple):
-    """All that one proposal changes. It applies whole, and only if the chain ends at `after`."""
+    """All that some proposals change. It applies whole, and only if the chain ends at `after`."""
 
     after: Link
     head: Head

@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import islice
 
 from moorage.messaging.envelopes import Envelope
 from moorage.messaging.leader_epochs import UNKNOWN, Position, is_after
@@ -26,10 +27,9 @@ from moorage.placement.pools import one_too_many
 from moorage.placement.rejecting import DAMAGED, RejectingPlacer
 from moorage.search.selector import NodeSelector
 
-MAX_IN_FLIGHT = 3
-PRESSING_COMMANDS = 250
-"""Fewer wait for the proposal in flight. Sent behind it they would commit no sooner, and each
-proposal costs every service a round trip."""
+MAX_IN_FLIGHT = 64
+CHANGES_IN_FLIGHT = 8000
+"""Behind the proposal whose turn it is. They keep validation busy, and a refusal voids them all."""
 PROPOSAL_CHANGES = 4000
 """A proposal is closed once it holds this many. One decision is never split."""
 
@@ -49,22 +49,26 @@ class Flight:
 
     def __init__(self) -> None:
         self.proposed = Link(0, 0)
-        self._committed = 0
+        self._changes: deque[int] = deque()
+        """Of each proposal in flight."""
         self._waiting_since: float | None = None
         self._stall_seconds = FIRST_STALL_SECONDS
 
     @property
     def count(self) -> int:
-        return self.proposed.number - self._committed
+        return len(self._changes)
 
     @property
     def is_full(self) -> bool:
-        return self.count >= MAX_IN_FLIGHT
+        queued = sum(islice(self._changes, 1, None))
+        return self.count >= MAX_IN_FLIGHT or queued >= CHANGES_IN_FLIGHT
 
     def restart(self, link: Link) -> None:
-        self.proposed, self._committed, self._waiting_since = link, link.number, None
+        self.proposed, self._waiting_since = link, None
+        self._changes.clear()
 
-    def next_link(self) -> Link:
+    def next_link(self, changes: int) -> Link:
+        self._changes.append(changes)
         self.proposed = Link(self.proposed.epoch, self.proposed.number + 1)
         return self.proposed
 
@@ -77,11 +81,11 @@ class Flight:
         """
         if committed.epoch != self.proposed.epoch:
             return "the epoch changed"
-        if committed.number < self._committed:
+        if (left := self.proposed.number - committed.number) > self.count:
             return "the committed state went back"
-        if committed.number > self._committed:
-            self._committed, self._stall_seconds = committed.number, FIRST_STALL_SECONDS
-            self._waiting_since = None
+        while self.count > max(left, 0):
+            self._changes.popleft()
+            self._stall_seconds, self._waiting_since = FIRST_STALL_SECONDS, None
         if self.count and self._waiting_since is None:
             self._waiting_since = now
         if self._waiting_since is None or now - self._waiting_since < self._stall_seconds:
@@ -197,12 +201,6 @@ class Proposer:
         """Whether the backlog would fill a proposal."""
         return self._backlog_commands >= PROPOSAL_CHANGES
 
-    @property
-    def is_held_back(self) -> bool:
-        """Whether it must see a commit before it proposes again."""
-        is_pressed = self._was_cut_short or self._backlog_commands >= PRESSING_COMMANDS
-        return self.flight.is_full or (self.flight.count > 0 and not is_pressed)
-
     def idle_seconds(self, now: float) -> float:
         """How long there is nothing to decide, unless a command comes."""
         if self._backlog or self._has_moved:
@@ -218,13 +216,12 @@ class Proposer:
         start, has_moved, self._has_moved = self._cursor, self._has_moved, False
         if not self._awaits_refused_command:
             self._tick(now, decisions, sources)
-        room = PROPOSAL_CHANGES
+        room, timed = PROPOSAL_CHANGES, sum(len(each.changes) for each in decisions)
         while self._backlog and room > 0:
             room = self._decide_envelope(now, room, decisions, sources)
-        self._was_cut_short = bool(self._backlog)
         if not (decisions or has_moved) and self._cursor == start:
             return None
-        link = self.flight.next_link()
+        link = self.flight.next_link(PROPOSAL_CHANGES - room + timed)
         proposal = Proposal(link, decisions, sources, self._cursor)
         for pool in proposal.pools:
             self._note(pool, link)
@@ -237,7 +234,7 @@ class Proposer:
     def _start_from(self, head: Head) -> None:
         self.flight.restart(head.link)
         self._backlog.clear()
-        self._backlog_commands, self._was_cut_short, self._has_moved = 0, False, False
+        self._backlog_commands, self._has_moved = 0, False
         self._cursor = head.cursor
         self._watermarks = {source: head.watermark(source) for source in head.watermarks}
         self._refused = head.refused

@@ -33,8 +33,6 @@ from moorage.search.selector import NodeSelector
 LOOK_HELD_SECONDS = 0.001
 LOOK_BUSY_SECONDS = 0.025
 LOOK_IDLE_SECONDS = 1.0
-LOOK_FIRST_SECONDS = 0.008
-"""After a proposal that leaves nothing to decide. The commit has usually come by then."""
 
 log = logging.getLogger(__name__)
 
@@ -94,22 +92,15 @@ class PlacementWorker:
         flight, cursor = proposer.flight, None
         while True:
             pause = LOOK_BUSY_SECONDS if flight.count else LOOK_IDLE_SECONDS
-            idle = proposer.idle_seconds(self._clock.now())
-            if flight.count and idle and looked <= sent:  # so that the next need not wait for it
-                pause = LOOK_FIRST_SECONDS
-                looked = sent
-            if idle == 0 and proposer.is_held_back:
+            wait = proposer.idle_seconds(self._clock.now())
+            if wait == 0 and flight.is_full:
                 # The longer a commit has taken already, the less one more instant matters.
-                pause = min(max(LOOK_HELD_SECONDS, (looked - sent) / 8), pause)
-                if (since := loop.time() - looked) < pause:
-                    await self._read(max(pause - since, LOOK_HELD_SECONDS / 2))
-            elif idle == 0:
-                await self._read(0)
+                pause = wait = min(max(LOOK_HELD_SECONDS, (looked - sent) / 8), pause)
+            await self._read(min(wait, max(looked + pause - loop.time(), 0)))
+            if not flight.is_full and proposer.idle_seconds(self._clock.now()) == 0:
                 await self._work()
                 sent = loop.time()
-            else:
-                await self._read(min(pause, idle))
-            if loop.time() - looked >= pause:
+            if loop.time() >= looked + pause:
                 head, looked = await self._store.head(), loop.time()
                 if why := flight.observe(head.link, looked, proposer.loading_seconds):
                     raise _GoBack(why)

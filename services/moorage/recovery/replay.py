@@ -146,7 +146,7 @@ class _Replay:
         for name in ledger.missing(proposal.pools):
             if not ledger.load(name, copy_of(self.pools.get(name, PoolCopy()).tables)):
                 raise Halt(f"The rows of pool {name!r} are damaged.")
-        self._apply(ledger.judge(proposal, offset))
+        self._apply(ledger.judge([(proposal, offset)]))
         return True
 
     def finish(self) -> None:

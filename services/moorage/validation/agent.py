@@ -5,11 +5,14 @@ skips is proposed again.
 """
 
 import asyncio
+from random import uniform
 
 from moorage.adapters.faust_agent import Inbox
 from moorage.validation.service import ValidationWorker
 
 SWEEP_SECONDS = 1.0
+COMMIT_BYTES = 256 * 1024
+"""About the most, of proposals that share a commit."""
 
 
 async def validate(validation: ValidationWorker, inbox: Inbox) -> None:
@@ -21,7 +24,9 @@ async def validate(validation: ValidationWorker, inbox: Inbox) -> None:
         while True:
             if (offset := await validation.sweep()) is not None:
                 await inbox.seek(offset)
-            next_sweep = loop.time() + SWEEP_SECONDS
-            while loop.time() < next_sweep and (record := await inbox.take(next_sweep)):
-                await validation.handle(record)
-                inbox.uncommitted = record.offset + 1
+            next_sweep = loop.time() + SWEEP_SECONDS * uniform(0.8, 1)  # or all would sweep at once
+            while loop.time() < next_sweep and (
+                records := await inbox.take_some(next_sweep, COMMIT_BYTES)
+            ):
+                await validation.handle(records)
+                inbox.uncommitted = records[-1].offset + 1

@@ -15,6 +15,7 @@ from moorage.messaging.protocol import (
     Damaged,
     Halt,
     Head,
+    Link,
     PoolMark,
     Proposal,
     Refused,
@@ -83,41 +84,45 @@ class Ledger:
     def is_set_aside(self, pool: str) -> bool:
         return pool in self._pools and isinstance(self._pools[pool][1], _RejectionsOnly)
 
-    def judge(self, proposal: Proposal, offset: int) -> Commit:
-        """Replay a proposal, whose last part is at `offset`, as far as it holds."""
+    def judge(self, proposals: Iterable[tuple[Proposal, int]]) -> Commit:
+        """Replay proposals, each with the offset of its last part, as far as they hold."""
         events: defaultdict[str, list[bytes]] = defaultdict(list)
-        pools, passed, refusal = self._pools, 0, None
-        for decision in proposal.decisions:
-            outcome = pools[decision.pool][1].replay(decision)
-            if isinstance(outcome, Refusal):
-                refusal = outcome
+        pools, after, links, refused_pool = self._pools, self.head.link, dict[str, Link](), None
+        for proposal, offset in proposals:
+            passed, refusal, touched = 0, None, set[str]()
+            for decision in proposal.decisions:
+                outcome = pools[pool := decision.pool][1].replay(decision)
+                if isinstance(outcome, Refusal):
+                    refusal, refused_pool = outcome, pool
+                    break
+                events[pool] += outcome
+                touched.add(pool)
+                passed += 1
+            self.head = self._advance(proposal, offset, passed, refusal)
+            # After a refusal the marks carry the new epoch, which tells placement that its own
+            # copies of these pools have run ahead.
+            links |= dict.fromkeys(touched, self.head.link)
+            if refusal:
                 break
-            events[decision.pool] += outcome
-            passed += 1
-        after = self.head.link
-        head = self.head = replace(
-            self._advance(proposal, passed, refusal), proposals_offset=offset + 1
-        )
-        # After a refusal the marks carry the new epoch, which tells placement that its own
-        # copies of these pools have run ahead.
+        head = self.head
         commit = Commit(
             after,
             head,
-            pools={pool: self._mark(pool) for pool in events},
+            pools={pool: self._mark(pool, links[pool]) for pool in events},
             rows={pool: self._changed_rows(pool) for pool in events},
             outbox=[Announcement(head.number, pool, own) for pool, own in events.items() if own],
         )
-        if refusal and self.is_set_aside(pool := proposal.decisions[passed].pool):
-            del pools[pool]  # placement could load it, so it may have been mended
+        if refused_pool is not None and self.is_set_aside(refused_pool):
+            del pools[refused_pool]  # placement could load it, so it may have been mended
         for pool, mark in commit.pools.items():
             if mark.is_vacant and is_quick_to_load(pools[pool][0]):
                 del pools[pool]
                 RELOADS.let_go(pool)
         return commit
 
-    def _mark(self, pool: str) -> PoolMark:
+    def _mark(self, pool: str, link: Link) -> PoolMark:
         state = self._pools[pool][0]
-        return PoolMark(state.seq, self.head.link, is_vacant(state) and not self.is_set_aside(pool))
+        return PoolMark(state.seq, link, is_vacant(state) and not self.is_set_aside(pool))
 
     def _changed_rows(self, pool: str) -> Rows:
         state, validator = self._pools[pool]
@@ -126,13 +131,16 @@ class Ledger:
             return {"pool": {"seq": rows["pool"]["seq"]}} if validator.has_counters else {}
         return rows
 
-    def _advance(self, proposal: Proposal, passed: int, refusal: Refusal | None) -> Head:
+    def _advance(
+        self, proposal: Proposal, offset: int, passed: int, refusal: Refusal | None
+    ) -> Head:
         old = self.head
         commands = [each for each in proposal.sources[:passed] if isinstance(each, CommandSource)]
         last = {at: each for each in commands if (at := each.request_partition) is not None}
         head = replace(
             old,
             number=old.number + 1,
+            proposals_offset=offset + 1,
             watermarks=old.watermarks | {at: each.request_offset for at, each in last.items()},
             watermark_epochs=old.watermark_epochs
             | {at: each.leader_epoch for at, each in last.items()},

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from moorage import observe
@@ -20,7 +21,7 @@ from moorage.adapters.ports import (
 from moorage.adapters.redis_trends import RedisTrends
 from moorage.adapters.standby import Standby
 from moorage.history import trends
-from moorage.messaging.chain import Assembly, Standing, standing
+from moorage.messaging.chain import Assembly, Standing, next_run, standing
 from moorage.messaging.leader_epochs import UNKNOWN, Position
 from moorage.messaging.protocol import (
     PROPOSALS,
@@ -38,6 +39,8 @@ from moorage.validation.mirror import Mirror
 from moorage.validation.partition import Ledger, require_counters
 from moorage.validation.publisher import Publisher
 from moorage.validation.recorder import Recorder
+
+Proposals = Sequence[tuple[Proposal, int]]
 
 log = logging.getLogger(__name__)
 
@@ -71,16 +74,28 @@ class ValidationWorker:
         self._has_loaded = asyncio.Event()
         self._turn = asyncio.Lock()
 
-    async def handle(self, record: Record) -> None:
+    async def handle(self, records: Sequence[Record]) -> None:
+        """Proposals that come together share one commit."""
         async with self._turn:
-            try:
-                part = read_part(record.key, record.value)
-                await persist(partial(self._handle, part, record))
-            except Unreadable as why:
-                where = f"offset {record.offset} of {PROPOSALS}, partition {self._partition}"
-                log.error("Skipped %s: %s.", where, why)
-            if self._read and record.offset >= self._read.offset:
-                self._read = Position(self._read.leader_epoch, record.offset + 1)
+            backlog: list[tuple[Part, Record]] = []
+            for record in records:
+                with self._skipping(record):
+                    backlog.append((read_part(record.key, record.value), record))
+            while backlog:
+                handled = 1
+                with self._skipping(backlog[0][1]):
+                    handled = await persist(partial(self._handle, backlog))
+                del backlog[:handled]
+            if self._read and (last := records[-1].offset) >= self._read.offset:
+                self._read = Position(self._read.leader_epoch, last + 1)
+
+    @contextmanager
+    def _skipping(self, record: Record) -> Iterator[None]:
+        try:
+            yield
+        except Unreadable as why:
+            where = f"offset {record.offset} of {PROPOSALS}, partition {self._partition}"
+            log.error("Skipped %s: %s.", where, why)
 
     async def sweep(self) -> int | None:
         """Publish what another worker left or Kafka lost. Call on assignment and on a timer.
@@ -174,37 +189,43 @@ class ValidationWorker:
             if not is_whole:
                 ledger.set_aside(pool, seq, has_counters)
 
-    async def _handle(self, part: Part, record: Record) -> None:
-        ledger = self._ledger
-        if ledger is None or standing(part.link, ledger.head.link) is not Standing.NEXT:
+    async def _handle(self, backlog: Sequence[tuple[Part, Record]]) -> int:
+        """Return how many parts at its front have been dealt with."""
+        ledger, first = self._ledger, backlog[0][0].link
+        if ledger is None or standing(first, ledger.head.link) is not Standing.NEXT:
             ledger = await self._catch_up()
-        verdict = standing(part.link, ledger.head.link)
-        if verdict is Standing.NEXT:
-            verdict = self._assembly.add(part)
-        if verdict is Standing.GAP:
+        if standing(first, ledger.head.link) is Standing.VOID:
+            return 1
+        parts = ((part, record.offset) for part, record in backlog)
+        run = next_run(parts, ledger.head.link, self._assembly)
+        if not run.parts:
             log.info("Partition %d missed a proposal, and raises the epoch.", self._partition)
-            await self._store.raise_epoch(only_from=part.link.epoch)
-        elif verdict is Standing.NEXT and (proposal := self._assembly.whole()):
-            await self._confirm(ledger, proposal, record)
-            self._assembly.clear()
+            await self._store.raise_epoch(only_from=first.epoch)
+            return 1
+        if run.proposals:
+            if (commit := await self._confirm(ledger, run.proposals)) is None:
+                return 0  # another worker may have committed only the first of them
+            _measure(run.proposals, commit, {record.offset: record for _, record in backlog})
+        self._assembly = run.rest
+        return run.parts
 
-    async def _confirm(self, ledger: Ledger, proposal: Proposal, record: Record) -> None:
+    async def _confirm(self, ledger: Ledger, proposals: Proposals) -> Commit | None:
         """Commit before announcing: a crash may repeat an event but cannot lose one."""
         self._ledger = None
-        await self._load(ledger, proposal.pools)
-        commit = await off_loop(partial(ledger.judge, proposal, record.offset))
+        await self._load(ledger, {pool for proposal, _ in proposals for pool in proposal.pools})
+        commit = await off_loop(partial(ledger.judge, proposals))
         try:
-            is_committed = await self._store.commit(commit)
+            if not await self._store.commit(commit):
+                return None
         except Damaged:  # both services load the pool again, and set it aside
-            is_committed = False
-            await self._store.raise_epoch(only_from=proposal.link.epoch)
-        if is_committed:
-            await self._publisher.publish(commit.outbox)
-            self._mirror.follow(commit, self._publisher.end)
-            if self._recorder:
-                self._recorder.follow(commit.outbox, self._publisher.end)
-            self._ledger = ledger
-            _measure(proposal, commit, oldest_since([record]))
+            await self._store.raise_epoch(only_from=commit.after.epoch)
+            return None
+        await self._publisher.publish(commit.outbox)
+        self._mirror.follow(commit, self._publisher.end)
+        if self._recorder:
+            self._recorder.follow(commit.outbox, self._publisher.end)
+        self._ledger = ledger
+        return commit
 
     async def _catch_up(self) -> Ledger:
         if ledger := self._ledger:
@@ -227,9 +248,11 @@ class ValidationWorker:
         return ledger
 
 
-def _measure(proposal: Proposal, commit: Commit, since: int | None) -> None:
+def _measure(proposals: Proposals, commit: Commit, records: Mapping[int, Record]) -> None:
     if commit.head.epoch != commit.after.epoch:
         observe.note_refusal()
-    elif since:
-        timers = sum(isinstance(source, str) for source in proposal.sources)
-        observe.note_latency(time.time() - since / 1000, len(proposal.sources) - timers)
+        proposals = proposals[: commit.head.number - commit.after.number - 1]
+    for proposal, offset in proposals:
+        if since := oldest_since([records[offset]]):
+            timers = [*map(type, proposal.sources)].count(str)
+            observe.note_latency(time.time() - since / 1000, len(proposal.sources) - timers)
