@@ -212,7 +212,7 @@ def test_an_inventory_and_an_agent_book_one_guest_once(order, stopped):
     ]
     harness = shared(*both[::order], *both[::order])
     (request,) = harness.checked_restart().state.requests.values()
-    assert (request.id, request.spec.tags) == ("db", ["prod", "volume vms/db"])
+    assert (request.id, request.spec.tags) == ("db", ("prod", "volume vms/db"))
     assert dict(harness.state.tables.definitions) == {"db/0": "<domain/>"}
     assert not harness.state.tables.stopping
 

@@ -54,7 +54,7 @@ def picture(state):
         "tallies": {
             key: (
                 (tag_count.total, dict(tag_count.at), tag_count.users),
-                {most: dict(counts.at) for most, counts in tag_count.maximums.items()},
+                {most: dict((own or tag_count).at) for most, own in tag_count.maximums.items()},
                 {domain: names(members) for domain, members in tag_count.watchers.items()},
             )
             for key, tag_count in state.tag_counts.all.items()

@@ -42,6 +42,8 @@ def bind_rules(spec: Spec, tag_counts: TagCounts, domain_sets: DomainSets, hosts
         elif isinstance(rule, Group) and not soft:
             _watch_minimums(spec, rule)
     spec.rules, spec.soft_rules, spec.reads = tuple(rules), tuple(soft_rules), tuple(reads)
+    if spec.reads == spec.counted_in:
+        spec.reads = spec.counted_in  # one tuple for both
     return None
 
 

@@ -30,7 +30,7 @@ def objection(spec: Spec, node: Node, source: Node | None = None, after: float =
         if tag_count.maximums and (domain := _entered(tag_count, node, source)) is not None:
             count = tag_count.at.get(domain, 0)
             for (most, _), residents in tag_count.maximums.items():
-                if count >= most and domain in residents.at:
+                if count >= most and domain in (residents or tag_count).at:
                     found.append(crowded(tag_count, domain, most))
         if tag_count.watchers:
             is_watched = True
@@ -154,7 +154,7 @@ def soft_penalty(spec: Spec, node: Node) -> int:
         if tag_count.soft_bounds and (domain := node.domains.get(tag_count.scope)) is not None:
             count = tag_count.at.get(domain, 0)
             for (bound, _), residents in tag_count.soft_bounds.items():
-                if domain in residents.at:
+                if domain in (residents or tag_count).at:
                     total += max(count + 1 - bound, 0) if bound >= 0 else -(count < -bound)
     return total
 

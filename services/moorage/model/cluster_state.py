@@ -108,9 +108,9 @@ class ClusterState(IndexedState):
         self.requests[request_id], spec.requests = request, plus(spec.requests, request)
         self.members_of[spec.tenant] = self.members_of.get(spec.tenant, 0) + spec.count
         self.count_waiting(request, spec.count)
-        arrivals = self.tables.arrivals
-        before = arrivals.get(spec.size)
-        arrivals[spec.size] = (before or 0) + spec.count
+        arrivals, size = self.tables.arrivals, spec.terms.size
+        before = arrivals.get(size)
+        arrivals[size] = (before or 0) + spec.count
         self.journal.append(RequestAdmitted(request, before))
         self.changes.append(change)
         return request
@@ -119,8 +119,8 @@ class ClusterState(IndexedState):
         request, index = self.requests[change.id], change.index
         member = Member(request, index, self.nodes[change.node], self.generation + 1, change.grant)
         pin = request.pins.get(index) if request.pins else None
-        if request.spec.runs_for:
-            member.ends = self.clock + request.spec.runs_for
+        if runs_for := request.spec.terms.runs_for:
+            member.ends = self.clock + runs_for
         self.journal.append(MemberStarted(member, request.waiting, request.served, pin))
         self.changes.append(change)
         self.generation += 1

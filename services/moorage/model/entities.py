@@ -58,27 +58,18 @@ class Spec:
         "count",
         "counted_in",
         "depends_on",
-        "ecu",
         "equipped",
-        "evictable",
         "maximums",
-        "min_count",
         "minimums",
-        "movable",
-        "priority",
-        "published",
         "reads",
         "requests",
         "rules",
-        "runs_for",
-        "size",
         "soft_rules",
         "sources",
         "tags",
         "tenant",
         "terms",
         "text",
-        "tolerates",
         "usage",
         "wakes_on_arrivals",
     )  # fmt: skip
@@ -89,19 +80,15 @@ class Spec:
         """`sources` are its rules as they were written."""
         self.terms = terms
         if terms.io == "heavy":
-            self.tags = sorted({*self.tags, HEAVY_IO})
-            self.sources = [*self.sources, _KEEP_APART]
+            self.tags = tuple(sorted({*self.tags, HEAVY_IO}))
+            self.sources = (*self.sources, _KEEP_APART)
         if terms.facts:
-            self.tags = sorted({*self.tags, *terms.facts.tags()})
-            self.sources = [*terms.facts.rules(), *self.sources]
-        self.tenant, self.priority, self.evictable = terms.tenant, terms.priority, terms.evictable
-        self.count, self.min_count = terms.count, min(terms.min_count or terms.count, terms.count)
-        self.movable, self.tolerates = terms.is_movable, terms.tolerates
-        self.runs_for = terms.runs_for
-        self.ecu, self.cores, self.claims = terms.ecu, terms.cores, terms.claims
+            self.tags = tuple(sorted({*self.tags, *terms.facts.tags()}))
+            self.sources = (*terms.facts.rules(), *self.sources)
+        self.tenant, self.count = terms.tenant, terms.count
+        self.cores, self.claims = terms.cores, terms.claims
         self.amounts, self.usage = terms.amounts, terms.usage
-        self.size, self.published = terms.size, terms.published
-        self.equipped = bool(self.ecu or self.cores or self.claims)
+        self.equipped = bool(terms.ecu or self.cores or self.claims)
         """What it is charged depends on its node."""
         self.wakes_on_arrivals = False
         """An arrival elsewhere may let it start."""
@@ -121,13 +108,49 @@ class Spec:
         """The tag counts on which it has a hard rule that is more than a maximum."""
 
     @property
+    def priority(self) -> int:
+        return self.terms.priority
+
+    @property
+    def evictable(self) -> bool:
+        return self.terms.evictable
+
+    @property
+    def movable(self) -> bool:
+        return self.terms.is_movable
+
+    @property
+    def tolerates(self) -> frozenset[str]:
+        return self.terms.tolerates
+
+    @property
+    def runs_for(self) -> float | None:
+        return self.terms.runs_for
+
+    @property
+    def ecu(self) -> int:
+        return self.terms.ecu
+
+    @property
+    def min_count(self) -> int:
+        return self.terms.fewest
+
+    @property
+    def size(self) -> str:
+        return self.terms.size
+
+    @property
+    def published(self) -> dict[str, int | float]:
+        return self.terms.published
+
+    @property
     def fields(self) -> Json:
         fields: Json = orjson.loads(self.text)
         return fields
 
-    def is_among(self, residents: DomainCounts) -> bool:
-        """Whether these counts of the residents that set a maximum include its members."""
-        return residents in self.maximums or residents in self.counted_in
+    def is_among(self, residents: DomainCounts | None, tag_count: TagCount) -> bool:
+        """Whether its members are among those that set one of a tag count's `maximums`."""
+        return residents in self.maximums if residents else tag_count in self.counted_in
 
     def charge(self, node: Machine, grant: str | None = None) -> Amounts:
         if not self.equipped:
@@ -222,7 +245,7 @@ class Request:
 
         Members that have ended are not waited for. Stopped ones are, if they run `together`.
         """
-        least = self.spec.min_count
+        least = self.spec.terms.fewest
         if least == 1 or self.running:
             return 1
         stopped = indexes.size(self.stopped) if self.spec.terms.together else 0
@@ -236,10 +259,10 @@ class Member:
     their nodes' `members`.
     """
 
-    __slots__ = (
-        "charge", "ends", "generation", "grant", "index", "move", "node", "origin", "request",
-        "target",
-    )  # fmt: skip
+    __slots__ = ("charge", "ends", "generation", "grant", "index", "node", "request", "target")
+
+    origin: Member | None = None
+    """On a migration target, the member that is on its way there."""
 
     def __init__(
         self, request: Request, index: int, node: Node, generation: int, grant: str | None
@@ -252,11 +275,12 @@ class Member:
         self.charge: Amounts = ()
         self.ends = 0.0
         """When its `runs_for` is over, if it has one."""
-        self.move = 0
+        self.target: MigrationTarget | None = None
+
+    @property
+    def move(self) -> int:
         """The number of its move, on both seats."""
-        self.target: Member | None = None
-        self.origin: Member | None = None
-        """On a migration target, the member that is on its way there."""
+        return self.target.number if self.target else 0
 
     @property
     def incoming(self) -> bool:
@@ -279,3 +303,15 @@ class Member:
     def name(self) -> str:
         request = self.request
         return f"{request.id}[{self.index}]" if request.spec.count > 1 else request.id
+
+
+class MigrationTarget(Member):
+    __slots__ = ("number", "origin")
+
+    def __init__(self, member: Member, node: Node, grant: str | None, number: int) -> None:
+        super().__init__(member.request, member.index, node, member.generation, grant)
+        self.origin, self.number, self.ends = member, number, member.ends
+
+    @property
+    def move(self) -> int:
+        return self.number

@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from moorage.model.binding import bind_rules
 from moorage.model.constraints.spread import DomainSets
-from moorage.model.entities import NO_PINS, Member, Node, Pin, Request, Spec
+from moorage.model.entities import NO_PINS, Member, MigrationTarget, Node, Pin, Request, Spec
 from moorage.model.equipment import STORAGE, Amounts, read_grant, storage_in
 from moorage.model.facts import Hosts
 from moorage.model.few import few, minus, plus
@@ -88,7 +88,7 @@ class IndexedState:
         if (spec := self.specs.get(text)) is None:
             spec = self.specs[text] = Spec(text)
             bind_rules(spec, self.tag_counts, self.domain_sets, self.hosts)
-            if spec.evictable:
+            if spec.terms.evictable:
                 self.evictable[spec] = None
             self._unused.append(spec)
         return spec
@@ -190,14 +190,10 @@ class IndexedState:
     def set_location(self, member: Member, node: Node, grant: str | None, move: int = 0) -> None:
         """Have a member run on one node and, if a move is given, be on its way to another."""
         self.unseat(member)
-        member.node, member.grant, member.target, member.move = node, grant, None, move
+        member.node, member.grant, member.target = node, grant, None
         if move:
             row = self.tables.moves[str(move)]
-            to, given = self.nodes[row.to], row.grant
-            target = member.target = Member(
-                member.request, member.index, to, member.generation, given
-            )
-            target.origin, target.move, target.ends = member, move, member.ends
+            member.target = MigrationTarget(member, self.nodes[row.to], row.grant, move)
         self.seat(member)
 
     def set_pin(self, request: Request, index: int, pin: Pin | None) -> None:

@@ -192,7 +192,7 @@ def _add_written_rows(state: ClusterState, rows: Rows) -> None:
         match change:
             case Admit():
                 spec = state.specs.get(change.spec)
-                size = spec.size if spec else read_terms(change.spec).size
+                size = (spec.terms if spec else read_terms(change.spec)).size
                 request_ids[change.id] = written[tables.arrivals.name, size] = None
             case Start() | Stop() | Adopt() | Shift():
                 request_ids[change.id] = members[change.id, change.index] = None

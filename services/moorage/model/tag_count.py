@@ -93,6 +93,7 @@ class DomainCounts:
         """For each set of domains of a `spread` rule. Replaced, never changed."""
 
 
+Bounds = dict[tuple[int, str], DomainCounts | None]
 _NOBODY = DomainCounts(0, "")
 
 
@@ -126,13 +127,13 @@ class TagCount(DomainCounts, Generic[Seat]):
         self.total = 0
         self.carriers: Few[Any] = ()
         """The specs with the tag. Only a count of one tenant's work by node has them."""
-        self.maximums: dict[tuple[int, str], DomainCounts] = NO_ENTRIES
+        self.maximums: Bounds = NO_ENTRIES
         """For each maximum, how many residents of each domain have a rule with it.
 
         The key's text is empty, or that of a spec with so many rules that it has its own counts.
-        While the carriers, and no others, have the rule, this tag count stands for its residents.
+        None stands for this tag count itself, while its carriers are the only ones with a maximum.
         """
-        self.soft_bounds: dict[tuple[int, str], DomainCounts] = NO_ENTRIES
+        self.soft_bounds: Bounds = NO_ENTRIES
         """The same for soft rules. A soft minimum is keyed by its negative."""
         self.watchers: dict[str, dict[Seat, None]] = NO_ENTRIES
         """By domain, the residents that have a hard minimum or an `any` on this count."""

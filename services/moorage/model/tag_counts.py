@@ -10,7 +10,16 @@ from sys import intern
 from moorage.model.entities import Member, Spec
 from moorage.model.few import Few, minus, plus
 from moorage.model.nodes import NODE
-from moorage.model.tag_count import DomainCounts, Nested, Suspects, TagCount, Tenants, only
+from moorage.model.tag_count import (
+    NO_ENTRIES,
+    Bounds,
+    DomainCounts,
+    Nested,
+    Suspects,
+    TagCount,
+    Tenants,
+    only,
+)
 
 FEW_RULES = 3
 """A spec with more rules than this keeps one count of its members for all its maximums."""
@@ -38,7 +47,8 @@ class TagCounts:
             # Every tag is counted by node, rule or no rule: those counts are published.
             by_node = self._find(tag, NODE, only(tenant))
             if by_node.carriers:
-                self._count_residents_apart(by_node)
+                by_node.maximums = self._counted_apart(by_node, by_node.maximums)
+                by_node.soft_bounds = self._counted_apart(by_node, by_node.soft_bounds)
             else:
                 self._carried[tag] = plus(self._carried.get(tag, ()), by_node)
             by_node.carriers = plus(by_node.carriers, spec)
@@ -54,7 +64,7 @@ class TagCounts:
         if not (by_node and by_node.carriers) or len(spec.sources) > FEW_RULES:
             return None
         last: Spec = next(reversed(by_node.carriers))
-        if last.terms.facts or spec.terms.facts or last.tolerates != spec.tolerates:
+        if last.terms.facts or spec.terms.facts or last.terms.tolerates != spec.terms.tolerates:
             return None
         return last if last.tags == spec.tags and last.sources == spec.sources else None
 
@@ -73,18 +83,19 @@ class TagCounts:
         return tag_count
 
     def set_maximum(self, spec: Spec, tag_count: TagCount, most: int, soft: bool) -> None:
-        if soft:
-            bounds = tag_count.soft_bounds = tag_count.soft_bounds or {}
-        else:
-            bounds = tag_count.maximums = tag_count.maximums or {}
         private = len(spec.sources) > FEW_RULES
-        key = (most, spec.text) if private else _shared_key(most)
-        if bounds.get(key, tag_count) is tag_count:
-            if tag_count.carriers == (spec,) and not private:
-                bounds[key] = tag_count
-                return
-            if key in bounds:
-                self._count_residents_apart(tag_count)
+        bounds = tag_count.soft_bounds if soft else tag_count.maximums
+        if is_first := not (bounds or private) and tag_count.carriers == (spec,):
+            bounds = _set_by_carriers(most)
+        else:
+            bounds = self._counted_apart(tag_count, bounds) or {}
+        if soft:
+            tag_count.soft_bounds = bounds
+        else:
+            tag_count.maximums = bounds
+        if is_first:
+            return
+        key = most, spec.text if private else ""
         if (counts := bounds.get(key)) is None:
             alike = (
                 [own for own in spec.maximums if own.scope == tag_count.scope] if private else []
@@ -98,15 +109,16 @@ class TagCounts:
             counts.users += 1
             spec.maximums += (counts,)
 
-    def _count_residents_apart(self, tag_count: TagCount) -> None:
-        """Those that set a maximum may no longer be just the carriers."""
-        for bounds in tag_count.maximums, tag_count.soft_bounds:
-            for key in [key for key, counts in bounds.items() if counts is tag_count]:
-                counts = bounds[key] = DomainCounts(next(self._ids), tag_count.scope)
-                counts.at, counts.users = dict(tag_count.at), len(tag_count.carriers)
-                for carrier in tag_count.carriers:
-                    carrier.maximums += (counts,)
-                    self.touched_specs[carrier] = None
+    def _counted_apart(self, tag_count: TagCount, bounds: Bounds) -> Bounds:
+        """For when those that set a maximum may no longer be just the carriers."""
+        if not _is_set_by_carriers(bounds):
+            return bounds
+        counts = DomainCounts(next(self._ids), tag_count.scope)
+        counts.at, counts.users = dict(tag_count.at), len(tag_count.carriers)
+        for carrier in tag_count.carriers:
+            carrier.maximums += (counts,)
+            self.touched_specs[carrier] = None
+        return dict.fromkeys(bounds, counts)
 
     def remove(self, spec: Spec) -> None:
         """Forget a spec that no request uses any more."""
@@ -114,24 +126,29 @@ class TagCounts:
         for tag_count in spec.counted_in:
             if tag_count.carriers:
                 tag_count.carriers = minus(tag_count.carriers, spec)
-                if not tag_count.carriers and (
-                    left := minus(self._carried.pop(tag_count.tag), tag_count)
-                ):
-                    self._carried[tag_count.tag] = left
+                if not tag_count.carriers:
+                    self._end_carrying(tag_count)
         for counts in spec.maximums:
             counts.users -= 1
         for tag_count in spec.reads:
             tag_count.users -= 1
             for bounds in tag_count.maximums, tag_count.soft_bounds:
-                for key, counts in list(bounds.items()):
-                    if not (tag_count.carriers if counts is tag_count else counts.users):
-                        del bounds[key]
+                for key in [key for key, counts in bounds.items() if counts and not counts.users]:
+                    del bounds[key]
         for tag_count in dict.fromkeys(spec.reads + spec.counted_in):
             # One that is cheap to keep outlives its rules, or it would be recounted whenever a
             # short-lived request named a popular tag.
             kept = tag_count.owner is not None or not tag_count.tenants[0]
             if not tag_count.users and not (kept and any(self.carriers_of(tag_count))):
                 self._drop(tag_count)
+
+    def _end_carrying(self, by_node: TagCount) -> None:
+        if left := minus(self._carried.pop(by_node.tag), by_node):
+            self._carried[by_node.tag] = left
+        if _is_set_by_carriers(by_node.maximums):
+            by_node.maximums = NO_ENTRIES
+        if _is_set_by_carriers(by_node.soft_bounds):
+            by_node.soft_bounds = NO_ENTRIES
 
     def drop_unread(self) -> None:
         """Those that no rule reads, but for the counts by node that every tag has."""
@@ -263,5 +280,10 @@ def _lists_carriers(tag_count: TagCount) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _shared_key(most: int) -> tuple[int, str]:
-    return most, ""
+def _set_by_carriers(most: int) -> Bounds:
+    """Shared, and so never written to."""
+    return {(most, ""): None}
+
+
+def _is_set_by_carriers(bounds: Bounds) -> bool:
+    return len(bounds) == 1 and None in bounds.values()

@@ -52,6 +52,8 @@ class Terms(Struct, dict=True):
         self.is_movable = is_portable and not self.cannot_migrate
         self.starts_anywhere = is_portable and not (facts and facts.starts_only_here)
         """Whether a member that has run may start on another node."""
+        self.fewest = min(self.min_count or self.count, self.count)
+        """The fewest members that may start together."""
         self.published: dict[str, int | float] = {}
         """Its resources in the units of events."""
         asked = {"vdisks": IO_VDISKS[self.io]} | self.resources if self.io else self.resources
@@ -110,7 +112,7 @@ def read_spec(text: str) -> tuple[Terms, Sequence[str], Sequence[Json]]:
     if '"tags"' not in text and '"rules"' not in text:
         return read_terms(text), (), ()
     fields: Json = orjson.loads(text)
-    tags, rules = fields.pop("tags", ()), fields.pop("rules", ())
+    tags, rules = tuple(fields.pop("tags", ())), tuple(fields.pop("rules", ()))
     return read_terms(text_of(fields) if tags or rules else text), tags, rules
 
 

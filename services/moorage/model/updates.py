@@ -43,7 +43,8 @@ def respec(state: ClusterState, change: Respec) -> str | None:
         own = Counter(seat.node.domains.get(tag_count.scope) for seat in seats)
         for (most, _), residents in sorted(tag_count.maximums.items()):
             for domain, count in own.items():
-                others = residents.at.get(domain or "", 0) - count * spec.is_among(residents)
+                others = (residents or tag_count).at.get(domain or "", 0)
+                others -= count * spec.is_among(residents, tag_count)
                 if domain is not None and others > 0 and tag_count.at[domain] > most:
                     return checker.crowded(tag_count, domain, most)
     return None

@@ -35,7 +35,11 @@ def at_risk_from(
             if domain is None:
                 continue
             count = tag_count.at.get(domain, 0)
-            maximums = (high for (high, _), who in tag_count.maximums.items() if domain in who.at)
+            maximums = (
+                high
+                for (high, _), who in tag_count.maximums.items()
+                if domain in (who or tag_count).at
+            )
             if any(count <= high < count + most for high in maximums):
                 for near in selector.nodes_in(tag_count.scope, domain):
                     found |= {m: None for m in near.members if tag_count in m.request.spec.reads}

@@ -267,14 +267,18 @@ class Query:
     def _add_maximums(self, rules: Iterable[Rule], tag_count: TagCount, soft: bool) -> None:
         """Those that residents set on a tag count, unless the newcomer's own are as strict."""
         bounds = tag_count.soft_bounds if soft else tag_count.maximums
-        if len(bounds) == 1 and tag_count in bounds.values():  # every carrier has that rule
+        if None in bounds.values():  # every carrier has that rule
             return
         columns, program, strictest = self._columns, self._program, UNBOUNDED
         for rule in rules:
             if isinstance(rule, Bound) and rule.tag_count is tag_count:
                 strictest = min(strictest, rule.high)
         for (most, _), residents in sorted(bounds.items()):
-            if 0 <= most < strictest and (row := self._row(tag_count.scope)) != NOTHING:
+            if (
+                residents
+                and 0 <= most < strictest
+                and (row := self._row(tag_count.scope)) != NOTHING
+            ):
                 program += (
                     RESIDENT,
                     row,

@@ -145,7 +145,7 @@ def _blockers(
         if (domain := entered(tag_count)) is None:
             continue
         for (most, _), residents in tag_count.maximums.items():
-            if domain in residents.at and tag_count.at.get(domain, 0) >= most:
+            if domain in (residents or tag_count).at and tag_count.at.get(domain, 0) >= most:
                 near = in_domain(box, tag_count.scope, domain)
-                strict = [other for other in near if other.request.spec.is_among(residents)]
+                strict = [each for each in near if each.request.spec.is_among(residents, tag_count)]
                 yield tag_count, strict, len(strict)

@@ -57,7 +57,8 @@ def _better_nodes(box: Sandbox, member: Member) -> Mask:
     # The survey leaves out the residents that wish for its company.
     for tag_count in member.request.spec.counted_in:
         for (bound, _), residents in tag_count.soft_bounds.items():
-            wishing = [each for each in residents.at if tag_count.at.get(each, 0) < -bound]
+            domains = (residents or tag_count).at
+            wishing = [each for each in domains if tag_count.at.get(each, 0) < -bound]
             for domain in wishing:
                 better |= mask_of(box, box.selector.nodes_in(tag_count.scope, domain))
     usable: Mask = better & box.targets & (penalties >= 0)

@@ -187,7 +187,7 @@ class Tally:
     def _note_crowd(self, tag_count: TagCount) -> None:
         crowd = tag_count.total
         for residents in tag_count.maximums.values():
-            if residents is not tag_count:
+            if residents:
                 crowd += sum(residents.at.values())
         self._crowd = max(self._crowd, crowd, 1)
         # Unlike a tenant's count by node, it may be newer than the work that it counts.

@@ -169,7 +169,9 @@ class Columns:
         self._floor_rows = []
         self._codes: dict[str, int] = {}
         self._label_users: Counter[str] = Counter()
-        self._counted: dict[Node, tuple[int, dict[str, int], dict[str, str]]] = {}
+        self._limits: list[dict[str, int]] = []
+        self._labels: list[dict[str, str]] = []
+        """By slot, what was counted of its node."""
         self._resize(FIXED_ROWS, BLOCK)
         self.state.described_nodes |= dict.fromkeys(self.state.nodes.values())
         self.sync()
@@ -181,8 +183,8 @@ class Columns:
         if (needed := max(node.slot for node in described) + 1) > len(self.nodes):
             self._resize(len(self.values), -(-(needed + needed // 4) // BLOCK) * BLOCK)
         for node in described:
-            if counted := self._counted.pop(node, None):
-                slot, limits, domains = counted
+            if self.nodes[slot := node.slot] is node:
+                limits, domains = self._limits[slot], self._labels[slot]
                 self.capacity.subtract(limits)
                 self._label_users.subtract(domains.keys())
                 self.values[:, slot] = self.weights[:, slot] = 0
@@ -214,7 +216,7 @@ class Columns:
     def _write(self, node: Node) -> None:
         slot = node.slot
         self.nodes[slot] = node
-        self._counted[node] = slot, node.limits, node.domains
+        self._limits[slot], self._labels[slot] = node.limits, node.domains
         for name, limit in node.limits.items():
             self.capacity[name] += limit
             if name in self.resource_rows:
@@ -257,6 +259,8 @@ class Columns:
     def _resize(self, rows: int, slots: int) -> None:
         self._reshape(rows, slots)
         self.device_table.reshape(slots, 0)
+        self._limits += [{}] * (slots - len(self.nodes))
+        self._labels += [{}] * (slots - len(self.nodes))
         self.nodes += [None] * (slots - len(self.nodes))
         self.log: Ints = np.zeros(1 << (slots // 16).bit_length(), np.int64)
         self._log = self.log.data
