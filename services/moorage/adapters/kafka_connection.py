@@ -27,13 +27,13 @@ from moorage.adapters.kafka_internals import Consumer
 from moorage.adapters.ports import Unavailable
 from moorage.adapters.security import KafkaAccess, untrusted
 from moorage.adapters.settings import Settings
-from moorage.messaging.protocol import COMMANDS, PROPOSALS, USAGE, Halt
+from moorage.messaging.protocol import COMMANDS, PROPOSALS, STATE, USAGE, Halt
 
 GOODBYE_SECONDS = 3
 GREETING_SECONDS = 3
 NO_TIMESTAMP = -1
 """For a topic that refuses our clock, which Kafka 4 does from an hour ahead of its own."""
-RECORDS_A_READ = {COMMANDS: 64, PROPOSALS: 64, USAGE: 64}
+RECORDS_A_READ = {COMMANDS: 64, PROPOSALS: 64, USAGE: 64, STATE: 2000}
 """A fetch is bounded only as compressed, and these records can be a thousandth of their size."""
 REQUEST_SECONDS = 12
 """How long a broker that has gone silent holds a client up. Joining a group must take less."""

@@ -22,6 +22,7 @@ from moorage.messaging.protocol import (
     Keyed,
     Link,
     Proposal,
+    Record,
     split_proposal,
 )
 from moorage.model.cluster_state import ClusterState
@@ -72,6 +73,8 @@ class PlacementWorker:
         self._watched: set[str] = set()
         self._ages: deque[tuple[int, int | None]] = deque()
         """For each read that is in the backlog, its last offset and when its oldest was sent."""
+        self._unparsed: deque[Record] = deque()
+        """The rest of the last read. As commands, it could take tens of megabytes."""
 
     async def run(self) -> None:
         partition = self._feed.partition
@@ -133,6 +136,7 @@ class PlacementWorker:
         await self._keep_anchored()
         self._watch_only(self._proposer.loaded)
         self._ages.clear()
+        self._unparsed.clear()
         self._proposer.resume_at(cursor := await self._find(head.cursor))
         self._next_offset = cursor.offset
         await self._feed.seek(cursor.offset)
@@ -160,19 +164,25 @@ class PlacementWorker:
         proposer, feed = self._proposer, self._feed
         if proposer.has_enough:
             return await asyncio.sleep(wait)
-        records = await feed.read(wait)
-        if await self._log.has_changed(feed.leader_epoch):
+        if not self._unparsed:
+            await self._fetch(wait)
+        while self._unparsed and not proposer.has_enough:
+            record = self._unparsed.popleft()
+            proposer.receive(record.offset, await read_envelope(self._bus, feed.partition, record))
+        return None
+
+    async def _fetch(self, wait: float) -> None:
+        records = await self._feed.read(wait)
+        if await self._log.has_changed(self._feed.leader_epoch):
             raise _GoBack(f"{COMMANDS} has a new leader")
         if not records:
-            return None
+            return
         expected = self._next_offset
         if records[0].offset > expected and await self._log.kept_from(expected) > expected:
             raise _GoBack("retention has overtaken it")
         self._next_offset = max(expected, records[-1].offset + 1)
         self._ages.append((records[-1].offset, oldest_since(records)))
-        for record in records:
-            proposer.receive(record.offset, await read_envelope(self._bus, feed.partition, record))
-        return None
+        self._unparsed += records
 
     async def _work(self) -> None:
         proposer, partition = self._proposer, self._feed.partition
