@@ -175,6 +175,13 @@ def test_a_command_with_no_origin_is_decided_once_and_no_watermark_applies(monke
     assert both.proposer.propose(0.0) is None
 
 
+def test_a_backlog_is_proposed_in_ever_smaller_parts(monkeypatch):
+    monkeypatch.setattr(partition, "FEW_COMMANDS", 2)
+    both, names = Partition(), [*"abcdefghijkl"]
+    both.receive(commands(*(node(name, ref=name) for name in names)))
+    assert ["".join(both.step()) for _ in range(5)] == ["abcd", "ef", "gh", "ij", "kl"]
+
+
 def test_a_refusal_commits_the_prefix_and_the_command_is_decided_again():
     both = Partition()
     both.receive(commands(node("elsewhere", pool="other"), source=1))

@@ -32,6 +32,9 @@ CHANGES_IN_FLIGHT = 8000
 """Behind the proposal whose turn it is. They keep validation busy, and a refusal voids them all."""
 PROPOSAL_CHANGES = 4000
 """A proposal is closed once it holds this many. One decision is never split."""
+BACKLOG_PARTS, FEW_COMMANDS = 3, 350
+"""A proposal takes only a part of the backlog, so that validation works while the rest is decided.
+Fewer commands are not worth a round trip."""
 
 FIRST_STALL_SECONDS = 10.0
 LONGEST_STALL_SECONDS = 320.0
@@ -194,7 +197,8 @@ class Proposer:
     def receive(self, offset: int, envelope: Envelope) -> None:
         if offset >= (self._backlog[-1][0] + 1 if self._backlog else self._cursor.offset):
             self._backlog.append((offset, envelope))
-            self._backlog_commands += len(envelope.commands)
+            decided = self._cursor.item if offset == self._cursor.offset else 0
+            self._backlog_commands += len(envelope.commands) - decided
 
     @property
     def has_enough(self) -> bool:
@@ -217,8 +221,9 @@ class Proposer:
         if not self._awaits_refused_command:
             self._tick(now, decisions, sources)
         room, timed = PROPOSAL_CHANGES, sum(len(each.changes) for each in decisions)
-        while self._backlog and room > 0:
-            room = self._decide_envelope(now, room, decisions, sources)
+        most = len(decisions) + max(self._backlog_commands // BACKLOG_PARTS, FEW_COMMANDS)
+        while self._backlog and room > 0 and len(decisions) < most:
+            room = self._decide_envelope(now, room, most, decisions, sources)
         if not (decisions or has_moved) and self._cursor == start:
             return None
         link = self.flight.next_link(PROPOSAL_CHANGES - room + timed)
@@ -278,18 +283,19 @@ class Proposer:
                 self._timers[pool] = now + IDLE_TIMER_SECONDS
 
     def _decide_envelope(
-        self, now: float, room: int, decisions: list[Decision], sources: list[Source]
+        self, now: float, room: int, most: int, decisions: list[Decision], sources: list[Source]
     ) -> int:
         """Go on with the oldest envelope, and return the room left in the proposal."""
         offset, (commands, sender) = self._backlog[0]
         placers, vacant = self._placers, self._vacant
         watermarks, leads = self._watermarks, self.leads
-        first = self._cursor.item if offset == self._cursor.offset else 0
+        first = begun = self._cursor.item if offset == self._cursor.offset else 0
         epoch = sender.leader_epoch if sender else UNKNOWN
         if sender and sender.after and is_after(sender.after, watermarks.get(sender.source, _NONE)):
             first = len(commands)  # an earlier one was lost, and the sender will repeat them all
         for item in range(first, len(commands)):
-            if room <= 0:
+            if room <= 0 or len(decisions) >= most:
+                self._backlog_commands -= item - begun
                 self._cursor = self._cursor._replace(offset=offset, item=item)
                 return room
             command = commands[item]
@@ -317,6 +323,6 @@ class Proposer:
             sources.append(source)
             room -= len(decision.changes) or 1
         self._backlog.popleft()
-        self._backlog_commands -= len(commands)
+        self._backlog_commands -= len(commands) - begun
         self._cursor = self._cursor._replace(offset=offset + 1, item=0)
         return room
