@@ -17,15 +17,17 @@ class Refusals:
         self.spec: Spec | None = None
         self.found = 0
         """How many there have been. Each costs a search and a check."""
-        self._as_of = 0, 0
+        self._as_of, self._found_before = (0, 0), 0
         self._open: Mask = np.ones(0, np.bool_)
 
     def not_refused(self, spec: Spec) -> Mask:
-        """The slots where no refusal is known. The caller clears those that it finds."""
+        """The slots where no refusal is known. The caller clears and counts those it finds."""
         self._columns.sync()
         if spec is not self.spec or self._as_of != self._version():
             self.spec, self._as_of = spec, self._version()
-            self._open = np.ones(len(self._columns.nodes), np.bool_)
+            if self.found != self._found_before or len(self._open) != len(self._columns.nodes):
+                self._open = np.ones(len(self._columns.nodes), np.bool_)
+                self._found_before = self.found
         return self._open
 
     def outlast(self, spec: Spec, node: Node) -> bool:
