@@ -56,15 +56,17 @@ def dominant(state: ClusterState, tenant: str) -> tuple[float, str | None]:
 
 
 def _dominant(state: ClusterState, usage: Mapping[str, int]) -> tuple[float, str | None]:
-    capacity = state.capacity
-    shares = [
-        (used / capacity[name], name) for name, used in usage.items() if used and capacity.get(name)
-    ]
-    return max(shares) if shares else (0.0, None)
+    capacity, most, which = state.capacity, 0.0, None
+    for name, used in usage.items():
+        if used and (total := capacity.get(name)):
+            share = used / total
+            if which is None or (share, name) > (most, which):
+                most, which = share, name
+    return most, which
 
 
 def weighted_share(state: ClusterState, tenant: str) -> float:
-    return dominant(state, tenant)[0] / terms_of(state, tenant).weight
+    return _dominant(state, state.tenants.usage(tenant))[0] / terms_of(state, tenant).weight
 
 
 def weighted_shares(state: ClusterState, tenant: str) -> tuple[float, ...]:

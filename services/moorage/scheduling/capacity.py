@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -48,11 +48,18 @@ def free_on_open_nodes(selector: NodeSelector, name: str) -> Ints:
 
 def has_room_in_total(selector: NodeSelector, spec: Spec, need: int) -> bool:
     """If not, no moves can help."""
-    columns = selector.columns
-    for name, each in spec.amounts:
-        if each * need > columns.free(name).total:
-            return False
+    if not has_in_total(selector, spec.amounts, need):
+        return False
     return not (spec.equipped and lack_of_equipment(selector, spec, need))
+
+
+def has_in_total(
+    selector: NodeSelector, amounts: Iterable[tuple[str, int]], times: int = 1
+) -> bool:
+    for name, each in amounts:  # noqa: SIM110 (a generator takes as long as the test)
+        if each * times > selector.columns.free(name).total:
+            return False
+    return True
 
 
 def could_move_anything(selector: NodeSelector) -> bool:

@@ -149,7 +149,8 @@ class Scheduler(Waking):
 
     def settle(self) -> None:
         """After the last round: tell who is left waiting, and reserve room for the overdue."""
-        self._tell_left_waiting()
+        if self._left_waiting:
+            self._tell_left_waiting()
         if self.reservations.has_work():
             self.reservations.review()
 
@@ -186,9 +187,10 @@ class Scheduler(Waking):
     def _hopeful_holders(self, freed: Collection[Node]) -> list[Request]:
         """The holders in the queue for which room or quota may have come free, held or not."""
         state, tables = self._state, self._state.tables
-        eased, self._eased = self._eased, set()
         if not (tables.overdue or tables.reservations):
+            self._eased.clear()
             return []
+        eased, self._eased = self._eased, set()
         tenants = {row.tenant for row in tables.overdue.values()}
         tenants = {each for tenant in eased for each in state.tenants.relatives(tenant, tenants)}
         held = [node for node in freed if node.held]

@@ -7,12 +7,12 @@ from typing import assert_never
 import numpy as np
 
 from moorage.model import audit, checker, homes, indexes, shares
-from moorage.model.constraints import Bound
+from moorage.model.constraints import Bound, Label
 from moorage.model.entities import Awaiting, Node, Pin, Request, Spec
 from moorage.model.equipment import SEPARATOR
 from moorage.model.holds import node_of
 from moorage.model.reservations import lift_for, lifted, lifted_for
-from moorage.model.room import could_hold, misfit
+from moorage.model.room import could_hold, misfit, oversize
 from moorage.model.tables import member_of
 from moorage.scheduling import capacity
 from moorage.scheduling.headroom.guard import guard_of
@@ -50,6 +50,7 @@ from moorage.search.queries import Waive
 from moorage.search.selector import NodeSelector, Survey
 
 CAUSES_NAMED = 3
+NODES_PROBED = 8
 
 
 def diagnose(selector: NodeSelector, request: Request) -> Diagnosis:
@@ -67,7 +68,7 @@ def diagnose(selector: NodeSelector, request: Request) -> Diagnosis:
         rules = _rules_besides(selector, spec) if room else _rules(selector, request, need)
         if state.tables.holds and (held := _held(selector, spec, need)):
             room, rules = held, None
-    is_hopeless = isinstance(room, TooLarge | NoSuchDevice)
+    is_hopeless = isinstance(room, (TooLarge, NoSuchDevice))
     found = (room, quota, rules) if is_hopeless else (quota, room, rules)
     obstacles = [each for each in found if each] + _paused(selector, request)
     if not obstacles and (bars := barred_by_holders(selector, request)):
@@ -297,6 +298,8 @@ def _rules_besides(selector: NodeSelector, spec: Spec) -> Forbidden | None:
     """Room is short. Say so too if the rules allow no open node, whatever room it had."""
     if not (spec.rules or selector.columns.taints):
         return None
+    if any(node and _plainly_allows(node, spec) for node in selector.columns.nodes[:NODES_PROBED]):
+        return None
     survey = selector.survey(spec, Waive.RESIDENTS | Waive.MAXIMUMS | Waive.OWN_MINIMUMS)
     is_open = selector.columns.values[OPEN] > 0
     if not is_open.any() or (survey.verdicts[is_open] >= 0).any():
@@ -304,6 +307,17 @@ def _rules_besides(selector: NodeSelector, spec: Spec) -> Forbidden | None:
     found = forbidden(selector, spec, survey, is_open)
     found.have_room = False
     return found
+
+
+def _plainly_allows(node: Node, spec: Spec) -> bool:
+    """Whatever runs there. One such node saves a reading of them all."""
+    if not node.open or node.taints - spec.tolerates or oversize(spec, node):
+        return False
+    for rule in spec.rules:
+        is_maximum = isinstance(rule, Bound) and not rule.low and rule.scope in node.domains
+        if not (is_maximum or (isinstance(rule, Label) and rule.admits(node))):
+            return False
+    return True
 
 
 def _too_few_domains(selector: NodeSelector, spec: Spec, need: int) -> TooFewDomains | None:

@@ -37,11 +37,16 @@ def more_nodes(selector: NodeSelector, request: Request, need: int) -> tuple[int
     facts = spec.terms.facts
     if not selector.state.nodes or (facts and facts.tie):  # no new node has what ties it
         return None
-    ruled = bool(spec.rules or columns.taints or columns.too_small_for(spec)) or any(
-        tag_count.maximums or tag_count.watchers for tag_count in spec.counted_in
-    )
-    if need == 1 and spec.amounts and not (ruled or spec.equipped):
-        return _smallest_with_room(selector, spec)
+    ruled = bool(spec.rules or columns.taints or columns.too_small_for(spec))
+    for tag_count in spec.counted_in:
+        ruled = ruled or bool(tag_count.maximums or tag_count.watchers)
+    has_files = facts and facts.volumes
+    if need == 1 and spec.amounts and not (spec.equipped or spec.wakes_on_arrivals or has_files):
+        # Rules seldom bar a copy of the smallest, and then no other node need be read.
+        if (model := _smallest_with_room(selector, spec)) is None:
+            return None
+        if not ruled or _count(selector, request, need, model, 1, ruled):
+            return 1, model.id
     room = capacity.room_when_empty(selector, spec)
     for options, _ in spec.claims:
         room *= columns.device_table.with_kind(tuple(k for option in options for k in option.kinds))
@@ -74,7 +79,7 @@ def more_nodes(selector: NodeSelector, request: Request, need: int) -> tuple[int
     return best
 
 
-def _smallest_with_room(selector: NodeSelector, spec: Spec) -> tuple[int, str] | None:
+def _smallest_with_room(selector: NodeSelector, spec: Spec) -> Node | None:
     """Where only capacity matters, one node of each kind speaks for the rest."""
     columns = selector.columns
     demands = columns.demands(spec.amounts)
@@ -82,9 +87,9 @@ def _smallest_with_room(selector: NodeSelector, spec: Spec) -> tuple[int, str] |
     room = capacity.copies_when_empty(columns, demands, slots)
     room[room < 1] = np.inf
     while room[smallest := room.argmin()] < np.inf:
-        model = columns.nodes[slots[smallest]]
+        model = columns.nodes[int(slots[smallest])]
         if model and all(amount <= model.limits.get(name, 0) for name, amount in spec.amounts):
-            return 1, model.id
+            return model
         room[room == room[smallest]] = np.inf
     return None
 

@@ -156,7 +156,7 @@ class Diagnosis(NamedTuple):
 
     @property
     def detail(self) -> str:
-        return "; also, ".join(describe(each, self.spec, self.need) for each in self.obstacles)
+        return "; also, ".join([describe(each, self.spec, self.need) for each in self.obstacles])
 
 
 def reason_for(obstacle: Obstacle) -> Reason:
@@ -302,7 +302,7 @@ def needs(spec: Spec) -> str:
 
 
 def in_words(amounts: dict[str, int]) -> str:
-    return " and ".join(f"{readable(name, amount)} {name}" for name, amount in amounts.items())
+    return " and ".join([f"{readable(name, amount)} {name}" for name, amount in amounts.items()])
 
 
 def some_of(names: Sequence[str], most: int = 5) -> str:

@@ -33,6 +33,8 @@ class Queue:
     ) -> None:
         """Unless `park` says what each line waits for, all are active."""
         self.lines: dict[LineKey, Line] = {}
+        self.least: dict[str, int] = {}
+        """No line asks for less."""
         self._columns = columns
         self._line_of: dict[Request, Line] = {}
         self._minding: dict[TagCount, dict[Line, None]] = {}
@@ -312,6 +314,7 @@ class Queue:
         for name, _ in spec.amounts:
             if name not in self._resources:
                 self._add_resource(name)
+        self._note_size(dict(spec.amounts))
         owner = spec.priority, spec.tenant
         if not (places := self._spare_places.setdefault(owner, [])):
             block = self._take_block(*owner)
@@ -320,6 +323,13 @@ class Queue:
         self._at[line.place], line.gate = line, self._gate(spec)
         self._stale_shares.add(spec.tenant)  # shares are not followed while nothing waits
         return line
+
+    def _note_size(self, amounts: dict[str, int]) -> None:
+        for name, least in self.least.items():
+            if (amount := amounts.get(name, 0)) < least:
+                self.least[name] = amount
+        if not self.lines:
+            self.least = amounts
 
     def _gate(self, spec: Spec) -> Amounts:
         if not (spec.rules and (labels := [r for r in spec.rules if isinstance(r, Label)])):

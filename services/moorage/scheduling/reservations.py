@@ -85,7 +85,7 @@ class Reservations:
 
     def held_on(self, nodes: Collection[Node]) -> list[tuple[Request, Node]]:
         """Who has room reserved on each of these nodes."""
-        if not (held := {node.id: node for node in nodes if node.held}):
+        if not (self._rooms and (held := {node.id: node for node in nodes if node.held})):
             return []
         return [
             (self._state.requests[holder], held[node_id])

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from moorage.model.effects import (
     MemberRecalled,
     MemberResumed,
@@ -43,7 +41,7 @@ class Waking:
         self.reservations = Reservations(selector, watch, self.queue, self.admission.is_short)
         self._pins = Pins(state, at_rest)
         self._freed: dict[Node, None] = {}
-        self._started: Counter[Request] = Counter()
+        self._started: dict[Request, int] = {}
         self._left_waiting: dict[Request, None] = {}
         self._eased: set[str | None] = set()
         """Tenants whose quota may have gained room since the last round. None stands for all."""
@@ -95,7 +93,7 @@ class Waking:
         """Bring the queue up to date with the state."""
         self._watch.deliver()
         if started := self._started:
-            total = started.total()
+            total = sum(started.values())
             for request in started:
                 self.queue.note_start(request.spec, total)
                 if request in self.queue:
@@ -111,7 +109,7 @@ class Waking:
 
     def _on_start(self, effect: MemberStarted) -> None:
         member = effect.member
-        self._started[member.request] += 1
+        self._started[member.request] = self._started.get(member.request, 0) + 1
         if member.ends and member.node.held:  # more may now end before a holder could start
             self._note_room(member.node)
         self.has_work = True

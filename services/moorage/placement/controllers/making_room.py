@@ -76,7 +76,7 @@ class MakingRoom(Controller):
         waits = self._queue.lines or self.state.pinned
         is_behind = waits and self._rota_revision < self._searches.revision
         has_more = self._new_lines or self._pinned or self._rota or is_behind
-        return self._could_search() and bool(has_more)
+        return bool(has_more) and self._could_search()
 
     def take_answer(self, asked: ForRoom, answer: PlanAnswer) -> None:
         request = self.state.requests.get(asked.subject)
@@ -150,7 +150,12 @@ class MakingRoom(Controller):
         self._searches.has_work = True
 
     def _could_search(self) -> bool:
-        return bool(self.state.pending and (self.state.settings.make_room or self.state.evictable))
+        state = self.state
+        if not (state.pending and (state.settings.make_room or state.evictable)):
+            return False
+        if state.evictable or state.pinned or state.tables.reservations:
+            return True
+        return capacity.has_in_total(self.selector, self._queue.least.items())
 
     def _awaits_executor(self) -> bool:
         """Until some move has been settled, nothing may be carrying plans out: one is enough."""

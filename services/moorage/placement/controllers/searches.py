@@ -237,8 +237,9 @@ class Searches(Controller):
 
     def _on_start(self, effect: MemberStarted) -> None:
         """An arrival takes room, but may be the partner that a rule has been waiting for."""
-        self._note_taking()
-        if any(tag_count.highest_minimum for tag_count in effect.member.request.spec.counted_in):
+        self._takings += 1
+        counted_in = effect.member.request.spec.counted_in
+        if counted_in and any(tag_count.highest_minimum for tag_count in counted_in):
             self.note_change()
 
     def _on_holder(self, key: str, before: object) -> None:

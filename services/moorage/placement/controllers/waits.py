@@ -18,6 +18,7 @@ from moorage.scheduling.obstacles import ImportUnderWay, OverQuota, RoomHeld, Vo
 from moorage.search.selector import NodeSelector
 
 KEPT_EXPLANATIONS = 64
+_NO_LACK_OF_NODES = frozenset({OverQuota, RoomHeld, VolumeHeld, ImportUnderWay})
 
 
 class Waits(Controller):
@@ -66,15 +67,15 @@ class Waits(Controller):
     def _explain(self, request: Request) -> Json:
         diagnosis = diagnose(self.selector, request)
         why: Json = {"reason": diagnosis.reason, "detail": diagnosis.detail}
-        if indexes.size(request.waiting) < request.need() or any(
-            isinstance(obstacle, OverQuota | RoomHeld | VolumeHeld | ImportUnderWay)
-            for obstacle in diagnosis.obstacles
-        ):
+        need = request.need()
+        if indexes.size(request.waiting) < need:
+            return why
+        if not _NO_LACK_OF_NODES.isdisjoint(map(type, diagnosis.obstacles)):
             return why
         if self.state.settings.headroom:  # the nodes that would hold it may not be enough
             return why
         with lifted_for(self.state, request):
-            more = more_nodes(self.selector, request, request.need())
+            more = more_nodes(self.selector, request, need)
         if more:
             count, like = more
             why["detail"] += f"; {count} more node{'s' * (count > 1)} like {like} would do"
