@@ -10,7 +10,7 @@ from moorage.model.constraints import Bound
 from moorage.model.room import lack_of_room
 from moorage.request.canonical import canonical_body
 from moorage.search import policy
-from moorage.search import selector as selector_module
+from moorage.search import shapes as shapes_module
 from moorage.search.kernels.layout import PENALTY
 from tests.support.harness import Harness, configure, place, rule
 from tests.support.harness import node as new_node
@@ -59,7 +59,8 @@ def test_search_and_checker_agree_on_every_node(seed):
 
 @pytest.mark.parametrize(("seed", "shapes"), [(0, 4096), (1, 4096), (2, 24), (3, 2)])
 def test_cached_choices_equal_fresh_ones_on_a_large_pool(seed, shapes, monkeypatch):
-    monkeypatch.setattr(selector_module, "CACHE_SHAPES", shapes)
+    monkeypatch.setattr(shapes_module, "CACHE_SHAPES", shapes)
+    monkeypatch.setattr(shapes_module, "FEW_SHAPES", 1 + seed)
     harness, workload = StoredHarness(configure(make_room=False)), Workload(seed, 700, 400)
     placer, texts = harness.pool.placer, probes(workload, 10)
     harness.send(*workload.commands(300))

@@ -28,6 +28,7 @@ from moorage.search.kernels.layout import (
     RESIDENT,
     WITHIN,
 )
+from moorage.search.shapes import Shape
 
 ALWAYS_WEIGHED = ("cpu", "memory")
 """These count towards a node's utilisation even for a request that asks for neither."""
@@ -46,17 +47,6 @@ class Waive:
     MINIMUMS = 4
     MAXIMUMS = 8
     SKEW = 16
-
-
-class Shape:
-    """The cached keys of every node, shared by all queries that differ only in tag rules."""
-
-    __slots__ = ("keys", "name", "seen")
-
-    def __init__(self, name: tuple[int, ...]) -> None:
-        self.name = name
-        self.keys: Ints | None = None
-        self.seen = -1
 
 
 class Head(NamedTuple):

@@ -23,7 +23,6 @@ from moorage.search.index.columns import Columns
 from moorage.search.kernels import devices
 from moorage.search.kernels.compiled import Floats, Ints, Mask
 from moorage.search.kernels.layout import (
-    BLOCK,
     DEVICE_SIZES,
     FLOORS,
     IMPERFECT,
@@ -37,11 +36,10 @@ from moorage.search.kernels.layout import (
 )
 from moorage.search.kernels.scan import best_key, lawful_key, new_memo, sampled_key, survey
 from moorage.search.kernels.scoring import new_scratch
-from moorage.search.queries import Head, Query, Shape, Waive
+from moorage.search.queries import Head, Query, Waive
 from moorage.search.refusals import Refusals
+from moorage.search.shapes import Shapes
 
-CACHE_BYTES = 96 << 20
-CACHE_SHAPES = 4096
 CACHE_QUERIES = 16_384
 CACHE_HEADS = 64
 MANY_MEMBERS = 16
@@ -66,31 +64,29 @@ class NodeSelector:
         self.state = state
         self.columns = Columns(state)
         self.policy: Floats = np.zeros(POLICY_TERMS, np.float32)
+        self._policy_bytes = self.policy.tobytes()
         self.chooser: Chooser | None = None
         self._sampling = self._weighs_devices = False
         self._scratch, self._memo = new_scratch(), new_memo()
-        self._shapes: dict[tuple[int, ...], Shape] = {}
+        self._shapes = Shapes(self.columns)
         self._queries: dict[Spec, Query] = {}
         self._waiving: dict[Spec, dict[int, Query]] = {}
         """The rarer translations in which something is waived, by what that is."""
         self._heads: dict[int, Head] = {}
         """By the `id` of their terms."""
         self._stale_specs = state.tag_counts.touched_specs
-        self._layout = -1
         self._bounds: Mask | None = None
         self.refusals = Refusals(self.columns)
         self.guard: object = None
         """Kept here by `scheduling/headroom`, since it too follows the columns."""
 
     def set_policy(self, policy: Floats) -> None:
-        if policy.tobytes() != self.policy.tobytes():
-            self.policy = policy
+        if (as_bytes := policy.tobytes()) != self._policy_bytes:
+            self.policy, self._policy_bytes = policy, as_bytes
             self._sampling, self._weighs_devices = (
                 bool(policy[SAMPLING]),
                 bool(policy[DEVICE_SIZES]),
             )
-            for shape in self._shapes.values():
-                shape.seen = -1
 
     def find(self, spec: Spec, waived: int = 0, allowed: Mask = EVERYWHERE) -> Node | None:
         """The best open node with room on which no hard rule would be broken."""
@@ -120,11 +116,10 @@ class NodeSelector:
         return allowed
 
     def _among_watchers(self, spec: Spec, waived: int, allowed: Mask) -> Node | None:
-        best = (
-            self._past_refusals
-            if any(tag_count.nested for tag_count in spec.counted_in)
-            else self._best
-        )
+        best = self._best
+        for tag_count in spec.counted_in:
+            if tag_count.nested:
+                best = self._past_refusals
         node = best(spec, waived, allowed)
         # The second to carry a tag must join the first, if the first has affinity to that tag.
         for lone, scope in () if waived & Waive.MINIMUMS else checker.lone_carriers(spec):
@@ -142,7 +137,9 @@ class NodeSelector:
         if may_sample and not query.narrow_label():
             return self._best_sampled(query, fitted, allowed)
         if shape is None or shape.keys is None:
-            shape = query.shape = self._shape(query.name)
+            shape = query.shape = self._shapes.get(query.name)
+        if shape.policy != self._policy_bytes:
+            shape.policy, shape.seen = self._policy_bytes, -1
         keys: Ints = shape.keys  # type: ignore[assignment]
         key = best_key(
             columns.values, columns.weights, columns.table.cells, fitted, device_table.workspace,
@@ -198,20 +195,19 @@ class NodeSelector:
         key = sampled_key(
             columns.values, columns.weights, columns.table.cells, fitted,
             columns.device_table.workspace, self.policy, self._scratch, query.array,
-            self._shape(()).keys,  # type: ignore[arg-type]
+            self._shapes.get(()).keys,  # type: ignore[arg-type]
             allowed, self._memo, self.state.generation,
         )  # fmt: skip
         return None if key == NOWHERE else columns.nodes[key & SLOTS]
 
     def _past_refusals(self, spec: Spec, waived: int, allowed: Mask) -> Node | None:
         """A resident's `any` is too involved for the scan, so the checker vets each choice."""
-        scopes = {tag_count.scope for tag_count in spec.counted_in if tag_count.nested}
         left = self.refusals.not_refused(spec)
         while node := self._best(spec, waived, left & allowed if len(allowed) else left):
             if (resident := checker.resident_broken_by(spec, node)) is None:
                 break
             # It refuses every node that shares the same of its domains as this one does.
-            alike = left.copy()
+            alike, scopes = left.copy(), {each.scope for each in spec.counted_in if each.nested}
             for home, scope in product({resident.node, resident.destination}, scopes):
                 near = self.beside(home, scope)
                 alike &= near == near[node.slot]
@@ -343,20 +339,6 @@ class NodeSelector:
         else:
             self._queries[spec] = query
         return query
-
-    def _shape(self, name: tuple[int, ...]) -> Shape:
-        shapes, slots = self._shapes, len(self.columns.nodes)
-        if self._layout != self.columns.layout:
-            self._layout = self.columns.layout
-            shapes.clear()
-        if (shape := shapes.get(name)) is None:
-            shape = shapes[name] = Shape(name)
-            if len(shapes) > min(CACHE_SHAPES, CACHE_BYTES // (8 * slots)):
-                oldest = shapes.pop(next(iter(shapes)))
-                shape.keys, oldest.keys = oldest.keys, None
-            else:
-                shape.keys = np.empty(slots + slots // BLOCK, np.int64)
-        return shape
 
 
 def _least_excess(rule: Bound) -> int:

@@ -4,6 +4,8 @@ BLOCK = 64
 """The least key of each block of nodes follows the keys themselves."""
 STRIDE = 8 * BLOCK
 """The nodes that are scored in one run."""
+STALE_PART = 16
+"""Keys are all scored afresh after as many changes as one in so many nodes."""
 
 # A key: the penalty for soft rules, a bit for an imperfect fit, the score, then the slot.
 SLOT_BITS = 20

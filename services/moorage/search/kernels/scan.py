@@ -25,6 +25,7 @@ from moorage.search.kernels.layout import (
     PENALTY,
     SLOTS,
     STACK,
+    STALE_PART,
     STATIC,
     STRIDE,
     UNSETTLED,
@@ -64,7 +65,7 @@ def best_key(
     """
     size = columns.shape[1]
     blocks = size // BLOCK
-    afresh = seen < 0 or now - seen > min(len(log), size // 16)
+    afresh = seen < 0 or now - seen > min(len(log), size // STALE_PART)
     for step in range((size + STRIDE - 1) // STRIDE if afresh else now - seen):
         first = step * STRIDE if afresh else log[(seen + step) & (len(log) - 1)]
         width = min(STRIDE, size - first) if afresh else 1
