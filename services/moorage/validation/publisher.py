@@ -24,6 +24,7 @@ class Publisher:
         self._sure_at = -inf
         self._unrecorded: int | None = None
         """The last commit that we published, until the store knows of it."""
+        self._recorded = 0
 
     async def catch_up(self) -> Head:
         """Publish all that is committed and not in the topic. Return the head before that."""
@@ -35,7 +36,7 @@ class Publisher:
             published = await self._take_back(head, end)
         elif end > head.events_offset:
             await self._require_not_behind(head.events_offset, end)
-        self.end, self._sure_at = end, asked
+        self.end, self._sure_at, self._recorded = end, asked, published
         await self.publish(await self._store.outbox(published))
         return head
 
@@ -70,7 +71,11 @@ class Publisher:
     async def record(self) -> None:
         if self._unrecorded is not None:
             await self._store.trim(self._unrecorded, self.end)
-            self._unrecorded = None
+            self._recorded, self._unrecorded = self._unrecorded, None
+
+    def is_taken_back(self, head: Head) -> bool:
+        """Whether the store has gone back on what is published, as by a late `unpublish`."""
+        return head.published < self._recorded
 
     def _shrunk(self) -> Unavailable:
         return Unavailable(f"{EVENTS}, partition {self._partition}, which has lost its end")

@@ -145,7 +145,7 @@ class ValidationWorker:
 
     async def _keep_up(self) -> None:
         ledger = await self._catch_up()
-        if await self._publisher.growth(LOOK_SECONDS):
+        if self._publisher.is_taken_back(ledger.head) or await self._publisher.growth(LOOK_SECONDS):
             await self._start_over(ledger)
         await self._publisher.record()
 
