@@ -88,13 +88,16 @@ class Mirror:
     async def run(self) -> None:
         writing: asyncio.Task[None] | None = None
         self._has_leisure = True
+        # Partitions take turns, since together they would hold the commits up.
+        pause = CHECKPOINT_SECONDS * (1 - self._partition / self._bus.partitions)
         try:
             while True:
-                timer = asyncio.get_running_loop().call_later(CHECKPOINT_SECONDS, self._is_due.set)
+                timer = asyncio.get_running_loop().call_later(pause, self._is_due.set)
                 await self._is_due.wait()
                 timer.cancel()
                 await asyncio.shield(writing := asyncio.create_task(persist(self.write)))
                 self._is_due.clear()
+                pause = CHECKPOINT_SECONDS
         except asyncio.CancelledError:
             # The services may stay down until the proposals since the last checkpoint expire.
             self._has_leisure = False
