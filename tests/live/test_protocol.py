@@ -337,6 +337,14 @@ def test_a_large_pool_is_given_time_to_load_before_a_stall():
     assert flight.observe(Link(0, 0), FIRST_STALL_SECONDS + 25, loading=lambda: 25)
 
 
+@pytest.mark.parametrize(
+    "stray", [None, b"", b"?", b"[]", b'"type"', b"7", b"{}", b'{"type":"x","pool":"p","seq":"1"}']
+)
+def test_a_stray_record_is_no_event(stray):
+    assert protocol.read_event(stray) is None
+    assert protocol.read_event(b'{"type":"x","pool":"p","seq":1}')["seq"] == 1
+
+
 def test_a_published_event_that_the_store_lacks_halts():
     pools = {"p": PoolMark(4, Link(1, 1))}
     for harmless in (b'{"pool":"p","seq":4}', b"not ours", None):

@@ -5,10 +5,9 @@ record without parsing its value.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol
 
 import orjson
 from msgspec import DecodeError, Struct, convert, to_builtins
@@ -278,11 +277,12 @@ def read_key(key: bytes | None, topic: str, newest: int = RECORD_FORMAT) -> list
 
 def read_event(value: bytes | None) -> Json | None:
     """None for a stray record."""
-    with suppress(Unreadable):
-        match read_json(value):
-            case {"type": str(), "pool": str(), "seq": int()} as event:
-                return cast(Json, event)
-    return None
+    try:  # a `match` would take longer than the parsing
+        event: Json = orjson.loads(value or b"")
+        kinds = type(event["type"]), type(event["pool"]), type(event["seq"])
+    except (orjson.JSONDecodeError, TypeError, KeyError):
+        return None
+    return event if kinds == (str, str, int) else None
 
 
 def read_json(data: bytes | None) -> object:
