@@ -40,7 +40,11 @@ class BaseEvent(Open):
     """The fields that every event has."""
 
     pool: str = Field(description="The pool.")
-    seq: int = Field(ge=1, description="1, 2, 3... in each pool. Ignore a number already handled.")
+    seq: int = Field(
+        ge=0,
+        description="1, 2, 3... in each pool. Ignore a number already handled. An answer to a token"
+        " other than an admin's has 0 if the pool has had no event.",
+    )
     ref: str | None = Field(default=None, description="The `ref` of the command that it answers.")
     at: float | None = Field(
         default=None,

@@ -10,6 +10,7 @@ from moorage.messaging.chain import Assembly, Standing, next_run, standing
 from moorage.messaging.envelopes import Envelope, Sender
 from moorage.messaging.leader_epochs import Position
 from moorage.messaging.protocol import CommandSource, Cursor, Halt, Head, Link, PoolMark, Proposal
+from moorage.model.principals import Principal
 from moorage.model.rows import copy_of
 from moorage.model.wire import Decision
 from moorage.placement import partition, pools
@@ -139,6 +140,19 @@ def test_a_vacant_pool_leaves_memory_and_goes_on_from_its_seq():
     both.receive(commands(node("a", pool="tpyo"), first=1))
     assert both.step() == ["accepted"]
     assert both.marks["tpyo"] == PoolMark(2, Link(0, 2), is_vacant=False)
+
+
+def test_a_name_that_a_team_makes_up_is_kept_nowhere():
+    both, red = Partition(), Principal("red", "member", "red")
+    sent = commands(*[{"type": "release", "id": "web", "pool": name} for name in "xy"])
+    both.receive(
+        [*(replace(each, by=red) for each in sent), *commands(node("a", pool="y"), first=2)]
+    )
+    assert both.step() == ["rejected", "rejected", "accepted"]
+    assert both.marks == {"y": PoolMark(1, Link(0, 1))} and [*both.tables] == ["y"]
+    assert both.proposer.unload_vacant(1) == both.ledger.missing(["x"]) == ["x"]
+    both.receive(commands(node("a", pool="x"), first=3))
+    assert not both.proposer.wanted() and both.step() == ["accepted"]
 
 
 def test_a_partition_takes_its_share_of_the_limit_on_pools(monkeypatch):

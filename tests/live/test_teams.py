@@ -132,10 +132,11 @@ class Member(NamedTuple):
                     record = await consumer.getone()
                     event = json.loads(record.value)
                     pool, seq = event["pool"], event["seq"]
-                    if (pool, seq) in seen:
+                    if seq and (pool, seq) in seen:
                         assert seen[pool, seq] == record.value
                         continue
-                    assert seq > latest.get(pool, 0) and record.key == pool.encode()
+                    assert seq > latest.get(pool, 0) or seq == latest.get(pool, 0) == 0
+                    assert record.key == pool.encode()
                     seen[pool, seq], latest[pool] = record.value, seq
                     events.append(event)
                     if until and event.get("ref") == until:
@@ -194,6 +195,21 @@ def test_each_team_acts_as_itself_and_hears_of_its_own(stack, red, blue):
                 break
         assert (event.type, event.by, event.ref) == ("released", "owner", None)
     assert "secret-db" not in str(red.read())
+
+
+def test_a_made_up_pool_is_answered_and_leaves_nothing_in_the_store(stack, red):
+    with red.client("made-up") as reds:
+        answers = [reds.send({"type": "release", "id": "web"}) for _ in range(2)]
+    assert [(each.reason, each.seq) for each in answers] == [("unknown", 0)] * 2
+    with red.client("born-later") as reds:
+        assert reds.send({"type": "release", "id": "web"}).seq == 0
+        new_pool(stack, "born-later")
+        assert reds.place("web", {"cpu": 1})[0].seq == 2
+    with admin(stack, "born-later") as client:
+        assert client.read("history", limit=1)["items"][0]["seq"] == 1
+    redis = stack.redis.client()
+    assert not redis.keys("*made-up*")
+    assert not any("made-up" in str(redis.hkeys(key)) for key in redis.scan_iter(_type="hash"))
 
 
 def test_the_command_line_takes_a_teams_address(stack, red):

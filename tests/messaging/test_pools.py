@@ -1,6 +1,7 @@
 """A pool exists only while it holds something, and only so many may."""
 
 import json
+import sqlite3
 from contextlib import closing
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from moorage.embedded import engine
 from moorage.embedded.data_file import DataFile
 from moorage.embedded.site import Site
+from moorage.model.principals import Principal
 from moorage.placement import pools
 from moorage.request.intake import read_command
 from tests.support.harness import node, place
@@ -19,8 +21,8 @@ MISTAKES = (
 )
 
 
-def parsed(command, pool):
-    return read_command(json.dumps(command | {"pool": pool}).encode(), ())
+def parsed(command, pool, by=None):
+    return read_command(json.dumps(command | {"pool": pool}).encode(), (), by=by)
 
 
 @pytest.fixture(params=["run", "serve"])
@@ -68,3 +70,21 @@ def test_a_vacant_pool_is_not_listed_after_a_restart_and_a_read_does_not_load_it
         site = Site(file)
         assert (site.selector("tpyo").state.seq, site.seq("tpyo"), site.seq("never")) == (1, 1, 0)
         assert site.names() == list(site.pools) == ["real"]
+
+
+@pytest.mark.parametrize(
+    "by", [Principal("x", "member", "red"), Principal("x", "operator", pool="real")]
+)
+def test_a_name_that_a_lesser_token_makes_up_is_not_stored(tmp_path, by):
+    report = {"type": "usage", "members": [{"id": "web", "cpu": 1}], "ref": "r"}
+    with closing(DataFile(tmp_path / "site.db")) as file:
+        site = Site(file)
+        sent = [parsed(each, "made up", by) for each in (*MISTAKES, report)]
+        assert [json.loads(each)["seq"] for each in site.step(sent, 0)[0]] == [0] * 4
+        file.history.catch_up()
+        assert not (site.pools or file.pools() or file.tables("made up"))
+        sent = [parsed(MISTAKES[0], "real", by), parsed(node("a"), "real")]
+        assert [json.loads(each)["seq"] for each in site.step(sent * 2, 0)[0]] == [0, 1, 2, 3]
+        assert [json.loads(each)["seq"] for each in file.log.read("real", 0)[0]] == [1, 2, 3]
+    with closing(sqlite3.connect(tmp_path / "site.db")) as data:
+        assert "made up" not in "".join(data.iterdump())

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from moorage.messaging.protocol import EVENTS, PROPOSALS, Cursor, Halt, Head
+from moorage.model.principals import Principal
 from moorage.recovery.archive import PoolCopy
 from moorage.recovery.history import note
 from moorage.recovery.replay import rebuild
@@ -40,6 +41,13 @@ def test_a_refusal_ends_its_epoch(site):
     site.commit(site.propose(site.first, place("refused"), spoil=True))
     site.propose(site.first, place("void"))
     assert recovered(site).head.refused
+
+
+def test_answers_about_a_made_up_pool_bring_no_pool_back(site):
+    for name in "xy":
+        stray = place(name) | {"pool": "made up"}
+        site.commit(site.propose(site.first, stray, by=Principal("red", "member", "red")))
+    assert recovered(site).pools.keys() == {"default"}
 
 
 def test_events_that_were_not_published_are_kept_for_the_outbox(site):

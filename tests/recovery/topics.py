@@ -47,9 +47,9 @@ class Services:
         proposer.load("default", head.link, copy_of(self.tables if tables is None else tables))
         return proposer
 
-    def propose(self, proposer, command, spoil=False):
+    def propose(self, proposer, command, spoil=False, by=None):
         offset = len(self.topics.records[PROPOSALS])
-        proposer.receive(offset, Envelope([read_command(orjson.dumps(command), ())]))
+        proposer.receive(offset, Envelope([read_command(orjson.dumps(command), (), by=by)]))
         proposal = sent_and_read(proposer.propose(1.0))
         if spoil:
             proposal.decisions[0].changes.append(Stop("nobody", 0, "released"))
@@ -57,8 +57,8 @@ class Services:
         return proposal, offset
 
     def commit(self, proposed, publish=True):
-        for pool in self.ledger.missing(["default"]):
-            self.ledger.load(pool, copy_of(self.tables))
+        for pool in self.ledger.missing({"default", *proposed[0].pools}):
+            self.ledger.load(pool, copy_of(self.tables if pool == "default" else {}))
         commit = self.ledger.judge([proposed])
         for table, rows in commit.rows.get("default", {}).items():
             stored = self.tables.setdefault(table, {})

@@ -86,7 +86,7 @@ class Link:
             raise Contested(f"another agent has the node {desired.node!r}: {answer['detail']}")
         if reason not in (None, "unknown"):
             raise Failure(f"the heartbeat was refused: {answer['detail']}")
-        is_behind = answer["seq"] <= self._received_before_beat
+        is_behind = max(answer["seq"], 1) <= self._received_before_beat
         self.is_unknown = reason == "unknown"
         if self.is_unknown or (is_behind and desired.doubt != "rolled_back"):
             if is_behind:

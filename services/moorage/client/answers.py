@@ -111,9 +111,10 @@ class Answers:
                     self._settle(wait, early[0])
 
     def hear(self, event: Json) -> None:
-        if event["seq"] <= self._heard.get(event["pool"], 0):
+        if (seq := event["seq"]) <= self._heard.get(event["pool"], -1):
             return
-        self._heard[event["pool"]] = event["seq"]
+        if seq:  # answers about a pool that has had no event all have 0
+            self._heard[event["pool"]] = seq
         self._count += 1
         sender = None if self._is_of_team else event.get("by")
         if event.get("reason") in ("invalid", "forbidden") and "offset" in event:

@@ -13,7 +13,7 @@ from moorage.model import reports
 from moorage.model.memory import RELOADS
 from moorage.model.rows import StoredRows, load_state, take_changed_rows, take_state
 from moorage.model.tables import ASKING_TABLES
-from moorage.model.vacancy import is_quick_to_load, is_vacant
+from moorage.model.vacancy import is_quick_to_load, is_vacant, needs_no_rows
 from moorage.model.wire import Command, Decision, Refusal, encode
 from moorage.placement.partition import IDLE_TIMER_SECONDS
 from moorage.placement.placer import Placer
@@ -48,7 +48,8 @@ class LivePool:
         if decision and self.backlogs:
             self._decisions.append(decision)
         self.placer.state.seq = self.validator.state.seq  # for the views
-        self._events += events
+        if self.validator.state.seq:
+            self._events += events
         return events
 
     def report(self, report: Command, now: float, lead: float) -> None:
@@ -68,7 +69,7 @@ class LivePool:
                 backlog += line
                 if len(backlog) > BACKLOG_BYTES:
                     del self.backlogs[table]
-        if not (state.changes or events):
+        if not (state.changes or events) or needs_no_rows(state):
             return None
         return Update(take_changed_rows(state), events, state.seq)
 

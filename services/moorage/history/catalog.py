@@ -82,7 +82,8 @@ class Catalog:
         for series, run in runs.items():
             if run.events:
                 self._put(pool, pack(series, run.entries, run.events))
-        self._set_mark(pool, replace(self.mark(pool), seq=seq))
+        if seq:
+            self._set_mark(pool, replace(self.mark(pool), seq=seq))
 
     def skip_to(self, pool: str, seq: int, at: float | None) -> None:
         """The events up to there are not to be had."""

@@ -20,7 +20,7 @@ from moorage.messaging.protocol import (
 from moorage.model.cluster_state import ClusterState
 from moorage.model.memory import RELOADS
 from moorage.model.rows import StoredRows, take_state
-from moorage.model.vacancy import is_quick_to_load, is_vacant
+from moorage.model.vacancy import is_quick_to_load, is_stray, is_vacant
 from moorage.model.wire import Decision, Refusal
 from moorage.placement.placer import Placer
 from moorage.placement.pools import one_too_many
@@ -115,6 +115,8 @@ class Proposer:
         """Those of the loaded pools that hold nothing."""
         self._unloaded: set[str] = set()
         """The vacant pools that are in the store alone."""
+        self._unstored: set[str] = set()
+        """The loaded pools that have had only stray answers."""
         self._backlog: deque[tuple[int, Envelope]] = deque()
         self._cursor: Cursor
         self._refused: Refused | None
@@ -178,10 +180,10 @@ class Proposer:
             for pool in self._vacant
             if self._touched[pool].number <= committed and is_quick_to_load(self.state(pool))
         ]
+        self._unloaded.update(pool for pool in pools if pool not in self._unstored)
         for pool in pools:
             self._drop(pool)
             RELOADS.let_go(pool)
-        self._unloaded.update(pools)
         return pools
 
     @property
@@ -248,6 +250,7 @@ class Proposer:
         del self._placers[pool], self._touched[pool]
         self._timers.pop(pool, None)
         self._vacant.discard(pool)
+        self._unstored.discard(pool)
 
     def _note(self, pool: str, link: Link) -> None:
         self._touched[pool] = link
@@ -311,6 +314,7 @@ class Proposer:
                 source = CommandSource(offset, item)
             if pool not in placers:
                 self.load(pool, Link(0, 0), {})
+                self._unstored.add(pool)
             placer = placers[pool]
             if was_vacant := pool in vacant:
                 in_use = len(placers) - len(vacant)
@@ -319,6 +323,8 @@ class Proposer:
             decision = placer.decide(command, now + leads.get(pool, 0) if leads else now, refusals)
             if was_vacant or not placer.state.nodes:
                 self._note_vacancy(pool)
+                if not is_stray(decision):
+                    self._unstored.discard(pool)
             decisions.append(decision)
             sources.append(source)
             room -= len(decision.changes) or 1

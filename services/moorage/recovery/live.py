@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from itertools import dropwhile
 
 from moorage.adapters.kafka_bus import KafkaBus
 from moorage.adapters.kafka_topics import KafkaTopics
@@ -11,6 +12,7 @@ from moorage.adapters.layout import establish_layout
 from moorage.adapters.ports import Bus, Store
 from moorage.adapters.redis_server import RedisServer
 from moorage.adapters.settings import Settings
+from moorage.history.entries import read_entry
 from moorage.messaging.protocol import (
     EVENTS,
     PROPOSALS,
@@ -86,7 +88,8 @@ async def copy_partition(store: Store, partition: int) -> tuple[Head, dict[str, 
 
 def _with_outbox(pools: dict[str, PoolCopy], outbox: list[Announcement]) -> dict[str, PoolCopy]:
     for _, name, events in outbox:
-        pools[name].unpublished += events
+        if numbered := [*dropwhile(lambda event: not read_entry(event).seq, events)]:
+            pools[name].unpublished += numbered
     return pools
 
 

@@ -52,7 +52,7 @@ async def published_events(
             except orjson.JSONDecodeError:
                 continue
             match fields:
-                case {"pool": str(pool), "seq": int(seq)}:
+                case {"pool": str(pool), "seq": int(seq)} if seq:
                     yield pool, seq, text
 
 
@@ -168,7 +168,7 @@ class _Replay:
                         stored.pop(key.encode(), None)
                     else:
                         stored[key.encode()] = row
-        for _, name, events in commit.outbox:
+        for _, name, events in (each for each in commit.outbox if each.pool in commit.pools):
             pool, known = self.pools[name], self._published.get(name, {})
             for seq, event in enumerate(events, pool.seq - len(events) + 1):
                 if seq in known and known[seq] not in (hash(event), hash(untimed(event))):

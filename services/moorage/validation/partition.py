@@ -24,7 +24,7 @@ from moorage.model.changes import Emit
 from moorage.model.cluster_state import ClusterState
 from moorage.model.memory import RELOADS
 from moorage.model.rows import Rows, StoredRows, take_changed_rows, take_state
-from moorage.model.vacancy import is_quick_to_load, is_vacant
+from moorage.model.vacancy import is_quick_to_load, is_vacant, needs_no_rows
 from moorage.model.wire import Decision, Refusal
 from moorage.validation.validator import Validator
 
@@ -105,17 +105,20 @@ class Ledger:
             if refusal:
                 break
         head = self.head
+        strays = {pool for pool in events if needs_no_rows(pools[pool][0])}
+        stored = [pool for pool in events if pool not in strays or self.is_set_aside(pool)]
         commit = Commit(
             after,
             head,
-            pools={pool: self._mark(pool, links[pool]) for pool in events},
-            rows={pool: self._changed_rows(pool) for pool in events},
+            pools={pool: self._mark(pool, links[pool]) for pool in stored},
+            rows={pool: self._changed_rows(pool) for pool in stored},
             outbox=[Announcement(head.number, pool, own) for pool, own in events.items() if own],
         )
         if refused_pool is not None and self.is_set_aside(refused_pool):
             del pools[refused_pool]  # placement could load it, so it may have been mended
-        for pool, mark in commit.pools.items():
-            if mark.is_vacant and is_quick_to_load(pools[pool][0]):
+        for pool in events:
+            mark = commit.pools.get(pool)
+            if not mark or (mark.is_vacant and is_quick_to_load(pools[pool][0])):
                 del pools[pool]
                 RELOADS.let_go(pool)
         return commit

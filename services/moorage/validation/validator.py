@@ -28,6 +28,7 @@ from moorage.model.effects import RequestAdmitted
 from moorage.model.entities import Awaiting, Member, Node, Pin, Request, Spec
 from moorage.model.plain_json import Json, encoded
 from moorage.model.tables import PlanStep, member_key
+from moorage.model.vacancy import is_stray
 from moorage.model.wire import DECISION_VERSION, Decision, Refusal
 from moorage.validation import events
 from moorage.validation.notices import Notices
@@ -49,11 +50,11 @@ class Validator:
         if decision.clock != clock_before:  # else its requests share the float that is there
             state.clock = decision.clock
         self._is_current = decision.version >= DECISION_VERSION
-        by = decision.by
+        by, step = decision.by, 1 if seq or not is_stray(decision) else 0
         try:
             for change in decision.changes:
                 if event := self._check_and_apply(change):
-                    seq += 1
+                    seq += step
                     event["pool"], event["seq"] = decision.pool, seq
                     if ref is not None:
                         event["ref"], ref = ref, None
