@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import cast
 
 import orjson
 
@@ -50,13 +51,10 @@ def change_arguments(hashes: Iterable[Mapping[str, bytes | None]]) -> list[bytes
 
 
 def _sets_and_deletes(rows: Mapping[str, bytes | None]) -> tuple[list[str], list[str]]:
-    sets: list[str] = []
-    deletes: list[str] = []
-    for name, value in rows.items():
-        if value is None:
-            deletes.append(name)
-        else:
-            sets += name, value.decode()
+    deletes = [name for name, row in rows.items() if row is None] if None in rows.values() else []
+    kept = {name: row for name, row in rows.items() if row is not None} if deletes else rows
+    sets = [""] * (2 * len(kept))
+    sets[::2], sets[1::2] = kept, map(bytes.decode, cast("Iterable[bytes]", kept.values()))
     return sets, deletes
 
 

@@ -1,5 +1,6 @@
 """History's stored form: runs of events, compressed, each with a summary of what it is about."""
 
+import struct
 from collections.abc import Iterable, Sequence
 from zlib import crc32
 
@@ -91,13 +92,12 @@ def require_known_format(found: int) -> None:
 
 
 def digest(name: str) -> bytes:
-    return crc32(name.encode()).to_bytes(4)[-_DIGEST_BYTES:]
+    return _digests([name])
 
 
 def pack(series: int, entries: Sequence[Entry], events: Sequence[bytes]) -> Packed:
-    names = names_in(entries)
     text, last = b"\n".join(events), entries[-1]
-    blob, digests = _compress(text), _joined(digest(name) for name in names)
+    blob, digests = _compress(text), _digests(names_in(entries))
     until = last.at or 0.0
     return Segment(series, entries[0].seq, last.seq, until, len(text), len(blob), digests), blob
 
@@ -105,7 +105,8 @@ def pack(series: int, entries: Sequence[Entry], events: Sequence[bytes]) -> Pack
 def merge(run: Sequence[Segment], texts: Sequence[bytes]) -> Packed:
     text, first, last = b"\n".join(texts), run[0], run[-1]
     names = b"".join(each.names for each in run)
-    digests = _joined(names[at : at + _DIGEST_BYTES] for at in range(0, len(names), _DIGEST_BYTES))
+    starts = range(0, len(names), _DIGEST_BYTES)
+    digests = _joined({int.from_bytes(names[at : at + _DIGEST_BYTES]) for at in starts})
     blob = _compress(text)
     summary = first.series, first.first, last.last, last.until, len(text), len(blob), digests
     return Segment(*summary), blob
@@ -138,5 +139,11 @@ def _compress(text: bytes) -> bytes:
     return bytes(zstd.compress(text, level=_LEVEL))
 
 
-def _joined(digests: Iterable[bytes]) -> bytes:
-    return b"".join(sorted(set(digests)))
+def _digests(names: Iterable[str]) -> bytes:
+    return _joined({each & 0xFFFFFF for each in map(crc32, map(str.encode, names))})
+
+
+def _joined(digests: set[int]) -> bytes:
+    packed = bytearray(struct.pack(f">{len(digests)}I", *sorted(digests)))
+    del packed[:: _DIGEST_BYTES + 1]
+    return bytes(packed)

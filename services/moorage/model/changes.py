@@ -5,7 +5,7 @@ format: add a field only at the end, and with a default.
 """
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, final
 
 from msgspec import Struct
 
@@ -43,6 +43,7 @@ class SetNode(_Change, tag="node"):
     fields: NodeFields | None
 
 
+@final
 class Admit(_Change, tag="admit"):
     """Take in a new request, with all its members waiting."""
 
@@ -76,6 +77,7 @@ class Resume(_Change, tag="resume"):
     index: int
 
 
+@final
 class Start(_Change, tag="start"):
     """A waiting member runs on a node, with the cores and devices of its grant."""
 

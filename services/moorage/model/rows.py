@@ -188,13 +188,14 @@ def _add_written_rows(state: ClusterState, rows: Rows) -> None:
     request_ids: dict[str, None] = {}
     members: dict[tuple[str, int], None] = {}
     written: dict[tuple[str, str], None] = {}
+    admitted: dict[str, None] = {}
     for change in state.changes:
-        match change:
-            case Admit():
-                spec = state.specs.get(change.spec)
-                size = (spec.terms if spec else read_terms(change.spec)).size
-                request_ids[change.id] = written[tables.arrivals.name, size] = None
-            case Start() | Stop() | Adopt() | Shift():
+        match change:  # for the commonest two, a guard takes a third of a pattern's time
+            case _ if type(change) is Admit:
+                request_ids[change.id] = admitted[change.spec] = None
+            case _ if type(change) is Start:
+                request_ids[change.id] = members[change.id, change.index] = None
+            case Stop() | Adopt() | Shift():
                 request_ids[change.id] = members[change.id, change.index] = None
             case Put():
                 written[change.table, change.key] = None
@@ -207,6 +208,9 @@ def _add_written_rows(state: ClusterState, rows: Rows) -> None:
                 pass
             case _:
                 assert_never(change)
+    for text in admitted:
+        terms = spec.terms if (spec := state.specs.get(text)) else read_terms(text)
+        written[tables.arrivals.name, terms.size] = None
     for request_id in request_ids:
         request = state.requests.get(request_id)
         rows["requests"][request_id] = _request_row(request) if request else None

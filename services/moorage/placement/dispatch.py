@@ -35,10 +35,11 @@ def dispatch(manager: ControllerManager, command: Command) -> None:
     if (connector := state.settings.connector) and not manager.is_rehearsal:
         connected.require_possible(state, connector, body)
     match body:  # the commonest first
-        case c.Place() if '"source"' in body.text and (source := read_spec(body.text)[0].source):
-            imports.place(manager.scheduler, command, body.text, source)
         case c.Place():
-            requests.place(manager.scheduler, command, subject, body.text)
+            if '"source"' in body.text and (source := read_spec(body.text)[0].source):
+                imports.place(manager.scheduler, command, body.text, source)
+            else:
+                requests.place(manager.scheduler, command, subject, body.text)
         case c.Release():
             lifecycle.end(state, subject, body.index, "released")
         case c.DescribeNode() if "source" in body.fields:

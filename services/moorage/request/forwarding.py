@@ -59,7 +59,7 @@ class Forwarder:
         """Make the envelopes for each partition of the commands topic."""
         source, partition_of = self._source, self._partition_of
         routed: defaultdict[tuple[int, int], list[Command]] = defaultdict(list)
-        epoch, until = 0, -1.0
+        epoch, until, pool, target = 0, -1.0, None, 0
         latest = dict(self._sent)
         for record in records:
             if (offset := record.offset) >= until:
@@ -67,7 +67,9 @@ class Forwarder:
             if offset >= self.next_offset:
                 by = self._team or (principal_in(record.headers) if record.headers else None)
                 command = read_command(record.value, (source, offset), record.key, by)
-                target, self.next_offset = partition_of(command.pool), offset + 1
+                self.next_offset = offset + 1
+                if command.pool != pool:
+                    target = partition_of(pool := command.pool)
                 if command.kind != "usage":
                     routed[target, epoch].append(command)
                     continue
