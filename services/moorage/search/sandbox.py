@@ -52,17 +52,20 @@ class Sandbox:
         pinned: Iterable[tuple[str, int]] = (),
         with_plugin: bool = False,
         planned: Container[tuple[str, int]] | None = None,
+        chooses: bool = True,
     ) -> None:
         """A plug-in policy is too slow for a search, so it chooses only if `with_plugin`.
 
         A caller that knows which members have steps in `planned` saves a reading of them all.
+        One that only replays given moves never `chooses` among members, so they are not sorted.
         """
         state = self.state = selector.state
         self.selector = selector
         self.steps: list[TrialMove] = []
         selector.refusals.forget()  # or the work counted would depend on earlier searches
         self.work = 0
-        state.sort_members()
+        if chooses:
+            state.sort_members()
         selector.columns.sync()
         self.targets: Mask = selector.columns.values[OPEN] > 0
         """The slots that may take a move: open, and with no recent failure."""

@@ -129,11 +129,13 @@ class Drains(Controller):
         to_check, self._to_check, self.has_work = self._to_check, {}, False
         for node_id in (each for each in to_check if each in self._table):
             node, row = self.state.nodes[node_id], self._table[node_id]
+            if node.members and not row.stuck:
+                continue
             unbooked = audit.unbooked_work(self.state, node)
             if not (node.members or unbooked):
                 self._end(node_id)
                 self.state.emit("drained", node=node_id)
-            elif not node.members or (row.stuck and unbooked != row.unbooked):
+            elif not node.members or unbooked != row.unbooked:
                 self._report_blocked(node)
 
     def roll_back(self, tables: Container[str]) -> None:
@@ -195,7 +197,7 @@ class Drains(Controller):
         with state.trial() as trial:
             stop_members(state, victims, "evicted")
             present = sum(len(node.members) for node in nodes)
-            with Sandbox(self.selector, planned=self._plans.of_member) as box:
+            with Sandbox(self.selector, planned=self._plans.of_member, chooses=False) as box:
                 steps = rehearse(box, answer.steps)
                 helps = sum(len(node.members) for node in nodes) < present
             movers = (evictions.Claim(state.requests[step.id].spec, 0) for step in steps)

@@ -158,7 +158,8 @@ class Plans(Controller):
         while self._to_visit or self._to_review:
             node_ids, self._to_visit = self._to_visit, {}
             for node_id in () if paused else node_ids:
-                self._visit(node_id)
+                if node_id in self._plans_at:
+                    self._visit(node_id)
             plans, self._to_review = self._to_review, {}
             for plan in plans:
                 if not plan.steps:
@@ -194,7 +195,8 @@ class Plans(Controller):
         if request and request.spec.terms.max_moving:
             self._wake_steps_of(request)
         for node_id in effect.move.source, effect.move.to:
-            self._look_again([node_id], self._plans_at.get(node_id, ()))
+            if plans := self._plans_at.get(node_id):
+                self._look_again([node_id], plans)
         if step := self._steps.get(effect.move.step or ""):
             self._remove(step)
             if effect.event == "failed":
@@ -244,7 +246,7 @@ class Plans(Controller):
 
     def _visit(self, node_id: str) -> None:
         node, most = self.state.nodes.get(node_id), self.state.settings.max_moving
-        for plan in list(self._plans_at.get(node_id, ())):
+        for plan in list(self._plans_at[node_id]):
             for step in list(plan.at.get(node_id, ())):
                 if node and node.moving >= most:
                     return
@@ -279,7 +281,8 @@ class Plans(Controller):
                 plan.take_back_start(step)
         if step.started:
             plan.bound.pop(step, None)
-            self._look_again([row.to])
+            if row.to in plan.arrivals:  # the next may have waited only for its turn
+                self._look_again([row.to])
         elif is_first:  # nothing else of the plan stands in its way, so the plan is stale
             self._give_up(step)
 
