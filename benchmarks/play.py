@@ -1,7 +1,6 @@
 """Plays a workload through a session, as its producer and its executor, and times it."""
 
 import asyncio
-import gc
 import re
 import time
 from contextlib import aclosing, suppress
@@ -21,18 +20,12 @@ async def rate(session, workload, patience=PATIENCE_SECONDS):
 async def play(session, phase, patience=PATIENCE_SECONDS):
     """The tally of a phase that had just the events it should. Raises NotDone."""
     encoded = session.encode(phase.commands)
-    spare_the_workload()
     tally = Tally(phase.expected)
     with suppress(TimeoutError):
         async with asyncio.timeout(patience):
             await (_ask if session.answers else _stream)(session, phase, encoded, tally)
     tally.require_complete()
     return tally
-
-
-def spare_the_workload():
-    """Or the collector would stop the client for 50 ms at a time, to go over its commands."""
-    gc.freeze()
 
 
 async def _stream(session, phase, encoded, tally):

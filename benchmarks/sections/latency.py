@@ -11,7 +11,7 @@ from benchmarks import features, kubernetes, workloads
 from benchmarks.findings import rounded, table
 from benchmarks.measure import percentiles
 from benchmarks.phases import Phase, Tally
-from benchmarks.play import play, spare_the_workload
+from benchmarks.play import play
 from tests.stack import MissingProgram
 
 NODES, WARM_UP_SECONDS, SECONDS, SINGLES = 5000, 8, 20, 300
@@ -69,7 +69,6 @@ async def on_timetable(servers, workload, rate, linger_ms):
     async with servers.session("kafka", linger_ms=linger_ms) as session:
         await play(session, workload.set_up)
         records, tally = session.encode(workload.timed.commands), Tally(workload.timed.expected)
-        spare_the_workload()
         due, heard = [time.perf_counter() + 0.5 + n / rate for n in range(len(records))], []
 
         async def send():
