@@ -54,8 +54,8 @@ class LeaderEpochs(NamedTuple):
         return (self.current, self.end) < seen
 
 
-def is_after(position: Position, watermark: Position) -> bool:
-    """Whether that record came after the one at the watermark."""
-    if UNKNOWN in (position.leader_epoch, watermark.leader_epoch):
-        return position.offset > watermark.offset
+def is_after(position: tuple[int, int], watermark: tuple[int, int]) -> bool:
+    """Whether that record came after the one at the watermark. A plain pair is quicker to make."""
+    if position[0] == UNKNOWN or watermark[0] == UNKNOWN:
+        return position[1] > watermark[1]
     return position > watermark

@@ -119,6 +119,7 @@ class Proposer:
         """The loaded pools that have had only stray answers."""
         self._backlog: deque[tuple[int, Envelope]] = deque()
         self._cursor: Cursor
+        self._watermarks: dict[int, tuple[int, int]]
         self._refused: Refused | None
         self._start_from(Head())
 
@@ -305,7 +306,7 @@ class Proposer:
             pool = command.pool
             if command.origin:
                 partition, request_offset = command.origin
-                position = Position(epoch, request_offset)
+                position = epoch, request_offset
                 if not is_after(position, watermarks.get(partition, _NONE)):
                     continue
                 watermarks[partition] = position

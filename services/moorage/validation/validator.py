@@ -103,13 +103,13 @@ class Validator:
 
     def _check_and_apply(self, change: Change) -> Json | None:
         state = self.state
-        match change:  # the commonest first
-            case Admit():
+        match change:  # the commonest first, and by a guard, which takes a third of the time
+            case _ if type(change) is Admit:
                 if change.id in state.requests:
                     raise Objection(change.id, "the id is in use")
                 state.admit(change)
                 return None
-            case Start():
+            case _ if type(change) is Start:
                 return self._start(change)
             case Stop():
                 return self._stop(change)
