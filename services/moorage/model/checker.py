@@ -27,11 +27,11 @@ def objection(spec: Spec, node: Node, source: Node | None = None, after: float =
             return f"on {node.id} it would break its rule {rule.describe()}"
     found, is_watched = [], False
     for tag_count in spec.counted_in:
-        if tag_count.maximums and (domain := _entered(tag_count, node, source)) is not None:
-            count = tag_count.at.get(domain, 0)
-            for (most, _), residents in tag_count.maximums.items():
-                if count >= most and domain in (residents or tag_count).at:
-                    found.append(crowded(tag_count, domain, most))
+        for (most, _), residents in tag_count.maximums.items():
+            # With no `residents`, every carrier has that maximum, and so it was checked above.
+            domain = _entered(tag_count, node, source) if residents else None
+            if residents and domain in residents.at and tag_count.at.get(domain, 0) >= most:
+                found.append(crowded(tag_count, domain, most))
         if tag_count.watchers:
             is_watched = True
     if is_watched:

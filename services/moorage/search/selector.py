@@ -40,7 +40,9 @@ from moorage.search.queries import Head, Query, Waive
 from moorage.search.refusals import Refusals
 from moorage.search.shapes import Shapes
 
-CACHE_QUERIES = 16_384
+CACHE_QUERIES = 4096
+"""Beside one for each request that waits, up to `MOST_QUERIES`."""
+MOST_QUERIES = 16_384
 CACHE_HEADS = 64
 MANY_MEMBERS = 16
 """So many share the cost of one scan of every node."""
@@ -74,6 +76,7 @@ class NodeSelector:
         """The rarer translations in which something is waived, by what that is."""
         self._heads: dict[int, Head] = {}
         """By the `id` of their terms."""
+        self._layout = self.columns.layout
         self._stale_specs = state.tag_counts.touched_specs
         self._bounds: Mask | None = None
         self.refusals = Refusals(self.columns)
@@ -325,7 +328,10 @@ class NodeSelector:
         return query
 
     def _translate(self, spec: Spec, waived: int) -> Query:
-        if len(self._queries) + len(self._waiving) >= CACHE_QUERIES:
+        cached, layout = len(self._queries) + len(self._waiving), self.columns.layout
+        is_full = cached >= min(CACHE_QUERIES + len(self.state.pending), MOST_QUERIES)
+        if is_full or layout != self._layout:  # a stale query keeps its shape's keys alive
+            self._layout = layout
             self._queries.clear()
             self._waiving.clear()
         heads, terms = self._heads, id(spec.terms)

@@ -32,7 +32,7 @@ def placed(member: Member, definitions: Mapping[str, str]) -> Json:
         "index": member.index,
         "node": member.node.id,
         "tenant": request.spec.tenant,
-        "resources": request.spec.published,
+        "resources": request.spec.terms.published,
         "generation": member.generation,
     }
     if member.grant:

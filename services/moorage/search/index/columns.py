@@ -24,7 +24,7 @@ from moorage.search.kernels.layout import BLOCK, EXTRAS, FIXED_ROWS, MEMBERS, NO
 
 ORDINARY = frozenset({"cpu", "memory", "disk", "vdisks", "iops", "bandwidth", "slots"})
 """Any other resource, such as `gpu`, is one of a node's `EXTRAS`."""
-MOST_MIRRORED = 10_000
+MOST_MIRRORED = 4000
 
 
 class Columns:
