@@ -86,7 +86,7 @@ def could_grow(selector: NodeSelector, request: Request, spec: Spec) -> bool:
         return False
     if columns.too_small_for(spec) and room.outgrows_a_node(request, spec):
         return not is_too_large(selector, spec)
-    return not spec.amounts or could_fit(columns, dict(spec.amounts))
+    return not spec.amounts or could_fit(columns, columns.demands(spec.amounts))
 
 
 def lack_of_equipment(selector: NodeSelector, spec: Spec, need: int) -> Obstacle | None:

@@ -14,6 +14,7 @@ from moorage.model.nodes import NODE
 from moorage.model.room import lack_of_room
 from moorage.scheduling import capacity
 from moorage.search.gangs import one_by_one, room_for, start_members
+from moorage.search.index.totals import count_when_empty
 from moorage.search.kernels.compiled import Floats, Ints, Mask
 from moorage.search.kernels.devices import KIND
 from moorage.search.kernels.layout import OPEN, PACE
@@ -84,13 +85,12 @@ def _smallest_with_room(selector: NodeSelector, spec: Spec) -> Node | None:
     columns = selector.columns
     demands = columns.demands(spec.amounts)
     slots = columns.unlike()
-    room = capacity.copies_when_empty(columns, demands, slots)
-    room[room < 1] = np.inf
-    while room[smallest := room.argmin()] < np.inf:
+    room = np.empty(len(slots), np.float32)
+    while (smallest := count_when_empty(columns.weights, demands, slots, room)) >= 0:
         model = columns.nodes[int(slots[smallest])]
         if model and all(amount <= model.limits.get(name, 0) for name, amount in spec.amounts):
             return model
-        room[room == room[smallest]] = np.inf
+        slots = slots[room[: len(slots)] != room[smallest]]
     return None
 
 

@@ -297,7 +297,7 @@ class Queue:
     def _write(self, line: Line, hidden: bool = False) -> None:
         block, row = divmod(line.place, LINES)
         if hidden or line.wake_on in _ROOM_WONT_HELP or not line.requests:
-            self._blocks[block, row] = NEVER
+            self._blocks[block, row].fill(NEVER)
         else:
             spec, entry = line.spec, [-1] * (DEMANDS + len(self._room))
             entry[AGE], entry[OWED] = line.first().order, -line.owed

@@ -27,8 +27,8 @@ from moorage.model.plain_json import Json
 from moorage.model.terms import size_of
 from moorage.search.claims import unit_of
 from moorage.search.index.columns import Columns
-from moorage.search.index.totals import count_copies
-from moorage.search.kernels.compiled import Floats
+from moorage.search.index.totals import count_copies, count_when_empty
+from moorage.search.kernels.compiled import Floats, Ints
 from moorage.search.kernels.layout import NUDGE
 
 REMEMBERED_SIZES = 128
@@ -237,12 +237,13 @@ def _prices(
 ) -> dict[str, list[float]]:
     """For the dearest sizes: a copy's price, and the part of one that has a node left alone."""
     parts, nodes = np.empty(len(columns.nodes), np.float32), len(columns.state.nodes)
-    copies = {size: _copies(columns, size, parts) for size in bulk}
+    demands = {size: columns.demands(_amounts(size).items()) for size in bulk}
+    copies = {size: count_copies(columns.values, demands[size], parts) for size in bulk}
     # The allowance is shared by what each asks of the pool, over the copies that it has left.
     claims = {
         size: weights[size] * bulk[size] / (copies[size] + 1)
         for size in bulk
-        if copies[size] or could_fit(columns, _amounts(size))
+        if copies[size] or could_fit(columns, demands[size])
     }
     total, prices = sum(claims.values()), {}
     for size, claim in claims.items():
@@ -259,21 +260,13 @@ def _prices(
         wanted = min(max(copies[size] - 1, NUDGE) * sqrt(price) / gap, pooled)
         nearly = NO_RECOVERY
         if (short := min(ceil(wanted) - copies[size], len(parts))) > 0:
-            _copies(columns, size, parts)
+            count_copies(columns.values, demands[size], parts)
             nearly = float(np.partition(parts, -short)[-short]) - NUDGE / 2
         found[size] = [_rounded(min(price, MOST_PRICE)), nearly]
     return found
 
 
-def _copies(columns: Columns, size: str, parts: Floats) -> int:
-    demands = columns.demands(_amounts(size).items())
-    return count_copies(columns.values, demands, parts)
-
-
-def could_fit(columns: Columns, amounts: dict[str, int]) -> bool:
+def could_fit(columns: Columns, demands: Ints) -> bool:
     """Whether some node is large enough. A size that none could take is a slip, not a need."""
-    rows = {columns.resource_row(name): n for name, n in amounts.items()}  # may replace `weights`
-    shares = [columns.weights[row] * n for row, n in rows.items()]
-    return bool(
-        np.logical_and.reduce([(share > 0) & (share <= 1 + 1e-6) for share in shares]).any()
-    )
+    slots = columns.unlike()
+    return count_when_empty(columns.weights, demands, slots, np.empty(len(slots), np.float32)) >= 0

@@ -81,8 +81,12 @@ def count_copies(columns: Ints, demands: Ints, parts: Floats) -> int:
 
 
 @kernel
-def count_when_empty(weights: Floats, demands: Ints, slots: Ints, room: Floats) -> None:
-    """How many would fit on each of these nodes if it were empty, erring towards hope."""
+def count_when_empty(weights: Floats, demands: Ints, slots: Ints, room: Floats) -> int:
+    """How many would fit on each of these nodes if it were empty, erring towards hope.
+
+    Returns the position of the first with the least room for any, or -1.
+    """
+    smallest = -1
     for at in range(len(slots)):
         least = np.float32(SLOTS)
         for term in range(len(demands)):
@@ -90,3 +94,6 @@ def count_when_empty(weights: Floats, demands: Ints, slots: Ints, room: Floats) 
             copies = np.float32(_ROUNDING / demands[term, 1]) / weight if weight else np.float32(0)
             least = min(least, copies)
         room[at] = least
+        if least >= 1 and (smallest < 0 or least < room[smallest]):
+            smallest = at
+    return smallest
