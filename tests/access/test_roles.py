@@ -226,17 +226,21 @@ def test_a_header_that_cannot_be_read_gives_no_rights(header):
 
 
 @pytest.mark.parametrize("is_restored", [True, False])
-def test_an_agent_recovers_a_guests_terms_only_after_a_restore_and_within_its_tenants(is_restored):
+def test_an_agent_that_claims_a_restore_gains_a_tenant_but_no_priority_or_toleration(is_restored):
     own = [rule("anti_affinity", "db"), {"kind": "label", "key": "node", "not_in": ["c"]}]
     rules = [*own, rule("anti_affinity", "x", tenants="all")]
     asked = {"tags": ["db"], "rules": rules, "priority": 9, "tolerates": ["gpu", "secret"]}
+    asked["evictable"] = True
     red = {"type": "tenant", "id": "red", "max_priority": 2, "tolerates": ["gpu"]}
     [placed] = Harness(host("a", vms=NAS)).send(place("vm", tenant="red", **asked))
     harness = Harness(host("a", vms=NAS), red)
     harness.send({"type": "heartbeat", "node": "a", "agent": "x", "rolled_back": is_restored})
     again = adopt("vm", "a", tenant="red", recovered=True, **placed["terms"])
     [adopted] = harness.send_as(AGENT, again)
-    more = {"priority": 2, "tolerates": ["gpu"]} if is_restored else {}
-    assert adopted["terms"] == {"tags": ["db"], "rules": own} | more
+    assert adopted["terms"] == {"tags": ["db"], "rules": own}
     assert adopted["tenant"] == ("red" if is_restored else "default")
     assert answer(harness, AGENT, again | {"id": "other", "meta": {"a": 1}}) == "forbidden"
+    harness.send(host("a", vms=NAS) | {"taints": ["gpu"]})
+    humble = {"priority": -1, "evictable": True, "tolerates": ["gpu"]}
+    [adopted] = harness.send_as(AGENT, adopt("low", "a", recovered=True, **humble))
+    assert adopted["terms"] == humble

@@ -236,16 +236,20 @@ def _adopt_here(state: ClusterState, command: Command, by: Principal) -> Command
 
 
 def _believed(state: ClusterState, fields: Json, taints: frozenset[str]) -> Json:
-    """After a restore, an agent's word counts for as much as that of the tenant which it names."""
+    """After a restore, an agent may name a tenant and that tenant's rules.
+
+    Any agent can claim a restore, so it gets nothing that evicts, or opens a tainted node.
+    """
     is_restored = state.tables.counters.get(RECONCILING) == RESTORED
     tenant = fields.get("tenant", "default") if is_restored else "default"
     terms = shares.terms_of(state, tenant) if is_restored else shares.USUAL_TERMS
-    rules = fields.get("rules", ())
+    rules, priority = fields.get("rules", ()), fields.get("priority", 0)
     allowed = {
         "tenant": None if tenant == "default" else tenant,
-        "priority": min(fields.get("priority", 0), terms.max_priority),
+        "priority": min(priority, terms.max_priority, 0),
+        "evictable": fields.get("evictable") and priority <= 0,  # or lesser work could evict it
         "tags": [tag for tag in fields.get("tags", ()) if not tag.startswith(VOLUME_TAG)],
-        "tolerates": sorted(taints.union(terms.tolerates) & {*fields.get("tolerates", ())}),
+        "tolerates": sorted(taints.intersection(fields.get("tolerates", ()))),
         "rules": [r for r in rules if terms.rules_about_others or {*_tenants_in([r])} <= {tenant}],
     }
     return {name: v for name, v in (fields | allowed).items() if v or name not in allowed}
