@@ -88,3 +88,11 @@ def test_a_name_that_a_lesser_token_makes_up_is_not_stored(tmp_path, by):
         assert [json.loads(each)["seq"] for each in file.log.read("real", 0)[0]] == [1, 2, 3]
     with closing(sqlite3.connect(tmp_path / "site.db")) as data:
         assert "made up" not in "".join(data.iterdump())
+
+
+def test_an_agents_once_key_does_not_keep_a_made_up_name(tmp_path):
+    stopped = {"type": "stopped", "id": "web", "generation": 1, "once": "k"}
+    with closing(DataFile(tmp_path / "site.db")) as file:
+        sent = parsed(stopped, "made up", Principal("x", "agent", node="a"))
+        [answer] = map(json.loads, Site(file).step([sent], 0)[0])
+        assert (answer["type"], answer["seq"], file.tables("made up")) == ("accepted", 0, {})

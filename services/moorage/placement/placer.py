@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from moorage.model.changes import Emit, Start
 from moorage.model.cluster_state import ClusterState
+from moorage.model.vacancy import is_vacant
 from moorage.model.wire import DECISION_VERSION, Command, Decision, Refusal
 from moorage.placement.controllers.searches import EARNED_BY_SECOND, LEAST_WORK
 from moorage.placement.dispatch import dispatch
@@ -134,14 +135,16 @@ class Placer:
         content = digest(command)
         if not self._once.is_repeat(command, content):
             dispatch(self.manager, command)
-            if not self._came_to_nothing():
+            if not self._came_to_nothing(command):
                 self._once.remember(command, content)
         elif command.id:
             self.state.emit("accepted", id=command.id)
         else:
             self.state.emit("accepted")
 
-    def _came_to_nothing(self) -> bool:
+    def _came_to_nothing(self, command: Command) -> bool:
+        if command.by and command.by.role == "agent" and is_vacant(self.state):
+            return True  # its key would keep a made-up name in the store
         changes = self.state.changes
         if any(isinstance(change, Start) for change in changes):
             return False
