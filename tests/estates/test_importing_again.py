@@ -342,6 +342,16 @@ def test_headroom_keeps_its_promise_to_work_that_is_lost_during_an_import(spare)
     assert running(pool).keys() == {"small", "large"} and "move_started" not in kinds(events)
 
 
+def test_a_spread_counts_the_domains_that_an_import_has_closed():
+    sent = export([host("a", labels={"zone": "east"})])
+    pool = Harness(node("own", {"zone": "west"}, cpu=4), *sent, sent[0])
+    spread = {"tags": ["web"], "rules": [{"kind": "spread", "tag": "web", "scope": "zone"}]}
+    pool.send(*(place(f"web{n}", **spread) for n in range(4)))
+    assert running(pool).keys() == {"web0"}
+    pool.send(*sent[1:])
+    assert sorted(on for on, _ in running(pool).values()) == ["a", "a", "own", "own"]
+
+
 def test_half_an_import_raises_no_alarm_and_fails_no_batch():
     sent = export("abc", vm("x", "a"))
     pool = Harness(*sent, *sent[:3], place("new"))

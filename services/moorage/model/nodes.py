@@ -233,3 +233,8 @@ def cpu_for(ecu: int, cores: int, pace: tuple[float, float]) -> int:
 def _exact(number: float) -> Fraction:
     """The decimal that was written, not the float nearest to it."""
     return Fraction(str(number))
+
+
+def is_in_service(node: Machine) -> bool:
+    """Whether it is open, or will be when its import ends."""
+    return node.open or not any(node.fields.get(name) for name in CLOSERS if name != "importing")

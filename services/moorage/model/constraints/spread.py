@@ -10,7 +10,7 @@ from typing import Protocol
 
 import orjson
 
-from moorage.model.nodes import Machine
+from moorage.model.nodes import Machine, is_in_service
 from moorage.model.plain_json import Json
 from moorage.model.tag_count import Lowest, TagCount
 
@@ -79,7 +79,10 @@ class NodeRule(Protocol):
 
 
 class DomainSet:
-    """The domains of one scope with an open node that some tolerations and label rules allow."""
+    """The domains of one scope with an open node that some tolerations and label rules allow.
+
+    A node that an import has closed still counts, or a skew would outlast those few seconds.
+    """
 
     def __init__(self, scope: str, rules: Sequence[NodeRule], tolerates: frozenset[str]) -> None:
         self.scope = scope
@@ -91,7 +94,7 @@ class DomainSet:
         self._rules, self._tolerates = rules, tolerates
 
     def count(self, node: Machine, step: int) -> None:
-        if not (node.open and node.taints <= self._tolerates):
+        if not (is_in_service(node) and node.taints <= self._tolerates):
             return
         if (domain := node.domains.get(self.scope)) is None:
             self.unlabelled += step

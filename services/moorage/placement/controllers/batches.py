@@ -10,12 +10,12 @@ import orjson
 from msgspec.structs import asdict, replace
 
 from moorage.model import commands
+from moorage.model.nodes import is_in_service
 from moorage.model.plain_json import Json
 from moorage.model.tables import Batch, KeptSchedule, WholeBatch
 from moorage.model.watch import Watch
 from moorage.model.wire import Command
 from moorage.placement.controllers.base import Controller
-from moorage.placement.controllers.importing import is_in_service
 from moorage.placement.paging import in_parts
 from moorage.placement.rejection import Rejection, known_node, rejected
 from moorage.search.selector import NodeSelector

@@ -12,7 +12,6 @@ from math import ceil
 
 from moorage.model.changes import SetNode
 from moorage.model.entities import Node, Request
-from moorage.model.nodes import CLOSERS
 from moorage.model.tables import IMPORTING_UNTIL
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
@@ -27,11 +26,6 @@ LONGEST_SECONDS = 600
 """Or a steady trickle of records would hold the queue for good."""
 LATE_SECONDS = 1
 _SINCE, _UNTIL = "importing_since", IMPORTING_UNTIL
-
-
-def is_in_service(node: Node) -> bool:
-    """Whether it is open, or will be when its import ends."""
-    return not any(node.fields.get(name) for name in CLOSERS if name != "importing")
 
 
 class Importing(Controller):

@@ -12,10 +12,10 @@ from moorage.model.cluster_state import ClusterState
 from moorage.model.effects import MemberStopped, MoveAdvanced, MoveStarted
 from moorage.model.entities import Member, Node
 from moorage.model.moves import PACE, MoveEvent, bulk
+from moorage.model.nodes import is_in_service
 from moorage.model.tables import FailedMoves, member_key, member_of
 from moorage.model.watch import Watch
 from moorage.placement.controllers.base import Controller
-from moorage.placement.controllers.importing import is_in_service
 from moorage.placement.rejection import Rejection, known_node, known_request
 from moorage.scheduling.headroom.guard import guard_of
 from moorage.scheduling.obstacles import describe_headroom
