@@ -190,3 +190,13 @@ def test_a_long_input_gets_progress_and_a_short_summary(tmp_path):
     assert re.search(r"full +█+░+ +1,000 nodes", shown)
     assert "and 7 more" in shown
     assert shown.count("\n") < 80
+
+
+def test_work_behind_an_import_that_is_cut_off_is_decided_at_the_end():
+    sent = NODE | {"source": "lab"}, place("web"), {"type": "rebalance"}
+    status, events, said = run(jsonl(*sent))
+    kinds = [event["type"] for event in events]
+    assert (status, kinds) == (0, ["accepted", "pending", "accepted", "placed", "planned"])
+    assert "'default' has no last `prune`" in said
+    prune = {"type": "prune", "source": "lab", "of": "nodes", "keep": ["a"]}
+    assert not run(jsonl(*sent, prune))[2]

@@ -106,8 +106,7 @@ def _built(
         for event in (orjson.loads(raw) for raw in events if b'"rejected"' in raw):
             if event["type"] == "rejected":
                 refusals.append(f"{event.get('id') or fields['type']} ({event['detail']})")
-    if until := pool.placer.manager.importing.due():  # the file lacks its last `prune`
-        pool.pass_time(until)
+    pool.outwait_import()
     if refusals:
         left_out.append(f"In {name}, these were rejected: {some_of(refusals)}.")
     pool.placer.state.settle()

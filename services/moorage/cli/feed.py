@@ -43,11 +43,24 @@ class Feed:
         self.commands += len(batch.lines) - blank
         return self._hand_on(events, batch)
 
-    def _hand_on(self, events: list[bytes], batch: LineBatch) -> None:
+    def end(self) -> list[str]:
+        """Returns a warning for each import that the input has left unfinished."""
+        pools = self.engine.pools
+        cut_off = [name for name in pools if pools[name].placer.state.tables.is_half_imported]
+        for name in cut_off:
+            self._hand_on(pools[name].outwait_import())
+        return [
+            f"The import into the pool {name!r} has no last `prune` of nodes, so it may be cut "
+            "off. What it held up was decided at the end, from the part that came."
+            for name in cut_off
+        ]
+
+    def _hand_on(self, events: list[bytes], batch: LineBatch | None = None) -> None:
         if events:
             text, outcome = b"\n".join([*events, b""]), self.outcome
             for number in outcome.note(events, text):
-                outcome.advice = outcome.advice or layout_advice(batch.lines[number - batch.first])
+                if batch and not outcome.advice:
+                    outcome.advice = layout_advice(batch.lines[number - batch.first])
             self._sink(events, text)
 
 

@@ -75,12 +75,13 @@ def _run(source: BufferedIOBase, manual_moves: bool) -> bool:
             feed.take(batch)
             if terminal:
                 terminal.advance(feed.commands)
+        warnings = feed.end()
     if terminal:
         from moorage.cli.summary import print_summary
 
         print_summary(terminal.console, feed, time.monotonic() - began, terminal.hid_events)
     complaint = feed.outcome.complaint()
-    for sentence in filter(None, (complaint, feed.outcome.advice)):
+    for sentence in filter(None, (*warnings, complaint, feed.outcome.advice)):
         click.echo(inert(sentence), err=True)
     return complaint is None
 

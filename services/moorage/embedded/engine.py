@@ -98,6 +98,11 @@ class Pool:
                 break
         return events
 
+    def outwait_import(self) -> list[bytes]:
+        """What a server would do next, if an import's last `prune` never came."""
+        until = self.placer.manager.importing.due()
+        return [] if until is None else self.pass_time(float(until))
+
     def _take_usage(self, command: Command) -> list[bytes]:
         at = command.at or 0.0
         events = self.pass_time(at) if at > self.placer.state.clock else []
