@@ -17,6 +17,7 @@ options = parser.parse_args()
 logging.disable(logging.ERROR)
 
 faults, events, digest, ran, failed = Counter(), Counter(), sha256(), 0, []
+commits = Counter()
 deadline = time.monotonic() + options.seconds
 while ran < options.seeds and time.monotonic() < deadline:
     world = World(options.first + ran)
@@ -27,6 +28,8 @@ while ran < options.seeds and time.monotonic() < deadline:
         failed.append(world.seed)
     ran += 1
     faults.update(fault for _, fault, _, _ in world.history)
+    for state in world.states:
+        commits += state.commits
     for audit in world.audits.values():
         events += audit.kinds
         digest.update(b"".join(audit.events))
@@ -35,6 +38,7 @@ while ran < options.seeds and time.monotonic() < deadline:
             print("{:8.3f} s  {} in {}, partition {}".format(*entry))
 
 print(f"{faults.total()} faults: {dict(faults.most_common())}")
+print(f"{commits.total()} commits: {dict(commits.most_common())}")
 print(f"{events.total()} events, digest {digest.hexdigest()[:12]}: {dict(events.most_common())}")
 print(f"{ran} seeds in {time.process_time():.0f} s of processor time; failed: {failed or 'none'}")
 raise SystemExit(bool(failed))

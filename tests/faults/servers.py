@@ -1,7 +1,7 @@
 """Kafka's logs and Redis's state in memory. Only a power cut harms a log itself."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -70,6 +70,7 @@ class State:
     def __init__(self):
         self._head, self._marks, self._tables, self._outbox = Head(), {}, {}, []
         self._forwarded, self.anchors, self.losses = None, [], []
+        self.commits = Counter()
 
     def head(self):
         return self._head
@@ -102,7 +103,11 @@ class State:
         return self._head.link == link
 
     def commit(self, commit):
-        if not self.ends_at(commit.after):
+        is_next = self.ends_at(commit.after)
+        size = "shared" if commit.head.number > commit.after.number + 1 else "single"
+        ending = "whole" if commit.head.epoch == commit.after.epoch else "up to a refusal"
+        self.commits[f"{size}, {ending if is_next else 'too late'}"] += 1
+        if not is_next:
             return False
         self._head = replace(
             commit.head, events_offset=self._head.events_offset, published=self._head.published

@@ -23,17 +23,19 @@ SEEDS_TO_NOTICE = 40
 
 
 def test_no_fault_loses_or_doubles_anything():
-    faults, events = set(), Counter()
+    faults, events, commits = set(), Counter(), set()
     for seed in seeds(80):
         world = World(seed).run()
         faults |= {(fault, service) for _, fault, service, _ in world.history}
         for audit in world.audits.values():
             events += audit.kinds
+        commits.update(*(state.commits for state in world.states))
         asked = [state.table(pool, "notes") for state in world.states for pool in state.pools()]
         assert all(int(each.get(b"asks", 0)) < 100 for each in asked), f"{seed} searches for ever"
     for_all = {(fault, service) for fault in FAULTS if fault != "skip" for service in SERVICES}
     assert faults == for_all | {("skip", "validation")} | {(each, "all") for each in MISHAPS}
     assert {"placed", "released", "retried", "planned", "move_started", "moved"} <= events.keys()
+    assert {"shared, whole", "shared, up to a refusal", "shared, too late"} <= commits
 
 
 @pytest.mark.parametrize("seed", range(3))

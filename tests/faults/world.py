@@ -13,13 +13,14 @@ from moorage.adapters import answering, ports
 from moorage.adapters.ports import off_loop, persist
 from moorage.messaging import protocol
 from moorage.messaging.leader_epochs import Position
-from moorage.messaging.protocol import COMMANDS, EVENTS, PROPOSALS, REQUESTS, STATE
+from moorage.messaging.protocol import COMMANDS, EVENTS, PROPOSALS, REQUESTS, STATE, Head
 from moorage.migration import service as migration
 from moorage.model.memory import Reloads
 from moorage.placement import partition as proposing
 from moorage.placement.service import PlacementWorker
 from moorage.prediction.answers import answerer
 from moorage.recovery.recover import recover_partitions
+from moorage.recovery.replay import rebuild
 from moorage.request.service import forward
 from moorage.validation import mirror
 from moorage.validation.service import ValidationWorker
@@ -119,7 +120,9 @@ class World:
             (mirror, "CHECKPOINT_SECONDS", choice([0.5, 2, mirror.CHECKPOINT_SECONDS])),
             (mirror, "RECORDS_AT_LEISURE", 5 if self.seed % 2 else mirror.RECORDS_AT_LEISURE),
             (proposing, "PROPOSAL_CHANGES", choice([6, proposing.PROPOSAL_CHANGES])),
+            (proposing, "FEW_COMMANDS", choice([1, proposing.FEW_COMMANDS])),
             (proposing, "CHANGES_IN_FLIGHT", choice([12, 100, proposing.CHANGES_IN_FLIGHT])),
+            (proposing, "MAX_IN_FLIGHT", choice([4, proposing.MAX_IN_FLIGHT])),
         ]
         with ExitStack() as stack:
             for replacement in replacements:
@@ -150,6 +153,7 @@ class World:
             await asyncio.sleep(mirror.CHECKPOINT_SECONDS * 2 + 20)
             for task in asyncio.all_tasks() - {asyncio.current_task()}:
                 task.cancel()
+        await self._replay_proposals()
         await self._lose_redis()
 
     async def _keep_served(self, tasks, service, partition):
@@ -227,6 +231,18 @@ class World:
             for pool in state.pools():
                 time = float(state.table(pool, "pool")[b"clock"])
                 assert START - 60 < time < self.clock() + 60, "time jumped"
+
+    async def _replay_proposals(self):
+        """A recovery judges one at a time what validation has committed together."""
+        if self.power_cuts:  # they may have taken committed proposals
+            return
+        bus = Bus(Worker(self, "recovery", 0))
+        for partition, state in enumerate(self.states[: self.partitions]):
+            rebuilt = await rebuild(bus, partition, Head(), {})
+            assert rebuilt.head.number == state.head().number, "the proposals differ"
+            for pool in state.pools():
+                found, kept = rebuilt.pools[pool].tables, state.snapshot(pool).tables
+                assert _rows(found) == _rows(kept), "the proposals differ"
 
     async def _lose_redis(self):
         """A week later, the state topic is all that Kafka has left."""
