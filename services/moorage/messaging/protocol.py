@@ -181,6 +181,7 @@ class Announcement(NamedTuple):
     """An entry of the outbox: the events of one pool from one commit."""
 
     number: int
+    """A commit has the number of its last proposal."""
     pool: str
     events: list[bytes]
 

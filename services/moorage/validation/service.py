@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import takewhile
 
 from moorage import observe
 from moorage.adapters.log_watch import LOOK_SECONDS, LogWatch
@@ -194,8 +195,9 @@ class ValidationWorker:
         ledger, first = self._ledger, backlog[0][0].link
         if ledger is None or standing(first, ledger.head.link) is not Standing.NEXT:
             ledger = await self._catch_up()
-        if standing(first, ledger.head.link) is Standing.VOID:
-            return 1
+        standings = (standing(part.link, ledger.head.link) for part, _ in backlog)
+        if void := len([*takewhile(lambda each: each is Standing.VOID, standings)]):
+            return void
         parts = ((part, record.offset) for part, record in backlog)
         run = next_run(parts, ledger.head.link, self._assembly)
         if not run.parts:
