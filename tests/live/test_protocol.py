@@ -155,6 +155,19 @@ def test_a_name_that_a_team_makes_up_is_kept_nowhere():
     assert not both.proposer.wanted() and both.step() == ["accepted"]
 
 
+def test_a_vacant_pool_stays_loaded_for_its_command_in_the_backlog(monkeypatch):
+    both, typos = Partition(), [{"type": "release", "id": "web", "pool": pool} for pool in "ab"]
+    both.receive(commands(*typos))
+    both.step()
+    assert sorted(both.proposer.unload_vacant(1)) == ["a", "b"]
+    monkeypatch.setattr(partition, "FEW_COMMANDS", 1)
+    both.receive(commands(typos[0], first=2))
+    both.receive(commands(typos[1], first=3))
+    assert both.step() == ["rejected"]
+    assert both.proposer.unload_vacant(2) == ["a"]
+    assert both.proposer.wanted() == []
+
+
 def test_a_partition_takes_its_share_of_the_limit_on_pools(monkeypatch):
     monkeypatch.setattr(pools, "MAX_POOLS", 4)
     both = Partition(partitions=2)

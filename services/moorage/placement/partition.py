@@ -170,10 +170,7 @@ class Proposer:
 
     def wanted(self) -> list[str]:
         """The vacant pools for which commands have come. Load them before proposing."""
-        if not self._unloaded:
-            return []
-        named = {command.pool for _, each in self._backlog for command in each.commands}
-        return sorted(named & self._unloaded)
+        return sorted(self._named_in_backlog() & self._unloaded) if self._unloaded else []
 
     def unload_vacant(self, committed: int) -> list[str]:
         pools = [
@@ -181,6 +178,9 @@ class Proposer:
             for pool in self._vacant
             if self._touched[pool].number <= committed and is_quick_to_load(self.state(pool))
         ]
+        if pools:
+            named = self._named_in_backlog()  # or each proposal would load them again
+            pools = [pool for pool in pools if pool not in named]
         self._unloaded.update(pool for pool in pools if pool not in self._unstored)
         for pool in pools:
             self._drop(pool)
@@ -238,6 +238,9 @@ class Proposer:
     @property
     def _awaits_refused_command(self) -> bool:
         return self._refused is not None and not isinstance(self._refused.source, str)
+
+    def _named_in_backlog(self) -> set[str]:
+        return {command.pool for _, each in self._backlog for command in each.commands}
 
     def _start_from(self, head: Head) -> None:
         self.flight.restart(head.link)
