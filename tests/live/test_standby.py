@@ -2,10 +2,12 @@
 
 import asyncio
 
+import pytest
 from aiokafka.admin import NewTopic
 
 from moorage.adapters import kafka_bus
 from moorage.adapters.kafka_bus import KafkaBus
+from moorage.adapters.ports import Unavailable
 from moorage.adapters.settings import read_settings
 from moorage.adapters.standby import LARGE_ROWS
 from moorage.messaging.protocol import STATE
@@ -42,7 +44,11 @@ def test_a_standby_takes_over_with_what_was_committed_since_it_loaded(idle_stack
         assert "over from its standby copy" in standby.output()
 
 
-def test_scans_share_a_consumer_and_each_reads_its_own_range(kafka, monkeypatch):
+def test_scans_share_a_consumer_until_it_fails_or_idles(kafka, monkeypatch):
+    async def first_value(bus):
+        async with asyncio.timeout(20):
+            return [each.value async for each in bus.scan(STATE, 0, 0, 1)]
+
     async def story():
         async with kafka.admin() as admin:
             await admin.create_topics([NewTopic(STATE, 2, 1)])
@@ -61,8 +67,16 @@ def test_scans_share_a_consumer_and_each_reads_its_own_range(kafka, monkeypatch)
             for partition, start, end in (0, 0, 2), (0, 1, 6), (1, 2, 5), (0, 0, 1):
                 values = [int(each.value) async for each in bus.scan(STATE, partition, start, end)]
                 assert values == [*range(start + partition, end + partition)]
+            assert len(opened) == 1
+
+            opened[0]._fetcher.error_future.cancel()
+            with pytest.raises(Unavailable, match="stopped fetching"):
+                await first_value(bus)
+            monkeypatch.setattr(kafka_bus, "IDLE_SCANNER_SECONDS", 0)
+            assert await first_value(bus) == [b"0"]
+            await asyncio.wait([opened[1]._fetcher.error_future], timeout=30)
+            assert [each._closed for each in opened] == [True, True]
         finally:
             await bus.close()
-        assert len(opened) == 1
 
     asyncio.run(story())

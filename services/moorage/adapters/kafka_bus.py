@@ -28,6 +28,7 @@ from moorage.adapters.kafka_internals import (
     NO_CODEC,
     ZSTD,
     BatchBuilder,
+    check_fetching,
     end_of_epoch,
     end_of_log,
 )
@@ -43,6 +44,8 @@ SEND_SECONDS = 30
 COMPRESSED_ABOVE = 32 * 1024
 SCAN_WAIT_MS = 50
 """A scan's last fetch finds nothing, and the next scan's first waits behind it."""
+IDLE_SCANNER_SECONDS = 5.0
+"""A consumer with nothing to read holds connections, and keeps asking about every topic."""
 
 Records = Sequence[tuple[bytes, bytes | None]]
 
@@ -66,8 +69,7 @@ class KafkaBus:
         self.partitions, self._usage_partitions = partitions, usage_partitions
         self._producers = _Producers(settings)
         self._offsets = new_consumer(settings)
-        self._idle_scanner: Any = None
-        """The consumer of the last scan that ended well. A standby scans each second."""
+        self._scanners = _Scanners(settings)
         self._timestamp: int | None = None
         """None is this host's time."""
 
@@ -77,8 +79,9 @@ class KafkaBus:
                 await self._offsets.start()
 
     async def close(self) -> None:
-        consumers = filter(None, (self._offsets, self._idle_scanner))
-        await asyncio.gather(self._producers.close(), *(take_leave(c.stop()) for c in consumers))
+        await asyncio.gather(
+            self._producers.close(), self._scanners.close(), take_leave(self._offsets.stop())
+        )
 
     def partition_of(self, pool: str) -> int:
         return partition_for(pool.encode(), self.partitions)
@@ -154,32 +157,18 @@ class KafkaBus:
             return
         where = TopicPartition(topic, partition)
         with reaching(self._settings):
-            async with self._scanner() as consumer:
+            async with self._scanners.borrow() as consumer:
                 consumer.assign([where])
                 consumer.seek(where, start)
                 while await consumer.position(where) < end:
                     most = RECORDS_A_READ.get(topic)
                     fetched = await consumer.getmany(timeout_ms=500, max_records=most)
+                    check_fetching(consumer)
                     if not fetched and await self.end_offset(topic, partition) < end:
                         raise Unavailable(f"{topic}, partition {partition}, which has shrunk")
                     for record in fetched.get(where, ()):
                         if record.offset < end:
                             yield record
-
-    @asynccontextmanager
-    async def _scanner(self) -> AsyncIterator[Any]:
-        idle, self._idle_scanner = self._idle_scanner, None
-        consumer = idle or new_consumer(self._settings, fetch_max_wait_ms=SCAN_WAIT_MS)
-        try:
-            if not idle:
-                await consumer.start()
-            yield consumer
-            if not self._idle_scanner:
-                consumer.unsubscribe()
-                self._idle_scanner = consumer
-        finally:
-            if consumer is not self._idle_scanner:
-                await take_leave(consumer.stop())
 
     def _most_bytes(self, topic: str) -> int:
         # The rest is for the key, the headers and the batch around them.
@@ -191,6 +180,47 @@ class KafkaBus:
             return ZSTD
         plain = self._most_bytes(topic) if topic.endswith(".events") else COMPRESSED_ABOVE
         return ZSTD if any(value and len(value) > plain for _, value in records) else NO_CODEC
+
+
+class _Scanners:
+    """Keeps the consumer of the last scan that ended well, since a standby scans each second."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._idle: tuple[Any, asyncio.TimerHandle] | None = None
+        self._stopping: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def borrow(self) -> AsyncIterator[Any]:
+        idle, is_kept = self._take_idle(), False
+        consumer = idle or new_consumer(self._settings, fetch_max_wait_ms=SCAN_WAIT_MS)
+        try:
+            if not idle:
+                await consumer.start()
+            yield consumer
+            if not self._idle:
+                consumer.unsubscribe()
+                timer = asyncio.get_running_loop().call_later(IDLE_SCANNER_SECONDS, self._stop_idle)
+                self._idle, is_kept = (consumer, timer), True
+        finally:
+            if not is_kept:
+                await take_leave(consumer.stop())
+
+    async def close(self) -> None:
+        self._stop_idle()
+        await asyncio.gather(*self._stopping)
+
+    def _take_idle(self) -> Any:
+        if not self._idle:
+            return None
+        (consumer, timer), self._idle = self._idle, None
+        timer.cancel()
+        return consumer
+
+    def _stop_idle(self) -> None:
+        if consumer := self._take_idle():
+            self._stopping.add(task := asyncio.create_task(take_leave(consumer.stop())))
+            task.add_done_callback(self._stopping.discard)
 
 
 class _Producers:
