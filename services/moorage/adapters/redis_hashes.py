@@ -78,7 +78,7 @@ class _Reply:
             flat += strings
             left -= len(strings)
             unparsed += len(data) - _framed_bytes(strings)
-            if packed is not None and len(flat) > 1:
+            if packed is not None and (len(flat) > PACKED_ABOVE or not left):
                 packed.add(flat[: (paired := len(flat) // 2 * 2)])
                 del flat[:paired]
             if not left:

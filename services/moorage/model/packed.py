@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import chain
+from mmap import ACCESS_COPY, mmap
 from typing import Any, Generic, TypeVar
 
 from cramjam import zstd
@@ -19,7 +20,7 @@ def _pack(value: object) -> bytes:
     return bytes(zstd.compress(msgpack.encode(value), level=1))
 
 
-def _unpack(chunk: bytes) -> Any:
+def _unpack(chunk: bytes | mmap) -> Any:
     return msgpack.decode(memoryview(zstd.decompress(chunk)))
 
 
@@ -27,26 +28,35 @@ class PackedRows:
     """A table that can only be read in order."""
 
     def __init__(self) -> None:
-        self._chunks: list[bytes] = []
+        self._chunks: list[mmap] = []
+        """Each is mapped apart. The heap would keep their memory, which objects cannot reuse."""
         self._count = 0
 
     def __len__(self) -> int:
         return self._count
 
     def add(self, keys_and_rows: list[bytes]) -> None:
-        self._chunks.append(_pack(keys_and_rows))
+        chunk = _pack(keys_and_rows)
+        self._chunks.append(pages := mmap(-1, len(chunk), access=ACCESS_COPY))
+        pages.write(chunk)
         self._count += len(keys_and_rows) // 2
 
     def items(self) -> Iterator[tuple[bytes, bytes]]:
-        flat = chain.from_iterable(map(_unpack, self._chunks))
-        return zip(flat, flat, strict=True)
+        return chain.from_iterable(map(_pairs, self._chunks))
+
+    def drain(self) -> Iterator[tuple[bytes, bytes]]:
+        while self._chunks:
+            yield from _pairs(self._chunks.pop())
+        self._count = 0
 
     def get(self, key: bytes, default: bytes) -> bytes:
         """This reads the whole table."""
         return next((row for name, row in self.items() if name == key), default)
 
-    def clear(self) -> None:
-        self._chunks, self._count = [], 0
+
+def _pairs(chunk: mmap) -> Iterator[tuple[bytes, bytes]]:
+    flat = iter(_unpack(chunk))
+    return zip(flat, flat, strict=True)
 
 
 StoredTable = dict[bytes, bytes] | PackedRows
@@ -61,9 +71,9 @@ def drain(table: StoredTable) -> Iterator[tuple[bytes, bytes]]:
     if isinstance(table, dict):
         while table:
             yield table.popitem()
+        table.clear()
     else:
-        yield from table.items()
-    table.clear()
+        yield from table.drain()
 
 
 class PackedDict(Generic[V]):

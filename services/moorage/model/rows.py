@@ -107,6 +107,8 @@ def take_state(pool: str, tables: StoredRows) -> ClusterState:
     for table in TABLE_NAMES:
         for key, value in sorted(read(table)):
             state.apply(Put(table, key, value))
+    state.settle()
+    state.forget_changes()  # now, so that the requests can take their memory
     times: dict[float, float] = {}
     for request_id, row in read("requests", _read_request_row):
         row.since = times.setdefault(row.since, row.since)  # many came at the same time
