@@ -88,6 +88,9 @@ class State:
         tables = self._tables.get(pool, {})
         return Snapshot(self._head, {table: dict(rows) for table, rows in tables.items()})
 
+    def snapshots(self, pools):
+        return [*map(self.snapshot, pools)]
+
     def table(self, pool, table):
         return dict(self._tables.get(pool, {}).get(table, {}))
 

@@ -42,8 +42,9 @@ def test_redis_answers_the_writes_of_a_run_alike(redis, seed):
                 assert await real.head() == state.head()
                 assert await real.outbox() == state.outbox()
             assert await real.pools() == state.pools() != {}
-            for pool in POOLS:
-                found, kept = (await real.snapshot(pool)).tables, state.snapshot(pool).tables
+            for pool, (head, found) in zip(POOLS, await real.snapshots(POOLS), strict=True):
+                kept = state.snapshot(pool).tables
+                assert head == state.head()
                 assert found == {table: kept.get(table, {}) for table in found}
         finally:
             await server.close()

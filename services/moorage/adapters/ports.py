@@ -115,6 +115,9 @@ class Store(Protocol):
     async def snapshot(self, pool: str) -> Snapshot:
         """May raise `Damaged`, as may `table` and `commit`."""
 
+    async def snapshots(self, pools: Sequence[str]) -> list[Snapshot]:
+        """All at one instant. The server answers nobody else while it reads them."""
+
     async def table(self, pool: str, table: str) -> StoredTable: ...
 
     async def size(self, pool: str) -> int:

@@ -99,15 +99,19 @@ class RedisStore:
             return list(compress(pools, await each.execute()))
 
     async def snapshot(self, pool: str) -> Snapshot:
-        keys = [self._head, *(self.table_key(pool, table) for table in TABLES)]
+        return (await self.snapshots([pool]))[0]
+
+    async def snapshots(self, pools: Sequence[str]) -> list[Snapshot]:
+        keys = [self._head, *(self.table_key(pool, table) for pool in pools for table in TABLES)]
         with self._reading(self._head):
-            head, *found = await read_hashes(self._client, keys)
-            if isinstance(head, Exception):
-                raise head
-            tables = {
-                name: self._rows(pool, name, rows) for name, rows in zip(TABLES, found, strict=True)
-            }
-            return Snapshot(_read_head(unpacked(head)), tables)
+            found = iter(await read_hashes(self._client, keys))
+            if isinstance(stored := next(found), Exception):
+                raise stored
+            head = _read_head(unpacked(stored))
+            return [
+                Snapshot(head, {name: self._rows(pool, name, next(found)) for name in TABLES})
+                for pool in pools
+            ]
 
     async def table(self, pool: str, table: str) -> StoredTable:
         with self._reaching():

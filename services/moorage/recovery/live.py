@@ -34,7 +34,7 @@ from moorage.validation.mirror import Mirror
 from moorage.validation.publisher import Publisher
 from moorage_schemas.commands.tokens import ACCESS_POOL
 
-COPY_TRIES = 5
+COPY_TRIES, SPARING_TRIES = 6, 3
 BUSY = "Partition {} changed meanwhile. Stop the services, and run this again."
 
 
@@ -62,28 +62,33 @@ async def open_bus(
 
 
 async def copy_partition(store: Store, partition: int) -> tuple[Head, dict[str, PoolCopy]]:
-    """All its pools as of one commit. Only those that change meanwhile are read again."""
+    """All its pools as of one commit.
+
+    Commits wait for each read, so it reads pools one by one, and then together those that have
+    changed meanwhile. Only if others keep joining those does it read all together.
+    """
     pools: dict[str, PoolCopy] = {}
     read_at: dict[str, int] = {}
-    for _ in range(COPY_TRIES):
+    busy: set[str] = set()
+    for tries in range(COPY_TRIES):
         head = await store.head()
         outbox, marks = await store.outbox(head.published), await store.pools()
         stale = [name for name, mark in marks.items() if mark.link.number > read_at.get(name, -1)]
         if not stale:
             return head, _with_outbox(pools, outbox)
-        for name in stale:
-            head, tables = await store.snapshot(name)
-            kept = {table: unpacked(rows) for table, rows in tables.items() if rows}
-            pools[name] = PoolCopy(kept, [], partition)
-            read_at[name] = max(head.number, marks[name].link.number)
-        # `head` is that of the last snapshot, so that pool itself may go on changing.
+        busy.update(marks if tries >= SPARING_TRIES else read_at.keys() & stale)
+        reads = [[name] for name in stale if name not in busy] + ([sorted(busy)] if busy else [])
+        for names in reads:
+            for name, (head, tables) in zip(names, await store.snapshots(names), strict=True):
+                kept = {table: unpacked(rows) for table, rows in tables.items() if rows}
+                pools[name] = PoolCopy(kept, [], partition)
+                read_at[name] = max(head.number, marks[name].link.number)
+        # `head` is that of the last read, so those pools may go on changing.
         outbox, marks = await store.outbox(head.published), await store.pools()
-        others = marks.keys() - {stale[-1]}
+        others = marks.keys() - reads[-1]
         if all(marks[name].link.number <= read_at.get(name, -1) for name in others):
             return head, _with_outbox(pools, [each for each in outbox if each[0] <= head.number])
-    raise Halt(
-        f"Several pools of partition {partition} keep changing. Pause placement, and try again."
-    )
+    raise Halt(f"Partition {partition} keeps getting new pools. Pause placement, and try again.")
 
 
 def _with_outbox(pools: dict[str, PoolCopy], outbox: list[Announcement]) -> dict[str, PoolCopy]:
