@@ -387,6 +387,26 @@ def test_a_plan_outlasts_an_import():
     assert "move_started" in kinds(pool.send({"type": "move_done", "move": 1}))
 
 
+def test_room_that_came_free_during_an_import_is_not_used_once_its_node_is_gone():
+    pool = Harness(node("a", cpu=2), place("x", {"cpu": 2}), export("h")[0], place("y", {"cpu": 2}))
+    pool.send({"type": "release", "id": "x"}, {"type": "remove_node", "node": "a"})
+    events = pool.send({"type": "prune", "source": "vmware", "of": "nodes", "keep": []})
+    assert kinds(events) == {"accepted", "pending"}
+    assert not pool.state.nodes
+
+
+@pytest.mark.parametrize(
+    "mover",
+    [{"type": "move", "id": "x", "to": "b"}, {"type": "drain", "node": "a"}, {"type": "rebalance"}],
+)
+def test_a_host_may_leave_with_a_move_on_its_way_there_while_work_waits(mover):
+    work = vm("x", "a", 2), vm("y", "a", 2)
+    pool = Harness(*export("ab", *work), place("big", {"cpu": 9}), manual_moves=True)
+    assert "move_started" in kinds(pool.send(mover))
+    assert "rejected" not in kinds(pool.send(*export("a", *work)))
+    assert (list(pool.state.nodes), len(pool.state.tables.moves)) == (["a"], 0)
+
+
 def test_a_drain_waits_for_the_second_half_of_a_connectors_swap():
     connector = configure(connector={"cluster": "proxmox/lab", "acts": True})
     work = vm("x", "a", 4), vm("y", "b", 4), vm("z", "c", 4), vm("small", "d", 1)

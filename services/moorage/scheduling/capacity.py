@@ -36,6 +36,8 @@ def plainly_fits(state: ClusterState, spec: Spec, node: Node) -> bool:
     """The checker's word, where that is enough and quicker than the search's."""
     if spec.equipped or spec.depends_on or state.tables.stopping or state.tables.holds:
         return False
+    if state.nodes.get(node.id) is not node:  # one that has been removed still reads as open
+        return False
     return node.open and not (room.misfit(spec, node, None) or checker.objection(spec, node))
 
 

@@ -190,7 +190,8 @@ class Waking:
     def _on_move_end(self, effect: MoveAdvanced) -> None:
         if effect.has_ended:
             move, nodes = effect.move, self._state.nodes
-            self._note_room(nodes[move.source], nodes[move.to])
+            # A `prune` removes a node in the decision that ends the moves to it.
+            self._note_room(*filter(None, map(nodes.get, (move.source, move.to))))
             if request := self._state.requests.get(move.id):
                 self._note_stop(request.spec)
 
