@@ -1,5 +1,6 @@
 """The state: stored and loaded, and changed and changed back."""
 
+from collections import Counter
 from random import Random
 
 import orjson
@@ -57,6 +58,38 @@ def test_a_group_s_rule_stays_its_own_when_another_has_only_the_tag_or_the_rule(
     harness.send({"type": "release", "id": "db1"})
     assert "a" not in residents.at
     assert picture(load_state("default", harness.save())) == picture(harness.state)
+
+
+@pytest.mark.parametrize("seed", seeds(3))
+def test_the_residents_that_set_a_maximum_equal_a_recount_as_groups_mix_and_end(seed):
+    """The checker skips a maximum with no residents of its own, so every carrier must have it."""
+    random, shared = Random(seed), 0
+    one, two = (rule("cardinality", "db", max=most) for most in (1, 2))
+    kinds = [(["db"], [one]), (["db"], [two]), (["db"], [one, two]), (["db"], []), ([], [one])]
+    harness = Harness(configure(**STEADY), *(node(name, cpu=8) for name in "abc"))
+    state, (tags, rules) = harness.state, kinds[0]
+    for number in range(150):
+        if len(state.requests) > random.randrange(4):
+            harness.send({"type": "release", "id": random.choice(sorted(state.requests))})
+        else:
+            tags, rules = random.choice(kinds) if random.random() < 0.3 else (tags, rules)
+            size = {"cpu": random.randint(1, 2)}
+            harness.send(adopt(f"r{number}", random.choice("abc"), size, tags=tags, rules=rules))
+        recount = Counter(
+            (each.high, member.node.id)
+            for request in state.requests.values()
+            for member in request.members.values()
+            for each in request.spec.rules
+        )
+        kept = {}
+        for tag_count in state.tag_counts.all.values():
+            for (most, _), residents in tag_count.maximums.items():
+                kept |= {(most, at): n for at, n in (residents or tag_count).at.items()}
+                if residents is None:
+                    shared += 1
+                    assert all([r.high for r in s.rules] == [most] for s in tag_count.carriers)
+        assert kept == recount
+    assert shared
 
 
 @pytest.mark.parametrize("seed", seeds(4))

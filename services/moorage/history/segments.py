@@ -15,6 +15,7 @@ SEGMENT_BYTES = 128 * 1024
 OVERHEAD_BYTES = 256
 """What a store spends on a segment's keys and bookkeeping."""
 _DIGEST_BYTES = 3
+_DIGEST_MASK = (1 << 8 * _DIGEST_BYTES) - 1
 _LEVEL = 3
 
 
@@ -140,10 +141,10 @@ def _compress(text: bytes) -> bytes:
 
 
 def _digests(names: Iterable[str]) -> bytes:
-    return _joined({each & 0xFFFFFF for each in map(crc32, map(str.encode, names))})
+    return _joined({each & _DIGEST_MASK for each in map(crc32, map(str.encode, names))})
 
 
 def _joined(digests: set[int]) -> bytes:
     packed = bytearray(struct.pack(f">{len(digests)}I", *sorted(digests)))
-    del packed[:: _DIGEST_BYTES + 1]
+    del packed[::4]  # `struct` has no integer of three bytes, so drop the first of each four
     return bytes(packed)

@@ -28,9 +28,10 @@ def objection(spec: Spec, node: Node, source: Node | None = None, after: float =
     found, is_watched = [], False
     for tag_count in spec.counted_in:
         for (most, _), residents in tag_count.maximums.items():
-            # With no `residents`, every carrier has that maximum, and so it was checked above.
-            domain = _entered(tag_count, node, source) if residents else None
-            if residents and domain in residents.at and tag_count.at.get(domain, 0) >= most:
+            if residents is None:  # every carrier has that maximum, so it was checked above
+                continue
+            domain = _entered(tag_count, node, source)
+            if domain in residents.at and tag_count.at.get(domain, 0) >= most:
                 found.append(crowded(tag_count, domain, most))
         if tag_count.watchers:
             is_watched = True

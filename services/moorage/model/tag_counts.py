@@ -85,7 +85,8 @@ class TagCounts:
     def set_maximum(self, spec: Spec, tag_count: TagCount, most: int, soft: bool) -> None:
         private = len(spec.sources) > FEW_RULES
         bounds = tag_count.soft_bounds if soft else tag_count.maximums
-        if is_first := not (bounds or private) and tag_count.carriers == (spec,):
+        is_alone = not (bounds or private) and tag_count.carriers == (spec,)
+        if is_alone:  # the tag count itself then says where those that set the maximum are
             bounds = _set_by_carriers(most)
         else:
             bounds = self._counted_apart(tag_count, bounds) or {}
@@ -93,7 +94,7 @@ class TagCounts:
             tag_count.soft_bounds = bounds
         else:
             tag_count.maximums = bounds
-        if is_first:
+        if is_alone:
             return
         key = most, spec.text if private else ""
         if (counts := bounds.get(key)) is None:
