@@ -375,3 +375,14 @@ def test_a_large_pool_is_reviewed_in_slices_with_the_same_result(monkeypatch):
     monkeypatch.setattr(forecasts, "MEMBERS_OF_A_SLICE", 10)
     assert reviewed() == whole
     assert max(sizes) == 14
+
+
+def test_a_search_that_finds_no_move_is_not_repeated_until_something_changes(monkeypatch):
+    asked, answer = [], answers.answer
+    monkeypatch.setattr(answers, "answer", lambda *each: asked.append(1) or answer(*each))
+    apart = {"rules": [rule("anti_affinity", "b")]}
+    members = (vm(name, name[0], **apart if name < "b" else {"tags": ["b"]}) for name in HOT)
+    pool = Harness(host("a"), host("b"), *members, AUTO, configure(at=1))
+    assert not moves(pool.send(usage(10, **HOT), configure(at=300)))
+    assert 1 <= len(asked) <= 2
+    assert moves(pool.send(host("c"), configure(at=305)))

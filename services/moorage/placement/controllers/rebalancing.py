@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from msgspec.structs import replace
 
 from moorage.model import commands
-from moorage.model.effects import MoveAdvanced
+from moorage.model.effects import (
+    MemberStarted,
+    MemberStopped,
+    MoveAdvanced,
+    NodeChanged,
+    SpecChanged,
+)
 from moorage.model.plan_requests import (
     ForBalance,
     ForConsolidation,
@@ -53,6 +61,10 @@ class Rebalancing(Controller):
         self._searches, self._plans = searches, plans
         self._moved = self.state.tables.balanced
         self._even_at: tuple[float, ...] = ()
+        self._changes_of_use = 0
+        for kind in MemberStarted, MemberStopped, MoveAdvanced, NodeChanged, SpecChanged:
+            watch.on(kind, self._note_change_of_use, when=self.state.tables.pressure)
+        watch.on_row(self.state.tables.pressure, self._note_change_of_use)
         watch.on_row(self.state.tables.settings, self._on_setting)
         watch.on(MoveAdvanced, self._on_move, when=self.state.tables.left)
 
@@ -136,6 +148,9 @@ class Rebalancing(Controller):
             until = settings.balance_above / 2
             self._searches.ask(ForBalance(automatic=True, max_moves=budget, until=until))
 
+    def roll_back(self, tables: Container[str]) -> None:
+        self._even_at = ()
+
     def _is_worth_a_search(self) -> bool:
         state = self.state
         if goes_by_use(state):
@@ -145,9 +160,14 @@ class Rebalancing(Controller):
 
     def _version(self) -> tuple[float, ...]:
         """It changes with anything that could make an even pool uneven."""
-        self.selector.columns.sync()
         reviewed = self.state.tables.counters.get(REVIEWED, 0)
+        if goes_by_use(self.state):  # the columns also count the trials of a search that failed
+            return self._changes_of_use, self._searches.revision, reviewed
+        self.selector.columns.sync()
         return self.selector.columns.now, self._searches.revision, reviewed
+
+    def _note_change_of_use(self, *_: object) -> None:
+        self._changes_of_use += 1
 
     def _on_move(self, effect: MoveAdvanced) -> None:
         """A move by use that has failed has taken nothing from its node, and earns no rest."""
