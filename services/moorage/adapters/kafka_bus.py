@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any
 
-from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.errors import (
     InvalidTimestampError,
     MessageSizeTooLargeError,
@@ -28,6 +28,7 @@ from moorage.adapters.kafka_internals import (
     NO_CODEC,
     ZSTD,
     BatchBuilder,
+    Producer,
     check_fetching,
     end_of_epoch,
     end_of_log,
@@ -254,7 +255,7 @@ class _Producers:
     async def _open(self) -> Any:
         async with self._turn:
             if self._current is None:
-                producer = AIOKafkaProducer(
+                producer = Producer(
                     **client_options(self._access),
                     enable_idempotence=True,
                     max_batch_size=PART_BYTES,

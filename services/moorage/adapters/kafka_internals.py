@@ -3,10 +3,11 @@
 import asyncio
 import base64
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from aiokafka import AIOKafkaConsumer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError, LeaderNotAvailableError, for_code
 from aiokafka.producer.message_accumulator import BatchBuilder as BatchBuilder
 from aiokafka.protocol.api import Request, RequestStruct, Response
@@ -63,8 +64,36 @@ async def stop_consumer(consumer: Any) -> None:
             raise
 
 
+def _skip_other_topics(client: Any) -> None:
+    """A client that follows no topic would fetch and decode the metadata of every topic there is,
+    at each refresh. On a shared cluster that stalls the loop, so it asks for the brokers alone."""
+    update = client._metadata_update
+
+    async def update_own(cluster: Any, topics: Collection[str]) -> Any:
+        is_idle = cluster is client.cluster and not topics  # `all_metadata` has a cluster apart
+        return await update(cluster, iter(()) if is_idle else topics)  # an empty list means all
+
+    client._metadata_update = update_own
+
+
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     stop = stop_consumer
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        _skip_other_topics(self._client)
+
+
+class Producer(AIOKafkaProducer):  # type: ignore[misc]
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        _skip_other_topics(self.client)
+
+
+class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        _skip_other_topics(self._client)
 
 
 class TopicMetadata(NamedTuple):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from aiokafka import TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import (
     InvalidReplicationFactorError,
@@ -18,6 +18,7 @@ from aiokafka.errors import (
 
 from moorage.adapters.kafka_connection import client_options, connect, reaching, take_leave
 from moorage.adapters.kafka_internals import (
+    Admin,
     Offsets,
     TopicMetadata,
     commit_offsets,
@@ -87,7 +88,7 @@ def _configs_of(team: Team) -> dict[str, dict[str, str]]:
 class KafkaTopics:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._admin: Any = AIOKafkaAdminClient(**client_options(settings.kafka))
+        self._admin: Any = Admin(**client_options(settings.kafka))
 
     async def start(self) -> None:
         with reaching(self._settings):

@@ -17,7 +17,7 @@ from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager
 from itertools import islice
 from typing import Any
 
-from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.errors import (
     ClusterAuthorizationFailedError,
     InvalidTimestampError,
@@ -27,7 +27,7 @@ from aiokafka.errors import (
 
 from moorage.adapters.kafka_bus import partition_for, record_batches
 from moorage.adapters.kafka_connection import NO_TIMESTAMP, client_options, connect, take_leave
-from moorage.adapters.kafka_internals import NO_CODEC, Consumer, all_metadata
+from moorage.adapters.kafka_internals import NO_CODEC, Consumer, Producer, all_metadata
 from moorage.adapters.security import BadSetting, KafkaAccess, read_kafka_access
 from moorage.adapters.settings import split_servers
 from moorage.client.answers import Answers, Submission, Wait
@@ -321,9 +321,7 @@ class KafkaTransport:
 
     def _new_producer(self) -> Any:
         self._is_producer_spoilt = False
-        return AIOKafkaProducer(
-            **self._options, enable_idempotence=True, max_batch_size=BATCH_BYTES
-        )
+        return Producer(**self._options, enable_idempotence=True, max_batch_size=BATCH_BYTES)
 
     async def _renew_producer(self) -> None:
         """The listener stays, so that commands which were sent are still answered."""
