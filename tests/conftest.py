@@ -29,6 +29,13 @@ def pytest_xdist_auto_num_workers(config):
     return min((os.cpu_count() or 1) + 1, MOST_WORKERS)  # one more, since some tests mostly wait
 
 
+def pytest_xdist_setupnodes():
+    """Compile the search once, rather than in each worker and in the servers that they start."""
+    from moorage.search.warming import warm_up
+
+    warm_up()
+
+
 def pytest_collection_finish():
     tune_collector()  # or the collector goes over the thousands of tests again and again
 

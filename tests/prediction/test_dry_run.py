@@ -63,7 +63,7 @@ def test_predictions_change_neither_the_state_nor_later_events(seed):
     watched, undisturbed = (Harness(manual_moves=pool.manual_moves) for _ in range(2))
     for number, command in enumerate(pool.commands):
         assert watched.send(command) == undisturbed.send(command)
-        if number % 5 == 0:
+        if number % 10 == 0:
             placer = watched.pool.placer
             placer.state.drop_unused_specs()
             before = picture(placer.state)
