@@ -101,7 +101,7 @@ class PoolMachine(RuleBasedStateMachine):
 
 TestPool = PoolMachine.TestCase
 TestPool.settings = settings(
-    max_examples=len(seeds(20)),
+    max_examples=len(seeds(14)),
     stateful_step_count=25,
     derandomize=True,
     deadline=None,

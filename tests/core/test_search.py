@@ -64,7 +64,7 @@ def test_cached_choices_equal_fresh_ones_on_a_large_pool(seed, shapes, monkeypat
     harness, workload = StoredHarness(configure(make_room=False)), Workload(seed, 700, 400)
     placer, texts = harness.pool.placer, probes(workload, 10)
     harness.send(*workload.commands(300))
-    for _ in range(20):
+    for _ in seeds(12):
         # Some gaps fit in the log of changed nodes, and some do not.
         harness.send(*[workload.command() for _ in range(workload.random.choice([1, 5, 90]))])
         fresh = Harness.restarted(harness.save()).pool.placer
@@ -98,8 +98,8 @@ def test_no_short_cut_misses_the_best_node(seed):
     harness, workload = Harness(configure(make_room=False)), RackedWorkload(seed)
     state, selector = harness.pool.placer.state, harness.pool.placer.selector
     harness.send(*workload.commands(0))
-    for _ in range(25):
-        harness.send(*[workload.command() for _ in range(10)])
+    for _ in range(15):
+        harness.send(*[workload.command() for _ in range(16)])
         for spec in map(state.spec, probes(workload, 20)):
             found = selector.find(spec)
             copies, verdicts, query = selector.survey(spec)

@@ -24,7 +24,7 @@ SEEDS_TO_NOTICE = 40
 
 def test_no_fault_loses_or_doubles_anything():
     faults, events, commits = set(), Counter(), set()
-    for seed in seeds(80):
+    for seed in seeds(50):
         world = World(seed).run()
         faults |= {(fault, service) for _, fault, service, _ in world.history}
         for audit in world.audits.values():

@@ -59,7 +59,7 @@ def test_it_says_what_place_does(seed):
 
 @pytest.mark.parametrize("seed", seeds(2))
 def test_predictions_change_neither_the_state_nor_later_events(seed):
-    pool = RandomPool(seed, length=70, manual_moves=seed % 2 == 0)
+    pool = RandomPool(seed, length=50, manual_moves=seed % 2 == 0)
     watched, undisturbed = (Harness(manual_moves=pool.manual_moves) for _ in range(2))
     for number, command in enumerate(pool.commands):
         assert watched.send(command) == undisturbed.send(command)

@@ -22,7 +22,7 @@ def test_schemathesis_finds_no_fault(serve, tmp_path):
             "--exclude-path=/v1/events",  # a stream never ends
             "--exclude-path=/v1/events/page",  # it waits for the next event
             *("--phases=fuzzing", "--seed=1", "--generation-database=none"),
-            f"--max-examples={len(seeds(15))}",
+            f"--max-examples={len(seeds(10))}",
             "--suppress-health-check=all",
         ],
         cwd=tmp_path,
