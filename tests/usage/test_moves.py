@@ -11,7 +11,7 @@ from moorage.model.principals import Principal
 from moorage.placement.controllers import forecasts
 from moorage.prediction import answers
 from moorage.search.demand import Demand
-from tests.support.harness import Harness, configure, node, place, release, rule
+from tests.support.harness import Harness, adopt, configure, node, place, release, rule
 from tests.support.usage import HOT, evenly_booked, host, minutes, moves, reports, usage, vm
 
 REBALANCE = {"type": "rebalance"}
@@ -386,3 +386,17 @@ def test_a_search_that_finds_no_move_is_not_repeated_until_something_changes(mon
     assert not moves(pool.send(usage(10, **HOT), configure(at=300)))
     assert 1 <= len(asked) <= 2
     assert moves(pool.send(host("c"), configure(at=305)))
+
+
+def test_the_disk_of_a_stopped_member_is_used_as_soon_as_it_is_released():
+    hosts = [
+        node(name, cpu=8, memory="64Gi", disk="100Gi") | {"overcommit": {"cpu": 8}} for name in "ab"
+    ]
+    members = [
+        adopt(name, name[0], {"cpu": 4, "disk": "20Gi" if name < "b" else "1Gi"}, movable=True)
+        for name in HOT
+    ]
+    old = adopt("old", "b", {"cpu": 1, "disk": "90Gi"}), {"type": "stop", "id": "old"}
+    pool = Harness(*hosts, *members, *old, AUTO, configure(at=1))
+    assert not moves(pool.send(usage(10, **HOT), configure(at=100)))
+    assert moves(pool.send(release("old"), usage(105)))

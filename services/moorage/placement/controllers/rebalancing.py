@@ -62,11 +62,14 @@ class Rebalancing(Controller):
         self._moved = self.state.tables.balanced
         self._even_at: tuple[float, ...] = ()
         self._changes_of_use = 0
+        tables = self.state.tables
         for kind in MemberStarted, MemberStopped, MoveAdvanced, NodeChanged, SpecChanged:
-            watch.on(kind, self._note_change_of_use, when=self.state.tables.pressure)
-        watch.on_row(self.state.tables.pressure, self._note_change_of_use)
-        watch.on_row(self.state.tables.settings, self._on_setting)
-        watch.on(MoveAdvanced, self._on_move, when=self.state.tables.left)
+            watch.on(kind, self._note_change_of_use, when=tables.pressure)
+        watch.on_row(tables.pressure, self._note_change_of_use)
+        watch.on_row(tables.homes, self._note_change_of_use)
+        watch.on_row(tables.holds, self._note_change_of_use)
+        watch.on_row(tables.settings, self._on_setting)
+        watch.on(MoveAdvanced, self._on_move, when=tables.left)
 
     def rebalance(self, body: commands.Rebalance, ref: str | None) -> None:
         kind, _ = _GOALS[body.goal]
