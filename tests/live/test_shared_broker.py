@@ -1,11 +1,15 @@
-"""Moorage on a Kafka cluster that also has others' topics."""
+"""Moorage on a Kafka cluster that also has others' topics, and Kafka's own defaults."""
 
 import asyncio
 
 import pytest
+from aiokafka import TopicPartition
 from aiokafka.admin import NewTopic
 
+from moorage.adapters.kafka_connection import METADATA_AGE_MS
 from moorage.adapters.kafka_internals import Admin, Consumer, Producer, all_metadata
+from moorage.messaging.protocol import EVENTS, STATE, USAGE
+from tests.stack import Kafka, Stack
 
 
 async def create(kafka, *names):
@@ -31,3 +35,37 @@ def test_a_client_fetches_the_metadata_of_only_the_topics_that_it_uses(kafka, ki
             await (user.close() if kind is Admin else user.stop())
 
     asyncio.run(check())
+
+
+def test_a_topic_that_is_assigned_during_a_refresh_does_not_wait_for_the_next(kafka):
+    async def check():
+        await create(kafka, "ours")
+        async with Consumer(bootstrap_servers=kafka.address, metadata_max_age_ms=2000) as consumer:
+            client = consumer._client
+            while not client._md_update_fut:  # noqa: ASYNC110
+                await asyncio.sleep(0)
+            client._metadata_max_age_ms = 3_600_000
+            consumer.assign([TopicPartition("ours", 0)])
+            await asyncio.wait_for(client._wait_on_metadata("ours"), 30)
+            assert client.cluster.topics() == {"ours"}
+
+    asyncio.run(check())
+
+
+def test_the_services_do_not_have_a_deleted_topic_made_with_the_brokers_settings(redis, tmp_path):
+    async def delete_and_look():
+        async with kafka.admin() as admin:
+            await admin.delete_topics([EVENTS, STATE, USAGE])
+            await asyncio.sleep(1.5 * METADATA_AGE_MS / 1000)
+            return await admin.list_topics()
+
+    kafka = Kafka(tmp_path / "kafka")
+    with (kafka.folder / "server.properties").open("a") as settings:
+        settings.write("auto.create.topics.enable=true\n")
+    try:
+        kafka.start()
+        with Stack(kafka, redis, tmp_path / "services") as stack:
+            stack.start()
+            assert not {EVENTS, STATE, USAGE} & set(asyncio.run(delete_and_look()))
+    finally:
+        kafka.kill()

@@ -46,7 +46,7 @@ COMPRESSED_ABOVE = 32 * 1024
 SCAN_WAIT_MS = 50
 """A scan's last fetch finds nothing, and the next scan's first waits behind it."""
 IDLE_SCANNER_SECONDS = 5.0
-"""A consumer with nothing to read holds connections, and keeps asking about every topic."""
+"""A consumer with nothing to read holds connections, and keeps asking for metadata."""
 
 Records = Sequence[tuple[bytes, bytes | None]]
 

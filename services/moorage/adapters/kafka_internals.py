@@ -4,8 +4,10 @@ import asyncio
 import base64
 import struct
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
+import aiokafka.client
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError, LeaderNotAvailableError, for_code
@@ -14,6 +16,7 @@ from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.group import LeaveGroupRequest
+from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetResponse_v4
 from aiokafka.protocol.types import (
     Array,
@@ -70,10 +73,21 @@ def _skip_other_topics(client: Any) -> None:
     update = client._metadata_update
 
     async def update_own(cluster: Any, topics: Collection[str]) -> Any:
-        is_idle = cluster is client.cluster and not topics  # `all_metadata` has a cluster apart
-        return await update(cluster, iter(()) if is_idle else topics)  # an empty list means all
+        if cluster is not client.cluster:  # for `all_metadata`
+            return await update(cluster, topics)
+        is_done = await update(cluster, topics or iter(()))  # an empty list would mean all
+        # If topics were assigned meanwhile, aiokafka waits a whole period before it asks again.
+        if topics != client._topics and not client._md_update_waiter.done():
+            client._md_update_waiter.set_result(None)
+        return is_done
 
     client._metadata_update = update_own
+
+
+def never_auto_create_topics() -> None:
+    """For the whole process. By default a broker makes any topic that a client asks about, so a
+    deleted topic would be back in seconds, with the broker's settings in place of ours."""
+    aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
 
 
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
