@@ -93,8 +93,8 @@ def never_auto_create_topics() -> None:
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     stop = stop_consumer
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+    def __init__(self, *topics: str, **options: Any) -> None:
+        super().__init__(*topics, **options)
         _skip_other_topics(self._client)
 
 
