@@ -20,6 +20,7 @@ from benchmarks.sessions import (
 )
 from moorage.client import MoorageError
 from tests.stack import Kafka, Process, Redis, Stack
+from tests.stack.kafka import STEADY_HEAP
 from tests.stack.services import MOORAGE
 
 WAYS = {
@@ -95,7 +96,7 @@ class Servers:
 
     def _start_stack(self, way):
         if self._kafka is None:
-            self._kafka, self._redis = Kafka(self.folder), Redis(self.folder)
+            self._kafka, self._redis = Kafka(self.folder, heap=STEADY_HEAP), Redis(self.folder)
         self._kafka.reset()
         self._redis.reset()
         self.stack = self._running.enter_context(Stack(self._kafka, self._redis, self.folder))

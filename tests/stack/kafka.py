@@ -21,21 +21,24 @@ POM = Path(__file__).with_name("pom.xml")
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 
 # The broker shares a few cores with the services. The optimising compiler and the concurrent
-# collector would take more from them than a short-lived broker wins back. A large young
-# generation makes its pauses, of 10 to 40 ms, rare.
+# collector would take more from them than a short-lived broker wins back.
 JVM_OPTIONS = [
-    "-Xms768m",
     "-Xmx1g",
-    "-Xmn512m",
-    "-XX:MaxTenuringThreshold=0",
-    "-XX:+UseTransparentHugePages",
-    "-XX:+AlwaysPreTouch",
     "-XX:+UseSerialGC",
     "-XX:TieredStopAtLevel=1",
     "-XX:-UsePerfData",
     "-Djava.net.preferIPv4Stack=true",
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
     "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
+]
+# A large young generation makes the collector's pauses, of 10 to 40 ms, rare. It takes a second or
+# two to set up, which the tests' many brokers can do without.
+STEADY_HEAP = [
+    "-Xms768m",
+    "-Xmn512m",
+    "-XX:MaxTenuringThreshold=0",
+    "-XX:+UseTransparentHugePages",
+    "-XX:+AlwaysPreTouch",
 ]
 STARTED = "Kafka Server started"
 
@@ -92,7 +95,13 @@ def _run(command: list[str], folder: Path, purpose: str) -> None:
 
 
 class Kafka(Process):
-    def __init__(self, folder: Path, node: int = 1, ports: Sequence[Sequence[int]] = ()) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        node: int = 1,
+        ports: Sequence[Sequence[int]] = (),
+        heap: Sequence[str] = ("-Xms256m",),
+    ) -> None:
         """In a cluster, `ports` has each node's port for clients and its port as a controller."""
         ports = ports or [free_ports(2)]
         java = require("java", "Java 17 or later (Debian: default-jre-headless)")
@@ -113,7 +122,8 @@ class Kafka(Process):
                 brokers=len(ports),
             )
         )
-        super().__init__([*self.java, "kafka.Kafka", "server.properties"], folder / "kafka.log")
+        command = [java, *heap, *self.java[1:], "kafka.Kafka", "server.properties"]
+        super().__init__(command, folder / "kafka.log")
 
     def start(self) -> None:
         """Returns once it takes requests."""
@@ -171,8 +181,6 @@ class KafkaCluster:
         self.address = ",".join(broker.address for broker in self.brokers)
         for broker in self.brokers:
             broker.cluster_id = self.brokers[0].cluster_id
-            broker.command.remove("-XX:+AlwaysPreTouch")
-            broker.java.remove("-XX:+AlwaysPreTouch")
 
     def start(self, brokers: Sequence[Kafka]) -> None:
         """Together, as none is ready before a second has voted."""

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from aiokafka.errors import KafkaError
 
-from tests.stack.kafka import Kafka
+from tests.stack.kafka import STEADY_HEAP, Kafka
 from tests.stack.process import STOP_SECONDS, StackError
 from tests.stack.redis import Redis
 from tests.stack.services import EVERY_SERVICE, Stack
@@ -70,7 +70,7 @@ def main(command: list[str]) -> int:
 def _start_stack(cleanup: contextlib.ExitStack) -> Stack:
     folder = Path(tempfile.mkdtemp(prefix="moorage-stack-"))
     cleanup.callback(_keep_only_logs, folder)
-    redis, kafka = Redis(folder), Kafka(folder)
+    redis, kafka = Redis(folder), Kafka(folder, heap=STEADY_HEAP)
     for server in (redis, kafka):
         cleanup.callback(server.kill)  # its data is about to be deleted
         server.start()
