@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -78,6 +79,23 @@ class Site:
         return self.copies(id)
 
 
+def end_with_its_calls(agent):
+    """A call of the driver outlives the agent, and may yet start work that nothing would end."""
+    calls = []
+    if agent.poll() is None:
+        with suppress(psutil.Error):
+            agent.send_signal(signal.SIGSTOP)
+            calls = psutil.Process(agent.pid).children()
+    agent.kill()
+    agent.wait()
+
+    def is_running(call):
+        with suppress(psutil.Error):
+            return call.is_running() and call.status() != psutil.STATUS_ZOMBIE
+
+    until(lambda: not any(map(is_running, calls)))
+
+
 @contextmanager
 def site_at(url, folder):
     with BlockingClient(url, pool="agents") as client:
@@ -86,10 +104,11 @@ def site_at(url, folder):
             yield site
         finally:
             for agent in site.agents:
-                agent.kill()
-                agent.wait()
+                end_with_its_calls(agent)
             for process, _ in site.processes():
-                with suppress(psutil.Error):
+                with suppress(psutil.Error, ProcessLookupError):
+                    if os.getpgid(process.pid) == process.pid:  # a keeper, whose work may fork
+                        os.killpg(process.pid, signal.SIGKILL)
                     process.kill()
 
 
