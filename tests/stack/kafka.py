@@ -122,7 +122,7 @@ class Kafka(Process):
                 brokers=len(ports),
             )
         )
-        command = [java, *heap, *self.java[1:], "kafka.Kafka", "server.properties"]
+        command = [*self.java, *heap, "kafka.Kafka", "server.properties"]
         super().__init__(command, folder / "kafka.log")
 
     def start(self) -> None:
