@@ -7,7 +7,6 @@ import os
 import pwd
 import re
 import shutil
-import signal
 import socket
 import sqlite3
 import struct
@@ -37,8 +36,11 @@ BOOT_SECTOR = bytes.fromhex(
     "31c0 8ed8"  # ds = 0
     "0f31 66a30080"  # [0x8000] = the time stamp counter
     "fb f4"  # wait for a timer tick
-    "66ff060480 ebf8"  # [0x8004] += 1, and wait again
+    "66ff060480"  # [0x8004] += 1
+    "b401 cd16 74f3"  # wait again, unless a key was pressed
+    "ba0406 b80020 ef ebea"  # power off through ACPI
 ).ljust(510, b"\0") + bytes.fromhex("55aa")
+ENTER_KEY = 28
 QEMU_CONF = 'stdio_handler = "file"\ncgroup_controllers = []\n'
 # A daemon that may make network cards runs as root, with its own copy of each folder.
 SYSTEM_CONF = 'user = "root"\ngroup = "root"\nnamespaces = []\nsecurity_driver = "none"\n'
@@ -68,6 +70,12 @@ def until(what, check, seconds=PATIENCE_SECONDS):
 def pulse(domain):
     """When a guest of `BOOT_SECTOR` booted, and how many ticks it has counted."""
     return struct.unpack("<II", domain.memoryPeek(0x8000, 8, libvirt.VIR_MEMORY_PHYSICAL))
+
+
+def shut_down_from_inside(domain):
+    """A SIGTERM would not do: QEMU exits at once, which a busy libvirt can take for a crash."""
+    until("its boot", lambda: pulse(domain)[1])
+    domain.sendKey(libvirt.VIR_KEYCODE_SET_LINUX, 0, [ENTER_KEY], 1)
 
 
 def spawn(log, command, **options):
@@ -138,13 +146,12 @@ class Host:
         log = self.site.root / f"agent-{self.name}.log"
         self.agent = spawn(log, command, env=self.site.environment | self.token)
 
-    def signal_guest(self, name, number):
-        """QEMU takes SIGTERM as its guest's own shutdown, and SIGKILL is a crash."""
+    def crash_guest(self, name):
         for file in self.home.glob(f"run/libvirt/qemu/**/{name}.pid"):
             with suppress(psutil.Error, OSError, ValueError):
                 process = psutil.Process(int(file.read_text()))
                 if f"guest={file.stem}," in " ".join(process.cmdline()):
-                    process.send_signal(number)
+                    process.kill()
 
     def power_off(self):
         end(self.agent)
@@ -152,7 +159,7 @@ class Host:
             with suppress(libvirt.libvirtError):
                 self.virt.close()
         end(self.daemon)
-        self.signal_guest("*", signal.SIGKILL)  # QEMU outlives its daemon
+        self.crash_guest("*")  # QEMU outlives its daemon
         self.daemon = self.agent = self.virt = None
         shutil.rmtree(self.home / "run", ignore_errors=True)
 

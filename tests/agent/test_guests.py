@@ -2,7 +2,6 @@
 
 import json
 import re
-import signal
 import subprocess
 import uuid
 from pathlib import Path
@@ -12,7 +11,7 @@ import pytest
 
 from moorage.agent.ports import DRIVERS, Setup
 from moorage.model.plugins import load_plugin
-from tests.agent.libvirt_site import end, libvirt, libvirt_site, pulse, until
+from tests.agent.libvirt_site import end, libvirt, libvirt_site, pulse, shut_down_from_inside, until
 
 pytestmark = pytest.mark.live
 MIB = 1024**2
@@ -99,7 +98,7 @@ def test_a_guest_outlives_a_shutdown_a_crash_and_a_save(site):
     domain, before = start(site, "web"), site.now()
     facts = libvirt_driver(site.oak).list()[0].guest.facts
     assert "the CPU feature sse2" in facts["needs_to_move"]
-    site.oak.signal_guest(domain.name(), signal.SIGTERM)
+    shut_down_from_inside(domain)
     assert site.event(before, "exited", id="web").kept
     edited = domain.XMLDesc().replace("<devices>", "<devices><watchdog model='i6300esb'/>")
     site.oak.virt.defineXML(edited)
@@ -109,7 +108,7 @@ def test_a_guest_outlives_a_shutdown_a_crash_and_a_save(site):
 
     before = site.event(before, "placed", id="web")
     site.event(before, "observed", id="web")
-    site.oak.signal_guest(domain.name(), signal.SIGKILL)
+    site.oak.crash_guest(domain.name())
     assert site.event(before, "exited", id="web").restarts
     site.runs("web", site.oak)
 
