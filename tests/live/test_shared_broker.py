@@ -3,12 +3,13 @@
 import asyncio
 
 import pytest
-from aiokafka import TopicPartition
+from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import NewTopic
 
 from moorage.adapters.kafka_connection import METADATA_AGE_MS
 from moorage.adapters.kafka_internals import Admin, Consumer, Producer, all_metadata
-from moorage.messaging.protocol import EVENTS, STATE, USAGE
+from moorage.client import Client
+from moorage.messaging.protocol import COMMANDS, EVENTS, PROPOSALS, REQUESTS, STATE, USAGE
 from tests.stack import Kafka, Stack
 
 
@@ -52,12 +53,15 @@ def test_a_topic_that_is_assigned_during_a_refresh_does_not_wait_for_the_next(ka
     asyncio.run(check())
 
 
-def test_the_services_do_not_have_a_deleted_topic_made_with_the_brokers_settings(redis, tmp_path):
+def test_nothing_has_a_deleted_topic_made_with_the_brokers_settings(redis, tmp_path):
     async def delete_and_look():
-        async with kafka.admin() as admin:
-            await admin.delete_topics([EVENTS, STATE, USAGE])
+        async with Client(f"kafka://{kafka.address}") as client, kafka.admin() as admin:
+            await client.send({"type": "configure"})
+            await admin.delete_topics([REQUESTS, COMMANDS, PROPOSALS, EVENTS, STATE, USAGE])
+            async with AIOKafkaProducer(bootstrap_servers=kafka.address) as unrelated:
+                await unrelated.send_and_wait("theirs", b"")
             await asyncio.sleep(1.5 * METADATA_AGE_MS / 1000)
-            return await admin.list_topics()
+            return set(await admin.list_topics()) - {"__consumer_offsets"}
 
     kafka = Kafka(tmp_path / "kafka")
     with (kafka.folder / "server.properties").open("a") as settings:
@@ -66,6 +70,6 @@ def test_the_services_do_not_have_a_deleted_topic_made_with_the_brokers_settings
         kafka.start()
         with Stack(kafka, redis, tmp_path / "services") as stack:
             stack.start()
-            assert not {EVENTS, STATE, USAGE} & set(asyncio.run(delete_and_look()))
+            assert asyncio.run(delete_and_look()) == {"theirs"}
     finally:
         kafka.kill()

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import struct
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import partial
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import aiokafka.client
@@ -67,14 +67,25 @@ async def stop_consumer(consumer: Any) -> None:
             raise
 
 
-def _skip_other_topics(client: Any) -> None:
-    """A client that follows no topic would fetch and decode the metadata of every topic there is,
-    at each refresh. On a shared cluster that stalls the loop, so it asks for the brokers alone."""
+# By default a broker makes any topic that a client asks about, so a deleted topic would be back in
+# seconds, with the broker's settings in place of ours. aiokafka has no option against that.
+# The other clients of a program that imports Moorage behave as before.
+_may_create_topics = ContextVar("may_create_topics", default=True)
+aiokafka.client.MetadataRequest = lambda topics: MetadataRequest(topics, _may_create_topics.get())
+
+
+def limit_metadata(client: Any) -> None:
+    """Have it create no topic, and fetch the metadata of only those that it follows.
+
+    One that follows none would decode that of every topic at each refresh, which on a shared
+    cluster stalls the loop.
+    """
     update = client._metadata_update
 
     async def update_own(cluster: Any, topics: Collection[str]) -> Any:
         if cluster is not client.cluster:  # for `all_metadata`
             return await update(cluster, topics)
+        _may_create_topics.set(False)  # only in the client's own task
         is_done = await update(cluster, topics or iter(()))  # an empty list would mean all
         # If topics were assigned meanwhile, aiokafka waits a whole period before it asks again.
         if topics != client._topics and not client._md_update_waiter.done():
@@ -84,30 +95,24 @@ def _skip_other_topics(client: Any) -> None:
     client._metadata_update = update_own
 
 
-def never_auto_create_topics() -> None:
-    """For the whole process. By default a broker makes any topic that a client asks about, so a
-    deleted topic would be back in seconds, with the broker's settings in place of ours."""
-    aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
-
-
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     stop = stop_consumer
 
     def __init__(self, *topics: str, **options: Any) -> None:
         super().__init__(*topics, **options)
-        _skip_other_topics(self._client)
+        limit_metadata(self._client)
 
 
 class Producer(AIOKafkaProducer):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        _skip_other_topics(self.client)
+        limit_metadata(self.client)
 
 
 class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        _skip_other_topics(self._client)
+        limit_metadata(self._client)
 
 
 class TopicMetadata(NamedTuple):

@@ -117,7 +117,6 @@ def _check_web(host: str, port: int, has_tls: bool) -> None:
 
 
 def _serve_web(settings: Settings, host: str, port: int, tls: Tls | None) -> None:
-    from moorage.adapters.kafka_internals import never_auto_create_topics
     from moorage.cli.listening import Door, run_app
     from moorage.model.memory import tune_collector
     from moorage.observe import set_up_logging
@@ -129,5 +128,4 @@ def _serve_web(settings: Settings, host: str, port: int, tls: Tls | None) -> Non
     tune_collector()
     token = os.environ.get("MOORAGE_TOKEN", "").strip() or None
     store = f"{settings.kafka_address} {settings.redis_address}"
-    never_auto_create_topics()
     run_app(partial(open_stack, settings), Door(host, port, token, store, tls))
