@@ -56,6 +56,23 @@ def test_commands_without_a_ref_get_their_own_answers(url):
     assert not any("ref" in each for each in answers)
 
 
+def test_a_long_array_keeps_its_order_and_its_answers(url):
+    """It goes to Kafka in parts. Each `place` fits only after the `release` before it."""
+    commands = [node("a", cpu=1)]
+    for n in range(1100):
+        place = {"type": "place", "id": f"w{n}", "resources": {"cpu": 1}, "ref": "same"}
+        commands += [place, {"type": "place"}, {"type": "release", "id": f"w{n}"}]
+    answers = httpx.post(
+        f"{url}/v1/commands?pool=long",
+        json=commands,
+        trust_env=False,
+        auth=OwnerToken(),
+        timeout=60,
+    ).json()
+    assert [each["type"] for each in answers[1:]] == ["placed", "rejected", "released"] * 1100
+    assert [each["id"] for each in answers[1::3]] == [f"w{n}" for n in range(1100)]
+
+
 def test_a_seq_that_the_pool_never_reached_is_gone(url):
     with BlockingClient(url, pool="young") as client, pytest.raises(EventsGone):
         next(client.events(99))
