@@ -1,6 +1,7 @@
 """Which event answers a command over Kafka, when offsets are given out again."""
 
 import asyncio
+import itertools
 
 import pytest
 
@@ -46,3 +47,20 @@ def test_a_refusal_at_a_commands_offset_answers_it_unless_it_has_another_ref(whe
 @pytest.mark.parametrize("event", [refusal(), refusal(ref="mine")])
 def test_a_refusal_that_was_heard_earlier_answers_no_command(event):
     assert answer(event, "before sending") == ANSWER
+
+
+@pytest.mark.parametrize("types", [*itertools.product(["accepted", "rejected"], repeat=3)])
+def test_commands_that_share_a_ref_get_their_own_answers_whenever_the_receipts_come(types):
+    events = [
+        refusal(seq=n + 1, offset=n, ref="mine") if kind == "rejected" else ANSWER | {"seq": n + 1}
+        for n, kind in enumerate(types)
+    ]
+    for receipts in itertools.combinations(range(6), 3):
+        answers, heard, sent = Answers(is_of_team=True), iter(events), iter(range(3))
+        with answers.expecting([COMMAND] * 3, None) as submission:
+            for step in range(6):
+                if step in receipts:
+                    answers.note_sent([submission.waits[n := next(sent)]], 0, n)
+                else:
+                    answers.hear(next(heard))
+            assert submission.answers == events

@@ -16,7 +16,7 @@ from aiokafka.errors import KafkaError
 
 from moorage.adapters.kafka_connection import METADATA_AGE_MS, RECORDS_A_READ, REQUEST_SECONDS
 from moorage.adapters.kafka_group import HEARTBEAT_SECONDS, POLL_SECONDS, SESSION_SECONDS
-from moorage.adapters.kafka_internals import check_consumer, limit_metadata, stop_consumer
+from moorage.adapters.kafka_internals import check_consumer, stop_consumer
 from moorage.adapters.membership import member_name
 from moorage.adapters.security import KafkaAccess
 from moorage.adapters.worker import Worker
@@ -105,7 +105,6 @@ async def start(app: Any) -> None:
         return
     consumer = app.consumer._thread._consumer
     consumer.stop = partial(stop_consumer, consumer)
-    limit_metadata(consumer._client)
 
 
 async def commit(app: Any, offsets: Mapping[Any, int]) -> None:

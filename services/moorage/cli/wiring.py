@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from functools import partial
 
 from moorage.adapters import kafka_group
+from moorage.adapters.kafka_internals import never_auto_create_topics
 from moorage.adapters.ports import Bus, Feed, Store, Unavailable
 from moorage.adapters.process import Servers, Service, run_services
 from moorage.adapters.settings import Settings
@@ -133,6 +134,7 @@ SERVICES = {
 def serve(settings: Settings, names: Sequence[str]) -> None:
     """Run those services until a signal stops them. Exit with status 1 if they halt."""
     set_up_logging()
+    never_auto_create_topics()
     services = {name: SERVICES[name]() for name in names}
     tune_collector()
     status = 1

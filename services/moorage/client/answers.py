@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -14,6 +14,9 @@ from moorage.client.transport import Json
 
 UNCLAIMED = 20_000
 """How many rejections are kept in case they came before the broker's receipt."""
+
+_Name = tuple[str, str | None, str | None]
+"""A pool, a sender and a `ref`."""
 
 
 def _read_json(value: bytes | None) -> object:
@@ -82,7 +85,9 @@ class Answers:
     def __init__(self, is_of_team: bool = False) -> None:
         """On a team's topic, every `ref` is that team's own."""
         self._is_of_team = is_of_team
-        self._by_ref: dict[tuple[str, str | None, str | None], dict[Wait, None]] = {}
+        self._by_ref: dict[_Name, dict[Wait, None]] = {}
+        self._held: dict[_Name, deque[Json]] = {}
+        """Answers to commands that share a `ref`, until receipts tell which were rejected."""
         self._by_origin: dict[tuple[int, int], Wait] = {}
         self._unclaimed: OrderedDict[tuple[int, int], tuple[Json, int]] = OrderedDict()
         self._count = 0
@@ -100,6 +105,7 @@ class Answers:
             for wait in submission.waits if submission.unanswered else ():
                 self._forget(wait)
             submission.waits = []  # or only the cycle collector would free them
+            self._hand_out(*self._held)
 
     def note_sent(self, waits: Iterable[Wait], partition: int, first_offset: int) -> None:
         for offset, wait in enumerate(waits, first_offset):
@@ -109,6 +115,7 @@ class Answers:
                 early = self._unclaimed.pop(wait.origin, None)
                 if early and wait.may_be_refused_by(*early):
                     self._settle(wait, early[0])
+        self._hand_out(*self._held)
 
     def hear(self, event: Json) -> None:
         if (seq := event["seq"]) <= self._heard.get(event["pool"], -1):
@@ -125,8 +132,20 @@ class Answers:
                 self._unclaimed[origin] = event, self._count
                 if len(self._unclaimed) > UNCLAIMED:
                     self._unclaimed.popitem(last=False)
-        elif waits := self._by_ref.get((event["pool"], sender, event.get("ref"))):
-            self._settle(next(iter(waits)), event)
+        elif waits := self._by_ref.get(name := (event["pool"], sender, event.get("ref"))):
+            if len(waits) == 1 and name not in self._held:
+                self._settle(next(iter(waits)), event)
+            else:
+                self._held.setdefault(name, deque()).append(event)
+                self._hand_out(name)
+
+    def _hand_out(self, *names: _Name) -> None:
+        for name in names:
+            events, waits = self._held[name], self._by_ref.get(name)
+            while events and waits and (first := next(iter(waits))).origin:
+                self._settle(first, events.popleft())
+            if not (events and waits):
+                del self._held[name]
 
     def _settle(self, wait: Wait, event: Json) -> None:
         self._forget(wait)
