@@ -369,10 +369,7 @@ class KafkaTransport:
                     consumer.seek(where, end)
             at_end.set_result(None)
             while True:
-                records = await self.fetch(consumer)
-                if not self._unanswered:  # only each pool's latest `seq` matters, to know repeats
-                    records = [*{record.key: record for record in records}.values()]
-                for record in records:
+                for record in await self.fetch(consumer):
                     if event := read_event(record.value):
                         self._answers.hear(event)
 
