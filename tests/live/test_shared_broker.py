@@ -61,7 +61,9 @@ def test_nothing_has_a_deleted_topic_made_with_the_brokers_settings(redis, tmp_p
             async with AIOKafkaProducer(bootstrap_servers=kafka.address) as unrelated:
                 await unrelated.send_and_wait("theirs", b"")
             await asyncio.sleep(1.5 * METADATA_AGE_MS / 1000)
-            return set(await admin.list_topics()) - {"__consumer_offsets"}
+            # The broker gives a topic one partition. Those that a service makes again have more.
+            topics = await admin.describe_topics()
+            return {each["topic"] for each in topics if len(each["partitions"]) == 1}
 
     kafka = Kafka(tmp_path / "kafka")
     with (kafka.folder / "server.properties").open("a") as settings:
@@ -70,6 +72,6 @@ def test_nothing_has_a_deleted_topic_made_with_the_brokers_settings(redis, tmp_p
         kafka.start()
         with Stack(kafka, redis, tmp_path / "services") as stack:
             stack.start()
-            assert asyncio.run(delete_and_look()) == {"theirs"}
+            assert asyncio.run(delete_and_look()) == {"theirs", "__consumer_offsets"}
     finally:
         kafka.kill()

@@ -5,6 +5,7 @@ import base64
 import struct
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple
 
 import aiokafka.client
@@ -71,10 +72,19 @@ async def stop_consumer(consumer: Any) -> None:
 # seconds, with the broker's settings in place of ours. aiokafka has no option against that.
 # The other clients of a program that imports Moorage behave as before.
 _may_create_topics = ContextVar("may_create_topics", default=True)
-aiokafka.client.MetadataRequest = lambda topics: MetadataRequest(topics, _may_create_topics.get())
+_usual_request = aiokafka.client.MetadataRequest
+_harmless_request = partial(MetadataRequest, allow_auto_topic_creation=False)
+aiokafka.client.MetadataRequest = lambda topics: (
+    _usual_request(topics) if _may_create_topics.get() else _harmless_request(topics)
+)
 
 
-def limit_metadata(client: Any) -> None:
+def never_auto_create_topics() -> None:
+    """For the whole process, since Faust's consumer asks for its topic before it can be reached."""
+    aiokafka.client.MetadataRequest = _harmless_request
+
+
+def _limit_metadata(client: Any) -> None:
     """Have it create no topic, and fetch the metadata of only those that it follows.
 
     One that follows none would decode that of every topic at each refresh, which on a shared
@@ -100,19 +110,19 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
 
     def __init__(self, *topics: str, **options: Any) -> None:
         super().__init__(*topics, **options)
-        limit_metadata(self._client)
+        _limit_metadata(self._client)
 
 
 class Producer(AIOKafkaProducer):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        limit_metadata(self.client)
+        _limit_metadata(self.client)
 
 
 class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        limit_metadata(self._client)
+        _limit_metadata(self._client)
 
 
 class TopicMetadata(NamedTuple):
