@@ -7,7 +7,6 @@ import os
 import pwd
 import re
 import shutil
-import socket
 import sqlite3
 import struct
 import subprocess
@@ -22,6 +21,7 @@ import psutil
 
 from moorage.client import BlockingClient, MoorageError
 from tests.stack import MissingProgram
+from tests.stack.process import reserve_port
 
 try:
     import libvirt
@@ -184,8 +184,7 @@ class Site:
         self.nas.mkdir()
         for path in root, self.nas:
             path.chmod(0o755)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = reserve_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith("MOORAGE")}
         self.environment |= {"MOORAGE_URL": self.url, "MOORAGE_TOKEN": (token := uuid.uuid4().hex)}

@@ -13,7 +13,7 @@ import pytest
 
 from moorage.client import BlockingClient, Client, MoorageError, NotFound, Unreachable
 from tests.client.scenarios import SCENARIOS, node
-from tests.stack.process import HOST, free_ports
+from tests.stack.process import HOST, reserve_port
 from tests.stack.services import MOORAGE
 
 TOKEN = "a-secret"
@@ -108,7 +108,7 @@ def test_another_server_is_named_as_such(scripted):
 
 @pytest.mark.parametrize("scheme", ["http", "kafka"])
 def test_nothing_listens(scheme):
-    address = f"{HOST}:{free_ports(1)[0]}"
+    address = f"{HOST}:{reserve_port()}"
     with BlockingClient(f"{scheme}://{address}") as client, pytest.raises(Unreachable) as error:
         client.send(node("a"))
     assert address in str(error.value)

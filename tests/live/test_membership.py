@@ -24,7 +24,7 @@ from tests.live.test_moves import expect
 from tests.live.test_process import administer, halts, ready
 from tests.live.test_scale import pool_on
 from tests.stack import SERVICES, wait_until
-from tests.stack.process import HOST, free_ports
+from tests.stack.process import HOST, reserve_port
 from tests.stack.services import MOORAGE
 
 OUTAGE_SECONDS = float(os.environ.get("MOORAGE_TEST_OUTAGE", 0))
@@ -33,15 +33,13 @@ HURRIED = [sys.executable, str(Path(__file__).with_name("hurried.py"))]
 
 def spawn(stack, service, command=HURRIED, **environment):
     """Return the process, and a function that gives the status of one of its paths."""
-    (port,) = free_ports(1)
+    port = reserve_port()
     command = [*command, "service", service]
     process = stack.run(service, command, MOORAGE_METRICS=str(port), **environment)
     for name in SERVICES if service == "all" else [service]:
         ready(process, name)
-    return (
-        process,
-        lambda path: httpx.get(f"http://{HOST}:{port}{path}", trust_env=False).status_code,
-    )
+    url, options = f"http://{HOST}:{port}", {"trust_env": False, "timeout": 60}
+    return process, lambda path: httpx.get(url + path, **options).status_code
 
 
 def members(stack):

@@ -1,5 +1,6 @@
 """A child process that logs to a file and can be stopped and started again."""
 
+import atexit
 import contextlib
 import os
 import shutil
@@ -14,6 +15,9 @@ HOST = "127.0.0.1"
 PATIENCE_SECONDS = 120
 STOP_SECONDS = 15
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "moorage"
+
+_reserved = contextlib.ExitStack()
+atexit.register(_reserved.close)
 
 
 class StackError(Exception):
@@ -31,10 +35,19 @@ def require(program: str, package: str) -> str:
     raise MissingProgram(f"`{program}` is not on the PATH: install {package}")
 
 
+def reserve_port(port: int = 0) -> int:
+    """It stays bound, so that no other socket is given it while its server starts or is down.
+
+    Linux lets a server that sets SO_REUSEADDR listen there all the same.
+    """
+    holder = _reserved.enter_context(socket.socket())
+    holder.bind((HOST, port))  # first, so that it fails if another test has reserved it
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    return holder.getsockname()[1]
+
+
 def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
+    return [reserve_port() for _ in range(count)]
 
 
 def wait_until(done: Callable[[], object], what: str, seconds: float = PATIENCE_SECONDS) -> None:

@@ -1,6 +1,5 @@
 """Redis with the durability that Moorage asks for: one server, a cluster, or under sentinels."""
 
-import socket
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -9,7 +8,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from tests.stack.process import HOST, Process, free_ports, require, wait_until
+from tests.stack.process import HOST, Process, require, reserve_port, wait_until
 
 SLOTS = 16384
 BUS_OFFSET = 10_000
@@ -23,7 +22,7 @@ class Redis(Process):
     def __init__(
         self, folder: Path, *options: str, certificates: Path | None = None, port: int = 0
     ) -> None:
-        self.port, self.certificates = port or free_ports(1)[0], certificates
+        self.port, self.certificates = port or reserve_port(), certificates
         self.url = f"redis://{HOST}:{self.port}/0"
         command = [require("redis-server", "Redis (Debian: redis-server)"), *self._role(folder)]
         command += ["--bind", HOST, "--port", "0" if certificates else str(self.port)]
@@ -164,9 +163,8 @@ def cluster(
 def _bus_free() -> int:
     """A port whose cluster bus is free too. Redis 6.2 cannot be given another."""
     while True:
-        (port,) = free_ports(1)
-        with suppress(OSError), socket.create_server((HOST, port - BUS_OFFSET)):
-            return port - BUS_OFFSET
+        with suppress(OSError):
+            return reserve_port(reserve_port() - BUS_OFFSET)
 
 
 @contextmanager

@@ -14,7 +14,14 @@ import httpx
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from tests.stack.kafka import Kafka
-from tests.stack.process import HOST, PATIENCE_SECONDS, Process, StackError, free_ports, wait_until
+from tests.stack.process import (
+    HOST,
+    PATIENCE_SECONDS,
+    Process,
+    StackError,
+    reserve_port,
+    wait_until,
+)
 from tests.stack.redis import Redis
 
 SERVICES = ("request", "placement", "validation", "migration", "batch")
@@ -63,7 +70,7 @@ class Stack:
 
     def start_web(self, **environment: str) -> str:
         """Start the web service on a free port, wait until it is ready, and return its URL."""
-        (port,) = free_ports(1)
+        port = reserve_port()
         web = self.spawn("web", "--host", HOST, "--port", str(port), **environment)
         url = self.environment["MOORAGE_URL"] = f"http://{HOST}:{port}"
 

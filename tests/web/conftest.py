@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.stack.process import reserve_port
+
 
 @contextmanager
 def servers(folder):
@@ -16,7 +18,7 @@ def servers(folder):
     def start(*options):
         program, data = Path(sys.executable).with_name("moorage"), folder / "moorage.db"
         process = subprocess.Popen(
-            [program, "serve", "--data", data, "--port", "0", *options],
+            [program, "serve", "--data", data, "--port", str(reserve_port()), *options],
             stdout=subprocess.PIPE,
             text=True,
             env={name: value for name, value in os.environ.items() if name != "MOORAGE_TOKEN"},
