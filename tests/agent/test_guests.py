@@ -216,9 +216,9 @@ def test_a_guest_that_is_stopped_as_it_moves_ends_up_off_on_one_host(site):
     until("its migration", lambda: site.elm.guests("caught"))
     site.send("stop", id="caught")
     until("its stop", lambda: not site.client.read("request", id="caught")["stopping"])
-    assert (
-        not site.running("caught") and site.oak.guests("caught") and not site.elm.guests("caught")
-    )
+    [kept] = site.client.read("request", id="caught")["stopped_members"]
+    assert not site.running("caught")
+    assert [name for name, host in site.hosts.items() if host.guests("caught")] == [kept["node"]]
 
 
 def test_a_restore_starts_nothing_twice_and_revives_nothing(site):

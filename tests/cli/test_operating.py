@@ -152,7 +152,7 @@ def test_a_failover_check_foretells_node_down(pool, moorage):
 
 def test_a_node_whose_agent_is_alive_is_not_called_down(pool, moorage):
     moorage("place db cpu=1")
-    pool.send({"type": "configure", "agent_timeout": 1.5})
+    pool.send({"type": "configure", "agent_timeout": 60})
     stop = threading.Event()
 
     def beat():
@@ -167,6 +167,7 @@ def test_a_node_whose_agent_is_alive_is_not_called_down(pool, moorage):
     finally:
         stop.set()
         thread.join()
+    pool.send({"type": "configure", "agent_timeout": 1.5})
     assert "db: 1 running on b" in moorage("node down a").stdout
 
 

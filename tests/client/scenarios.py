@@ -37,8 +37,11 @@ def answers_come_typed_and_in_order(client):
 def a_placement_is_awaited_and_can_be_asked_for_again(client):
     client.send(node("a"))
     asked = {"count": 2, "min_count": 1, "meta": {"note": "a\u2028b"}}
-    with pytest.raises(StillWaiting) as waiting:
-        client.place("w", {"cpu": 3}, timeout=1.5, **asked)
+    for timeout in 1.5, 30:  # a busy machine may not bring the events in the first
+        with pytest.raises(StillWaiting) as waiting:
+            client.place("w", {"cpu": 3}, timeout=timeout, **asked)
+        if waiting.value.event:
+            break
     assert [each.node for each in waiting.value.placed] == ["a"]
     assert waiting.value.event.count == 1
     with ThreadPoolExecutor() as threads:

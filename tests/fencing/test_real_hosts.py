@@ -10,6 +10,11 @@ from tests.stack import MissingProgram
 
 pytestmark = pytest.mark.live
 DUMMY = "/usr/sbin/fence_dummy"
+# A real switch does not say "off" while its host runs, so this one waits for the test.
+SWITCH = f"""#!/bin/sh
+{DUMMY} "$@" || exit
+while [ "$(cat "${{0%/*}}/power")" = off ] && [ -d "${{0%/*}}/oak/run" ]; do sleep 0.1; done
+"""
 
 
 def test_a_silent_hosts_guest_runs_on_the_other_once_and_only_after_its_power_is_off():
@@ -20,11 +25,13 @@ def test_a_silent_hosts_guest_runs_on_the_other_once_and_only_after_its_power_is
         site.start_agents()
         (switch := site.root / "power").write_text("on")
         (file := site.root / "fence.toml").touch(0o600)
-        entry = f'[nodes.oak]\nagent = "{DUMMY}"\nstatus_file = "{switch}"\n'
+        (agent := site.root / "fence_switch").write_text(SWITCH)
+        agent.chmod(0o700)
+        entry = f'[nodes.oak]\nagent = "{agent}"\nstatus_file = "{switch}"\n'
         file.write_text(entry + 'type = "fail"\n')
         fencer = spawn(site.root / "fence.log", [MOORAGE, "fence", file], env=site.environment)
         try:
-            story(site, switch, lambda: file.write_text(entry + "power_wait = 1\n"))
+            story(site, switch, lambda: file.write_text(entry))
         finally:
             end(fencer)
             print(site.logs())

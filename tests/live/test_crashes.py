@@ -8,6 +8,7 @@ from moorage.adapters.kafka_topics import KafkaTopics
 from moorage.adapters.membership import has_died, member_name
 from moorage.adapters.settings import read_settings
 from tests.live.client import Client, kinds, node, place
+from tests.live.test_process import ready
 from tests.stack import SERVICES
 
 
@@ -17,6 +18,7 @@ def test_services_stop_cleanly_and_go_on_from_redis(shared_stack):
         before = client.ask([node("a"), place("first", **alone), place("second", **alone)])
         assert kinds(before) == ["accepted", "placed", "pending"]
         for name in SERVICES:
+            ready(shared_stack[name], name)
             shared_stack[name].terminate()
         for name in SERVICES:
             assert shared_stack[name].wait(10) == 0

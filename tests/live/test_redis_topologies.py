@@ -68,12 +68,14 @@ def test_reads_and_writes_follow_a_cluster_s_failover(tmp_path):
         for store in stores:
             assert await store.commit(commit(1))
         nodes[0].wait_for(lambda: spare.do("DBSIZE") == nodes[0].do("DBSIZE"))
+        for node in *nodes, spare:  # only now, or a stall would pass for a failure
+            node.do("CONFIG SET", "cluster-node-timeout", 1000)
         nodes[0].kill()
         for store in stores:
             assert (await persist(partial(store.snapshot, POOL))).head.number == 1
             assert await persist(partial(store.commit, commit(2)))
 
-    with cluster(tmp_path, "--cluster-node-timeout", "1000", spares=1) as (*nodes, spare):
+    with cluster(tmp_path, spares=1) as (*nodes, spare):
         tell(story, f"redis+cluster://{HOST}:{nodes[0].port}")
 
 

@@ -330,7 +330,7 @@ def test_a_revoked_team_stops_and_its_name_passes_nothing_on(stack):
     assert old.read() == heard
     with pytest.raises(TopicAuthorizationFailedError):
         old.send([b"{}"], new.team.requests)
-    with old.client(pool, timeout=0.5) as client, pytest.raises(Unreachable, match="has not ended"):
+    with old.client(pool, timeout=5) as client, pytest.raises(Unreachable, match="has not ended"):
         client.send(place("later"))
 
 

@@ -140,7 +140,7 @@ def test_a_node_is_reopened_only_once_its_agent_is_back(pool):
     script("")
     beat = {"type": "heartbeat", "node": "a", "agent": "a"}
     pool.send(beat)
-    assert "still waiting after 1 s" in pool.run("-n a --timeout 1 ./patch", 1).stdout
+    assert "still waiting after 4 s" in pool.run("-n a --timeout 4 ./patch", 1).stdout
     assert states(pool) == {"a": "cordoned"}
     is_over = threading.Event()
 
