@@ -13,6 +13,16 @@ from tests.live.client import Client, kinds, node, place
 from tests.recovery.site import COMMANDS, pools_of
 
 
+def snapshot(redis):
+    """Every key at one instant, as in Redis's own backups, though the services go on writing."""
+    script = """
+    local found = {}
+    for n, key in ipairs(redis.call('KEYS', '*')) do found[n] = {key, redis.call('DUMP', key)} end
+    return found
+    """
+    return dict(redis.execute_command("EVAL", script, 0, NEVER_DECODE=[]))
+
+
 def moorage(stack, *arguments, status=0):
     result = CliRunner().invoke(main, list(map(str, arguments)), env=stack.environment)
     assert result.exit_code == status, (result.output, result.exception)
@@ -48,7 +58,7 @@ def test_recovery_and_restores(idle_stack, tmp_path):
     with Client(stack, "site") as client, stack.redis.client() as redis:
         client.ask(COMMANDS)
         state("early")
-        backup = {key: redis.dump(key) for key in redis.scan_iter()}
+        backup = snapshot(redis)
         client.ask([node("late"), place("later")])
         services.stop()
         expected = state("late")
@@ -102,7 +112,7 @@ def test_redis_rolled_back_under_load_with_placement_running_on(idle_stack):
     with Client(stack) as client, stack.redis.client() as redis:
         client.ask([node(f"n{i}", 100) for i in range(60)])
         services.stop()
-        backup = {key: redis.dump(key) for key in redis.scan_iter()}
+        backup = snapshot(redis)
         services.start()
         client.send(requests[:3000])
         client.wait_for(lambda: len(client.events) > 100)
