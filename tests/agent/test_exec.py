@@ -5,14 +5,20 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import pytest
+from click.testing import CliRunner
 
 from moorage.agent.exec_driver import ExecDriver
 from moorage.agent.ports import Failure, Key, Seen, Setup, Unsettled
+from moorage.cli.main import main
 from moorage.client import BlockingClient
 from moorage.model.principals import digest_of
+from tests.agent.test_agent import DRIVER
+from tests.stack.process import reserve_port
+from tests.stack.secured import make_certificates
 from tests.web.conftest import servers
 
 WORK = {"id": "$(touch x); ../y", "index": 0, "generation": 1}
@@ -70,6 +76,34 @@ def test_no_work_starts_once_the_users_own_server_has_stopped(tmp_path, monkeypa
     with pytest.raises(Failure, match="the server has stopped"):
         program.start(WORK)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "login", ["password", pytest.param("certificate", marks=pytest.mark.live), None]
+)
+def test_an_agent_does_not_start_where_work_could_read_an_admins_kafka_login(tmp_path, login):
+    def is_refused(url, *more):
+        command = ["agent", "--url", url, "--node", "a", "--state", str(tmp_path), *DRIVER, *more]
+        with (
+            patch("moorage.observe.logs.set_up_logging"),
+            patch("moorage.agent.shell.Agent.run") as run,
+        ):
+            result = CliRunner().invoke(main, command, env=environment)
+        assert result.exit_code == (0 if run.called else 2), result.output
+        assert run.called or "could read the agent's Kafka login" in result.output
+        return not run.called
+
+    environment = {"MOORAGE_KAFKA_TLS": "on"}
+    if login == "password":
+        environment |= {"MOORAGE_KAFKA_USER": "oak", "MOORAGE_KAFKA_PASSWORD": "secret"}
+    elif login == "certificate":
+        folder = make_certificates(tmp_path)
+        environment["MOORAGE_KAFKA_CERT"] = str(folder / "client.pem")
+        environment["MOORAGE_KAFKA_KEY"] = str(folder / "client.key")
+    url = f"kafka://127.0.0.1:{reserve_port()}"
+    assert is_refused(url) == bool(login)
+    assert not is_refused(url, "--option", "trust_work=yes")
+    assert not is_refused(f"{url}/oak-0123456789abcdef")
 
 
 def test_the_program_gets_the_event_and_no_token(tmp_path, monkeypatch):

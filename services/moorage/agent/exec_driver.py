@@ -21,7 +21,7 @@ import psutil
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from moorage.agent.ports import Failure, Json, Key, Member, Reading, Seen, Setup, Unsettled, key_of
-from moorage.agent.privilege import require_no_escalation
+from moorage.agent.privilege import require_no_admin_login, require_no_escalation
 from moorage.agent.process_trees import ProcessTrees
 
 T = TypeVar("T")
@@ -75,6 +75,8 @@ class ExecDriver:
         if (trust := setup.options.get("trust_work", "no")) not in ("yes", "no"):
             raise Failure("--option trust_work must be yes or no")
         self._trusts_work = trust == "yes"
+        if not self._trusts_work:
+            require_no_admin_login(setup)
         self._calls, self._folder = setup.folder / "calls", setup.folder / "program"
         for folder in (self._calls, self._folder):
             folder.mkdir(parents=True, exist_ok=True)

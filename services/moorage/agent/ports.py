@@ -32,6 +32,8 @@ class Setup(NamedTuple):
     url: str | None = None
     """Where the agent reaches Moorage over HTTP, if it does."""
     ca: str | None = None
+    has_admin_login: bool = False
+    """It logs in to Kafka to write Moorage's own topics, where it can act for anyone."""
 
 
 class Key(NamedTuple):

@@ -23,6 +23,16 @@ REMEDY = (
 )
 
 
+def require_no_admin_login(setup: Setup) -> None:
+    """Kafka cannot be asked which tokens there are, so any work may be that of a lesser one."""
+    if setup.has_admin_login:
+        raise Failure(
+            "its work could read the agent's Kafka login, and then act as an admin; give the agent "
+            f"topics of its own with `moorage token create NAME --role agent --node {setup.node} "
+            "--topics`, or give it --option trust_work=yes if only admins place work"
+        )
+
+
 def require_no_escalation(setup: Setup, work: Json) -> None:
     for url, token in _tokens_in_reach(setup):
         try:

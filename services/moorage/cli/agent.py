@@ -151,7 +151,8 @@ async def _run(
         names = _hosts_in(url) + _hosts_in(web or "")
         servers = await on_thread(lambda: {name: _addresses_of(name) for name in names})
         is_kafka = url.strip().lower().startswith("kafka://")
-        setup = Setup(pool, node, folder, options, servers, web if is_kafka else url, ca)
+        is_admin = is_kafka and _has_admin_login(url)
+        setup = Setup(pool, node, folder, options, servers, web if is_kafka else url, ca, is_admin)
         offer = host.offer(host.detect(folder), reserve)
         if driver == "libvirt" and isolation != "none":
             raise Failure("libvirt confines its guests itself; leave --isolation out")
@@ -172,6 +173,13 @@ async def _run(
         desired.read_from(client.team)
         session = Session(desired, description, heartbeat, bool(driver), max_starting)
         await Agent(client, reader, state_file, session, executor, poll, usage_every).run()
+
+
+def _has_admin_login(kafka_url: str) -> bool:
+    from moorage.client.kafka import read_address
+
+    access, team = read_address(kafka_url.partition("://")[2])
+    return access.has_login and not team
 
 
 def _hosts_in(url: str) -> tuple[str, ...]:
