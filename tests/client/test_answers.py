@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from contextlib import ExitStack
 
 import pytest
 
@@ -64,3 +65,15 @@ def test_commands_that_share_a_ref_get_their_own_answers_whenever_the_receipts_c
                 else:
                     answers.hear(next(heard))
             assert submission.answers == events
+
+
+def test_the_answer_to_a_command_that_was_given_up_goes_to_no_other():
+    answers = Answers(is_of_team=True)
+    with ExitStack() as given_up:
+        given_up.enter_context(answers.expecting([COMMAND], None))
+        with answers.expecting([COMMAND], None) as submission:
+            answers.hear(ANSWER)
+            given_up.close()
+            answers.note_sent(submission.waits, 0, 8)
+            answers.hear(own := ANSWER | {"seq": 3})
+            assert submission.answers == [own]

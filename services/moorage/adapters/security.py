@@ -69,8 +69,6 @@ class KafkaAccess:
     mechanism: str | None = None
     user: str | None = None
     password: str | None = field(default=None, repr=False)
-    has_login: bool = False
-    """A password or a certificate of its own."""
 
     @property
     def address(self) -> str:
@@ -100,7 +98,7 @@ def read_kafka_access(servers: Sequence[str], environ: Mapping[str, str]) -> Kaf
     tls = given.tls_context() if given.tls or given.has_files else None
     user, password = given.user, given.password
     if not (given.sasl or user or password):
-        return KafkaAccess(tuple(servers), tls, has_login=bool(given.cert))
+        return KafkaAccess(tuple(servers), tls)
     mechanism = (given.sasl or MECHANISMS[0]).upper()
     if not (user and password):
         raise BadSetting("SASL needs both MOORAGE_KAFKA_USER and MOORAGE_KAFKA_PASSWORD.")
@@ -111,7 +109,7 @@ def read_kafka_access(servers: Sequence[str], environ: Mapping[str, str]) -> Kaf
             "MOORAGE_KAFKA_SASL=PLAIN would send the password unencrypted; "
             "set MOORAGE_KAFKA_TLS=on, or use SCRAM."
         )
-    return KafkaAccess(tuple(servers), tls, mechanism, user, password, has_login=True)
+    return KafkaAccess(tuple(servers), tls, mechanism, user, password)
 
 
 def untrusted(where: str, prefix: str, error: ssl.SSLCertVerificationError) -> str:

@@ -66,6 +66,10 @@ class Wait:
                 start, comma = record.rstrip()[:-1], b"," if command else b""
                 self.record = b'%b%b"ref":"%b"}' % (start, comma, self.ref.encode())
 
+    @property
+    def name(self) -> _Name:
+        return self.pool, self.submission.sender, self.ref
+
     def may_be_refused_by(self, event: Json, number: int) -> bool:
         """Offsets are given out again once Kafka has lost records, or a topic is made again."""
         return number > self.since and event.get("ref", self.ref) == self.ref
@@ -85,7 +89,7 @@ class Answers:
     def __init__(self, is_of_team: bool = False) -> None:
         """On a team's topic, every `ref` is that team's own."""
         self._is_of_team = is_of_team
-        self._by_ref: dict[_Name, dict[Wait, None]] = {}
+        self._by_ref: dict[_Name, OrderedDict[Wait, None]] = {}
         self._held: dict[_Name, deque[Json]] = {}
         """Answers to commands that share a `ref`, until receipts tell which were rejected."""
         self._by_origin: dict[tuple[int, int], Wait] = {}
@@ -98,14 +102,13 @@ class Answers:
         submission = Submission(records, sender)
         for wait in submission.waits:
             wait.since = self._count
-            self._by_ref.setdefault((wait.pool, sender, wait.ref), {})[wait] = None
+            self._by_ref.setdefault(wait.name, OrderedDict())[wait] = None
         try:
             yield submission
         finally:
             for wait in submission.waits if submission.unanswered else ():
-                self._forget(wait)
+                self._abandon(wait)
             submission.waits = []  # or only the cycle collector would free them
-            self._hand_out(*self._held)
 
     def note_sent(self, waits: Iterable[Wait], partition: int, first_offset: int) -> None:
         for offset, wait in enumerate(waits, first_offset):
@@ -115,7 +118,8 @@ class Answers:
                 early = self._unclaimed.pop(wait.origin, None)
                 if early and wait.may_be_refused_by(*early):
                     self._settle(wait, early[0])
-        self._hand_out(*self._held)
+                if self._held and wait.name in self._held:
+                    self._hand_out(wait.name)
 
     def hear(self, event: Json) -> None:
         if (seq := event["seq"]) <= self._heard.get(event["pool"], -1):
@@ -139,13 +143,20 @@ class Answers:
                 self._held.setdefault(name, deque()).append(event)
                 self._hand_out(name)
 
-    def _hand_out(self, *names: _Name) -> None:
-        for name in names:
-            events, waits = self._held[name], self._by_ref.get(name)
-            while events and waits and (first := next(iter(waits))).origin:
-                self._settle(first, events.popleft())
-            if not (events and waits):
-                del self._held[name]
+    def _hand_out(self, name: _Name) -> None:
+        events, waits = self._held[name], self._by_ref.get(name)
+        while events and waits and (first := next(iter(waits))).origin:
+            self._settle(first, events.popleft())
+        if not (events and waits):
+            del self._held[name]
+
+    def _abandon(self, wait: Wait) -> None:
+        """An answer that was held for it must not go to the next."""
+        is_held = wait.name in self._held and next(iter(self._by_ref[wait.name])) is wait
+        self._forget(wait)
+        if is_held:
+            self._held[wait.name].popleft()
+            self._hand_out(wait.name)
 
     def _settle(self, wait: Wait, event: Json) -> None:
         self._forget(wait)
@@ -154,8 +165,7 @@ class Answers:
     def _forget(self, wait: Wait) -> None:
         if wait.origin:
             self._by_origin.pop(wait.origin, None)
-        name = wait.pool, wait.submission.sender, wait.ref
-        if (waits := self._by_ref.get(name)) and wait in waits:
+        if (waits := self._by_ref.get(name := wait.name)) and wait in waits:
             del waits[wait]
             if not waits:
                 del self._by_ref[name]

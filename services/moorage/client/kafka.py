@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import os
 from collections import Counter, defaultdict, deque
 from collections.abc import (
@@ -43,8 +42,6 @@ CONNECT_SECONDS = 5.0
 NEW_TEAM_LOOKS, LOOK_SECONDS = 15, 0.2
 BATCH_BYTES = 256 * 1024
 BATCHES_AHEAD = 8
-LEAST_PART = 350
-"""Each part costs a commit, so smaller ones lose more than they gain."""
 OWN_BATCH = 64
 """Fewer commands are sent one by one."""
 LOOK_BACK = 512
@@ -108,18 +105,11 @@ class KafkaTransport:
             await asyncio.gather(listening, take_leave(producer.stop()), return_exceptions=True)
 
     async def submit(self, records: Sequence[bytes], by: Principal | None = None) -> list[Json]:
-        """Whoever may write the requests topic may act for any principal.
+        """Whoever may write the requests topic may act for any principal."""
+        with ExitStack() as until_answered:
+            return await self._answered(await self._begin(records, by, until_answered))
 
-        Many are sent in parts, so that the services overlap. All go before any answer is awaited.
-        """
-        size = max(LEAST_PART, math.ceil(len(records) / BATCHES_AHEAD))
-        parts = (records[at : at + size] for at in range(0, len(records), size))
-        async with aclosing(self.submit_all(parts, by)) as answered:
-            return [answer async for answers in answered for answer in answers]
-
-    async def submit_all(
-        self, batches: Iterable[Sequence[bytes]], by: Principal | None = None
-    ) -> AsyncGenerator[list[Json]]:
+    async def submit_all(self, batches: Iterable[Sequence[bytes]]) -> AsyncGenerator[list[Json]]:
         """It runs ahead of the answers, so that all the services are busy at once."""
         under_way: deque[tuple[Submission, ExitStack]] = deque()
 
@@ -131,7 +121,7 @@ class KafkaTransport:
         try:
             for records in batches:
                 with ExitStack() as stack:
-                    under_way.append((await self._begin(records, by, stack), stack.pop_all()))
+                    under_way.append((await self._begin(records, None, stack), stack.pop_all()))
                 if len(under_way) > BATCHES_AHEAD:
                     yield await oldest()
             while under_way:
