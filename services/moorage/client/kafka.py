@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 from collections import Counter, defaultdict, deque
 from collections.abc import (
@@ -42,6 +43,8 @@ CONNECT_SECONDS = 5.0
 NEW_TEAM_LOOKS, LOOK_SECONDS = 15, 0.2
 BATCH_BYTES = 256 * 1024
 BATCHES_AHEAD = 8
+LEAST_PART = 350
+"""Each part costs a commit, so smaller ones lose more than they gain."""
 OWN_BATCH = 64
 """Fewer commands are sent one by one."""
 LOOK_BACK = 512
@@ -105,9 +108,17 @@ class KafkaTransport:
             await asyncio.gather(listening, take_leave(producer.stop()), return_exceptions=True)
 
     async def submit(self, records: Sequence[bytes], by: Principal | None = None) -> list[Json]:
-        """Whoever may write the requests topic may act for any principal."""
+        """Whoever may write the requests topic may act for any principal.
+
+        Many are sent in parts, so that the services overlap. All go before any answer is awaited.
+        """
+        size = max(LEAST_PART, math.ceil(len(records) / BATCHES_AHEAD))
         with ExitStack() as until_answered:
-            return await self._answered(await self._begin(records, by, until_answered))
+            parts = [
+                await self._begin(records[at : at + size], by, until_answered)
+                for at in range(0, len(records), size)
+            ]
+            return await self._answered(*parts)
 
     async def submit_all(self, batches: Iterable[Sequence[bytes]]) -> AsyncGenerator[list[Json]]:
         """It runs ahead of the answers, so that all the services are busy at once."""
@@ -156,17 +167,18 @@ class KafkaTransport:
             self._answers.note_sent(waits, receipt.partition, receipt.offset)
         return submission
 
-    async def _answered(self, submission: Submission) -> list[Json]:
+    async def _answered(self, *submissions: Submission) -> list[Json]:
         try:
             async with asyncio.timeout(self._timeout):
-                await submission.is_answered.wait()
+                for submission in submissions:
+                    await submission.is_answered.wait()
         except TimeoutError:
             raise Unreachable(
                 f"{self._where} took the command, but no answer came in {self._timeout:g} s; "
                 "check that the services run, with `moorage service all --check`"
                 + (", and that the team's token has not ended." if self._team else ".")
             ) from None
-        return submission.answers
+        return [answer for submission in submissions for answer in submission.answers]
 
     async def post(self, pool: str, record: bytes, by: Principal | None = None) -> None:
         async with self._sending():
