@@ -90,7 +90,7 @@ def test_an_agent_does_not_start_where_work_could_read_an_admins_kafka_login(tmp
         ):
             result = CliRunner().invoke(main, command, env=environment)
         assert result.exit_code == (0 if run.called else 2), result.output
-        assert run.called or "could read the agent's Kafka login" in result.output
+        assert run.called or "could read this agent's Kafka login" in result.output
         return not run.called
 
     environment = {"MOORAGE_KAFKA_TLS": "on"}
@@ -101,7 +101,7 @@ def test_an_agent_does_not_start_where_work_could_read_an_admins_kafka_login(tmp
         environment["MOORAGE_KAFKA_CERT"] = str(folder / "client.pem")
         environment["MOORAGE_KAFKA_KEY"] = str(folder / "client.key")
     url = f"kafka://127.0.0.1:{reserve_port()}"
-    assert is_refused(url) == bool(login)
+    assert is_refused(url) == is_refused(url.replace("kafka", "http")) == bool(login)
     assert not is_refused(url, "--option", "trust_work=yes")
     assert not is_refused(f"{url}/oak-0123456789abcdef")
 

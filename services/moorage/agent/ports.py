@@ -32,8 +32,8 @@ class Setup(NamedTuple):
     url: str | None = None
     """Where the agent reaches Moorage over HTTP, if it does."""
     ca: str | None = None
-    has_admin_login: bool = False
-    """It logs in to Kafka to write Moorage's own topics, where it can act for anyone."""
+    has_own_topics: bool = False
+    """It reaches Moorage over Kafka topics that are only for it."""
 
 
 class Key(NamedTuple):

@@ -17,6 +17,7 @@ from moorage.client.http import read_url
 from moorage.client.local_servers import find_server, own_servers
 from moorage.client.owner import port_of
 
+KAFKA_LOGINS = ("MOORAGE_KAFKA_PASSWORD", "MOORAGE_KAFKA_CERT")
 REMEDY = (
     "run the agent as another user with a token of the role agent, or give it "
     "--option trust_work=yes if its program keeps work away from its user's files"
@@ -25,11 +26,12 @@ REMEDY = (
 
 def require_no_admin_login(setup: Setup) -> None:
     """Kafka cannot be asked which tokens there are, so any work may be that of a lesser one."""
-    if setup.has_admin_login:
+    logins = [name for name in KAFKA_LOGINS if os.environ.get(name)]
+    if logins and not setup.has_own_topics:
         raise Failure(
-            "its work could read the agent's Kafka login, and then act as an admin; give the agent "
-            f"topics of its own with `moorage token create NAME --role agent --node {setup.node} "
-            "--topics`, or give it --option trust_work=yes if only admins place work"
+            f"work could read this agent's Kafka login, and act as an admin; unset {logins[0]}, "
+            "or give the agent topics of its own (`moorage token create --topics`) and a Kafka "
+            "user that may use only those, or --option trust_work=yes if only admins place work"
         )
 
 

@@ -151,8 +151,9 @@ async def _run(
         names = _hosts_in(url) + _hosts_in(web or "")
         servers = await on_thread(lambda: {name: _addresses_of(name) for name in names})
         is_kafka = url.strip().lower().startswith("kafka://")
-        is_admin = is_kafka and _has_admin_login(url)
-        setup = Setup(pool, node, folder, options, servers, web if is_kafka else url, ca, is_admin)
+        client = await stack.enter_async_context(Client(url, pool=pool, ca=ca))
+        http_url = web if is_kafka else url
+        setup = Setup(pool, node, folder, options, servers, http_url, ca, bool(client.team))
         offer = host.offer(host.detect(folder), reserve)
         if driver == "libvirt" and isolation != "none":
             raise Failure("libvirt confines its guests itself; leave --isolation out")
@@ -166,20 +167,12 @@ async def _run(
             description["labels"] = await on_thread(executor.driver.labels)
             if isinstance(executor.driver, GuestDriver):
                 description["facts"] = await on_thread(executor.driver.facts)
-        client = await stack.enter_async_context(Client(url, pool=pool, ca=ca))
         reader = None if is_kafka else client
         if web:
             reader = await stack.enter_async_context(Client(web, pool=pool, ca=ca))
         desired.read_from(client.team)
         session = Session(desired, description, heartbeat, bool(driver), max_starting)
         await Agent(client, reader, state_file, session, executor, poll, usage_every).run()
-
-
-def _has_admin_login(kafka_url: str) -> bool:
-    from moorage.client.kafka import read_address
-
-    access, team = read_address(kafka_url.partition("://")[2])
-    return access.has_login and not team
 
 
 def _hosts_in(url: str) -> tuple[str, ...]:
