@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import time
 import uuid
 from pathlib import Path
 from xml.etree.ElementTree import fromstring
@@ -332,8 +333,17 @@ def test_a_tenant_gets_no_guest_by_its_id_and_no_volume_by_a_header(site):
     site.oak.virt.defineXML(
         re.sub(r"(?s)<disk((?!</disk>).)*'base'.*?</disk>", "", domain.XMLDesc())
     )
-    (facts,) = (s.guest.facts for s in libvirt_driver(site.oak).list() if s.key.id == "overlay")
-    assert {"pool": "nas", "volume": "base", "read_only": True} in facts["volumes"]
+
+    def bases():
+        (facts,) = (s.guest.facts for s in libvirt_driver(site.oak).list() if s.key.id == "overlay")
+        return [each["volume"] for each in facts["volumes"] if each["read_only"]]
+
+    assert bases() == ["base"]
+    site.volume("rebased")
+    site.oak.virt.storagePoolLookupByName("nas").refresh()
+    time.sleep(1)  # for the agent's scan, which would hide a stale answer
+    subprocess.run(["qemu-img", "rebase", "-uF", "raw", "-b", "rebased", image], check=True)
+    assert bases() == ["rebased"]
 
 
 def test_a_guest_is_booked_at_what_it_holds(site):

@@ -10,6 +10,7 @@ from xml.etree.ElementTree import Element
 from moorage.agent.ports import Cause, Json
 from moorage.agent.virt.connection import Domain, libvirt
 from moorage.agent.virt.domain_xml import has_balloon, kib, network_of
+from moorage.agent.virt.images import backing_files
 from moorage.agent.virt.storage import Storage, Volume, path_in
 from moorage.agent.virt.vetting import Unvetted, exported
 
@@ -108,7 +109,7 @@ class Needs:
                 yield from ((source, False) for source in disk.findall(".//backingStore/source"))
                 if not self._domain.running and disk.find("driver[@type='qcow2']") is not None:
                     for source in disk.findall("source"):
-                        chain = self._storage.backing_files(self._storage.volume_of(source))
+                        chain = backing_files(self._storage, self._storage.volume_of(source))
                         yield from ((Element("source", file=path), False) for path in chain)
             for file in form.findall("os/kernel") + form.findall("os/initrd"):
                 yield Element("source", file=file.text or ""), False

@@ -105,7 +105,7 @@ class Volumes:
         active = [pool for _, pool in sorted(storage.pools.items()) if pool.is_active]
         for pool in active:
             if pool.shared:
-                self._refresh(host, pool)  # so that its volumes' backing files are known
+                self._refresh(host, pool)  # so that its new volumes can be read
         local = {pool.name: self._list(host, pool) for pool in active if not pool.shared}
         room = MAX_RECORD_BYTES // 2
         for name, volumes in sorted(local.items(), key=lambda each: len(each[1])):

@@ -1,12 +1,16 @@
-"""Checks qcow2 headers, which name further files and may have been written by a tenant."""
+"""Reads qcow2 headers, which name further files and may have been written by a tenant."""
 
 from __future__ import annotations
 
 import os
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import fromstring
 
 from moorage.agent.ports import Failure
+from moorage.agent.virt.connection import libvirt
 from moorage.agent.virt.domain_xml import Disk
 from moorage.agent.virt.storage import Storage, Volume
 
@@ -15,30 +19,59 @@ _HEADER = struct.Struct(">4sIQI52xQ")
 _MAGIC, _EXTERNAL_DATA, _LONGEST_NAME = b"QFI\xfb", 4, 1023
 
 
+class _Header(NamedTuple):
+    backing_name: str | None = None
+    has_own_data: bool = True
+
+
 def require_only_named(storage: Storage, disks: Sequence[Disk]) -> None:
     """A backing file must be one of the read-only disks, so the pool lets nobody change it."""
     bases = {Volume(each.pool, each.volume) for each in disks if each.read_only}
     unread, read = [Volume(d.pool, d.volume) for d in disks if d.layout == "qcow2"], set()
     while unread:
         read.add(volume := unread.pop())
-        if (name := _backing_name(storage, volume)) is None:
+        name, has_own_data = _read_header(storage, found := storage.look_up(volume))
+        if not has_own_data:
+            raise Failure(f"{'/'.join(volume)} keeps its data in another file, or is not qcow2")
+        if name is None:
             continue
-        path = os.path.join(os.path.dirname(storage.path_of(volume)), name)
-        base = next((each for each in bases if storage.path_of(each) == path), None)
+        base = next((each for each in bases if storage.path_of(each) == _beside(found, name)), None)
         if base is None or ":" in name:
             what = f"{'/'.join(volume)} has a backing file"
             raise Failure(f"{what} that is not among the request's read-only disks")
         unread += {base} - read
 
 
-def _backing_name(storage: Storage, volume: Volume) -> str | None:
-    start = storage.read(volume, 0, _HEADER.size).ljust(_HEADER.size, b"\0")
+def backing_files(storage: Storage, volume: Volume | None) -> list[str]:
+    """The chain behind a qcow2 volume. A domain's XML shows that only while it runs."""
+    chain: list[str] = []
+    with suppress(libvirt.libvirtError):
+        while volume and (path := _backing_file(storage, volume)) and path not in chain:
+            chain.append(path)
+            volume = storage.volume_at(path)
+    return chain
+
+
+def _backing_file(storage: Storage, volume: Volume) -> str | None:
+    """A volume's XML has it as of the pool's last scan, which a rebase or a copy may follow."""
+    found = storage.known(volume)
+    if storage.is_by_protocol(volume):  # libvirt cannot download those
+        return fromstring(found.XMLDesc()).findtext("backingStore/path")
+    name = (_read_header(storage, found).backing_name or "").partition("\0")[0]  # as QEMU reads it
+    return name and os.path.normpath(_beside(found, name))
+
+
+def _beside(found: Any, name: str) -> str:
+    return os.path.join(os.path.dirname(found.path()), name)
+
+
+def _read_header(storage: Storage, found: Any) -> _Header:
+    start = storage.read(found, 0, _HEADER.size).ljust(_HEADER.size, b"\0")
     magic, version, offset, length, features = _HEADER.unpack(start)
     if magic != _MAGIC:
-        return None
-    if version not in (2, 3) or (version == 3 and features & _EXTERNAL_DATA):
-        raise Failure(f"{'/'.join(volume)} keeps its data in another file, or is not qcow2")
+        return _Header()
+    has_own_data = version == 2 or (version == 3 and not features & _EXTERNAL_DATA)
     if not offset:
-        return None
-    name = storage.read(volume, offset, length) if 0 < length <= _LONGEST_NAME else b""
-    return name.decode(errors="replace")
+        return _Header(None, has_own_data)
+    name = storage.read(found, offset, length) if 0 < length <= _LONGEST_NAME else b""
+    return _Header(name.decode(errors="replace"), has_own_data)

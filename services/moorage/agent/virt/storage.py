@@ -99,23 +99,17 @@ class Storage:
     def path_of(self, volume: Volume) -> str:
         return str(self.look_up(volume).path())
 
-    def backing_files(self, volume: Volume | None) -> list[str]:
-        """The chain behind a qcow2 volume. A domain's XML shows that only while it runs."""
-        chain: list[str] = []
-        with suppress(libvirt.libvirtError):
-            while volume:
-                found = self._host.storagePoolLookupByName(volume.pool)
-                described = fromstring(found.storageVolLookupByName(volume.volume).XMLDesc())
-                if not (path := described.findtext("backingStore/path")) or path in chain:
-                    break
-                chain.append(path)
-                volume = self.volume_at(path)
-        return chain
+    def known(self, volume: Volume) -> Any:
+        """As `look_up`, but it never scans the pool, and raises libvirt's own error."""
+        return self._host.storagePoolLookupByName(volume.pool).storageVolLookupByName(volume.volume)
 
-    def read(self, volume: Volume, offset: int, length: int) -> bytes:
+    def is_by_protocol(self, volume: Volume) -> bool:
+        return volume.pool in self.pools and self.pools[volume.pool].kind in _BY_PROTOCOL
+
+    def read(self, found: Any, offset: int, length: int) -> bytes:
         """Through libvirt, since the agent's user may not be able to open it."""
         stream, content = self._host.newStream(), b""
-        self.look_up(volume).download(stream, offset, length)
+        found.download(stream, offset, length)
         while part := stream.recv(length):
             content += part
         stream.finish()
@@ -125,7 +119,7 @@ class Storage:
         """Give a disk that has no source this volume."""
         self.look_up(volume)
         pool = self.pools[volume.pool]
-        if pool.kind not in _BY_PROTOCOL:
+        if not self.is_by_protocol(volume):
             disk.set("type", "volume")
             SubElement(disk, "source", pool=volume.pool, volume=volume.volume)
             return
