@@ -67,13 +67,18 @@ def test_commands_that_share_a_ref_get_their_own_answers_whenever_the_receipts_c
             assert submission.answers == events
 
 
-def test_the_answer_to_a_command_that_was_given_up_goes_to_no_other():
-    answers = Answers(is_of_team=True)
-    with ExitStack() as given_up:
-        given_up.enter_context(answers.expecting([COMMAND], None))
-        with answers.expecting([COMMAND], None) as submission:
-            answers.hear(ANSWER)
-            given_up.close()
-            answers.note_sent(submission.waits, 0, 8)
-            answers.hear(own := ANSWER | {"seq": 3})
-            assert submission.answers == [own]
+@pytest.mark.parametrize("heard", [1, 2, 3])
+def test_the_answer_to_a_command_that_was_given_up_goes_to_no_other(heard):
+    events = [ANSWER | {"seq": seq} for seq in (1, 2, 3)]
+    for given_up in range(heard):
+        answers, stacks = Answers(is_of_team=True), [ExitStack() for _ in events]
+        sent = [stack.enter_context(answers.expecting([COMMAND], None)) for stack in stacks]
+        for event in events[:heard]:
+            answers.hear(event)
+        stacks[given_up].close()
+        for offset, submission in enumerate(sent):
+            answers.note_sent(submission.waits, 0, offset)
+        for event in events[heard:]:
+            answers.hear(event)
+        own = [[] if n == given_up else [event] for n, event in enumerate(events)]
+        assert [submission.answers for submission in sent] == own

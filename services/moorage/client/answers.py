@@ -7,6 +7,7 @@ import os
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 import orjson
 
@@ -152,11 +153,14 @@ class Answers:
 
     def _abandon(self, wait: Wait) -> None:
         """An answer that was held for it must not go to the next."""
-        is_held = wait.name in self._held and next(iter(self._by_ref[wait.name])) is wait
+        events = self._held.get(name := wait.name)
+        for at, each in enumerate(islice(self._by_ref[name], len(events)) if events else ()):
+            if each is wait:
+                del self._held[name][at]
+                break
         self._forget(wait)
-        if is_held:
-            self._held[wait.name].popleft()
-            self._hand_out(wait.name)
+        if events is not None:
+            self._hand_out(name)
 
     def _settle(self, wait: Wait, event: Json) -> None:
         self._forget(wait)
