@@ -344,6 +344,12 @@ def test_a_tenant_gets_no_guest_by_its_id_and_no_volume_by_a_header(site):
     time.sleep(1)  # for the agent's scan, which would hide a stale answer
     subprocess.run(["qemu-img", "rebase", "-uF", "raw", "-b", "rebased", image], check=True)
     assert bases() == ["rebased"]
+    subprocess.run(["qemu-img", "rebase", "-uF", "raw", "-b", "rbd:image", image], check=True)
+    assert "rbd:image" not in bases()
+    with image.open("r+b") as header:  # an offset for the base's name that libvirt cannot take
+        header.seek(8)
+        header.write(b"\xff" * 8)
+    assert bases() == []
 
 
 def test_a_guest_is_booked_at_what_it_holds(site):

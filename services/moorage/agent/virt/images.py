@@ -17,6 +17,7 @@ from moorage.agent.virt.storage import Storage, Volume
 _HEADER = struct.Struct(">4sIQI52xQ")
 """The magic, the version, where the backing file's name lies, and the incompatible features."""
 _MAGIC, _EXTERNAL_DATA, _LONGEST_NAME = b"QFI\xfb", 4, 1023
+_LARGEST_CLUSTER = 2**21
 
 
 class _Header(NamedTuple):
@@ -56,9 +57,15 @@ def _backing_file(storage: Storage, volume: Volume) -> str | None:
     """A volume's XML has it as of the pool's last scan, which a rebase or a copy may follow."""
     found = storage.known(volume)
     if storage.is_by_protocol(volume):  # libvirt cannot download those
-        return fromstring(found.XMLDesc()).findtext("backingStore/path")
+        return _as_scanned(found)
     name = (_read_header(storage, found).backing_name or "").partition("\0")[0]  # as QEMU reads it
+    if ":" in name.partition("/")[0]:  # a protocol, or JSON, which libvirt can parse
+        return _as_scanned(found) or name
     return name and os.path.normpath(_beside(found, name))
+
+
+def _as_scanned(found: Any) -> str | None:
+    return fromstring(found.XMLDesc()).findtext("backingStore/path")
 
 
 def _beside(found: Any, name: str) -> str:
@@ -73,5 +80,6 @@ def _read_header(storage: Storage, found: Any) -> _Header:
     has_own_data = version == 2 or (version == 3 and not features & _EXTERNAL_DATA)
     if not offset:
         return _Header(None, has_own_data)
-    name = storage.read(found, offset, length) if 0 < length <= _LONGEST_NAME else b""
+    is_valid = 0 < length <= _LONGEST_NAME and offset < _LARGEST_CLUSTER  # it lies in the first
+    name = storage.read(found, offset, length) if is_valid else b""
     return _Header(name.decode(errors="replace"), has_own_data)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Collection
 from contextlib import suppress
 from copy import deepcopy
@@ -16,6 +17,8 @@ _NETWORKED = {"netfs", "rbd", "gluster", "iscsi", "iscsi-direct"}
 _IN_A_FOLDER = {"dir", "fs", "netfs", "logical", "zfs", "vstorage"}
 _BY_PROTOCOL = {"rbd", "gluster"}
 """libvirt 9 refuses a disk of type `volume` in these pools."""
+_scanning = threading.Lock()
+"""libvirt refuses to scan a pool while it opens a download from it."""
 
 
 class Volume(NamedTuple):
@@ -90,7 +93,8 @@ class Storage:
         try:
             pool = self._host.storagePoolLookupByName(volume.pool)
             if volume.volume not in pool.listVolumes():
-                pool.refresh()  # another host may have made it
+                with _scanning:
+                    pool.refresh()  # another host may have made it
             return pool.storageVolLookupByName(volume.volume)
         except libvirt.libvirtError as error:
             where = f'volume "{volume.volume}" of storage pool "{volume.pool}"'
@@ -109,7 +113,8 @@ class Storage:
     def read(self, found: Any, offset: int, length: int) -> bytes:
         """Through libvirt, since the agent's user may not be able to open it."""
         stream, content = self._host.newStream(), b""
-        found.download(stream, offset, length)
+        with _scanning:
+            found.download(stream, offset, length)
         while part := stream.recv(length):
             content += part
         stream.finish()
