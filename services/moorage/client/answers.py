@@ -153,14 +153,15 @@ class Answers:
 
     def _abandon(self, wait: Wait) -> None:
         """An answer that was held for it must not go to the next."""
-        events = self._held.get(name := wait.name)
-        for at, each in enumerate(islice(self._by_ref[name], len(events)) if events else ()):
+        if not (events := self._held.get(name := wait.name)):
+            self._forget(wait)
+            return
+        for at, each in enumerate(islice(self._by_ref[name], len(events))):
             if each is wait:
-                del self._held[name][at]
+                del events[at]
                 break
         self._forget(wait)
-        if events is not None:
-            self._hand_out(name)
+        self._hand_out(name)
 
     def _settle(self, wait: Wait, event: Json) -> None:
         self._forget(wait)

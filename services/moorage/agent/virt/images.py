@@ -36,7 +36,8 @@ def require_only_named(storage: Storage, disks: Sequence[Disk]) -> None:
             raise Failure(f"{'/'.join(volume)} keeps its data in another file, or is not qcow2")
         if name is None:
             continue
-        base = next((each for each in bases if storage.path_of(each) == _beside(found, name)), None)
+        path = _beside(found, name)
+        base = next((each for each in bases if storage.path_of(each) == path), None)
         if base is None or ":" in name:
             what = f"{'/'.join(volume)} has a backing file"
             raise Failure(f"{what} that is not among the request's read-only disks")
