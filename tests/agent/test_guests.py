@@ -336,16 +336,16 @@ def test_a_tenant_gets_no_guest_by_its_id_and_no_volume_by_a_header(site):
 
     def bases():
         (facts,) = (s.guest.facts for s in libvirt_driver(site.oak).list() if s.key.id == "overlay")
-        return [each["volume"] for each in facts["volumes"] if each["read_only"]]
+        return [(each["pool"], each["volume"]) for each in facts["volumes"] if each["read_only"]]
 
-    assert bases() == ["base"]
+    assert bases() == [("nas", "base")]
     site.volume("rebased")
     site.oak.virt.storagePoolLookupByName("nas").refresh()
     time.sleep(1)  # for the agent's scan, which would hide a stale answer
     subprocess.run(["qemu-img", "rebase", "-uF", "raw", "-b", "rebased", image], check=True)
-    assert bases() == ["rebased"]
+    assert bases() == [("nas", "rebased")]
     subprocess.run(["qemu-img", "rebase", "-uF", "raw", "-b", "rbd:image", image], check=True)
-    assert "rbd:image" not in bases()
+    assert "rbd:image" not in [volume for _, volume in bases()]
     with image.open("r+b") as header:  # an offset for the base's name that libvirt cannot take
         header.seek(8)
         header.write(b"\xff" * 8)
