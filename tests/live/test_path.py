@@ -11,8 +11,7 @@ from aiokafka.admin import NewPartitions
 
 from tests.estates.test_importing_again import export, vm
 from tests.live.client import Client, kinds, node, place
-from tests.live.test_process import administer, request_partitions
-from tests.stack import wait_until
+from tests.live.test_process import administer
 from tests.stack.services import MOORAGE
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -93,7 +92,6 @@ def test_a_producer_may_compress(shared_stack, codec):
 def test_a_pool_may_span_partitions_of_the_requests_topic(shared_stack):
     more = {"moorage.requests": NewPartitions(4)}
     administer(shared_stack, lambda admin: admin.create_partitions(more))
-    wait_until(lambda: request_partitions(shared_stack) == 4, "the broker to know them")
     with Client(shared_stack) as client:
         client.ask([node("a", 100)] * 50, partition=0)
         for partition in range(1, 4):

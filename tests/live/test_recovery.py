@@ -38,8 +38,6 @@ async def leave_behind(kafka, topic):
 async def delete(kafka, topic):
     async with kafka.admin() as admin:
         await admin.delete_topics([topic])
-        while topic in await admin.list_topics():  # noqa: ASYNC110
-            await asyncio.sleep(0.05)
 
 
 def test_recovery_and_restores(idle_stack, tmp_path):

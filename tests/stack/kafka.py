@@ -13,8 +13,7 @@ from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from aiokafka.admin import AIOKafkaAdminClient
-
+from tests.stack.kafka_admin import Admin
 from tests.stack.process import CACHE, HOST, Process, StackError, free_ports, require
 
 POM = Path(__file__).with_name("pom.xml")
@@ -148,8 +147,8 @@ class Kafka(Process):
         self.start()
 
     @contextlib.asynccontextmanager
-    async def admin(self) -> AsyncIterator[AIOKafkaAdminClient]:
-        client = AIOKafkaAdminClient(bootstrap_servers=self.address)
+    async def admin(self) -> AsyncIterator[Admin]:
+        client = Admin(bootstrap_servers=self.address)
         try:
             await client.start()
             yield client
@@ -168,7 +167,6 @@ class Kafka(Process):
         async with self.admin() as admin:
             while topics := [t for t in await admin.list_topics() if not t.startswith("__")]:
                 await admin.delete_topics(topics)
-                await asyncio.sleep(0.05)
 
 
 class KafkaCluster:
@@ -191,5 +189,5 @@ class KafkaCluster:
         for broker in self.brokers:
             broker.kill()
 
-    def admin(self) -> contextlib.AbstractAsyncContextManager[AIOKafkaAdminClient]:
+    def admin(self) -> contextlib.AbstractAsyncContextManager[Admin]:
         return next(broker for broker in self.brokers if broker.running).admin()

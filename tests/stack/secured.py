@@ -96,6 +96,7 @@ class SecuredKafka(Kafka):
                     request = CreateAclsRequest(*rule, OPERATIONS[operation], ALLOW)
                     answer = await admin._send_request(request)
                     assert answer.creation_responses[0][0] == 0, answer
+            await admin.catch_up()
 
 
 def _manual_users() -> dict[str, str]:
