@@ -8,6 +8,7 @@ import uuid
 from aiokafka import AIOKafkaProducer
 
 from moorage.adapters.kafka_internals import Consumer
+from moorage.messaging.protocol import COMMANDS
 
 PATIENCE_SECONDS = 90
 
@@ -18,6 +19,8 @@ class Client:
     def __init__(self, stack, pool=None, **producer_options):
         self.pool = pool or f"pool-{uuid.uuid4().hex[:8]}"
         self.events = []
+        self.announced_at = []
+        """When the broker took each of the events."""
         self._answered = {}
         self._stack, self._options = stack, producer_options
         self._runner = asyncio.Runner()
@@ -57,15 +60,16 @@ class Client:
             for records in self._runner.run(self._consumer.getmany(timeout_ms=100)).values():
                 for record in records:
                     if record.key == self.pool.encode():
-                        self._take(json.loads(record.value))
+                        self._take(json.loads(record.value), record.timestamp)
 
-    def _take(self, event):
+    def _take(self, event, timestamp):
         if event["seq"] <= len(self.events):
             assert event == self.events[event["seq"] - 1]
         else:
             assert event["seq"] == len(self.events) + 1
             self._answered[event.get("ref")] = len(self.events)
             self.events.append(event)
+            self.announced_at.append(timestamp)
 
     async def _open(self):
         servers = self._stack.kafka.address
@@ -80,6 +84,19 @@ class Client:
         )
         await self._producer.start()
         await self._consumer.start()
+
+
+def wait_forwarded(stack, text):
+    """Until the request service has passed on a command that holds those bytes."""
+
+    async def find():
+        options = {"bootstrap_servers": stack.kafka.address, "auto_offset_reset": "earliest"}
+        async with asyncio.timeout(PATIENCE_SECONDS), Consumer(COMMANDS, **options) as commands:
+            async for record in commands:
+                if text in (record.value or b""):
+                    return
+
+    asyncio.run(find())
 
 
 def node(name, cpu=4, **fields):

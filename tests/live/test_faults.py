@@ -14,7 +14,7 @@ from tests.live.client import Client, kinds, node, place
 from tests.live.faults import DOUBLED, FAULTS, Faults
 from tests.live.stored_state import assert_nothing_is_held, recount, table
 from tests.live.test_moves import executor
-from tests.stack import SERVICES
+from tests.stack import SERVICES, wait_until
 
 COUNT, SEED = map(int, os.environ.get("MOORAGE_TEST_FAULTS", f"{len(FAULTS)}:1").split(":"))
 POOLS = ("north", "south", "east", "west")
@@ -80,13 +80,17 @@ def load_and_check(stack, pool, calm):
 
 
 def test_faults_under_load_lose_nothing_and_book_nothing_twice(idle_stack):
+    def has_every_executor_answered():
+        logs = [idle_stack.folder / f"executor-{pool}.log" for pool in POOLS]
+        return all(log.exists() and log.stat().st_size for log in logs)
+
     idle_stack.start([*SERVICES, *DOUBLED])
     workers = list(idle_stack.processes.values())
     faults, calm = Faults(idle_stack, SEED), threading.Event()
     with ThreadPoolExecutor(len(POOLS)) as threads:
         loads = [threads.submit(load_and_check, idle_stack, pool, calm) for pool in POOLS]
         try:
-            time.sleep(1)  # so that the clients connect before the broker can be hit
+            wait_until(has_every_executor_answered, "the executors")  # they need a broker to start
             faults.run(COUNT)
         finally:
             calm.set()

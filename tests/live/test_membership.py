@@ -87,17 +87,19 @@ def test_a_stuck_worker_says_so_and_then_leaves_its_partitions_to_another(idle_s
     stack = idle_stack
     stack.environment["MOORAGE_PARTITIONS"] = "1"
     stack.spawn("request")
-    placement, placing = spawn(stack, "placement", IMPATIENT="1")
-    validation, validating = spawn(stack, "validation", IMPATIENT="1")
+    seen = stack.folder / "ill-health-was-seen"
+    placement, placing = spawn(stack, "placement", HALT_ONCE=str(seen))
+    validation, validating = spawn(stack, "validation", HALT_ONCE=str(seen))
     with Client(stack) as client:
         client.ask([node("a")])
-        assert placing("/readyz") == validating("/healthz") == 200
+        wait_until(lambda: placing("/readyz") == validating("/healthz") == 200, "health")
         placement.send_signal(signal.SIGUSR1)
         validation.send_signal(signal.SIGUSR2)
         client.send([place("x")])
         wait_until(lambda: placing("/readyz") == 503, "unreadiness")
         wait_until(lambda: validating("/healthz") == 503, "ill health")
         wait_until(lambda: placing("/healthz") == 503, "ill health")
+        seen.touch()
         halts(placement, "Partition 0 of the placement service stood still")
         halts(validation, "The process stood still")
         stack.spawn("placement")

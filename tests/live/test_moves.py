@@ -33,7 +33,8 @@ def expect(client, kind, **fields):
 
 @contextmanager
 def executor(stack, client, *options):
-    process = stack.run("executor", [sys.executable, EXECUTOR, client.pool, *options])
+    command = [sys.executable, EXECUTOR, client.pool, *options]
+    process = stack.run(f"executor-{client.pool}", command)
     try:
         yield
     finally:

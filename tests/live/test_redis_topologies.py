@@ -13,7 +13,7 @@ from moorage.recovery.redis_checks import check_redis
 from tests.live.redis_stories import POOL, commit, tell
 from tests.stack import Redis
 from tests.stack.process import HOST
-from tests.stack.redis import SERVICE, cluster, running, watched
+from tests.stack.redis import SERVICE, cluster, hurry, running, watched
 from tests.stack.secured import PASSWORD, redis_users
 
 pytestmark = pytest.mark.live
@@ -178,6 +178,7 @@ def test_no_confirmed_commit_is_lost_when_the_sentinels_fail_over(tmp_path, faul
             tasks = [*map(group.create_task, map(keep_committing, stores, confirmed))]
             await until(lambda: min(map(len, confirmed)) > 5)
             if fault == "freeze":
+                hurry(sentinels)
                 sentinels[0].kill()
                 old.send_signal(signal.SIGSTOP)
                 reading = group.create_task(persist(partial(server.store(0).snapshot, POOL)))
@@ -209,6 +210,7 @@ def test_commits_go_on_without_the_replica_and_then_without_the_sentinels(tmp_pa
     async def story(server):
         store = server.store(0)
         assert await store.commit(commit(1))
+        hurry(sentinels)
         replica.kill()
         await persist(partial(store.commit, commit(2)))
         for sentinel in sentinels:

@@ -7,9 +7,8 @@ from itertools import count
 
 from aiokafka.partitioner import murmur2
 
-from tests.live.client import Client, kinds, node, place
+from tests.live.client import Client, kinds, node, place, wait_forwarded
 from tests.live.faults import DOUBLED
-from tests.live.stored_state import table
 from tests.live.test_moves import expect, seen
 
 PARTITIONS = 8
@@ -34,16 +33,17 @@ def test_a_busy_pool_does_not_starve_the_others(shared_stack):
         # The whole backlog is there first, however fast the machine is.
         shared_stack["placement"].send_signal(signal.SIGSTOP)
         busy.send([*gangs, *flood])
-        far.send([place("x")])
+        far.send([place("from-afar")])
         near.send([place("x")])
+        wait_forwarded(shared_stack, b"from-afar")
         shared_stack["placement"].send_signal(signal.SIGCONT)
         thawed = time.monotonic()
         expect(far, "placed")
         print(f"another partition: answered after {time.monotonic() - thawed:.1f} s")
-        assert table(shared_stack, busy, "pool")["seq"] < 60_000
         expect(near, "placed")
         print(f"the same partition: answered after {time.monotonic() - thawed:.1f} s")
         assert kinds(busy.ask([])).count("placed") == 60_000
+    assert far.announced_at[-1] < busy.announced_at[60_000]
 
 
 def test_a_damaged_pool_is_rejected_and_stops_no_other(shared_stack):

@@ -16,7 +16,7 @@ from tests.live.test_recovery import moorage
 from tests.recovery.site import pools_of
 from tests.stack import Stack
 from tests.stack.process import HOST
-from tests.stack.redis import SERVICE, cluster, running, watched
+from tests.stack.redis import SERVICE, cluster, hurry, running, watched
 from tests.stack.secured import (
     PASSWORD,
     SecuredKafka,
@@ -49,16 +49,14 @@ def broker(certificates, tmp_path_factory):
 @contextmanager
 def single(folder, certificates):
     with running(SecuredRedis(folder, certificates)) as servers:
-        yield servers, {"MOORAGE_REDIS": servers[0].url}
+        yield servers, (), {"MOORAGE_REDIS": servers[0].url}
 
 
 @contextmanager
 def clustered(folder, certificates):
     with cluster(folder, *redis_users("cluster"), certificates=certificates) as nodes:
-        yield (
-            nodes,
-            {"MOORAGE_REDIS": f"rediss+cluster://moorage:{PASSWORD}@{HOST}:{nodes[0].port}"},
-        )
+        url = f"rediss+cluster://moorage:{PASSWORD}@{HOST}:{nodes[0].port}"
+        yield nodes, (), {"MOORAGE_REDIS": url}
 
 
 @contextmanager
@@ -71,7 +69,7 @@ def under_sentinels(folder, certificates):
             "MOORAGE_REDIS_SENTINEL_USER": "moorage-sentinel",
             "MOORAGE_REDIS_SENTINEL_PASSWORD": PASSWORD,
         }
-        yield pair, environment
+        yield pair, sentinels, environment
 
 
 async def histories(settings):
@@ -80,7 +78,7 @@ async def histories(settings):
     return [kinds(e for e in page["items"] if e.get("command") != "configure") for page in pages]
 
 
-def kill_the_primary_under_load(stack, primary):
+def kill_the_primary_under_load(stack, primary, sentinels):
     reader = stack.environment["MOORAGE_REDIS"].replace("//moorage:", "//reader:")
     url = stack.start_web(**login(), MOORAGE_REDIS=reader)
     with Client(stack, "load") as client, BlockingClient(url, pool="load") as web:
@@ -90,6 +88,7 @@ def kill_the_primary_under_load(stack, primary):
             client.send([place(f"{batch}-{n}") for n in range(100)])
             if batch == 15:
                 client.wait_for(lambda: "placed" in kinds(client.events))
+                hurry(sentinels)
                 primary.kill()
         client.ask([])
         assert kinds(client.events).count("placed") == 3000
@@ -110,7 +109,7 @@ def test_a_stack_is_examined_lost_and_rebuilt(broker, certificates, topology, tm
     broker.reset()
     asyncio.run(broker.grant())
     with (
-        topology(tmp_path / "redis", certificates) as (servers, environment),
+        topology(tmp_path / "redis", certificates) as (servers, sentinels, environment),
         Stack(broker, servers[0], tmp_path / "services") as stack,
     ):
         stack.environment |= broker.environment_of_services | redis_tls(certificates) | environment
@@ -120,8 +119,8 @@ def test_a_stack_is_examined_lost_and_rebuilt(broker, certificates, topology, tm
             with Client(stack, pool) as client:
                 client.ask([node("n"), place("a", 3), place("b", 3)])
         state("early")
-        if topology is under_sentinels:
-            kill_the_primary_under_load(stack, servers[0])
+        if sentinels:
+            kill_the_primary_under_load(stack, servers[0], sentinels)
         assert "0 faults" in moorage(stack, "doctor")
         assert stack["all"].stop() == 0
         expected = state("late")

@@ -12,6 +12,7 @@ from moorage.adapters.settings import read_settings
 from moorage.adapters.standby import LARGE_ROWS
 from moorage.messaging.protocol import STATE
 from tests.live.client import Client, kinds, node, place
+from tests.live.test_process import ready
 
 SPARED = "placement", "validation"
 
@@ -28,6 +29,9 @@ def owner_and_standby(workers):
 def test_a_standby_takes_over_with_what_was_committed_since_it_loaded(idle_stack):
     pairs = [[idle_stack.spawn(name), idle_stack.spawn(name)] for name in SPARED]
     idle_stack.spawn("request")
+    for name, pair in zip(SPARED, pairs, strict=True):
+        for worker in pair:
+            ready(worker, name)  # or one that joins late could take the pool over
     apart = {"tags": ["db"], "rules": [{"kind": "anti_affinity", "tag": "db"}], "wait": False}
     gangs = [place(f"gang{n}", count=LARGE_ROWS // 5) for n in range(5)]
     with Client(idle_stack) as client:

@@ -5,7 +5,6 @@ import json
 import os
 import shlex
 import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -28,7 +27,7 @@ from moorage.model.principals import OWNER, header_of
 from moorage.model.teams import Team
 from moorage.request.service import TEAM_COMMANDS
 from tests.agent.test_agent import DRIVER, site_at
-from tests.live.client import node, place
+from tests.live.client import node, place, wait_forwarded
 from tests.stack import Stack
 from tests.stack.process import wait_until
 from tests.stack.secured import SecuredKafka, SecuredRedis, login, make_certificates, redis_tls
@@ -281,7 +280,7 @@ def test_a_flood_is_answered_once_through_a_crash_and_holds_up_no_other(stack, r
         stack["placement"].send_signal(signal.SIGSTOP)
         red.send(flood)
         blue.send([place("between", pool=pool, ref="between")])
-        time.sleep(0.5)
+        wait_forwarded(stack, b"between")
         stack["request"].kill()  # with commands under way, which its successor sends again
         stack["placement"].send_signal(signal.SIGCONT)
         stack.spawn("request")

@@ -13,7 +13,7 @@ from moorage.adapters.settings import read_settings
 from moorage.client import BlockingClient, EventsGone, Unreachable
 from moorage.client.owner import OwnerToken
 from moorage.model.principals import OWNER
-from moorage.web import views
+from moorage.web import replicas, views
 from moorage.web.stack import open_stack
 from tests.client.scenarios import SCENARIOS, node
 from tests.stack.services import EVENTS
@@ -78,7 +78,8 @@ def test_a_seq_that_the_pool_never_reached_is_gone(url):
         next(client.events(99))
 
 
-def test_views_follow_each_answer_from_one_load_and_match_redis(shared_stack, caplog):
+def test_views_follow_each_answer_from_one_load_and_match_redis(shared_stack, caplog, monkeypatch):
+    monkeypatch.setattr(replicas, "FOLLOW_SECONDS", 60)  # or a stall would cost a second load
     settings = read_settings(shared_stack.environment)
     commands = [node("a"), node("b")]
     commands += [{"type": "place", "id": f"w{n}", "resources": {"cpu": 3}} for n in range(3)]

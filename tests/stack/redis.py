@@ -92,7 +92,6 @@ class Sentinel(Redis):
     def __init__(self, folder: Path, primary: Redis, users: Sequence[str]) -> None:
         self._settings = [
             f"sentinel monitor {SERVICE} {HOST} {primary.port} 2",
-            f"sentinel down-after-milliseconds {SERVICE} 2000",
             f"sentinel failover-timeout {SERVICE} 3000",
             *users,
         ]
@@ -117,6 +116,12 @@ class Sentinel(Redis):
         with self.client() as client:
             links = [each.get("master-link-status") for each in client.sentinel_slaves(SERVICE)]
             return len(client.sentinel_sentinels(SERVICE)) == 2 and links.count("ok") == replicas
+
+
+def hurry(sentinels: Sequence[Sentinel]) -> None:
+    """Have them notice a fault soon. Only just before it, or a stall would pass for one."""
+    for sentinel in sentinels:
+        sentinel.do("SENTINEL", "SET", SERVICE, "down-after-milliseconds", 2000)
 
 
 @contextmanager
