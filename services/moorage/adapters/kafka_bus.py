@@ -15,6 +15,7 @@ from aiokafka.errors import (
 )
 from aiokafka.partitioner import murmur2
 
+from moorage.adapters.kafka_calls import end_of_epoch, end_of_log
 from moorage.adapters.kafka_connection import (
     NO_TIMESTAMP,
     RECORDS_A_READ,
@@ -24,15 +25,7 @@ from moorage.adapters.kafka_connection import (
     reaching,
     take_leave,
 )
-from moorage.adapters.kafka_internals import (
-    NO_CODEC,
-    ZSTD,
-    BatchBuilder,
-    Producer,
-    check_fetching,
-    end_of_epoch,
-    end_of_log,
-)
+from moorage.adapters.kafka_internals import NO_CODEC, ZSTD, BatchBuilder, Producer, check_fetching
 from moorage.adapters.ports import SINCE_HEADER, Stuck, Unavailable
 from moorage.adapters.settings import Settings
 from moorage.messaging.leader_epochs import LeaderEpochs, Position

@@ -16,9 +16,7 @@ from aiokafka.errors import (
     for_code,
 )
 
-from moorage.adapters.kafka_connection import client_options, connect, reaching, take_leave
-from moorage.adapters.kafka_internals import (
-    Admin,
+from moorage.adapters.kafka_calls import (
     Offsets,
     TopicMetadata,
     commit_offsets,
@@ -26,6 +24,8 @@ from moorage.adapters.kafka_internals import (
     fetch_offsets,
     remove_member,
 )
+from moorage.adapters.kafka_connection import client_options, connect, reaching, take_leave
+from moorage.adapters.kafka_internals import Admin
 from moorage.adapters.membership import group_of, has_died, member_name
 from moorage.adapters.ports import Unavailable
 from moorage.adapters.settings import Settings
