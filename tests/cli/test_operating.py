@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from moorage.cli.remote import Remote
-from moorage.client import BlockingClient
+from moorage.client import BlockingClient, resizing
 from moorage.client.owner import OwnerToken
 
 
@@ -19,7 +19,8 @@ def pool(shared_server, monkeypatch, request, moorage):
     monkeypatch.setenv("MOORAGE_URL", shared_server)
     monkeypatch.setenv("MOORAGE_POOL", request.node.name)
     with BlockingClient(shared_server, pool=request.node.name) as client:
-        client.send({"type": "configure", "policy": "pack"})
+        # Most agents here beat only once.
+        client.send({"type": "configure", "policy": "pack", "agent_timeout": 3600})
         for name in "ab":
             client.send({"type": "node", "id": name, "capacity": {"cpu": 4}, "labels": {"z": name}})
         yield client
@@ -97,7 +98,8 @@ def test_a_move_is_followed_to_its_end(pool, moorage):
     moorage("move web b --index 1 --timeout 0.1", 3)
 
 
-def test_a_resize_says_what_came_of_it(pool, moorage):
+def test_a_resize_says_what_came_of_it(pool, moorage, monkeypatch):
+    monkeypatch.setattr(resizing, "UNCONFIRMED_SECONDS", 60)  # the refusal ends the wait
     moorage("place db cpu=1")
     moorage("place web cpu=2")
     assert moorage("resize db cpu=2").stdout == "db is now booked at 2 cpu.\n"
@@ -198,10 +200,12 @@ def test_stopped_work_shows_everywhere_until_it_starts(pool, moorage):
 
 
 def test_why_has_the_drivers_words_even_once_it_is_placed_again(pool, moorage):
-    placed = pool.place("db", {"cpu": 1})[0]
-    pool.send(
-        {"type": "start_failed", "id": "db", "generation": placed.generation, "detail": "no KVM"}
-    )
+    pool.place("db", {"cpu": 1})
+    failure = {"type": "start_failed", "id": "db", "detail": "no KVM"}
+    for _ in range(7):  # each doubles the back-off, from a second to over a minute
+        pool.send({"type": "start", "id": "db"})
+        (member,) = pool.read("request", id="db")["members"]
+        pool.send(failure | {"generation": member["generation"]})
     assert "no KVM" in json.loads(moorage("why db --json").stdout)["detail"]
     moorage("start db")
     assert json.loads(moorage("why db --json").stdout)["failure"]["detail"] == "no KVM"

@@ -39,7 +39,8 @@ def test_a_drain_is_not_done_until_its_moves_are(moorage, server):
     moorage("node add a cpu=4")
     moorage("place x cpu=1")
     moorage("node add b cpu=4")
-    assert "moving to b" in moorage("drain a --timeout 0.5", 3).stdout
+    moorage("drain a")  # returns once the move is planned
+    assert "moving to b" in moorage("drain a --timeout 0.1", 3).stdout
     moorage("node remove a", 1)
     moorage("apply -", input='{"type": "move_done", "move": 1}')
     assert "a is drained" in moorage("drain a --wait").stdout
