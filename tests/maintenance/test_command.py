@@ -4,7 +4,9 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -49,6 +51,28 @@ def patched():
 
 def states(pool):
     return {each["id"]: each["state"] for each in pool.items("nodes") if each["state"] != "open"}
+
+
+@contextmanager
+def hurried(file, text):
+    """Once the file has that text, each pause of the rollout counts as a minute.
+
+    A short `--timeout` would hold for the earlier stages too, which a busy machine can draw out.
+    """
+    skipped = 0
+
+    def sleep(seconds):
+        nonlocal skipped
+        time.sleep(seconds)
+        if Path(file).exists() and text in Path(file).read_text():
+            skipped += 60
+
+    clock = SimpleNamespace(sleep=sleep, monotonic=lambda: time.monotonic() + skipped)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rollout, "time", clock)
+        # So that a command still has as long to end, in real time.
+        patch.setattr(rollout, "KILL_SECONDS", 60 * rollout.KILL_SECONDS / rollout.POLL_SECONDS)
+        yield
 
 
 def test_each_node_is_patched_once_and_left_as_it_was_found(pool):
@@ -104,16 +128,16 @@ def test_evictable_work_that_fills_the_spare_room_gives_way(pool):
     pool.send({"type": "configure", "headroom": {}})
     pool.send(place("filler", count=12, min_count=1, evictable=True, priority=-1))
     assert "not certain" not in pool.run("--all --dry-run").stdout
-    pool.run("--all --timeout 20 -- ./patch")
+    pool.run("--all --timeout 60 -- ./patch")
     assert (sorted(patched()), pool.read("status")["running"]) == (NAMES, 16)
 
 
 def test_a_timeout_ends_all_that_the_command_began_and_the_node_can_be_given_up(pool):
     script("sh -c 'echo $$ > pid; exec sleep 60'; true")
-    assert "still running after 1 s" in pool.run("--all --timeout 1 ./patch", 1).stdout
-    assert not psutil.pid_exists(pid := int(Path("pid").read_text())) or (
-        psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    )
+    with hurried("pid", "\n"):
+        assert "still running after 100 s" in pool.run("--all --timeout 100 ./patch", 1).stdout
+    with suppress(psutil.NoSuchProcess):
+        assert psutil.Process(int(Path("pid").read_text())).status() == psutil.STATUS_ZOMBIE
     pool.send({"type": "remove_node", "node": "a"})
     script("")
     pool.run("--all --except b ./patch")
@@ -140,7 +164,8 @@ def test_a_node_is_reopened_only_once_its_agent_is_back(pool):
     script("")
     beat = {"type": "heartbeat", "node": "a", "agent": "a"}
     pool.send(beat)
-    assert "still waiting after 4 s" in pool.run("-n a --timeout 4 ./patch", 1).stdout
+    with hurried("job", '"waiting"'):
+        assert "still waiting after 600 s" in pool.run("-n a --timeout 600 ./patch", 1).stdout
     assert states(pool) == {"a": "cordoned"}
     is_over = threading.Event()
 
