@@ -126,18 +126,16 @@ def test_work_restarts_only_after_a_fence_that_worked(shared_server, monkeypatch
             return await super().send(command)
 
     async def story(client):
-        async def beat(name):
-            await client.send({"type": "heartbeat", "node": name, "agent": name})
-
-        async def keep_beating():
+        async def keep_talking():
+            """Silence counts only while the pool hears others. An agent on b could be late too."""
             while True:
-                await beat("b")
+                await client.send(configure())
                 await asyncio.sleep(0.05)
 
         settings = configure(agent_timeout=1, fence_after=0)
         await client.send_many([settings, node("a", cpu=1), node("b", cpu=1), adopt("db", "a")])
-        await beat("a")
-        tasks = [asyncio.create_task(keep_beating())]
+        await client.send({"type": "heartbeat", "node": "a", "agent": "a"})
+        tasks = [asyncio.create_task(keep_talking())]
         async for event in client.events(0, 30):
             seen.append(event.type)
             if event.type == "fence_requested" and len(tasks) == 1:  # it starts after the event
