@@ -118,12 +118,17 @@ def test_history_says_by_whom_and_a_member_has_its_own(site):
 @pytest.mark.parametrize("ending", ["revoked", "expired"])
 def test_a_token_that_ends_is_refused_and_its_streams_end(site, ending):
     owner = site[0]
-    secret = create(owner, ending, "viewer", **({"expires_in": 2} if ending == "expired" else {}))
+    secret = create(owner, ending, "viewer", **({"expires_in": 600} if ending == "expired" else {}))
+    revoke = {"type": "revoke_token", "id": ending, "pool": ACCESS_POOL}
     with client(owner.base_url, secret) as http, http.stream("GET", "/v1/events") as stream:
         assert stream.status_code == 200
         if ending == "revoked":
-            send(owner, {"type": "revoke_token", "id": ending, "pool": ACCESS_POOL})
+            send(owner, revoke)
             send(owner, node("late", cpu=0))
+        else:  # its life is cut short only now that the stream is open, and in one commit
+            same = {"type": "token", "role": "viewer", "digest": digest_of(secret.encode())}
+            answers = send(owner, [revoke, revoke | same | {"expires_in": 0.5}])
+            assert [each["type"] for each in answers] == ["accepted"] * 2
         assert "late" not in stream.read().decode()
         assert http.get("/v1/status").status_code == 401
 
