@@ -32,8 +32,9 @@ def url(tmp_path_factory):
 
 
 @pytest.fixture
-def scripted():
+def scripted(monkeypatch):
     """A server that gives `replies` in turn. For None, it hangs up."""
+    monkeypatch.setattr("moorage.client.http.RETRY_SECONDS", 60)  # a slow first try uses up 1 s
     replies, heard = [], []
 
     class Handler(BaseHTTPRequestHandler):

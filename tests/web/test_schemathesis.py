@@ -24,6 +24,7 @@ def test_schemathesis_finds_no_fault(serve, tmp_path):
             *("--phases=fuzzing", "--seed=1", "--generation-database=none"),
             f"--max-examples={len(seeds(10))}",
             "--suppress-health-check=all",
+            "--request-timeout=60",  # the first search loads its kernels
         ],
         cwd=tmp_path,
         capture_output=True,
