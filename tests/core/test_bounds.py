@@ -1,6 +1,7 @@
 """Limits hold, nothing grows without bound, and no record stops the next."""
 
 import gc
+import sys
 import weakref
 from random import Random
 
@@ -99,9 +100,13 @@ def test_a_state_that_is_loaded_again_and_again_does_not_pile_up():
     harness = StoredHarness(node("n", cpu=10**5), place("many", count=20_000))
     tables = harness.save()
     gc.collect()
+    # Copies are freed in proportion to the heap, whose size depends on the tests that came before.
+    most_blocks = 1.5 * sys.getallocatedblocks()
     gc.disable()
     try:
-        copies = [weakref.ref(load_state("default", tables)) for _ in range(12)]
+        first = weakref.ref(load_state("default", tables))
+        while first() is not None:
+            assert sys.getallocatedblocks() < most_blocks
+            load_state("default", tables)
     finally:
         gc.enable()
-    assert copies[0]() is None
