@@ -13,6 +13,8 @@ from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from aiokafka.errors import KafkaError
+
 from tests.stack.kafka_admin import Admin
 from tests.stack.process import CACHE, HOST, Process, StackError, free_ports, require
 
@@ -134,6 +136,7 @@ class Kafka(Process):
         earlier_starts = self.output().count(STARTED)
         super().start()
         self.wait_for(lambda: self.output().count(STARTED) > earlier_starts)
+        self.wait_for(lambda: asyncio.run(self._lists_itself()))  # which it does a moment later
 
     def reset(self) -> None:
         """Leave it running with no topics, offsets or group members, whatever was done to it."""
@@ -154,6 +157,13 @@ class Kafka(Process):
             yield client
         finally:
             await client.close()
+
+    async def _lists_itself(self) -> bool:
+        with contextlib.suppress(KafkaError):
+            async with self.admin() as admin:
+                brokers = (await admin.describe_cluster())["brokers"]
+                return self.port in [each["port"] for each in brokers]
+        return False
 
     async def _has_group_members(self) -> bool:
         async with self.admin() as admin:

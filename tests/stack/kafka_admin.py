@@ -46,7 +46,7 @@ class Admin(AIOKafkaAdminClient):
     async def _mark(self, broker: int) -> None:
         value = str(random.randrange(2**30, 2**31))
         mark = [ConfigResource(ConfigResourceType.BROKER, str(broker), {MARK: value})]
-        (answer,) = await super().alter_configs(mark)
+        *_, answer = await super().alter_configs(mark)
         assert not answer.resources[0][0], answer
         while True:
             (answer,) = await self.describe_configs(mark)
