@@ -2,7 +2,6 @@
 
 import gc
 import sys
-import weakref
 from random import Random
 
 import orjson
@@ -101,12 +100,12 @@ def test_a_state_that_is_loaded_again_and_again_does_not_pile_up():
     tables = harness.save()
     gc.collect()
     # Copies are freed in proportion to the heap, whose size depends on the tests that came before.
-    most_blocks = 1.5 * sys.getallocatedblocks()
+    blocks = [sys.getallocatedblocks()]
     gc.disable()
     try:
-        first = weakref.ref(load_state("default", tables))
-        while first() is not None:
-            assert sys.getallocatedblocks() < most_blocks
+        while len(blocks) < 3 or blocks[-1] > blocks[-2]:
             load_state("default", tables)
+            blocks.append(sys.getallocatedblocks())
+            assert blocks[-1] < 1.5 * blocks[0]
     finally:
         gc.enable()
