@@ -78,6 +78,15 @@ def test_after_an_outage_of_the_pool_every_node_has_time_to_be_heard(fleet, sile
     assert (fleet.asked, fleet.standing()) == ([("a", resumed + 30)], ["a"])
 
 
+def test_a_request_that_is_renewed_still_says_why_it_failed(fleet):
+    fleet.hear("bcdef", 70)
+    fleet.send(do("fence_failed", node="a", detail="no answer"))
+    fleet.now += 600
+    fleet.hear("bcdef", 35)
+    assert [name for name, _ in fleet.asked] == ["a", "a"]
+    assert fleet.pool.state.tables.fences["a"].failure == "no answer"
+
+
 @pytest.mark.parametrize("fence_after", [0, 30])
 def test_a_split_fences_nobody_nor_those_that_are_slow_to_return(fence_after):
     fleet = Fleet(fence_after=fence_after)

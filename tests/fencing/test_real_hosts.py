@@ -48,9 +48,7 @@ def story(site, switch, mend_the_fence):
     end(site.oak.agent)  # the host is silent, and its guest runs on
     site.event(before, "fence_failed", node="oak")
     assert site.running(id) == ["oak"]
-    # A late heartbeat from elm renews the request, which then has no failure until the next try.
-    said = "oak is silent, and could not be fenced"
-    until("the failure to be shown", lambda: said in site.run("status")[1])
+    assert "oak is silent, and could not be fenced" in site.run("status")[1]
 
     mend_the_fence()
     until("the switch to be thrown", lambda: switch.read_text() == "off")

@@ -86,7 +86,8 @@ class Fences(Controller):
             if self._is_outage(len(self._silent) + self._heartbeats.unheard_since(together)):
                 self._not_before = state.clock + LOOK_AGAIN_SECONDS
                 continue
-            state.put(self._table, name, Fence(state.clock))
+            lapsed = self._table.get(name)
+            state.put(self._table, name, Fence(state.clock, lapsed.failure if lapsed else None))
             state.emit("fence_requested", node=name)
 
     @property
