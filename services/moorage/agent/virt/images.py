@@ -31,7 +31,7 @@ def require_only_named(storage: Storage, disks: Sequence[Disk]) -> None:
     unread, read = [Volume(d.pool, d.volume) for d in disks if d.layout == "qcow2"], set()
     while unread:
         read.add(volume := unread.pop())
-        name, has_own_data = _read_header(storage, found := storage.look_up(volume))
+        name, has_own_data = _read_header(storage, volume.pool, found := storage.look_up(volume))
         if not has_own_data:
             raise Failure(f"{'/'.join(volume)} keeps its data in another file, or is not qcow2")
         if name is None:
@@ -59,7 +59,8 @@ def _backing_file(storage: Storage, volume: Volume) -> str | None:
     found = storage.known(volume)
     if storage.is_by_protocol(volume):  # libvirt cannot download those
         return _as_scanned(found)
-    name = (_read_header(storage, found).backing_name or "").partition("\0")[0]  # as QEMU reads it
+    header = _read_header(storage, volume.pool, found)
+    name = (header.backing_name or "").partition("\0")[0]  # as QEMU reads it
     if ":" in name.partition("/")[0]:  # a protocol, or JSON, which libvirt can parse
         return _as_scanned(found) or name
     return name and os.path.normpath(_beside(found, name))
@@ -73,8 +74,8 @@ def _beside(found: Any, name: str) -> str:
     return os.path.join(os.path.dirname(found.path()), name)
 
 
-def _read_header(storage: Storage, found: Any) -> _Header:
-    start = storage.read(found, 0, _HEADER.size).ljust(_HEADER.size, b"\0")
+def _read_header(storage: Storage, pool: str, found: Any) -> _Header:
+    start = storage.read(pool, found, 0, _HEADER.size).ljust(_HEADER.size, b"\0")
     magic, version, offset, length, features = _HEADER.unpack(start)
     if magic != _MAGIC:
         return _Header()
@@ -82,5 +83,5 @@ def _read_header(storage: Storage, found: Any) -> _Header:
     if not offset:
         return _Header(None, has_own_data)
     is_valid = 0 < length <= _LONGEST_NAME and offset < _LARGEST_CLUSTER  # it lies in the first
-    name = storage.read(found, offset, length) if is_valid else b""
+    name = storage.read(pool, found, offset, length) if is_valid else b""
     return _Header(name.decode(errors="replace"), has_own_data)

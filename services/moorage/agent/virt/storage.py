@@ -17,8 +17,7 @@ _NETWORKED = {"netfs", "rbd", "gluster", "iscsi", "iscsi-direct"}
 _IN_A_FOLDER = {"dir", "fs", "netfs", "logical", "zfs", "vstorage"}
 _BY_PROTOCOL = {"rbd", "gluster"}
 """libvirt 9 refuses a disk of type `volume` in these pools."""
-_scanning = threading.Lock()
-"""libvirt refuses to scan a pool while it opens a download from it."""
+_locks: dict[str, threading.Lock] = {}
 
 
 class Volume(NamedTuple):
@@ -93,7 +92,7 @@ class Storage:
         try:
             pool = self._host.storagePoolLookupByName(volume.pool)
             if volume.volume not in pool.listVolumes():
-                with _scanning:
+                with _lock_of(volume.pool):
                     pool.refresh()  # another host may have made it
             return pool.storageVolLookupByName(volume.volume)
         except libvirt.libvirtError as error:
@@ -110,10 +109,10 @@ class Storage:
     def is_by_protocol(self, volume: Volume) -> bool:
         return volume.pool in self.pools and self.pools[volume.pool].kind in _BY_PROTOCOL
 
-    def read(self, found: Any, offset: int, length: int) -> bytes:
+    def read(self, pool: str, found: Any, offset: int, length: int) -> bytes:
         """Through libvirt, since the agent's user may not be able to open it."""
         stream, content = self._host.newStream(), b""
-        with _scanning:
+        with _lock_of(pool):
             found.download(stream, offset, length)
         while part := stream.recv(length):
             content += part
@@ -139,6 +138,11 @@ class Storage:
 
 def path_in(source: Element) -> str | None:
     return source.get("file") or source.get("dev") or source.get("dir")
+
+
+def _lock_of(pool: str) -> threading.Lock:
+    """libvirt refuses to scan a pool while it opens a download from it."""
+    return _locks.setdefault(pool, threading.Lock())
 
 
 def _hosts(source: Element) -> set[str]:
