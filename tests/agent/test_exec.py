@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import psutil
@@ -16,7 +17,7 @@ from moorage.agent.ports import Failure, Key, Seen, Setup, Unsettled
 from moorage.cli.main import main
 from moorage.client import BlockingClient
 from moorage.model.principals import digest_of
-from tests.agent.test_agent import DRIVER
+from tests.agent.test_agent import DRIVER, until
 from tests.stack.process import reserve_port
 from tests.stack.secured import make_certificates
 from tests.web.conftest import servers
@@ -118,7 +119,6 @@ def test_the_program_gets_the_event_and_no_token(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("script", "words"),
     [
-        ("echo waiting >&2; sleep 60", "did not finish in 0.5 s: waiting"),
         ("echo no room >&2; exit 4", "status 4: no room"),
         ("kill -9 $$", "signal 9"),
         (r"printf 'blah \377'", "printed 'blah"),
@@ -127,7 +127,18 @@ def test_the_program_gets_the_event_and_no_token(tmp_path, monkeypatch):
 )
 def test_a_fault_fails_the_action_with_its_message(tmp_path, script, words):
     with pytest.raises(Failure, match=words):
-        driver(tmp_path, script, timeout="0.5" if "sleep" in script else "20").start(WORK)
+        driver(tmp_path, script).start(WORK)
+
+
+def test_a_program_that_hangs_fails_the_action_with_its_message(tmp_path, monkeypatch):
+    def once_it_has_spoken():
+        until((tmp_path / "spoken").exists)
+        return time.monotonic()
+
+    clock = SimpleNamespace(monotonic=once_it_has_spoken, time=time.time)
+    monkeypatch.setattr("moorage.agent.exec_driver.time", clock)
+    with pytest.raises(Failure, match=r"did not finish in 0\.5 s: waiting"):
+        driver(tmp_path, "echo waiting >&2; touch spoken; sleep 60", timeout="0.5").start(WORK)
 
 
 def test_a_bad_listing_names_the_field(tmp_path):
@@ -146,14 +157,15 @@ def test_a_failed_move_is_unsettled_if_the_work_has_left(tmp_path):
 
 def test_a_start_that_outlives_its_agent_is_not_repeated(tmp_path):
     script = """if grep -q '"action":"list"'; then cat listed; exit; fi
-        echo once >> starts; sleep 0.5; cp work listed"""
+        echo once >> starts; while kill -0 $PPID; do sleep 0.01; done; sleep 0.4; cp work listed"""
     (tmp_path / "work").write_text(json.dumps([WORK]))
     later = driver(tmp_path, script)
     if (pid := os.fork()) == 0:
-        later.start(WORK)
-        os._exit(0)
-    while not (tmp_path / "starts").exists():
-        time.sleep(0.01)
+        try:
+            later.start(WORK)
+        finally:
+            os._exit(0)
+    until((tmp_path / "starts").exists)
     os.kill(pid, signal.SIGKILL)
     os.waitpid(pid, 0)
     later.start(WORK)
@@ -174,7 +186,7 @@ def test_the_example_joins_the_cgroup_and_stops_its_work(tmp_path):
     example.start(work)
     process = psutil.Process(int((tmp_path / "cgroup.procs").read_text()))
     try:
-        assert process.cmdline() == ["sleep", "30"]
+        assert until(process.cmdline) == ["sleep", "30"]  # it is empty until exec has finished
         assert example.list() == [Seen(Key(WORK["id"], 0, 1))]
     finally:
         example.stop(WORK)

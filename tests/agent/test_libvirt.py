@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+from types import SimpleNamespace
 from xml.etree.ElementTree import fromstring
 
 import pytest
@@ -138,10 +139,13 @@ def test_bad_options_are_named(make, options, message):
 
 
 def test_a_guest_that_ignores_shutdown_is_powered_off_and_kept(make, host, libvirt, monkeypatch):
-    asked = []
+    asked, slept = [], []
+    clock = SimpleNamespace(monotonic=lambda: sum(slept), sleep=slept.append)
+    monkeypatch.setattr("moorage.agent.virt.power.time", clock)
     monkeypatch.setattr(libvirt.virDomain, "shutdown", lambda domain: asked.append(domain.name()))
     make().start(work())
     make(stop_seconds="1").stop(work())
+    assert 1 <= sum(slept) < 2
     assert len(asked) == 1 and listed(make()) == [("web", 0, 1, False)]
 
 

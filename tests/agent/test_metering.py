@@ -90,6 +90,8 @@ def test_a_process_tree_keeps_the_time_of_those_that_have_ended(ending):
     with subprocess.Popen(["sh", "-c", script, sys.executable, burn], **pipes) as root:
         trees, burner = ProcessTrees(), psutil.Process(int(root.stdout.readline()))
         try:
+            if ending:  # it is an orphan only once the subshell has gone
+                until(lambda: not psutil.Process(root.pid).children())
             busy = trees.read({WEB: root.pid})[WEB]
         finally:
             burner.kill()
