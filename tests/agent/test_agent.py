@@ -51,9 +51,9 @@ class Site:
         rules = [{"kind": "label", "key": "node", "in": [node]}] if node else []
         return self.send("place", id=id, resources={"cpu": cpu}, meta=meta, rules=rules, **fields)
 
-    def event(self, type, **fields):
+    def event(self, type, after_seq=0, **fields):
         wanted, deadline = {"type": type} | fields, time.monotonic() + PATIENCE_SECONDS
-        for event in self.client.events(0):  # heartbeats keep it flowing
+        for event in self.client.events(after_seq):  # heartbeats keep it flowing
             if wanted.items() <= event.model_dump().items():
                 return event
             assert time.monotonic() < deadline, wanted
@@ -172,8 +172,9 @@ def test_three_agents(site):
     assert rival.returncode == 1
     site.event("contested", node=home)
 
-    site.send("forget", id="kept")
-    assert site.event("drift", id="kept").kind == "unbooked"
+    # A report that crossed its placement may have had it as missing.
+    forgotten = site.send("forget", id="kept")
+    assert site.event("drift", forgotten.seq, id="kept").kind == "unbooked"
     # The node is not really fenced, so its work must have nowhere else to start.
     site.send("cordon", node=third)
     site.send("node_down", node=other)

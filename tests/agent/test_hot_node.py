@@ -23,7 +23,7 @@ def test_one_move_cools_a_hot_node(site):  # noqa: F811
             site.place(name, command=spin)
         site.send("uncordon", node="b")
         until(lambda: site.client.read("top")["reporting"] == 4)
-        assert not node("a")["hot"]
+        until(lambda: not node("a")["hot"])  # a first report may hold their wait to start
 
     until(lambda: node("a")["measured"]["cpu"]["share"] > 1.05)
     hottest = site.client.read("top")["nodes"]
