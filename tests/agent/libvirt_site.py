@@ -15,6 +15,7 @@ import tempfile
 import time
 import uuid
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -91,6 +92,26 @@ def end(process):
         process.wait()
 
 
+def has_ended(process):
+    """Its first thread can be a zombie while the others still hold its files."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+    except psutil.NoSuchProcess:
+        return True
+
+
+def those(domains, check):
+    """An agent may undefine a domain between any two calls."""
+    found = []
+    for domain in domains:
+        try:
+            found += [domain] if check(domain) else []
+        except libvirt.libvirtError as error:
+            if error.get_error_code() != libvirt.VIR_ERR_NO_DOMAIN:
+                raise
+    return found
+
+
 class Host:
     """It has the storage pools `nas`, which all hosts share, and `vms`, which is its own."""
 
@@ -152,6 +173,7 @@ class Host:
                 process = psutil.Process(int(file.read_text()))
                 if f"guest={file.stem}," in " ".join(process.cmdline()):
                     process.kill()
+                    until("QEMU to let go of its disks", partial(has_ended, process))
 
     def power_off(self):
         end(self.agent)
@@ -170,12 +192,12 @@ class Host:
 
     def guests(self, id):
         """The domains of a request, or with a name."""
-        return [
-            domain
-            for domain in (self.virt.listAllDomains() if self.virt else ())
-            if id in (domain.name(), f"{domain.name()}-{domain.UUIDString()[:8]}")
-            or f"<title>{id}/" in domain.XMLDesc()
-        ]
+
+        def is_meant(domain):
+            names = domain.name(), f"{domain.name()}-{domain.UUIDString()[:8]}"
+            return id in names or f"<title>{id}/" in domain.XMLDesc()
+
+        return those(self.virt.listAllDomains() if self.virt else (), is_meant)
 
 
 class Site:
@@ -247,12 +269,11 @@ class Site:
 
     def running(self, id):
         """The hosts on which it runs, but for a copy that is only arriving."""
-        return [
-            name
-            for name, host in self.hosts.items()
-            for domain in host.guests(id)
-            if domain.isActive() and domain.state()[0] == libvirt.VIR_DOMAIN_RUNNING
-        ]
+
+        def runs(domain):
+            return domain.isActive() and domain.state()[0] == libvirt.VIR_DOMAIN_RUNNING
+
+        return [name for name, host in self.hosts.items() for _ in those(host.guests(id), runs)]
 
     def runs(self, id, host):
         """Wait until it runs there and nowhere else, and is booked so. Returns its domain."""
@@ -262,7 +283,7 @@ class Site:
             return booked == self.running(id) == [host.name]
 
         until(f"{id} to run on {host.name}", holds)
-        return next(each for each in host.guests(id) if each.isActive())
+        return those(host.guests(id), libvirt.virDomain.isActive)[0]
 
     def volume(self, name, host=None, content=BOOT_SECTOR):
         path = (host.home / "vms" if host else self.nas) / name

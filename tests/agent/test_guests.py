@@ -2,8 +2,8 @@
 
 import json
 import re
+import signal
 import subprocess
-import time
 import uuid
 from pathlib import Path
 from xml.etree.ElementTree import fromstring
@@ -47,8 +47,18 @@ def site(running_site):
     print(site.logs())  # shown if the test failed
     for request in list(site.client.items("requests")):
         site.send("release", id=request["id"])
+    # The next test may kill an agent or replace its ledger, so none may have anything left to do.
+    until("all stops to be confirmed", lambda: not site.client.read("snapshot")["stopping"])
     hosts = [host.virt for host in site.hosts.values() if host.virt]
-    until("all to stop", lambda: not any(each.listDomainsID() for each in hosts))
+    until("all guests to be let go", lambda: not any(map(has_guests, hosts)))
+
+
+def has_guests(virt):
+    stamp = f"metadata/{{{NAMESPACE}}}guest"
+    return any(
+        each.isActive() or fromstring(each.XMLDesc()).find(stamp) is not None
+        for each in virt.listAllDomains()
+    )
 
 
 def place(site, id, pool="nas", volume=None, terms=None, **meta):
@@ -63,6 +73,13 @@ def start(site, id, **more):
     site.event(place(site, id, **more), "observed", id=id)
     site.send("uncordon", node="elm")
     return site.runs(id, site.oak)
+
+
+def stop(site, id):
+    """Until the agent confirms it. libvirt calls a domain inactive before it has cleaned up."""
+    site.send("stop", id=id)
+    until("its stop", lambda: not site.client.read("request", id=id)["stopping"])
+    assert not site.running(id)
 
 
 def define(site, name, memory=64, system="", devices="", layout="raw", disk=None):
@@ -87,6 +104,22 @@ def libvirt_driver(host):
     )
 
 
+def facts_of(driver, name):
+    (facts,) = (s.guest.facts for s in driver.list() if name in (s.key.id, *s.guest.names))
+    return facts
+
+
+def bases(driver, name):
+    volumes = facts_of(driver, name)["volumes"]
+    return [(each["pool"], each["volume"]) for each in volumes if each["read_only"]]
+
+
+def is_in_step(host, answer):
+    """Whether its agent has been heard since then, and has nothing left to reconcile."""
+    ledger = json.loads(host.ledger.read_text())
+    return ledger["seq"] > answer.seq and not (ledger["doubt"] or ledger["owes_report"])
+
+
 def size(site, id):
     return site.client.read("request", id=id)["resources"]
 
@@ -97,7 +130,7 @@ def drift(site):
 
 def test_a_guest_outlives_a_shutdown_a_crash_and_a_save(site):
     domain, before = start(site, "web"), site.now()
-    facts = libvirt_driver(site.oak).list()[0].guest.facts
+    facts = facts_of(libvirt_driver(site.oak), "web")
     assert "the CPU feature sse2" in facts["needs_to_move"]
     shut_down_from_inside(domain)
     assert site.event(before, "exited", id="web").kept
@@ -139,8 +172,13 @@ def test_a_guest_outlives_a_shutdown_a_crash_and_a_save(site):
 def test_a_guest_is_measured_wherever_it_runs_but_not_while_it_is_paused(site):
     site.volume("busy", content=bytes.fromhex("ebfe").ljust(510, b"\0") + bytes.fromhex("55aa"))
     domain, member = start(site, "busy", volume="busy"), ("busy", 0)
-    use = until("a report", lambda: site.client.read("request", id="busy").get("measured"))
-    assert 0.3 < use["cpu"]["used"] < 2, "it spins, and on a busy host its waiting counts"
+
+    def spins():
+        """On a busy host its waiting counts. One report may be of its BIOS, or be read late."""
+        use = site.client.read("request", id="busy").get("measured")
+        return use and 0.3 < use["cpu"]["used"] < 2 and use
+
+    use = until("it to be measured at about one core", spins)
     assert 0 < use["memory"]["used"] <= 32 * MIB
     on_oak, on_elm = libvirt_driver(site.oak), libvirt_driver(site.elm)
     assert on_oak.read_usage([])[member].waited_seconds > 0
@@ -157,8 +195,7 @@ def test_a_host_that_reboots_runs_its_guests_again(site):
     suspended = start(site, "suspended")
     site.send("cordon", node="elm")
     start(site, "stopped")
-    site.send("stop", id="stopped")
-    until("its stop", lambda: not site.running("stopped"))
+    stop(site, "stopped")
     booted = until("its boot", lambda: pulse(suspended)[1] and pulse(suspended)[0])
     unique = plain.UUIDString()
     end(site.oak.agent)
@@ -215,10 +252,8 @@ def test_a_guest_that_is_stopped_as_it_moves_ends_up_off_on_one_host(site):
     domain.migrateSetMaxSpeed(1)
     site.send("move", id="caught", to="elm")
     until("its migration", lambda: site.elm.guests("caught"))
-    site.send("stop", id="caught")
-    until("its stop", lambda: not site.client.read("request", id="caught")["stopping"])
+    stop(site, "caught")
     [kept] = site.client.read("request", id="caught")["stopped_members"]
-    assert not site.running("caught")
     assert [name for name, host in site.hosts.items() if host.guests("caught")] == [kept["node"]]
 
 
@@ -255,8 +290,10 @@ def test_a_restore_starts_nothing_twice_and_revives_nothing(site):
     site.event(before, "contested", node="elm")
     site.send("configure", agent_timeout=0.5)
     site.event(before, "reconciling")
-    site.send("configure", agent_timeout=30)
+    patient = site.send("configure", agent_timeout=30)
     site.event(before, "reconciled")
+    # The pool has not waited for an agent that the short timeout made silent.
+    until("both agents", lambda: all(is_in_step(each, patient) for each in site.hosts.values()))
     until("its definition to go", lambda: not site.elm.guests("moved"))
     assert "moved" not in [each["id"] for each in site.client.items("requests")]
 
@@ -328,28 +365,45 @@ def test_a_tenant_gets_no_guest_by_its_id_and_no_volume_by_a_header(site):
     site.send("update", id="overlay", meta={"disks": [{"pool": "nas"} | each for each in disks]})
     domain = site.runs("overlay", site.oak)
     site.send("release", id="split")
-    site.send("stop", id="overlay")
-    until("its stop", lambda: not domain.isActive())
+    stop(site, "overlay")
     site.oak.virt.defineXML(
         re.sub(r"(?s)<disk((?!</disk>).)*'base'.*?</disk>", "", domain.XMLDesc())
     )
+    assert bases(libvirt_driver(site.oak), "overlay") == [("nas", "base")]
 
-    def bases():
-        (facts,) = (s.guest.facts for s in libvirt_driver(site.oak).list() if s.key.id == "overlay")
-        return [(each["pool"], each["volume"]) for each in facts["volumes"] if each["read_only"]]
 
-    assert bases() == [("nas", "base")]
-    site.volume("rebased")
-    site.oak.virt.storagePoolLookupByName("nas").refresh()
-    time.sleep(1)  # for the agent's scan, which would hide a stale answer
-    subprocess.run(["qemu-img", "rebase", "-uF", "raw", "-b", "rebased", image], check=True)
-    assert bases() == [("nas", "rebased")]
+@pytest.fixture
+def unwatched(site):
+    """`oak`, with its agent paused. Its scans would hide a stale answer, and its downloads make
+    libvirt refuse a test's scan."""
+    site.oak.agent.send_signal(signal.SIGSTOP)
+    yield site.oak
+    site.oak.agent.send_signal(signal.SIGCONT)
+
+
+def overlay(site, name, base, layout, *options):
+    command = ["qemu-img", "create", "-qf", "qcow2", "-F", layout, "-b", base, *options]
+    subprocess.run([*command, path := site.nas / name], check=True)
+    path.chmod(0o666)
+    return path
+
+
+def test_a_stopped_guests_base_is_read_from_its_header_as_that_is_now(site, unwatched):
+    for name in "before", "after":
+        site.volume(name)
+    image, driver = overlay(site, "rebased.qcow2", "before", "raw"), libvirt_driver(unwatched)
+    unwatched.virt.storagePoolLookupByName("nas").refresh()
+    domain = define(site, "rebased", layout="qcow2", disk=image)
+    assert bases(driver, "rebased") == [("nas", "before")]
+    subprocess.run(["qemu-img", "rebase", "-uF", "raw", "-b", "after", image], check=True)
+    assert bases(driver, "rebased") == [("nas", "after")]
     subprocess.run(["qemu-img", "rebase", "-uF", "raw", "-b", "rbd:image", image], check=True)
-    assert "rbd:image" not in [volume for _, volume in bases()]
+    assert "rbd:image" not in [volume for _, volume in bases(driver, "rebased")]
     with image.open("r+b") as header:  # an offset for the base's name that libvirt cannot take
         header.seek(8)
         header.write(b"\xff" * 8)
-    assert bases() == []
+    assert bases(driver, "rebased") == []
+    domain.undefine()
 
 
 def test_a_guest_is_booked_at_what_it_holds(site):
@@ -382,9 +436,9 @@ def test_an_inventory_and_the_agent_book_a_guest_once(site, first):
     site.event(adopted, "observed", id=name)
     assert [each["id"] for each in site.client.items("requests")] == [name]
     assert size(site, name)["memory"] == 64 * MIB
-    site.send("stop", id=name)
-    until("its stop", lambda: not domain.isActive())
-    assert not drift(site)
+    stop(site, name)
+    assert not domain.isActive()
+    until("no drift", lambda: not drift(site))  # a report may have crossed a command
 
 
 def test_guests_and_the_ledger_of_the_first_release_are_taken_over(site):
@@ -437,8 +491,7 @@ def test_paused_guests_move_and_uefi_and_snapshots_are_cleaned_up(site):
 
     site.send("cordon", node="elm")
     domain = start(site, "snapped")
-    site.send("stop", id="snapped")
-    until("its stop", lambda: not domain.isActive())
+    stop(site, "snapped")
     site.oak.virt.defineXML(domain.XMLDesc().replace("</os>", f"{loader}{variables}</os>"))
     file = Path(fromstring(domain.XMLDesc()).findtext("os/nvram"))
     file.write_bytes(b"variables")
