@@ -406,6 +406,19 @@ def test_a_stopped_guests_base_is_read_from_its_header_as_that_is_now(site, unwa
     domain.undefine()
 
 
+@pytest.mark.parametrize("version", ["0.10", "1.1"])
+def test_a_stopped_guests_chain_ends_at_a_raw_base_whatever_that_holds(site, unwatched, version):
+    site.volume("bottom")
+    overlay(site, "middle", "bottom", "raw")
+    for layout in "qcow2", "raw":
+        image = overlay(site, f"on-{layout}", "middle", layout, "-o", f"compat={version}")
+        unwatched.virt.storagePoolLookupByName("nas").refresh()
+        domain = define(site, "top", layout="qcow2", disk=image)
+        chain = bases(libvirt_driver(unwatched), "top")
+        domain.undefine()
+        assert chain == [("nas", "bottom")] * (layout == "qcow2") + [("nas", "middle")]
+
+
 def test_a_guest_is_booked_at_what_it_holds(site):
     start(site, "small")
     status, said = site.run("resize", "small", "cpu=4")

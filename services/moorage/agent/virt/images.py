@@ -18,11 +18,21 @@ _HEADER = struct.Struct(">4sIQI52xQ")
 """The magic, the version, where the backing file's name lies, and the incompatible features."""
 _MAGIC, _EXTERNAL_DATA, _LONGEST_NAME = b"QFI\xfb", 4, 1023
 _LARGEST_CLUSTER = 2**21
+_EXTENSION, _BACKING_FORMAT = struct.Struct(">II"), 0xE2792ACA
+"""The type and the length that begin each extension of the header."""
+_START_BYTES = 4096
+"""Enough for the backing file's format, which QEMU writes ahead of the long extensions."""
 
 
 class _Header(NamedTuple):
     backing_name: str | None = None
     has_own_data: bool = True
+    is_base_raw: bool = False
+
+
+class _Base(NamedTuple):
+    path: str | None
+    is_raw: bool
 
 
 def require_only_named(storage: Storage, disks: Sequence[Disk]) -> None:
@@ -31,7 +41,7 @@ def require_only_named(storage: Storage, disks: Sequence[Disk]) -> None:
     unread, read = [Volume(d.pool, d.volume) for d in disks if d.layout == "qcow2"], set()
     while unread:
         read.add(volume := unread.pop())
-        name, has_own_data = _read_header(storage, volume.pool, found := storage.look_up(volume))
+        name, has_own_data, _ = _read_header(storage, volume.pool, found := storage.look_up(volume))
         if not has_own_data:
             raise Failure(f"{'/'.join(volume)} keeps its data in another file, or is not qcow2")
         if name is None:
@@ -48,13 +58,17 @@ def backing_files(storage: Storage, volume: Volume | None) -> list[str]:
     """The chain behind a qcow2 volume. A domain's XML shows that only while it runs."""
     chain: list[str] = []
     with suppress(libvirt.libvirtError):
-        while volume and (path := _backing_file(storage, volume)) and path not in chain:
+        while volume:
+            path, is_raw = _base_of(storage, volume)
+            if not path or path in chain:
+                break
             chain.append(path)
-            volume = storage.volume_at(path)
+            # What looks like a header in a raw file is a guest's data.
+            volume = None if is_raw else storage.volume_at(path)
     return chain
 
 
-def _backing_file(storage: Storage, volume: Volume) -> str | None:
+def _base_of(storage: Storage, volume: Volume) -> _Base:
     """A volume's XML has it as of the pool's last scan, which a rebase or a copy may follow."""
     found = storage.known(volume)
     if storage.is_by_protocol(volume):  # libvirt cannot download those
@@ -62,12 +76,14 @@ def _backing_file(storage: Storage, volume: Volume) -> str | None:
     header = _read_header(storage, volume.pool, found)
     name = (header.backing_name or "").partition("\0")[0]  # as QEMU reads it
     if ":" in name.partition("/")[0]:  # a protocol, or JSON, which libvirt can parse
-        return _as_scanned(found) or name
-    return name and os.path.normpath(_beside(found, name))
+        return _Base(_as_scanned(found).path or name, header.is_base_raw)
+    return _Base(name and os.path.normpath(_beside(found, name)), header.is_base_raw)
 
 
-def _as_scanned(found: Any) -> str | None:
-    return fromstring(found.XMLDesc()).findtext("backingStore/path")
+def _as_scanned(found: Any) -> _Base:
+    described = fromstring(found.XMLDesc())
+    is_raw = described.find("backingStore/format[@type='raw']") is not None
+    return _Base(described.findtext("backingStore/path"), is_raw)
 
 
 def _beside(found: Any, name: str) -> str:
@@ -75,8 +91,8 @@ def _beside(found: Any, name: str) -> str:
 
 
 def _read_header(storage: Storage, pool: str, found: Any) -> _Header:
-    start = storage.read(pool, found, 0, _HEADER.size).ljust(_HEADER.size, b"\0")
-    magic, version, offset, length, features = _HEADER.unpack(start)
+    start = storage.read(pool, found, 0, _START_BYTES).ljust(_START_BYTES, b"\0")
+    magic, version, offset, length, features = _HEADER.unpack_from(start)
     if magic != _MAGIC:
         return _Header()
     has_own_data = version == 2 or (version == 3 and not features & _EXTERNAL_DATA)
@@ -84,4 +100,18 @@ def _read_header(storage: Storage, pool: str, found: Any) -> _Header:
         return _Header(None, has_own_data)
     is_valid = 0 < length <= _LONGEST_NAME and offset < _LARGEST_CLUSTER  # it lies in the first
     name = storage.read(pool, found, offset, length) if is_valid else b""
-    return _Header(name.decode(errors="replace"), has_own_data)
+    header_length = 72 if version == 2 else int.from_bytes(start[100:104])
+    is_base_raw = _backing_format(start[header_length:offset]) == b"raw"
+    return _Header(name.decode(errors="replace"), has_own_data, is_base_raw)
+
+
+def _backing_format(extensions: bytes) -> bytes | None:
+    while len(extensions) >= _EXTENSION.size:
+        kind, length = _EXTENSION.unpack_from(extensions)
+        content = extensions[_EXTENSION.size :]
+        if kind == _BACKING_FORMAT:
+            return content[:length]
+        if not kind:
+            break
+        extensions = content[length + -length % 8 :]  # each is padded to 8 bytes
+    return None
