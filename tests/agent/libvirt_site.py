@@ -7,6 +7,7 @@ import os
 import pwd
 import re
 import shutil
+import signal
 import sqlite3
 import struct
 import subprocess
@@ -166,6 +167,16 @@ class Host:
         command += [f"--option={name}={value}" for name, value in (options | self.options).items()]
         log = self.site.root / f"agent-{self.name}.log"
         self.agent = spawn(log, command, env=self.site.environment | self.token)
+
+    @contextmanager
+    def agent_paused(self):
+        """No report comes meanwhile. One that crosses a `stop` makes the pool refuse a `start`."""
+        self.agent.send_signal(signal.SIGSTOP)
+        try:
+            self.site.now()  # what it has sent already comes first
+            yield
+        finally:
+            self.agent.send_signal(signal.SIGCONT)
 
     def crash_guest(self, name):
         for file in self.home.glob(f"run/libvirt/qemu/**/{name}.pid"):

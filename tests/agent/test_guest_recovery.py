@@ -60,8 +60,9 @@ def test_a_restore_starts_nothing_twice_and_revives_nothing(site):
     adopted = site.client.read("request", id="late")
     assert {name: adopted[name] for name in terms} == terms
     assert not site.oak.guests("released") and not site.elm.guests("released")
-    stopped = site.send("stop", id="late")
-    site.send("start", id="late")
+    with site.oak.agent_paused():
+        stopped = site.send("stop", id="late")
+        site.send("start", id="late")
     host = site.hosts[site.event(stopped, "placed", id="late").node]
     assert "volume='late'" in site.runs("late", host).XMLDesc()
 

@@ -1,7 +1,6 @@
 """Which volumes a guest holds and may open, under real libvirt daemons."""
 
 import re
-import signal
 import subprocess
 
 import pytest
@@ -16,9 +15,8 @@ pytestmark = pytest.mark.live
 def unwatched(site):
     """`oak`, with its agent paused. Its scans would hide a stale answer, and its downloads make
     libvirt refuse a test's scan."""
-    site.oak.agent.send_signal(signal.SIGSTOP)
-    yield site.oak
-    site.oak.agent.send_signal(signal.SIGCONT)
+    with site.oak.agent_paused():
+        yield site.oak
 
 
 def overlay(site, name, base, layout, *options):

@@ -48,8 +48,9 @@ def test_a_guest_outlives_a_shutdown_a_crash_and_a_save(site):
 
     site.send("uncordon", node="elm")
     site.send("cordon", node="oak")
-    site.send("stop", id="web")
-    site.send("start", id="web")
+    with site.oak.agent_paused():
+        site.send("stop", id="web")
+        site.send("start", id="web")
     moved = site.runs("web", site.elm)
     assert moved.UUIDString() == domain.UUIDString() and "i6300esb" in moved.XMLDesc()
     until("the old definition to go", lambda: not site.oak.guests("web"))
@@ -97,9 +98,10 @@ def test_a_guest_is_booked_at_what_it_holds(site):
     status, said = site.run("resize", "small", "cpu=4")
     assert status and "can grow only to 1 virtual" in said
     assert size(site, "small") == {"cpu": 1, "memory": 32 * MIB}
-    site.send("stop", id="small")
-    site.send("resize", id="small", resources={"cpu": 2, "memory": "48Mi"})
-    started = site.send("start", id="small")
+    with site.oak.agent_paused():
+        site.send("stop", id="small")
+        site.send("resize", id="small", resources={"cpu": 2, "memory": "48Mi"})
+        started = site.send("start", id="small")
     host = site.hosts[site.event(started, "placed").node]
     assert site.runs("small", host).info()[2:4] == [48 * 1024, 2]
 
