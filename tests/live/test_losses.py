@@ -207,6 +207,41 @@ def test_validation_waits_for_a_broker_that_dies_as_faust_starts(idle_stack):
     idle_stack.wait_ready()
 
 
+FAUST_MEETS_A_BROKER_THAT_HAS_JUST_STARTED = """
+import asyncio, contextlib
+from moorage.adapters import faust_app
+from moorage.cli.main import main
+
+async def hang():
+    while True:
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(3600)
+
+async def start(app, real=faust_app.start):
+    faust_app.start = real
+    thread = app.consumer._thread
+
+    def create_consumer(create=thread._create_consumer, **options):
+        consumer = create(**options)
+        consumer._client.cluster.brokers = set  # as it lists none until it has registered
+        return consumer
+
+    thread._create_consumer, app.on_stop = create_consumer, hang
+    await real(app)
+
+faust_app.start = start
+main(["service", "validation"])
+"""
+
+
+def test_validation_gets_past_a_faust_that_neither_starts_nor_stops(idle_stack):
+    script = FAUST_MEETS_A_BROKER_THAT_HAS_JUST_STARTED
+    validation = idle_stack.run("validation", [sys.executable, "-c", script])
+    idle_stack.start(["request", "placement"])
+    assert "Did we not perform bootstrap" in validation.output()
+    assert validation.stop() == 0
+
+
 def test_a_state_topic_that_would_expire_is_refused(idle_stack):
     async def create():
         async with idle_stack.kafka.admin() as admin:

@@ -108,7 +108,8 @@ async def _run_app(settings: Settings, worker: Worker, serve: Serve) -> None:
         inboxes.clear()
         await worker.revoke()
 
-    async def follow_assignments() -> None:
+    async def start_and_follow_assignments() -> None:
+        await faust_app.start(app)
         while await rebalanced.wait():
             rebalanced.clear()
             await worker.revoke()
@@ -133,13 +134,12 @@ async def _run_app(settings: Settings, worker: Worker, serve: Serve) -> None:
         app.on_partitions_revoked.connect(on_revoked)
         try:
             with reaching(settings):
-                await faust_app.start(app)
-                following = asyncio.create_task(follow_assignments())
+                following = asyncio.create_task(start_and_follow_assignments())
                 try:
                     while not (app.crashed or following.done()):
                         await faust_app.check(app)
                         await commit()
-                        await asyncio.sleep(COMMIT_SECONDS)
+                        await asyncio.wait([following], timeout=COMMIT_SECONDS)
                 finally:
                     following.cancel()
                 reason = app.crash_reason or following.exception()
@@ -149,4 +149,4 @@ async def _run_app(settings: Settings, worker: Worker, serve: Serve) -> None:
         finally:
             await worker.revoke()
             await take_leave(commit())
-            await take_leave(app.stop())
+            await faust_app.stop(app)

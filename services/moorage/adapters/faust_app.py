@@ -6,7 +6,7 @@ What Moorage needs beyond its public API is here. pyproject.toml bounds its vers
 import asyncio
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -14,7 +14,12 @@ from typing import Any
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
-from moorage.adapters.kafka_connection import METADATA_AGE_MS, RECORDS_A_READ, REQUEST_SECONDS
+from moorage.adapters.kafka_connection import (
+    METADATA_AGE_MS,
+    RECORDS_A_READ,
+    REQUEST_SECONDS,
+    take_leave,
+)
 from moorage.adapters.kafka_group import HEARTBEAT_SECONDS, POLL_SECONDS, SESSION_SECONDS
 from moorage.adapters.kafka_internals import check_consumer, stop_consumer
 from moorage.adapters.membership import member_name
@@ -94,31 +99,50 @@ def new_app(
 
 
 async def start(app: Any) -> None:
-    """Return once it has joined its group. aiokafka finds the group's offsets by itself."""
+    """Return once it has joined its group, which is never if `check` has something to raise."""
+    thread = app.consumer._thread
+    create_consumer = thread._create_consumer
 
-    async def stay() -> None:
-        """Faust would seek the group's offsets, and crash if their broker were away."""
+    async def skip() -> None: ...
 
-    app.consumer.perform_seek = stay
+    def create_stoppable(**options: object) -> Any:
+        consumer = create_consumer(**options)
+        consumer.stop = partial(stop_consumer, consumer)
+        return consumer
+
+    # aiokafka finds the group's offsets by itself. Faust would crash if their broker were away.
+    app.consumer.perform_seek = skip
+    # This only logs slow partitions, and crashes on one whose position is being looked up.
+    app.consumer.verify_all_partitions_active = skip
+    thread._create_consumer = create_stoppable
     await app.start()
-    if app.crashed:
-        return
-    consumer = app.consumer._thread._consumer
-    consumer.stop = partial(stop_consumer, consumer)
+
+
+async def stop(app: Any) -> None:
+    """Faust's own stop can hang and ignore a cancellation. Its consumer leaves all the same."""
+    stopping = asyncio.create_task(app.stop())
+    await take_leave(asyncio.shield(stopping))
+    if not stopping.done():
+        app._crash(TimeoutError("it did not stop"))
 
 
 async def commit(app: Any, offsets: Mapping[Any, int]) -> None:
     """Faust's own commits stop for good after a seek, and crash the app when one fails."""
-    thread = app.consumer._thread
     by_partition = {TopicPartition(*where): offset for where, offset in offsets.items()}
     with suppress(KafkaError):
-        await thread.call_thread(thread._consumer.commit, by_partition)
+        await _with_consumer(app, lambda consumer: consumer.commit(by_partition))
 
 
 async def check(app: Any) -> None:
     """Raise what Faust's consumer has met, which Faust never asks it."""
+    await _with_consumer(app, check_consumer)
+
+
+async def _with_consumer(app: Any, use: Callable[[Any], Awaitable[None]]) -> None:
+    """In its thread, which answers nothing before it has started, or once the app has crashed."""
     thread = app.consumer._thread
-    await thread.call_thread(check_consumer, thread._consumer)
+    if thread._method_queue is not None and not app.crashed:
+        await app.wait(thread.call_thread(use, thread._consumer))
 
 
 def _credentials(access: KafkaAccess) -> object:

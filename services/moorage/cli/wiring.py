@@ -138,15 +138,18 @@ def serve(settings: Settings, names: Sequence[str]) -> None:
     services = {name: SERVICES[name]() for name in names}
     tune_collector()
     status = 1
-    try:
-        # Not uvloop: it raises on a write to a closed socket, and that ends aiokafka's own tasks.
-        asyncio.run(run_services(settings, services))
-        status = 0
-    except* (Halt, Unavailable) as halts:
-        first: BaseException = halts
-        while isinstance(first, BaseExceptionGroup):
-            first = first.exceptions[0]
-        log.critical("Halted. %s", first)
-    finally:
-        exit_soon(status)
+    # Not uvloop: it raises on a write to a closed socket, and that ends aiokafka's own tasks.
+    with asyncio.Runner() as runner:
+        try:
+            runner.run(run_services(settings, services))
+            status = 0
+        except* (Halt, Unavailable) as halts:
+            first: BaseException = halts
+            while isinstance(first, BaseExceptionGroup):
+                first = first.exceptions[0]
+            log.critical("Halted. %s", first)
+        finally:
+            # The runner now waits for what is left of Faust, which may complain or never end.
+            logging.disable()
+            exit_soon(status)
     sys.exit(status)
