@@ -170,7 +170,7 @@ class Host:
 
     @contextmanager
     def agent_paused(self):
-        """No report comes meanwhile. One that crosses a `stop` makes the pool refuse a `start`."""
+        """It reports and confirms nothing meanwhile."""
         self.agent.send_signal(signal.SIGSTOP)
         try:
             self.site.now()  # what it has sent already comes first

@@ -217,6 +217,22 @@ def test_what_an_agent_reports_as_running_is_not_started():
     assert harness.send(do("start", "db"))[-1]["type"] == "placed"
 
 
+@pytest.mark.parametrize("order", [("start", "stopped"), ("stopped", "start")])
+def test_a_report_that_crossed_a_stop_does_not_refuse_the_next_start(order):
+    harness = StoredHarness(node("a", cpu=4), beat("a"), place("db"), do("stop", "db"))
+    harness.send(do("report", node="a", running=[{"id": "db", "generation": 1}]))
+    harness = harness.checked_restart()
+    first, second = (told(harness.send(do(kind, "db"))) for kind in order)
+    assert not any(each.startswith(("rejected", "placed")) for each in first)
+    assert second == ["placed db a"] and not harness.state.tables.drift
+
+
+def test_what_is_forgotten_and_runs_on_stays_in_sight():
+    harness = Harness(node("a", cpu=4), beat("a"), place("db"), do("forget", "db"))
+    harness.send(do("report", node="a", running=[{"id": "db"}]), do("stopped", "db"))
+    assert harness.state.tables.drift["a"] == [("db", 0, "unbooked")]
+
+
 def test_its_last_node_hears_that_it_was_found_elsewhere():
     harness = Harness(node("a", cpu=4), place("db"), node("b", cpu=4), do("stop", "db"))
     assert harness.send(do("found", "db", node="b"))[0]["was_on"] == "a"

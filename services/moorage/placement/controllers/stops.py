@@ -25,6 +25,9 @@ class Stops(Controller):
         self.state.emit("accepted", id=request_id)
         key = member_key(request_id, body.index)
         if stops := self._table.get(key):
+            for stop in stops:
+                if _is_confirmed(stop, body) and not stop.forgotten:
+                    self._forget_sighting(stop.node, request_id, body.index)
             self._leave(key, [stop for stop in stops if not _is_confirmed(stop, body)])
         elif (pin := self._pin(key)) and body.node in (None, pin.node):
             self._leave(key, [])
@@ -50,6 +53,12 @@ class Stops(Controller):
         )
         for key in dict.fromkeys(keys):
             self._leave(key, [stop for stop in self._table.get(key, ()) if stop.node != node_id])
+
+    def _forget_sighting(self, node_id: str, request_id: str, index: int) -> None:
+        """A report that crossed the stop would count as drift until the agent's next one."""
+        table, sighting = self.state.tables.drift, (request_id, index, "unbooked")
+        if sighting in (found := table.get(node_id, [])):
+            self.state.put(table, node_id, [each for each in found if each != sighting] or None)
 
     def _leave(self, key: str, unconfirmed: list[UnconfirmedStop]) -> None:
         if unconfirmed != self._table.get(key):

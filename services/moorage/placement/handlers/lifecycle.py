@@ -35,6 +35,10 @@ def start(state: ClusterState, request_id: str, index: int | None) -> None:
         for each in (
             each for name, each, kind in found if name == request_id and kind != "missing"
         ):
+            # A report that crossed the stop says nothing new: the start waits for that stop anyway.
+            stops = state.tables.stopping.get(member_key(request_id, each), ())
+            if any(stop.node == node and not stop.forgotten for stop in stops):
+                continue
             if index in (None, each) and request.phase(each) == "stopped":
                 what = f"{request_id}[{each}] runs on {node}, by its agent's last report"
                 raise Rejection(
