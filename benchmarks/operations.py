@@ -12,8 +12,8 @@ from benchmarks import workloads
 from benchmarks.failures import keeping, vms
 from benchmarks.measure import report
 from moorage.client import BlockingClient
+from tests.agent.guest_steps import start
 from tests.agent.libvirt_site import MOORAGE, end, libvirt_site, spawn, until
-from tests.agent.test_guests import start
 from tests.web.conftest import servers
 
 HOSTS, SHARE = 40, 0.85

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
+from tests.agent.guest_steps import define, start_by_hand
 from tests.agent.libvirt_site import MOORAGE, end, libvirt_site, pulse, spawn, until
-from tests.agent.test_guests import define, start_by_hand
 from tests.stack import MissingProgram
 
 pytestmark = pytest.mark.live
