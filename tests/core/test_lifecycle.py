@@ -217,19 +217,30 @@ def test_what_an_agent_reports_as_running_is_not_started():
     assert harness.send(do("start", "db"))[-1]["type"] == "placed"
 
 
-@pytest.mark.parametrize("order", [("start", "stopped"), ("stopped", "start")])
-def test_a_report_that_crossed_a_stop_does_not_refuse_the_next_start(order):
+def seen_after_its_stop():
     harness = StoredHarness(node("a", cpu=4), beat("a"), place("db"), do("stop", "db"))
     harness.send(do("report", node="a", running=[{"id": "db", "generation": 1}]))
-    harness = harness.checked_restart()
-    first, second = (told(harness.send(do(kind, "db"))) for kind in order)
+    return harness.checked_restart()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_report_that_crossed_a_stop_does_not_refuse_the_next_start(order):
+    harness = seen_after_its_stop()
+    commands = [do("start", "db"), do("stopped", "db", node="a", generation=1)][::order]
+    first, second = (told(harness.send(each)) for each in commands)
     assert not any(each.startswith(("rejected", "placed")) for each in first)
     assert second == ["placed db a"] and not harness.state.tables.drift
 
 
+def test_a_bare_confirmation_does_not_outweigh_the_agents_report():
+    events = seen_after_its_stop().send(do("stopped", "db"), do("start", "db"))
+    assert "runs on a" in events[-1]["detail"]
+
+
 def test_what_is_forgotten_and_runs_on_stays_in_sight():
     harness = Harness(node("a", cpu=4), beat("a"), place("db"), do("forget", "db"))
-    harness.send(do("report", node="a", running=[{"id": "db"}]), do("stopped", "db"))
+    harness.send(do("report", node="a", running=[{"id": "db"}]))
+    harness.send(do("stopped", "db", node="a", generation=1))
     assert harness.state.tables.drift["a"] == [("db", 0, "unbooked")]
 
 

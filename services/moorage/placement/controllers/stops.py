@@ -25,7 +25,8 @@ class Stops(Controller):
         self.state.emit("accepted", id=request_id)
         key = member_key(request_id, body.index)
         if stops := self._table.get(key):
-            for stop in stops:
+            # An agent names the copy. A bare `stopped` does not outweigh what the agent saw.
+            for stop in stops if body.node and body.generation is not None else ():
                 if _is_confirmed(stop, body) and not stop.forgotten:
                     self._forget_sighting(stop.node, request_id, body.index)
             self._leave(key, [stop for stop in stops if not _is_confirmed(stop, body)])
