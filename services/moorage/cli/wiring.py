@@ -148,6 +148,8 @@ def serve(settings: Settings, names: Sequence[str]) -> None:
             while isinstance(first, BaseExceptionGroup):
                 first = first.exceptions[0]
             log.critical("Halted. %s", first)
+        except* Exception:
+            log.critical("Crashed.", exc_info=True)
         finally:
             # The runner now waits for what is left of Faust, which may complain or never end.
             logging.disable()
