@@ -38,6 +38,25 @@ def test_a_client_fetches_the_metadata_of_only_the_topics_that_it_uses(kafka, ki
     asyncio.run(check())
 
 
+@pytest.mark.parametrize("kind", [Admin, Consumer, Producer])
+def test_a_client_that_was_told_of_no_brokers_finds_them_again(kafka, kind):
+    async def check():
+        user = kind(bootstrap_servers=kafka.address)
+        client = user.client if kind is Producer else user._client
+        await user.start()
+        try:
+            client.cluster._brokers = {}
+            for connection in client._conns.values():
+                connection.close()
+            for _ in range(3):  # the first only drops the closed connections
+                await client.force_metadata_update()
+            assert client.cluster.brokers()
+        finally:
+            await (user.close() if kind is Admin else user.stop())
+
+    asyncio.run(check())
+
+
 def test_a_topic_that_is_assigned_during_a_refresh_does_not_wait_for_the_next(kafka):
     async def check():
         await create(kafka, "ours")

@@ -3,6 +3,7 @@
 import asyncio
 import struct
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -58,8 +59,8 @@ def never_auto_create_topics() -> None:
     aiokafka.client.MetadataRequest = _harmless_request
 
 
-def _limit_metadata(client: Any) -> None:
-    """Have it create no topic, and fetch the metadata of only those that it follows.
+def _mend_metadata(client: Any) -> None:
+    """Have it keep an address, create no topic, and fetch the metadata of only those it follows.
 
     One that follows none would decode that of every topic at each refresh, which on a shared
     cluster stalls the loop.
@@ -67,6 +68,11 @@ def _limit_metadata(client: Any) -> None:
     update = client._metadata_update
 
     async def update_own(cluster: Any, topics: Collection[str]) -> Any:
+        # A broker that starts or stops may list no brokers. aiokafka would then have no address
+        # left once that connection closed.
+        if not client.cluster.brokers() and not client._conns:
+            with suppress(KafkaError):
+                await client.bootstrap()
         if cluster is not client.cluster:  # for `all_metadata`
             return await update(cluster, topics)
         _may_create_topics.set(False)  # only in the client's own task
@@ -84,19 +90,19 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
 
     def __init__(self, *topics: str, **options: Any) -> None:
         super().__init__(*topics, **options)
-        _limit_metadata(self._client)
+        _mend_metadata(self._client)
 
 
 class Producer(AIOKafkaProducer):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        _limit_metadata(self.client)
+        _mend_metadata(self.client)
 
 
 class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        _limit_metadata(self._client)
+        _mend_metadata(self._client)
 
 
 async def all_metadata(consumer: Any) -> Any:
