@@ -2,11 +2,12 @@
 
 import asyncio
 import signal
+from contextlib import contextmanager
 from functools import partial
 
 import pytest
 
-from moorage.adapters import redis_clients
+from moorage.adapters import redis_clients, redis_sentinels
 from moorage.adapters.ports import Stuck, Unavailable, persist
 from moorage.messaging.protocol import Halt
 from moorage.recovery.redis_checks import check_redis
@@ -19,6 +20,15 @@ from tests.stack.secured import PASSWORD, redis_users
 pytestmark = pytest.mark.live
 
 MOST_CLIENTS = "--maxclients", "64"
+
+
+@contextmanager
+def patiently():
+    """For steps that expect no trouble, so that a slow replica or sentinel is not taken for any."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(redis_clients, "REPLICATION_MILLISECONDS", 20_000)
+        patch.setattr(redis_sentinels, "ANSWER_SECONDS", 20)
+        yield
 
 
 async def use_every_partition(server):
@@ -109,7 +119,8 @@ def test_reads_and_writes_follow_a_name_to_the_new_primary(tmp_path_factory, use
 def test_what_the_replicas_lack_is_not_handed_over_to_be_announced(tmp_path):
     async def story(server):
         store = server.store(0)
-        assert await store.commit(commit(1))
+        with patiently():
+            assert await store.commit(commit(1))
         replica.do("REPLICAOF", "NO", "ONE")
         with pytest.raises(Unavailable, match="reached 0 of 1 replicas"):
             await store.commit(commit(2))
@@ -118,7 +129,8 @@ def test_what_the_replicas_lack_is_not_handed_over_to_be_announced(tmp_path):
             await store.outbox()
         assert (await check_redis(server))[-1].level == "fault"
         replica.follow(primary)
-        assert [each.number for each in await store.outbox()] == [1, 2]
+        with patiently():
+            assert [each.number for each in await store.outbox()] == [1, 2]
 
     with running(Redis(tmp_path / "a"), Redis(tmp_path / "b")) as (primary, replica):
         replica.follow(primary)
@@ -131,8 +143,9 @@ def test_by_default_a_commit_waits_for_the_replicas_that_are_in_sync(
 ):
     async def story(server):
         store = server.store(0)
-        assert await store.commit(commit(1))
-        assert (await check_redis(server))[-1].level == "ok"
+        with patiently():
+            assert await store.commit(commit(1))
+            assert (await check_redis(server))[-1].level == "ok"
         replica.send_signal(signal.SIGSTOP)
         try:
             with pytest.raises(Unavailable, match="reached 0 of 1 replicas"):
@@ -197,19 +210,21 @@ def test_no_confirmed_commit_is_lost_when_the_sentinels_fail_over(tmp_path, faul
     with watched(tmp_path, *MOST_CLIENTS) as ((old, new), sentinels):
         url = sentinel_url(sentinels)
         if fault == "switch":
-            tell(use_every_partition, url)
-            assert [level for level, _ in tell(check_redis, url)] == ["ok", "ok"]
-            with pytest.raises(Halt, match="does not know the service"):
-                tell(use_every_partition, sentinel_url(sentinels, "mistyped"))
-            with pytest.raises(Halt, match=r"has \+sentinel if it names sentinels"):
-                tell(lambda server: server.layout(), sentinels[0].url)
+            with patiently():
+                tell(use_every_partition, url)
+                assert [level for level, _ in tell(check_redis, url)] == ["ok", "ok"]
+                with pytest.raises(Halt, match="does not know the service"):
+                    tell(use_every_partition, sentinel_url(sentinels, "mistyped"))
+                with pytest.raises(Halt, match=r"has \+sentinel if it names sentinels"):
+                    tell(lambda server: server.layout(), sentinels[0].url)
         tell(story, url)
 
 
 def test_commits_go_on_without_the_replica_and_then_without_the_sentinels(tmp_path):
     async def story(server):
         store = server.store(0)
-        assert await store.commit(commit(1))
+        with patiently():
+            assert await store.commit(commit(1))
         hurry(sentinels)
         replica.kill()
         await persist(partial(store.commit, commit(2)))
