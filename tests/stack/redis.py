@@ -111,6 +111,12 @@ class Sentinel(Redis):
         (folder / "sentinel.conf").write_text("\n".join(self._settings))
         return [str(folder / "sentinel.conf"), "--sentinel"]
 
+    def start(self) -> None:
+        super().start()
+        # After a stall of 2 s it would tilt, and act on nothing for 30. Redis 6.2 cannot be told.
+        with suppress(redis.ResponseError):
+            self.do("SENTINEL", "DEBUG", "TILT-TRIGGER", 60_000)
+
     def knows(self, replicas: int) -> bool:
         """Whether it has met the other two sentinels, and sees that many replicas in sync."""
         with self.client() as client:
@@ -120,8 +126,9 @@ class Sentinel(Redis):
 
 def hurry(sentinels: Sequence[Sentinel]) -> None:
     """Have them notice a fault soon. Only just before it, or a stall would pass for one."""
+    # A replica is promoted only within ten times this, which must outlast one tilt.
     for sentinel in sentinels:
-        sentinel.do("SENTINEL", "SET", SERVICE, "down-after-milliseconds", 2000)
+        sentinel.do("SENTINEL", "SET", SERVICE, "down-after-milliseconds", 4000)
 
 
 @contextmanager
